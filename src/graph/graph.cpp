@@ -1,0 +1,128 @@
+#include "graph/graph.h"
+
+#include <fmt/format.h>
+#include <fmt/ostream.h>
+
+#include "graph/types.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tw::graph {
+namespace {
+
+std::string operand_text(const Graph& graph, ValueId id) {
+  const Value& value = graph.values[id];
+  if (!value.constant) return fmt::format("%{}", index_of(id));
+  if (value.type.count() == 1) return fmt::format("{:g}", value.constant->to<double>()[0]);
+  return fmt::format("{}:{}", value.name.empty() ? "constant" : value.name,
+                     tw::to_string(value.type));
+}
+
+void print_indented(std::ostream& out, const Graph& graph, const std::string& indent) {
+  for (const ValueId id : graph.inputs) {
+    fmt::print(out, "{}%{} = input '{}' : {}\n", indent, index_of(id), graph.values[id].name,
+               tw::to_string(graph.type(id)));
+  }
+  for (const Node& node : graph.nodes) {
+    const auto* repeat = node.as<Repeat>();
+    std::vector<std::string> results;
+    std::vector<std::string> operands;
+    for (const ValueId id : node.outputs) results.push_back(operand_text(graph, id));
+    for (const ValueId id : node.inputs) operands.push_back(operand_text(graph, id));
+    if (repeat) operands.resize(repeat->carried + repeat->invariants);
+    fmt::print(out, "{}{} = {}({}) : {}  # {}\n", indent, fmt::join(results, ", "),
+               to_string(node.op), fmt::join(operands, ", "),
+               tw::to_string(graph.type(node.outputs[0])), node.origin.name);
+    if (repeat) print_indented(out, *repeat->body, indent + "  ");
+  }
+  for (const Output& output : graph.outputs) {
+    fmt::print(out, "{}output '{}' = {}\n", indent, output.name, operand_text(graph, output.value));
+  }
+}
+
+}  // namespace
+
+IdVector<ValueId, int> use_counts(const Graph& graph) {
+  IdVector<ValueId, int> counts(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    for (const ValueId input : node.inputs) ++counts[input];
+  }
+  for (const Output& output : graph.outputs) ++counts[output.value];
+  return counts;
+}
+
+std::string to_string(const Op& op) {
+  using fmt::format;
+  using tw::to_string;
+  return match(
+      op, [](const Pointwise& o) { return std::string(name_of(o.function)); },
+      [](const Cast& o) { return format("cast<{}>", name_of(o.to)); },
+      [](const Reshape& o) { return format("reshape<{}>", to_string(o.shape)); },
+      [](const Strided& o) {
+        return format("strided<{} by {} from {}>", to_string(o.shape), to_string(o.strides),
+                      o.offset);
+      },
+      [](const Concat& o) { return format("concat<{}>", o.axis); },
+      [](const Gather& o) {
+        const char* form = o.form == Gather::Form::kSlices     ? ""
+                           : o.form == Gather::Form::kElements ? "_elements"
+                                                               : "_tuples";
+        return format("gather{}<{}>", form, o.axis);
+      },
+      [](const Patches& o) {
+        return format("patches<{} strides {} dilations {} pads {}>", to_string(o.kernel),
+                      to_string(o.strides), to_string(o.dilations), to_string(o.pads));
+      },
+      [](const MatMul&) { return std::string("matmul"); },
+      [](const Reduce& o) { return format("reduce<{}>", name_of(o.reduction)); },
+      [](const CumSum&) { return std::string("cumsum"); },
+      [](const Softmax&) { return std::string("softmax"); },
+      [](const LayerNorm& o) { return format("layernorm<{}>", o.epsilon); },
+      [](const Attention& o) { return format("attention<{}>", o.scale); },
+      [](const Repeat& o) {
+        return format("repeat<{} times, {} carried, {} invariant>", o.count, o.carried,
+                      o.invariants);
+      });
+}
+
+std::string to_string(const Origin& origin) {
+  return fmt::format("node '{}' ({})", origin.name, origin.op_type);
+}
+
+void verify(const Graph& graph) {
+  IdVector<ValueId, bool> defined(graph.values.size());
+  const auto define = [&](ValueId id) {
+    invariant(graph.values.contains(id) && !defined[id] && !graph.is_constant(id),
+              "%{} is defined twice, or does not exist", index_of(id));
+    defined[id] = true;
+  };
+  const auto use = [&](ValueId id, const std::string& user) {
+    invariant(graph.values.contains(id) && (defined[id] || graph.is_constant(id)),
+              "{} uses %{} before its definition", user, index_of(id));
+  };
+  for (const ValueId id : graph.inputs) define(id);
+  for (const Node& node : graph.nodes) {
+    const std::string where = to_string(node.origin);
+    std::vector<TensorType> operands;
+    for (const ValueId id : node.inputs) {
+      use(id, where);
+      operands.push_back(graph.type(id));
+    }
+    if (const auto* repeat = node.as<Repeat>()) verify(*repeat->body);
+    std::vector<TensorType> results;
+    for (const ValueId id : node.outputs) {
+      define(id);
+      results.push_back(graph.type(id));
+    }
+    try {
+      invariant(results == result_types(node.op, operands), "{} has the wrong result type", where);
+    } catch (const Error& error) {
+      invariant(false, "{}: {}", where, error.what());
+    }
+  }
+  for (const Output& output : graph.outputs) use(output.value, "output '" + output.name + "'");
+}
+
+void print(std::ostream& out, const Graph& graph) { print_indented(out, graph, ""); }
+
+}  // namespace tw::graph

@@ -1,0 +1,139 @@
+#include "graph/serialize.h"
+
+#include "graph/builder.h"
+#include "support/error.h"
+#include "support/json.h"
+
+namespace tw::graph {
+namespace {
+
+/// The attributes of each operator, in stored order.
+auto fields(Pointwise& op) { return std::tie(op.function); }
+auto fields(Cast& op) { return std::tie(op.to); }
+auto fields(Reshape& op) { return std::tie(op.shape); }
+auto fields(Strided& op) { return std::tie(op.shape, op.strides, op.offset); }
+auto fields(Concat& op) { return std::tie(op.axis); }
+auto fields(Gather& op) { return std::tie(op.form, op.axis); }
+auto fields(Patches& op) { return std::tie(op.kernel, op.strides, op.dilations, op.pads); }
+auto fields(MatMul& /*op*/) { return std::tie(); }
+auto fields(Reduce& op) { return std::tie(op.reduction); }
+auto fields(CumSum& /*op*/) { return std::tie(); }
+auto fields(Softmax& /*op*/) { return std::tie(); }
+auto fields(LayerNorm& op) { return std::tie(op.epsilon); }
+auto fields(Attention& op) { return std::tie(op.scale); }
+std::tuple<> fields(Repeat& /*op*/) { fail("a stored graph cannot hold a Repeat"); }
+
+template <class T>
+void read(const Json& json, T& value) {
+  json.get_to(value);
+  if constexpr (std::is_enum_v<T>) {
+    constexpr std::size_t kCount = std::is_same_v<T, Function> ? kFunctionCount
+                                   : std::is_same_v<T, DType>  ? kDTypeCount
+                                   : std::is_same_v<T, Reduction>
+                                       ? kReductionCount
+                                       : index_of(Gather::Form::kTuples) + 1;
+    require(index_of(value) < kCount, "unknown code {}", index_of(value));
+  }
+}
+
+Json write_attributes(Op op) {
+  Json list = Json::array();
+  std::visit(
+      [&](auto& kind) { std::apply([&](auto&... f) { (list.push_back(f), ...); }, fields(kind)); },
+      op);
+  return list;
+}
+
+template <std::size_t Index = 0>
+Op read_op(std::size_t kind, const Json& attributes) {
+  if constexpr (Index == std::variant_size_v<Op>) {
+    fail("unknown operator {}", kind);
+  } else {
+    if (kind != Index) return read_op<Index + 1>(kind, attributes);
+    std::variant_alternative_t<Index, Op> op{};
+    std::size_t next = 0;
+    std::apply([&](auto&... f) { (read(attributes.at(next++), f), ...); }, fields(op));
+    return op;
+  }
+}
+
+Graph read_graph(const Json& json) {
+  Builder builder;
+  std::vector<ValueId> ids;
+  const auto known = [&](const Json& index) {
+    require(index.get<std::size_t>() < ids.size(), "a value is used before its definition");
+    return ids[index.get<std::size_t>()];
+  };
+  for (const Json& entry : json.at("values")) {
+    if (entry.contains("op")) {
+      std::vector<ValueId> operands;
+      for (const Json& index : entry.at("operands")) operands.push_back(known(index));
+      builder.set_origin({entry.at("node"), entry.at("node_type")});
+      ids.push_back(builder.add_node(read_op(entry.at("op"), entry.at("attributes")), operands)[0]);
+      builder.suggest_name(ids.back(), entry.at("name"));
+      continue;
+    }
+    TensorType type;
+    read(entry.at("dtype"), type.dtype);
+    read(entry.at("shape"), type.shape);
+    if (entry.contains("data")) {
+      const auto& data = entry.at("data").get_binary();
+      ids.push_back(builder.constant({type, {data.begin(), data.end()}}, entry.at("name")));
+    } else {
+      ids.push_back(builder.input(entry.at("name"), type));
+    }
+  }
+  for (const Json& entry : json.at("outputs"))
+    builder.output(entry.at("name"), known(entry.at("value")));
+  return std::move(builder).finish();
+}
+
+}  // namespace
+
+std::string serialize(const Graph& graph) {
+  Json values = Json::array();
+  IdVector<ValueId, std::size_t> position(graph.values.size());
+  const auto append = [&](ValueId id, Json entry) {
+    entry["name"] = graph.values[id].name;
+    position[id] = values.size();
+    values.push_back(std::move(entry));
+  };
+  const auto typed = [&](ValueId id) -> Json {
+    return {{"dtype", graph.type(id).dtype}, {"shape", graph.type(id).shape}};
+  };
+  for (const ValueId id : graph.inputs) append(id, typed(id));
+  for (const ValueId id : graph.values.ids()) {
+    if (!graph.is_constant(id)) continue;
+    const auto data = graph.values[id].constant->span<std::uint8_t>();
+    Json entry = typed(id);
+    entry["data"] = Json::binary(std::vector<std::uint8_t>(data.begin(), data.end()));
+    append(id, std::move(entry));
+  }
+  for (const Node& node : graph.nodes) {
+    Json operands = Json::array();
+    for (const ValueId id : node.inputs) operands.push_back(position[id]);
+    append(node.outputs[0], {{"op", node.op.index()},
+                             {"attributes", write_attributes(node.op)},
+                             {"operands", operands},
+                             {"node", node.origin.name},
+                             {"node_type", node.origin.op_type}});
+  }
+  Json document = {{"outputs", Json::array()}};
+  document["values"] = std::move(values);
+  for (const Output& output : graph.outputs) {
+    document["outputs"].push_back({{"name", output.name}, {"value", position[output.value]}});
+  }
+  std::string bytes;
+  Json::to_msgpack(document, bytes);
+  return bytes;
+}
+
+Graph deserialize(std::string_view bytes) {
+  try {
+    return read_graph(parse_json(bytes, Json::input_format_t::msgpack));
+  } catch (const Json::exception& error) {
+    fail("the stored graph is malformed: {}", error.what());
+  }
+}
+
+}  // namespace tw::graph

@@ -1,0 +1,213 @@
+#include "graph/types.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace tw::graph {
+namespace {
+
+using Operands = std::span<const TensorType>;
+using tw::to_string;
+
+void expect_count(Operands in, std::size_t count) {
+  require(in.size() == count, "needs {} operands, but has {}", count, in.size());
+}
+
+void expect_same_dtype(Operands in) {
+  for (const TensorType& type : in) {
+    require(type.dtype == in[0].dtype, "operands of types {} and {} do not mix", to_string(in[0]),
+            to_string(type));
+  }
+}
+
+void expect_float(const TensorType& type) {
+  require(is_float(type.dtype), "needs floating-point data, but has {}", to_string(type));
+}
+
+const TensorType& only_rows(Operands in) {
+  expect_count(in, 1);
+  require(in[0].rank() >= 1, "needs at least one axis");
+  return in[0];
+}
+
+TensorType infer(const Pointwise& op, Operands in) {
+  expect_count(in, arity(op.function));
+  const bool selects = op.function == Function::kWhere;
+  require(!selects || in[0].dtype == DType::kBool, "the condition is {}, not bool",
+          to_string(in[0]));
+  if (op.function != Function::kPow) expect_same_dtype(in.subspan(selects ? 1 : 0));
+  TensorType result{yields_bool(op.function) ? DType::kBool : in[selects ? 1 : 0].dtype, {}};
+  for (const TensorType& type : in) result.shape = broadcast(result.shape, type.shape);
+  return result;
+}
+
+TensorType infer(const Cast& op, Operands in) {
+  expect_count(in, 1);
+  return {op.to, in[0].shape};
+}
+
+TensorType infer(const Reshape& op, Operands in) {
+  expect_count(in, 1);
+  require(element_count(op.shape) == in[0].count(), "cannot reshape {} to {}",
+          to_string(in[0].shape), to_string(op.shape));
+  return {in[0].dtype, op.shape};
+}
+
+TensorType infer(const Strided& op, Operands in) {
+  expect_count(in, 1);
+  require(stays_within(op, in[0].count()), "reads outside its operand {}", to_string(in[0]));
+  return {in[0].dtype, op.shape};
+}
+
+TensorType infer(const Concat& op, Operands in) {
+  require(!in.empty() && op.axis >= 0 && op.axis < in[0].rank(), "has no axis {}", op.axis);
+  expect_same_dtype(in);
+  TensorType result = in[0];
+  for (const TensorType& type : in.subspan(1)) {
+    Shape aligned = type.shape;
+    if (type.rank() == result.rank()) aligned[op.axis] = result.shape[op.axis];
+    require(aligned == result.shape, "cannot join {} and {} along axis {}", to_string(in[0].shape),
+            to_string(type.shape), op.axis);
+    result.shape[op.axis] += type.shape[op.axis];
+  }
+  return result;
+}
+
+TensorType infer(const Gather& op, Operands in) {
+  expect_count(in, 2);
+  const Shape& data = in[0].shape;
+  const Shape& indices = in[1].shape;
+  require(in[1].dtype == DType::kI64 || in[1].dtype == DType::kI32,
+          "the indices are {}, not int32 or int64", to_string(in[1]));
+  require(op.axis >= 0 && op.axis < in[0].rank(), "{} has no axis {}", to_string(data), op.axis);
+  Shape shape = indices;
+  bool suits = true;
+  if (op.form == Gather::Form::kSlices) {
+    shape.insert(shape.begin(), data.begin(), data.begin() + op.axis);
+    shape.insert(shape.end(), data.begin() + op.axis + 1, data.end());
+  } else if (op.form == Gather::Form::kElements) {
+    suits = indices.size() == data.size();
+    for (int axis = 0; suits && axis < in[0].rank(); ++axis) {
+      suits = axis == op.axis || indices[axis] <= data[axis];
+    }
+  } else {
+    suits = op.axis < in[1].rank() && indices.back() >= 1 &&
+            op.axis + indices.back() <= in[0].rank() &&
+            std::equal(data.begin(), data.begin() + op.axis, indices.begin());
+    if (suits) {
+      shape.pop_back();
+      shape.insert(shape.end(), data.begin() + op.axis + indices.back(), data.end());
+    }
+  }
+  require(suits, "indices {} do not suit data {}", to_string(indices), to_string(data));
+  return {in[0].dtype, shape};
+}
+
+TensorType infer(const Patches& op, Operands in) {
+  expect_count(in, 1);
+  const std::size_t axes = op.kernel.size();
+  require(in[0].shape.size() == axes + 2 && op.strides.size() == axes &&
+              op.dilations.size() == axes && op.pads.size() == 2 * axes,
+          "a kernel of {} does not suit input {}", to_string(op.kernel), to_string(in[0].shape));
+  const auto within = [](const Shape& values, std::int64_t lowest) {
+    return std::ranges::all_of(values, [=](auto v) { return v >= lowest && v <= kMaxElements; });
+  };
+  require(within(op.kernel, 1) && within(op.strides, 1) && within(op.dilations, 1) &&
+              within(op.pads, 0),
+          "a kernel size, stride, dilation or pad is out of range");
+  Shape shape{in[0].shape[0]};
+  for (std::size_t i = 0; i < axes; ++i) {
+    const std::int64_t padded = in[0].shape[2 + i] + op.pads[i] + op.pads[axes + i];
+    const std::int64_t span = (op.kernel[i] - 1) * op.dilations[i] + 1;
+    require(span <= padded, "a kernel of {} is larger than input {}", to_string(op.kernel),
+            to_string(in[0].shape));
+    shape.push_back((padded - span) / op.strides[i] + 1);
+  }
+  shape.push_back(in[0].shape[1] * element_count(op.kernel));
+  return {in[0].dtype, shape};
+}
+
+TensorType infer(const MatMul& /*op*/, Operands in) {
+  expect_count(in, 2);
+  expect_same_dtype(in);
+  expect_float(in[0]);
+  return {in[0].dtype, product_shape(in[0].shape, in[1].shape)};
+}
+
+TensorType infer(const Reduce& /*op*/, Operands in) {
+  TensorType result = only_rows(in);
+  result.shape.back() = 1;
+  return result;
+}
+
+TensorType infer(const CumSum& /*op*/, Operands in) { return only_rows(in); }
+
+TensorType infer(const Softmax& /*op*/, Operands in) {
+  expect_float(only_rows(in));
+  return in[0];
+}
+
+TensorType infer(const LayerNorm& /*op*/, Operands in) {
+  expect_count(in, 3);
+  expect_same_dtype(in);
+  expect_float(only_rows(in.first(1)));
+  const Shape row{in[0].shape.back()};
+  require(in[1].shape == row && in[2].shape == row, "gain and bias must be {}", to_string(row));
+  return in[0];
+}
+
+TensorType infer(const Attention& /*op*/, Operands in) {
+  if (in.size() != 4) expect_count(in, 3);
+  expect_same_dtype(in);
+  expect_float(in[0]);
+  const Shape scores = product_shape(in[0].shape, in[1].shape);
+  require(in.size() == 3 || broadcast(scores, in[3].shape) == scores,
+          "the mask is larger than the scores, {}", to_string(scores));
+  return {in[0].dtype, product_shape(scores, in[2].shape)};
+}
+
+std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {
+  const Graph& body = *op.body;
+  const int inputs = static_cast<int>(body.inputs.size());
+  expect_count(in, op.operand(inputs, 0));
+  for (int input = 0; input < inputs; ++input) {
+    for (int iteration = 0; iteration < op.count; ++iteration) {
+      require(in[op.operand(input, iteration)] == body.type(body.inputs[input]),
+              "input {} of the body changes type in iteration {}", input, iteration);
+    }
+  }
+  std::vector<TensorType> results;
+  for (const Output& output : body.outputs) results.push_back(body.type(output.value));
+  require(std::ssize(results) >= op.carried &&
+              std::equal(in.begin(), in.begin() + op.carried, results.begin()),
+          "a carried value changes type");
+  return results;
+}
+
+}  // namespace
+
+Shape product_shape(const Shape& left, const Shape& right) {
+  require(left.size() >= 2 && right.size() >= 2 && left.back() == right[right.size() - 2],
+          "cannot multiply {} by {}", to_string(left), to_string(right));
+  Shape shape = broadcast({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
+  shape.push_back(left[left.size() - 2]);
+  shape.push_back(right.back());
+  return shape;
+}
+
+std::vector<TensorType> result_types(const Op& op, Operands operands) {
+  return std::visit(
+      [&]<class Kind>(const Kind& kind) -> std::vector<TensorType> {
+        if constexpr (std::is_same_v<Kind, Repeat>) {
+          return infer_repeat(kind, operands);
+        } else {
+          const TensorType result = infer(kind, operands);
+          element_count(result.shape);  // Refuses a result past the size limit.
+          return {result};
+        }
+      },
+      op);
+}
+
+}  // namespace tw::graph

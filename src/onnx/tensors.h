@@ -1,0 +1,19 @@
+#pragma once
+
+#include <onnx/onnx_pb.h>
+
+#include <filesystem>
+
+#include "support/tensor.h"
+
+namespace tw::onnx {
+
+namespace proto = ::onnx;
+
+/// Throws Error for an element type that we do not support.
+DType dtype_of(std::int64_t code);
+
+/// Takes the tensor's data, from the message or from a file in `folder`.
+Tensor read_tensor(proto::TensorProto message, const std::filesystem::path& folder);
+
+}  // namespace tw::onnx

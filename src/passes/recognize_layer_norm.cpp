@@ -1,0 +1,66 @@
+// The normalisation is matched first, with unit gain and no bias. Those two are then absorbed.
+
+#include "passes/patterns.h"
+
+namespace tw::passes {
+namespace {
+
+using enum Function;
+using graph::LayerNorm;
+
+std::optional<ValueId> mean_of(const Builder& b, ValueId value) {
+  const auto in = operands_of<graph::Reduce>(b, value);
+  if (in.empty() || b.producer(value)->as<graph::Reduce>()->reduction != Reduction::kMean)
+    return {};
+  return in[0];
+}
+
+bool is_variance(const Builder& b, ValueId value, ValueId centred) {
+  const auto square = mean_of(b, value);
+  if (!square) return false;
+  const auto raised = operands_of(b, *square, kPow);
+  return operands_of(b, *square, kMul) == std::vector{centred, centred} ||
+         (!raised.empty() && raised[0] == centred && uniform_value(b, raised[1]) == 2.0);
+}
+
+/// (x - mean) / sqrt(variance + epsilon)
+std::optional<ValueId> normalisation(Builder& b, ValueId value) {
+  const auto quotient = operands_of(b, value, kDiv);
+  if (quotient.empty()) return {};
+  const auto difference = operands_of(b, quotient[0], kSub);
+  const auto root = operands_of(b, quotient[1], kSqrt);
+  if (difference.empty() || root.empty() || mean_of(b, difference[1]) != difference[0]) return {};
+  const ValueId x = difference[0];
+  for (const auto& [variance, constant] : either_order(b, root[0], kAdd)) {
+    const auto epsilon = uniform_value(b, constant);
+    if (!epsilon || !is_variance(b, variance, quotient[0])) continue;
+    const TensorType row{b.dtype(x), {b.shape(x).back()}};
+    return b.add(LayerNorm{static_cast<float>(*epsilon)},
+                 {x, b.constant(Tensor::filled(row, 1)), b.constant(Tensor::filled(row, 0))});
+  }
+  return {};
+}
+
+/// Absorbs a multiplication into the gain, or an addition into the bias.
+std::optional<ValueId> absorb(Builder& b, ValueId value, Function function) {
+  for (const auto& [norm, row] : either_order(b, value, function)) {
+    auto in = operands_of<LayerNorm>(b, norm);
+    if (in.empty() || !b.graph().is_constant(row) || b.type(row) != b.type(in[1])) continue;
+    if (uniform_value(b, in[2]) != 0.0 || (function == kMul && uniform_value(b, in[1]) != 1.0))
+      continue;
+    in[function == kMul ? 1 : 2] = row;
+    const LayerNorm op = *b.producer(norm)->as<LayerNorm>();
+    return b.add(op, in);
+  }
+  return {};
+}
+
+}  // namespace
+
+std::optional<ValueId> recognize_layer_norm(Builder& b, ValueId value) {
+  if (const auto found = normalisation(b, value)) return found;
+  if (const auto found = absorb(b, value, kMul)) return found;
+  return absorb(b, value, kAdd);
+}
+
+}  // namespace tw::passes

@@ -1,0 +1,62 @@
+#include <fmt/format.h>
+
+#include <unordered_map>
+
+#include "passes/passes.h"
+#include "passes/patterns.h"
+
+namespace tw::passes {
+namespace {
+
+/// Gives equal computations one value. Constants count as equal when their contents are.
+class ValueNumbering {
+ public:
+  ValueId first_equal(const Builder& b, ValueId value) {
+    const Node* node = b.producer(value);
+    if (!node) return value;
+    std::string key = to_string(node->op);
+    for (const ValueId operand : node->inputs)
+      key += fmt::format(" {}", index_of(number(b, operand)));
+    return computed_.emplace(std::move(key), value).first->second;
+  }
+
+ private:
+  ValueId number(const Builder& b, ValueId value) {
+    const auto& constant = b.graph().values[value].constant;
+    if (!constant) return value;
+    auto& candidates = constants_[std::hash<std::string_view>()(constant->bytes())];
+    for (const ValueId candidate : candidates) {
+      if (b.graph().values[candidate].constant == constant) return candidate;
+    }
+    return candidates.emplace_back(value);
+  }
+
+  std::unordered_map<std::string, ValueId> computed_;
+  std::unordered_map<std::size_t, std::vector<ValueId>> constants_;
+};
+
+ValueId simplified(Builder& b, ValueId value) {
+  if (const auto outer = operands_of<graph::Reshape>(b, value); !outer.empty()) {
+    const auto inner = operands_of<graph::Reshape>(b, outer[0]);
+    return inner.empty() ? value : b.reshape(inner[0], b.shape(value));
+  }
+  // Where(IsNaN(p), 0, p) is there for fully masked rows, which our Softmax makes zero anyway.
+  const auto guard = operands_of(b, value, Function::kWhere);
+  if (!guard.empty() && !operands_of<graph::Softmax>(b, guard[2]).empty() &&
+      operands_of(b, guard[0], Function::kIsNaN) == std::vector{guard[2]} &&
+      uniform_value(b, guard[1]) == 0.0 && b.type(guard[2]) == b.type(value)) {
+    return guard[2];
+  }
+  return value;
+}
+
+}  // namespace
+
+Graph simplify(const Graph& graph) {
+  ValueNumbering numbering;
+  return rewrite(graph, [&](Builder& b, ValueId value) {
+    return numbering.first_equal(b, simplified(b, value));
+  });
+}
+
+}  // namespace tw::passes

@@ -1,0 +1,130 @@
+#include <algorithm>
+#include <numeric>
+
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+#include "support/error.h"
+
+namespace tw::passes {
+namespace {
+
+using graph::Gather;
+
+/// What a value is, in increasing order of how much it belongs on the device.
+enum class Kind : std::uint8_t {
+  kConstant,
+  kIndex,      // Computed from integer and boolean inputs alone: indices, positions, masks.
+  kInputData,  // Numbers that the host hands over: an input, its patches, looked-up embeddings.
+  kDevice,
+};
+
+Kind kind_of_input(DType dtype) {
+  return dtype == DType::kI64 || dtype == DType::kI32 || dtype == DType::kBool ? Kind::kIndex
+                                                                               : Kind::kInputData;
+}
+
+Kind kind_of_result(const Graph& graph, const Node& node, const IdVector<ValueId, Kind>& kinds) {
+  Kind most = Kind::kConstant;
+  for (const ValueId id : node.inputs) most = std::max(most, kinds[id]);
+  if (most == Kind::kDevice) return most;
+  const DType dtype = graph.type(node.outputs[0]).dtype;
+  const ValueId first = node.inputs[0];
+  if (!is_float(dtype)) return most == Kind::kInputData ? kind_of_input(dtype) : most;
+  if (node.as<graph::Patches>()) return Kind::kInputData;
+  if (node.as<Gather>() && graph.is_constant(first)) return Kind::kInputData;
+  if (node.as<graph::Cast>() && !is_float(graph.type(first).dtype)) return most;
+  const bool layer = node.as<graph::MatMul>() || node.as<graph::Softmax>() ||
+                     node.as<graph::LayerNorm>() || node.as<graph::Attention>();
+  return most == Kind::kIndex && !layer ? Kind::kIndex : Kind::kDevice;
+}
+
+IdVector<ValueId, Kind> classify(const Graph& graph) {
+  IdVector<ValueId, Kind> kinds(graph.values.size(), Kind::kConstant);
+  for (const ValueId id : graph.inputs) kinds[id] = kind_of_input(graph.type(id).dtype);
+  for (const Node& node : graph.nodes) {
+    for (const ValueId id : node.outputs) kinds[id] = kind_of_result(graph, node, kinds);
+  }
+  return kinds;
+}
+
+/// Transfers are fixed at compile time, so the device cannot follow indices that arrive with the
+/// inputs. The host turns them into a one-hot matrix, and the device multiplies by that.
+ValueId gather_by_product(Builder& b, const Gather& op, ValueId data, ValueId indices,
+                          const Shape& result) {
+  const Shape shape = b.shape(data);
+  const std::int64_t count = b.type(data).count();
+  const bool slices = op.form == Gather::Form::kSlices;
+  const Shape picked =
+      slices ? Shape{shape[op.axis]}
+      : op.form == Gather::Form::kElements
+          ? shape
+          : Shape(shape.begin(), shape.begin() + op.axis + b.shape(indices).back());
+  const std::int64_t choices = element_count(picked);
+  const std::int64_t outer = slices ? element_count(std::span(shape).first(op.axis)) : 1;
+  std::vector<std::int64_t> numbers(choices);
+  std::iota(numbers.begin(), numbers.end(), 0);
+  const ValueId numbering = b.constant(Tensor::from({DType::kI64, picked}, numbers));
+  const ValueId chosen = b.add(Gather{op.form, slices ? 0 : op.axis}, {numbering, indices});
+  const ValueId matches = b.apply(Function::kEqual, {b.reshape(chosen, {b.type(chosen).count(), 1}),
+                                                     b.reshape(numbering, {choices})});
+  const ValueId one_hot = b.add(graph::Cast{b.dtype(data)}, {matches});
+  return b.reshape(b.matmul(one_hot, b.reshape(data, {outer, choices, count / outer / choices})),
+                   result);
+}
+
+Graph without_dynamic_gathers(const Graph& graph) {
+  const auto kinds = classify(graph);
+  Rewriter rewriter(graph);
+  rewriter.copy_inputs();
+  for (const Node& node : graph.nodes) {
+    const auto* gather = node.as<Gather>();
+    const ValueId result = node.outputs[0];
+    if (!gather || kinds[result] != Kind::kDevice || graph.is_constant(node.inputs[1]) ||
+        !is_float(graph.type(result).dtype)) {
+      rewriter.copy(node);
+      continue;
+    }
+    rewriter.builder().set_origin(node.origin);
+    const auto in = rewriter.lookup(node.inputs);
+    rewriter.bind(result, in_context([&] { return to_string(node.origin); },
+                                     [&] {
+                                       return gather_by_product(rewriter.builder(), *gather, in[0],
+                                                                in[1], graph.type(result).shape);
+                                     }));
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace
+
+Partition split_host(const Graph& model) {
+  const Graph graph = without_dynamic_gathers(model);
+  const auto kinds = classify(graph);
+  Rewriter host(graph);
+  Rewriter device(graph);
+  host.copy_inputs();
+  for (const Node& node : graph.nodes) {
+    if (kinds[node.outputs[0]] != Kind::kDevice) {
+      host.copy(node);
+      continue;
+    }
+    for (const ValueId id : node.inputs) {
+      if (kinds[id] == Kind::kConstant || device.is_bound(id)) continue;
+      host.builder().output(graph.values[id].name, host.lookup(id));
+      device.copy_input(id);
+    }
+    device.copy(node);
+  }
+  Partition partition;
+  for (const graph::Output& output : graph.outputs) {
+    const bool on_host = kinds[output.value] != Kind::kDevice;
+    Rewriter& side = on_host ? host : device;
+    partition.results.push_back({on_host, static_cast<int>(side.builder().graph().outputs.size())});
+    side.builder().output(output.name, side.lookup(output.value));
+  }
+  partition.host = std::move(host.builder()).finish();
+  partition.device = std::move(device.builder()).finish();
+  return partition;
+}
+
+}  // namespace tw::passes

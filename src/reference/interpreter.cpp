@@ -1,0 +1,127 @@
+#include "reference/interpreter.h"
+
+#include <cstring>
+
+#include "graph/indexing.h"
+#include "graph/types.h"
+#include "reference/operators.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tw::reference {
+namespace {
+
+using namespace graph;
+
+Tensor concatenate(std::span<const Tensor> parts, int axis, const TensorType& type) {
+  const std::int64_t outer = element_count(std::span(type.shape).first(axis));
+  std::string bytes;
+  bytes.reserve(type.bytes());
+  for (std::int64_t i = 0; i < outer; ++i) {
+    for (const Tensor& part : parts) {
+      const std::size_t size = part.bytes().size() / outer;
+      bytes += part.bytes().substr(i * size, size);
+    }
+  }
+  return {type, std::move(bytes)};
+}
+
+Tensor read_blocks(const Tensor& data, const BlockTable& table, const TensorType& type) {
+  Tensor result(type);
+  const std::int64_t size = size_of(type.dtype);
+  char* to = result.mutable_span<char>().data();
+  for (const std::int64_t start : table.starts) {
+    if (start != BlockTable::kPadding) {
+      std::memcpy(to, data.bytes().data() + start * size, table.block * size);
+    }
+    to += table.block * size;
+  }
+  return result;
+}
+
+std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& operands) {
+  std::vector<Tensor> results(operands.begin(), operands.begin() + repeat.carried);
+  for (int iteration = 0; iteration < repeat.count; ++iteration) {
+    results.resize(repeat.carried);
+    for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input) {
+      results.push_back(operands[repeat.operand(input, iteration)]);
+    }
+    results = run(*repeat.body, results);
+  }
+  return results;
+}
+
+/// Names the node, and for a lookup also the model inputs that its indices come from.
+std::string blame(const Graph& graph, const Node& node) {
+  std::string text = to_string(node.origin);
+  if (!node.as<Gather>()) return text;
+  IdVector<ValueId, bool> feeds(graph.values.size());
+  feeds[node.inputs[1]] = true;
+  for (auto earlier = graph.nodes.rbegin(); earlier != graph.nodes.rend(); ++earlier) {
+    if (!feeds[earlier->outputs[0]]) continue;
+    for (const ValueId id : earlier->inputs) feeds[id] = true;
+  }
+  for (const ValueId id : graph.inputs) {
+    if (feeds[id]) text += fmt::format(", indexed by input '{}'", graph.values[id].name);
+  }
+  return text;
+}
+
+}  // namespace
+
+Tensor evaluate(const Op& op, std::span<const Tensor> in) {
+  std::vector<TensorType> types;
+  for (const Tensor& operand : in) types.push_back(operand.type());
+  const TensorType type = result_types(op, types)[0];
+  return match(
+      op, [&](const Pointwise& o) { return pointwise(o.function, in, type); },
+      [&](const Cast& o) { return in[0].cast(o.to); },
+      [&](const Reshape& o) { return in[0].reshaped(o.shape); },
+      [&](const Strided& o) { return read_strided(in[0], o); },
+      [&](const Concat& o) { return concatenate(in, o.axis, type); },
+      [&](const Gather& o) {
+        return read_blocks(in[0], block_table(o, in[0].shape(), in[1]), type);
+      },
+      [&](const Patches& o) { return read_blocks(in[0], block_table(o, in[0].shape()), type); },
+      [&](const MatMul&) { return matmul(in[0], in[1]); },
+      [&](const Reduce& o) { return reduce(o.reduction, in[0], type); },
+      [&](const CumSum&) { return cumulative_sum(in[0]); },
+      [&](const Softmax&) { return softmax(in[0]); },
+      [&](const LayerNorm& o) { return layer_norm(in[0], in[1], in[2], o.epsilon); },
+      [&](const Attention& o) { return attention(in, o.scale); },
+      [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
+}
+
+std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs,
+                        const Observer& observer) {
+  invariant(inputs.size() == graph.inputs.size(), "wrong number of inputs");
+  IdVector<ValueId, std::optional<Tensor>> tensors(graph.values.size());
+  for (const ValueId id : graph.values.ids()) tensors[id] = graph.values[id].constant;
+  for (std::size_t i = 0; i < inputs.size(); ++i) {
+    invariant(inputs[i].type() == graph.type(graph.inputs[i]), "input {} has the wrong type", i);
+    tensors[graph.inputs[i]] = inputs[i];
+  }
+  auto uses_left = use_counts(graph);
+  for (const Node& node : graph.nodes) {
+    std::vector<Tensor> operands;
+    for (const ValueId id : node.inputs) {
+      operands.push_back(tensors[id].value());
+      if (--uses_left[id] == 0) tensors[id].reset();
+    }
+    const std::vector<Tensor> results = in_context(
+        [&] { return blame(graph, node); },
+        [&] {
+          const auto* repeat = node.as<Repeat>();
+          return repeat ? run_repeat(*repeat, operands) : std::vector{evaluate(node.op, operands)};
+        });
+    for (std::size_t i = 0; i < results.size(); ++i) {
+      if (observer) observer(node, node.outputs[i], results[i]);
+      tensors[node.outputs[i]] = results[i];
+    }
+  }
+  std::vector<Tensor> outputs;
+  for (const Output& output : graph.outputs) outputs.push_back(tensors[output.value].value());
+  return outputs;
+}
+
+}  // namespace tw::reference

@@ -1,0 +1,23 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <vector>
+
+#include "graph/graph.h"
+
+/// What each operator means, in plain loops that share nothing with any target's kernels. An
+/// operator computes in float32 or wider, and rounds once to its result type.
+namespace tw::reference {
+
+/// Computes any operator but Repeat.
+Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands);
+
+/// Sees each result of the graph's own nodes, in order.
+using Observer = std::function<void(const graph::Node&, graph::ValueId, const Tensor&)>;
+
+/// `inputs` and the result follow the order of the graph's inputs and outputs.
+std::vector<Tensor> run(const graph::Graph& graph, std::span<const Tensor> inputs,
+                        const Observer& observer = {});
+
+}  // namespace tw::reference

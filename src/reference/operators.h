@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include "graph/graph.h"
+
+/// The arithmetic behind `evaluate`. Operands have passed the type check that gave `result`.
+namespace tw::reference {
+
+Tensor pointwise(Function function, std::span<const Tensor> operands, const TensorType& result);
+
+Tensor matmul(const Tensor& left, const Tensor& right);
+Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result);
+Tensor cumulative_sum(const Tensor& x);
+Tensor softmax(const Tensor& x);
+Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float epsilon);
+Tensor attention(std::span<const Tensor> operands, float scale);
+
+}  // namespace tw::reference

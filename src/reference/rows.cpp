@@ -1,0 +1,134 @@
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "graph/types.h"
+#include "reference/operators.h"
+#include "support/arithmetic.h"
+#include "support/parallel.h"
+
+namespace tw::reference {
+namespace {
+
+constexpr double kInfinity = std::numeric_limits<double>::infinity();
+
+/// Rewrites each row along the last axis.
+template <class T, class Rewrite>
+Tensor map_rows(const Tensor& x, Rewrite rewrite) {
+  std::vector<T> values = x.to<T>();
+  const std::int64_t width = x.shape().back();
+  for (std::int64_t at = 0; at < std::ssize(values); at += width) {
+    rewrite(std::span(values).subspan(at, width));
+  }
+  return Tensor::from(x.type(), values);
+}
+
+template <class T>
+Tensor reduce_as(Reduction reduction, const Tensor& x, const TensorType& type, T lowest) {
+  const std::vector<T> values = x.to<T>();
+  const std::int64_t width = x.shape().back();
+  std::vector<T> result(type.count(), reduction == Reduction::kMax ? lowest : 0);
+  for (std::int64_t row = 0; row < std::ssize(result); ++row) {
+    for (const T value : std::span(values).subspan(row * width, width)) {
+      result[row] =
+          reduction == Reduction::kMax ? std::max(result[row], value) : result[row] + value;
+    }
+    if (reduction == Reduction::kMean && width > 0) result[row] /= static_cast<T>(width);
+  }
+  return Tensor::from(type, result);
+}
+
+template <class T>
+Tensor matmul_as(const Tensor& left, const Tensor& right) {
+  const Shape shape = graph::product_shape(left.shape(), right.shape());
+  const std::int64_t m = shape[shape.size() - 2];
+  const std::int64_t n = shape.back();
+  const std::int64_t k = left.shape().back();
+  // Which matrix of an operand each matrix of the result uses.
+  const auto matrices = [&](const Tensor& operand) {
+    const Shape own(operand.shape().begin(), operand.shape().end() - 2);
+    std::vector<std::int64_t> numbers(element_count(own));
+    std::iota(numbers.begin(), numbers.end(), 0);
+    return read_strided(Tensor::from({DType::kI64, own}, numbers),
+                        broadcast_to(own, {shape.begin(), shape.end() - 2}))
+        .template to<std::int64_t>();
+  };
+  const auto left_of = matrices(left);
+  const auto right_of = matrices(right);
+  const std::vector<T> a = left.to<T>();
+  const std::vector<T> b = right.to<T>();
+  std::vector<T> c(element_count(shape));
+
+  constexpr std::int64_t kRows = 8;  // Rows that share one pass over the right operand.
+  const std::int64_t blocks = ceil_div(m, kRows);
+  parallel_for(std::ssize(left_of) * blocks, [&](std::int64_t job) {
+    const std::int64_t batch = job / blocks;
+    const std::int64_t first = job % blocks * kRows;
+    for (std::int64_t p = 0; p < k; ++p) {
+      const T* from = b.data() + (right_of[batch] * k + p) * n;
+      for (std::int64_t i = first; i < std::min(first + kRows, m); ++i) {
+        const T factor = a[(left_of[batch] * m + i) * k + p];
+        T* to = c.data() + (batch * m + i) * n;
+        for (std::int64_t j = 0; j < n; ++j) to[j] += factor * from[j];
+      }
+    }
+  });
+  return Tensor::from({left.dtype(), shape}, c);
+}
+
+}  // namespace
+
+Tensor matmul(const Tensor& left, const Tensor& right) {
+  return left.dtype() == DType::kF64 ? matmul_as<double>(left, right)
+                                     : matmul_as<float>(left, right);
+}
+
+Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result) {
+  if (is_float(x.dtype())) return reduce_as(reduction, x, result, -kInfinity);
+  const bool boolean = x.dtype() == DType::kBool;
+  return reduce_as(reduction, x, result, boolean ? 0 : std::numeric_limits<std::int64_t>::min());
+}
+
+Tensor cumulative_sum(const Tensor& x) {
+  const auto scan = [](auto row) { std::partial_sum(row.begin(), row.end(), row.begin()); };
+  return is_float(x.dtype()) ? map_rows<double>(x, scan) : map_rows<std::int64_t>(x, scan);
+}
+
+Tensor softmax(const Tensor& x) {
+  return map_rows<double>(x, [](std::span<double> row) {
+    if (std::ranges::all_of(row, [](double value) { return value == -kInfinity; })) {
+      std::ranges::fill(row, 0);
+      return;
+    }
+    const double largest = std::ranges::max(row);
+    double sum = 0;
+    for (double& value : row) sum += value = std::exp(value - largest);
+    for (double& value : row) value /= sum;
+  });
+}
+
+Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float epsilon) {
+  const auto g = gain.to<double>();
+  const auto b = bias.to<double>();
+  return map_rows<double>(x, [&](std::span<double> row) {
+    const auto width = static_cast<double>(row.size());
+    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / width;
+    double variance = 0;
+    for (const double value : row) variance += (value - mean) * (value - mean) / width;
+    const double deviation = std::sqrt(variance + epsilon);
+    for (std::size_t i = 0; i < row.size(); ++i) row[i] = (row[i] - mean) / deviation * g[i] + b[i];
+  });
+}
+
+Tensor attention(std::span<const Tensor> operands, float scale) {
+  const DType wide = operands[0].dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
+  Tensor scores = matmul(operands[0].cast(wide), operands[1].cast(wide));
+  scores = pointwise(Function::kMul, {{scores, Tensor::filled({wide, {}}, scale)}}, scores.type());
+  if (operands.size() == 4) {
+    scores = pointwise(Function::kAdd, {{scores, operands[3].cast(wide)}}, scores.type());
+  }
+  return matmul(softmax(scores), operands[2].cast(wide)).cast(operands[0].dtype());
+}
+
+}  // namespace tw::reference

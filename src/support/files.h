@@ -1,0 +1,22 @@
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <initializer_list>
+#include <string>
+#include <string_view>
+
+namespace tw {
+
+/// Every function here throws an Error that names the file and the system's reason.
+std::int64_t size_of_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path);
+std::string read_file(const std::filesystem::path& path, std::int64_t offset, std::int64_t length);
+
+/// Reads a file that may be gzipped, and refuses more than `limit` bytes of content.
+std::string read_gzip_or_plain(const std::filesystem::path& path, std::int64_t limit);
+
+/// Writes `parts` one after another. A failed write leaves any earlier file whole.
+void write_file(const std::filesystem::path& path, std::initializer_list<std::string_view> parts);
+
+}  // namespace tw

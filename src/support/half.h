@@ -1,0 +1,50 @@
+#pragma once
+
+#include <bit>
+#include <cmath>
+#include <cstdint>
+
+namespace tw {
+
+inline constexpr float kLargestHalf = 65504.0F;
+inline constexpr float kSmallestHalf = 0x1p-24F;
+
+/// IEEE binary16. Not `_Float16`, which clang 14 lacks on x86.
+struct Half {
+  std::uint16_t bits = 0;
+
+  Half() = default;
+
+  /// Rounds to nearest, ties to even.
+  explicit Half(float value) {
+    const float magnitude = std::fabs(value);
+    if (std::isnan(value)) {
+      bits = 0x7E00;
+    } else if (magnitude >= 65520.0F) {
+      bits = 0x7C00;
+    } else if (magnitude < 0x1p-14F) {
+      // Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are, so the addition rounds.
+      bits = std::bit_cast<std::uint32_t>(magnitude + 0.5F) & 0x7FF;
+    } else {
+      const auto wide = std::bit_cast<std::uint32_t>(magnitude) - (112U << 23);
+      bits = (wide + 0xFFF + (wide >> 13 & 1)) >> 13;
+    }
+    if (std::signbit(value)) bits |= 0x8000;
+  }
+
+  explicit operator float() const {
+    const std::uint32_t rest = bits & 0x7FFF;
+    const float magnitude = rest < 0x400    ? static_cast<float>(rest) * kSmallestHalf
+                            : rest < 0x7C00 ? std::bit_cast<float>((rest << 13) + (112U << 23))
+                                            : std::bit_cast<float>(rest << 13 | 0x7F800000);
+    return (bits & 0x8000) != 0 ? -magnitude : magnitude;
+  }
+};
+
+/// Finite values beyond the range clip, so that a mask of -3.4e38 stays a finite mask.
+inline Half clipped_half(float value) {
+  const bool overflows = std::isfinite(value) && std::fabs(value) > kLargestHalf;
+  return Half(overflows ? std::copysign(kLargestHalf, value) : value);
+}
+
+}  // namespace tw

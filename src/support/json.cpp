@@ -1,0 +1,71 @@
+#include "support/json.h"
+
+#include <limits>
+
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+/// Counts depth while parsing. The library's own callback hook makes long lists quadratic.
+class ShallowReader : public nlohmann::detail::json_sax_dom_parser<Json> {
+ public:
+  using Base = nlohmann::detail::json_sax_dom_parser<Json>;
+  using Base::Base;
+  bool start_object(std::size_t size) { return enter() && Base::start_object(size); }
+  bool start_array(std::size_t size) { return enter() && Base::start_array(size); }
+  bool end_object() { return leave() && Base::end_object(); }
+  bool end_array() { return leave() && Base::end_array(); }
+
+ private:
+  bool enter() { return ++depth_ <= kDeepestJson; }
+  bool leave() { return --depth_ >= 0; }
+  int depth_ = 0;
+};
+
+}  // namespace
+
+Json parse_json(std::string_view bytes, Json::input_format_t format) {
+  require(!bytes.empty(), "the file is empty");
+  try {
+    Json document;
+    ShallowReader reader(document);
+    require(Json::sax_parse(bytes, &reader, format), "it is nested past the limit of {} levels",
+            kDeepestJson);
+    return document;
+  } catch (const Json::exception& error) {
+    const std::string_view message = error.what();  // "[json.exception.kind] text"
+    fail("{}", message.substr(message.find("] ") + 2));
+  }
+}
+
+const Json& member(const Json& object, const char* key) {
+  const auto found = object.find(key);
+  require(found != object.end(), "'{}' is missing", key);
+  return *found;
+}
+
+const Json& list_member(const Json& object, const char* key) {
+  const Json& value = member(object, key);
+  require(value.is_array(), "'{}' must be a list, not of type {}", key, value.type_name());
+  return value;
+}
+
+std::int64_t as_integer(const Json& value, std::string_view what, std::int64_t low,
+                        std::int64_t high) {
+  const bool huge = value.is_number_unsigned() &&
+                    value.get<std::uint64_t>() > std::numeric_limits<std::int64_t>::max();
+  if (!value.is_number_integer() || huge || value.get<std::int64_t>() < low ||
+      value.get<std::int64_t>() > high) {
+    fail("'{}' is {:.40}, not an integer from {} to {}", what, value.dump(-1, ' ', true), low,
+         high);
+  }
+  return value.get<std::int64_t>();
+}
+
+std::int64_t integer_member(const Json& object, const char* key, std::int64_t low,
+                            std::int64_t high) {
+  return as_integer(member(object, key), key, low, high);
+}
+
+}  // namespace tw

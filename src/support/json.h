@@ -1,0 +1,24 @@
+#pragma once
+
+#include <cstdint>
+#include <nlohmann/json.hpp>
+#include <string_view>
+
+namespace tw {
+
+using Json = nlohmann::json;
+
+inline constexpr int kDeepestJson = 32;
+
+/// Throws Error for a syntax error, or for nesting past kDeepestJson.
+Json parse_json(std::string_view bytes, Json::input_format_t format = Json::input_format_t::json);
+
+// Each of these throws an Error that names the field.
+const Json& member(const Json& object, const char* key);
+const Json& list_member(const Json& object, const char* key);
+std::int64_t as_integer(const Json& value, std::string_view what, std::int64_t low,
+                        std::int64_t high);
+std::int64_t integer_member(const Json& object, const char* key, std::int64_t low,
+                            std::int64_t high);
+
+}  // namespace tw

@@ -1,0 +1,35 @@
+#include "support/parallel.h"
+
+#include <omp.h>
+
+#include <algorithm>
+#include <atomic>
+#include <exception>
+#include <mutex>
+
+namespace tw {
+
+void set_thread_count(int threads) { omp_set_num_threads(threads); }
+
+void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body) {
+  std::atomic<std::int64_t> first_failure = count;  // Written under `mutex`.
+  std::exception_ptr failure;
+  std::mutex mutex;
+  const std::int64_t chunk = std::max<std::int64_t>(1, count / 64 / omp_get_max_threads());
+#pragma omp parallel for schedule(dynamic, chunk) if (count > 1)
+  for (std::int64_t i = 0; i < count; ++i) {
+    if (i > first_failure.load(std::memory_order_relaxed)) continue;
+    try {
+      body(i);
+    } catch (...) {
+      const std::lock_guard lock(mutex);
+      if (i < first_failure) {
+        first_failure = i;
+        failure = std::current_exception();
+      }
+    }
+  }
+  if (failure) std::rethrow_exception(failure);
+}
+
+}  // namespace tw

@@ -1,0 +1,15 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+
+namespace tw {
+
+/// Sets how many threads parallel_for uses. The default is every core.
+void set_thread_count(int threads);
+
+/// Calls `body(i)` for each i in [0, count). If calls throw, the one with the lowest i is
+/// rethrown, so that errors do not depend on the thread count. Nested loops run serially.
+void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body);
+
+}  // namespace tw

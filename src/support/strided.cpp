@@ -1,0 +1,95 @@
+#include "support/strided.h"
+
+#include <algorithm>
+#include <cstdlib>
+
+#include "support/error.h"
+
+namespace tw {
+
+Strided transposed(const Shape& source, const Shape& permutation) {
+  Shape sorted = permutation;
+  std::ranges::sort(sorted);
+  bool valid = sorted.size() == source.size();
+  for (std::int64_t axis = 0; valid && axis < std::ssize(sorted); ++axis)
+    valid = sorted[axis] == axis;
+  require(valid, "{} is not a permutation of {} axes", to_string(permutation), source.size());
+  const Shape dense = dense_strides(source);
+  Strided view;
+  for (const std::int64_t axis : permutation) {
+    view.shape.push_back(source[axis]);
+    view.strides.push_back(dense[axis]);
+  }
+  return view;
+}
+
+Strided broadcast_to(const Shape& source, const Shape& shape) {
+  return {shape, broadcast_strides(source, shape)};
+}
+
+Strided sliced(const Shape& source, int axis, std::int64_t start, std::int64_t extent,
+               std::int64_t step) {
+  Strided view{source, dense_strides(source)};
+  view.offset = start * view.strides[axis];
+  view.shape[axis] = extent;
+  if (extent > 1) view.strides[axis] *= step;
+  return view;
+}
+
+Strided coalesced(const Strided& view) {
+  Strided result{{}, {}, view.offset};
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    if (view.shape[axis] == 1) continue;
+    if (!result.shape.empty() && result.strides.back() == view.strides[axis] * view.shape[axis]) {
+      result.shape.back() *= view.shape[axis];
+      result.strides.back() = view.strides[axis];
+    } else {
+      result.shape.push_back(view.shape[axis]);
+      result.strides.push_back(view.strides[axis]);
+    }
+  }
+  if (result.shape.empty()) return {{1}, {1}, view.offset};
+  return result;
+}
+
+bool is_identity(const Strided& view, std::int64_t count) {
+  return coalesced(view) == Strided{{count}, {1}};
+}
+
+bool stays_within(const Strided& view, std::int64_t count) {
+  if (view.shape.size() != view.strides.size()) return false;
+  if (element_count(view.shape) == 0) return true;
+  if (view.offset < 0 || view.offset >= count) return false;
+  std::int64_t lowest = view.offset;
+  std::int64_t highest = view.offset;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
+    const std::int64_t stride = view.strides[axis];
+    if (stride < -kMaxElements || stride > kMaxElements) return false;
+    (stride < 0 ? lowest : highest) += stride * (view.shape[axis] - 1);
+  }
+  return lowest >= 0 && highest < count;
+}
+
+Tensor read_strided(const Tensor& source, const Strided& view) {
+  if (is_identity(view, source.count())) return source.reshaped(view.shape);
+  Tensor result({source.dtype(), view.shape});
+  if (result.count() == 0) return result;
+  const Strided walk = coalesced(view);
+  const std::int64_t width = walk.shape.back();
+  const std::int64_t step = walk.strides.back();
+  with_storage(source.dtype(), [&]<class T>(T) {
+    const auto in = source.span<T>();
+    const auto out = result.mutable_span<T>();
+    for (std::int64_t row = 0; row < std::ssize(out) / width; ++row) {
+      std::int64_t from = walk.offset;
+      for (std::int64_t axis = std::ssize(walk.shape) - 2, rest = row; axis >= 0; --axis) {
+        from += rest % walk.shape[axis] * walk.strides[axis];
+        rest /= walk.shape[axis];
+      }
+      for (std::int64_t i = 0; i < width; ++i) out[row * width + i] = in[from + i * step];
+    }
+  });
+  return result;
+}
+
+}  // namespace tw

@@ -1,0 +1,115 @@
+#include "support/tensor.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "support/error.h"
+#include "support/ids.h"
+
+namespace tw {
+
+std::string_view name_of(DType dtype) {
+  constexpr std::array<std::string_view, kDTypeCount> kNames{
+      "float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"};
+  return kNames.at(index_of(dtype));
+}
+
+int size_of(DType dtype) {
+  return with_storage(dtype, [](auto stored) { return static_cast<int>(sizeof stored); });
+}
+
+bool is_float(DType dtype) {
+  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kF64;
+}
+
+std::int64_t element_count(std::span<const std::int64_t> shape) {
+  require(shape.size() <= kMaxRank, "a tensor has {} axes; the limit is {}", shape.size(),
+          kMaxRank);
+  std::int64_t count = 1;
+  bool empty = false;
+  for (const std::int64_t extent : shape) {
+    if (extent < 0) fail("shape [{}] has a negative extent", fmt::join(shape, ","));
+    if (extent > kMaxElements / count) {
+      fail("shape [{}] is past the limit of {} elements", fmt::join(shape, ","), kMaxElements);
+    }
+    empty |= extent == 0;
+    count *= std::max<std::int64_t>(extent, 1);
+  }
+  return empty ? 0 : count;
+}
+
+Shape dense_strides(const Shape& shape) {
+  Shape strides(shape.size(), 1);
+  for (auto axis = std::ssize(shape) - 2; axis >= 0; --axis) {
+    strides[axis] = strides[axis + 1] * shape[axis + 1];
+  }
+  return strides;
+}
+
+Shape broadcast(const Shape& a, const Shape& b) {
+  Shape result = a.size() >= b.size() ? a : b;
+  const Shape& shorter = a.size() >= b.size() ? b : a;
+  for (std::size_t i = 0; i < shorter.size(); ++i) {
+    std::int64_t& extent = result[result.size() - shorter.size() + i];
+    if (extent != shorter[i] && extent != 1 && shorter[i] != 1) {
+      fail("shapes {} and {} do not broadcast", to_string(a), to_string(b));
+    }
+    if (extent == 1) extent = shorter[i];
+  }
+  return result;
+}
+
+Shape broadcast_strides(const Shape& from, const Shape& to) {
+  if (broadcast(from, to) != to)
+    fail("{} does not broadcast to {}", to_string(from), to_string(to));
+  const Shape dense = dense_strides(from);
+  Shape strides(to.size(), 0);
+  for (std::size_t i = 0; i < from.size(); ++i) {
+    if (from[i] != 1) strides[to.size() - from.size() + i] = dense[i];
+  }
+  return strides;
+}
+
+std::string to_string(const Shape& shape) { return fmt::format("[{}]", fmt::join(shape, ",")); }
+
+std::string to_string(const TensorType& type) {
+  return fmt::format("{}{}", name_of(type.dtype), to_string(type.shape));
+}
+
+Tensor::Tensor(TensorType type)
+    : type_(std::move(type)), bytes_(std::make_shared<std::string>(type_.bytes(), '\0')) {}
+
+Tensor::Tensor(TensorType type, std::string bytes)
+    : type_(std::move(type)), bytes_(std::make_shared<std::string>(std::move(bytes))) {
+  require(std::ssize(*bytes_) == type_.bytes(), "{} needs {} bytes of data, but has {}",
+          to_string(type_), type_.bytes(), bytes_->size());
+}
+
+Tensor Tensor::filled(TensorType type, double value) {
+  Tensor result(std::move(type));
+  with_storage(result.dtype(), [&]<class Stored>(Stored) {
+    std::ranges::fill(result.mutable_span<Stored>(), convert<Stored>(value));
+  });
+  return result;
+}
+
+Tensor Tensor::reshaped(Shape shape) const {
+  invariant(element_count(shape) == count(), "a reshape changes the element count");
+  Tensor result = *this;
+  result.type_.shape = std::move(shape);
+  return result;
+}
+
+Tensor Tensor::cast(DType dtype) const {
+  if (dtype == this->dtype()) return *this;
+  const TensorType type{dtype, shape()};
+  return is_float(this->dtype()) ? from(type, to<double>()) : from(type, to<std::int64_t>());
+}
+
+bool Tensor::operator==(const Tensor& other) const {
+  return type_ == other.type_ && (bytes_ == other.bytes_ || *bytes_ == *other.bytes_);
+}
+
+}  // namespace tw
