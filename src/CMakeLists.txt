@@ -7,3 +7,20 @@ tilewright_layer(passes USES reference)
 tilewright_layer(onnx USES reference LIBRARIES ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
 target_compile_definitions(tw_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 
+tilewright_layer(kernels USES support LIBRARIES hwy::hwy)
+# The kernels keep arrays of vectors, which scalable vector types do not allow.
+target_compile_definitions(tw_kernels PRIVATE
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+
+tilewright_layer(ipu/target USES support)
+tilewright_layer(ipu/package USES ipu/target LIBRARIES ${XXHASH_LIBRARY})
+set(schema ${CMAKE_CURRENT_SOURCE_DIR}/ipu/package/package.fbs)
+set(generated ${PROJECT_BINARY_DIR}/generated)
+add_custom_command(OUTPUT ${generated}/package_generated.h
+  COMMAND ${FLATC} --cpp -o ${generated} ${schema}
+  DEPENDS ${schema})
+target_sources(tw_ipu_package PRIVATE ${generated}/package_generated.h)
+target_include_directories(tw_ipu_package SYSTEM PRIVATE ${generated})
+
+tilewright_layer(ipu/sim USES ipu/package kernels)
+

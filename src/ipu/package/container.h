@@ -1,0 +1,22 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+namespace tw::ipu {
+
+/// The parts of a .twp file. Only the tables are a FlatBuffer, whose size is limited to 2 GiB.
+struct Sections {
+  std::string_view tables;
+  std::string_view host_program;
+  std::string_view image;
+};
+
+inline constexpr int kDestinationAddressBits = 18;
+
+/// Adds the header: magic, version, checksum and sizes.
+std::string wrap(const Sections& sections);
+/// Checks the header. The result points into `bytes`.
+Sections unwrap(std::string_view bytes);
+
+}  // namespace tw::ipu

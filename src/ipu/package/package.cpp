@@ -1,0 +1,126 @@
+#include "ipu/package/package.h"
+
+#include <algorithm>
+#include <cstring>
+
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tw::ipu {
+namespace {
+
+bool is_device_type(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF16; }
+
+void check_binding(const Binding& binding, int tiles) {
+  require(is_device_type(binding.dtype) && index_of(binding.order) < kOrderCount,
+          "a tensor has an unknown format");
+  std::int64_t uncovered = element_count(binding.shape);
+  for (const Binding::Shard& shard : binding.shards) {
+    for (const Axis axis : {kMatrix, kRow, kColumn}) {
+      require(shard.origin[axis] >= 0 && shard.extent[axis] > 0 &&
+                  shard.origin[axis] + shard.extent[axis] <= binding.shape[axis],
+              "a shard lies outside its tensor");
+    }
+    require(static_cast<int>(shard.tile) < tiles && shard.address % kWordBytes == 0 &&
+                in_sram(shard.address, binding.format(shard).bytes()),
+            "a shard on tile {} at {:#x} lies outside SRAM", index_of(shard.tile), shard.address);
+    uncovered -= element_count(shard.extent);
+  }
+  require(uncovered == 0, "a tensor's shards do not cover it");
+}
+
+void check_step(const ComputeStep& step, int tiles) {
+  require(std::ranges::is_sorted(step.calls, {}, &TileCall::tile) &&
+              (step.calls.empty() || static_cast<int>(step.calls.back().tile) < tiles),
+          "its calls are out of order, or on a tile that is not in use");
+  for (const TileCall& entry : step.calls) check_signature(entry.call);
+}
+
+void check_step(const ExchangeStep& step, int tiles) {
+  require(std::ssize(step.rows) == tiles, "it has {} rows for {} tiles", step.rows.size(), tiles);
+  for (const ExchangeStep::RowSite& row : step.rows) {
+    for (const Patch& patch : row.patches)
+      require(patch.offset < row.words, "a patch lies outside its row");
+  }
+  check(step.traffic, tiles);
+}
+
+}  // namespace
+
+std::vector<Loop> with_straight_stretches(const std::vector<Loop>& loops, std::size_t steps) {
+  std::vector<Loop> all;
+  std::uint32_t next = 0;
+  for (const Loop& loop : loops) {
+    all.push_back({next, loop.first});
+    all.push_back(loop);
+    next = loop.end;
+  }
+  all.push_back({next, static_cast<std::uint32_t>(steps)});
+  return all;
+}
+
+void check(const Package& package) {
+  const int tiles = package.target.tiles;
+  require(tiles >= 1 && tiles <= kChipTiles && std::ssize(package.tile_bytes) == tiles &&
+              is_device_type(package.precision),
+          "the tile count or the precision is invalid");
+  for (const Binding& input : package.inputs) check_binding(input, tiles);
+  for (const Package::Output& output : package.outputs) {
+    require(index_of(output.type.dtype) < kDTypeCount, "output '{}' has an unknown type",
+            output.name);
+    if (output.host_index >= 0) continue;
+    check_binding(output.binding, tiles);
+    require(output.type.count() == element_count(output.binding.shape),
+            "output '{}' has the wrong size", output.name);
+  }
+  for (const Package::Probe& probe : package.probes) check_binding(probe.binding, tiles);
+  for (std::size_t i = 0; i < package.steps.size(); ++i) {
+    in_context(
+        [&] { return fmt::format("step {}", i); },
+        [&] { match(package.steps[i].work, [&](const auto& step) { check_step(step, tiles); }); });
+  }
+  for (const Loop& loop : with_straight_stretches(package.loops, package.steps.size())) {
+    require(loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kSramBytes),
+            "loops overlap, pass the last step or have an invalid count");
+  }
+  for (const Package::Segment& segment : package.segments) {
+    require(static_cast<int>(segment.tile) < tiles && in_sram(segment.address, segment.bytes) &&
+                (segment.address | segment.bytes) % kWordBytes == 0 &&
+                segment.offset <= package.image.size() &&
+                segment.bytes <= package.image.size() - segment.offset,
+            "a segment for tile {} at {:#x} lies outside SRAM or the image", index_of(segment.tile),
+            segment.address);
+  }
+}
+
+ExchangeExport export_exchanges(const Package& package) {
+  std::vector<std::vector<Package::Segment>> loaded(package.target.tiles);
+  for (const Package::Segment& segment : package.segments)
+    loaded[index_of(segment.tile)].push_back(segment);
+
+  ExchangeExport result{{package.target.tiles, {}}, {}};
+  for (const Step& step : package.steps) {
+    const auto* exchange = std::get_if<ExchangeStep>(&step.work);
+    if (!exchange) continue;
+    result.problem.phases.push_back(exchange->traffic);
+    PhaseRows& rows = result.rows.emplace_back(package.target.tiles);
+    for (std::size_t tile = 0; tile < rows.size(); ++tile) {
+      const ExchangeStep::RowSite& site = exchange->rows[tile];
+      if (site.words == 0) continue;
+      const std::uint64_t bytes = std::uint64_t{site.words} * kWordBytes;
+      const auto segment = std::ranges::find_if(loaded[tile], [&](const Package::Segment& s) {
+        return s.address <= site.address && site.address - s.address + bytes <= s.bytes;
+      });
+      require(segment != loaded[tile].end(),
+              "tile {}, phase {}: nothing is loaded at row address {:#x}", tile,
+              exchange->traffic.phase, site.address);
+      rows[tile].words.resize(site.words);
+      std::memcpy(rows[tile].words.data(),
+                  &package.image[segment->offset + site.address - segment->address], bytes);
+      rows[tile].patches = site.patches;
+    }
+  }
+  return result;
+}
+
+}  // namespace tw::ipu

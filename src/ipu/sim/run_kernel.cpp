@@ -1,0 +1,109 @@
+#include "ipu/sim/run_kernel.h"
+
+#include "ipu/sim/tile_memory.h"
+#include "kernels/kernels.h"
+
+namespace tw::ipu::sim {
+namespace {
+
+/// Calls `visit(address, bytes)` for each run of an access, joined where the runs touch.
+template <class Visit>
+void for_each_run(Address address, const Access& access, Visit visit) {
+  if (access.pitch == access.bytes) return visit(address, access.rows * access.bytes);
+  for (std::int64_t row = 0; row < access.rows; ++row)
+    visit(address + row * access.pitch, access.bytes);
+}
+
+void compute(const KernelCall& call, Tile tile, const Sram& sram) {
+  const auto data = [&](int i) { return sram.at(tile, call.operands[i].address); };
+  const auto in = [&](int i) -> kernels::Input {
+    const Operand& operand = call.operands[i];
+    if (!operand.in_memory()) return {.scalar = operand.value};
+    return {data(i), operand.form == Operand::Form::kRow ? 0 : access_of(call, i).pitch,
+            operand.form == Operand::Form::kColumn};
+  };
+  const auto out = [&](int i) { return kernels::Output{data(i), access_of(call, i).pitch}; };
+  const kernels::Extent extent{call.dtype, call.rows, call.columns};
+  switch (call.kernel) {
+    case Kernel::kGemm: {
+      const ShardFormat right{call.dtype, Order::kWeights, {1, call.columns, call.inner}};
+      return kernels::gemm({call.dtype, call.rows, right.padded_columns(), right.padded_rows(),
+                            data(1), data(2), data(0)});
+    }
+    case Kernel::kSum: {
+      const std::int64_t bytes = access_of(call, 0).bytes;
+      return kernels::sum_partials({call.dtype, call.inner, call.columns}, {data(1), bytes},
+                                   {data(0), bytes});
+    }
+    case Kernel::kPointwise: {
+      const std::array operands{in(1), in(2), in(3)};
+      return kernels::pointwise(call.function, extent,
+                                std::span(operands).first(arity(call.function)), out(0));
+    }
+    case Kernel::kBiasGelu: return kernels::bias_gelu(call.function, extent, in(1), in(2), out(0));
+    case Kernel::kLayerNorm:
+      return kernels::layer_norm(extent, in(1), in(2), in(3), call.parameter, out(0));
+    case Kernel::kSoftmax:
+      return kernels::softmax(extent, in(1), in(2), call.parameter, out(0), out(3));
+    case Kernel::kNormalize: return kernels::normalize(extent, in(1), in(2), out(0));
+    case Kernel::kRowSum: return kernels::row_sum(extent, in(1), call.parameter, out(0));
+    case Kernel::kRowMax: return kernels::row_max(extent, in(1), out(0));
+    case Kernel::kPack: return kernels::pack_transposed(extent, in(1), data(0));
+    case Kernel::kZero: std::fill_n(data(0), call.columns, std::byte{0}); return;
+    case Kernel::kCopy: throw InternalError("a copy computes nothing");
+  }
+}
+
+}  // namespace
+
+KernelCall resolve(KernelCall call, int iteration, ElementSet row_elements) {
+  for (int i = 0; i < kMostOperands; ++i) {
+    Operand& operand = call.operands[i];
+    if (!operand.in_memory()) continue;
+    const Access access = access_of(call, i);
+    const std::int64_t address = operand.address + std::int64_t{operand.step} * iteration;
+    check_tensor_range(address, access.span(), row_elements);
+    require(address % access.alignment == 0, "address {:#x} is not aligned to {} bytes", address,
+            access.alignment);
+    operand.address = address;
+  }
+  if (call.kernel == Kernel::kGemm) {
+    const Address result = call.operands[0].address;
+    const Address left = call.operands[1].address;
+    require(result >= kInterleavedStart, "the result at {:#x} is not in interleaved memory",
+            result);
+    require((elements_of(result, access_of(call, 0).span()) &
+             elements_of(left, access_of(call, 1).span())) == 0,
+            "hazard: the result at {:#x} shares a memory element with the left operand at {:#x}",
+            result, left);
+  }
+  return call;
+}
+
+void run_kernel(const KernelCall& call, Tile tile, Sram& sram) {
+  if (call.kernel == Kernel::kCopy) {
+    const Operand& to = call.operands[0];
+    const Operand& from = call.operands[1];
+    for (std::int32_t row = 0; row < call.rows; ++row) {
+      sram.copy_local(tile, from.address + row * from.pitch, to.address + row * to.pitch,
+                      call.columns);
+    }
+    return;
+  }
+  const auto for_each = [&](bool writes, auto visit) {
+    for (int i = 0; i < kMostOperands; ++i) {
+      if (!call.operands[i].in_memory()) continue;
+      const Access access = access_of(call, i);
+      if (access.writes == writes) for_each_run(call.operands[i].address, access, visit);
+    }
+  };
+  for_each(false, [&](Address address, std::int64_t bytes) {
+    const auto unwritten = sram.first_unwritten(tile, address, bytes);
+    require(!unwritten, "it reads address {:#x}, which nothing has written", unwritten.value_or(0));
+  });
+  compute(call, tile, sram);
+  for_each(true,
+           [&](Address address, std::int64_t bytes) { sram.mark_written(tile, address, bytes); });
+}
+
+}  // namespace tw::ipu::sim

@@ -1,0 +1,167 @@
+#include "ipu/sim/simulator.h"
+
+#include <algorithm>
+
+#include "ipu/sim/run_kernel.h"
+#include "ipu/sim/tile_memory.h"
+#include "support/overloaded.h"
+#include "support/parallel.h"
+
+namespace tw::ipu::sim {
+
+Simulator::Simulator(const Package& package)
+    : package_(package),
+      sram_(package.target.tiles),
+      fabric_(package.target.tiles),
+      row_elements_(package.target.tiles) {
+  find_rows();
+  for (const Package::Segment& s : package.segments) {
+    in_context([&] { return fmt::format("tile {}, while loading", index_of(s.tile)); },
+               [&] { check_tensor_range(s.address, s.bytes, 0); });
+    std::memcpy(sram_.at(s.tile, s.address), &package.image[s.offset], s.bytes);
+  }
+}
+
+void Simulator::find_rows() {
+  for (const Step& step : package_.steps) {
+    const auto* exchange = std::get_if<ExchangeStep>(&step.work);
+    for (std::size_t tile = 0; exchange && tile < exchange->rows.size(); ++tile) {
+      const ExchangeStep::RowSite& row = exchange->rows[tile];
+      if (row.words == 0) continue;
+      const std::int64_t fetched = std::int64_t{row.words} * kWordBytes + kFetchAhead;
+      require(
+          row.address % kRowAlignment == 0 && row.address >= kRowsStart &&
+              row.address + fetched <= kInterleavedStart,
+          "tile {}, phase {}: misplaced row: {:#x} is misaligned or not in free executable memory",
+          tile, exchange->traffic.phase, row.address);
+      row_elements_[tile] |= elements_of(row.address, fetched);
+    }
+  }
+}
+
+void Simulator::write(const Binding& binding, const Tensor& tensor) {
+  require(tensor.count() == element_count(binding.shape),
+          "an input of {} does not suit the package", to_string(tensor.type()));
+  const Tensor converted = to_device_type(tensor, binding.dtype);
+  for (const Binding::Shard& shard : binding.shards) {
+    const ShardFormat format = binding.format(shard);
+    in_context([&] { return fmt::format("tile {}, before phase 0", index_of(shard.tile)); },
+               [&] {
+                 check_tensor_range(shard.address, format.bytes(),
+                                    row_elements_[index_of(shard.tile)]);
+               });
+    write_shard(converted, binding.shape, shard.origin, format,
+                std::span(sram_.at(shard.tile, shard.address), format.bytes()));
+    sram_.mark_written(shard.tile, shard.address, format.bytes());
+  }
+}
+
+Tensor Simulator::read(const Binding& binding) const {
+  Tensor dense({binding.dtype, {binding.shape.begin(), binding.shape.end()}});
+  for (const Binding::Shard& shard : binding.shards) {
+    const ShardFormat format = binding.format(shard);
+    const bool by_rows = format.order == Order::kRows;  // Their padding may be unwritten.
+    const std::int64_t bytes =
+        by_rows ? shard.extent[kColumn] * format.element_bytes() : format.bytes();
+    for (std::int64_t at = 0; at < format.bytes(); at += by_rows ? format.pitch() : bytes) {
+      const auto unwritten = sram_.first_unwritten(shard.tile, shard.address + at, bytes);
+      require(
+          !unwritten,
+          "tile {}, after the last phase: the host reads address {:#x}, which nothing has written",
+          index_of(shard.tile), unwritten.value_or(0));
+    }
+    read_shard(std::span(sram_.at(shard.tile, shard.address), format.bytes()), format, shard.origin,
+               binding.shape, dense);
+  }
+  return dense;
+}
+
+Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks) {
+  require(inputs.size() == package_.inputs.size(), "the package takes {} inputs, not {}",
+          package_.inputs.size(), inputs.size());
+  // What an earlier inference left behind does not count as written. The bytes stay, though, so a
+  // program that damages its own weights or rows goes wrong here as it would on a chip.
+  parallel_for(package_.target.tiles,
+               [&](std::int64_t tile) { sram_.forget_writes(static_cast<Tile>(tile)); });
+  for (const Package::Segment& s : package_.segments)
+    sram_.mark_written(s.tile, s.address, s.bytes);
+  for (std::size_t i = 0; i < inputs.size(); ++i) write(package_.inputs[i], inputs[i]);
+  return execute(true, hooks);
+}
+
+Timing Simulator::execute(bool with_data, const Hooks& hooks) {
+  const auto loops = with_straight_stretches(package_.loops, package_.steps.size());
+  double total = 0;
+  for (const Loop& loop : loops) total += static_cast<double>(loop.end - loop.first) * loop.count;
+  double done = 0;
+  Timeline timeline(package_.target.tiles);
+  for (const Loop& loop : loops) {
+    for (int iteration = 0; iteration < loop.count; ++iteration) {
+      for (std::uint32_t i = loop.first; i < loop.end; ++i) {
+        const Position at{i, iteration, loop.count > 1};
+        match(
+            package_.steps[i].work,
+            [&](const ComputeStep& step) { compute(step, at, with_data, timeline); },
+            [&](const ExchangeStep& step) { exchange(step, at, with_data, timeline); });
+        if (hooks.progress) hooks.progress(++done / total);
+        if (!hooks.probe) continue;
+        for (const Package::Probe& probe : package_.probes) {
+          if (probe.step == i && iteration < std::ssize(probe.names))
+            hooks.probe(probe.names[iteration], read(probe.binding));
+        }
+      }
+    }
+  }
+  return std::move(timeline).finish();
+}
+
+std::string Simulator::describe(Position at) const {
+  const auto is_exchange = [](const Step& step) {
+    return std::holds_alternative<ExchangeStep>(step.work);
+  };
+  const Step& step = package_.steps[at.step];
+  return fmt::format(
+      "{}phase {}{}, {}", is_exchange(step) ? "" : "before ",
+      std::count_if(package_.steps.begin(), package_.steps.begin() + at.step, is_exchange),
+      at.in_loop ? fmt::format(", iteration {}", at.iteration) : "", step.origin);
+}
+
+void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline) {
+  parallel_for(package_.target.tiles, [&](std::int64_t i) {
+    const auto tile = static_cast<Tile>(i);
+    for (auto entry = std::ranges::lower_bound(step.calls, tile, {}, &TileCall::tile);
+         entry != step.calls.end() && entry->tile == tile; ++entry) {
+      in_context(
+          [&] {
+            return fmt::format("tile {}, {}: kernel {}", i, describe(at), name_of(entry->call));
+          },
+          [&] {
+            const KernelCall call = resolve(entry->call, at.iteration, row_elements_[i]);
+            timeline.compute(tile, price(call));
+            if (with_data) run_kernel(call, tile, sram_);
+          });
+    }
+  });
+}
+
+void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
+                         Timeline& timeline) {
+  const auto patched_row = [&](Tile tile) -> RowEntry {
+    const ExchangeStep::RowSite& row = step.rows[index_of(tile)];
+    if (row.words == 0) return {};
+    const std::span words(reinterpret_cast<isa::Word*>(sram_.at(tile, row.address)), row.words);
+    apply_patches(row.patches, at.iteration, words);
+    timeline.patch(tile, cycles::patch_by_supervisor(std::ssize(row.patches)));
+    return {words, row.patches};
+  };
+  fabric_.execute(describe(at), patched_row, [&](Tile tile) {
+    const ElementSet rows = row_elements_[index_of(tile)];
+    for (const Stream& s : fabric_.effects(tile).streams)
+      check_tensor_range(s.address, s.bytes(), rows);
+    for (const Write& w : fabric_.writes(tile)) check_tensor_range(w.to, w.bytes(), rows);
+  });
+  timeline.exchange([&](Tile tile) { return fabric_.effects(tile).end; });
+  if (with_data) fabric_.deliver(sram_);
+}
+
+}  // namespace tw::ipu::sim

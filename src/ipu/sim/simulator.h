@@ -1,0 +1,56 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "ipu/package/package.h"
+#include "ipu/sim/fabric.h"
+#include "ipu/target/timeline.h"
+
+namespace tw::ipu::sim {
+
+/// A chip with a package loaded. A fault is an Error that names the tile, the phase and the
+/// address.
+class Simulator {
+ public:
+  struct Hooks {
+    /// Sees each of the model's tensors that the program computes, as a stack of matrices.
+    std::function<void(const std::string& name, const Tensor& value)> probe;
+    /// Called after each step with the fraction of the steps that have run.
+    std::function<void(double)> progress;
+  };
+
+  /// `package` must outlive the simulator.
+  explicit Simulator(const Package& package);
+
+  /// One inference. `inputs` has a tensor for each of the package's input bindings.
+  Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {});
+  /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
+  Timing time() { return execute(false, {}); }
+
+  /// Reads a tensor after `run`.
+  Tensor read(const Binding& binding) const;
+
+ private:
+  struct Position {
+    std::uint32_t step;
+    int iteration;
+    bool in_loop;
+  };
+
+  void find_rows();
+  void write(const Binding& binding, const Tensor& tensor);
+  Timing execute(bool with_data, const Hooks& hooks);
+  void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
+  void exchange(const ExchangeStep& step, Position at, bool with_data, Timeline& timeline);
+  std::string describe(Position at) const;
+
+  const Package& package_;
+  Sram sram_;
+  Fabric fabric_;
+  std::vector<ElementSet> row_elements_;
+};
+
+}  // namespace tw::ipu::sim

@@ -1,0 +1,108 @@
+#include "ipu/target/cost.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+
+namespace tw::ipu {
+namespace {
+
+using Form = Operand::Form;
+
+/// How many GELUs' worth of work a function is taken to be; none if it is as light as an addition.
+int weight_in_gelus(Function function) {
+  using enum Function;
+  switch (function) {
+    case kPow:
+    case kMod:
+    case kFmod: return 2;
+    case kDiv:
+    case kSqrt:
+    case kExp:
+    case kLog:
+    case kErf:
+    case kTanh:
+    case kSigmoid:
+    case kGeluErf:
+    case kGeluTanh:
+    case kGeluQuick: return 1;
+    default: return 0;
+  }
+}
+
+Price pointwise(const KernelCall& call, std::int64_t width) {
+  const auto count = [&](Form form) {
+    return std::ranges::count(call.operands, form, &Operand::form);
+  };
+  const bool by_rows = count(Form::kRow) + count(Form::kColumn) > 0;
+  const int gelus = weight_in_gelus(call.function);
+  if (gelus > 0) {
+    return {
+        gelus * (by_rows ? cycles::bias_gelu(call.rows, width) : cycles::gelu(call.rows * width)),
+        call.function != Function::kGeluTanh};
+  }
+  const Cycles add = by_rows ? cycles::add_row(call.rows, width) : cycles::add(call.rows * width);
+  const bool listed =
+      call.function == Function::kAdd && count(Form::kColumn) + count(Form::kScalar) == 0;
+  return {call.function == Function::kWhere ? 2 * add : add, !listed};
+}
+
+Price vector_kernel(const KernelCall& call) {
+  const std::int64_t width = round_up(call.columns, 4);
+  switch (call.kernel) {
+    case Kernel::kSum: return {cycles::sum(call.columns, call.inner), call.columns % 8 != 0};
+    case Kernel::kPointwise: return pointwise(call, width);
+    case Kernel::kBiasGelu:
+      return {cycles::bias_gelu(call.rows, width), call.function != Function::kGeluTanh};
+    case Kernel::kLayerNorm:
+      return {cycles::layer_norm(call.rows, width), call.columns < 96 || call.columns % 8 != 0};
+    case Kernel::kSoftmax: {
+      const Cycles plain = cycles::softmax(call.rows, call.columns);
+      if (call.operands[2].form == Form::kNone) return {plain};
+      return {plain + cycles::add(call.rows * width) - cycles::kLaunch, true};
+    }
+    case Kernel::kNormalize:
+      return {cycles::merge(call.rows, width, cycles::KeyBlock::kLast, true)};
+    case Kernel::kRowSum:
+    case Kernel::kRowMax: return {cycles::moments(call.rows, width), true};
+    case Kernel::kPack:
+      return {
+          cycles::pack(round_up(call.rows, kPanelColumns), round_up(call.columns, kPanelColumns))};
+    default: throw InternalError("not a vector kernel");
+  }
+}
+
+Cycles copy(const KernelCall& call) {
+  const Operand& to = call.operands[0];
+  const Operand& from = call.operands[1];
+  const Address all = to.address | from.address | to.pitch | from.pitch | call.columns;
+  if (all % kWordBytes != 0) return cycles::permute(std::int64_t{call.rows} * call.columns / 2);
+  if (all % 8 != 0) return cycles::strided_copy(call.rows, call.columns / kWordBytes);
+  // The strided kernel gives each worker whole rows, so a few long ones are better copied in turn.
+  return std::min(cycles::strided_copy(call.rows, call.columns / 8),
+                  call.rows * cycles::copy(call.columns));
+}
+
+}  // namespace
+
+Price in_type(Price f16, DType dtype) {
+  return dtype == DType::kF32 ? Price{2 * f16.cycles, true} : f16;
+}
+
+Price price(const KernelCall& call) {
+  switch (call.kernel) {
+    case Kernel::kGemm: {
+      const Address weights = call.operands[2].address;
+      const bool executable = weights >= kSramStart && weights < kInterleavedStart;
+      return {cycles::gemm(
+          call.dtype == DType::kF32 ? cycles::Arithmetic::kF32 : cycles::Arithmetic::kF16,
+          call.rows, call.inner, call.columns,
+          executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved)};
+    }
+    case Kernel::kCopy: return {copy(call)};
+    case Kernel::kZero: return {cycles::zero(call.columns)};
+    default: return in_type(vector_kernel(call), call.dtype);
+  }
+}
+
+}  // namespace tw::ipu

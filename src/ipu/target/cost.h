@@ -1,0 +1,21 @@
+#pragma once
+
+#include "ipu/target/formulas.h"
+#include "ipu/target/kernel.h"
+
+namespace tw::ipu {
+
+struct Price {
+  Cycles cycles = 0;
+  /// No published formula covers this call; it is priced from the nearest ones.
+  bool assumed = false;
+};
+
+/// An F16 vector kernel's price in `dtype`. F32 is assumed to cost twice as much.
+Price in_type(Price f16, DType dtype);
+
+/// The one price of a call, for planner and simulator alike. An address below SRAM is an offset
+/// in a buffer that has no place yet, which is taken to be in the interleaved region.
+Price price(const KernelCall& call);
+
+}  // namespace tw::ipu

@@ -1,0 +1,82 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "ipu/target/shard_format.h"
+#include "ipu/target/target.h"
+#include "support/function.h"
+
+namespace tw::ipu {
+
+/// Each lists its operands; the first is always written. Every kernel but kCopy also zeroes the
+/// padding at the end of its result's rows. Packages store these numbers: append only.
+enum class Kernel : std::uint8_t {
+  kGemm,       // result, left, right: rows x inner x columns, in kOutput, kPanels, kWeights order.
+  kSum,        // result, stack: adds `inner` partials of `columns` values, one after another.
+  kPointwise,  // result, then the operands of `function`.
+  kBiasGelu,   // result, x, bias.
+  kLayerNorm,  // result, x, gain, bias; `parameter` is epsilon.
+  kSoftmax,    // exponentials, x, mask or none, F32 row sums (written); `parameter` scales x.
+  kNormalize,  // result, x, F32 row sums.
+  kRowSum,     // result, x; `parameter` scales the sum.
+  kRowMax,     // result, x.
+  kPack,       // result, x: the transpose of x, in kOutput order.
+  kCopy,       // to, from: `rows` runs of `columns` bytes.
+  kZero,       // result: `columns` bytes.
+};
+inline constexpr int kKernelCount = static_cast<int>(Kernel::kZero) + 1;
+
+struct Operand {
+  /// Packages store these numbers: append only.
+  enum class Form : std::uint8_t {
+    kNone,
+    kFull,
+    kRow,     // One row, used for every row.
+    kColumn,  // One value for each row.
+    kScalar,  // `value`, held in the call itself.
+  };
+  Form form = Form::kNone;
+  Address address = 0;
+  std::int32_t step = 0;   // Bytes added to the address in each iteration of a Repeat.
+  std::int32_t pitch = 0;  // Bytes between rows, for kCopy alone.
+  float value = 0;
+
+  bool in_memory() const { return form != Form::kNone && form != Form::kScalar; }
+};
+
+inline constexpr int kMostOperands = 4;
+
+/// One launch on one tile.
+struct KernelCall {
+  Kernel kernel = Kernel::kZero;
+  DType dtype = DType::kF32;
+  Function function = Function::kAdd;
+  std::int32_t rows = 1;
+  std::int32_t columns = 1;
+  std::int32_t inner = 1;
+  float parameter = 0;
+  std::array<Operand, kMostOperands> operands = {};
+};
+
+/// The bytes that a call touches through one operand: `rows` runs, `pitch` apart.
+struct Access {
+  std::int64_t rows = 1;
+  std::int64_t bytes = 0;
+  std::int64_t pitch = 0;
+  bool writes = false;
+  int alignment = kVectorAlignment;
+  /// Bytes after the last run that are loaded, but whose values do not matter.
+  int overread = 0;
+
+  std::int64_t span() const { return (rows - 1) * pitch + bytes + overread; }
+};
+Access access_of(const KernelCall& call, int operand);
+
+/// Throws Error unless the call has the operands, type and sizes that its kernel takes.
+void check_signature(const KernelCall& call);
+
+std::string name_of(const KernelCall& call);
+
+}  // namespace tw::ipu

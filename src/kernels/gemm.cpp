@@ -1,0 +1,127 @@
+#include "kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tw::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t kGroup = 16;  // Output columns of one weight panel.
+template <class T>
+constexpr std::int64_t kStrip = 32 / sizeof(T);
+
+// Twelve accumulators, two weight vectors and a broadcast fill AVX2's sixteen registers.
+constexpr int kVectors = kLanes == kGroup ? 1 : 2;
+constexpr int kBlockRows = 12 / kVectors;
+
+/// The running sums of F16 products are kept as halves, which is where they get rounded.
+HWY_INLINE void store_sum(V value, float* to) { store(value, to); }
+HWY_INLINE void store_sum(V value, Half* to) { store_unclipped(clamp(value, kLargestHalf), to); }
+
+/// sums[kRows][16] += left[kRows][strip] x weights[strip][16]
+template <class T, int kRows>
+HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_RESTRICT weights,
+                           T* HWY_RESTRICT sums) {
+  for (std::int64_t column = 0; column < kGroup; column += kVectors * kLanes) {
+    V total[kRows *
+            kVectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the target attribute.
+    const auto at = [&](int i) {
+      return sums + i / kVectors * kGroup + column + i % kVectors * kLanes;
+    };
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) total[i] = load(at(i));
+#pragma GCC unroll 2
+    for (std::int64_t k = 0; k < kStrip<T>; ++k) {
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        total[i] =
+            hn::MulAdd(splat(left[i / kVectors * kStrip<T> + k]),
+                       load(weights + k * kGroup + column + i % kVectors * kLanes), total[i]);
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) store_sum(total[i], at(i));
+  }
+}
+
+/// Streams all rows through one weight panel, in the tallest blocks that fit.
+template <class T, int kRows = kBlockRows>
+HWY_INLINE void stream_rows(const float* left, const float* weights, T* sums, std::int64_t rows) {
+  for (; rows >= kRows; rows -= kRows, left += kRows * kStrip<T>, sums += kRows * kGroup) {
+    accumulate<T, kRows>(left, weights, sums);
+  }
+  if constexpr (kRows > 1) stream_rows<T, kRows - 1>(left, weights, sums, rows);
+}
+
+/// From [16][strip] as stored to [strip][16].
+template <std::int64_t kWidth>
+HWY_INLINE void transpose_panel(const float* HWY_RESTRICT from, float* HWY_RESTRICT to) {
+#if HWY_TARGET == HWY_SCALAR
+  for (std::int64_t i = 0; i < kGroup * kWidth; ++i) to[i % kWidth * kGroup + i / kWidth] = from[i];
+#else
+  const hn::FixedTag<float, 4> quad;
+  for (std::int64_t column = 0; column < kGroup; column += 4) {
+    for (std::int64_t k = 0; k < kWidth; k += 4) {
+      const auto row = [&](int i)
+                           HWY_ATTR { return hn::LoadU(quad, from + (column + i) * kWidth + k); };
+      const auto even_low = hn::InterleaveLower(quad, row(0), row(2));
+      const auto even_high = hn::InterleaveUpper(quad, row(0), row(2));
+      const auto odd_low = hn::InterleaveLower(quad, row(1), row(3));
+      const auto odd_high = hn::InterleaveUpper(quad, row(1), row(3));
+      float* corner = to + k * kGroup + column;
+      hn::StoreU(hn::InterleaveLower(quad, even_low, odd_low), quad, corner);
+      hn::StoreU(hn::InterleaveUpper(quad, even_low, odd_low), quad, corner + kGroup);
+      hn::StoreU(hn::InterleaveLower(quad, even_high, odd_high), quad, corner + 2 * kGroup);
+      hn::StoreU(hn::InterleaveUpper(quad, even_high, odd_high), quad, corner + 3 * kGroup);
+    }
+  }
+#endif
+}
+
+template <class T>
+void multiply(const PanelProduct& p) {
+  constexpr std::int64_t kWidth = kStrip<T>;
+  std::vector<float> left(p.rows * kWidth);
+  std::vector<T> sums(p.columns * p.rows);  // [column group][row][16]
+  HWY_ALIGN std::array<float, kGroup * kWidth> stored;
+  HWY_ALIGN std::array<float, kGroup * kWidth> weights;
+  for (std::int64_t k = 0; k < p.inner; k += kWidth) {
+    widen(reinterpret_cast<const T*>(p.left) + k * p.rows, std::ssize(left), left.data());
+    for (std::int64_t column = 0; column < p.columns; column += kGroup) {
+      widen(reinterpret_cast<const T*>(p.right) + k * p.columns + column * kWidth, kGroup * kWidth,
+            stored.data());
+      transpose_panel<kWidth>(stored.data(), weights.data());
+      stream_rows(left.data(), weights.data(), &sums[column * p.rows], p.rows);
+    }
+  }
+  for (std::int64_t column = 0; column < p.columns; column += kWidth) {
+    const T* from = &sums[column / kGroup * kGroup * p.rows + column % kGroup];
+    for (std::int64_t row = 0; row < p.rows; ++row) {
+      std::memcpy(p.out + (column * p.rows + row * kWidth) * sizeof(T), from + row * kGroup,
+                  kWidth * sizeof(T));
+    }
+  }
+}
+
+}  // namespace
+
+void gemm(const PanelProduct& product) {
+  product.dtype == DType::kF16 ? multiply<Half>(product) : multiply<float>(product);
+}
+
+}  // namespace tw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tw::kernels {
+
+HWY_EXPORT(gemm);
+
+void gemm(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(gemm)(product); }
+
+}  // namespace tw::kernels
+#endif

@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "support/function.h"
+#include "support/tensor.h"
+
+/// Vectorised host kernels on F32 or F16 data. They compute in F32; an F16 result is rounded to
+/// nearest even, and a finite one clips at the largest half instead of overflowing.
+namespace tw::kernels {
+
+/// Rows in memory, `pitch` bytes apart. A pitch of zero repeats one row.
+struct Input {
+  const std::byte* data = nullptr;  // Null if every element is `scalar`.
+  std::int64_t pitch = 0;
+  bool one_per_row = false;  // Each row holds one value, used for all its columns.
+  float scalar = 0;
+};
+
+/// Each row is written in full: its values, then zeros up to `pitch`.
+struct Output {
+  std::byte* data;
+  std::int64_t pitch;
+};
+
+struct Extent {
+  DType dtype;
+  std::int64_t rows;
+  std::int64_t columns;
+};
+
+void pointwise(Function function, const Extent& extent, std::span<const Input> in,
+               const Output& out);
+void bias_gelu(Function gelu, const Extent& extent, const Input& x, const Input& bias,
+               const Output& out);
+
+/// Mean and variance stay in F32. In F16 the normalised value is rounded before gain and bias.
+void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
+                float epsilon, const Output& out);
+
+/// exp(scale * x + mask - the row's maximum), not yet divided by `sums`, which are F32.
+void softmax(const Extent& extent, const Input& x, const Input& mask, float scale,
+             const Output& out, const Output& sums);
+/// Divides each row by its F32 sum. A sum of zero, from a fully masked row, gives zeros.
+void normalize(const Extent& extent, const Input& x, const Input& sums, const Output& out);
+
+void row_sum(const Extent& extent, const Input& x, float scale, const Output& out);
+void row_max(const Extent& extent, const Input& x, const Output& out);
+
+/// Adds the rows one after another, rounding after each.
+void sum_partials(const Extent& extent, const Input& partials, const Output& out);
+
+/// Operands stored as panels: strips of columns 32 bytes wide, each holding all the rows.
+struct PanelProduct {
+  DType dtype;
+  std::int64_t rows;
+  std::int64_t inner;      // A whole number of strips.
+  std::int64_t columns;    // A multiple of 16.
+  const std::byte* left;   // [rows, inner]
+  const std::byte* right;  // [columns, inner]
+  std::byte* out;          // [rows, columns]
+};
+/// In F16 the running sum is rounded after each strip of 16 inner values.
+void gemm(const PanelProduct& product);
+
+/// Writes the transpose of `x` as panels, with zeros that pad its columns to a multiple of 16.
+void pack_transposed(const Extent& extent, const Input& x, std::byte* out);
+
+}  // namespace tw::kernels

@@ -1,0 +1,148 @@
+#include <cmath>
+#include <numbers>
+
+#include "kernels/kernels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "kernels/pointwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tw::kernels::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE V truth(hn::Mask<Floats> mask) { return hn::IfThenElseZero(mask, splat(1)); }
+HWY_INLINE hn::Mask<Floats> is_true(V x) { return hn::Not(hn::Eq(x, hn::Zero(kD))); }
+HWY_INLINE V sigmoid(V x) { return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Neg(x)))); }
+
+/// Abramowitz and Stegun, formula 7.1.26: an absolute error below 1.5e-7.
+HWY_INLINE V error_function(V x) {
+  const V t = hn::Div(splat(1), hn::MulAdd(splat(0.3275911F), hn::Abs(x), splat(1)));
+  V series = splat(1.061405429F);
+  for (const float c : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
+    series = hn::MulAdd(series, t, splat(c));
+  }
+  return hn::CopySign(
+      hn::NegMulAdd(hn::Mul(series, t), exponential(hn::Neg(hn::Mul(x, x))), splat(1)), x);
+}
+
+/// x times a gate. In F16 the gate is rounded first, as a kernel that works in halves has to.
+HWY_INLINE V gelu(Function form, V x, DType dtype) {
+  V gate;
+  if (form == Function::kGeluErf) {
+    gate =
+        hn::MulAdd(splat(0.5F), error_function(hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>))),
+                   splat(0.5F));
+  } else if (form == Function::kGeluTanh) {  // (1 + tanh u) / 2 is sigmoid(2 u).
+    const V near = clamp(x, 8);
+    const V cubic = hn::MulAdd(hn::Mul(splat(0.044715F), near), hn::Mul(near, near), near);
+    gate = sigmoid(hn::Mul(splat(1.5957691216F), cubic));
+  } else {
+    gate = sigmoid(hn::Mul(splat(1.702F), x));
+  }
+  return hn::Mul(x, rounded(gate, dtype));
+}
+
+/// The functions that are too rare, or have too many special cases, to vectorise.
+float by_library(Function function, float a, float b) {
+  if (function == Function::kPow) return std::pow(a, b);
+  if (function == Function::kLog) return std::log(a);
+  const float rest = std::fmod(a, b);
+  return function == Function::kMod && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+}
+
+HWY_INLINE V compute(Function function, V a, V b, V c, DType dtype) {
+  using enum Function;
+  switch (function) {
+    case kAdd: return hn::Add(a, b);
+    case kSub: return hn::Sub(a, b);
+    case kMul: return hn::Mul(a, b);
+    case kDiv: return hn::Div(a, b);
+    case kMax: return hn::IfThenElse(hn::Or(hn::Gt(a, b), hn::IsNaN(a)), a, b);
+    case kMin: return hn::IfThenElse(hn::Or(hn::Lt(a, b), hn::IsNaN(a)), a, b);
+    case kAnd: return truth(hn::And(is_true(a), is_true(b)));
+    case kOr: return truth(hn::Or(is_true(a), is_true(b)));
+    case kXor: return truth(hn::Xor(is_true(a), is_true(b)));
+    case kEqual: return truth(hn::Eq(a, b));
+    case kLess: return truth(hn::Lt(a, b));
+    case kLessOrEqual: return truth(hn::Le(a, b));
+    case kNot: return truth(hn::Not(is_true(a)));
+    case kIsNaN: return truth(hn::IsNaN(a));
+    case kNeg: return hn::Neg(a);
+    case kAbs: return hn::Abs(a);
+    case kFloor: return hn::Floor(a);
+    case kSqrt: return hn::Sqrt(a);
+    case kExp: return exponential(a);
+    case kErf: return error_function(a);
+    case kTanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(kD, clamp(a, 10)));
+    case kSigmoid: return sigmoid(a);
+    case kGeluErf:
+    case kGeluTanh:
+    case kGeluQuick: return gelu(function, a, dtype);
+    case kWhere: return hn::IfThenElse(is_true(a), b, c);
+    case kPow:
+    case kLog:
+    case kMod:
+    case kFmod: break;
+  }
+  std::array<float, kLanes> x{};
+  std::array<float, kLanes> y{};
+  store(a, x.data());
+  store(b, y.data());
+  for (int i = 0; i < kLanes; ++i) x[i] = by_library(function, x[i], y[i]);
+  return load(x.data());
+}
+
+}  // namespace
+
+void pointwise(Function function, const Extent& extent, std::span<const Input> in,
+               const Output& out) {
+  std::vector<RowBuffer> rows(in.size(), RowBuffer(extent));
+  RowBuffer& a = rows.front();
+  const RowBuffer& b = rows[rows.size() / 2];
+  const RowBuffer& c = rows.back();
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    for (std::size_t i = 0; i < in.size(); ++i) rows[i].read(in[i], row);
+    a.assign([&](std::int64_t i)
+                 HWY_ATTR { return compute(function, a.at(i), b.at(i), c.at(i), extent.dtype); });
+    a.write(out, row);
+  }
+}
+
+void bias_gelu(Function form, const Extent& extent, const Input& x, const Input& bias,
+               const Output& out) {
+  RowBuffer values(extent);
+  RowBuffer offsets(extent);
+  offsets.read(bias, 0);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    values.read(x, row);
+    values.assign([&](std::int64_t i) HWY_ATTR {
+      return gelu(form, rounded(hn::Add(values.at(i), offsets.at(i)), extent.dtype), extent.dtype);
+    });
+    values.write(out, row);
+  }
+}
+
+}  // namespace tw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tw::kernels {
+
+HWY_EXPORT(pointwise);
+HWY_EXPORT(bias_gelu);
+
+void pointwise(Function function, const Extent& extent, std::span<const Input> in,
+               const Output& out) {
+  HWY_DYNAMIC_DISPATCH(pointwise)(function, extent, in, out);
+}
+
+void bias_gelu(Function gelu, const Extent& extent, const Input& x, const Input& bias,
+               const Output& out) {
+  HWY_DYNAMIC_DISPATCH(bias_gelu)(gelu, extent, x, bias, out);
+}
+
+}  // namespace tw::kernels
+#endif

@@ -1,0 +1,159 @@
+// Loads, stores and elementary functions, compiled once for each instruction set.
+
+#if defined(TW_KERNELS_VECTOR_INL_H) == defined(HWY_TARGET_TOGGLE)
+#ifdef TW_KERNELS_VECTOR_INL_H
+#undef TW_KERNELS_VECTOR_INL_H
+#else
+#define TW_KERNELS_VECTOR_INL_H
+#endif
+
+#include <hwy/highway.h>
+
+#include <hwy/contrib/math/math-inl.h>
+
+#include <array>
+#include <cstring>
+#include <limits>
+#include <vector>
+
+#include "kernels/kernels.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tw::kernels::HWY_NAMESPACE {
+
+namespace hn = hwy::HWY_NAMESPACE;
+
+using Floats = hn::CappedTag<float, 16>;
+using V = hn::Vec<Floats>;
+inline constexpr Floats kD;
+inline constexpr std::int64_t kLanes = hn::MaxLanes(kD);
+inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
+HWY_INLINE V splat(float value) { return hn::Set(kD, value); }
+HWY_INLINE V load(const float* from) { return hn::LoadU(kD, from); }
+HWY_INLINE void store(V value, float* to) { hn::StoreU(value, kD, to); }
+
+/// Keeps NaN, which Min and Max may not.
+HWY_INLINE V clamp(V x, float limit) {
+  return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(limit)), hn::CopySignToAbs(splat(limit), x), x);
+}
+
+// Where the processor cannot convert halves, Highway's emulation truncates and has no infinity.
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSSE3
+HWY_INLINE V load(const Half* from) {
+  std::array<float, kLanes> lanes{};
+  for (int i = 0; i < kLanes; ++i) lanes[i] = static_cast<float>(from[i]);
+  return load(lanes.data());
+}
+HWY_INLINE void store_unclipped(V value, Half* to) {
+  std::array<float, kLanes> lanes{};
+  store(value, lanes.data());
+  for (int i = 0; i < kLanes; ++i) to[i] = Half(lanes[i]);
+}
+#else
+inline constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
+HWY_INLINE V load(const Half* from) {
+  return hn::PromoteTo(kD, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(from)));
+}
+HWY_INLINE void store_unclipped(V value, Half* to) {
+  hn::StoreU(hn::DemoteTo(kHalves, value), kHalves, reinterpret_cast<hwy::float16_t*>(to));
+}
+#endif
+
+HWY_INLINE void store(V value, Half* to) {
+  store_unclipped(hn::IfThenElse(hn::IsInf(value), value, clamp(value, kLargestHalf)), to);
+}
+
+/// As it would be after a store and a load.
+HWY_INLINE V rounded(V value, DType dtype) {
+  if (dtype != DType::kF16) return value;
+  std::array<Half, kLanes> halves;
+  store(value, halves.data());
+  return load(halves.data());
+}
+
+/// Highway's Exp, for every argument.
+HWY_INLINE V exponential(V x) {
+  constexpr float kOverflow = 88.7F;
+  const V value =
+      hn::IfThenZeroElse(hn::Lt(x, splat(-kOverflow)), hn::Exp(kD, clamp(x, kOverflow)));
+  return hn::IfThenElse(hn::IsNaN(x), x,
+                        hn::IfThenElse(hn::Gt(x, splat(kOverflow)), splat(kInfinity), value));
+}
+
+template <class T>
+HWY_INLINE void widen(const T* from, std::int64_t count, float* to) {
+  std::int64_t i = 0;
+  for (; i + kLanes <= count; i += kLanes) store(load(from + i), to + i);
+  for (; i < count; ++i) to[i] = static_cast<float>(from[i]);
+}
+
+/// One row as floats, padded to whole vectors, so that arithmetic needs no tail loop.
+class RowBuffer {
+ public:
+  explicit RowBuffer(const Extent& extent)
+      : dtype_(extent.dtype),
+        columns_(extent.columns),
+        values_(hwy::RoundUpTo(extent.columns, kLanes)) {}
+
+  float* data() { return values_.data(); }
+  std::int64_t size() const { return std::ssize(values_); }
+  V at(std::int64_t i) const { return load(&values_[i]); }
+
+  void read(const Input& in, std::int64_t row) {
+    if (in.data == nullptr) return std::fill(values_.begin(), values_.end(), in.scalar);
+    const std::byte* from = in.data + row * in.pitch;
+    const std::int64_t count = in.one_per_row ? 1 : columns_;
+    if (dtype_ == DType::kF16) {
+      widen(reinterpret_cast<const Half*>(from), count, data());
+    } else {
+      std::memcpy(data(), from, count * sizeof(float));
+    }
+    if (in.one_per_row) std::fill(values_.begin() + 1, values_.end(), values_[0]);
+  }
+
+  void write(const Output& out, std::int64_t row) const {
+    std::byte* to = out.data + row * out.pitch;
+    const std::int64_t bytes = columns_ * (dtype_ == DType::kF16 ? 2 : 4);
+    if (dtype_ == DType::kF16) {
+      auto* halves = reinterpret_cast<Half*>(to);
+      std::int64_t i = 0;
+      for (; i + kLanes <= columns_; i += kLanes) store(at(i), halves + i);
+      for (; i < columns_; ++i) halves[i] = clipped_half(values_[i]);
+    } else {
+      std::memcpy(to, values_.data(), bytes);
+    }
+    std::fill(to + bytes, to + out.pitch, std::byte{0});
+  }
+
+  /// Replaces each vector by `compute(its position)`.
+  template <class Compute>
+  HWY_INLINE void assign(Compute compute) {
+    for (std::int64_t i = 0; i < size(); i += kLanes) store(compute(i), &values_[i]);
+  }
+
+  float sum() {
+    std::fill(values_.begin() + columns_, values_.end(), 0.0F);
+    V total = hn::Zero(kD);
+    for (std::int64_t i = 0; i < size(); i += kLanes) total = hn::Add(total, at(i));
+    return hn::GetLane(hn::SumOfLanes(kD, total));
+  }
+
+  float max() {
+    std::fill(values_.begin() + columns_, values_.end(), -kInfinity);
+    V largest = splat(-kInfinity);
+    for (std::int64_t i = 0; i < size(); i += kLanes)
+      largest = hn::IfThenElse(hn::Gt(at(i), largest), at(i), largest);
+    return hn::GetLane(hn::MaxOfLanes(kD, largest));
+  }
+
+ private:
+  DType dtype_;
+  std::int64_t columns_;
+  std::vector<float> values_;
+};
+
+}  // namespace tw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#endif
