@@ -24,3 +24,10 @@ target_include_directories(tw_ipu_package SYSTEM PRIVATE ${generated})
 
 tilewright_layer(ipu/sim USES ipu/package kernels)
 
+tilewright_layer(ipu/mid USES graph ipu/package)
+tilewright_layer(ipu/low USES ipu/mid)
+tilewright_layer(ipu/place USES ipu/low)
+tilewright_layer(ipu/exchange USES ipu/place)
+tilewright_layer(ipu/emit USES ipu/exchange)
+tilewright_layer(ipu/compile USES ipu/emit passes)
+

@@ -1,0 +1,141 @@
+#include <algorithm>
+
+#include "ipu/low/low.h"
+#include "ipu/low/lower_move.h"
+#include "support/overloaded.h"
+
+namespace tw::ipu::low {
+namespace {
+
+using mid::ValueId;
+
+class Lowering {
+ public:
+  Lowering(const mid::Program& plan, const Options& options)
+      : plan_(plan), options_(options), zero_padded_(plan.values.size(), true) {
+    program_.target = plan.target;
+    program_.shards = decltype(program_.shards)(plan.values.size());
+  }
+
+  Program run() && {
+    for (const ValueId id : plan_.inputs) allocate(id, Buffer::Kind::kInput);
+    for (const ValueId id : plan_.values.ids()) {
+      if (plan_.values[id].weight) allocate(id, Buffer::Kind::kWeight);
+    }
+    for (const mid::Op& op : plan_.ops) {
+      for (const ValueId id : values_written(op)) {
+        allocate(id, Buffer::Kind::kScratch);
+        if (std::holds_alternative<mid::Move>(op.work) &&
+            plan_.values[id].layout.order == Order::kRows)
+          zero_padded_[id] = false;
+      }
+    }
+    for (const mid::Op& op : plan_.ops) {
+      match(op.work, [&](const auto& work) { lower(work, op.origin); });
+      program_.op_ends.push_back(program_.steps.size());
+    }
+    const auto steps_before = [&](std::uint32_t op) {
+      return op == 0 ? 0 : program_.op_ends[op - 1];
+    };
+    for (const Loop& loop : plan_.loops)
+      program_.loops.push_back({steps_before(loop.first), steps_before(loop.end), loop.count});
+    return std::move(program_);
+  }
+
+ private:
+  void allocate(ValueId id, Buffer::Kind kind) {
+    std::vector<BufferId>& shards = program_.shards[id];
+    if (!shards.empty()) return;
+    const mid::Value& value = plan_.values[id];
+    const int layers = value.weight ? static_cast<int>(value.weight->layers.size()) : 1;
+    const auto add = [&](Tile tile, int cell, std::int64_t offset, std::int64_t bytes) {
+      if (bytes > kUsableBytes) {
+        throw mid::DoesNotFit(
+            fmt::format("the model does not fit: tile {} needs {} bytes for its part of '{}' "
+                        "alone, but has {}\n"
+                        "  help: use more tiles, --precision f16, or a smaller batch or sequence",
+                        index_of(tile), bytes, value.name, kUsableBytes));
+      }
+      shards.push_back(program_.buffers.add({kind, tile, id, bytes, layers, cell, offset}));
+    };
+    if (value.weight && !value.weight->homes.empty()) {
+      for (const mid::Weight::Home& home : value.weight->homes)
+        add(home.tile, home.cell, home.offset, home.bytes);
+      return;
+    }
+    for (int cell = 0; cell < value.layout.cells(); ++cell) {
+      for (const Tile tile : value.layout.owners_of(cell))
+        add(tile, cell, 0, value.layout.format(cell, value.dtype).bytes());
+    }
+  }
+
+  void lower(const mid::Move& move, const graph::Origin& origin) {
+    MoveSteps steps =
+        lower_move(move, {plan_, program_.shards, zero_padded_}, options_, program_.buffers);
+    if (!steps.before.calls.empty()) program_.steps.push_back({std::move(steps.before), origin});
+    if (!steps.exchange.transfers.empty())
+      program_.steps.push_back({std::move(steps.exchange), origin});
+    if (!steps.after.calls.empty()) program_.steps.push_back({std::move(steps.after), origin});
+  }
+
+  void lower(const mid::Compute& compute, const graph::Origin& origin) {
+    std::vector<Call> on_tile(plan_.target.tiles);
+    for (int i = 0; i < kMostOperands; ++i) {
+      if (!compute.values[i]) continue;
+      for (const BufferId id : program_.shards[*compute.values[i]])
+        on_tile[index_of(program_.buffers[id].tile)].buffers[i] = id;
+    }
+    Compute step;
+    for (const BufferId result : program_.shards[*compute.values[0]]) {
+      const Tile tile = program_.buffers[result].tile;
+      Call entry{tile, compute.call, on_tile[index_of(tile)].buffers};
+      set_extents(entry);
+      // One launch for each matrix of the result.
+      const std::int64_t matrices = format(result).extent[kMatrix];
+      for (std::int64_t matrix = 0; matrix < matrices; ++matrix) {
+        for (int i = 0; i < kMostOperands; ++i) {
+          if (compute.values[i])
+            entry.call.operands[i].address =
+                program_.buffers[entry.buffers[i]].bytes / matrices * matrix;
+        }
+        step.calls.push_back(entry);
+      }
+    }
+    program_.steps.push_back({std::move(step), origin});
+  }
+
+  ShardFormat format(BufferId id) const {
+    const mid::Value& value = plan_.values[program_.buffers[id].value];
+    return value.layout.format(program_.buffers[id].cell, value.dtype);
+  }
+
+  void set_extents(Call& entry) const {
+    KernelCall& call = entry.call;
+    const bool reshapes = call.kernel == Kernel::kPack || call.kernel == Kernel::kRowSum ||
+                          call.kernel == Kernel::kRowMax;
+    const ShardFormat block = format(entry.buffers[reshapes ? 1 : 0]);
+    call.rows = static_cast<std::int32_t>(block.extent[kRow]);
+    call.columns = static_cast<std::int32_t>(block.extent[kColumn]);
+    if (call.kernel == Kernel::kGemm)
+      call.inner = static_cast<std::int32_t>(format(entry.buffers[1]).extent[kColumn]);
+    if (call.kernel == Kernel::kSum) {
+      call.rows = 1;
+      call.columns = static_cast<std::int32_t>(block.matrix_bytes() / block.element_bytes());
+      call.inner = static_cast<std::int32_t>(format(entry.buffers[1]).extent[kMatrix] /
+                                             block.extent[kMatrix]);
+    }
+  }
+
+  const mid::Program& plan_;
+  const Options& options_;
+  IdVector<ValueId, bool> zero_padded_;
+  Program program_;
+};
+
+}  // namespace
+
+Program lower(const mid::Program& plan, const Options& options) {
+  return Lowering(plan, options).run();
+}
+
+}  // namespace tw::ipu::low

@@ -1,0 +1,106 @@
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+#include "ipu/mid/layout.h"
+#include "ipu/mid/view.h"
+#include "ipu/package/package.h"
+#include "ipu/target/kernel.h"
+#include "support/error.h"
+
+/// The plan: each value's precision, owners and element order, each operator's kernel and grid,
+/// and the conversions between them. It knows no addresses and no single transfers.
+namespace tw::ipu::mid {
+
+/// A program that needs more of a tile's memory than there is. A leaner plan may still fit.
+class DoesNotFit : public Error {
+ public:
+  using Error::Error;
+};
+
+/// Constant data that stays in SRAM, stored once.
+struct Weight {
+  /// Part of a cell's bytes, kept on whichever tile had room.
+  struct Home {
+    int cell;
+    std::int64_t offset;
+    std::int64_t bytes;
+    Tile tile;
+  };
+  std::vector<Tensor> layers;  // One for each iteration of its Repeat, or one for all.
+  /// Empty if each cell lives on its owner. Otherwise only a Fetch can read the weight.
+  std::vector<Home> homes;
+};
+
+struct Value {
+  std::string name;
+  DType dtype;
+  Layout layout;
+  std::optional<Weight> weight = {};
+};
+
+/// Fills `to` with the elements of a view.
+struct Conversion {
+  ValueId to;
+  ViewPtr from;
+};
+
+/// Fills `to` from the homes of a weight that has the same layout.
+struct Fetch {
+  ValueId to;
+  ValueId from;
+};
+
+/// Transfers that do not depend on each other, and so share an exchange phase.
+struct Move {
+  std::vector<Conversion> conversions;
+  std::vector<Fetch> fetches;
+};
+
+/// A kernel on every tile that owns a cell of the result, using the cells which that tile holds.
+struct Compute {
+  KernelCall call;  // Without extents or addresses.
+  std::array<std::optional<ValueId>, kMostOperands> values = {};
+  /// The model's name for the result in each iteration, if it is one of the model's tensors.
+  std::vector<std::string> names = {};
+};
+
+struct Op {
+  std::variant<Move, Compute> work;
+  graph::Origin origin;
+};
+
+struct Program {
+  Target target;
+  DType precision = DType::kF32;
+  IdVector<ValueId, Value> values;
+  std::vector<Op> ops;
+  std::vector<Loop> loops;      // Over `ops`.
+  std::vector<ValueId> inputs;  // In the order of the graph's.
+  std::vector<ValueId> outputs;
+};
+
+struct Options {
+  DType precision = DType::kF32;
+  /// The share of the memory left by weights that one matrix product may take on a tile.
+  double scratch_share = 0.6;
+};
+
+/// Throws DoesNotFit if the graph's weights alone are more than the tiles can hold.
+void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision);
+
+/// Throws Error for an operator that the device cannot run.
+Program plan(const graph::Graph& graph, const Target& target, const Options& options);
+
+std::vector<ValueId> values_read(const Op& op);
+std::vector<ValueId> values_written(const Op& op);
+
+void verify(const Program& program);
+void print(std::ostream& out, const Program& program);
+
+}  // namespace tw::ipu::mid

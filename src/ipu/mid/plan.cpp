@@ -1,0 +1,288 @@
+// Walks the graph, and hands each node to the planner of its family.
+
+#include <algorithm>
+#include <cmath>
+
+#include "graph/indexing.h"
+#include "ipu/mid/mid.h"
+#include "ipu/mid/operators.h"
+#include "support/overloaded.h"
+
+namespace tw::ipu::mid {
+namespace {
+
+using graph::Graph;
+using graph::Node;
+using GraphId = graph::ValueId;
+
+/// Wider carried values are cut along their rows too.
+constexpr std::int64_t kWidestCarriedRow = 8192;
+
+/// One graph: the model, or the body of a Repeat.
+class Scope {
+ public:
+  Scope(Planner& planner, const Graph& graph, const graph::Repeat* repeat)
+      : planner_(planner),
+        graph_(graph),
+        repeat_(repeat),
+        sources_(graph.values.size()),
+        uses_(use_counts(graph)) {}
+
+  void bind(GraphId id, Source source) { sources_[id] = std::move(source); }
+
+  const Source& source(GraphId id) {
+    if (!sources_[id])
+      bind(id, planner_.constant(graph_.values[id].name, {graph_.values[id].constant.value()}));
+    return *sources_[id];
+  }
+
+  void plan_nodes() {
+    for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
+      const Node& node = graph_.nodes[i];
+      planner_.set_origin(node.origin);
+      if (const auto* repeat = node.as<graph::Repeat>()) {
+        plan_repeat(node, *repeat);
+        continue;
+      }
+      const std::size_t ops_before = planner_.program().ops.size();
+      const auto fused =
+          i + 1 < graph_.nodes.size() ? try_bias_gelu(node, graph_.nodes[i + 1]) : std::nullopt;
+      const GraphId result = graph_.nodes[fused ? ++i : i].outputs[0];
+      bind(result, fused ? *fused
+                         : in_context([&] { return to_string(node.origin); },
+                                      [&] { return plan_node(node); }));
+      if (planner_.program().ops.size() > ops_before) name_result(result);
+    }
+  }
+
+ private:
+  std::vector<Source> sources(const Node& node) {
+    std::vector<Source> all;
+    all.reserve(node.inputs.size());
+    for (const GraphId id : node.inputs) all.push_back(source(id));
+    return all;
+  }
+
+  /// Lets a failed check find this value.
+  void name_result(GraphId id) {
+    auto* compute = std::get_if<Compute>(&planner_.program().ops.back().work);
+    const auto* value = source(id).view ? std::get_if<ValueId>(&source(id).view->step) : nullptr;
+    if (!compute || !value || compute->values[0] != *value || graph_.values[id].name.empty())
+      return;
+    if (!repeat_) return compute->names.push_back(graph_.values[id].name);
+    for (const auto& names : repeat_->names) compute->names.push_back(names[id]);
+  }
+
+  Source plan_node(const Node& node) {
+    const TensorType& type = graph_.type(node.outputs[0]);
+    require(is_float(type.dtype) || type.dtype == DType::kBool,
+            "it computes {} from activations, but the device has only floating-point and boolean "
+            "values",
+            to_string(type));
+    for (const GraphId id : node.inputs)
+      require(graph_.type(id).count() > 0, "the device cannot work on an empty tensor");
+    const auto in = [&](int i) -> const Source& { return source(node.inputs[i]); };
+    return match(
+        node.op, [&](const graph::Pointwise& op) { return plan_function(op.function, node); },
+        [&](const graph::Cast& op) { return op.to == DType::kBool ? plan_nonzero(in(0)) : in(0); },
+        [&](const graph::Reshape& op) { return in(0).reshaped(op.shape); },
+        [&](const Strided& op) { return planner_.remap(in(0), op); },
+        [&](const graph::Concat& op) { return concatenate(sources(node), op.axis, type.shape); },
+        [&](const graph::Gather& op) {
+          const auto& indices = graph_.values[node.inputs[1]].constant;
+          require(indices.has_value(),
+                  "the device cannot gather booleans by indices that depend on the inputs");
+          return look_up(in(0), block_table(op, in(0).shape, *indices), type.shape);
+        },
+        [&](const graph::Patches& op) {
+          return look_up(in(0), block_table(op, in(0).shape), type.shape);
+        },
+        [&](const graph::MatMul&) { return plan_matmul(planner_, in(0), in(1)); },
+        [&](const graph::Reduce& op) { return plan_reduce(planner_, op.reduction, in(0)); },
+        [&](const graph::CumSum&) { return plan_running_sums(in(0), node.origin.name); },
+        [&](const graph::Softmax&) { return plan_softmax(planner_, in(0)); },
+        [&](const graph::LayerNorm& op) {
+          return plan_layer_norm(planner_, in(0), in(1), in(2), op.epsilon);
+        },
+        [&](const graph::Attention& op) {
+          return plan_attention(planner_, sources(node), op.scale);
+        },
+        [&](const graph::Repeat&) -> Source {
+          throw InternalError("a Repeat is not a single operator");
+        });
+  }
+
+  Argument argument(GraphId id, Function function) {
+    const auto& constant = graph_.values[id].constant;
+    if (!constant || constant->count() != 1) return source(id);
+    const float value = constant->to<float>()[0];
+    // An epsilon that is added, or used as a floor, must not vanish when the result is rounded.
+    const bool guards = planner_.precision() == DType::kF16 &&
+                        (function == Function::kAdd || function == Function::kMax);
+    return guards && value > 0 ? std::max(value, kSmallestHalf) : value;
+  }
+
+  Source plan_function(Function function, const Node& node) {
+    std::vector<Argument> arguments;
+    arguments.reserve(node.inputs.size());
+    for (const GraphId id : node.inputs) arguments.push_back(argument(id, function));
+    return plan_pointwise(planner_, Kernel::kPointwise, function, arguments,
+                          graph_.type(node.outputs[0]).shape);
+  }
+
+  std::optional<Source> try_bias_gelu(const Node& add, const Node& gelu) {
+    const auto* first = add.as<graph::Pointwise>();
+    const auto* second = gelu.as<graph::Pointwise>();
+    if (!first || !second || first->function != Function::kAdd || !is_gelu(second->function) ||
+        gelu.inputs != add.outputs || uses_[add.outputs[0]] != 1) {
+      return {};
+    }
+    const Shape& shape = graph_.type(add.outputs[0]).shape;
+    for (const int bias : {1, 0}) {
+      if (shape.empty() || graph_.type(add.inputs[bias]).shape != Shape{shape.back()}) continue;
+      planner_.set_origin(gelu.origin);
+      const std::array<Argument, 2> arguments{source(add.inputs[1 - bias]),
+                                              source(add.inputs[bias])};
+      return plan_pointwise(planner_, Kernel::kBiasGelu, second->function, arguments, shape);
+    }
+    return {};
+  }
+
+  Source plan_nonzero(const Source& x) {
+    return plan_pointwise(planner_, Kernel::kPointwise, Function::kOr,
+                          std::array<Argument, 2>{x, 0.0F}, x.shape);
+  }
+
+  /// As a product with a triangle of ones.
+  Source plan_running_sums(const Source& x, const std::string& name) {
+    const auto [one, rows, width] = as_rows(x.shape);
+    Tensor triangle({DType::kBool, {width, width}});
+    for (std::int64_t i = 0; i < triangle.count(); ++i)
+      triangle.mutable_span<std::uint8_t>()[i] = i / width <= i % width;
+    return plan_matmul(planner_, x.reshaped({rows, width}), planner_.constant(name, {triangle}))
+        .reshaped(x.shape);
+  }
+
+  Source concatenate(const std::vector<Source>& parts, int axis, const Shape& shape) {
+    std::vector<ViewPtr> views;
+    std::vector<std::int64_t> widths;
+    for (const Source& part : parts) {
+      views.push_back(planner_.view(part));
+      widths.push_back(element_count(std::span(part.shape).subspan(axis)));
+    }
+    return {shape, planner_.precision(), joined(std::move(views), widths)};
+  }
+
+  Source look_up(const Source& data, graph::BlockTable table, const Shape& shape) {
+    Source flat = data.reshaped({data.count()});
+    if (std::ranges::count(table.starts, graph::BlockTable::kPadding) > 0) {
+      std::ranges::replace(table.starts, graph::BlockTable::kPadding, data.count());
+      const Source zeros =
+          planner_.constant("zero padding", {Tensor({DType::kF32, {table.block}})});
+      flat = concatenate({flat, zeros}, 0, {data.count() + table.block});
+    }
+    return {shape, data.dtype, looked_up(planner_.view(flat), std::move(table))};
+  }
+
+  /// A new value that holds `x`, and that nothing else reads.
+  ValueId private_copy(const Source& x, const char* role) {
+    const bool wide = as_rows(x.shape)[kColumn] > kWidestCarriedRow;
+    const ValueId value = planner_.add_value(
+        wide ? planner_.spread(as_rows(x.shape)) : whole_rows(planner_, x.shape), x.dtype, role);
+    planner_.convert(x, value);
+    return value;
+  }
+
+  /// Makes the last kernel write `carried` itself, if it computes `next` in that layout.
+  bool update_in_place(const Source& next, ValueId carried) {
+    Program& program = planner_.program();
+    auto* last = std::get_if<Compute>(&program.ops.back().work);
+    const auto* value = next.view ? std::get_if<ValueId>(&next.view->step) : nullptr;
+    if (!last || !value || last->values[0] != *value ||
+        program.values[*value].layout != program.values[carried].layout)
+      return false;
+    last->values[0] = carried;  // Row-major kernels read each row before they write it.
+    return true;
+  }
+
+  void plan_repeat(const Node& node, const graph::Repeat& repeat) {
+    const Graph& body = *repeat.body;
+    Scope inner(planner_, body, &repeat);
+    std::vector<ValueId> results;
+    for (int i = 0; i < std::ssize(body.inputs); ++i) {
+      const GraphId first = node.inputs[repeat.operand(i, 0)];
+      if (i < repeat.carried) {
+        results.push_back(private_copy(source(first), "carried"));
+        inner.bind(body.inputs[i], planner_.stored(results.back(), graph_.type(first).shape));
+      } else if (i < repeat.carried + repeat.invariants) {
+        inner.bind(body.inputs[i], source(first));
+      } else {
+        std::vector<Tensor> layers(repeat.count);
+        for (int layer = 0; layer < repeat.count; ++layer)
+          layers[layer] = graph_.values[node.inputs[repeat.operand(i, layer)]].constant.value();
+        inner.bind(body.inputs[i], planner_.constant(graph_.values[first].name, layers));
+      }
+    }
+    planner_.flush();
+
+    const auto start = static_cast<std::uint32_t>(planner_.program().ops.size());
+    inner.plan_nodes();
+    if (body.outputs.size() > 1 ||
+        !update_in_place(inner.source(body.outputs[0].value), results[0])) {
+      // Any result may be a view of a carried value, so all are read before one is overwritten.
+      std::vector<ValueId> copies;
+      for (const graph::Output& output : body.outputs)
+        copies.push_back(private_copy(inner.source(output.value), "layer result"));
+      planner_.flush();
+      for (int i = 0; i < repeat.carried; ++i)
+        planner_.convert(planner_.stored(copies[i], body.type(body.inputs[i]).shape), results[i]);
+      results.insert(results.end(), copies.begin() + repeat.carried, copies.end());
+    }
+    planner_.flush();
+    planner_.program().loops.push_back(
+        {start, static_cast<std::uint32_t>(planner_.program().ops.size()), repeat.count});
+    for (std::size_t i = 0; i < results.size(); ++i)
+      bind(node.outputs[i], planner_.stored(results[i], graph_.type(node.outputs[i]).shape));
+  }
+
+  Planner& planner_;
+  const Graph& graph_;
+  const graph::Repeat* repeat_;
+  IdVector<GraphId, std::optional<Source>> sources_;
+  IdVector<GraphId, int> uses_;
+};
+
+/// The value from which the host reads `source`.
+ValueId plan_output(Planner& planner, const Source& source) {
+  const Layout* current = planner.current_layout(source);
+  return planner.place(source, current && current->replicas == 1
+                                   ? Layout(*current)
+                                   : planner.spread(as_rows(source.shape)));
+}
+
+}  // namespace
+
+Program plan(const Graph& graph, const Target& target, const Options& options) {
+  const std::int64_t left =
+      kUsableBytes - kElementBytes - weight_bytes(graph, options.precision) / target.tiles;
+  Planner planner(target, options.precision,
+                  static_cast<std::int64_t>(options.scratch_share * static_cast<double>(left)));
+  Scope scope(planner, graph, nullptr);
+  for (const GraphId id : graph.inputs) {
+    scope.bind(id, {graph.type(id).shape, options.precision, nullptr,
+                    std::make_shared<Unplaced>(Unplaced{graph.values[id].name})});
+  }
+  scope.plan_nodes();
+
+  Program& program = planner.program();
+  for (const graph::Output& output : graph.outputs) {
+    planner.set_origin({output.name, "output"});
+    program.outputs.push_back(plan_output(planner, scope.source(output.value)));
+  }
+  for (const GraphId id : graph.inputs)
+    program.inputs.push_back(std::get<ValueId>(planner.view(scope.source(id))->step));
+  planner.flush();
+  return std::move(program);
+}
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,203 @@
+#include "ipu/mid/planner.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "support/parallel.h"
+
+namespace tw::ipu::mid {
+namespace {
+
+/// A longer chain of views is stored instead, which bounds the time to look through one.
+constexpr int kLongestView = 64;
+constexpr std::int64_t kSmallestShare = 64;  // Elements.
+/// Up to this many elements, copying one by one beats an exchange phase and the pack kernel.
+constexpr std::int64_t kSmallestPacked = 64;
+
+}  // namespace
+
+Index3 as_rows(const Shape& shape) {
+  const std::int64_t columns = shape.empty() ? 1 : shape.back();
+  return {1, element_count(shape) / columns, columns};
+}
+
+Planner::Planner(const Target& target, DType precision, std::int64_t scratch_bytes)
+    : scratch_bytes_(scratch_bytes), balancer_(target.tiles) {
+  program_.target = target;
+  program_.precision = precision;
+}
+
+Source Planner::constant(std::string name, const std::vector<Tensor>& layers) const {
+  auto unplaced = std::make_shared<Unplaced>(Unplaced{std::move(name), layers});
+  parallel_for(std::ssize(layers), [&](std::int64_t i) {
+    unplaced->layers[i] = to_device_type(layers[i], precision());
+  });
+  return {layers[0].shape(), precision(), nullptr, unplaced};
+}
+
+Source Planner::stored(ValueId value, Shape shape) const {
+  return {std::move(shape), program_.values[value].dtype, view_of(value)};
+}
+
+Source Planner::remap(const Source& source, const Strided& map) {
+  if (is_identity(map, source.count())) return source.reshaped(map.shape);
+  if (!source.unplaced || source.unplaced->layers.empty() ||
+      element_count(map.shape) > source.count()) {
+    return {map.shape, source.dtype, remapped(view(source), map)};
+  }
+  Unplaced& constant = *source.unplaced;
+  auto known = std::ranges::find_if(
+      constant.rearranged, [&](const auto& entry) { return entry.first == coalesced(map); });
+  if (known == constant.rearranged.end()) {
+    auto result = std::make_shared<Unplaced>(Unplaced{constant.name, constant.layers});
+    parallel_for(std::ssize(constant.layers), [&](std::int64_t i) {
+      result->layers[i] = read_strided(constant.layers[i], map);
+    });
+    known = constant.rearranged.emplace(known, coalesced(map), result);
+  }
+  return {map.shape, source.dtype, nullptr, known->second};
+}
+
+Source Planner::expand(const Source& source, const Shape& shape) {
+  return remap(source, broadcast_to(source.shape, shape));
+}
+
+ViewPtr Planner::view(const Source& source) {
+  if (source.view && source.view->steps < kLongestView) return source.view;
+  if (source.view) {
+    const ValueId copy = add_value(spread(as_rows(source.shape)), source.dtype);
+    pending_.conversions.push_back({copy, source.view});
+    flush();
+    return view_of(copy);
+  }
+  Unplaced& unplaced = *source.unplaced;
+  if (!unplaced.value) {
+    Layout layout = spread(as_rows(source.shape));
+    if (unplaced.layers.empty()) {
+      unplaced.value = program_.values.add({unplaced.name, source.dtype, layout});
+    } else {
+      balancer_.choose_owners(layout, source.dtype, static_cast<int>(unplaced.layers.size()));
+      add_weight(unplaced, layout, {});
+    }
+  }
+  const ValueId value = readable(*unplaced.value);
+  if (value != *unplaced.value) flush();
+  return view_of(value);
+}
+
+ValueId Planner::add_weight(Unplaced& constant, Layout layout, std::vector<Weight::Home> homes) {
+  constant.value = program_.values.add(
+      {constant.name, precision(), std::move(layout), Weight{constant.layers, std::move(homes)}});
+  return *constant.value;
+}
+
+ValueId Planner::readable(ValueId value) {
+  const Value& stored = program_.values[value];
+  if (!stored.weight || stored.weight->homes.empty()) return value;
+  const ValueId copy =
+      program_.values.add({stored.name + " (working copy)", stored.dtype, stored.layout});
+  pending_.fetches.push_back({copy, value});
+  return copy;
+}
+
+const Layout* Planner::current_layout(const Source& source) const {
+  const ValueId* value = source.view ? std::get_if<ValueId>(&source.view->step) : nullptr;
+  if (source.unplaced && source.unplaced->value) value = &*source.unplaced->value;
+  return value ? &program_.values[*value].layout : nullptr;
+}
+
+Layout Planner::spread(const Index3& shape) const {
+  const std::int64_t parts =
+      std::clamp<std::int64_t>(element_count(shape) / kSmallestShare, 1, tiles());
+  const std::int64_t row_parts = std::min(parts, shape[kRow]);
+  return on_first_tiles(Order::kRows,
+                        {Cuts{0, shape[kMatrix]}, even_cuts(shape[kRow], row_parts),
+                         even_cuts(shape[kColumn], parts / row_parts, kPanelColumns)});
+}
+
+ValueId Planner::add_value(const Layout& layout, DType dtype, const char* role) {
+  return program_.values.add(
+      {role ? fmt::format("{} ({})", origin_.name, role) : origin_.name, dtype, layout});
+}
+
+ValueId Planner::place(const Source& source, const Layout& layout) {
+  if (source.unplaced && !source.unplaced->value) {
+    Unplaced& unplaced = *source.unplaced;
+    if (unplaced.layers.empty()) {
+      // The host writes each element once; only an exchange can replicate it.
+      unplaced.value = program_.values.add({unplaced.name, source.dtype, without_replicas(layout)});
+    } else {
+      add_weight(
+          unplaced, layout,
+          balancer_.find_homes(layout, source.dtype, static_cast<int>(unplaced.layers.size())));
+    }
+  }
+  if (const Layout* current = current_layout(source); current && *current == layout) {
+    return readable(source.unplaced ? *source.unplaced->value
+                                    : std::get<ValueId>(source.view->step));
+  }
+  const ValueId value = add_value(layout, source.dtype, "operand");
+  convert(source, value);
+  return value;
+}
+
+void Planner::convert(const Source& source, ValueId to) {
+  ViewPtr from = contiguous_view(source);
+  pending_.conversions.push_back({to, std::move(from)});
+}
+
+ViewPtr Planner::contiguous_view(const Source& source) {
+  ViewPtr from = view(source);
+  if (source.count() <= kSmallestPacked) return from;
+  // Probes the last row, since a class token or the like may come first.
+  const Shape strides = dense_strides(source.shape);
+  for (auto axis = std::ssize(strides) - 1; axis >= 0; --axis) {
+    const std::int64_t extent = source.shape[axis];
+    if (extent == 1) continue;
+    const Run run =
+        resolve(*from, {source.count() - 1 - (extent - 1) * strides[axis], strides[axis], extent})
+            .run;
+    if (strides[axis] == 1 && (run.stride == 0 || run.stride == 1)) return from;
+    if (run.stride == 1 && run.count > 1) {
+      return transpose_by_kernel({source.shape, source.dtype, from},
+                                 {source.count() / extent / strides[axis], extent, strides[axis]});
+    }
+  }
+  return from;
+}
+
+ViewPtr Planner::transpose_by_kernel(const Source& source, const Index3& shape) {
+  const auto [matrices, rows, columns] = shape;
+  const std::int64_t matrix_parts = std::min<std::int64_t>(matrices, tiles());
+  // The kernel is fastest on blocks 16 wide, so the axis that is contiguous now is cut first.
+  const Cuts row_cuts = even_cuts(rows, tiles() / matrix_parts, kPanelColumns);
+  const Cuts column_cuts =
+      even_cuts(columns, tiles() / matrix_parts / (std::ssize(row_cuts) - 1), kPanelColumns);
+  const Layout before =
+      on_first_tiles(Order::kRows, {even_cuts(matrices, matrix_parts), column_cuts, row_cuts});
+  Layout after{Order::kOutput, {before.cuts[kMatrix], row_cuts, column_cuts}, 1, {}};
+  for (int cell = 0; cell < after.cells(); ++cell) {
+    const Index3 at = after.position(cell);
+    after.owners.push_back(before.owners[before.cell_at({at[kMatrix], at[kColumn], at[kRow]})]);
+  }
+  const ValueId blocks = add_value(before, source.dtype, "to transpose");
+  pending_.conversions.push_back(
+      {blocks, remapped(source.view, transposed({matrices, rows, columns}, {0, 2, 1}))});
+  const ValueId result = add_value(after, source.dtype, "transposed");
+  constexpr Operand kFull{Operand::Form::kFull};
+  compute({{.kernel = Kernel::kPack, .dtype = source.dtype, .operands = {kFull, kFull}},
+           {result, blocks}});
+  return view_of(result);
+}
+
+void Planner::compute(Compute compute) {
+  flush();
+  program_.ops.push_back({std::move(compute), origin_});
+}
+
+void Planner::flush() {
+  if (pending_.conversions.empty() && pending_.fetches.empty()) return;
+  program_.ops.push_back({std::exchange(pending_, {}), origin_});
+}
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <iosfwd>
+#include <vector>
+
+#include "ipu/low/low.h"
+
+namespace tw::ipu::place {
+
+/// It is the executable memory that is too small.
+class RowsDoNotFit : public mid::DoesNotFit {
+ public:
+  using DoesNotFit::DoesNotFit;
+};
+
+struct Placement {
+  IdVector<low::BufferId, Address> addresses;
+  /// For each tile, the end of the elements left free for its rows.
+  std::vector<Address> rows_end;
+  /// For each tile, the most bytes of tensors that are alive at once.
+  std::vector<std::int64_t> peak_bytes;
+};
+
+/// The end of the whole elements that `bytes` of rows take.
+constexpr std::int64_t rows_end_for(std::int64_t bytes) {
+  return kRowsStart + (bytes == 0 ? 0 : round_up(bytes + kFetchAhead, kElementBytes));
+}
+
+/// Gives each buffer an SRAM address, above room for `row_bytes` on its tile. Buffers that are
+/// never alive together may share bytes. Throws mid::DoesNotFit.
+Placement place(const low::Program& program, const mid::Program& plan,
+                const std::vector<std::int64_t>& row_bytes);
+
+void verify(const Placement& placement, const low::Program& program, const mid::Program& plan);
+void print(std::ostream& out, const Placement& placement, const low::Program& program,
+           const mid::Program& plan);
+
+}  // namespace tw::ipu::place
