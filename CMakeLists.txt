@@ -21,6 +21,7 @@ include(cmake/Dependencies.cmake)
 include(cmake/Layers.cmake)
 
 add_subdirectory(src)
+add_subdirectory(cli)
 if(TILEWRIGHT_TESTS)
   enable_testing()
   add_subdirectory(tests)

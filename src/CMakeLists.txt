@@ -31,3 +31,4 @@ tilewright_layer(ipu/exchange USES ipu/place)
 tilewright_layer(ipu/emit USES ipu/exchange)
 tilewright_layer(ipu/compile USES ipu/emit passes)
 
+tilewright_layer(api USES onnx ipu/compile ipu/sim)

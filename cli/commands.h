@@ -1,0 +1,62 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+/// Each command takes its parsed flags. Refused input and a failed check throw Error.
+namespace tw::cli {
+
+struct ModelFlags {
+  std::string model;
+  std::string inputs_folder;
+  std::vector<std::string> inputs;      // NAME=FILE
+  std::vector<std::string> dimensions;  // NAME=N
+  std::string precision;
+  std::optional<int> tiles;
+  std::string dump;
+  bool json = false;
+};
+
+struct RunFlags {
+  std::string target = "ipu21";
+  std::string outputs_folder;
+  int runs = 1;
+  bool check = false;
+  std::optional<double> min_cosine;
+  std::string reference;
+};
+
+void run(const ModelFlags& model, const RunFlags& flags);
+void compile(const ModelFlags& model, const std::string& output);
+
+struct ExchangeFlags {
+  std::string package;
+  std::string problem;
+  std::string rows;
+  std::optional<std::int64_t> phase;
+  bool json = false;
+};
+
+void exchange_schedule(const ExchangeFlags& flags);
+void exchange_simulate(const ExchangeFlags& flags);
+void exchange_export(const ExchangeFlags& flags);
+
+struct CostFlags {
+  std::string kernel;
+  std::string dtype = "f16";
+  std::int64_t rows = 1;
+  std::int64_t columns = 0;
+  std::optional<std::int64_t> inner;
+  std::optional<std::int64_t> partials;
+  bool executable_weights = false;
+  bool same_element = false;
+  bool unaligned = false;
+  bool json = false;
+};
+
+std::vector<std::string> cost_kernels();
+void cost(const CostFlags& flags);
+
+}  // namespace tw::cli

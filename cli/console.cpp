@@ -1,0 +1,28 @@
+#include "console.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+
+namespace tw::cli {
+
+void Progress::update(std::string_view activity) {
+  const double now = watch_.seconds();
+  if (now - last_shown_ < 1) return;
+  last_shown_ = now;
+  std::cerr << fmt::format("[{:5.1f} s] {}\n", now, activity);
+}
+
+void Report::line(std::string_view label, std::string_view content) {
+  text += fmt::format("{:<10}{}\n", label, content);
+}
+
+void Report::print(bool as_json) const {
+  std::cout << (as_json ? json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+}
+
+std::string with_commas(std::int64_t number) {
+  return fmt::format("{}", fmt::group_digits(number));
+}
+
+}  // namespace tw::cli

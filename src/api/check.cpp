@@ -1,0 +1,95 @@
+#include "api/check.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+
+#include "api/tensor_files.h"
+#include "reference/interpreter.h"
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+/// Runs both sides again, this time looking at every tensor that the device stores.
+std::string first_divergence(IpuProgram& program, const graph::Graph& model,
+                             const NamedTensors& inputs, const std::string& output,
+                             double min_cosine) {
+  NamedTensors probed;
+  program.run(inputs,
+              {[&](const std::string& name, const Tensor& value) { probed[name] = value; }, {}});
+  const graph::ValueId last = std::ranges::find(model.outputs, output, &graph::Output::name)->value;
+  std::string found;
+  reference::run(model, in_input_order(model, inputs),
+                 [&](const graph::Node& node, graph::ValueId id, const Tensor& wanted) {
+                   if (!found.empty()) return;
+                   const auto probe = probed.find(model.values[id].name);
+                   const bool comparable =
+                       probe != probed.end() && probe->second.count() == wanted.count();
+                   const double cosine = comparable ? compare(probe->second, wanted).cosine : 1;
+                   if (cosine < min_cosine) {
+                     found = fmt::format("the first to diverge is {}, with cosine {:.7f}",
+                                         to_string(node.origin), cosine);
+                   } else if (id == last) {
+                     found = fmt::format("the first to diverge is {}, which makes that output",
+                                         to_string(node.origin));
+                   }
+                 });
+  return found.empty() ? "no node computes it" : found;
+}
+
+}  // namespace
+
+Agreement compare(const Tensor& found, const Tensor& wanted) {
+  const auto a = found.to<double>();
+  const auto b = wanted.to<double>();
+  Agreement agreement;
+  double dot = 0;
+  double a_squared = 0;
+  double b_squared = 0;
+  for (std::size_t i = 0; i < a.size(); ++i) {
+    if (!std::isfinite(a[i]) || !std::isfinite(b[i])) {
+      if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
+      return {-1, std::numeric_limits<double>::infinity()};
+    }
+    dot += a[i] * b[i];
+    a_squared += a[i] * a[i];
+    b_squared += b[i] * b[i];
+    agreement.max_abs_error = std::max(agreement.max_abs_error, std::fabs(a[i] - b[i]));
+  }
+  if (agreement.max_abs_error > 0)
+    agreement.cosine = dot == 0 ? 0 : std::min(1.0, dot / std::sqrt(a_squared * b_squared));
+  return agreement;
+}
+
+double default_min_cosine(DType precision) { return precision == DType::kF16 ? 0.999 : 0.99999; }
+
+NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs) {
+  const std::vector<Tensor> results = reference::run(model, in_input_order(model, inputs));
+  NamedTensors outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) outputs[model.outputs[i].name] = results[i];
+  return outputs;
+}
+
+CheckResult check(IpuProgram& program, const graph::Graph& model, const NamedTensors& inputs,
+                  const NamedTensors& outputs, double min_cosine) {
+  CheckResult result;
+  std::string worst_output;
+  for (const auto& [name, wanted] : run_reference(model, inputs)) {
+    require(outputs.contains(name) && outputs.at(name).type() == wanted.type(),
+            "the package has no output '{}' of {}; it was compiled from another model", name,
+            to_string(wanted.type()));
+    const Agreement agreement = compare(outputs.at(name), wanted);
+    if (worst_output.empty() || agreement.cosine < result.worst.cosine) worst_output = name;
+    result.worst = {std::min(result.worst.cosine, agreement.cosine),
+                    std::max(result.worst.max_abs_error, agreement.max_abs_error)};
+  }
+  if (result.worst.cosine < min_cosine) {
+    result.failure = fmt::format(
+        "output '{}' has cosine {:.7f}, but needs {}; {}", worst_output, result.worst.cosine,
+        min_cosine, first_divergence(program, model, inputs, worst_output, min_cosine));
+  }
+  return result;
+}
+
+}  // namespace tw

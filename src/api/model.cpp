@@ -1,0 +1,59 @@
+#include "api/model.h"
+
+#include "api/builtin.h"
+#include "onnx/model.h"
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+/// `inputs_for` gives the tensors for the model's declared inputs, or none.
+template <class InputsFor>
+LoadedModel load(const std::string& model, graph::Dimensions dimensions, InputsFor inputs_for) {
+  constexpr std::string_view kPrefix = "builtin:";
+  if (model.starts_with(kPrefix)) {
+    const VisionTransformer& builtin = find_builtin(model.substr(kPrefix.size()));
+    NamedTensors inputs = inputs_for(builtin.inputs());
+    if (inputs.empty()) dimensions.emplace("batch", 1);
+    const std::int64_t batch = graph::resolve(builtin.inputs(), dimensions, inputs)[0].shape[0];
+    return {builtin.build(batch), std::move(inputs)};
+  }
+  const onnx::Model file(model);
+  NamedTensors inputs = inputs_for(file.inputs());
+  graph::Graph graph = file.import(graph::resolve(file.inputs(), dimensions, inputs));
+  return {std::move(graph), std::move(inputs)};
+}
+
+}  // namespace
+
+LoadedModel load_model(const std::string& model, const graph::Dimensions& dimensions,
+                       const InputFiles& files) {
+  return load(model, dimensions, [&](const std::vector<graph::InputSpec>& specs) {
+    return read_inputs(specs, files);
+  });
+}
+
+graph::Graph load_model(const std::string& model, const NamedTensors& inputs) {
+  const auto all_given = [&](const std::vector<graph::InputSpec>& specs) {
+    for (const graph::InputSpec& spec : specs) {
+      require(inputs.contains(spec.name), "'{}' needs input '{}', which the package does not take",
+              model, spec.name);
+    }
+    return inputs;
+  };
+  return load(model, {}, all_given).graph;
+}
+
+NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files) {
+  std::vector<graph::InputSpec> specs;
+  for (const graph::ValueId id : graph.inputs) {
+    specs.push_back({graph.values[id].name, graph.type(id).dtype, {}});
+    for (const std::int64_t extent : graph.type(id).shape)
+      specs.back().dimensions.push_back({extent, {}});
+  }
+  NamedTensors inputs = read_inputs(specs, files);
+  graph::resolve(specs, {}, inputs);  // Refuses a wrong shape or type.
+  return inputs;
+}
+
+}  // namespace tw

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <filesystem>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/signature.h"
+
+namespace tw {
+
+/// Where a model's inputs are to be read.
+struct InputFiles {
+  std::filesystem::path folder;  // Holds NAME.npy for each input not in `named`.
+  std::map<std::string, std::filesystem::path> named;
+};
+
+/// Every input, or none if no file is given.
+NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
+
+/// Writes NAME.npy for each. A slash in a name becomes an underscore, here and for inputs.
+void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs);
+
+/// The same values every time. Floats are N(0, 1), and integers that index a table are spread over
+/// it. Other integers and booleans are 1, which as a mask hides nothing.
+NamedTensors seeded_inputs(const graph::Graph& graph);
+
+/// In the order of the graph's inputs.
+std::vector<Tensor> in_input_order(const graph::Graph& graph, const NamedTensors& inputs);
+
+}  // namespace tw
