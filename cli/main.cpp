@@ -1,4 +1,5 @@
 #include <CLI/CLI.hpp>
+#include <charconv>
 #include <csignal>
 #include <functional>
 #include <iostream>
@@ -61,10 +62,11 @@ class CommandLine {
       return text.find('=') == std::string::npos ? "needs the form NAME=VALUE" : "";
     };
     const auto number = [](const std::string& text) {
+      const char* end = text.data() + text.size();
       std::int64_t value = 0;
-      return CLI::detail::lexical_cast(text.substr(text.rfind('=') + 1), value)
-                 ? ""
-                 : "needs a whole number after the =";
+      const auto parsed = std::from_chars(text.data() + (text.rfind('=') + 1), end, value);
+      return parsed.ec == std::errc() && parsed.ptr == end ? ""
+                                                           : "needs a whole number after the =";
     };
     command
         ->add_option("MODEL", model_.model,

@@ -38,8 +38,9 @@ HWY_INLINE V clamp(V x, float limit) {
   return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(limit)), hn::CopySignToAbs(splat(limit), x), x);
 }
 
-// Where the processor cannot convert halves, Highway's emulation truncates and has no infinity.
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSSE3
+// On these targets Highway emulates halves, by truncating and without infinity or NaN.
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSSE3 || \
+    HWY_TARGET == HWY_SSE4
 HWY_INLINE V load(const Half* from) {
   std::array<float, kLanes> lanes{};
   for (int i = 0; i < kLanes; ++i) lanes[i] = static_cast<float>(from[i]);

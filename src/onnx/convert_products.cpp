@@ -34,6 +34,8 @@ Results matmul(Builder& b, const NodeView& node) {
 
 Results gemm(Builder& b, const NodeView& node) {
   const auto operand = [&](int index, const char* flag) {
+    require(b.rank(node.input(index)) == 2, "input {} must be a matrix, but is {}", index,
+            to_string(b.shape(node.input(index))));
     return b.transpose(node.input(index), node.integer(flag, 0) != 0 ? Shape{1, 0} : Shape{0, 1});
   };
   const ValueId left = operand(0, "transA");

@@ -55,7 +55,8 @@ double source_coordinate(const std::string& mode, const Axis& axis, std::int64_t
   if (mode == "pytorch_half_pixel") return axis.to > 1 ? centred : 0;
   if (mode == "half_pixel_symmetric")
     return from / 2 * (1 - static_cast<double>(axis.to) / length) + centred;
-  if (mode == "align_corners") return axis.to > 1 ? x * (from - 1) / (length - 1) : 0;
+  if (mode == "align_corners")
+    return axis.to > 1 ? x * (from - 1) / static_cast<double>(axis.to - 1) : 0;
   require(mode == "asymmetric", "coordinate_transformation_mode '{}' is not supported", mode);
   return x / axis.scale;
 }

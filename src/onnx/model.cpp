@@ -66,7 +66,7 @@ void refuse_unsupported(const proto::GraphProto& graph) {
   for (const auto& node : graph.node()) {
     if (is_standard(node.domain()) && converters().contains(node.op_type())) continue;
     const std::string prefix = is_standard(node.domain()) ? "" : node.domain() + ".";
-    unsupported[prefix + node.op_type()].push_back("'" + origin_of(node).name + "'");
+    unsupported[prefix + node.op_type()].push_back(fmt::format("'{}'", origin_of(node).name));
   }
   std::string list;
   for (auto& [type, names] : unsupported) {

@@ -140,10 +140,7 @@ void inline_repeat(Rewriter& outer, const Node& loop, const Repeat& repeat) {
   for (std::size_t i = 0; i < results.size(); ++i) outer.bind(loop.outputs[i], results[i]);
 }
 
-}  // namespace
-
-Graph roll_layers(const Graph& graph) {
-  Graph rolled = hoist_preamble(graph);
+Graph roll_in_order(Graph rolled) {
   while (const auto layers = find_layers(rolled)) {
     Rewriter rewriter(rolled);
     rewriter.copy_inputs();
@@ -153,6 +150,21 @@ Graph roll_layers(const Graph& graph) {
     rolled = std::move(rewriter).finish();
   }
   return rolled;
+}
+
+std::size_t nodes_with_bodies(const Graph& graph) {
+  std::size_t count = 0;
+  for (const Node& node : graph.nodes)
+    count += node.as<Repeat>() ? node.as<Repeat>()->body->nodes.size() : 1;
+  return count;
+}
+
+}  // namespace
+
+Graph roll_layers(const Graph& graph) {
+  // Hoisting can also tear off the start of a first layer, so both orders are tried.
+  return std::ranges::min(roll_in_order(hoist_preamble(graph)), roll_in_order(graph), {},
+                          nodes_with_bodies);
 }
 
 Graph unroll_layers(const Graph& graph) {

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "support/arithmetic.h"
 #include "support/error.h"
 
 namespace tw::ipu::exchange {
@@ -33,6 +32,13 @@ std::pair<bool, bool> overlaps_source(const Traffic& traffic, const Transfer& tr
   return sides;
 }
 
+/// A tile sets its mux for its own words before it sends them. For two lengths, the return to
+/// neutral then falls on the send instruction, whenever that is.
+bool collides_with_own_send(Tile tile, std::int32_t words) {
+  const Time neutral = route(tile, tile).to_mux + words;
+  return neutral == 0 || neutral == 1;
+}
+
 /// `listeners` has no tile twice. `more_follow` if the same words are sent again afterwards.
 void add_send(const Traffic& traffic, const Transfer& transfer,
               std::span<const Destination> listeners, bool more_follow, Messages& messages) {
@@ -52,16 +58,16 @@ void add_send(const Traffic& traffic, const Transfer& transfer,
       longest = route(transfer.source, transfer.source).to_mux + mux_to_write(transfer.source);
     }
     const auto [below, above] = overlaps_source(traffic, transfer, own->address);
-    require(!(below && above && longest < transfer.words) && !((below || above) && more_follow),
+    require(!(below && above) && !((below || above) && more_follow),
             "it overwrites its own source while it still has to read it");
     backwards = above;
   }
   const int directions =
       listeners.size() > 1 ? kBothDirections : route(transfer.source, listeners[0].tile).direction;
-  const std::int64_t chunks = ceil_div(transfer.words, longest);
-  for (std::int64_t i = 0; i < chunks; ++i) {
-    const auto first = static_cast<std::int32_t>((backwards ? chunks - 1 - i : i) * longest);
-    const std::int32_t words = std::min(longest, transfer.words - first);
+  for (std::int32_t done = 0, words = 0; done < transfer.words; done += words) {
+    words = std::min(longest, transfer.words - done);
+    if (own != listeners.end() && collides_with_own_send(transfer.source, words)) words /= 2;
+    const std::int32_t first = backwards ? transfer.words - done - words : done;
     const Address offset = first * kWordBytes;
     messages.list.push_back({transfer.source, static_cast<std::uint8_t>(directions),
                              transfer.address + offset, words, transfer.drift,
