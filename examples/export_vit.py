@@ -1,8 +1,8 @@
 """Exports a pretrained ViT image classifier from Hugging Face to ONNX.
 
-    pip install torch transformers onnx onnxscript
-    python examples/export_vit.py vit-base
-    tilewright run vit-base/model.onnx --inputs vit-base/inputs --precision f16 --check
+pip install torch transformers onnx onnxscript
+python examples/export_vit.py vit-base
+tilewright run vit-base/model.onnx --inputs vit-base/inputs --precision f16 --check
 """
 
 import argparse

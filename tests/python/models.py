@@ -1,0 +1,85 @@
+"""Builds small ONNX models, and runs them on ONNX Runtime."""
+
+import numpy as np
+import onnxruntime
+from onnx import helper, numpy_helper
+
+
+class Net:
+    """`net.Add(x, y)` adds a node and returns its output. Numbers and arrays become constants."""
+
+    def __init__(self, seed=0, opset=18, dtype=np.float32):
+        self.rng, self.opset, self.dtype = np.random.default_rng(seed), opset, dtype
+        self.nodes, self.constants, self.declared, self.inputs = [], [], [], {}
+
+    def random(self, *shape, scale=1.0):
+        return np.asarray(self.rng.standard_normal(shape) * scale, self.dtype)
+
+    def input(self, name, value, shape=None):
+        self.inputs[name] = value
+        code = helper.np_dtype_to_tensor_dtype(value.dtype)
+        self.declared.append(helper.make_tensor_value_info(name, code, shape or value.shape))
+        return name
+
+    def x(self, *shape):
+        return self.input(f"x{len(self.inputs)}", self.random(*shape))
+
+    def operand(self, value):
+        if isinstance(value, str):
+            return value
+        array = np.asarray(value, self.dtype if isinstance(value, float) else None)
+        self.constants.append(numpy_helper.from_array(array, f"c{len(self.constants)}"))
+        return self.constants[-1].name
+
+    def __getattr__(self, op_type):
+        def add(*operands, name=None, outputs=1, **attributes):
+            name = name or f"{op_type}_{len(self.nodes)}"
+            results = [f"{name}_out{i}" for i in range(outputs)]
+            sources = [self.operand(value) for value in operands]
+            self.nodes.append(helper.make_node(op_type, sources, results, name, **attributes))
+            return results[0] if outputs == 1 else results
+
+        return add
+
+    def linear(self, x, fan_in, width):
+        product = self.MatMul(x, self.random(fan_in, width, scale=fan_in**-0.5))
+        return self.Add(product, self.random(width, scale=0.2))
+
+    def model(self, *outputs):
+        results = [helper.make_empty_tensor_value_info(name) for name in outputs]
+        graph = helper.make_graph(self.nodes, "test", self.declared, results, self.constants)
+        opsets = [helper.make_opsetid("", self.opset)]
+        return helper.make_model(graph, opset_imports=opsets, ir_version=10)
+
+
+def onnx_runtime(model, inputs):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
+    options.intra_op_num_threads = 1
+    options.log_severity_level = 3
+    source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
+    session = onnxruntime.InferenceSession(source, options)
+    names = [output.name for output in session.get_outputs()]
+    return dict(zip(names, session.run(None, inputs), strict=True))
+
+
+def assert_close(found, wanted, tolerance):
+    """`tolerance` is absolute for values up to 1, and grows with the largest beyond that."""
+    for name, value in wanted.items():
+        assert (found[name].dtype, found[name].shape) == (value.dtype, value.shape), name
+        value = value.astype(np.float64)
+        scale = np.abs(value[np.isfinite(value)]).max(initial=1)
+        np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance * scale, err_msg=name)
+
+
+def agrees(tw, net, outputs, tiles=16, precision="f32"):
+    """Asserts that the simulator gives what ONNX Runtime gives, and returns the report."""
+    model = net.model(*outputs)
+    found, report = tw.run(*tw.save(model, net.inputs), "--tiles", tiles, "--precision", precision)
+    assert_close(found, onnx_runtime(model, net.inputs), 1e-4 if precision == "f32" else 2e-2)
+    return report
+
+
+def cosine(a, b):
+    a, b = a.astype(np.float64).ravel(), b.astype(np.float64).ravel()
+    return a @ b / np.linalg.norm(a) / np.linalg.norm(b)
