@@ -27,7 +27,7 @@ def main() -> None:
     parser.add_argument("--exporter", choices=["dynamo", "torchscript"], default="dynamo")
     args = parser.parse_args()
 
-    model = ViTForImageClassification.from_pretrained(args.model).eval()
+    model = ViTForImageClassification.from_pretrained(args.model)  # Comes in evaluation mode.
     pixels = test_pattern(model.config.image_size)
     (args.folder / "inputs").mkdir(parents=True, exist_ok=True)
     np.save(args.folder / "inputs" / "pixel_values.npy", pixels.numpy())

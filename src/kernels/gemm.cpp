@@ -27,8 +27,8 @@ template <class T, int kRows>
 HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_RESTRICT weights,
                            T* HWY_RESTRICT sums) {
   for (std::int64_t column = 0; column < kGroup; column += kVectors * kLanes) {
-    V total[kRows *
-            kVectors];  // NOLINT(modernize-avoid-c-arrays): std::array drops the target attribute.
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array drops the target attribute.
+    V total[kRows * kVectors];
     const auto at = [&](int i) {
       return sums + i / kVectors * kGroup + column + i % kVectors * kLanes;
     };

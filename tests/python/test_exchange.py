@@ -1,4 +1,4 @@
-"""The exchange commands, against rows from a hardware-tested compiler and an independent checker."""
+"""The exchange commands, against a hardware-tested compiler and an independent checker."""
 
 import copy
 import csv

@@ -7,6 +7,8 @@ namespace {
 
 /// Each piece is a message with its own sender; much smaller ones cost more in gaps than they save.
 constexpr std::int64_t kSmallestPiece = 512;
+/// A tile may hold one part in this many more than its even share of a weight.
+constexpr std::int64_t kTolerableExcess = 12;
 
 std::int64_t bytes_of(const graph::Value& value, DType precision) {
   return value.constant && value.type.count() > 1 && is_float(value.type.dtype)
@@ -68,27 +70,49 @@ std::vector<Tile> WeightBalancer::emptiest(std::size_t count) const {
 
 std::vector<Weight::Home> WeightBalancer::find_homes(const Layout& layout, DType dtype,
                                                      int layers) {
-  const std::int64_t most_pieces = std::ssize(stored_) / layout.cells();
+  Cuts cells{0};  // Where each cell ends, with all of them laid end to end.
+  for (int cell = 0; cell < layout.cells(); ++cell)
+    cells.push_back(cells.back() + layout.format(cell, dtype).bytes());
+  const std::int64_t total = cells.back();
+  const std::int64_t count =
+      std::clamp<std::int64_t>(total / kSmallestPiece, 1, std::ssize(stored_));
+  const bool even_enough = cells[1] * count <= total + total / kTolerableExcess;
+  if (layout.replicas == 1 && even_enough) {
+    add_load(layout, dtype, layers);
+    return {};
+  }
+
+  // Whole pieces of each cell where that is even enough, since each piece is one more message.
+  const std::int64_t per_cell = count / layout.cells();
+  const bool by_cell =
+      per_cell > 0 && ceil_div(cells[1], per_cell) * count <= total + total / kTolerableExcess;
+  Cuts shares = by_cell ? Cuts{0} : even_cuts(total, count, kPanelBytes);
+  for (int cell = 0; by_cell && cell < layout.cells(); ++cell) {
+    const Cuts pieces = even_cuts(cells[cell + 1] - cells[cell], per_cell, kPanelBytes);
+    for (std::size_t i = 1; i < pieces.size(); ++i) shares.push_back(cells[cell] + pieces[i]);
+  }
+
+  const std::vector<Tile> tiles = emptiest(shares.size() - 1);
   std::vector<Weight::Home> homes;
-  for (int cell = 0; cell < layout.cells(); ++cell) {
-    const std::int64_t bytes = layout.format(cell, dtype).bytes();
-    const Cuts cuts = even_cuts(
-        bytes, std::clamp<std::int64_t>(bytes / kSmallestPiece, 1, most_pieces), kPanelBytes);
-    for (std::size_t i = 0; i + 1 < cuts.size(); ++i)
-      homes.push_back({cell, cuts[i], cuts[i + 1] - cuts[i], {}});
+  int cell = 0;
+  std::size_t share = 0;
+  for (std::int64_t at = 0; at < total;) {
+    const std::int64_t end = std::min(cells[cell + 1], shares[share + 1]);
+    homes.push_back({cell, at - cells[cell], end - at, tiles[share]});
+    stored_[index_of(tiles[share])] += (end - at) * layers;
+    at = end;
+    if (at == cells[cell + 1]) ++cell;
+    if (at == shares[share + 1]) ++share;
   }
-  const bool in_place = homes.size() == layout.owners.size() && layout.replicas == 1;
-  const std::vector<Tile> tiles = in_place ? layout.owners : emptiest(homes.size());
-  for (std::size_t i = 0; i < homes.size(); ++i) {
-    homes[i].tile = tiles[i];
-    stored_[index_of(tiles[i])] += homes[i].bytes * layers;
-  }
-  if (in_place) homes.clear();
   return homes;
 }
 
 void WeightBalancer::choose_owners(Layout& layout, DType dtype, int layers) {
   layout.owners = emptiest(layout.cells());
+  add_load(layout, dtype, layers);
+}
+
+void WeightBalancer::add_load(const Layout& layout, DType dtype, int layers) {
   for (int cell = 0; cell < layout.cells(); ++cell) {
     stored_[index_of(layout.owners[cell])] += layout.format(cell, dtype).bytes() * layers;
   }

@@ -22,6 +22,7 @@ class WeightBalancer {
   void choose_owners(Layout& layout, DType dtype, int layers);
 
  private:
+  void add_load(const Layout& layout, DType dtype, int layers);
   /// Distinct tiles, in tile order: neighbours are the quickest senders to switch between.
   std::vector<Tile> emptiest(std::size_t count) const;
 

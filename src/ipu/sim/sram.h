@@ -32,13 +32,20 @@ class Sram {
 
   /// Copies whole words between separate ranges. What was unwritten stays so.
   void copy_words(Tile from_tile, Address from, Tile to_tile, Address to, std::int64_t words) {
-    std::memcpy(at(to_tile, to), at(from_tile, from), words * kWordBytes);
-    std::memcpy(marks(to_tile, to), marks(from_tile, from), words);
+    // Most runs are one row of a panel. With a constant size, those copies need no call.
+    constexpr std::int64_t kPanelRow = 8;
+    words == kPanelRow ? copy_run(from_tile, from, to_tile, to, kPanelRow)
+                       : copy_run(from_tile, from, to_tile, to, words);
   }
   /// The same within a tile, for any half words.
   void copy_local(Tile tile, Address from, Address to, std::int64_t bytes);
 
  private:
+  void copy_run(Tile from_tile, Address from, Tile to_tile, Address to, std::int64_t words) {
+    std::memcpy(at(to_tile, to), at(from_tile, from), words * kWordBytes);
+    std::memcpy(marks(to_tile, to), marks(from_tile, from), words);
+  }
+
   struct Free {
     void operator()(std::byte* bytes) const { std::free(bytes); }
   };
