@@ -5,6 +5,8 @@
 #include <string>
 #include <vector>
 
+#include "ipu/exchange/relocation.h"
+
 /// Each command takes its parsed flags. Refused input and a failed check throw Error.
 namespace tw::cli {
 
@@ -15,6 +17,7 @@ struct ModelFlags {
   std::vector<std::string> dimensions;  // NAME=N
   std::string precision;
   std::optional<int> tiles;
+  ipu::exchange::Options exchange;
   std::string dump;
   bool json = false;
 };
@@ -36,12 +39,22 @@ struct ExchangeFlags {
   std::string problem;
   std::string rows;
   std::optional<std::int64_t> phase;
+  ipu::exchange::Options options;
   bool json = false;
 };
 
 void exchange_schedule(const ExchangeFlags& flags);
 void exchange_simulate(const ExchangeFlags& flags);
 void exchange_export(const ExchangeFlags& flags);
+
+struct AuditFlags {
+  std::string package;
+  std::string against;
+  std::optional<std::int64_t> phase;
+  bool json = false;
+};
+
+void audit(const AuditFlags& flags);
 
 struct CostFlags {
   std::string kernel;

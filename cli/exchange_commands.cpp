@@ -5,7 +5,7 @@
 #include "api/ipu_program.h"
 #include "commands.h"
 #include "console.h"
-#include "ipu/exchange/scheduler.h"
+#include "ipu/exchange/relocation.h"
 #include "ipu/package/exchange_files.h"
 #include "ipu/sim/check_rows.h"
 #include "support/error.h"
@@ -51,7 +51,7 @@ void exchange_schedule(const ExchangeFlags& flags) {
   std::vector<ipu::Time> horizons(rows.size());
   const Stopwatch watch;
   parallel_for(std::ssize(rows), [&](std::int64_t i) {
-    auto scheduled = ipu::exchange::schedule_phase(problem.phases[i], problem.tiles);
+    auto scheduled = ipu::exchange::schedule_phase(problem.phases[i], problem.tiles, flags.options);
     rows[i] = std::move(scheduled.rows);
     horizons[i] = scheduled.horizon;
   });

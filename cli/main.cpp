@@ -24,6 +24,7 @@ class CommandLine {
     app_.footer("Example: tilewright run builtin:vit-small --check");
     add_run();
     add_compile();
+    add_audit();
     add_exchange();
     add_cost();
   }
@@ -55,6 +56,26 @@ class CommandLine {
   }
   void add_threads(CLI::App* command) {
     command->add_option("--threads", threads_, "Host threads (default: every core)");
+  }
+
+  /// A flag that is "auto", or one of `names`, which follow the order of the enumeration.
+  template <class Enum>
+  static void add_choice(CLI::App* command, const char* flag, std::optional<Enum>& choice,
+                         std::vector<std::string> names, const char* description) {
+    const auto choose = [&choice, names](const std::string& name) {
+      if (name != "auto")
+        choice = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+    };
+    names.insert(names.begin(), "auto");
+    command->add_option_function<std::string>(flag, choose, description)
+        ->check(CLI::IsMember(names));
+  }
+
+  static void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
+    add_choice(command, "--relocation", options.relocation, {"patch", "base", "switch", "split"},
+               "How rows follow weights through a Repeat");
+    add_choice(command, "--patcher", options.patcher, {"supervisor", "workers"},
+               "Who applies patch lists");
   }
 
   void add_model_flags(CLI::App* command) {
@@ -90,6 +111,7 @@ class CommandLine {
     command->add_option("--tiles", model_.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
     command->add_option("--dump", model_.dump, "Print a stage's result")
         ->check(CLI::IsMember(std::vector<std::string>(ipu::kStages.begin(), ipu::kStages.end())));
+    add_relocation(command, model_.exchange);
     add_threads(command);
     add_json(command, model_.json);
   }
@@ -123,6 +145,20 @@ class CommandLine {
         ->required();
   }
 
+  void add_audit() {
+    CLI::App* audit =
+        command(app_, "audit", "Show a package's patches and bases, and what they cost",
+                [this] { cli::audit(audit_); });
+    audit->add_option("PACKAGE", audit_.package, "A .twp file")->required();
+    CLI::Option* against =
+        audit->add_option("--against", audit_.against, "Compare with another package")
+            ->type_name("OTHER.twp");
+    audit->add_option("--phase", audit_.phase, "Also list this phase's rows and patches")
+        ->excludes(against);
+    add_threads(audit);
+    add_json(audit, audit_.json);
+  }
+
   void add_exchange() {
     CLI::App& group = *app_.add_subcommand("exchange", "Work on exchange problems and rows")
                            ->require_subcommand(1);
@@ -131,6 +167,8 @@ class CommandLine {
     schedule->add_option("PROBLEM", exchange_.problem, "A problem file, plain or gzipped")
         ->required();
     schedule->add_option("-o,--output", exchange_.rows, "The rows file to write")->required();
+
+    add_relocation(schedule, exchange_.options);
 
     CLI::App* simulate =
         command(group, "simulate", "Execute rows, and check that they solve a problem",
@@ -181,6 +219,7 @@ class CommandLine {
   RunFlags run_;
   std::string output_;
   ExchangeFlags exchange_;
+  AuditFlags audit_;
   CostFlags cost_;
 };
 

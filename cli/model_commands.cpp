@@ -57,6 +57,7 @@ Compiled load_and_compile(const ModelFlags& flags, Progress& progress, Report& r
   std::string bytes = ipu::encode(
       ipu::compile(model.graph, {.target = {flags.tiles.value_or(ipu::kChipTiles)},
                                  .precision = chosen.value_or(ipu::own_precision(model.graph)),
+                                 .exchange = flags.exchange,
                                  .dump_stage = flags.dump,
                                  .dump = flags.json ? &std::cerr : &std::cout,
                                  .progress = [&](std::string_view stage) {
@@ -72,8 +73,11 @@ ipu::Package load_package(const ModelFlags& flags) {
               precision(flags).value_or(package.precision) == package.precision,
           "'{}' was compiled for {} tiles in {}; compile the model again to change that",
           flags.model, package.target.tiles, name_of(package.precision));
-  require(flags.dimensions.empty() && flags.dump.empty(),
-          "--dim and --dump apply when compiling, and '{}' is compiled already", flags.model);
+  require(flags.dimensions.empty() && flags.dump.empty() && !flags.exchange.relocation &&
+              !flags.exchange.patcher,
+          "--dim, --dump, --relocation and --patcher apply when compiling, and '{}' is compiled "
+          "already",
+          flags.model);
   return package;
 }
 

@@ -66,7 +66,7 @@ void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& rep
   repeats.reserve(package.loops.size());
   for (const ipu::Loop& loop : package.loops) repeats.push_back(loop.count);
   report.line("program",
-              fmt::format("{} exchange phases run{}", timing.phases_run,
+              fmt::format("{} exchange phases run{}", timing.phases.size(),
                           repeats.empty()
                               ? ""
                               : fmt::format("; Repeat of {} layers, patching {} row words for each",

@@ -23,6 +23,7 @@ target_sources(tw_ipu_package PRIVATE ${generated}/package_generated.h)
 target_include_directories(tw_ipu_package SYSTEM PRIVATE ${generated})
 
 tilewright_layer(ipu/sim USES ipu/package kernels)
+tilewright_layer(ipu/audit USES ipu/sim)
 
 tilewright_layer(ipu/mid USES graph ipu/package)
 tilewright_layer(ipu/low USES ipu/mid)
@@ -31,4 +32,4 @@ tilewright_layer(ipu/exchange USES ipu/place)
 tilewright_layer(ipu/emit USES ipu/exchange)
 tilewright_layer(ipu/compile USES ipu/emit passes)
 
-tilewright_layer(api USES onnx ipu/compile ipu/sim)
+tilewright_layer(api USES onnx ipu/compile ipu/audit)

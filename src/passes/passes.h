@@ -38,6 +38,6 @@ struct Partition {
 
 /// Gives the host only index and mask arithmetic, embedding lookup, and patch extraction on the
 /// model's inputs.
-Partition split_host(const graph::Graph& graph);
+Partition split_host(const graph::Graph& model);
 
 }  // namespace tw::passes

@@ -11,7 +11,7 @@
 namespace tw::reference {
 
 /// Computes any operator but Repeat.
-Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands);
+Tensor evaluate(const graph::Op& op, std::span<const Tensor> in);
 
 /// Sees each result of the graph's own nodes, in order.
 using Observer = std::function<void(const graph::Node&, graph::ValueId, const Tensor&)>;

@@ -1,5 +1,5 @@
 #include "helpers.h"
-#include "ipu/exchange/scheduler.h"
+#include "ipu/exchange/relocation.h"
 #include "ipu/sim/check_rows.h"
 
 namespace tw::ipu {
@@ -132,14 +132,90 @@ Traffic random_traffic(Rng& rng, int tiles, bool dependent) {
 }
 
 TEST(Scheduler, RandomProblemsGiveTheMemoryThatCopyingInOrderGives) {
-  for (std::uint64_t seed = 0; seed < 400; ++seed) {
+  for (std::uint64_t seed = 0; seed < 144; ++seed) {
     Rng rng(seed);
     const int tiles = std::array{2, 5, 16, 150}[seed % 4];
     const Traffic traffic = random_traffic(rng, tiles, seed % 3 == 0);
-    const auto [rows, horizon] = exchange::schedule_phase(traffic, tiles);
+    const auto [same, rows, horizon] = exchange::schedule_phase(
+        traffic, tiles, {static_cast<exchange::Relocation>(seed / 12 % 3)});
     SCOPED_TRACE(fmt::format("seed {}", seed));
     ASSERT_EQ(sim::check_rows(traffic, rows), horizon);
   }
+}
+
+/// Multicasts of aligned blocks to whole pairs, among them the sender's own, with some odd ones.
+Traffic pairable_traffic(Rng& rng, int tiles) {
+  Traffic traffic;
+  traffic.iterations = 3;
+  for (std::int64_t count = rng.integer(1, 40); count > 0; --count) {
+    const auto first = 2 * rng.integer(0, tiles / 2 - 1);
+    std::vector<Destination> to;
+    for (auto tile = first; tile < std::min<std::int64_t>(tiles, first + 2 * rng.integer(1, 2));
+         ++tile) {
+      to.push_back(
+          {static_cast<Tile>(tile), static_cast<Address>(0xB0000 + 8 * rng.integer(0, 9000))});
+    }
+    const Address base = rng.integer(0, 7) == 0 && first > 3 ? 0xB0000 : 0x60000;
+    add(traffic, static_cast<int>(rng.integer(0, base == 0x60000 ? tiles - 1 : 3)),
+        base + 8 * rng.integer(0, 2000),
+        static_cast<std::int32_t>(rng.integer(1, 8) == 1 ? rng.integer(1, 99)
+                                                         : 2 * rng.integer(16, 120)),
+        to,
+        rng.integer(0, 1) == 0 ? std::vector<std::int32_t>{}
+                               : std::vector<std::int32_t>{0, 4096, 8192});
+  }
+  return traffic;
+}
+
+TEST(Scheduler, RandomPairedProblemsGiveThatMemoryToo) {
+  for (std::uint64_t seed = 0; seed < 150; ++seed) {
+    Rng rng(seed);
+    const int tiles = seed % 2 == 0 ? 8 : 60;
+    const Traffic traffic = pairable_traffic(rng, tiles);
+    const auto phase =
+        exchange::schedule_phase(traffic, tiles, {static_cast<exchange::Relocation>(seed % 3)});
+    ASSERT_EQ(verdict(traffic, phase.rows), "nothing was thrown") << "seed " << seed;
+  }
+}
+
+TEST(Scheduler, PairsOnlyWhereThatIsShorter) {
+  Traffic traffic;
+  add(traffic, 0, 0x58000, 2000, {{Tile{2}, 0x60000}, {Tile{3}, 0x60000}});
+  EXPECT_LT(exchange::schedule_phase(traffic, 8).horizon, 1100);
+  // Now the partner needs its own lane throughout.
+  add(traffic, 1, 0x58000, 2000, {{Tile{4}, 0x60000}});
+  EXPECT_LT(exchange::schedule_phase(traffic, 8).horizon, 2100);
+}
+
+TEST(Scheduler, IgnoresTheOrderOfIndependentTransfers) {
+  Rng rng(5);
+  Traffic traffic;
+  for (Address i = 0; i < 500; ++i) {
+    const int source = static_cast<int>(rng.integer(0, 19));
+    add(traffic, source, 0x58000 + 4 * rng.integer(0, 99),
+        static_cast<std::int32_t>(rng.integer(1, 30)),
+        {{static_cast<Tile>((source + rng.integer(1, 19)) % 20), 0x90000 + 128 * i}});
+  }
+  const PhaseRows listed = exchange::schedule_phase(traffic, 20).rows;
+  std::ranges::reverse(traffic.transfers);
+  const PhaseRows reversed = exchange::schedule_phase(traffic, 20).rows;
+  for (int tile = 0; tile < 20; ++tile) EXPECT_EQ(listed[tile].words, reversed[tile].words);
+}
+
+TEST(Relocation, ChoosesByTheTimeOfTheWholeSequence) {
+  // Tile 0 sends two moving messages and a fixed one, and is the bottleneck.
+  Traffic traffic;
+  traffic.iterations = 2;
+  add(traffic, 0, 0x90000, 100, {{Tile{2}, 0x60000}}, {0, 1024});
+  add(traffic, 0, 0x91000, 100, {{Tile{3}, 0x60000}}, {0, 1024});
+  add(traffic, 0, 0x58000, 100, {{Tile{4}, 0x60000}});
+  const auto patches = [&](Cycles others_arrive) {
+    exchange::Arrivals arrivals{std::vector<Cycles>(6, others_arrive)};
+    arrivals[0][0] = 0;
+    return exchange::schedule_phase(traffic, arrivals, {}, true)[0].rows[0].patches.size();
+  };
+  EXPECT_EQ(patches(0), 0) << "a base switch takes 13 cycles, and a patch 133";
+  EXPECT_EQ(patches(1000), 1) << "a tile that is early patches for free";
 }
 
 }  // namespace

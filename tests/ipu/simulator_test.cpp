@@ -3,6 +3,7 @@
 #include "api/check.h"
 #include "api/tensor_files.h"
 #include "helpers.h"
+#include "ipu/audit/audit.h"
 #include "ipu/compile/compile.h"
 #include "ipu/package/container.h"
 
@@ -52,7 +53,8 @@ class Simulation : public testing::Test {
 
   Rng rng_{7};
   graph::Graph model_ = test::residual_layers(3);
-  Package package_ = decode(encode(compile(model_, {.target = {20}})));
+  Package package_ =
+      decode(encode(compile(model_, {.target = {20}, .exchange = {exchange::Relocation::kPatch}})));
 };
 
 TEST_F(Simulation, LaterInferencesAreRightToo) {
@@ -66,6 +68,15 @@ TEST_F(Simulation, ADroppedPatchGivesAWrongResult) {
   operand_phase().rows[0].patches.clear();
   IpuProgram program(package_);
   EXPECT_GT(error_of(program), 1e-2);
+}
+
+TEST_F(Simulation, AuditChecksEachPatchAgainstTheMemoryMap) {
+  EXPECT_EQ(audit::audit(package_).cycles, IpuProgram(package_).time().total);
+  operand_phase().rows[0].patches[0].step -= 64;
+  EXPECT_THAT(test::message_of([&] { audit::audit(package_); }),
+              AllOf(HasSubstr("tile 0, phase"), HasSubstr("apart")));
+  operand_phase().rows[0].patches.clear();
+  EXPECT_THAT(test::message_of([&] { audit::audit(package_); }), HasSubstr("moves by 0 bytes"));
 }
 
 TEST_F(Simulation, FaultsOnARowShiftedByOneCycle) {

@@ -23,7 +23,7 @@ class Stages : public testing::Test {
   void build(const low::Options& options) {
     program_ = low::lower(plan_, options);
     placement_ = place::place(program_, plan_, low::estimate_row_bytes(program_));
-    schedule_ = exchange::schedule(program_, placement_);
+    schedule_ = exchange::schedule(program_, placement_, {exchange::Relocation::kPatch});
     package_ = emit::emit(plan_, program_, placement_, schedule_,
                           {serialize(passes::split_host(model_).host),
                            {{"y", model_.type(model_.outputs[0].value)}}});
@@ -85,7 +85,7 @@ TEST_F(Stages, PlaceRejectsAGemmResultInExecutableMemory) {
 }
 
 TEST_F(Stages, ExchangeRejectsRowsWithoutTheirPatches) {
-  for (auto& phase : schedule_.phases) phase.scheduled.rows[3].patches.clear();
+  for (auto& phase : schedule_.phases) phase.rows[3].patches.clear();
   EXPECT_THAT(verdict(), HasSubstr("does not follow its weights"));
 }
 
@@ -99,7 +99,7 @@ TEST_F(Stages, StagingShortensRowsAndKeepsTheResult) {
     Rng rng(3);
     return NamedTensors{{"x", test::random_tensor(rng, {100, 136})}};
   }();
-  const auto longest_rows = [&] { return std::ranges::max(exchange::row_bytes(schedule_, 24)); };
+  const auto longest_rows = [&] { return std::ranges::max(exchange::row_bytes(schedule_)); };
   const Tensor direct = IpuProgram(package_).run(inputs).outputs.at("y");
   const std::int64_t direct_rows = longest_rows();
   build({.most_fragments = 8});

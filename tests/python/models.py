@@ -72,10 +72,11 @@ def assert_close(found, wanted, tolerance):
         np.testing.assert_allclose(found[name], value, rtol=0, atol=tolerance * scale, err_msg=name)
 
 
-def agrees(tw, net, outputs, tiles=16, precision="f32"):
+def agrees(tw, net, outputs, tiles=16, precision="f32", flags=()):
     """Asserts that the simulator gives what ONNX Runtime gives, and returns the report."""
     model = net.model(*outputs)
-    found, report = tw.run(*tw.save(model, net.inputs), "--tiles", tiles, "--precision", precision)
+    arguments = [*tw.save(model, net.inputs), "--tiles", tiles, "--precision", precision, *flags]
+    found, report = tw.run(*arguments)
     assert_close(found, onnx_runtime(model, net.inputs), 1e-4 if precision == "f32" else 2e-2)
     return report
 

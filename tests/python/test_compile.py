@@ -75,7 +75,7 @@ def test_convolutions_on_activations(tw, precision):
 
 def test_repeat_patches_its_rows(tw):
     net, y = mlp(5)
-    report = agrees(tw, net, [y], 64)
+    report = agrees(tw, net, [y], 64, flags=["--relocation", "patch"])
     assert report["repeat_counts"] == [5]
     assert report["repeat_patch_words"] > 0
     assert report["critical_path_cycles"]["patching"] > 0

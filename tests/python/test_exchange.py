@@ -123,7 +123,8 @@ def test_rejects_a_dropped_patch(tw, shared):
 @pytest.mark.parametrize("seed", range(20))
 def test_random_problem_passes_the_independent_checker(tw, oracle, seed):
     write(tw, "problem.json", random_problem(random.Random(seed)))
-    tw.call("exchange", "schedule", "problem.json", "-o", "rows.json")
+    relocation = ["auto", "patch", "base", "switch"][seed % 4]
+    tw.call("exchange", "schedule", "problem.json", "-o", "rows.json", "--relocation", relocation)
     tw.call("exchange", "simulate", "problem.json", "rows.json")
     verdict = oracle("problem.json", "rows.json")
     assert verdict.returncode == 0, verdict.stderr

@@ -128,4 +128,6 @@ def test_random_graph(tw, seed):
     graph = RandomGraph(seed)
     outputs = {graph.values[-1][0], graph.values[graph.integer(1, 8)][0]}
     tiles = int(graph.rng.choice([16, 17, 23, 47, 64, 93, 200, 1472]))
-    agrees(tw, graph.net, sorted(outputs), tiles, ["f32", "f16"][seed % 2])
+    relocation = ["auto", "patch", "base", "switch", "split"][seed % 5]
+    precision = ["f32", "f16"][seed % 2]
+    agrees(tw, graph.net, sorted(outputs), tiles, precision, ["--relocation", relocation])

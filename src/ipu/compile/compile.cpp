@@ -56,26 +56,43 @@ emit::Interface interface_of(const graph::Graph& model, const passes::Partition&
   return interface;
 }
 
+/// The estimate, but no more than there is, as long as sharing rows might close the gap.
+std::vector<std::int64_t> initial_row_room(const low::Program& program) {
+  constexpr std::int64_t kMostSavedBySharing = 8;
+  std::vector<std::int64_t> bytes = low::estimate_row_bytes(program);
+  for (std::int64_t& room : bytes) {
+    if (room <= kMostSavedBySharing * kMostRowBytes) room = std::min(room, kMostRowBytes);
+  }
+  return bytes;
+}
+
 Package compile_with(Stages& stages, const graph::Graph& graph, const emit::Interface& interface,
-                     const Target& target, const mid::Options& planning,
+                     const CompileOptions& options, const mid::Options& planning,
                      const low::Options& lowering) {
+  const Target& target = options.target;
   const auto plan = stages.run("mid", [&] { return mid::plan(graph, target, planning); });
   const auto program = stages.run("low", [&] { return low::lower(plan, lowering); });
 
   // Placement leaves room for the rows, whose size is known only once addresses are. So it starts
   // from an estimate, and tries again with more if a tile's rows outgrow their elements.
-  for (auto row_bytes = low::estimate_row_bytes(program);;) {
+  for (auto row_bytes = initial_row_room(program);;) {
     const auto placement = stages.run(
         "place", [&] { return place::place(program, plan, row_bytes); }, program, plan);
     const auto schedule = stages.run(
-        "exchange", [&] { return exchange::schedule(program, placement); }, program);
-    const auto found = exchange::row_bytes(schedule, target.tiles);
+        "exchange", [&] { return exchange::schedule(program, placement, options.exchange); },
+        program);
+    const auto found = exchange::row_bytes(schedule);
     if (std::ranges::equal(found, placement.rows_end, std::less_equal(), place::rows_end_for)) {
       return stages.run("emit",
                         [&] { return emit::emit(plan, program, placement, schedule, interface); });
     }
-    for (int tile = 0; tile < target.tiles; ++tile)
-      row_bytes[tile] = std::max(row_bytes[tile], found[tile] + found[tile] / 32);
+    for (int tile = 0; tile < target.tiles; ++tile) {
+      // Sharing starts only once a tile has all the room there is, so try that before giving up.
+      const std::int64_t wanted = std::max(row_bytes[tile], found[tile] + found[tile] / 32);
+      row_bytes[tile] = placement.rows_end[tile] < kInterleavedStart
+                            ? std::min(wanted, kMostRowBytes)
+                            : std::max(row_bytes[tile], found[tile]);
+    }
   }
 }
 
@@ -111,7 +128,7 @@ Package compile(const graph::Graph& model, const CompileOptions& options) {
   constexpr int kAttempts = 5;
   for (int attempt = 1;; ++attempt) {
     try {
-      return compile_with(stages, graph, interface, target, planning, lowering);
+      return compile_with(stages, graph, interface, options, planning, lowering);
     } catch (const mid::DoesNotFit& error) {
       if (attempt == kAttempts) throw;
       lowering.most_fragments /= 4;

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "ipu/exchange/relocation.h"
 #include "ipu/package/package.h"
 
 namespace tw::ipu {
@@ -18,6 +19,7 @@ inline constexpr std::array<std::string_view, 6> kStages{"graph", "mid",      "l
 struct CompileOptions {
   Target target;
   DType precision = DType::kF32;
+  exchange::Options exchange = {};
   /// The stage to print to `dump`, if any.
   std::string dump_stage = {};
   std::ostream* dump = nullptr;

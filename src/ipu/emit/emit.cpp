@@ -12,12 +12,14 @@ using low::BufferId;
 
 class Emitter {
  public:
-  Emitter(const mid::Program& plan, const low::Program& program, const place::Placement& placement)
-      : plan_(plan), program_(program), placement_(placement) {
+  Emitter(const mid::Program& plan, const low::Program& program, const place::Placement& placement,
+          const exchange::Schedule& schedule)
+      : plan_(plan), program_(program), placement_(placement), schedule_(schedule) {
     package_.target = plan.target;
     package_.precision = plan.precision;
     package_.estimated_cycles = low::estimate_cycles(program);
-    package_.loops = program.loops;
+    for (const Loop& loop : program.loops)
+      package_.loops.push_back({position_of(loop.first), position_of(loop.end), loop.count});
   }
 
   void add_interface(const Interface& interface) {
@@ -32,49 +34,41 @@ class Emitter {
       const auto* compute = std::get_if<mid::Compute>(&plan_.ops[i].work);
       if (compute && !compute->names.empty())
         package_.probes.push_back(
-            {program_.op_ends[i] - 1, compute->names, binding(*compute->values[0])});
+            {position_of(program_.op_ends[i]) - 1, compute->names, binding(*compute->values[0])});
     }
   }
 
-  void add_steps(const exchange::Schedule& schedule) {
-    const int tiles = program_.target.tiles;
-    const auto row_bytes = exchange::row_bytes(schedule, tiles);
-    std::vector<std::uint64_t> rows_offset;
-    for (int tile = 0; tile < tiles; ++tile) {
-      rows_offset.push_back(add_segment(static_cast<Tile>(tile), kRowsStart, row_bytes[tile]));
-      package_.tile_bytes.push_back(kReservedBytes + place::rows_end_for(row_bytes[tile]) -
-                                    kRowsStart + placement_.peak_bytes[tile]);
+  void add_steps() {
+    for (std::size_t tile = 0; tile < schedule_.stores.size(); ++tile) {
+      const std::int64_t bytes = schedule_.stores[tile].bytes;
+      rows_offsets_.push_back(
+          add_segment({static_cast<Tile>(tile), kRowsStart, static_cast<std::uint32_t>(bytes), 0}));
+      package_.tile_bytes.push_back(kReservedBytes + place::rows_end_for(bytes) - kRowsStart +
+                                    placement_.peak_bytes[tile]);
     }
     package_.image.resize(image_bytes_);
-
-    std::vector<Address> used(tiles);
-    auto phase = schedule.phases.begin();
-    for (const low::Step& step : program_.steps) {
-      if (const auto* compute = std::get_if<low::Compute>(&step.work)) {
-        package_.steps.push_back({with_addresses(*compute), to_string(step.origin)});
-        continue;
-      }
-      ExchangeStep exchange{std::vector<ExchangeStep::RowSite>(tiles), phase->traffic};
-      for (int tile = 0; tile < tiles; ++tile) {
-        const Row& row = phase->scheduled.rows[tile];
-        if (!row.active()) continue;
-        exchange.rows[tile] = {kRowsStart + used[tile],
-                               static_cast<std::uint32_t>(row.words.size()), row.patches};
-        std::memcpy(&package_.image[rows_offset[tile] + used[tile]], row.words.data(),
-                    row.words.size() * kWordBytes);
-        used[tile] += exchange::stored_bytes(row);
-      }
-      package_.steps.push_back({std::move(exchange), to_string(step.origin)});
-      ++phase;
+    std::size_t phase = 0;
+    for (std::size_t i = 0; i < program_.steps.size(); ++i) {
+      const low::Step& step = program_.steps[i];
+      if (const auto* compute = std::get_if<low::Compute>(&step.work))
+        package_.steps.push_back({place_calls(*compute), to_string(step.origin)});
+      for (; phase < schedule_.steps.size() && schedule_.steps[phase] == i; ++phase)
+        package_.steps.push_back({place_rows(phase), to_string(step.origin)});
     }
   }
 
   void add_weights() {
     IdVector<BufferId, std::uint64_t> offsets(program_.buffers.size());
-    for (const BufferId id : program_.buffers.ids()) {
-      const low::Buffer& buffer = program_.buffers[id];
-      if (buffer.kind == low::Buffer::Kind::kWeight)
-        offsets[id] = add_segment(buffer.tile, placement_.addresses[id], buffer.total_bytes());
+    for (const mid::ValueId id : plan_.values.ids()) {
+      if (!plan_.values[id].weight) continue;
+      for (const BufferId shard : program_.shards[id]) {
+        const low::Buffer& buffer = program_.buffers[shard];
+        offsets[shard] =
+            add_segment({buffer.tile, placement_.addresses[shard],
+                         static_cast<std::uint32_t>(buffer.total_bytes()), 0,
+                         static_cast<std::int32_t>(package_.weight_names.size()), buffer.layers});
+      }
+      package_.weight_names.push_back(plan_.values[id].name);
     }
     package_.image.resize(image_bytes_);
     for (const mid::ValueId id : plan_.values.ids()) {
@@ -100,12 +94,41 @@ class Emitter {
   Package take() && { return std::move(package_); }
 
  private:
-  /// Returns its offset in the image.
-  std::uint64_t add_segment(Tile tile, Address address, std::int64_t bytes) {
-    if (bytes > 0)
-      package_.segments.push_back({tile, address, static_cast<std::uint32_t>(bytes), image_bytes_});
-    image_bytes_ += bytes;
-    return image_bytes_ - bytes;
+  /// Gives the segment its offset in the image, and returns that.
+  std::uint64_t add_segment(Package::Segment segment) {
+    segment.offset = image_bytes_;
+    if (segment.bytes > 0) package_.segments.push_back(segment);
+    image_bytes_ += segment.bytes;
+    return segment.offset;
+  }
+
+  /// Where a step of the low program starts, once the phases before it have been split.
+  std::uint32_t position_of(std::uint32_t step) const {
+    std::uint32_t position = step;
+    for (std::size_t i = 1; i < schedule_.steps.size() && schedule_.steps[i] < step; ++i) {
+      if (schedule_.steps[i] == schedule_.steps[i - 1]) ++position;
+    }
+    return position;
+  }
+
+  ExchangeStep place_rows(std::size_t number) {
+    const exchange::ScheduledPhase& phase = schedule_.phases[number];
+    ExchangeStep step{std::vector<ExchangeStep::RowSite>(phase.rows.size()), phase.traffic};
+    for (std::size_t tile = 0; tile < phase.rows.size(); ++tile) {
+      const Row& row = phase.rows[tile];
+      if (!row.active()) continue;
+      const exchange::RowStore::Use& use = schedule_.stores[tile].uses[number];
+      step.rows[tile] = {static_cast<Address>(kRowsStart + use.offset),
+                         static_cast<std::uint32_t>(row.words.size()),
+                         row.patches,
+                         use.sharing_patches,
+                         row.patcher,
+                         static_cast<std::int32_t>(row.m6.size() > 1 ? row.m6[1] : 0),
+                         row.outgoing_base.size() > 1};
+      std::memcpy(&package_.image[rows_offsets_[tile] + use.offset], row.words.data(),
+                  row.words.size() * kWordBytes);
+    }
+    return step;
   }
 
   Binding binding(mid::ValueId id) const {
@@ -119,17 +142,10 @@ class Emitter {
     return result;
   }
 
-  ComputeStep with_addresses(const low::Compute& compute) const {
+  ComputeStep place_calls(const low::Compute& compute) const {
     ComputeStep step;
-    for (const low::Call& entry : compute.calls) {
-      KernelCall& call = step.calls.emplace_back(TileCall{entry.tile, entry.call}).call;
-      for (int i = 0; i < kMostOperands; ++i) {
-        if (!call.operands[i].in_memory()) continue;
-        call.operands[i].address += placement_.addresses[entry.buffers[i]];
-        call.operands[i].step =
-            static_cast<std::int32_t>(program_.buffers[entry.buffers[i]].layer_stride());
-      }
-    }
+    for (const low::Call& entry : compute.calls)
+      step.calls.push_back({entry.tile, with_addresses(entry, program_, placement_)});
     std::ranges::stable_sort(step.calls, {}, &TileCall::tile);
     return step;
   }
@@ -137,7 +153,9 @@ class Emitter {
   const mid::Program& plan_;
   const low::Program& program_;
   const place::Placement& placement_;
+  const exchange::Schedule& schedule_;
   Package package_;
+  std::vector<std::uint64_t> rows_offsets_;  // In the image, for each tile.
   std::uint64_t image_bytes_ = 0;
 };
 
@@ -146,9 +164,9 @@ class Emitter {
 Package emit(const mid::Program& plan, const low::Program& program,
              const place::Placement& placement, const exchange::Schedule& schedule,
              const Interface& interface) {
-  Emitter emitter(plan, program, placement);
+  Emitter emitter(plan, program, placement, schedule);
   emitter.add_interface(interface);
-  emitter.add_steps(schedule);
+  emitter.add_steps();
   emitter.add_weights();
   return std::move(emitter).take();
 }

@@ -1,50 +1,57 @@
 #include "ipu/exchange/encode_row.h"
 
+#include <optional>
+#include <utility>
+
 #include "support/error.h"
 
 namespace tw::ipu::exchange {
 namespace {
 
 using namespace isa;
-using Mark = TileSchedule::Mark;
 using Send = TileSchedule::Send;
+
+constexpr Format kPut{kPutOutgoingBase, ~kRegister.mask(), {0, 0}};
+constexpr Word kMovingBaseRegister = 6;
+constexpr Word kZeroRegister = 15;
 
 struct Instruction {
   const Format* format;
   Time events;
   Word fields = 0;
   const Send* send = nullptr;  // If it transmits.
+  Time first_item = 0;         // Of that send.
   Word second_word = 0;        // Of a sendpicp.
+
+  bool has_address() const { return send && (format == &kSend || format == &kSendPicp); }
 };
 
+Word send_control(const Send& send) {
+  return send.directions | kWide.put(send.width == Width::kPaired ? 1 : 0);
+}
+
 /// Lays instructions end to end, each covering [now, now + events).
-class Encoder {
+class Sequencer {
  public:
-  Encoder(const TileSchedule& schedule, const Traffic& traffic) : traffic_(traffic) {
+  explicit Sequencer(const TileSchedule& schedule) {
+    std::ranges::copy_if(schedule.marks(), std::back_inserter(controls_), &Mark::is_control);
+    auto send = schedule.sends().begin();
     for (const Mark& mark : schedule.marks()) {
-      if (mark.kinds != Mark::kSendStart) controls_.push_back(mark);
-    }
-    for (const Send& send : schedule.sends()) {
-      idle_until(send.start);
-      transmit(send);
+      if (mark.is_control()) continue;
+      while (send->directions == 0 || send->start < mark.time) ++send;
+      idle_until(mark.time);
+      if (mark.kinds == Mark::kSendStart) {
+        transmit(*send);
+      } else {
+        append({&kPut, kPutEvents,
+                kRegister.put(send->drift == schedule.main_drift() ? kMovingBaseRegister
+                                                                   : kZeroRegister)});
+      }
     }
     idle_until(schedule.end());
   }
 
-  Row assemble() && {
-    row_.words.clear();
-    row_.words.reserve(words_ + 1);
-    for (const Instruction& i : program_) {
-      const Time longest = i.format->longest();  // Only a sendoff lasts longer.
-      row_.words.push_back(i.format->lasting((i.events - 1) % longest + 1) |
-                           kSendOffLengthHigh.put((i.events - 1) / longest) | i.fields);
-      if (i.send && (i.format == &kSend || i.format == &kSendPicp))
-        follow_drift(row_.words.size() - 1, *i.send);
-      if (i.format == &kSendPicp) row_.words.push_back(i.second_word);
-    }
-    row_.words.push_back(kReturn);
-    return std::move(row_);
-  }
+  std::vector<Instruction> take() && { return std::move(program_); }
 
  private:
   /// The next control, if its instruction starts before `time`.
@@ -59,8 +66,9 @@ class Encoder {
     return std::min(longest, (control ? control->time - 1 : time) - now_);
   }
 
-  void append(const Instruction& instruction) {
+  void append(Instruction instruction) {
     invariant(instruction.events >= 1, "an instruction at time {} would take no time", now_);
+    if (instruction.send) instruction.first_item = now_ - instruction.send->start;
     program_.push_back(instruction);
     words_ += instruction.format == &kSendPicp ? 2 : 1;
     now_ += instruction.events;
@@ -69,15 +77,15 @@ class Encoder {
   /// Adds a word without moving anything in time, by splitting the latest instruction that is long.
   void split_an_instruction() {
     const auto found = std::find_if(program_.rbegin(), program_.rend(), [](const Instruction& i) {
-      return i.events > 1 || i.format == &kSendPicp;
+      return (i.events > 1 && i.format != &kPut) || i.format == &kSendPicp;
     });
     invariant(found != program_.rend() && found->events > 1,
               "the sendpicp at time {} cannot be aligned", now_);
     --found->events;
     const bool acts_at_end = found->format == &kDelayPic || found->format == &kDelayXpic;
-    const Instruction filler = found->send
-                                   ? Instruction{&kSendOff, 1, found->send->directions, found->send}
-                                   : Instruction{&kDelay, 1};
+    const Instruction filler =
+        found->send ? Instruction{&kSendOff, 1, send_control(*found->send), found->send}
+                    : Instruction{&kDelay, 1};
     program_.insert(acts_at_end ? std::prev(found.base()) : found.base(), filler);
     ++words_;
   }
@@ -85,12 +93,19 @@ class Encoder {
   /// Transmits, if there is a `send` to continue.
   void append_sendpicp(const Mark& control, Time until, const Send* send) {
     if (words_ % 2 != 0) split_an_instruction();
-    append({&kSendPicp, events_until(until, kSendPicp.longest()), send ? address_fields(*send) : 0,
-            send, kSecondXpicValue.put(control.mux) | kPicValue.put(control.pointer / kWordBytes)});
+    append({&kSendPicp, events_until(until, kSendPicp.longest()), send ? send_control(*send) : 0,
+            send, 0, kSecondXpicValue.put(control.xpic) | kPicValue.put(control.pic)});
   }
 
   void delay_until(Time time) {
     while (now_ < time) append({&kDelay, std::min(time - now_, kDelay.longest())});
+  }
+
+  static bool is_xpic(const Mark& control) {
+    return control.kinds == Mark::kMux || control.kinds == Mark::kPairMux;
+  }
+  static Word selector(const Mark& control) {
+    return control.kinds == Mark::kPairMux || control.kinds == Mark::kFormat ? 1 : 0;
   }
 
   void idle_until(Time time) {
@@ -101,68 +116,126 @@ class Encoder {
         append_sendpicp(*control, time, nullptr);
         continue;
       }
-      const bool mux = control->kinds == Mark::kMux;
-      const Format& format = mux ? kDelayXpic : kDelayPic;
+      const Format& format = is_xpic(*control) ? kDelayXpic : kDelayPic;
       delay_until(control->time - format.longest());
-      append({&format, control->time - now_, mux ? control->mux : control->pointer / kWordBytes});
+      append({&format, control->time - now_,
+              is_xpic(*control) ? kDelayXpicSelector.put(selector(*control)) | control->xpic
+                                : kSelector.put(selector(*control)) | control->pic});
     }
     delay_until(time);
   }
 
-  /// Each instruction with an address holds that of its own first item.
-  Word address_fields(const Send& send) const {
-    return kSendAddress.put(send.address / kWordBytes + now_ - send.start) | send.directions;
-  }
-
   void transmit(const Send& send) {
-    append({&kSend, events_until(send.end, kSend.longest()), address_fields(send), &send});
+    append({&kSend, events_until(send.end, kSend.longest()), send_control(send), &send});
     while (now_ < send.end) {
       const Mark* control = control_before(now_ + 1);
       if (!control) {
-        append({&kSendOff, events_until(send.end, kLongestSendOff), send.directions, &send});
+        append({&kSendOff, events_until(send.end, kLongestSendOff), send_control(send), &send});
         continue;
       }
       ++next_;
       if (control->kinds == Mark::kBothControls) {
         append_sendpicp(*control, send.end, &send);
       } else {
-        const Word fields = control->kinds == Mark::kMux
-                                ? control->mux
-                                : kSendPicIsPic.put(1) | control->pointer / kWordBytes;
-        append({&kSendPic, events_until(send.end, kSendPic.longest()), fields, &send});
+        const Word value = is_xpic(*control) ? control->xpic : kSendPicIsPic.put(1) | control->pic;
+        append({&kSendPic, events_until(send.end, kSendPic.longest()),
+                kSelector.put(selector(*control)) | value, &send});
       }
     }
   }
 
-  void follow_drift(std::size_t offset, const Send& send) {
-    if (send.drift == Transfer::kStationary) return;
-    const std::vector<std::int32_t>& drift = traffic_.drifts[send.drift];
-    const auto moved = [&](std::int32_t bytes) {
-      return kSendAddress.put(static_cast<Word>(bytes / kWordBytes));
-    };
-    Patch patch{static_cast<std::uint32_t>(offset), row_.words[offset],
-                static_cast<std::int32_t>(moved(drift[1]))};
-    std::vector<Word> values;
-    bool stepped = true;
-    for (int i = 0; i < std::ssize(drift); ++i)
-      stepped &= values.emplace_back(patch.initial + moved(drift[i])) == patch.value(i);
-    if (!stepped) patch.values = std::move(values);
-    row_.patches.push_back(std::move(patch));
-  }
-
-  const Traffic& traffic_;
   std::vector<Mark> controls_;
   std::size_t next_ = 0;
   Time now_ = 0;
   std::vector<Instruction> program_;
   std::size_t words_ = 0;
+};
+
+/// Turns instructions into words, given which sends are made under the moving base.
+class Assembler {
+ public:
+  enum class Base : std::uint8_t { kNever, kAlways, kForMainDrift };
+
+  Assembler(const Traffic& traffic, std::int32_t main_drift, Base use)
+      : traffic_(traffic), main_drift_(main_drift), use_(use) {
+    if (use == Base::kNever) return;
+    // The base is only the distance moved, not an address, so that fixed words stay above it.
+    const std::vector<std::int32_t>& drift = traffic.drifts[main_drift];
+    const std::int32_t lowest = std::ranges::min(drift);
+    for (const std::int32_t moved : drift) base_.push_back(moved - lowest);
+  }
+
+  /// Nothing if an address field cannot hold its word's distance from the base.
+  std::optional<Row> assemble(const std::vector<Instruction>& program) && {
+    row_.words.clear();
+    bool first_send = true;
+    for (const Instruction& i : program) {
+      const Time longest = i.format->longest();  // Only a sendoff lasts longer.
+      const Word length = i.format == &kPut ? kPut.opcode
+                                            : i.format->lasting((i.events - 1) % longest + 1) |
+                                                  kSendOffLengthHigh.put((i.events - 1) / longest);
+      row_.words.push_back(length | i.fields);
+      if (i.has_address() && !set_address(i)) return {};
+      if (i.has_address() && std::exchange(first_send, false) && under_base(*i.send))
+        row_.outgoing_base = base_;
+      if (i.format == &kSendPicp) row_.words.push_back(i.second_word);
+    }
+    row_.words.push_back(kReturn);
+    if (use_ != Base::kNever) row_.m6 = base_;
+    return std::move(row_);
+  }
+
+ private:
+  bool under_base(const Send& send) const {
+    return use_ == Base::kAlways || (use_ == Base::kForMainDrift && send.drift == main_drift_);
+  }
+
+  /// Each instruction with an address holds that of its own first item.
+  bool set_address(const Instruction& instruction) {
+    const Send& send = *instruction.send;
+    const std::int64_t size = index_of(send.width);
+    const bool moves = send.drift != Transfer::kStationary;
+    values_.clear();
+    for (int i = 0; i < (moves || under_base(send) ? traffic_.iterations : 1); ++i) {
+      const std::int64_t distance = send.address + instruction.first_item * size +
+                                    (moves ? traffic_.drifts[send.drift][i] : 0) -
+                                    (under_base(send) ? base_[i] : 0);
+      if (distance < 0 || distance % size != 0) return false;
+      values_.push_back(row_.words.back() | kSendAddress.put(distance / size));
+    }
+    row_.words.back() = values_[0];
+    if (std::ranges::count(values_, values_[0]) == std::ssize(values_)) return true;
+    Patch& patch = row_.patches.emplace_back(
+        Patch{static_cast<std::uint32_t>(row_.words.size() - 1), values_[0],
+              static_cast<std::int32_t>(values_[1] - values_[0])});
+    for (int i = 0; i < std::ssize(values_); ++i) {
+      if (patch.value(i) != values_[i]) patch.values = values_;
+    }
+    return true;
+  }
+
+  const Traffic& traffic_;
+  std::int32_t main_drift_;
+  Base use_;
+  std::vector<Address> base_;
+  std::vector<Word> values_;
   Row row_;
 };
 
 }  // namespace
 
-Row encode_row(const TileSchedule& schedule, const Traffic& traffic) {
-  return Encoder(schedule, traffic).assemble();
+Row encode_row(const TileSchedule& schedule, const Traffic& traffic, bool moving_base) {
+  using Base = Assembler::Base;
+  const std::vector<Instruction> program = Sequencer(schedule).take();
+  const auto assemble = [&](Base use) {
+    return Assembler(traffic, schedule.main_drift(), use).assemble(program);
+  };
+  if (schedule.switches_bases()) return assemble(Base::kForMainDrift).value();
+  Row patched = assemble(Base::kNever).value();
+  if (!moving_base || patched.patches.empty()) return patched;
+  std::optional<Row> based = assemble(Base::kAlways);
+  return based && based->patches.size() < patched.patches.size() ? std::move(*based)
+                                                                 : std::move(patched);
 }
 
 }  // namespace tw::ipu::exchange

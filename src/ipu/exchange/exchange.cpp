@@ -4,6 +4,7 @@
 #include <fmt/ostream.h>
 
 #include <algorithm>
+#include <utility>
 
 #include "support/parallel.h"
 
@@ -31,7 +32,7 @@ Traffic with_addresses(const low::Exchange& exchange, const low::Program& progra
   return traffic;
 }
 
-/// The most words that any tile sends, or receives. No schedule is shorter.
+/// The most words that any tile sends, or receives. Paired mode can halve that, at best.
 std::int64_t busiest_lane(const Traffic& traffic, int tiles) {
   std::vector<std::int64_t> lanes(std::size_t{2} * tiles);
   for (const Transfer& transfer : traffic.transfers) {
@@ -42,50 +43,83 @@ std::int64_t busiest_lane(const Traffic& traffic, int tiles) {
   return std::ranges::max(lanes);
 }
 
+/// For each exchange step, in a Repeat for each iteration.
+std::vector<Arrivals> find_arrivals(const low::Program& program,
+                                    const place::Placement& placement) {
+  std::vector<Arrivals> arrivals(program.steps.size());
+  std::vector<Cycles> worked(program.target.tiles);
+  for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t step, int iteration) {
+    const auto* compute = std::get_if<low::Compute>(&program.steps[step].work);
+    if (!compute)
+      return arrivals[step].push_back(std::exchange(worked, std::vector<Cycles>(worked.size())));
+    for (const low::Call& entry : compute->calls) {
+      worked[index_of(entry.tile)] +=
+          price(in_iteration(with_addresses(entry, program, placement), iteration)).cycles;
+    }
+  });
+  return arrivals;
+}
+
 }  // namespace
 
-Schedule schedule(const low::Program& program, const place::Placement& placement) {
-  Schedule result;
-  for (std::uint32_t step = 0; step < program.steps.size(); ++step) {
-    if (std::holds_alternative<low::Exchange>(program.steps[step].work))
-      result.phases.push_back({step, {}, {}});
+Schedule schedule(const low::Program& program, const place::Placement& placement,
+                  const Options& options) {
+  const std::vector<Arrivals> arrivals = find_arrivals(program, placement);
+  std::vector<std::vector<ScheduledPhase>> by_step(program.steps.size());
+  parallel_for(std::ssize(by_step), [&](std::int64_t step) {
+    const auto* exchange = std::get_if<low::Exchange>(&program.steps[step].work);
+    if (exchange)
+      by_step[step] = schedule_phase(with_addresses(*exchange, program, placement), arrivals[step],
+                                     options, true);
+  });
+
+  Schedule result{{}, {}, std::vector<RowStore>(program.target.tiles)};
+  for (std::uint32_t step = 0; step < by_step.size(); ++step) {
+    for (ScheduledPhase& phase : by_step[step]) {
+      phase.traffic.phase = result.phases.size();
+      result.phases.push_back(std::move(phase));
+      result.steps.push_back(step);
+    }
   }
-  parallel_for(std::ssize(result.phases), [&](std::int64_t number) {
-    Schedule::Phase& phase = result.phases[number];
-    phase.traffic =
-        with_addresses(std::get<low::Exchange>(program.steps[phase.step].work), program, placement);
-    phase.traffic.phase = number;
-    phase.scheduled = schedule_phase(phase.traffic, program.target.tiles);
+  parallel_for(program.target.tiles, [&](std::int64_t tile) {
+    std::vector<const Row*> rows;
+    rows.reserve(result.phases.size());
+    for (const ScheduledPhase& phase : result.phases) rows.push_back(&phase.rows[tile]);
+    // Sharing costs patches, so it waits until no more elements can be had for rows.
+    const bool capped = !placement.could_spare_element[tile];
+    result.stores[tile] =
+        store_rows(rows, capped ? std::int64_t{placement.rows_end[tile]} - kRowsStart - kFetchAhead
+                                : kMaxElements);
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      Row& row = result.phases[i].rows[tile];
+      row.patcher = options.patcher_for(std::ssize(row.patches) +
+                                        std::ssize(result.stores[tile].uses[i].sharing_patches));
+    }
   });
   return result;
 }
 
-std::int64_t stored_bytes(const Row& row) {
-  return row.active() ? round_up(std::ssize(row.words) * kWordBytes, kRowAlignment) : 0;
-}
-
-std::vector<std::int64_t> row_bytes(const Schedule& schedule, int tiles) {
-  std::vector<std::int64_t> bytes(tiles);
-  for (const Schedule::Phase& phase : schedule.phases) {
-    for (int tile = 0; tile < tiles; ++tile)
-      bytes[tile] += stored_bytes(phase.scheduled.rows[tile]);
-  }
+std::vector<std::int64_t> row_bytes(const Schedule& schedule) {
+  std::vector<std::int64_t> bytes;
+  bytes.reserve(schedule.stores.size());
+  for (const RowStore& store : schedule.stores) bytes.push_back(store.bytes);
   return bytes;
 }
 
 void verify(const Schedule& schedule, const low::Program& program) {
   const int tiles = program.target.tiles;
-  for (const auto& [step, traffic, scheduled] : schedule.phases) {
+  for (const auto& [traffic, rows, horizon] : schedule.phases) {
     invariant(
-        std::ssize(scheduled.rows) == tiles && scheduled.horizon >= busiest_lane(traffic, tiles),
+        std::ssize(rows) == tiles && 2 * std::int64_t{horizon} >= busiest_lane(traffic, tiles),
         "phase {} lacks rows, or is shorter than its payload", traffic.phase);
     for (const Transfer& transfer : traffic.transfers) {
-      const Row& row = scheduled.rows[index_of(transfer.source)];
-      invariant(row.active() && (transfer.drift == Transfer::kStationary || !row.patches.empty()),
+      const Row& row = rows[index_of(transfer.source)];
+      invariant(row.active() && (transfer.drift == Transfer::kStationary || !row.patches.empty() ||
+                                 row.m6.size() > 1),
                 "phase {}: tile {} does not send, or does not follow its weights", traffic.phase,
                 index_of(transfer.source));
     }
-    for (const Row& row : scheduled.rows) {
+    for (const Row& row : rows) {
       invariant(!row.words.empty() && row.words.back() == isa::kReturn,
                 "phase {}: a row does not return", traffic.phase);
       for (const Patch& patch : row.patches) {
@@ -98,16 +132,18 @@ void verify(const Schedule& schedule, const low::Program& program) {
 }
 
 void print(std::ostream& out, const Schedule& schedule, const low::Program& program) {
-  for (const auto& [step, traffic, scheduled] : schedule.phases) {
+  for (const auto& [traffic, rows, horizon] : schedule.phases) {
+    const std::uint32_t step = schedule.steps[traffic.phase];
     fmt::print(out,
                "phase {} (step {}): {} transfers to {} destinations, busiest lane {} words, "
                "horizon {}  # {}\n",
                traffic.phase, step, traffic.transfers.size(), traffic.destinations.size(),
-               busiest_lane(traffic, program.target.tiles), scheduled.horizon,
+               busiest_lane(traffic, program.target.tiles), horizon,
                program.steps[step].origin.name);
-    for (std::size_t tile = 0; tile < scheduled.rows.size(); ++tile) {
-      const Row& row = scheduled.rows[tile];
+    for (std::size_t tile = 0; tile < rows.size(); ++tile) {
+      const Row& row = rows[tile];
       if (row.active()) fmt::print(out, "  tile {}: {:08x}\n", tile, fmt::join(row.words, " "));
+      if (row.m6.size() > 1) fmt::print(out, "    moving base: {} i\n", row.m6[1] - row.m6[0]);
       for (const Patch& patch : row.patches)
         fmt::print(out, "    patch word {}: {:08x} + {} i\n", patch.offset, patch.initial,
                    patch.step);

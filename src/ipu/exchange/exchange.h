@@ -3,27 +3,25 @@
 #include <iosfwd>
 #include <vector>
 
-#include "ipu/exchange/scheduler.h"
+#include "ipu/exchange/relocation.h"
+#include "ipu/exchange/sharing.h"
 #include "ipu/place/place.h"
 
 namespace tw::ipu::exchange {
 
-/// The program's exchange steps, in order.
 struct Schedule {
-  struct Phase {
-    std::uint32_t step;
-    Traffic traffic;
-    ScheduledPhase scheduled;
-  };
-  std::vector<Phase> phases;
+  /// In program order. An exchange step has one, or two if it was split.
+  std::vector<ScheduledPhase> phases;
+  std::vector<std::uint32_t> steps;  // Of each phase.
+  /// For each tile. Rows are shared only as far as it takes to fit what placement left them.
+  std::vector<RowStore> stores;
 };
 
-Schedule schedule(const low::Program& program, const place::Placement& placement);
+Schedule schedule(const low::Program& program, const place::Placement& placement,
+                  const Options& options);
 
-/// The bytes that a row takes in SRAM, with the padding that aligns the next.
-std::int64_t stored_bytes(const Row& row);
-/// Those of all of each tile's rows.
-std::vector<std::int64_t> row_bytes(const Schedule& schedule, int tiles);
+/// The bytes of each tile's rows.
+std::vector<std::int64_t> row_bytes(const Schedule& schedule);
 
 /// Checks the shape of the result. What the rows do is for the simulator to check.
 void verify(const Schedule& schedule, const low::Program& program);

@@ -70,7 +70,8 @@ void add_send(const Traffic& traffic, const Transfer& transfer,
     const std::int32_t first = backwards ? transfer.words - done - words : done;
     const Address offset = first * kWordBytes;
     messages.list.push_back({transfer.source, static_cast<std::uint8_t>(directions),
-                             transfer.address + offset, words, transfer.drift,
+                             own != listeners.end(), false, transfer.address + offset, words,
+                             transfer.drift,
                              elements_read(traffic, transfer, offset, words * kWordBytes),
                              static_cast<std::uint32_t>(messages.destinations.size()),
                              static_cast<std::uint32_t>(listeners.size())});
@@ -79,9 +80,38 @@ void add_send(const Traffic& traffic, const Transfer& transfer,
   }
 }
 
+bool can_pair(const Message& message, const Messages& messages, const Traffic& traffic, int tiles) {
+  constexpr Address kItemBytes = 2 * kWordBytes;
+  constexpr std::int32_t kShortestPaired = 32;
+  constexpr std::int32_t kShortestPairedLoopback = 64;
+  const auto listeners = messages.destinations_of(message);
+  if (message.words < kShortestPaired || message.words % 2 != 0 ||
+      message.address % kItemBytes != 0 || listeners.size() % 2 != 0 ||
+      static_cast<int>(partner_of(message.source)) >= tiles) {
+    return false;
+  }
+  for (std::size_t i = 0; i < listeners.size(); ++i) {
+    const auto [tile, address] = listeners[i];
+    // At these lengths, the pair mux would close just as the format or the pointer is set.
+    const Time items_past_mux = message.words / 2 - mux_to_write(tile);
+    if (listeners[i ^ 1].tile != partner_of(tile) || address % kItemBytes != 0 ||
+        std::abs(items_past_mux) == 1)
+      return false;
+    // A sender that listens too must not write where it reads, and its controls must clear its
+    // send.
+    if (tile == message.source &&
+        ((elements_of(address, message.words * kWordBytes) & message.reads) != 0 ||
+         message.words < kShortestPairedLoopback))
+      return false;
+  }
+  return message.drift == Transfer::kStationary ||
+         std::ranges::all_of(traffic.drifts[message.drift],
+                             [](std::int32_t moved) { return moved % kItemBytes == 0; });
+}
+
 }  // namespace
 
-Messages make_messages(const Traffic& traffic) {
+Messages make_messages(const Traffic& traffic, int tiles) {
   Messages messages;
   messages.list.reserve(traffic.transfers.size());
   messages.destinations.reserve(traffic.destinations.size());
@@ -105,6 +135,8 @@ Messages make_messages(const Traffic& traffic) {
                  [&] { add_send(traffic, transfer, listeners, !waiting.empty(), messages); });
     }
   }
+  for (Message& message : messages.list)
+    message.pairable = can_pair(message, messages, traffic, tiles);
   return messages;
 }
 

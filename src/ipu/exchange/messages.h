@@ -13,6 +13,8 @@ namespace tw::ipu::exchange {
 struct Message {
   Tile source;
   std::uint8_t directions;
+  bool loops_back;  // The sender is among the listeners.
+  bool pairable;    // It could go as 64-bit items, and is long enough to gain by that.
   Address address;
   std::int32_t words;
   std::int32_t drift;
@@ -30,7 +32,7 @@ struct Messages {
   }
 };
 
-Messages make_messages(const Traffic& traffic);
+Messages make_messages(const Traffic& traffic, int tiles);
 
 /// `after` touches memory that `before` touches, and one of them writes it.
 struct Dependency {

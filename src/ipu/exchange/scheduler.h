@@ -1,17 +1,22 @@
 #pragma once
 
-#include "ipu/package/problem.h"
-#include "ipu/target/topology.h"
+#include <vector>
+
+#include "ipu/exchange/tile_schedule.h"
 
 namespace tw::ipu::exchange {
 
-struct ScheduledPhase {
-  PhaseRows rows;
-  Time horizon = 0;
+/// When every message of a phase is sent and received.
+struct Timetable {
+  std::vector<TileSchedule> tiles;
+
+  Time horizon() const;
 };
 
-/// Times every transfer and encodes each tile's row, in forms that have been seen on hardware.
-/// Moving sources are followed by patches. Throws Error for a transfer that no row can perform.
-ScheduledPhase schedule_phase(const Traffic& traffic, int tiles);
+/// Times every transfer, in forms that have been seen on hardware. With `switch_bases`, a tile that
+/// sends both moving and other words leaves room to reload its base between the two. The result
+/// does not depend on the order of independent transfers. Throws Error for a transfer that no row
+/// can perform.
+Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases);
 
 }  // namespace tw::ipu::exchange

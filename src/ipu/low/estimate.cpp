@@ -11,7 +11,7 @@ struct Endpoint {
   std::int64_t words_out = 0;
   std::int64_t words_in = 0;
   std::int64_t sends = 0;
-  std::int64_t moving_sends = 0;
+
   std::int64_t receives = 0;
   std::int64_t senders = 0;
   int last_sender = -1;
@@ -28,7 +28,7 @@ std::vector<Endpoint> endpoints(const Program& program, const Exchange& exchange
     Endpoint& sender = tiles[index_of(source.tile)];
     sender.words_out += transfer.words;
     ++sender.sends;
-    if (source.layers > 1) ++sender.moving_sends;
+
     for (const Ref& to : exchange.destinations_of(transfer)) {
       Endpoint& receiver = tiles[index_of(program.buffers[to.buffer].tile)];
       receiver.words_in += transfer.words;
@@ -44,27 +44,19 @@ std::vector<Endpoint> endpoints(const Program& program, const Exchange& exchange
 
 Cycles estimate_cycles(const Program& program) {
   Timeline timeline(program.target.tiles);
-  for (const Loop& loop : with_straight_stretches(program.loops, program.steps.size())) {
-    std::vector<std::vector<Endpoint>> phases(loop.end - loop.first);
-    for (int iteration = 0; iteration < loop.count; ++iteration) {
-      for (std::uint32_t i = loop.first; i < loop.end; ++i) {
-        if (const auto* compute = std::get_if<Compute>(&program.steps[i].work)) {
-          for (const Call& entry : compute->calls) timeline.compute(entry.tile, price(entry.call));
-          continue;
-        }
-        std::vector<Endpoint>& tiles = phases[i - loop.first];
-        if (iteration == 0) tiles = endpoints(program, std::get<Exchange>(program.steps[i].work));
-        for (std::size_t tile = 0; tile < tiles.size(); ++tile) {
-          timeline.patch(static_cast<Tile>(tile),
-                         cycles::patch_by_supervisor(tiles[tile].moving_sends));
-        }
-        timeline.exchange([&](Tile tile) {
-          const Endpoint& e = tiles[index_of(tile)];
-          return std::max({e.words_out, e.words_in, e.instructions()}) + cycles::kTypicalFlight;
-        });
-      }
+  std::vector<std::vector<Endpoint>> phases(program.steps.size());
+  for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t step, int iteration) {
+    if (const auto* compute = std::get_if<Compute>(&program.steps[step].work)) {
+      for (const Call& entry : compute->calls) timeline.compute(entry.tile, price(entry.call));
+      return;
     }
-  }
+    if (iteration == 0)
+      phases[step] = endpoints(program, std::get<Exchange>(program.steps[step].work));
+    timeline.exchange([&](Tile tile) {
+      const Endpoint& e = phases[step][index_of(tile)];
+      return std::max({e.words_out, e.words_in, e.instructions()}) + cycles::kTypicalFlight;
+    });
+  });
   return std::move(timeline).finish().total;
 }
 

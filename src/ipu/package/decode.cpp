@@ -67,11 +67,24 @@ Traffic load_traffic(const stored::Exchange& in, std::uint32_t phase) {
 
 ExchangeStep load(const stored::Exchange& in, std::uint32_t phase) {
   ExchangeStep step{{}, load_traffic(in, phase)};
-  for (const stored::RowSite* row : *in.rows()) step.rows.push_back({row->address(), row->words()});
-  for (const stored::Patch* p : *in.patches()) {
-    require(p->tile() < step.rows.size(), "a patch is for a tile that is not in use");
-    step.rows[p->tile()].patches.push_back({p->offset(), p->initial(), p->step()});
+  for (const stored::RowSite* row : *in.rows()) {
+    step.rows.push_back({row->address(),
+                         row->words(),
+                         {},
+                         {},
+                         row->by_workers() ? Patcher::kWorkers : Patcher::kSupervisor,
+                         row->base_step(),
+                         row->enters_moving()});
   }
+  const auto load_patches = [&](const auto& patches,
+                                std::vector<Patch> ExchangeStep::RowSite::*list) {
+    for (const stored::Patch* p : patches) {
+      require(p->tile() < step.rows.size(), "a patch is for a tile that is not in use");
+      (step.rows[p->tile()].*list).push_back({p->offset(), p->initial(), p->step()});
+    }
+  };
+  load_patches(*in.patches(), &ExchangeStep::RowSite::patches);
+  load_patches(*in.sharing_patches(), &ExchangeStep::RowSite::sharing_patches);
   return step;
 }
 
@@ -105,9 +118,11 @@ void load_program(const stored::Package& in, Package& package) {
   for (const stored::Loop* l : *in.loops())
     package.loops.push_back({l->first(), l->end(), l->count()});
   for (const stored::Segment* s : *in.segments()) {
-    package.segments.push_back(
-        {static_cast<Tile>(s->tile()), s->address(), s->bytes(), s->offset()});
+    package.segments.push_back({static_cast<Tile>(s->tile()), s->address(), s->bytes(), s->offset(),
+                                s->weight(), s->layers()});
   }
+  for (const flatbuffers::String* name : *in.weight_names())
+    package.weight_names.push_back(name->str());
 }
 
 }  // namespace

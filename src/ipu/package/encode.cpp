@@ -54,12 +54,16 @@ Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
 Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
   std::vector<stored::RowSite> rows;
   std::vector<stored::Patch> patches;
+  std::vector<stored::Patch> sharing_patches;
   for (const ExchangeStep::RowSite& row : step.rows) {
     for (const Patch& patch : row.patches) {
       invariant(patch.values.empty(), "a package's patches follow a constant step");
       patches.emplace_back(rows.size(), patch.offset, patch.initial, patch.step);
     }
-    rows.emplace_back(row.address, row.words);
+    for (const Patch& patch : row.sharing_patches)
+      sharing_patches.emplace_back(rows.size(), patch.offset, patch.initial, 0);
+    rows.emplace_back(row.address, row.words, row.base_step, row.enters_moving,
+                      row.patcher == Patcher::kWorkers);
   }
   const Traffic& traffic = step.traffic;
   std::vector<std::uint32_t> destinations;
@@ -70,8 +74,8 @@ Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
     const auto step_bytes = static_cast<std::int32_t>(traffic.source_address(t, 1) - t.address);
     return stored::Transfer(code(t.source), t.address, t.words, step_bytes, t.destination_count);
   });
-  return stored::CreateExchangeDirect(out, &rows, &patches, traffic.iterations, &transfers,
-                                      &destinations);
+  return stored::CreateExchangeDirect(out, &rows, &patches, &sharing_patches, traffic.iterations,
+                                      &transfers, &destinations);
 }
 
 Offset<stored::Step> store(Writer& out, const Step& step) {
@@ -105,11 +109,13 @@ std::string encode(const Package& package) {
   const auto loops =
       each(package.loops, [](const Loop& l) { return stored::Loop(l.first, l.end, l.count); });
   const auto segments = each(package.segments, [](const Package::Segment& s) {
-    return stored::Segment(code(s.tile), s.address, s.bytes, s.offset);
+    return stored::Segment(code(s.tile), s.address, s.bytes, s.offset, s.weight, s.layers);
   });
+  const auto names =
+      each(package.weight_names, [&](const std::string& name) { return out.CreateString(name); });
   out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
                                          package.estimated_cycles, &package.tile_bytes, &inputs,
-                                         &outputs, &probes, &steps, &loops, &segments));
+                                         &outputs, &probes, &steps, &loops, &segments, &names));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image});

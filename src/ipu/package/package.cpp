@@ -39,8 +39,10 @@ void check_step(const ComputeStep& step, int tiles) {
 void check_step(const ExchangeStep& step, int tiles) {
   require(std::ssize(step.rows) == tiles, "it has {} rows for {} tiles", step.rows.size(), tiles);
   for (const ExchangeStep::RowSite& row : step.rows) {
-    for (const Patch& patch : row.patches)
-      require(patch.offset < row.words, "a patch lies outside its row");
+    for (const auto* list : {&row.patches, &row.sharing_patches}) {
+      for (const Patch& patch : *list)
+        require(patch.offset < row.words, "a patch lies outside its row");
+    }
   }
   check(step.traffic, tiles);
 }
@@ -57,6 +59,11 @@ std::vector<Loop> with_straight_stretches(const std::vector<Loop>& loops, std::s
   }
   all.push_back({next, static_cast<std::uint32_t>(steps)});
   return all;
+}
+
+Loop loop_around(const std::vector<Loop>& loops, std::uint32_t step) {
+  const auto loop = std::ranges::upper_bound(loops, step, {}, &Loop::end);
+  return loop != loops.end() && loop->first <= step ? *loop : Loop{step, step + 1};
 }
 
 void check(const Package& package) {
@@ -84,6 +91,8 @@ void check(const Package& package) {
             "loops overlap, pass the last step or have an invalid count");
   }
   for (const Package::Segment& segment : package.segments) {
+    require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
+            "a segment names no weight, or has no layers");
     require(static_cast<int>(segment.tile) < tiles && in_sram(segment.address, segment.bytes) &&
                 (segment.address | segment.bytes) % kWordBytes == 0 &&
                 segment.offset <= package.image.size() &&
@@ -117,7 +126,13 @@ ExchangeExport export_exchanges(const Package& package) {
       rows[tile].words.resize(site.words);
       std::memcpy(rows[tile].words.data(),
                   &package.image[segment->offset + site.address - segment->address], bytes);
+      for (const auto* list : {&site.sharing_patches, &site.patches}) {
+        for (const Patch& patch : *list) rows[tile].words[patch.offset] = patch.initial;
+      }
       rows[tile].patches = site.patches;
+      for (int i = 1; site.base_step != 0 && i < exchange->traffic.iterations; ++i)
+        rows[tile].m6.push_back(site.moving_base(i));
+      if (site.enters_moving) rows[tile].outgoing_base = rows[tile].m6;
     }
   }
   return result;

@@ -43,6 +43,16 @@ struct ExchangeStep {
     Address address = 0;
     std::uint32_t words = 0;
     std::vector<Patch> patches = {};
+    /// The words to set because other phases use the same copy of the row.
+    std::vector<Patch> sharing_patches = {};
+    Patcher patcher = Patcher::kSupervisor;
+    /// Register m6 holds this many bytes for each iteration so far.
+    std::int32_t base_step = 0;
+    /// Whether OUTGOING_BASE is m6 on entry, or zero.
+    bool enters_moving = false;
+
+    Address moving_base(int iteration) const { return static_cast<Address>(base_step) * iteration; }
+    Address entry_base(int iteration) const { return enters_moving ? moving_base(iteration) : 0; }
   };
   std::vector<RowSite> rows;
   /// What the rows were asked to do, kept so that they can be checked. The simulator ignores it.
@@ -63,6 +73,18 @@ struct Loop {
 
 /// Cuts steps [0, steps) into `loops`, which are in order, and the stretches between them.
 std::vector<Loop> with_straight_stretches(const std::vector<Loop>& loops, std::size_t steps);
+/// The loop that holds `step`, or else that step alone, run once.
+Loop loop_around(const std::vector<Loop>& loops, std::uint32_t step);
+
+/// Calls `visit(step, iteration)` in the order of execution.
+template <class Visit>
+void for_each_execution(const std::vector<Loop>& loops, std::size_t steps, Visit visit) {
+  for (const Loop& loop : with_straight_stretches(loops, steps)) {
+    for (int iteration = 0; iteration < loop.count; ++iteration) {
+      for (std::uint32_t step = loop.first; step < loop.end; ++step) visit(step, iteration);
+    }
+  }
+}
 
 /// A compiled program: all that the simulator needs, and nothing of the compiler.
 struct Package {
@@ -72,6 +94,8 @@ struct Package {
     Address address;
     std::uint32_t bytes;
     std::uint64_t offset;
+    std::int32_t weight = -1;  // An index into `weight_names`, or -1 for rows.
+    std::int32_t layers = 1;   // Equal slices, one for each iteration of a Repeat.
   };
   struct Output {
     std::string name;
@@ -101,6 +125,7 @@ struct Package {
   std::vector<Step> steps;
   std::vector<Loop> loops;
   std::vector<Segment> segments;
+  std::vector<std::string> weight_names;
   std::string image;
 };
 

@@ -4,6 +4,7 @@
 #include <span>
 #include <vector>
 
+#include "ipu/target/cost.h"
 #include "ipu/target/instructions.h"
 #include "ipu/target/target.h"
 
@@ -74,6 +75,7 @@ struct Row {
   // One value, or one for each iteration.
   std::vector<Address> outgoing_base{0};
   std::vector<Address> m6{0};
+  Patcher patcher = Patcher::kSupervisor;
 
   bool active() const { return words.size() > 1; }
 };

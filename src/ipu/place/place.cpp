@@ -140,16 +140,21 @@ Placement place(const low::Program& program, const mid::Program& plan,
         "exchanges, but has {}\n"
         "  note: {} of the program's {} steps are outside any Repeat; only identical layers share "
         "rows\n  {}",
-        longest - row_bytes.begin(), *longest, kInterleavedStart - kRowsStart - kFetchAhead,
-        steps_outside_loops(program), program.steps.size(), remedy(plan)));
+        longest - row_bytes.begin(), *longest, kMostRowBytes, steps_outside_loops(program),
+        program.steps.size(), remedy(plan)));
   }
 
   const auto needs = find_needs(program, plan);
   const auto tiles = buffers_by_tile(program);
   Placement placement{decltype(Placement::addresses)(program.buffers.size()),
-                      std::vector<Address>(tiles.size()), std::vector<std::int64_t>(tiles.size())};
+                      std::vector<Address>(tiles.size()), std::vector<std::int64_t>(tiles.size()),
+                      std::vector<std::uint8_t>(tiles.size())};
   parallel_for(std::ssize(tiles), [&](std::int64_t tile) {
     const Address floor = placement.rows_end[tile] = rows_end_for(row_bytes[tile]);
+    placement.could_spare_element[tile] =
+        floor < kInterleavedStart &&
+        !TilePlacer(program, needs, tiles[tile], floor + kElementBytes, placement.addresses)
+             .place_all();
     TilePlacer placer(program, needs, tiles[tile], floor, placement.addresses);
     const auto homeless = placer.place_all();
     std::vector<BufferId> alive = placer.fullest();
@@ -169,6 +174,18 @@ Placement place(const low::Program& program, const mid::Program& plan,
     throw mid::DoesNotFit(message + "  " + remedy(plan));
   });
   return placement;
+}
+
+KernelCall with_addresses(const low::Call& entry, const low::Program& program,
+                          const Placement& placement) {
+  KernelCall call = entry.call;
+  for (int i = 0; i < kMostOperands; ++i) {
+    if (!call.operands[i].in_memory()) continue;
+    call.operands[i].address += placement.addresses[entry.buffers[i]];
+    call.operands[i].step =
+        static_cast<std::int32_t>(program.buffers[entry.buffers[i]].layer_stride());
+  }
+  return call;
 }
 
 }  // namespace tw::ipu::place

@@ -19,6 +19,8 @@ struct Placement {
   std::vector<Address> rows_end;
   /// For each tile, the most bytes of tensors that are alive at once.
   std::vector<std::int64_t> peak_bytes;
+  /// For each tile, whether its tensors would also fit if rows took one more element.
+  std::vector<std::uint8_t> could_spare_element;
 };
 
 /// The end of the whole elements that `bytes` of rows take.
@@ -30,6 +32,10 @@ constexpr std::int64_t rows_end_for(std::int64_t bytes) {
 /// never alive together may share bytes. Throws mid::DoesNotFit.
 Placement place(const low::Program& program, const mid::Program& plan,
                 const std::vector<std::int64_t>& row_bytes);
+
+/// The call with addresses for offsets, and with the steps that follow weights through a Repeat.
+KernelCall with_addresses(const low::Call& entry, const low::Program& program,
+                          const Placement& placement);
 
 void verify(const Placement& placement, const low::Program& program, const mid::Program& plan);
 void print(std::ostream& out, const Placement& placement, const low::Program& program,

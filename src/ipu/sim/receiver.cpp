@@ -8,7 +8,6 @@ namespace tw::ipu::sim {
 namespace {
 
 constexpr int kPairedBytes = 2 * kWordBytes;
-constexpr Time kFormatLead = 2;  // The format is set this long before paired data is stored.
 
 /// A register holds `value` during [start, end).
 struct Window {

@@ -56,16 +56,14 @@ void compute(const KernelCall& call, Tile tile, const Sram& sram) {
 
 }  // namespace
 
-KernelCall resolve(KernelCall call, int iteration, ElementSet row_elements) {
+void check_placement(const KernelCall& call, ElementSet row_elements) {
   for (int i = 0; i < kMostOperands; ++i) {
-    Operand& operand = call.operands[i];
-    if (!operand.in_memory()) continue;
+    if (!call.operands[i].in_memory()) continue;
     const Access access = access_of(call, i);
-    const std::int64_t address = operand.address + std::int64_t{operand.step} * iteration;
+    const Address address = call.operands[i].address;
     check_tensor_range(address, access.span(), row_elements);
     require(address % access.alignment == 0, "address {:#x} is not aligned to {} bytes", address,
             access.alignment);
-    operand.address = address;
   }
   if (call.kernel == Kernel::kGemm) {
     const Address result = call.operands[0].address;
@@ -77,7 +75,6 @@ KernelCall resolve(KernelCall call, int iteration, ElementSet row_elements) {
             "hazard: the result at {:#x} shares a memory element with the left operand at {:#x}",
             result, left);
   }
-  return call;
 }
 
 void run_kernel(const KernelCall& call, Tile tile, Sram& sram) {

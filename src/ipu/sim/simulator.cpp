@@ -90,28 +90,23 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks) {
 }
 
 Timing Simulator::execute(bool with_data, const Hooks& hooks) {
-  const auto loops = with_straight_stretches(package_.loops, package_.steps.size());
   double total = 0;
-  for (const Loop& loop : loops) total += static_cast<double>(loop.end - loop.first) * loop.count;
+  for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t, int) { ++total; });
   double done = 0;
   Timeline timeline(package_.target.tiles);
-  for (const Loop& loop : loops) {
-    for (int iteration = 0; iteration < loop.count; ++iteration) {
-      for (std::uint32_t i = loop.first; i < loop.end; ++i) {
-        const Position at{i, iteration, loop.count > 1};
-        match(
-            package_.steps[i].work,
-            [&](const ComputeStep& step) { compute(step, at, with_data, timeline); },
-            [&](const ExchangeStep& step) { exchange(step, at, with_data, timeline); });
-        if (hooks.progress) hooks.progress(++done / total);
-        if (!hooks.probe) continue;
-        for (const Package::Probe& probe : package_.probes) {
-          if (probe.step == i && iteration < std::ssize(probe.names))
-            hooks.probe(probe.names[iteration], read(probe.binding));
-        }
-      }
+  for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t i, int iteration) {
+    const Position at{i, iteration};
+    match(
+        package_.steps[i].work,
+        [&](const ComputeStep& step) { compute(step, at, with_data, timeline); },
+        [&](const ExchangeStep& step) { exchange(step, at, with_data, timeline); });
+    if (hooks.progress) hooks.progress(++done / total);
+    if (!hooks.probe) return;
+    for (const Package::Probe& probe : package_.probes) {
+      if (probe.step == i && iteration < std::ssize(probe.names))
+        hooks.probe(probe.names[iteration], read(probe.binding));
     }
-  }
+  });
   return std::move(timeline).finish();
 }
 
@@ -123,7 +118,9 @@ std::string Simulator::describe(Position at) const {
   return fmt::format(
       "{}phase {}{}, {}", is_exchange(step) ? "" : "before ",
       std::count_if(package_.steps.begin(), package_.steps.begin() + at.step, is_exchange),
-      at.in_loop ? fmt::format(", iteration {}", at.iteration) : "", step.origin);
+      loop_around(package_.loops, at.step).count > 1 ? fmt::format(", iteration {}", at.iteration)
+                                                     : "",
+      step.origin);
 }
 
 void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline) {
@@ -136,7 +133,8 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
             return fmt::format("tile {}, {}: kernel {}", i, describe(at), name_of(entry->call));
           },
           [&] {
-            const KernelCall call = resolve(entry->call, at.iteration, row_elements_[i]);
+            const KernelCall call = in_iteration(entry->call, at.iteration);
+            check_placement(call, row_elements_[i]);
             timeline.compute(tile, price(call));
             if (with_data) run_kernel(call, tile, sram_);
           });
@@ -150,9 +148,11 @@ void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
     const ExchangeStep::RowSite& row = step.rows[index_of(tile)];
     if (row.words == 0) return {};
     const std::span words(reinterpret_cast<isa::Word*>(sram_.at(tile, row.address)), row.words);
+    apply_patches(row.sharing_patches, 0, words);
     apply_patches(row.patches, at.iteration, words);
-    timeline.patch(tile, cycles::patch_by_supervisor(std::ssize(row.patches)));
-    return {words, row.patches};
+    timeline.patch(
+        tile, patch_cycles(row.patcher, std::ssize(row.patches) + std::ssize(row.sharing_patches)));
+    return {words, row.patches, 0, row.entry_base(at.iteration), row.moving_base(at.iteration)};
   };
   fabric_.execute(describe(at), patched_row, [&](Tile tile) {
     const ElementSet rows = row_elements_[index_of(tile)];

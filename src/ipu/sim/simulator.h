@@ -37,7 +37,6 @@ class Simulator {
   struct Position {
     std::uint32_t step;
     int iteration;
-    bool in_loop;
   };
 
   void find_rows();

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <span>
 
 #include "ipu/target/topology.h"
 
@@ -64,5 +65,20 @@ inline constexpr Time kPutEvents = 13;
 
 inline constexpr Word kReturn = 0x43A00000;
 inline constexpr Word kNeutralMux = 0x640;
+
+/// Calls `visit(offset, field, is_send)` for each word of a row that holds a send address or a
+/// pointer.
+template <class Visit>
+void for_each_address(std::span<const Word> row, Visit visit) {
+  for (std::size_t at = 0; at < row.size(); ++at) {
+    const Word word = row[at];
+    const bool sets_pic =
+        kDelayPic.matches(word) || (kSendPic.matches(word) && kSendPicIsPic.get(word) != 0);
+    if (sets_pic && kSelector.get(word) == 0) visit(at, kPicValue, false);
+    if ((kSend.matches(word) || kSendPicp.matches(word)) && kDirections.get(word) != 0)
+      visit(at, kSendAddress, true);
+    if (kSendPicp.matches(word) && ++at < row.size()) visit(at, kPicValue, false);
+  }
+}
 
 }  // namespace tw::ipu::isa

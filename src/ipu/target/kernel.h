@@ -60,6 +60,13 @@ struct KernelCall {
   std::array<Operand, kMostOperands> operands = {};
 };
 
+/// The call with each operand moved on by `iteration` steps.
+inline KernelCall in_iteration(KernelCall call, int iteration) {
+  for (Operand& operand : call.operands)
+    operand.address += static_cast<Address>(operand.step) * iteration;
+  return call;
+}
+
 /// The bytes that a call touches through one operand: `rows` runs, `pitch` apart.
 struct Access {
   std::int64_t rows = 1;

@@ -32,6 +32,8 @@ inline constexpr Address kReservedBytes = kSramBytes - kUsableBytes;
 inline constexpr Address kFetchAhead = 64;
 inline constexpr Address kRowAlignment = 8;
 
+inline constexpr std::int64_t kMostRowBytes = kInterleavedStart - kRowsStart - kFetchAhead;
+
 /// The part of the chip that a program may use.
 struct Target {
   int tiles = kChipTiles;

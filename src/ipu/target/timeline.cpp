@@ -10,7 +10,7 @@ void Timeline::compute(Tile tile, Price price) {
   if (price.assumed) work.assumed += price.cycles;
 }
 
-void Timeline::join() {
+Cycles Timeline::join() {
   const Work last =
       std::ranges::max(since_barrier_, {}, [](const Work& w) { return w.compute + w.patching; });
   timing_.critical_path.compute += last.compute;
@@ -21,10 +21,12 @@ void Timeline::join() {
     timing_.average_tile.patching += work.patching;
     work = {};
   }
+  return last.compute + last.patching;
 }
 
 void Timeline::exchange(const std::function<Cycles(Tile)>& row_length) {
-  join();
+  const Cycles unpatched = std::ranges::max(since_barrier_, {}, &Work::compute).compute;
+  const Cycles arrival = join();
   Cycles horizon = 0;
   for (std::size_t tile = 0; tile < since_barrier_.size(); ++tile) {
     const Cycles length = row_length(static_cast<Tile>(tile));
@@ -33,7 +35,7 @@ void Timeline::exchange(const std::function<Cycles(Tile)>& row_length) {
   }
   timing_.critical_path.exchange += horizon;
   timing_.critical_path.waiting += cycles::kPhaseOverhead;
-  ++timing_.phases_run;
+  timing_.phases.push_back({horizon, arrival - unpatched});
 }
 
 Timing Timeline::finish() && {

@@ -23,7 +23,13 @@ struct Timing {
   Split average_tile;
   /// The part of the critical path's compute whose price is assumed.
   Cycles assumed = 0;
-  int phases_run = 0;
+  struct Phase {
+    Cycles horizon;
+    /// How much later its barrier was than it would have been without patching.
+    Cycles patch_delay;
+  };
+  /// In the order in which they ran.
+  std::vector<Phase> phases;
 };
 
 /// One clock for each tile, joined only at exchanges. Different tiles may be charged concurrently.
@@ -46,7 +52,8 @@ class Timeline {
     Cycles patching = 0;
   };
 
-  void join();
+  /// Returns the last arrival, counted from the barrier before.
+  Cycles join();
 
   std::vector<Work> since_barrier_;
   Timing timing_;  // Until the end, `average_tile` holds sums over all tiles.

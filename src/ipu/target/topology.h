@@ -18,6 +18,8 @@ using Time = std::int32_t;
 /// After a write, sends may not read that element for this many events, the write's own included.
 inline constexpr Time kWriteSettles = 6;
 inline constexpr Time kShortestRow = 6;
+/// The format is set this long before paired data is stored.
+inline constexpr Time kFormatLead = 2;
 
 inline constexpr int kBothDirections = 3;
 
