@@ -39,7 +39,8 @@ struct ExchangeFlags {
   std::string problem;
   std::string rows;
   std::optional<std::int64_t> phase;
-  ipu::exchange::Options options;
+  /// A file has few phases, so each gets a longer search than those of a model.
+  ipu::exchange::Options options{.effort = 450'000};
   bool json = false;
 };
 

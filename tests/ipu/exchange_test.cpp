@@ -132,12 +132,13 @@ Traffic random_traffic(Rng& rng, int tiles, bool dependent) {
 }
 
 TEST(Scheduler, RandomProblemsGiveTheMemoryThatCopyingInOrderGives) {
-  for (std::uint64_t seed = 0; seed < 144; ++seed) {
+  for (std::uint64_t seed = 0; seed < 360; ++seed) {
     Rng rng(seed);
     const int tiles = std::array{2, 5, 16, 150}[seed % 4];
     const Traffic traffic = random_traffic(rng, tiles, seed % 3 == 0);
     const auto [same, rows, horizon] = exchange::schedule_phase(
-        traffic, tiles, {static_cast<exchange::Relocation>(seed / 12 % 3)});
+        traffic, tiles,
+        {.relocation = static_cast<exchange::Relocation>(seed / 12 % 3), .effort = 3000});
     SCOPED_TRACE(fmt::format("seed {}", seed));
     ASSERT_EQ(sim::check_rows(traffic, rows), horizon);
   }

@@ -19,7 +19,7 @@ def mlp(layers, rows, width):
 
 @pytest.fixture
 def compile_with(tw):
-    net, outputs = mlp(4, 40, 384)
+    net, outputs = mlp(4, 40, 320)
     arguments = [*tw.save(net.model(outputs[-1]), net.inputs), "--tiles", 48]
 
     def compile_package(relocation, patcher="auto"):

@@ -1,6 +1,7 @@
 #include "ipu/audit/audit.h"
 
 #include <algorithm>
+#include <map>
 
 #include "ipu/sim/simulator.h"
 #include "support/arithmetic.h"
@@ -50,7 +51,7 @@ class RowAuditor {
     last_moved_ = moves != 0;
     ++(moves != 0 ? row_.moving_words : row_.stationary_words);
     if (moves == 0) lowest_fixed_ = std::min(lowest_fixed_, address);
-    furthest_step_ = std::max<std::int64_t>(furthest_step_, moves);
+    if (moves != 0) ++words_by_step_[moves];
     if (kSend.matches(word)) {
       ++row_.messages;
       row_.patched_messages += patched ? 1 : 0;
@@ -77,9 +78,14 @@ class RowAuditor {
   }
 
   std::string_view reason_for_no_base() const {
-    if (lowest_fixed_ < furthest_step_ * (runs_ - 1)) return "a fixed address lies below the base";
-    return row_.stationary_words >= row_.moving_words ? "no fewer fixed words would need patches"
-                                                      : "patching was forced";
+    if (words_by_step_.empty()) return "nothing moves";
+    const auto [step, words] = *std::ranges::max_element(
+        words_by_step_, {}, [](const auto& entry) { return entry.second; });
+    if (lowest_fixed_ < std::int64_t{step} * (runs_ - 1))
+      return "a fixed address lies below the base";
+    if (row_.stationary_words >= words) return "no fewer fixed words would need patches";
+    return words_by_step_.size() > 1 ? "its weights move by different steps"
+                                     : "patching was forced";
   }
 
   const Package& package_;
@@ -89,7 +95,7 @@ class RowAuditor {
   RowAudit row_{};
   bool last_moved_ = false;
   std::int64_t lowest_fixed_ = kSramEnd;
-  std::int64_t furthest_step_ = 0;
+  std::map<std::int32_t, int> words_by_step_;
 };
 
 void add_totals(const RowSite& site, PhaseAudit& phase) {

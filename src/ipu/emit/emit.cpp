@@ -59,41 +59,50 @@ class Emitter {
 
   void add_weights() {
     IdVector<BufferId, std::uint64_t> offsets(program_.buffers.size());
-    for (const mid::ValueId id : plan_.values.ids()) {
-      if (!plan_.values[id].weight) continue;
-      for (const BufferId shard : program_.shards[id]) {
-        const low::Buffer& buffer = program_.buffers[shard];
-        offsets[shard] =
-            add_segment({buffer.tile, placement_.addresses[shard],
-                         static_cast<std::uint32_t>(buffer.total_bytes()), 0,
-                         static_cast<std::int32_t>(package_.weight_names.size()), buffer.layers});
-      }
-      package_.weight_names.push_back(plan_.values[id].name);
+    for (const BufferId id : program_.buffers.ids()) {
+      const low::Buffer& buffer = program_.buffers[id];
+      if (buffer.kind != low::Buffer::Kind::kWeight) continue;
+      if (id == program_.shards[buffer.value][0])
+        package_.weight_names.push_back(plan_.values[buffer.value].name);
+      offsets[id] = add_segment(
+          {buffer.tile, placement_.addresses[id], static_cast<std::uint32_t>(buffer.total_bytes()),
+           0, static_cast<std::int32_t>(package_.weight_names.size() - 1), buffer.layers});
     }
     package_.image.resize(image_bytes_);
     for (const mid::ValueId id : plan_.values.ids()) {
-      const mid::Value& value = plan_.values[id];
-      if (!value.weight) continue;
-      parallel_for(std::ssize(value.weight->layers), [&](std::int64_t layer) {
-        std::vector<std::byte> cell;
-        for (const BufferId shard : program_.shards[id]) {  // In order of cell, then of offset.
-          const low::Buffer& buffer = program_.buffers[shard];
-          if (buffer.cell_offset == 0) {
-            const ShardFormat format = value.layout.format(buffer.cell, value.dtype);
-            cell.resize(format.bytes());
-            write_shard(value.weight->layers[layer], value.layout.shape(),
-                        value.layout.origin(buffer.cell), format, cell);
-          }
-          std::memcpy(&package_.image[offsets[shard] + layer * buffer.layer_stride()],
-                      &cell[buffer.cell_offset], buffer.bytes);
-        }
-      });
+      const auto& weight = plan_.values[id].weight;
+      if (weight)
+        parallel_for(std::ssize(weight->layers),
+                     [&](std::int64_t layer) { write_layer(id, layer, offsets); });
     }
   }
 
   Package take() && { return std::move(package_); }
 
  private:
+  void write_layer(mid::ValueId id, std::int64_t layer,
+                   const IdVector<BufferId, std::uint64_t>& offsets) {
+    const mid::Value& value = plan_.values[id];
+    const std::vector<BufferId>& shards = program_.shards[id];
+    std::vector<std::byte> cell;
+    for (std::size_t i = 0; i < shards.size(); ++i) {  // In order of cell, then of offset.
+      const low::Buffer& buffer = program_.buffers[shards[i]];
+      const mid::Weight::Home home =
+          value.weight->homes.empty()
+              ? mid::Weight::Home{buffer.cell, 0, buffer.bytes, buffer.tile, 0}
+              : value.weight->homes[i];
+      if (home.offset == 0) {
+        const ShardFormat format = value.layout.format(home.cell, value.dtype);
+        cell.resize(format.bytes());
+        write_shard(value.weight->layers[layer], value.layout.shape(),
+                    value.layout.origin(home.cell), format, cell);
+      }
+      std::memcpy(
+          &package_.image[offsets[shards[i]] + layer * buffer.layer_stride() + home.share_offset],
+          &cell[home.offset], home.bytes);
+    }
+  }
+
   /// Gives the segment its offset in the image, and returns that.
   std::uint64_t add_segment(Package::Segment segment) {
     segment.offset = image_bytes_;

@@ -18,10 +18,9 @@ constexpr Time kLongestPhase = Time{1} << 29;
 /// Nothing that a message does, on any tile, is this far from its send.
 constexpr Time kLongestInfluence = 512;
 /// How many senders a channel compares at each step. More find smaller gaps, and take longer.
-constexpr std::size_t kUnicastCandidates = 32;
-constexpr std::size_t kMulticastCandidates = 8;
+constexpr std::size_t kCandidates = 32;
 /// A channel that cannot start within this many cycles lets earlier ones go first...
-constexpr Time kPatience = 48;
+constexpr Time kPatience = 8;
 /// ...but only so often in a row, or heavily contended listeners would take quadratic time.
 constexpr int kMostDeferrals = 16;
 /// For messages shorter than this, the cycles lost to clashing controls decide between senders.
@@ -187,16 +186,16 @@ class ListScheduler {
 
   Choice choose(const Channel& channel) {
     const Tile listener = channel.listeners[0].tile;
-    const std::size_t candidates =
-        std::min(channel.batches.size(),
-                 channel.listeners.size() == 1 ? kUnicastCandidates : kMulticastCandidates);
+    const std::size_t candidates = std::min(channel.batches.size(), kCandidates);
+    // A gap before a multicast is lost on every listener, which outweighs one sender's backlog.
+    const int load_weight = channel.listeners.size() == 1 ? strategy_.load_weight : 0;
     Choice best;
     for (std::size_t tried = 0; tried < candidates; ++tried) {
       const std::size_t batch = channel.batches.size() - 1 - tried;
       const MessageId id = channel.batches[batch].next;
       const Message& m = message(id);
-      const std::int64_t urgency = words_to_send_[index_of(m.source)] * strategy_.load_weight +
-                                   kGapWeight * work_.chain_words[id];
+      const std::int64_t urgency =
+          words_to_send_[index_of(m.source)] * load_weight + kGapWeight * work_.chain_words[id];
       const auto score = [&](Time slot) {
         return kGapWeight * (slot + route(m.source, listener).to_mux) - urgency;
       };

@@ -30,7 +30,8 @@ Traffic part_of(const Traffic& traffic, bool moving) {
 
 ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
                              const Options& options) {
-  const Timetable timetable = make_timetable(traffic, tiles, relocation == Relocation::kSwitch);
+  const Timetable timetable =
+      make_timetable(traffic, tiles, relocation == Relocation::kSwitch, options.effort);
   ScheduledPhase phase{std::move(traffic), PhaseRows(tiles), timetable.horizon()};
   parallel_for(tiles, [&](std::int64_t tile) {
     Row& row = phase.rows[tile] =

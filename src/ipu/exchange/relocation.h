@@ -21,6 +21,9 @@ struct Options {
   std::optional<Relocation> relocation = {};
   std::optional<Patcher> patcher = {};
 
+  /// How many deliveries to schedule for each phase, in all attempts. Enough for a whole model.
+  std::int64_t effort = 150'000;
+
   Patcher patcher_for(std::int64_t words) const { return patcher.value_or(cheaper_patcher(words)); }
 };
 

@@ -11,9 +11,9 @@
 namespace tw::ipu::exchange {
 namespace {
 
-/// The search stops after about this many deliveries have been scheduled, but makes one attempt.
-constexpr std::int64_t kSearchBudget = 450'000;
-constexpr int kMostAttempts = 24;
+constexpr int kMostAttempts = 48;
+/// About the longest that a word takes from its send to the end of the row that receives it.
+constexpr std::int64_t kFlight = 110;
 
 /// Varies first what matters most. Later attempts repeat the rules with other starting points.
 Strategy strategy_for(const Workload& workload, int attempt, bool switch_bases) {
@@ -45,10 +45,11 @@ Time Timetable::horizon() const {
   return longest;
 }
 
-Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases) {
+Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases,
+                         std::int64_t effort) {
   const Workload workload = make_workload(traffic, tiles);
   const std::int64_t attempts =
-      std::clamp<std::int64_t>(kSearchBudget / (std::ssize(workload.messages.destinations) + tiles),
+      std::clamp<std::int64_t>(effort / (std::ssize(workload.messages.destinations) + tiles),
                                workload.any_pairable ? 2 : 1, kMostAttempts);
   Timetable best;
   for (int attempt = 0; attempt < attempts; ++attempt) {
@@ -60,7 +61,7 @@ Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases) {
     if (attempt == 0 || found.horizon() < best.horizon()) best = std::move(found);
     // Nothing is left to gain once the busiest lane and one flight account for the horizon.
     if (!workload.any_pairable &&
-        best.horizon() <= workload.busiest_lane + workload.busiest_lane / 200 + 110)
+        best.horizon() <= workload.busiest_lane + workload.busiest_lane / 200 + kFlight)
       break;
   }
   return best;

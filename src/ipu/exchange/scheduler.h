@@ -17,6 +17,8 @@ struct Timetable {
 /// sends both moving and other words leaves room to reload its base between the two. The result
 /// does not depend on the order of independent transfers. Throws Error for a transfer that no row
 /// can perform.
-Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases);
+///
+/// It makes attempts until it has scheduled about `effort` deliveries, and at least one.
+Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases, std::int64_t effort);
 
 }  // namespace tw::ipu::exchange

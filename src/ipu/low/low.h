@@ -19,9 +19,7 @@ struct Buffer {
   std::int64_t bytes = 0;
   /// A weight of a Repeat holds `bytes` for each layer, one after another.
   int layers = 1;
-  /// Which part of the value a weight holds.
-  int cell = 0;
-  std::int64_t cell_offset = 0;
+  int cell = 0;  // Of the value, unless it holds the homes of a weight.
 
   std::int64_t layer_stride() const { return layers > 1 ? round_up(bytes, kPanelBytes) : 0; }
   std::int64_t total_bytes() const { return layer_stride() * (layers - 1) + bytes; }

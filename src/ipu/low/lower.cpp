@@ -48,7 +48,7 @@ class Lowering {
     if (!shards.empty()) return;
     const mid::Value& value = plan_.values[id];
     const int layers = value.weight ? static_cast<int>(value.weight->layers.size()) : 1;
-    const auto add = [&](Tile tile, int cell, std::int64_t offset, std::int64_t bytes) {
+    const auto add = [&](Tile tile, int cell, std::int64_t bytes) {
       if (bytes > kUsableBytes) {
         throw mid::DoesNotFit(
             fmt::format("the model does not fit: tile {} needs {} bytes for its part of '{}' "
@@ -56,16 +56,24 @@ class Lowering {
                         "  help: use more tiles, --precision f16, or a smaller batch or sequence",
                         index_of(tile), bytes, value.name, kUsableBytes));
       }
-      shards.push_back(program_.buffers.add({kind, tile, id, bytes, layers, cell, offset}));
+      shards.push_back(program_.buffers.add({kind, tile, id, bytes, layers, cell}));
     };
     if (value.weight && !value.weight->homes.empty()) {
-      for (const mid::Weight::Home& home : value.weight->homes)
-        add(home.tile, home.cell, home.offset, home.bytes);
+      for (const mid::Weight::Home& home : value.weight->homes) {
+        if (home.share_offset == 0) {
+          add(home.tile, home.cell, home.bytes);
+          continue;
+        }
+        // One buffer for the whole share, so that it all moves by one step and one base can follow.
+        const BufferId share = shards.back();
+        program_.buffers[share].bytes += home.bytes;
+        shards.push_back(share);
+      }
       return;
     }
     for (int cell = 0; cell < value.layout.cells(); ++cell) {
       for (const Tile tile : value.layout.owners_of(cell))
-        add(tile, cell, 0, value.layout.format(cell, value.dtype).bytes());
+        add(tile, cell, value.layout.format(cell, value.dtype).bytes());
     }
   }
 

@@ -27,9 +27,10 @@ class MoveLowering {
   void add(const mid::Fetch& fetch) {
     const auto& homes = sources_.plan.values[fetch.from].weight->homes;
     for (std::size_t i = 0; i < homes.size(); ++i) {
-      const Piece piece{{sources_.shards[fetch.from][i], 0},
-                        static_cast<std::uint32_t>(homes[i].offset),
-                        static_cast<std::uint32_t>(homes[i].bytes)};
+      const Piece piece{
+          {sources_.shards[fetch.from][i], static_cast<std::uint32_t>(homes[i].share_offset)},
+          static_cast<std::uint32_t>(homes[i].offset),
+          static_cast<std::uint32_t>(homes[i].bytes)};
       deliver({piece}, replicas(fetch.to, homes[i].cell));
     }
   }

@@ -31,6 +31,8 @@ struct Weight {
     std::int64_t offset;
     std::int64_t bytes;
     Tile tile;
+    /// Where it starts in that tile's share, which may span several cells.
+    std::int64_t share_offset;
   };
   std::vector<Tensor> layers;  // One for each iteration of its Repeat, or one for all.
   /// Empty if each cell lives on its owner. Otherwise only a Fetch can read the weight.

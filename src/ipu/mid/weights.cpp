@@ -98,7 +98,7 @@ std::vector<Weight::Home> WeightBalancer::find_homes(const Layout& layout, DType
   std::size_t share = 0;
   for (std::int64_t at = 0; at < total;) {
     const std::int64_t end = std::min(cells[cell + 1], shares[share + 1]);
-    homes.push_back({cell, at - cells[cell], end - at, tiles[share]});
+    homes.push_back({cell, at - cells[cell], end - at, tiles[share], at - shares[share]});
     stored_[index_of(tiles[share])] += (end - at) * layers;
     at = end;
     if (at == cells[cell + 1]) ++cell;
