@@ -47,6 +47,14 @@ def test_a_large_product_uses_the_whole_chip_and_stores_its_weights_once(tw):
     assert sum(int(size) for at, size in loads if at != "0x64000") == 1024 * 1024 * 4
 
 
+@pytest.mark.parametrize("shape", [(400, 768, 768), (1500, 500, 400)])
+def test_a_product_too_large_for_one_pass(tw, shape):
+    m, k, n = shape
+    net = Net()
+    agrees(tw, net, [net.MatMul(net.x(m, k), net.random(k, n, scale=k**-0.5))], 20)
+    assert tw.call("run", "model.onnx", "--tiles", 20, "--dump", "mid").stdout.count("= gemm(") > 1
+
+
 def test_a_shared_weight_is_stored_once(tw):
     net = Net()
     weight = net.operand(net.random(64, 64, scale=0.125))

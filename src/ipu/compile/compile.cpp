@@ -122,17 +122,21 @@ Package compile(const graph::Graph& model, const CompileOptions& options) {
     return passes::roll_layers(passes::merge_projections(partition.device));
   });
 
-  // A model that does not fit gets leaner and slower plans: smaller products, and shorter rows.
-  mid::Options planning{options.precision};
+  // A model that does not fit gets leaner and slower plans: shorter rows, and products that are
+  // smaller or run in passes.
+  constexpr std::array<std::pair<double, int>, 5> kSharesAndHalvings{
+      {{0.6, 0}, {0.3, 0}, {0.6, 4}, {0.4, 5}, {0.25, 6}}};
+  constexpr int kAttempts = 6;
   low::Options lowering;
-  constexpr int kAttempts = 5;
-  for (int attempt = 1;; ++attempt) {
+  for (std::size_t attempt = 1, leanness = 0;; ++attempt) {
+    const auto [share, halvings] = kSharesAndHalvings[leanness];
     try {
-      return compile_with(stages, graph, interface, options, planning, lowering);
+      return compile_with(stages, graph, interface, options, {options.precision, share, halvings},
+                          lowering);
     } catch (const mid::DoesNotFit& error) {
-      if (attempt == kAttempts) throw;
-      lowering.most_fragments /= 4;
-      if (!dynamic_cast<const place::RowsDoNotFit*>(&error)) planning.scratch_share *= 0.6;
+      if (!dynamic_cast<const place::RowsDoNotFit*>(&error)) ++leanness;
+      if (attempt == kAttempts || leanness == kSharesAndHalvings.size()) throw;
+      lowering.most_fragments /= 3;
     }
   }
 }

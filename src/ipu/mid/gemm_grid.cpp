@@ -90,6 +90,7 @@ GemmGrid choose_grid(const GemmShape& shape, DType dtype, int tiles, std::int64_
         if (rank < lowest) {
           lowest = rank;
           best = grid;
+          best.bytes = found.bytes;
         }
       }
     }

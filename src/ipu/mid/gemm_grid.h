@@ -16,6 +16,8 @@ struct GemmGrid {
   std::int64_t batch = 1, rows = 1, inner = 1, columns = 1;
   /// The `inner` tiles that hold partial sums of one block share its reduction in this many pieces.
   std::int64_t sum_rows = 1, sum_columns = 1;
+  /// What the fullest tile needs for it.
+  std::int64_t bytes = 0;
 };
 
 /// The grid with the lowest estimate among those that need at most `scratch_bytes` on a tile, or

@@ -91,6 +91,8 @@ struct Options {
   DType precision = DType::kF32;
   /// The share of the memory left by weights that one matrix product may take on a tile.
   double scratch_share = 0.6;
+  /// How often a product that needs more may be halved, to run in passes.
+  int most_halvings = 0;
 };
 
 /// Throws DoesNotFit if the graph's weights alone are more than the tiles can hold.

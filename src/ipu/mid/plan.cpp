@@ -87,7 +87,7 @@ class Scope {
         [&](const graph::Cast& op) { return op.to == DType::kBool ? plan_nonzero(in(0)) : in(0); },
         [&](const graph::Reshape& op) { return in(0).reshaped(op.shape); },
         [&](const Strided& op) { return planner_.remap(in(0), op); },
-        [&](const graph::Concat& op) { return concatenate(sources(node), op.axis, type.shape); },
+        [&](const graph::Concat& op) { return planner_.concatenate(sources(node), op.axis); },
         [&](const graph::Gather& op) {
           const auto& indices = graph_.values[node.inputs[1]].constant;
           require(indices.has_value(),
@@ -163,23 +163,13 @@ class Scope {
         .reshaped(x.shape);
   }
 
-  Source concatenate(const std::vector<Source>& parts, int axis, const Shape& shape) {
-    std::vector<ViewPtr> views;
-    std::vector<std::int64_t> widths;
-    for (const Source& part : parts) {
-      views.push_back(planner_.view(part));
-      widths.push_back(element_count(std::span(part.shape).subspan(axis)));
-    }
-    return {shape, planner_.precision(), joined(std::move(views), widths)};
-  }
-
   Source look_up(const Source& data, graph::BlockTable table, const Shape& shape) {
     Source flat = data.reshaped({data.count()});
     if (std::ranges::count(table.starts, graph::BlockTable::kPadding) > 0) {
       std::ranges::replace(table.starts, graph::BlockTable::kPadding, data.count());
       const Source zeros =
           planner_.constant("zero padding", {Tensor({DType::kF32, {table.block}})});
-      flat = concatenate({flat, zeros}, 0, {data.count() + table.block});
+      flat = planner_.concatenate(std::array{flat, zeros}, 0);
     }
     return {shape, data.dtype, looked_up(planner_.view(flat), std::move(table))};
   }
@@ -265,7 +255,7 @@ ValueId plan_output(Planner& planner, const Source& source) {
 Program plan(const Graph& graph, const Target& target, const Options& options) {
   const std::int64_t left =
       kUsableBytes - kElementBytes - weight_bytes(graph, options.precision) / target.tiles;
-  Planner planner(target, options.precision,
+  Planner planner(target, options,
                   static_cast<std::int64_t>(options.scratch_share * static_cast<double>(left)));
   Scope scope(planner, graph, nullptr);
   for (const GraphId id : graph.inputs) {

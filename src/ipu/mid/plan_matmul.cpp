@@ -113,9 +113,26 @@ Source swap_last_axes(Planner& planner, const Source& x) {
   return planner.remap(x, map);
 }
 
-}  // namespace
+Source multiply(Planner& planner, const Source& left, const Source& right, int halvings);
 
-Source plan_matmul(Planner& planner, const Source& left, const Source& right) {
+/// Two products, one after the other, on halves of the rows or of the columns.
+Source multiply_in_halves(Planner& planner, const Source& left, const Source& right, bool by_rows,
+                          int halvings) {
+  const Source& whole = by_rows ? left : right;
+  const int from_end = by_rows ? 2 : 1;
+  const int axis = static_cast<int>(whole.shape.size()) - from_end;
+  const Cuts cuts = even_cuts(whole.shape[axis], 2, by_rows ? 1 : kPanelColumns);
+  std::vector<Source> results;
+  for (std::size_t i = 0; i + 1 < cuts.size(); ++i) {
+    const Source half =
+        planner.remap(whole, sliced(whole.shape, axis, cuts[i], cuts[i + 1] - cuts[i]));
+    results.push_back(
+        multiply(planner, by_rows ? half : left, by_rows ? right : half, halvings + 1));
+  }
+  return planner.concatenate(results, static_cast<int>(results[0].shape.size()) - from_end);
+}
+
+Source multiply(Planner& planner, const Source& left, const Source& right, int halvings) {
   const Shape result = graph::product_shape(left.shape, right.shape);
   const DType dtype = planner.precision();
   GemmShape shape{1, 0, left.shape.back(), result.back()};
@@ -125,6 +142,9 @@ Source plan_matmul(Planner& planner, const Source& left, const Source& right) {
   shape.rows = element_count(result) / shape.columns / shape.batch;
 
   const GemmGrid grid = choose_grid(shape, dtype, planner.tiles(), planner.scratch_bytes());
+  if (grid.bytes > planner.scratch_bytes() && halvings < planner.most_halvings()) {
+    return multiply_in_halves(planner, left, right, shape.rows > shape.columns, halvings);
+  }
   const GridLayouts layouts(shape, grid, dtype);
   // The right operand goes first: it is the one that may need a phase of its own to be transposed.
   const ValueId b = planner.place(
@@ -146,6 +166,12 @@ Source plan_matmul(Planner& planner, const Source& left, const Source& right) {
   planner.compute(
       {{.kernel = Kernel::kSum, .dtype = dtype, .operands = {kFull, kFull}}, {sum, stack}});
   return planner.stored(sum, result);
+}
+
+}  // namespace
+
+Source plan_matmul(Planner& planner, const Source& left, const Source& right) {
+  return multiply(planner, left, right, 0);
 }
 
 }  // namespace tw::ipu::mid

@@ -21,10 +21,12 @@ Index3 as_rows(const Shape& shape) {
   return {1, element_count(shape) / columns, columns};
 }
 
-Planner::Planner(const Target& target, DType precision, std::int64_t scratch_bytes)
-    : scratch_bytes_(scratch_bytes), balancer_(target.tiles) {
+Planner::Planner(const Target& target, const Options& options, std::int64_t scratch_bytes)
+    : scratch_bytes_(scratch_bytes),
+      most_halvings_(options.most_halvings),
+      balancer_(target.tiles) {
   program_.target = target;
-  program_.precision = precision;
+  program_.precision = options.precision;
 }
 
 Source Planner::constant(std::string name, const std::vector<Tensor>& layers) const {
@@ -60,6 +62,19 @@ Source Planner::remap(const Source& source, const Strided& map) {
 
 Source Planner::expand(const Source& source, const Shape& shape) {
   return remap(source, broadcast_to(source.shape, shape));
+}
+
+Source Planner::concatenate(std::span<const Source> parts, int axis) {
+  Shape shape = parts[0].shape;
+  shape[axis] = 0;
+  std::vector<ViewPtr> views;
+  std::vector<std::int64_t> widths;
+  for (const Source& part : parts) {
+    shape[axis] += part.shape[axis];
+    views.push_back(view(part));
+    widths.push_back(element_count(std::span(part.shape).subspan(axis)));
+  }
+  return {shape, parts[0].dtype, joined(std::move(views), widths)};
 }
 
 ViewPtr Planner::view(const Source& source) {

@@ -37,12 +37,13 @@ Index3 as_rows(const Shape& shape);
 /// asked for since the last kernel are gathered into one Move.
 class Planner {
  public:
-  Planner(const Target& target, DType precision, std::int64_t scratch_bytes);
+  Planner(const Target& target, const Options& options, std::int64_t scratch_bytes);
 
   int tiles() const { return program_.target.tiles; }
   DType precision() const { return program_.precision; }
   /// What one matrix product may take on a tile.
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
+  int most_halvings() const { return most_halvings_; }
   Program& program() { return program_; }
 
   void set_origin(graph::Origin origin) { origin_ = std::move(origin); }
@@ -51,6 +52,7 @@ class Planner {
   Source stored(ValueId value, Shape shape) const;
   Source remap(const Source& source, const Strided& map);
   Source expand(const Source& source, const Shape& shape);
+  Source concatenate(std::span<const Source> parts, int axis);
   /// Gives a constant or an input a place if it has none.
   ViewPtr view(const Source& source);
 
@@ -77,6 +79,7 @@ class Planner {
 
   Program program_;
   std::int64_t scratch_bytes_;
+  int most_halvings_;
   WeightBalancer balancer_;
   graph::Origin origin_;
   Move pending_;
