@@ -31,7 +31,14 @@ def problem_file(folder: Path, case: dict[str, str]) -> Path:
 
 
 def schedule(problem: Path, rows: Path) -> dict[str, float]:
-    command = [BUILD / "release/tilewright", "exchange", "schedule", problem, "-o", rows]
+    command: list[str | Path] = [
+        BUILD / "release/tilewright",
+        "exchange",
+        "schedule",
+        problem,
+        "-o",
+        rows,
+    ]
     report = json.loads(output_of(*command, "--threads", "1", "--json"))
     return {**report["phases"][0], "ms": 1000 * report["schedule_seconds"]}
 
@@ -85,16 +92,15 @@ def main() -> None:
         results.append([*found, ours["ms"]])
         columns = "{:11.3f}  {:11.3f}  {:12.3f}  {:15.3f}".format(*found)
         print(
-            f"{problem.stem:20} {ours['horizon']:8} {columns}  {ours['patch_words']:7} {ours['ms']:6.0f}"
+            f"{problem.stem:20} {ours['horizon']:8} {columns}",
+            f"{ours['patch_words']:8} {ours['ms']:6.0f}",
         )
 
     *each, milliseconds = zip(*results, strict=True)
     means = map(statistics.geometric_mean, each)
     print("{:29} {:11.3f}  {:11.3f}  {:12.3f}  {:15.3f}".format("geometric mean", *means))
     peer = sum(int(case["peer_cpu_ms"]) for case in cases)
-    print(
-        f"{sum(milliseconds):.0f} ms in all, {sum(milliseconds) / peer:.3f} of the table's peer time"
-    )
+    print(f"{sum(milliseconds):.0f} ms in all, {sum(milliseconds) / peer:.3f} of the peer's time")
     for count in (200_000, 2_000_000):
         took = schedule(shuffle_problem(count), BUILD / "problems/rows.json")["ms"]
         print(f"{count:,} transfers: {took:.0f} ms, {1000 * took / count:.1f} us each")
