@@ -124,7 +124,8 @@ class ListScheduler {
       if (batches.empty()) continue;
       // Channels that share senders start at different ones, and neighbours stay together.
       std::ranges::reverse(batches);
-      std::ranges::rotate(batches, batches.begin() + rng.integer(0, std::ssize(batches) - 1));
+      std::rotate(batches.begin(), batches.begin() + rng.integer(0, std::ssize(batches) - 1),
+                  batches.end());
     }
   }
 
