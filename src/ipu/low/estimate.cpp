@@ -11,7 +11,6 @@ struct Endpoint {
   std::int64_t words_out = 0;
   std::int64_t words_in = 0;
   std::int64_t sends = 0;
-
   std::int64_t receives = 0;
   std::int64_t senders = 0;
   int last_sender = -1;
@@ -28,7 +27,6 @@ std::vector<Endpoint> endpoints(const Program& program, const Exchange& exchange
     Endpoint& sender = tiles[index_of(source.tile)];
     sender.words_out += transfer.words;
     ++sender.sends;
-
     for (const Ref& to : exchange.destinations_of(transfer)) {
       Endpoint& receiver = tiles[index_of(program.buffers[to.buffer].tile)];
       receiver.words_in += transfer.words;
