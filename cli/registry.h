@@ -1,0 +1,34 @@
+#pragma once
+
+#include <CLI/CLI.hpp>
+#include <functional>
+#include <optional>
+
+#include "ipu/exchange/relocation.h"
+
+namespace tw::cli {
+
+/// Where commands declare themselves, and what parsing chose.
+struct Registry {
+  /// `action` runs only once the whole command line has parsed.
+  CLI::App* command(CLI::App& parent, const char* name, const char* description,
+                    const std::function<void()>& action) {
+    return parent.add_subcommand(name, description)->callback([this, action] { chosen = action; });
+  }
+  void add_threads(CLI::App* command) {
+    command->add_option("--threads", threads, "Host threads (default: every core)");
+  }
+
+  std::function<void()> chosen;
+  std::optional<int> threads;
+};
+
+inline void add_json(CLI::App* command, bool& flag) {
+  command->add_flag("--json", flag, "Print one JSON object");
+}
+void add_relocation(CLI::App* command, ipu::exchange::Options& options);
+
+/// The commands that take a model.
+void add_model_commands(CLI::App& app, Registry& registry);
+
+}  // namespace tw::cli
