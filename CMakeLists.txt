@@ -1,28 +1,16 @@
 cmake_minimum_required(VERSION 3.25)
-project(tilewright VERSION 0.1.0 LANGUAGES CXX)
+include(cmake/Version.cmake)
+project(tilewright VERSION ${TILEWRIGHT_VERSION} LANGUAGES CXX)
 
 option(TILEWRIGHT_TESTS "Build the unit tests" OFF)
-option(TILEWRIGHT_WERROR "Treat warnings as errors" OFF)
+option(TILEWRIGHT_BENCH "Build the runtime's benchmarks and examples" OFF)
 
-set(CMAKE_CXX_STANDARD 20)
-set(CMAKE_CXX_STANDARD_REQUIRED ON)
-set(CMAKE_CXX_EXTENSIONS OFF)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-
-find_program(CCACHE ccache)
-if(CCACHE)
-  set(CMAKE_CXX_COMPILER_LAUNCHER ${CCACHE})
-endif()
-
-add_compile_options(-Wall -Wextra -Wpedantic $<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror>)
-
-include(GNUInstallDirs)
+include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
-include(cmake/Layers.cmake)
+enable_testing()
 
 add_subdirectory(src)
 add_subdirectory(cli)
 if(TILEWRIGHT_TESTS)
-  enable_testing()
   add_subdirectory(tests)
 endif()

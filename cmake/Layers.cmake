@@ -5,14 +5,15 @@
 function(tilewright_layer folder)
   cmake_parse_arguments(ARG "" "" "USES;LIBRARIES" ${ARGN})
   string(REPLACE "/" "_" target "tw_${folder}")
-  file(GLOB sources CONFIGURE_DEPENDS ${PROJECT_SOURCE_DIR}/src/${folder}/*.cpp)
+  get_filename_component(source ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/../src/${folder} ABSOLUTE)
+  file(GLOB sources CONFIGURE_DEPENDS ${source}/*.cpp)
   add_library(${target} STATIC ${sources})
 
   set(root ${PROJECT_BINARY_DIR}/layers/${target})
   cmake_path(GET folder PARENT_PATH parent)
   file(MAKE_DIRECTORY ${root}/${parent})
-  file(CREATE_LINK ${PROJECT_SOURCE_DIR}/src/${folder} ${root}/${folder} SYMBOLIC)
-  target_include_directories(${target} PUBLIC ${root})
+  file(CREATE_LINK ${source} ${root}/${folder} SYMBOLIC)
+  target_include_directories(${target} PUBLIC $<BUILD_INTERFACE:${root}>)
 
   list(TRANSFORM ARG_USES REPLACE "/" "_")
   list(TRANSFORM ARG_USES PREPEND "tw_")

@@ -1,3 +1,5 @@
+add_subdirectory(runtime)
+
 tilewright_layer(support LIBRARIES OpenMP::OpenMP_CXX ZLIB::ZLIB)
 target_link_libraries(tw_support PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 

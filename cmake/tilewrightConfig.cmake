@@ -1,0 +1,4 @@
+# What find_package(tilewright) loads.
+include(CMakeFindDependencyMacro)
+find_dependency(Threads)
+include(${CMAKE_CURRENT_LIST_DIR}/tilewrightTargets.cmake)
