@@ -35,6 +35,9 @@ target_include_directories(tw_runtime_core PUBLIC
   $<BUILD_INTERFACE:${TILEWRIGHT_ROOT}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tw_runtime_core INTERFACE cxx_std_20)
 
+tilewright_layer(runtime/cpu USES runtime/core LIBRARIES Threads::Threads)
+tilewright_export_runtime(cpu runtime)
+
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)
 endif()
@@ -48,5 +51,6 @@ install(FILES ${TILEWRIGHT_ROOT}/cmake/tilewrightConfig.cmake
   ${CMAKE_CURRENT_BINARY_DIR}/tilewrightConfigVersion.cmake DESTINATION ${package_folder})
 
 if(TILEWRIGHT_TESTS)
+  set(RUNTIME_BINARY_DIR ${CMAKE_CURRENT_BINARY_DIR})
   add_subdirectory(${TILEWRIGHT_ROOT}/tests/runtime ${PROJECT_BINARY_DIR}/tests/runtime)
 endif()

@@ -3,6 +3,7 @@
 #include <tilewright/runtime_error.h>
 
 #include <algorithm>
+#include <bit>
 #include <limits>
 #include <string>
 #include <utility>
@@ -12,7 +13,7 @@ namespace {
 
 constexpr TaskId kNoTask{std::numeric_limits<std::uint64_t>::max()};
 
-constexpr int kShortcutBits = 12;
+constexpr std::size_t kFewestShortcuts = 1024;
 /// Retired segments stay until there are this many, since programs return to the same ranges.
 constexpr std::size_t kFewestToSweep = 16384;
 /// A write over more segments than this merges them. Fewer are cheaper to keep than to cut again.
@@ -52,15 +53,17 @@ void sort_and_drop_repeats(std::vector<TaskId>& tasks) {
 
 }  // namespace
 
-DependencyTracker::DependencyTracker()
-    : sweep_at_(kFewestToSweep), shortcuts_(std::size_t{1} << kShortcutBits, segments_.end()) {
+DependencyTracker::DependencyTracker() : sweep_at_(kFewestToSweep) {
+  tidy();
   fingers_.fill(segments_.end());
 }
 
 std::span<const TaskId> DependencyTracker::add(TaskId task, std::span<const Access> accesses,
                                                std::span<const TaskId> after) {
-  for (const Access& access : accesses) check(access);
-  if (segments_.size() >= sweep_at_) sweep();
+  for (const Access& access : accesses) {
+    if (access.rows != 1 || access.address + access.row_bytes < access.address) check(access);
+  }
+  if (segments_.size() >= tidy_at_) tidy();
   task_ = task;
   producers_.clear();
   crowded_.clear();
@@ -69,14 +72,15 @@ std::span<const TaskId> DependencyTracker::add(TaskId task, std::span<const Acce
   for (const TaskId producer : after) depend_on(producer);
   for (std::size_t i = 0; i < accesses.size(); ++i) {
     const Access& access = accesses[i];
-    if (access.rows == 0 || access.row_bytes == 0) continue;
-    Position& finger = fingers_[i % fingers_.size()];
-    const bool whole = is_contiguous(access);
-    const std::size_t runs = whole ? 1 : access.rows;
-    const std::size_t bytes = access.row_bytes + (whole ? (access.rows - 1) * access.pitch : 0);
-    for (std::size_t run = 0; run < runs; ++run) {
-      const std::uintptr_t begin = access.address + run * access.pitch;
-      access.writes ? write({begin, begin + bytes}, finger) : read({begin, begin + bytes}, finger);
+    // Most accesses are to just the bytes of an earlier one.
+    const auto at = shortcut(access.address);
+    if (at == segments_.end() || access.rows != 1 || at->second.range.begin != access.address ||
+        at->second.range.end != access.address + access.row_bytes || at->second.leaves != 1) {
+      add_slowly(access, fingers_[i % fingers_.size()]);
+    } else if (access.writes) {
+      write(at->second);
+    } else {
+      read(at->second);
     }
   }
   if (may_repeat_) sort_and_drop_repeats(producers_);
@@ -122,6 +126,34 @@ inline void DependencyTracker::depend_on(TaskId producer) {
   producers_.push_back(producer);
 }
 
+inline void DependencyTracker::read(Segment& segment) {
+  depend_on(segment.writer);
+  std::vector<TaskId>& readers = segment.readers;
+  if (!readers.empty() && readers.back() == task_) return;
+  if (readers.size() == readers.capacity()) make_room_for_reader(readers);
+  readers.push_back(task_);
+}
+
+inline void DependencyTracker::write(Segment& segment) {
+  // Each reader follows the writer already.
+  if (segment.readers.empty()) depend_on(segment.writer);
+  for (const TaskId reader : segment.readers) depend_on(reader);
+  segment.readers.clear();
+  segment.writer = task_;
+  segment.wide_reads = 0;
+}
+
+[[gnu::noinline]] void DependencyTracker::add_slowly(const Access& access, Position& finger) {
+  if (access.rows == 0 || access.row_bytes == 0) return;
+  const bool whole = is_contiguous(access);
+  const std::size_t runs = whole ? 1 : access.rows;
+  const std::size_t bytes = access.row_bytes + (whole ? (access.rows - 1) * access.pitch : 0);
+  for (std::size_t run = 0; run < runs; ++run) {
+    const std::uintptr_t begin = access.address + run * access.pitch;
+    access.writes ? write({begin, begin + bytes}, finger) : read({begin, begin + bytes}, finger);
+  }
+}
+
 void DependencyTracker::read(Range range, Position& finger) {
   std::size_t walked = 0;
   bool often_walked = false;
@@ -129,8 +161,7 @@ void DependencyTracker::read(Range range, Position& finger) {
   for (std::uintptr_t from = range.begin;; from = at->first, ++at) {
     at = carve(at, {from, range.end}, false);
     Segment& segment = at->second;
-    depend_on(segment.writer);
-    add_reader(segment);
+    read(segment);
     if (++walked > kWideRead) often_walked |= ++segment.wide_reads >= kReadsBeforeGrouping;
     if (at->first == range.end) break;
   }
@@ -143,13 +174,7 @@ void DependencyTracker::write(Range range, Position& finger) {
   auto at = seek(range.begin, finger);
   for (std::uintptr_t from = range.begin;; from = at->first, ++at) {
     at = carve(at, {from, range.end}, true);
-    Segment& segment = at->second;
-    // Each reader follows the writer already.
-    if (segment.readers.empty()) depend_on(segment.writer);
-    for (const TaskId reader : segment.readers) depend_on(reader);
-    segment.readers.clear();
-    segment.writer = task_;
-    segment.wide_reads = 0;
+    write(at->second);
     ++walked;
     if (at->first == range.end) break;
   }
@@ -161,24 +186,19 @@ void DependencyTracker::write(Range range, Position& finger) {
   finger = at;
 }
 
-inline void DependencyTracker::add_reader(Segment& segment) {
-  std::vector<TaskId>& readers = segment.readers;
-  if (!readers.empty() && readers.back() == task_) return;
-  if (readers.size() == readers.capacity()) {
-    // One failed reader cancels the next writer as well as many do.
-    bool have_failed = false;
-    std::erase_if(readers, [&](TaskId reader) {
-      return reader < horizon_ && (!has_failed(reader) || std::exchange(have_failed, true));
-    });
-    readers.reserve(std::max<std::size_t>(4, 2 * readers.size()));
-  }
-  readers.push_back(task_);
+void DependencyTracker::make_room_for_reader(std::vector<TaskId>& readers) const {
+  // One failed reader cancels the next writer as well as many do.
+  bool have_failed = false;
+  std::erase_if(readers, [&](TaskId reader) {
+    return reader < horizon_ && (!has_failed(reader) || std::exchange(have_failed, true));
+  });
+  readers.reserve(std::max<std::size_t>(4, 2 * readers.size()));
 }
 
 // The map of segments.
 
 inline DependencyTracker::Position& DependencyTracker::shortcut(std::uintptr_t begin) {
-  return shortcuts_[(std::uint64_t{begin} * 0x9E3779B97F4A7C15) >> (64 - kShortcutBits)];
+  return shortcuts_[(std::uint64_t{begin} * 0x9E3779B97F4A7C15) >> shortcut_shift_];
 }
 
 /// The first segment that ends after `address`.
@@ -269,6 +289,16 @@ DependencyTracker::Position DependencyTracker::erase(Position at) {
   return at;
 }
 
+void DependencyTracker::tidy() {
+  if (segments_.size() >= sweep_at_) sweep();
+  const std::size_t wanted = std::bit_ceil(std::max(kFewestShortcuts, 2 * segments_.size() + 1));
+  if (wanted > shortcuts_.size()) {
+    shortcuts_.assign(wanted, segments_.end());
+    shortcut_shift_ = std::countl_zero(std::uint64_t{wanted} - 1);
+  }
+  tidy_at_ = std::min(sweep_at_, shortcuts_.size() / 2);
+}
+
 void DependencyTracker::sweep() {
   const auto remembered = [this](TaskId task) { return remembers(task); };
   for (auto at = segments_.begin(); at != segments_.end();) {
@@ -316,8 +346,8 @@ void DependencyTracker::join_readers(Range range, const MakeJoin& make_join) {
 void DependencyTracker::group_segments(Range range, const MakeJoin& make_join) {
   const auto inside = [&](Position at) { return at != segments_.end() && at->first <= range.end; };
   for (auto first = segments_.upper_bound(range.begin); inside(first); ++first) {
-    std::size_t leaves = 0;
-    std::size_t heaviest = 0;
+    std::uint32_t leaves = 0;
+    std::uint32_t heaviest = 0;
     auto at = first;
     for (std::size_t parts = 1; parts <= kMostParts && inside(at); ++parts) {
       const Segment& segment = at->second;

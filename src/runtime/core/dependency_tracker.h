@@ -68,19 +68,22 @@ class DependencyTracker {
   struct Segment {
     Range range{};
     TaskId writer{};
-    std::vector<TaskId> readers;  // Since the writer.
-    std::vector<Segment> parts;
-    std::size_t leaves = 1;        // Plain segments inside it, at any depth.
+    std::vector<TaskId> readers;   // Since the writer.
     std::uint32_t wide_reads = 0;  // Since the writer, reads that walked over many segments.
+    std::uint32_t leaves = 1;      // Plain segments inside it, at any depth.
+    std::vector<Segment> parts;
   };
   using Segments = std::map<std::uintptr_t, Segment>;  // Disjoint, and keyed by their ends.
   using Position = Segments::iterator;
 
   bool remembers(TaskId task) const;
   void depend_on(TaskId producer);
+  void add_slowly(const Access& access, Position& finger);
   void read(Range range, Position& finger);
   void write(Range range, Position& finger);
-  void add_reader(Segment& segment);
+  void read(Segment& segment);
+  void write(Segment& segment);
+  void make_room_for_reader(std::vector<TaskId>& readers) const;
 
   Position seek(std::uintptr_t address, Position finger);
   Position carve(Position at, Range range, bool writes);
@@ -89,6 +92,7 @@ class DependencyTracker {
   Position insert(Position before, Range range);
   Position erase(Position at);
   Position& shortcut(std::uintptr_t begin);
+  void tidy();
   void sweep();
 
   void join_readers(Range range, const MakeJoin& make_join);
@@ -98,11 +102,13 @@ class DependencyTracker {
   Segments segments_;
   std::vector<Segments::node_type> spare_nodes_;
   std::size_t sweep_at_;
+  std::size_t tidy_at_ = 0;
   std::vector<Range> crowded_;
 
   // Two ways around the tree search: by a hash of a segment's first address, and from where the
   // previous task's argument in the same place ended. Unset entries hold segments_.end().
   std::vector<Position> shortcuts_;
+  int shortcut_shift_ = 0;
   std::array<Position, 8> fingers_;
 
   TaskId horizon_{};
