@@ -34,3 +34,13 @@ need_python() {
     cp requirements-dev.txt build/venv/installed.txt
   fi
 }
+
+# The runtimes that bench/runtime compares with. Debian has no Taskflow, so that comes from
+# conda-forge if micromamba is installed, and is left out otherwise.
+PEERS=$PWD/build/peers
+need_peers() {
+  need_packages libtbb-dev
+  [[ ! -d $PEERS/include/taskflow ]] && command -v micromamba >/dev/null || return 0
+  micromamba create -q -y -p "$PEERS" -c conda-forge --no-deps taskflow=4 ||
+    echo "Taskflow could not be installed, and is left out." >&2
+}

@@ -54,3 +54,8 @@ if(TILEWRIGHT_TESTS)
   set(RUNTIME_BINARY_DIR ${CMAKE_CURRENT_BINARY_DIR})
   add_subdirectory(${TILEWRIGHT_ROOT}/tests/runtime ${PROJECT_BINARY_DIR}/tests/runtime)
 endif()
+if(TILEWRIGHT_BENCH)
+  add_subdirectory(${TILEWRIGHT_ROOT}/examples/paged_attention
+    ${PROJECT_BINARY_DIR}/examples/paged_attention)
+  add_subdirectory(${TILEWRIGHT_ROOT}/bench/runtime ${PROJECT_BINARY_DIR}/bench/runtime)
+endif()

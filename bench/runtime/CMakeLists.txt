@@ -1,0 +1,33 @@
+add_library(bench_support STATIC workload.cpp measure.cpp)
+target_link_libraries(bench_support PUBLIC Threads::Threads)
+
+add_executable(bench_dispatch dispatch.cpp with_tilewright.cpp)
+target_link_libraries(bench_dispatch PRIVATE bench_support tilewright::runtime)
+
+# Adds a peer to the comparison if its package is found.
+function(add_peer package source target)
+  find_package(${package} QUIET)
+  if(NOT TARGET ${target})
+    message(STATUS "No ${package}: bench_dispatch leaves it out")
+    return()
+  endif()
+  string(TOUPPER ${package} name)
+  target_sources(bench_dispatch PRIVATE ${source})
+  target_link_libraries(bench_dispatch PRIVATE ${target})
+  set_property(SOURCE dispatch.cpp APPEND PROPERTY COMPILE_DEFINITIONS WITH_${name})
+endfunction()
+add_peer(OpenMP with_openmp.cpp OpenMP::OpenMP_CXX)
+add_peer(TBB with_tbb.cpp TBB::tbb)
+add_peer(Taskflow with_taskflow.cpp Taskflow::Taskflow)
+
+if(TARGET paged_attention_parts)
+  # The summary needs none of the libraries that the rest of src/trace does.
+  add_executable(bench_fill fill.cpp ${TILEWRIGHT_ROOT}/src/trace/swimlane_summary.cpp)
+  target_include_directories(bench_fill PRIVATE ${TILEWRIGHT_ROOT}/src)
+  target_link_libraries(bench_fill PRIVATE bench_support paged_attention_parts)
+endif()
+
+if(TILEWRIGHT_TESTS)
+  add_test(NAME bench_dispatch_check COMMAND bench_dispatch check)
+  set_tests_properties(bench_dispatch_check PROPERTIES TIMEOUT 120)
+endif()

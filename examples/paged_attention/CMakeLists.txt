@@ -1,0 +1,16 @@
+find_package(hwy QUIET)
+if(NOT hwy_FOUND)
+  message(STATUS "No Highway: the paged attention example and bench_fill are left out")
+  return()
+endif()
+
+add_library(paged_attention_parts STATIC attention.cpp kernels.cpp)
+target_include_directories(paged_attention_parts PUBLIC ${CMAKE_CURRENT_SOURCE_DIR}/..)
+target_link_libraries(paged_attention_parts PUBLIC tilewright::runtime PRIVATE hwy::hwy)
+
+add_executable(paged_attention main.cpp)
+target_link_libraries(paged_attention PRIVATE paged_attention_parts)
+if(TILEWRIGHT_TESTS)
+  add_test(NAME paged_attention COMMAND paged_attention)
+  set_tests_properties(paged_attention PROPERTIES TIMEOUT 120)
+endif()
