@@ -6,6 +6,7 @@
 #include "registry.h"
 #include "support/error.h"
 #include "support/parallel.h"
+#include "swimlane_command.h"
 
 namespace tw::cli {
 namespace {
@@ -24,6 +25,7 @@ class CommandLine {
     add_audit();
     add_exchange();
     add_cost();
+    add_swimlane();
   }
 
   int execute(int argc, char** argv) {
@@ -108,6 +110,16 @@ class CommandLine {
     add_json(cost, cost_.json);
   }
 
+  void add_swimlane() {
+    CLI::App* swimlane =
+        registry_.command(app_, "swimlane", "Show where the time of a task runtime's run went",
+                          [this] { cli::swimlane(swimlane_); });
+    swimlane->add_option("FILE", swimlane_.file, "A trace of the task runtime")->required();
+    swimlane->add_option("--against", swimlane_.against, "Compare with another run")
+        ->type_name("OTHER");
+    add_json(swimlane, swimlane_.json);
+  }
+
   CLI::App app_{
       "Compiles neural networks onto the Graphcore IPU21, and simulates them. All IPU cycles are "
       "modelled.",
@@ -116,6 +128,7 @@ class CommandLine {
   ExchangeFlags exchange_;
   AuditFlags audit_;
   CostFlags cost_;
+  SwimlaneFlags swimlane_;
 };
 
 }  // namespace

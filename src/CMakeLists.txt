@@ -3,6 +3,8 @@ add_subdirectory(runtime)
 tilewright_layer(support LIBRARIES OpenMP::OpenMP_CXX ZLIB::ZLIB)
 target_link_libraries(tw_support PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 
+tilewright_layer(trace USES support runtime/core)
+
 tilewright_layer(graph USES support)
 tilewright_layer(reference USES graph)
 tilewright_layer(passes USES reference)
@@ -34,4 +36,4 @@ tilewright_layer(ipu/exchange USES ipu/place)
 tilewright_layer(ipu/emit USES ipu/exchange)
 tilewright_layer(ipu/compile USES ipu/emit passes)
 
-tilewright_layer(api USES onnx ipu/compile ipu/audit)
+tilewright_layer(api USES onnx ipu/compile ipu/audit trace)
