@@ -1,0 +1,33 @@
+#pragma once
+
+#include <tilewright/cuda/runtime_base.h>
+
+#include <unordered_set>
+
+namespace tw::cuda::detail {
+
+/// The device that was current when a runtime was made.
+class Device {
+ public:
+  /// Throws RuntimeError if there is no usable one.
+  Device();
+
+  int multiprocessors() const;
+  double nominal_ns_per_cycle() const;
+
+  void require_current() const;
+
+  /// Throws RuntimeError, with the limit that is in the way, unless `workers` blocks of the kernel
+  /// fit on the device at once.
+  void require_resident(const ResidentKernel& kernel, std::size_t shared_bytes, int workers) const;
+
+  /// Throws RuntimeError if a task would fault on the view, which would take the context with it.
+  void require_reachable(const Access& access, std::string_view task);
+
+ private:
+  int index_ = 0;
+  bool reaches_host_memory_ = false;
+  std::unordered_set<std::uintptr_t> reachable_pages_;
+};
+
+}  // namespace tw::cuda::detail
