@@ -19,7 +19,10 @@ Samples time_runs(int runs, const std::function<void()>& run) {
   using Clock = std::chrono::steady_clock;
   Samples samples;
   samples.reserve(runs);
-  run();
+  const auto warm = Clock::now() + std::chrono::milliseconds(runs > 1 ? 8 : 0);
+  do {
+    run();
+  } while (Clock::now() < warm);
   for (int i = 0; i < runs; ++i) {
     const Clock::time_point start = Clock::now();
     run();
@@ -37,19 +40,27 @@ void compute_for(std::uint64_t iterations) {
 }
 
 double line_crossing() {
-  constexpr int kRuns = 5;
-  constexpr int kTrips = 500;
+  constexpr int kTrips = 200;
+  constexpr int kOver = -1;
   alignas(64) std::atomic<int> turn{0};
-  const auto play = [&turn](int mine, int trips) {
-    for (int trip = 0; trip < trips; ++trip) {
-      for (int polls = 1; turn.load(std::memory_order_acquire) != mine; ++polls) {
-        if (polls % 4096 == 0) std::this_thread::yield();  // The two may share a core.
-      }
-      turn.store(1 - mine, std::memory_order_release);
+  // The other thread answers each 1 with a 0.
+  const auto await_change = [&turn](int from) {
+    for (int polls = 1; turn.load(std::memory_order_acquire) == from; ++polls) {
+      if (polls % 4096 == 0) std::this_thread::yield();  // The two may share a core.
     }
   };
-  const std::jthread other(play, 1, (kRuns + 1) * kTrips);
-  return median(time_runs(kRuns, [&] { play(0, kTrips); })) / (2 * kTrips);
+  const std::jthread other([&] {
+    while (await_change(0), turn.load(std::memory_order_acquire) != kOver)
+      turn.store(0, std::memory_order_release);
+  });
+  const Samples times = time_runs(5, [&] {
+    for (int trip = 0; trip < kTrips; ++trip) {
+      turn.store(1, std::memory_order_release);
+      await_change(1);
+    }
+  });
+  turn = kOver;
+  return median(times) / (2 * kTrips);
 }
 
 int run_sections(std::span<const Section> sections, int argc, char** argv) {

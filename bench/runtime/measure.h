@@ -12,7 +12,8 @@ using Samples = std::vector<double>;
 
 double median(Samples samples);
 
-/// Calls `run` once to warm up, and returns the nanoseconds of `runs` more calls.
+/// Warms up, and returns the nanoseconds of `runs` calls. For one call or none, the warm-up is one
+/// call; for more, it lasts until the system has had time to spread new threads over the cores.
 Samples time_runs(int runs, const std::function<void()>& run);
 
 /// A chain of dependent multiplications, which touches no memory.

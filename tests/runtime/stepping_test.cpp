@@ -14,7 +14,7 @@ class SteppedRuntime {
  public:
   SteppedRuntime(const RuntimeOptions& options, std::uint64_t seed)
       : rng_(seed),
-        scheduler_(Scheduler::create(options)),
+        scheduler_(Scheduler::create(options, 1 + static_cast<int>(seed % 5))),
         orchestrator_(*scheduler_, options.temporary_bytes,
                       [this](runtime::Goal goal) { await(goal); }),
         in_step_(scheduler_->threads()) {}
@@ -55,13 +55,14 @@ class SteppedRuntime {
     goal_ = goal;
     awaiting_ = true;
     for (int steps = 0;; ++steps) {
-      if (!asleep(kCaller) && scheduler_->reached(goal) && scheduler_->try_leave(kCaller)) break;
+      if (!asleep(kCaller) && scheduler_->reached(goal) && scheduler_->try_hand_on(kCaller)) break;
       if (steps == 1'000'000) {
         ADD_FAILURE() << "the runtime is stuck";
         std::abort();
       }
       step(static_cast<int>(rng_() % in_step_.size()));
     }
+    scheduler_->end_search(kCaller);
     awaiting_ = false;
   }
 

@@ -131,6 +131,7 @@ struct Layout {
   std::array<std::size_t, sizeof...(Args)> pointer{};
   std::array<std::size_t, sizeof...(Args)> values{};
   std::array<std::size_t, kPassed> argument_for_parameter{};
+  std::array<std::size_t, kPointers> argument_for_tensor{};
 
   constexpr Layout() {
     Shape next{.values = kPointers};
@@ -140,6 +141,7 @@ struct Layout {
       pointer[argument] = std::exchange(next.pointers, next.pointers + shape.pointers);
       values[argument] = std::exchange(next.values, next.values + shape.values);
       if (shape.passed) argument_for_parameter[parameter++] = argument;
+      if (shape.pointers > 0) argument_for_tensor[pointer[argument]] = argument;
       ++argument;
     }
   }
@@ -154,10 +156,11 @@ class Call {
                      const Args&... args) {
     std::array<Word, kType.words> words;
     if constexpr (kWords < kType.words) words.back() = 0;
-    std::array<Access, Places::kPointers> accesses;
+    const auto accesses =
+        accesses_of(std::tie(args...), std::make_index_sequence<Places::kPointers>());
     TaskRequest request{name, &kType, words.data(), accesses};
     [&]<std::size_t... kIndex>(std::index_sequence<kIndex...>) {
-      (put<kIndex>(args, words.data(), accesses.data(), request), ...);
+      (put<kIndex>(args, words.data(), request), ...);
     }
     (std::index_sequence_for<Args...>());
 
@@ -178,11 +181,16 @@ class Call {
   static constexpr Places kPlaces{};
 
   template <std::size_t kIndex, class Arg>
-  static void put(const Arg& arg, Word* words, Access* accesses, TaskRequest& request) {
+  static void put(const Arg& arg, Word* words, TaskRequest& request) {
     constexpr std::size_t kPointer = kPlaces.pointer[kIndex];
     constexpr std::size_t kValues = kPlaces.values[kIndex];
     Codec<Arg>::put(arg, words + kPointer, words + kValues, request);
-    if constexpr (Codec<Arg>::kShape.pointers > 0) accesses[kPointer] = access_of(arg);
+  }
+
+  template <std::size_t... kTensor>
+  static std::array<Access, sizeof...(kTensor)> accesses_of(
+      [[maybe_unused]] const std::tuple<const Args&...>& args, std::index_sequence<kTensor...>) {
+    return {access_of(std::get<kPlaces.argument_for_tensor[kTensor]>(args))...};
   }
 
   template <std::size_t kParameter>

@@ -65,7 +65,7 @@ std::span<const TaskId> DependencyTracker::add(TaskId task, std::span<const Acce
   }
   if (segments_.size() >= tidy_at_) tidy();
   task_ = task;
-  producers_.clear();
+  producer_count_ = 0;
   crowded_.clear();
   may_repeat_ = false;
 
@@ -83,7 +83,9 @@ std::span<const TaskId> DependencyTracker::add(TaskId task, std::span<const Acce
       read(at->second);
     }
   }
-  if (may_repeat_) sort_and_drop_repeats(producers_);
+  if (!may_repeat_) return {producers_.data(), producer_count_};
+  producers_.resize(producer_count_);
+  sort_and_drop_repeats(producers_);
   return producers_;
 }
 
@@ -115,21 +117,24 @@ inline bool DependencyTracker::remembers(TaskId task) const {
 }
 
 inline void DependencyTracker::depend_on(TaskId producer) {
-  if (producer == task_ || !remembers(producer)) return;
+  // One comparison rules out retired tasks, this one, and kNoTask.
+  const bool live = number(producer) - number(horizon_) < number(task_) - number(horizon_);
+  if (!live && (failed_.empty() || !has_failed(producer))) return;
   const auto low_byte = [](TaskId task) { return static_cast<std::uint8_t>(task); };
   std::uint32_t& place = place_by_low_byte_[low_byte(producer)];
-  if (place < producers_.size()) {
+  if (place < producer_count_) {
     if (producers_[place] == producer) return;
     may_repeat_ |= low_byte(producers_[place]) == low_byte(producer);
   }
-  place = static_cast<std::uint32_t>(producers_.size());
-  producers_.push_back(producer);
+  if (producer_count_ == producers_.size()) [[unlikely]]
+    producers_.resize(2 * producers_.size() + 16);
+  place = producer_count_++;
+  producers_[place] = producer;
 }
 
 inline void DependencyTracker::read(Segment& segment) {
   depend_on(segment.writer);
   std::vector<TaskId>& readers = segment.readers;
-  if (!readers.empty() && readers.back() == task_) return;
   if (readers.size() == readers.capacity()) make_room_for_reader(readers);
   readers.push_back(task_);
 }
@@ -198,7 +203,10 @@ void DependencyTracker::make_room_for_reader(std::vector<TaskId>& readers) const
 // The map of segments.
 
 inline DependencyTracker::Position& DependencyTracker::shortcut(std::uintptr_t begin) {
-  return shortcuts_[(std::uint64_t{begin} * 0x9E3779B97F4A7C15) >> shortcut_shift_];
+  // Neighbouring lines of a page get neighbouring entries, which suits a sweep over an array.
+  constexpr std::uint64_t kLineInPage = 0xFC0;
+  const std::uint64_t hash = (begin & ~kLineInPage) * 0x9E3779B97F4A7C15 >> shortcut_shift_;
+  return shortcuts_[hash ^ (begin & kLineInPage) >> 6];
 }
 
 /// The first segment that ends after `address`.

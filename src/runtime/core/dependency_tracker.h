@@ -117,7 +117,8 @@ class DependencyTracker {
 
   // The task being added.
   TaskId task_{};
-  std::vector<TaskId> producers_;
+  std::vector<TaskId> producers_;  // The first producer_count_ of them.
+  std::uint32_t producer_count_ = 0;
   std::array<std::uint32_t, 256> place_by_low_byte_{};  // Into producers_; may be stale.
   bool may_repeat_ = false;
 };

@@ -50,8 +50,10 @@ struct Core {
 
 class DedicatedDispatch final : public Scheduler {
  public:
-  explicit DedicatedDispatch(const RuntimeOptions& options)
-      : Scheduler(options, kFirstWorker + options.workers), cores_(options.workers) {}
+  DedicatedDispatch(const RuntimeOptions& options, int cores)
+      : Scheduler(options, kFirstWorker + options.workers, kFirstWorker + options.workers),
+        cores_(options.workers),
+        crowded_(options.workers + 1 > cores) {}
 
   Step step(int thread) override {
     if (thread == kCaller) return Step::kIdle;
@@ -66,7 +68,8 @@ class DedicatedDispatch final : public Scheduler {
   }
 
   void withdraw(int thread) override { withdraw(cores_[thread - kFirstWorker]); }
-  int busy_threads() const override { return threads_ - 1; }
+  bool has_role(int thread) const override { return thread != kCaller; }
+  bool has_own_core(int /*thread*/) const override { return !crowded_; }
   void wake_dispatcher() override { parking_.rouse(kDispatcher); }
 
  private:
@@ -86,7 +89,8 @@ class DedicatedDispatch final : public Scheduler {
       core.acknowledged.store(core.current, std::memory_order_relaxed);
     } else if (poll_gate(payload)) {
       core.report.started = stamp();
-      core.report.outcome = execute(payload, core.assignments[slot].task);
+      core.report.outcome =
+          execute(payload.kernel, payload.args.data(), payload.block, core.assignments[slot].task);
       core.report.finished = stamp();
       answer(core);
     } else if (work_is_waiting_.load(std::memory_order_relaxed)) {
@@ -147,7 +151,9 @@ class DedicatedDispatch final : public Scheduler {
       return true;
     }
     if (swimlane_) swimlane_->note_block(index, assignment, report);
-    complete(desk_, *assignment.task, report.outcome, [](Task&) { return false; });
+    Task* ready = complete(desk_, *assignment.task, report.outcome, [](Task&) { return false; });
+    if (ready != nullptr && desk_.next != nullptr) enqueue(desk_, {&desk_.next, 1});
+    if (ready != nullptr) desk_.next = ready;
     note_doorbells();
     return true;
   }
@@ -161,9 +167,10 @@ class DedicatedDispatch final : public Scheduler {
   }
 
   bool admit() {
-    Task* task = ring_.claim();
-    if (task != nullptr && ring_.admit(*task)) enqueue(desk_, {&task, 1});
-    return task != nullptr;
+    const TaskRing::Claim claim = ring_.claim(1);
+    if (claim.count == 0) return false;
+    if (Task* task = ring_.admit(claim.first)) enqueue(desk_, {&task, 1});
+    return true;
   }
 
   /// An idle core or, if that leaves a ready task for each of the others, a busy one. Else -1.
@@ -217,6 +224,7 @@ class DedicatedDispatch final : public Scheduler {
   }
 
   std::vector<Core> cores_;
+  const bool crowded_;
   // Written by the dispatcher.
   Desk desk_;
   bool may_stage_ = true;
@@ -225,8 +233,8 @@ class DedicatedDispatch final : public Scheduler {
 
 }  // namespace
 
-std::unique_ptr<Scheduler> make_dedicated_dispatch(const RuntimeOptions& options) {
-  return std::make_unique<DedicatedDispatch>(options);
+std::unique_ptr<Scheduler> make_dedicated_dispatch(const RuntimeOptions& options, int cores) {
+  return std::make_unique<DedicatedDispatch>(options, cores);
 }
 
 }  // namespace tw::runtime

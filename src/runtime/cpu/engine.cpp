@@ -29,7 +29,7 @@ RuntimeOptions resolve(RuntimeOptions options) {
 
 Engine::Engine(const RuntimeOptions& options)
     : options_(resolve(options)),
-      scheduler_(Scheduler::create(options_)),
+      scheduler_(Scheduler::create(options_, usable_cores())),
       pool_(*scheduler_),
       orchestrator_(*scheduler_, options_.temporary_bytes,
                     [this](Goal goal) { pool_.work_until(goal); }) {}

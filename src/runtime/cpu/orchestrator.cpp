@@ -21,8 +21,8 @@ std::uint64_t recorded_id(std::uint32_t serial, std::uint64_t place) {
   throw RuntimeError("task '" + std::string(request.name) + "': " + reason);
 }
 
-std::span<const TaskId> infer(DependencyTracker& tracker, std::uint64_t number,
-                              const TaskRequest& request, std::span<const TaskId> after) {
+inline std::span<const TaskId> infer(DependencyTracker& tracker, std::uint64_t number,
+                                     const TaskRequest& request, std::span<const TaskId> after) {
   try {
     return tracker.add(TaskId{number}, request.accesses, after);
   } catch (const RuntimeError& error) {

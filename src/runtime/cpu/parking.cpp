@@ -2,10 +2,15 @@
 
 namespace tw::runtime {
 
+Parking::Parking(int threads, int regulars) : seats_(threads), regulars_(regulars) {
+  for (Rank& rank : ranks_) rank.sleepers.reserve(threads);
+}
+
 void Parking::enlist(int thread) {
   const std::lock_guard lock(mutex_);
-  sleepers_.push_back(thread);
+  rank_of(thread).sleepers.push_back(thread);
   seats_[thread].asleep = true;
+  ++rank_of(thread).sleeping;
   ++sleeping_;
   end_search(thread);
 }
@@ -15,9 +20,9 @@ void Parking::block(int thread) {
   seats_[thread].woken.wait(lock, [&] { return !is_asleep(thread); });
 }
 
-void Parking::wake_any() {
+void Parking::wake_any(Rank& rank) {
   std::unique_lock lock(mutex_);
-  if (!sleepers_.empty() && searching_.load() == 0) wake(sleepers_.back(), lock);
+  if (!rank.sleepers.empty() && rank.searching.load() == 0) wake(rank.sleepers.back(), lock);
 }
 
 void Parking::wake(int thread) {
@@ -26,8 +31,9 @@ void Parking::wake(int thread) {
 }
 
 void Parking::wake(int thread, std::unique_lock<std::mutex>& lock) {
-  std::erase(sleepers_, thread);
+  std::erase(rank_of(thread).sleepers, thread);
   begin_search(thread);
+  --rank_of(thread).sleeping;
   --sleeping_;
   seats_[thread].asleep = false;
   lock.unlock();

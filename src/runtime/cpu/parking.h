@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <atomic>
 #include <condition_variable>
 #include <mutex>
@@ -17,24 +18,31 @@ namespace tw::runtime {
 /// so one side sees the other. While some thread searches for work, nobody is woken for it; in
 /// return a searcher that stops must look again, and offer what is left.
 /// tests/runtime/models/parking.pml checks this.
+///
+/// Threads beyond the number of cores are reserves. They follow the same protocol among themselves,
+/// so that a reserve which holds back cannot keep a regular thread asleep.
 class Parking {
  public:
-  explicit Parking(int threads) : seats_(threads) { sleepers_.reserve(threads); }
+  Parking(int threads, int regulars);
+
+  bool is_reserve(int thread) const { return thread >= regulars_; }
 
   void begin_search(int thread) {
-    if (!std::exchange(seats_[thread].searching, true)) ++searching_;
+    if (!std::exchange(seats_[thread].searching, true)) ++rank_of(thread).searching;
   }
   /// Returns whether the thread was searching.
   bool end_search(int thread) {
     if (!seats_[thread].searching) return false;
     seats_[thread].searching = false;
-    --searching_;
+    --rank_of(thread).searching;
     return true;
   }
 
   /// Wakes a thread for work that any can do, unless one is searching.
   void offer_work() {
-    if (has_sleepers() && searching_.load() == 0) wake_any();
+    for (Rank& rank : ranks_) {
+      if (rank.sleeping.load() != 0 && rank.searching.load() == 0) wake_any(rank);
+    }
   }
   /// Wakes one particular thread.
   void rouse(int thread) {
@@ -55,15 +63,22 @@ class Parking {
     alignas(kCacheLine) bool searching = false;  // Its thread; while that is asleep, its waker.
   };
 
-  void wake_any();
+  struct Rank {
+    alignas(kCacheLine) std::atomic<int> sleeping{0};   // Whoever holds the mutex.
+    std::vector<int> sleepers;                          // The same. The last is woken first.
+    alignas(kCacheLine) std::atomic<int> searching{0};  // Any thread.
+  };
+
+  Rank& rank_of(int thread) { return ranks_[is_reserve(thread) ? 1 : 0]; }
+  void wake_any(Rank& rank);
   void wake(int thread);
   void wake(int thread, std::unique_lock<std::mutex>& lock);
 
   std::vector<Seat> seats_;
-  std::atomic<int> sleeping_{0};                       // Whoever holds the mutex.
-  alignas(kCacheLine) std::atomic<int> searching_{0};  // Any thread.
-  alignas(kCacheLine) std::mutex mutex_;
-  std::vector<int> sleepers_;  // The last has the warmest cache, and is woken first.
+  int regulars_;
+  std::atomic<int> sleeping_{0};  // In both ranks. Whoever holds the mutex.
+  std::array<Rank, 2> ranks_;
+  std::mutex mutex_;
 };
 
 }  // namespace tw::runtime

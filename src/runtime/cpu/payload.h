@@ -33,7 +33,7 @@ struct alignas(kCacheLine) Payload {
     if (!left_to_worker) copy_words(task.args, task.kernel->words, args.data());
     gate_flag = gated;
     block = {index, task.blocks};
-    kernel = task.gate.read().cancelled() ? nullptr : task.kernel->invoke;
+    kernel = task.kernel_unless_cancelled();
     source = left_to_worker || gated ? &task : nullptr;
   }
 

@@ -6,7 +6,6 @@
 #include <utility>
 
 #include "runtime/cpu/scheduler.h"
-#include "runtime/cpu/tuning.h"
 
 namespace tw::runtime {
 
@@ -43,26 +42,36 @@ inline Link Scheduler::end_task(Desk& desk, Task& task, bool failed) {
 }
 
 template <class TryStage>
-[[gnu::always_inline]] inline void Scheduler::complete(Desk& desk, Task& task, Outcome outcome,
-                                                       TryStage try_stage) {
+[[gnu::always_inline]] inline Task* Scheduler::complete(Desk& desk, Task& task, Outcome outcome,
+                                                        TryStage try_stage) {
   bool failed = outcome != Outcome::kDone;
   if (task.blocks > 1) [[unlikely]] {
     if (failed) task.gate.cancel();
     // acq_rel: publishes this block's output and failure, and shows the last block all the others'.
-    if (task.blocks_left.fetch_sub(1, std::memory_order_acq_rel) != 1) return;
+    if (task.blocks_left.fetch_sub(1, std::memory_order_acq_rel) != 1) return nullptr;
     failed = task.gate.read().cancelled();
   }
   const TaskTable& table = *task.table;
   const Link first = end_task(desk, task, failed);
-  if (first == Link::kNone) return;
+  if (first == Link::kNone) return nullptr;
+  const Edge& edge = table.edge(first);
+  if (edge.next != Link::kNone || failed)
+    return release_several(desk, table, &edge, failed, try_stage);
 
+  // An only consumer is not worth staging: its last producer can just go on with it.
+  Task& consumer = table.tasks[edge.consumer];
+  prefetch_for_write(&consumer);
+  return consumer.gate.arrive_quickly() == Arrival::kReady ? &consumer : nullptr;
+}
+
+template <class TryStage>
+Task* Scheduler::release_several(Desk& desk, const TaskTable& table, const Edge* edge, bool failed,
+                                 TryStage try_stage) {
   // An edge, and even the table, may be gone once its consumer has been arrived at. Reading one
   // edge ahead also lets the misses on two gates overlap.
   const bool newest_first = !table.replayed;
   std::array<Task*, kBatch> ready;
   std::size_t count = 0;
-  const Edge* edge = &table.edge(first);
-  const bool has_several = edge->next != Link::kNone;
   prefetch_for_write(&table.tasks[edge->consumer]);
   do {
     Task& consumer = table.tasks[edge->consumer];
@@ -71,20 +80,17 @@ template <class TryStage>
       consumer.gate.cancel();
     if (edge != nullptr) {
       prefetch_for_write(&table.tasks[edge->consumer]);
-    } else if (has_several && count == 0 && try_stage(consumer)) {
-      return;
+    } else if (count == 0 && try_stage(consumer)) {
+      break;
     }
     if (consumer.gate.arrive_quickly() != Arrival::kReady) continue;
+    if (count == ready.size()) enqueue(desk, {ready.data(), std::exchange(count, 0)});
     ready[count++] = &consumer;
-    if (count == ready.size())
-      keep_ready(desk, {ready.data(), std::exchange(count, 0)}, newest_first);
   } while (edge != nullptr);
 
-  if (count == 1 && desk.next == nullptr) {
-    desk.next = ready[0];
-  } else if (count > 0) {
-    keep_ready(desk, {ready.data(), count}, newest_first);
-  }
+  if (count <= 1) return count == 1 ? ready[0] : nullptr;
+  if (newest_first) std::reverse(ready.begin(), ready.begin() + count);
+  return keep_first(desk, {ready.data(), count});
 }
 
 inline void Scheduler::report_sinks(Desk& desk) {
@@ -112,11 +118,12 @@ inline bool Scheduler::poll_gate(Payload& payload) const {
   return gate.open();
 }
 
-inline Outcome Scheduler::execute(const Payload& payload, Task* const& task) {
-  if (payload.kernel == nullptr) [[unlikely]]
+inline Outcome Scheduler::execute(detail::Invoke kernel, const Word* args, Block block,
+                                  Task* const& task) {
+  if (kernel == nullptr) [[unlikely]]
     return Outcome::kCancelled;
   try {
-    payload.kernel(payload.args.data(), payload.block);
+    kernel(args, block);
     return Outcome::kDone;
   } catch (...) {
     keep_exception(*task);

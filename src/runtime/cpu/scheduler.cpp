@@ -2,18 +2,18 @@
 
 namespace tw::runtime {
 
-std::unique_ptr<Scheduler> Scheduler::create(const RuntimeOptions& options) {
-  return options.dispatcher == Dispatcher::kDedicated ? make_dedicated_dispatch(options)
-                                                      : make_worker_dispatch(options);
+std::unique_ptr<Scheduler> Scheduler::create(const RuntimeOptions& options, int cores) {
+  return options.dispatcher == Dispatcher::kDedicated ? make_dedicated_dispatch(options, cores)
+                                                      : make_worker_dispatch(options, cores);
 }
 
-Scheduler::Scheduler(const RuntimeOptions& options, int threads)
+Scheduler::Scheduler(const RuntimeOptions& options, int threads, int regulars)
     : fill_(options.fill),
       gating_(options.gating),
       threads_(threads),
       swimlane_(options.swimlane ? std::make_unique<SwimlaneLog>(options.workers) : nullptr),
       ring_(options.task_slots),
-      parking_(threads) {
+      parking_(threads, regulars) {
   reserve(options.task_slots);
 }
 
@@ -48,15 +48,6 @@ Task* Scheduler::keep_first(Desk& desk, std::span<Task* const> batch) {
 Task* Scheduler::take_from_pile(Desk& desk) {
   std::array<Task*, kBatch> batch;
   return keep_first(desk, {batch.data(), pile_.take(batch, threads_)});
-}
-
-void Scheduler::keep_ready(Desk& desk, std::span<Task*> ready, bool newest_first) {
-  if (newest_first) std::ranges::reverse(ready);
-  if (desk.next == nullptr) {
-    desk.next = keep_first(desk, ready);
-  } else {
-    enqueue(desk, ready);
-  }
 }
 
 void Scheduler::keep_exception(const Task& task) {

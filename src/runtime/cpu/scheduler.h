@@ -11,6 +11,7 @@
 #include "runtime/cpu/ready_queue.h"
 #include "runtime/cpu/swimlane_log.h"
 #include "runtime/cpu/task_ring.h"
+#include "runtime/cpu/tuning.h"
 
 namespace tw::runtime {
 
@@ -30,15 +31,19 @@ class Scheduler {
  public:
   static constexpr int kCaller = 0;  // The thread of the orchestrator.
 
-  /// `options.workers` must be the real number.
-  static std::unique_ptr<Scheduler> create(const RuntimeOptions& options);
+  /// `options.workers` must be the real number. `cores` are those that the threads share.
+  static std::unique_ptr<Scheduler> create(const RuntimeOptions& options, int cores);
   virtual ~Scheduler() = default;
 
   // For the threads. Each passes its own number.
 
   int threads() const { return threads_; }
-  /// Those that can have work, and so want a core each.
-  virtual int busy_threads() const { return threads_; }
+  /// Whether the thread ever has work, and whether it can count on a core of its own then.
+  virtual bool has_role(int thread) const = 0;
+  virtual bool has_own_core(int thread) const = 0;
+  const tuning::Restraint& restraint(int thread) const {
+    return has_own_core(thread) ? tuning::kHelper : tuning::kReserve;
+  }
   Parking& parking() { return parking_; }
   virtual Step step(int thread) = 0;
   /// Steps for as long as that gives kWorked, and `goal`, if there is one, is not reached.
@@ -48,7 +53,11 @@ class Scheduler {
   /// After kGated, gives the task back unless its doorbell has just rung.
   virtual void withdraw(int thread) = 0;
   /// Hands on the thread's work, so that it can stop stepping. False if it must step again first.
-  virtual bool try_leave(int /*thread*/) { return true; }
+  virtual bool try_hand_on(int /*thread*/) { return true; }
+  /// A searcher that stops has to offer the work that it leaves.
+  void end_search(int thread) {
+    if (parking_.end_search(thread) && parking_.has_sleepers() && has_work(thread)) announce();
+  }
   /// After kIdle, marks the thread asleep unless it has a reason to run.
   void prepare_to_sleep(int thread);
   /// Tasks submitted plus blocks acknowledged, which tells how fast the other threads are going.
@@ -81,7 +90,7 @@ class Scheduler {
     std::size_t unreported_sinks = 0;
   };
 
-  Scheduler(const RuntimeOptions& options, int threads);
+  Scheduler(const RuntimeOptions& options, int threads, int regulars);
 
   Nanoseconds stamp() const { return swimlane_ ? now() : 0; }
 
@@ -97,9 +106,10 @@ class Scheduler {
   /// Claims the next block of a ready task, and queues the task again if more are left.
   std::uint32_t claim_block(Desk& desk, Task& task);
   /// Records a block's end. After a task's last, counts the task off its consumers' gates; for the
-  /// last of those, `try_stage` may do that instead.
+  /// last of those, `try_stage` may do that instead. Returns one that became ready, or null, and
+  /// queues the others.
   template <class TryStage>
-  void complete(Desk& desk, Task& task, Outcome outcome, TryStage try_stage);
+  Task* complete(Desk& desk, Task& task, Outcome outcome, TryStage try_stage);
   void report_sinks(Desk& desk);
   /// Whether a task is fit to gate: each of its producers has ended, or else `is_running`.
   template <class IsRunning>
@@ -110,7 +120,7 @@ class Scheduler {
   /// False while the payload's gate is shut.
   bool poll_gate(Payload& payload) const;
   /// `task` is read only if the kernel throws.
-  Outcome execute(const Payload& payload, Task* const& task);
+  Outcome execute(detail::Invoke kernel, const Word* args, Block block, Task* const& task);
 
   const FillPolicy fill_;
   const bool gating_;
@@ -122,7 +132,9 @@ class Scheduler {
 
  private:
   Link end_task(Desk& desk, Task& task, bool failed);
-  void keep_ready(Desk& desk, std::span<Task*> ready, bool newest_first);
+  template <class TryStage>
+  Task* release_several(Desk& desk, const TaskTable& table, const Edge* edge, bool failed,
+                        TryStage try_stage);
   void keep_exception(const Task& task);
 
   alignas(kCacheLine) std::atomic<Goal> awaited_{nullptr};      // The caller, before it sleeps.
@@ -133,7 +145,7 @@ class Scheduler {
   std::uint64_t thrower_ = 0;
 };
 
-std::unique_ptr<Scheduler> make_worker_dispatch(const RuntimeOptions& options);
-std::unique_ptr<Scheduler> make_dedicated_dispatch(const RuntimeOptions& options);
+std::unique_ptr<Scheduler> make_worker_dispatch(const RuntimeOptions& options, int cores);
+std::unique_ptr<Scheduler> make_dedicated_dispatch(const RuntimeOptions& options, int cores);
 
 }  // namespace tw::runtime

@@ -78,6 +78,10 @@ struct alignas(kCacheLine) Task {
   const TaskTable* table = nullptr;
   std::uint64_t number = 0;
 
+  detail::Invoke kernel_unless_cancelled() const {
+    return gate.read().cancelled() ? nullptr : kernel->invoke;
+  }
+
   /// Readies the record for a run. Whatever hands the task over publishes this.
   void arm(std::uint32_t arrivals) {
     gate.arm(arrivals);

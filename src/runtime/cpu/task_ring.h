@@ -4,6 +4,7 @@
 #include <atomic>
 #include <cstdint>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include "runtime/cpu/task.h"
@@ -42,27 +43,28 @@ class TaskRing {
   /// seq_cst: pairs with `publish`, so that a thread about to sleep either sees the task or is
   /// woken.
   bool has_unadmitted() const { return is_published(next_to_admit_.load()); }
-  /// Takes the next published task, if there is one, to pass to `admit`.
-  Task* claim();
-  /// Links a task to its running producers. True if there are none, and the caller must dispatch
-  /// it.
-  bool admit(Task& task);
+  struct Claim {
+    std::uint64_t first;
+    std::size_t count;
+  };
+  /// Takes the next published tasks, `most` of them or else one or none. Each must be admitted.
+  Claim claim(std::size_t most);
+  /// Links a task to its running producers. If there are none, returns it to be dispatched.
+  Task* admit(std::uint64_t number);
+  /// Starts to fetch all that `admit` will touch, so that the misses overlap.
+  void prefetch(Claim claim) const;
 
  private:
-  /// Hands out runs of an array in order, and takes them back in order.
+  /// Hands out runs of an array in order, and takes them back in order. A run does not wrap around:
+  /// the array has room past `capacity` for the one that would.
   struct Space {
-    std::uint64_t capacity;  // A power of two, and at least twice the longest run.
+    std::uint64_t capacity;  // A power of two, and at least the longest run.
     std::uint64_t head = 0;
     std::uint64_t tail = 0;
 
-    std::uint64_t start_for(std::size_t count) const {
-      const std::uint64_t left = capacity - (head & (capacity - 1));
-      return count <= left ? head : head + left;
-    }
-    bool has_room(std::size_t count) const { return start_for(count) + count - tail <= capacity; }
+    bool has_room(std::size_t count) const { return head + count - tail <= capacity; }
     std::size_t take(std::size_t count) {
-      head = start_for(count) + count;
-      return (head - count) & (capacity - 1);
+      return std::exchange(head, head + count) & (capacity - 1);
     }
   };
   struct Heads {
@@ -133,18 +135,22 @@ inline void TaskRing::publish(const TaskRequest& request, std::span<const TaskId
   prefetch_ahead(edges_, first_edge, edge_space_.capacity);
 }
 
-inline Task* TaskRing::claim() {
-  std::uint64_t number = next_to_admit_.load(std::memory_order_relaxed);
-  while (is_published(number)) {
-    if (next_to_admit_.compare_exchange_weak(number, number + 1)) return &table_.task(number);
+inline TaskRing::Claim TaskRing::claim(std::size_t most) {
+  std::uint64_t first = next_to_admit_.load(std::memory_order_relaxed);
+  for (;;) {
+    const std::size_t count = most > 1 && is_published(first + most - 1) ? most
+                              : is_published(first)                      ? 1
+                                                                         : 0;
+    if (count == 0 || next_to_admit_.compare_exchange_weak(first, first + count))
+      return {first, count};
   }
-  return nullptr;
 }
 
-inline bool TaskRing::admit(Task& task) {
+[[gnu::always_inline]] inline Task* TaskRing::admit(std::uint64_t number) {
+  Task& task = table_.task(number);
   std::uint32_t arrivals = 1;
   for (Edge& edge : table_.edges_into(task)) arrivals += link(edge, task) ? 0 : 1;
-  return task.gate.arrive_quickly(arrivals) == Arrival::kReady;
+  return task.gate.arrive_quickly(arrivals) == Arrival::kReady ? &task : nullptr;
 }
 
 /// False if the producer has ended.

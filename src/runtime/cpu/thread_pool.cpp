@@ -1,5 +1,6 @@
 #include "runtime/cpu/thread_pool.h"
 
+#include <algorithm>
 #include <string>
 #include <system_error>
 
@@ -31,8 +32,7 @@ class ThreadPool::Patience {
   Nanoseconds last_ = 0;
 };
 
-ThreadPool::ThreadPool(Scheduler& scheduler)
-    : scheduler_(scheduler), crowded_(scheduler.busy_threads() > usable_cores()) {
+ThreadPool::ThreadPool(Scheduler& scheduler) : scheduler_(scheduler) {
   threads_.reserve(scheduler.threads());
   try {
     for (int thread = 1; thread < scheduler.threads(); ++thread) {
@@ -54,14 +54,15 @@ void ThreadPool::stop() {
 void ThreadPool::work_until(Goal goal) {
   constexpr int kCaller = Scheduler::kCaller;
   // A caller that runs no tasks should leave its core to the threads that do.
-  const bool polls = scheduler_.busy_threads() == scheduler_.threads();
+  const bool polls = scheduler_.has_role(kCaller);
   Patience patience;
-  while (!scheduler_.reached(goal) || !scheduler_.try_leave(kCaller)) {
+  while (!scheduler_.reached(goal) || !scheduler_.try_hand_on(kCaller)) {
     if (polls && !is_out_of_patience(kCaller, scheduler_.step_while_busy(kCaller, goal), patience))
       continue;
     scheduler_.prepare_to_await(goal);
     scheduler_.parking().block(kCaller);
   }
+  scheduler_.end_search(kCaller);
 }
 
 void ThreadPool::serve(int thread) {
@@ -69,6 +70,7 @@ void ThreadPool::serve(int thread) {
   Parking& parking = scheduler_.parking();
   Patience patience;
   int tiny_runs_to_bear = 0;
+  if (parking.is_reserve(thread)) stand_back(thread);
   while (!stopping_.load(std::memory_order_relaxed)) {
     const Step step = scheduler_.step_while_busy(thread, nullptr);
     if (step == Step::kTooFine && tiny_runs_to_bear-- == 0) {
@@ -78,6 +80,7 @@ void ThreadPool::serve(int thread) {
     scheduler_.prepare_to_sleep(thread);
     if (stopping_.load()) parking.rouse(thread);
     parking.block(thread);
+    if (parking.is_reserve(thread) && !stopping_.load()) stand_back(thread);
   }
 }
 
@@ -87,7 +90,8 @@ inline bool ThreadPool::is_out_of_patience(int thread, Step step, Patience& pati
     return false;
   }
   const Nanoseconds waited = patience.poll();
-  if (waited < (crowded_ ? tuning::kPollingTimeWhenCrowded : tuning::kPollingTime)) return false;
+  if (waited < tuning::kPollingTimeWhenCrowded) return false;
+  if (waited < tuning::kPollingTime && scheduler_.has_own_core(thread)) return false;
   if (step == Step::kGated) {
     scheduler_.withdraw(thread);
     return false;
@@ -104,18 +108,22 @@ inline bool ThreadPool::is_out_of_patience(int thread, Step step, Patience& pati
 /// Leaves tiny tasks to the other threads for as long as they get through them briskly. Returns
 /// whether they did so for a while.
 bool ThreadPool::stand_back(int thread) {
-  if (!scheduler_.try_leave(thread)) return true;
+  if (!scheduler_.try_hand_on(thread)) return true;
   scheduler_.parking().begin_search(thread);  // So that nobody is woken in this thread's place.
+  const tuning::Restraint& restraint = scheduler_.restraint(thread);
   std::uint64_t progress = scheduler_.progress();
   Nanoseconds start = now();
-  for (bool was_brisk = false;; was_brisk = true) {
-    Nanoseconds end = start;
-    for (; end - start < tuning::kPaceWindow; end = now()) {
-      crowded_ ? std::this_thread::yield() : relax();
+  for (int windows = 1;; windows = std::min(2 * windows, tuning::kMostWindows)) {
+    const Nanoseconds span = windows * restraint.window;
+    if (!scheduler_.has_own_core(thread))
+      std::this_thread::sleep_for(std::chrono::nanoseconds(span));
+    Nanoseconds end = now();
+    for (; end - start < span; end = now()) {
+      for (int turn = 0; turn < 16; ++turn) relax();
     }
     const std::uint64_t before = std::exchange(progress, scheduler_.progress());
     const auto tasks = static_cast<Nanoseconds>(progress - before);
-    if (tasks * tuning::kBriskPace < end - std::exchange(start, end)) return was_brisk;
+    if (tasks * restraint.brisk_pace < end - std::exchange(start, end)) return windows > 1;
   }
 }
 

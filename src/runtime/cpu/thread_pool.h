@@ -35,7 +35,6 @@ class ThreadPool {
   static inline thread_local const ThreadPool* owner_of_this_thread = nullptr;
 
   Scheduler& scheduler_;
-  const bool crowded_;                 // There are more threads than cores.
   std::atomic<bool> stopping_{false};  // The caller.
   std::vector<std::thread> threads_;
 };

@@ -10,22 +10,39 @@ namespace tw::runtime::tuning {
 /// How long a thread polls, at a gate or for work, before it sleeps. Lower, and short gaps pay for
 /// a wake-up; higher, and an idle runtime burns a core for longer.
 inline constexpr Nanoseconds kPollingTime = 100'000;
-/// The same before it yields, when there are more threads than cores.
+/// The same before it yields, if it has no core of its own.
 inline constexpr Nanoseconds kPollingTimeWhenCrowded = 4'000;
 
-/// A kernel shorter than this, one clock reading included, costs more to move to another core than
-/// to run. Higher, and useful parallelism is lost; lower, and cores fight over trifles.
-inline constexpr Nanoseconds kTinyKernel = 150;
-/// Tiny kernels in a row that make a helper stand back.
+/// When a thread leaves short tasks to the others.
+struct Restraint {
+  /// Shorter kernels, one clock reading included, count as tiny. Higher, and useful parallelism is
+  /// lost; lower, and threads fight over trifles.
+  Nanoseconds tiny_kernel;
+  /// It stands back for as long as the others submit or start a task this often.
+  Nanoseconds brisk_pace;
+  /// How often it checks that. Lower disturbs them more; higher delays help beside a long task.
+  Nanoseconds window;
+};
+/// A thread with a core of its own costs the others a few cache misses for each task.
+inline constexpr Restraint kHelper{.tiny_kernel = 150, .brisk_pace = 300, .window = 8'000};
+/// One without costs them context switches, and is of use only beside tasks that block.
+inline constexpr Restraint kReserve{
+    .tiny_kernel = 25'000, .brisk_pace = 25'000, .window = 1'000'000};
+
+/// While the pace stays brisk, checks grow this many windows apart.
+inline constexpr int kMostWindows = 4;
+/// Tiny kernels in a row that make a thread stand back.
 inline constexpr int kTinyKernelsToStandBack = 8;
 /// Tasks between two timed ones, while kernels are not tiny.
 inline constexpr int kTasksBetweenSamples = 32;
-/// A helper stands back while the others submit or start a task at least this often.
-inline constexpr Nanoseconds kBriskPace = 200;
-/// How often it checks that. Lower takes lines from busy cores; higher delays help for a long task.
-inline constexpr Nanoseconds kPaceWindow = 8'000;
 /// Runs of tiny kernels that it then puts up with, if the others were slow and left work.
 inline constexpr int kRunsAfterStandingBack = 8;
+
+/// Streamed tasks admitted at a time while several threads admit. Higher links more edges that
+/// would never have been needed; lower moves the cursor between cores more often.
+inline constexpr std::size_t kAdmissionBatch = 16;
+/// Consumers whose records a helper fetches before it runs their producer.
+inline constexpr int kConsumersToPrefetch = 4;
 
 /// A task with more producers is never gated, since each one has to be looked at.
 inline constexpr std::size_t kMostProducersToGate = 32;

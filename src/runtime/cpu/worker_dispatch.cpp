@@ -1,5 +1,5 @@
-// Each worker is its own dispatcher: it completes its task, releases the consumers, and writes its
-// own next payload. No other thread is in the path of an edge.
+// Each worker is its own dispatcher: it completes its task, releases the consumers, and takes its
+// own next task. No other thread is in the path of an edge.
 
 #include "runtime/cpu/scheduler-inl.h"
 
@@ -16,8 +16,7 @@ class GrainGauge {
   }
 
   /// True after a run of tiny kernels.
-  bool too_fine(Nanoseconds kernel) {
-    const bool tiny = kernel < tuning::kTinyKernel;
+  bool too_fine(bool tiny) {
     if (tiny && ++tiny_in_a_row_ < tuning::kTinyKernelsToStandBack) return false;
     tiny_in_a_row_ = 0;
     untimed_left_ = tuning::kTasksBetweenSamples;
@@ -31,17 +30,21 @@ class GrainGauge {
 
 class WorkerDispatch final : public Scheduler {
  public:
-  explicit WorkerDispatch(const RuntimeOptions& options)
-      : Scheduler(options, options.workers), cores_(options.workers) {
+  WorkerDispatch(const RuntimeOptions& options, int cores)
+      : Scheduler(options, options.workers, cores), cores_(options.workers) {
     for (int thread = 0; thread < threads_; ++thread) cores_[thread].thread = thread;
   }
+
+  bool has_role(int /*thread*/) const override { return true; }
+  bool has_own_core(int thread) const override { return !parking_.is_reserve(thread); }
 
   Step step(int thread) override {
     return step_while(cores_[thread], [] { return false; });
   }
 
   Step step_while_busy(int thread, Goal goal) override {
-    return step_while(cores_[thread], [&] { return goal == nullptr || !reached(goal); });
+    if (goal == nullptr) return step_while(cores_[thread], [] { return true; });
+    return step_while(cores_[thread], [&] { return !reached(goal); });
   }
 
   bool has_work(int /*thread*/) const override {
@@ -55,14 +58,13 @@ class WorkerDispatch final : public Scheduler {
     if (staged->gate.try_withdraw()) staged = nullptr;
   }
 
-  bool try_leave(int thread) override {
+  bool try_hand_on(int thread) override {
     Core& core = cores_[thread];
     if (core.staged != nullptr) withdraw(thread);
     if (core.staged != nullptr) return false;
     if (core.desk.next != nullptr)
       enqueue(core.desk, std::array{std::exchange(core.desk.next, nullptr)});
     report_sinks(core.desk);
-    end_search(thread);
     return true;
   }
 
@@ -79,8 +81,10 @@ class WorkerDispatch final : public Scheduler {
     Payload payload;
     int thread = 0;
     Task* staged = nullptr;
+    std::uint64_t admitted_until = 0;
+    std::size_t admission_batch = 1;
     GrainGauge gauge;
-    Assignment assignment;  // This and the report are kept only for tasks that are timed.
+    Assignment assignment;
     Report report;
     alignas(kCacheLine) std::atomic<std::uint64_t> acknowledged{0};
   };
@@ -88,35 +92,97 @@ class WorkerDispatch final : public Scheduler {
   void wake_dispatcher() override { parking_.offer_work(); }
 
   template <class GoOn>
-  [[gnu::always_inline]] Step step_while(Core& core, GoOn go_on) {
-    const bool is_helper = core.thread != kCaller;
-    const bool traced = swimlane_ != nullptr;
+  Step step_while(Core& core, GoOn go_on) {
+    const bool plain = core.thread == kCaller && !swimlane_;
     do {
       Task* task = core.staged;
       if (task != nullptr) {
         if (!poll_gate(core.payload)) return wait_at_gate(core);
-        core.staged = nullptr;
       } else {
         task = take_ready(core.desk);
-        if (task == nullptr) task = steal(core);
         if (task == nullptr) {
-          task = ring_.claim();
-          if (task == nullptr) return go_idle(core);
-          if (!ring_.admit(*task)) continue;
+          // Admitting comes first, since a thief and its victim both pay for a theft.
+          const TaskRing::Claim claim = ring_.claim(core.admission_batch);
+          if (claim.count > 0) task = admit(core, claim);
+          if (task == nullptr) task = steal(core);
+          if (task == nullptr && claim.count == 0) return go_idle(core);
+          if (task == nullptr) continue;
         }
         end_search(core.thread);
-        dispatch(core, *task, false, traced);
       }
-      const bool sampled = is_helper && core.gauge.wants_sample();
-      const Outcome outcome =
-          sampled || traced ? execute_timed(core, task) : execute(core.payload, task);
-      complete(core.desk, *task, outcome,
-               [&](Task& consumer) { return try_stage(core, consumer); });
-      if (sampled && core.gauge.too_fine(core.report.finished - core.report.started)) {
+      if (plain && core.staged == nullptr) {
+        do {
+          task = finish(core, *task, run_ready(core, task, claim_block(core.desk, *task)));
+        } while (task != nullptr && go_on());
+        core.desk.next = task;
+      } else if (run_with_care(core, task)) {
         return Step::kTooFine;
       }
     } while (go_on());
     return Step::kWorked;
+  }
+
+  /// A worker needs no payload to tell itself of a ready task: the kernel reads the record.
+  [[gnu::always_inline]] Outcome run_ready(Core& core, Task* task, std::uint32_t block) {
+    acknowledge(core);
+    return execute(task->kernel_unless_cancelled(), task->args, {block, task->blocks}, task);
+  }
+
+  [[gnu::always_inline]] Task* finish(Core& core, Task& task, Outcome outcome) {
+    return complete(core.desk, task, outcome,
+                    [this, &core](Task& consumer) { return try_stage(core, consumer); });
+  }
+
+  /// For a task that is gated, timed or far from the caller's cache. True if tasks are too fine.
+  bool run_with_care(Core& core, Task* task) {
+    const bool gated = std::exchange(core.staged, nullptr) != nullptr;
+    const bool sampled = core.thread != kCaller && core.gauge.wants_sample();
+    const bool timed = sampled || swimlane_;
+    Report& report = core.report;
+    if (!gated) {
+      core.assignment = {task, 0, false, stamp()};
+      core.assignment.block = claim_block(core.desk, *task);
+      report.received = stamp();
+    }
+    if (core.thread != kCaller) prefetch_consumers(*task);
+    if (timed) report.started = now();
+    const Payload& payload = core.payload;
+    report.outcome = gated ? execute(payload.kernel, payload.args.data(), payload.block, task)
+                           : run_ready(core, task, core.assignment.block);
+    if (timed) report.finished = now();
+    if (swimlane_) swimlane_->note_block(core.thread, core.assignment, report);
+    const Nanoseconds kernel = report.finished - report.started;
+    core.desk.next = finish(core, *task, report.outcome);
+    return sampled && core.gauge.too_fine(kernel < restraint(core.thread).tiny_kernel);
+  }
+
+  /// The caller wrote the records last, and they can come over while the kernel runs.
+  static void prefetch_consumers(const Task& task) {
+    // acquire: shows the edges that admitters have linked.
+    Link link = Status{task.status.load(std::memory_order_acquire)}.consumers();
+    for (int i = 0; link != Link::kNone && i < tuning::kConsumersToPrefetch; ++i) {
+      const Edge& edge = task.table->edge(link);
+      prefetch_for_write(&task.table->tasks[edge.consumer]);
+      link = edge.next;
+    }
+  }
+
+  /// Alone, a thread admits one task at a time, and finds its producers ended. Once another has
+  /// moved the cursor, batches spare both most of their misses.
+  [[gnu::always_inline]] Task* admit(Core& core, TaskRing::Claim claim) {
+    const bool alone = std::exchange(core.admitted_until, claim.first + claim.count) == claim.first;
+    core.admission_batch = alone ? (core.admission_batch + 1) / 2 : tuning::kAdmissionBatch;
+    return claim.count == 1 ? ring_.admit(claim.first) : admit_batch(core, claim);
+  }
+
+  [[gnu::noinline]] Task* admit_batch(Core& core, TaskRing::Claim claim) {
+    ring_.prefetch(claim);
+    std::array<Task*, tuning::kAdmissionBatch> ready;
+    std::size_t count = 0;
+    for (std::size_t i = 0; i < claim.count; ++i) {
+      if (Task* task = ring_.admit(claim.first + i)) ready[count++] = task;
+    }
+    return keep_first(core.desk, {ready.data(), count});
   }
 
   Step wait_at_gate(const Core& core) {
@@ -141,27 +207,9 @@ class WorkerDispatch final : public Scheduler {
     return nullptr;
   }
 
-  void end_search(int thread) {
-    if (parking_.end_search(thread) && parking_.has_sleepers() && has_work(thread)) announce();
-  }
-
-  /// Writes the payload as its dispatcher, and then receives it as its worker.
-  [[gnu::always_inline]] void dispatch(Core& core, Task& task, bool gated, bool traced) {
-    const std::uint32_t block = claim_block(core.desk, task);
-    if (traced) core.assignment = {&task, block, gated, now()};
-    core.payload.write(task, block, gated, fill_);
-    if (traced) core.report.received = now();
+  static void acknowledge(Core& core) {
     core.acknowledged.store(core.acknowledged.load(std::memory_order_relaxed) + 1,
                             std::memory_order_relaxed);
-    core.payload.fill(fill_);
-  }
-
-  [[gnu::noinline]] Outcome execute_timed(Core& core, Task* task) {
-    core.report.started = now();
-    core.report.outcome = execute(core.payload, task);
-    core.report.finished = now();
-    if (swimlane_) swimlane_->note_block(core.thread, core.assignment, core.report);
-    return core.report.outcome;
   }
 
   /// Staging shares a step with the producer's own arrival, which until then keeps the consumer's
@@ -170,12 +218,15 @@ class WorkerDispatch final : public Scheduler {
     if (!gating_ || consumer.gate.read().pending() == 1 || core.desk.queue.size() != 0)
       return false;
     const auto is_open = [](const Task& producer) { return producer.gate.read().open(); };
-    if (core.desk.next != nullptr || !can_gate(consumer, is_open) || has_work(core.thread) ||
-        !consumer.gate.try_stage(1)) {
+    if (!can_gate(consumer, is_open) || has_work(core.thread) || !consumer.gate.try_stage(1)) {
       return false;
     }
     core.staged = &consumer;
-    dispatch(core, consumer, true, swimlane_ != nullptr);
+    core.assignment = {&consumer, 0, true, stamp()};
+    core.payload.write(consumer, 0, true, fill_);
+    core.report.received = stamp();
+    acknowledge(core);
+    core.payload.fill(fill_);
     return true;
   }
 
@@ -184,8 +235,8 @@ class WorkerDispatch final : public Scheduler {
 
 }  // namespace
 
-std::unique_ptr<Scheduler> make_worker_dispatch(const RuntimeOptions& options) {
-  return std::make_unique<WorkerDispatch>(options);
+std::unique_ptr<Scheduler> make_worker_dispatch(const RuntimeOptions& options, int cores) {
+  return std::make_unique<WorkerDispatch>(options, cores);
 }
 
 }  // namespace tw::runtime
