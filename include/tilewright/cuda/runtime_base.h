@@ -79,7 +79,8 @@ class RuntimeBase {
 
  protected:
   RuntimeBase(const detail::ResidentKernel& kernel, const RuntimeOptions& options);
-  /// Calls `wait`, and drops any error.
+  /// Waits for what was launched, and drops any error. Tasks that were only submitted do not run,
+  /// since their memory may be gone.
   ~RuntimeBase();
 
   TaskId submit_packed(const detail::TaskRequest& request);

@@ -15,8 +15,11 @@ using namespace std::chrono_literals;
 /// A short run is worth spinning for. After that, a nap adds a few percent at most.
 constexpr auto kSpin = 5ms;
 constexpr auto kNap = 50us;
-/// Leaves a worker time to report first, and a task that is merely slow time to end.
-constexpr std::chrono::milliseconds kLeastHostPatience = 1s;
+
+/// A second at least, which leaves a task that is merely slow the time to end.
+std::chrono::milliseconds host_patience(const RuntimeOptions& options) {
+  return std::max(options.timeout, 1000ms);
+}
 
 std::vector<Progress> idle(std::size_t workers) {
   return std::vector<Progress>(workers, {.position = kNoPosition, .run = 0});
@@ -91,7 +94,7 @@ void Launcher::launch(const ResidentKernel& kernel, const std::shared_ptr<Device
 void Launcher::wait() {
   if (in_flight_.empty()) return;
   hung_ = false;
-  const auto patience = std::max(options_.timeout, kLeastHostPatience);
+  const auto patience = host_patience(options_);
   const Clock::time_point began = Clock::now();
   Clock::time_point next_look = began + kSpin;
   std::vector<Progress> before;
@@ -147,7 +150,7 @@ std::string Launcher::describe_report() const {
 }
 
 std::string Launcher::describe_hang(const std::vector<Progress>& progress) const {
-  const auto patience = std::max(options_.timeout, kLeastHostPatience);
+  const auto patience = host_patience(options_);
   const auto busy = std::find_if(progress.begin(), progress.end(), [](const Progress& worker) {
     return worker.position != kNoPosition;
   });

@@ -33,7 +33,7 @@ class Engine {
         launcher_(options, workers_) {}
 
   int workers() const { return workers_; }
-  bool hung() const { return launcher_.hung(); }
+  Launcher& launcher() { return launcher_; }
 
   TaskId submit(const TaskRequest& task) {
     for (const Access& access : task.accesses) device_.require_reachable(access, task.name);
@@ -141,10 +141,10 @@ RuntimeBase::RuntimeBase(const detail::ResidentKernel& kernel, const RuntimeOpti
 
 RuntimeBase::~RuntimeBase() {
   try {
-    engine_->wait();
+    engine_->launcher().wait();
   } catch (const std::exception&) {
     // Freeing memory waits for the device, which a task that never ends would make forever.
-    if (engine_->hung()) static_cast<void>(engine_.release());
+    if (engine_->launcher().hung()) static_cast<void>(engine_.release());
   }
 }
 

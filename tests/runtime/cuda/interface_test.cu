@@ -106,6 +106,17 @@ DEVICE_TEST(an_empty_graph_runs) {
   REQUIRE(runtime.trace(graph).records.empty());
 }
 
+DEVICE_TEST(a_destroyed_runtime_ends_its_launches_and_starts_nothing) {
+  const Array number(std::vector{0});
+  {
+    TestRuntime runtime;
+    runtime.launch(runtime.record(
+        [&] { runtime.submit<Append>("launched", number.data(), 1, kMillisecond); }));
+    runtime.submit<Append>("submitted", number.data(), 2, 0);
+  }
+  REQUIRE(number.to_host()[0] == 1);
+}
+
 DEVICE_TEST(impossible_options_are_refused) {
   require_error("cannot all be resident", [] { TestRuntime runtime({.workers = 1'000'000}); });
   require_error("cannot all be resident", [] {
