@@ -62,7 +62,7 @@ constexpr std::size_t kTasks = 400;
 Access random_access(std::mt19937_64& rng, bool mostly_wide_reads) {
   const std::size_t begin = rng() % kBytes;
   if (mostly_wide_reads) {
-    if (rng() % 3 != 0) return reads(begin / 8, kBytes - rng() % 64);
+    if (rng() % 6 != 0) return reads(begin / 8, kBytes - rng() % 64);
     return {begin, 1, 1, 0, rng() % 2 == 0};
   }
   const std::size_t bytes = std::min(kBytes - begin, rng() % (rng() % 8 == 0 ? 400 : 12));
@@ -80,6 +80,7 @@ TEST(DependencyTracker, OrdersExactlyTheTasksThatShareAByte) {
     std::vector<std::bitset<kBytes>> read(kTasks);
     std::vector<std::bitset<kBytes>> written(kTasks);
     std::vector<std::bitset<kTasks>> expected(kTasks);
+    Ids nodes;
     std::vector<std::bitset<kTasks>> ancestors;  // By node, counting the node itself.
     for (std::size_t task = 0; task < kTasks; ++task) {
       const bool wide = seed % 2 == 1;
@@ -105,7 +106,12 @@ TEST(DependencyTracker, OrdersExactlyTheTasksThatShareAByte) {
       for (std::size_t i = node; i < ancestors.size(); ++i) {
         for (const std::uint64_t producer : graph.producers[i]) ancestors[i] |= ancestors[producer];
       }
-      ASSERT_EQ(ancestors[node], expected[task]) << "seed " << seed << ", task " << task;
+      // Retired tasks have ended, so edges from them no longer matter.
+      const std::size_t retired = seed % 4 >= 2 && task > 150 ? task - 150 : 0;
+      nodes.push_back(node);
+      graph.tracker.retire_before(TaskId{nodes[retired]});
+      ASSERT_EQ(ancestors[node] >> retired, expected[task] >> retired)
+          << "seed " << seed << ", task " << task;
     }
     joins += graph.producers.size() - kTasks;
   }
@@ -133,6 +139,39 @@ TEST(DependencyTracker, EdgesGrowWithTheTasksAndNotWithTheirSquare) {
   for (const Step step : {read_all_then_write_each, read_prefixes, alternate}) {
     EXPECT_LT(edges(step, 4000), 7 * edges(step, 1000));  // A square would give 16 times as many.
   }
+}
+
+TEST(DependencyTracker, TiledLayersNeedFewJoins) {
+  constexpr std::size_t kRows = 64;
+  for (const std::size_t tiles : {24, 96}) {
+    Inferred graph;
+    for (std::size_t task = 0; task < 6 * tiles; ++task) {
+      const std::size_t side = task / tiles % 2;
+      const std::size_t from = side * kRows * tiles;
+      graph.add({reads(from, from + kRows * tiles),
+                 {(1 - side) * kRows * tiles + task % tiles, 1, kRows, tiles, true}});
+    }
+    EXPECT_LT(graph.producers.size(), 6 * tiles * (tiles == 24 ? 1.1 : 4)) << tiles << " tiles";
+  }
+}
+
+TEST(DependencyTracker, ARetiredPatchworkIsMergedByARead) {
+  Inferred graph;
+  for (std::size_t i = 0; i < 100; ++i) graph.add({writes(i, i + 1)});
+  graph.tracker.retire_before(TaskId{100});
+  EXPECT_EQ(graph.producers_of({reads(0, 100)}), Ids{});
+  EXPECT_EQ(graph.tracker.size(), 1U);
+  EXPECT_EQ(graph.producers_of({writes(3, 4)}), Ids{100});
+}
+
+TEST(DependencyTracker, AppendingAndReadingEverythingKeepsLittle) {
+  Inferred graph;
+  for (std::size_t i = 0; i < 5000; ++i) {
+    graph.add({writes(i, i + 1)});
+    const std::uint64_t reader = graph.add({reads(0, i + 1)});
+    graph.tracker.retire_before(TaskId{reader - std::min<std::uint64_t>(reader, 100)});
+  }
+  EXPECT_LT(graph.tracker.size(), 1000U);
 }
 
 TEST(DependencyTracker, ForgetsRetiredTasksButNotFailedOnes) {

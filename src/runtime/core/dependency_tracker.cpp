@@ -16,12 +16,13 @@ constexpr TaskId kNoTask{std::numeric_limits<std::uint64_t>::max()};
 constexpr std::size_t kFewestShortcuts = 1024;
 /// Retired segments stay until there are this many, since programs return to the same ranges.
 constexpr std::size_t kFewestToSweep = 16384;
-/// A write over more segments than this merges them. Fewer are cheaper to keep than to cut again.
-constexpr std::size_t kMostKeptByWrite = 8;
+/// An access that leaves more segments than this with one history merges them. Fewer are cheaper to
+/// keep than to cut again.
+constexpr std::size_t kMostKeptApart = 8;
 /// A read is wide if it walks over more segments than this.
 constexpr std::size_t kWideRead = 48;
-/// Wide reads of a segment before it is grouped. Lower, and a plain fan-in would pay for joins.
-constexpr std::uint32_t kReadsBeforeGrouping = 4;
+/// Wide reads of a segment before it is grouped, which costs about as much as that many walks.
+constexpr std::uint32_t kReadsBeforeGrouping = 32;
 constexpr std::size_t kFewestParts = 8;
 constexpr std::size_t kMostParts = 3 * kFewestParts;
 /// A longer list of readers is replaced by a join once it has been copied.
@@ -67,6 +68,7 @@ std::span<const TaskId> DependencyTracker::add(TaskId task, std::span<const Acce
   task_ = task;
   producer_count_ = 0;
   crowded_.clear();
+  often_read_.clear();
   may_repeat_ = false;
 
   for (const TaskId producer : after) depend_on(producer);
@@ -110,10 +112,23 @@ void DependencyTracker::forget(std::uintptr_t address, std::size_t bytes) {
   }
 }
 
+std::size_t DependencyTracker::size() const {
+  std::size_t leaves = 0;
+  for (const auto& entry : segments_) leaves += entry.second.leaves;
+  return leaves;
+}
+
 // Hazards.
 
 inline bool DependencyTracker::remembers(TaskId task) const {
   return task >= horizon_ ? task != kNoTask : !failed_.empty() && has_failed(task);
+}
+
+bool DependencyTracker::is_stale(const Segment& segment) const {
+  // The newest reader is the likeliest to be live.
+  return !remembers(segment.writer) &&
+         std::none_of(segment.readers.rbegin(), segment.readers.rend(),
+                      [this](TaskId reader) { return remembers(reader); });
 }
 
 inline void DependencyTracker::depend_on(TaskId producer) {
@@ -161,17 +176,23 @@ inline void DependencyTracker::write(Segment& segment) {
 
 void DependencyTracker::read(Range range, Position& finger) {
   std::size_t walked = 0;
-  bool often_walked = false;
+  std::size_t often_walked = 0;
+  bool all_stale = true;
   auto at = seek(range.begin, finger);
   for (std::uintptr_t from = range.begin;; from = at->first, ++at) {
     at = carve(at, {from, range.end}, false);
     Segment& segment = at->second;
+    all_stale = all_stale && segment.leaves == 1 && is_stale(segment);
     read(segment);
-    if (++walked > kWideRead) often_walked |= ++segment.wide_reads >= kReadsBeforeGrouping;
+    if (++walked > kWideRead && ++segment.wide_reads >= kReadsBeforeGrouping) ++often_walked;
     if (at->first == range.end) break;
   }
   finger = at;
-  if (often_walked) crowded_.push_back(range);
+  if (all_stale && walked > kMostKeptApart) {
+    merge_into(at, range.begin);
+  } else if (often_walked > 0 && 2 * often_walked > walked - kWideRead) {
+    often_read_.push_back(range);
+  }
 }
 
 void DependencyTracker::write(Range range, Position& finger) {
@@ -183,11 +204,7 @@ void DependencyTracker::write(Range range, Position& finger) {
     ++walked;
     if (at->first == range.end) break;
   }
-  if (walked > kMostKeptByWrite) {
-    while (--walked > 0) erase(std::prev(at));
-    shortcut(at->second.range.begin) = segments_.end();
-    at->second.range.begin = range.begin;
-  }
+  if (walked > kMostKeptApart) merge_into(at, range.begin);
   finger = at;
 }
 
@@ -255,6 +272,17 @@ DependencyTracker::Position DependencyTracker::split(Position at, std::uintptr_t
   return left;
 }
 
+/// Extends `last` back to `begin`, over segments with the same history.
+void DependencyTracker::merge_into(Position last, std::uintptr_t begin) {
+  for (bool done = false; !done;) {
+    const auto previous = std::prev(last);
+    done = previous->second.range.begin == begin;
+    erase(previous);
+  }
+  shortcut(last->second.range.begin) = segments_.end();
+  last->second.range.begin = begin;
+}
+
 /// Puts a group's parts back in its place, and returns the first.
 DependencyTracker::Position DependencyTracker::dissolve(Position group) {
   Segment whole = std::move(group->second);
@@ -291,6 +319,7 @@ DependencyTracker::Position DependencyTracker::erase(Position at) {
   std::replace(fingers_.begin(), fingers_.end(), at, segments_.end());
   segment.readers.clear();
   segment.parts.clear();
+  segment.newest_inside = {};
   segment.leaves = 1;
   segment.wide_reads = 0;
   spare_nodes_.push_back(segments_.extract(at++));
@@ -308,17 +337,12 @@ void DependencyTracker::tidy() {
 }
 
 void DependencyTracker::sweep() {
-  const auto remembered = [this](TaskId task) { return remembers(task); };
   for (auto at = segments_.begin(); at != segments_.end();) {
-    const Segment& segment = at->second;
-    // A group's parts may have readers that it does not list.
-    if (!segment.parts.empty() && !remembers(segment.writer) &&
-        std::ranges::none_of(segment.readers, remembered)) {
-      at = dissolve(at);
-    } else if (remembers(segment.writer) || std::ranges::any_of(segment.readers, remembered)) {
+    if (!is_stale(at->second)) {
       ++at;
     } else {
-      at = erase(at);
+      // A group's parts may have readers that it does not list.
+      at = at->second.parts.empty() ? erase(at) : dissolve(at);
     }
   }
   sweep_at_ = std::max(kFewestToSweep, 2 * segments_.size());
@@ -327,31 +351,29 @@ void DependencyTracker::sweep() {
 // Joins.
 
 void DependencyTracker::add_joins(const MakeJoin& make_join) {
-  for (const Range range : std::exchange(crowded_, {})) {
-    join_readers(range, make_join);
-    group_segments(range, make_join);
-  }
+  // Neighbouring segments often have the same tasks, as the rows of strided views do.
+  std::map<std::vector<TaskId>, TaskId> made;
+  const Join join = [&](std::vector<TaskId> tasks) {
+    sort_and_drop_repeats(tasks);
+    if (tasks.size() <= 1) return tasks.empty() ? kNoTask : tasks[0];
+    const auto found = made.find(tasks);
+    return found != made.end() ? found->second : made[tasks] = make_join(tasks);
+  };
+  for (const Range range : std::exchange(crowded_, {})) join_readers(range, join);
+  for (const Range range : std::exchange(often_read_, {})) group_segments(range, join);
 }
 
-void DependencyTracker::join_readers(Range range, const MakeJoin& make_join) {
-  std::vector<TaskId> joined;
-  TaskId join = kNoTask;
+void DependencyTracker::join_readers(Range range, const Join& join) {
   for (auto at = segments_.upper_bound(range.begin);
        at != segments_.end() && at->first <= range.end; ++at) {
     std::vector<TaskId>& readers = at->second.readers;
-    if (readers.size() <= kMostCopiedReaders) continue;
-    sort_and_drop_repeats(readers);
-    if (readers != joined) {
-      joined = readers;
-      join = make_join(joined);
-    }
-    readers = std::vector{join};
+    if (readers.size() > kMostCopiedReaders) readers = std::vector{join(readers)};
   }
 }
 
-/// Builds one more layer of a tree over the often read segments of `range`. No part may hold over
+/// Builds one more layer of a tree over the segments of `range`. No part may hold over
 /// half of its group's leaves, which keeps the tree shallow.
-void DependencyTracker::group_segments(Range range, const MakeJoin& make_join) {
+void DependencyTracker::group_segments(Range range, const Join& join) {
   const auto inside = [&](Position at) { return at != segments_.end() && at->first <= range.end; };
   for (auto first = segments_.upper_bound(range.begin); inside(first); ++first) {
     std::uint32_t leaves = 0;
@@ -359,13 +381,11 @@ void DependencyTracker::group_segments(Range range, const MakeJoin& make_join) {
     auto at = first;
     for (std::size_t parts = 1; parts <= kMostParts && inside(at); ++parts) {
       const Segment& segment = at->second;
-      if (segment.wide_reads < kReadsBeforeGrouping) break;
       leaves += segment.leaves;
       heaviest = std::max(heaviest, segment.leaves);
       ++at;
       if (parts >= kFewestParts && 2 * heaviest <= leaves) {
-        first = group(first, at, make_join);
-        first->second.leaves = leaves;
+        first = group(first, at, join);
         break;
       }
       if (inside(at) && at->second.range.begin != segment.range.end) break;
@@ -373,18 +393,33 @@ void DependencyTracker::group_segments(Range range, const MakeJoin& make_join) {
   }
 }
 
+void DependencyTracker::adopt(Segment& whole, Segment part) const {
+  // Or a stream that appends to a buffer and reads all of it would keep its whole history.
+  if (part.newest_inside < horizon_ && failed_.empty()) {
+    part.parts = std::vector<Segment>();
+    part.leaves = 1;
+  }
+  TaskId& newest = whole.newest_inside;
+  newest = std::max(newest, part.newest_inside);
+  if (part.writer != kNoTask) newest = std::max(newest, part.writer);
+  for (const TaskId reader : part.readers) newest = std::max(newest, reader);
+  whole.leaves += part.leaves;
+  whole.parts.push_back(std::move(part));
+}
+
 DependencyTracker::Position DependencyTracker::group(Position first, Position after,
-                                                     const MakeJoin& make_join) {
+                                                     const Join& join) {
   std::vector<TaskId> writers;
   for (auto at = first; at != after; ++at) {
     if (remembers(at->second.writer)) writers.push_back(at->second.writer);
   }
-  sort_and_drop_repeats(writers);
 
   Segment whole;
+  whole.leaves = 0;
   whole.range = {first->second.range.begin, std::prev(after)->first};
-  whole.writer = writers.empty() ? kNoTask : writers.size() == 1 ? writers[0] : make_join(writers);
-  for (auto at = first; at != after; at = erase(at)) whole.parts.push_back(std::move(at->second));
+  whole.writer = join(std::move(writers));
+  whole.wide_reads = kReadsBeforeGrouping;
+  for (auto at = first; at != after; at = erase(at)) adopt(whole, std::move(at->second));
   const auto at = insert(after, whole.range);
   at->second = std::move(whole);
   return at;

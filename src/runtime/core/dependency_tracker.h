@@ -39,7 +39,7 @@ class DependencyTracker {
   /// N writers of the parts of a buffer and M readers of all of it need N * M edges, or N + M with
   /// an empty task between them. A back end that wants the latter calls `add_joins` between tasks
   /// whenever this is true. The order that results is the same.
-  bool wants_joins() const { return !crowded_.empty(); }
+  bool wants_joins() const { return !crowded_.empty() || !often_read_.empty(); }
   void add_joins(const MakeJoin& make_join);
 
   /// Tasks before `task` have ended. They are no longer returned, and their memory is reused.
@@ -54,8 +54,8 @@ class DependencyTracker {
   /// Drops the history of bytes that now hold something new. Their tasks must have retired.
   void forget(std::uintptr_t address, std::size_t bytes);
 
-  /// Ranges now tracked, which is what the memory use follows.
-  std::size_t size() const { return segments_.size(); }
+  /// Counts the ranges now tracked, which is what the memory use follows.
+  std::size_t size() const;
 
  private:
   struct Range {
@@ -72,11 +72,13 @@ class DependencyTracker {
     std::uint32_t wide_reads = 0;  // Since the writer, reads that walked over many segments.
     std::uint32_t leaves = 1;      // Plain segments inside it, at any depth.
     std::vector<Segment> parts;
+    TaskId newest_inside{};  // No part names a later task.
   };
   using Segments = std::map<std::uintptr_t, Segment>;  // Disjoint, and keyed by their ends.
   using Position = Segments::iterator;
 
   bool remembers(TaskId task) const;
+  bool is_stale(const Segment& segment) const;
   void depend_on(TaskId producer);
   void add_slowly(const Access& access, Position& finger);
   void read(Range range, Position& finger);
@@ -88,6 +90,7 @@ class DependencyTracker {
   Position seek(std::uintptr_t address, Position finger);
   Position carve(Position at, Range range, bool writes);
   Position split(Position at, std::uintptr_t address);
+  void merge_into(Position last, std::uintptr_t begin);
   Position dissolve(Position group);
   Position insert(Position before, Range range);
   Position erase(Position at);
@@ -95,15 +98,19 @@ class DependencyTracker {
   void tidy();
   void sweep();
 
-  void join_readers(Range range, const MakeJoin& make_join);
-  void group_segments(Range range, const MakeJoin& make_join);
-  Position group(Position first, Position after, const MakeJoin& make_join);
+  /// Returns one id that stands for all of `tasks`.
+  using Join = std::function<TaskId(std::vector<TaskId> tasks)>;
+  void join_readers(Range range, const Join& join);
+  void group_segments(Range range, const Join& join);
+  void adopt(Segment& whole, Segment part) const;
+  Position group(Position first, Position after, const Join& join);
 
   Segments segments_;
   std::vector<Segments::node_type> spare_nodes_;
   std::size_t sweep_at_;
   std::size_t tidy_at_ = 0;
-  std::vector<Range> crowded_;
+  std::vector<Range> crowded_;     // Where the last task copied long lists of readers.
+  std::vector<Range> often_read_;  // Where it walked over many segments, as others had.
 
   // Two ways around the tree search: by a hash of a segment's first address, and from where the
   // previous task's argument in the same place ended. Unset entries hold segments_.end().
