@@ -144,6 +144,16 @@ void empty_tasks() {
   }
 }
 
+/// The tracker keeps the ranges of the other patterns between runs. These are too many for that.
+void new_addresses() {
+  std::printf("Nanoseconds per empty task, streamed, each on an address that is not yet tracked\n");
+  const std::vector workloads{Workload::independent(8 * kTasks)};
+  const Contenders contenders = field(Mode::kStreamed);
+  const Table table = race(contenders, workloads, 5);
+  print_heading(workloads);
+  print_against_best(contenders, table, 1);
+}
+
 /// The task length from which the efficiency stays at 80% or more, interpolated on a log scale.
 double smallest_efficient_task(std::span<const double> serial, std::span<const double> parallel) {
   constexpr double kWanted = 0.8;
@@ -254,7 +264,7 @@ void swimlane() {
 /// Each contender gets a process of its own. Its threads start after the fork.
 void memory() {
   std::printf("Peak resident megabytes for ten million streamed empty tasks\n");
-  std::vector<Workload> workloads = patterns(kTasks);
+  std::vector workloads{Workload::chain(kTasks), Workload::stencil(kTasks, 16)};
   for (Workload& workload : workloads) workload.passes = 10'000'000 / workload.size() + 1;
   print_heading(workloads);
   for (const Contender& contender : field(Mode::kStreamed)) {
@@ -262,6 +272,9 @@ void memory() {
     for (const Workload& workload : workloads) {
       const pid_t child = fork();
       if (child == 0) {
+        Workload trial = Workload::chain(1);
+        trial.passes = 2;
+        if (contender.time(trial, 1).empty()) _exit(1);  // It cannot stream.
         contender.time(workload, 0);
         _exit(0);
       }
@@ -283,6 +296,7 @@ int main(int argc, char** argv) {
       {"memory", memory},  // First, since a process that has had threads cannot fork safely.
       {"check", check},
       {"empty", empty_tasks},
+      {"new-addresses", new_addresses},
       {"grain-streamed", [] { print_granularity(Mode::kStreamed); }},
       {"grain-replayed", [] { print_granularity(Mode::kReplayed); }},
       {"speedup", speedup},

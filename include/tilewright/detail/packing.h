@@ -39,20 +39,22 @@ struct TaskRequest {
 };
 
 template <class T>
+inline constexpr std::size_t kBytesFor = sizeof(T);  // NOLINT(bugprone-sizeof-expression)
+template <class T>
 inline constexpr std::size_t kWordsFor = std::is_empty_v<T> ? 0
-                                                            : (sizeof(T) - 1) / sizeof(Word) + 1;
+                                                            : (kBytesFor<T> - 1) / sizeof(Word) + 1;
 
 template <class T>
 void store(const T& value, Word* to) {
   if constexpr (kWordsFor < T >> 0) {
     to[kWordsFor<T> - 1] = 0;
-    std::memcpy(to, std::addressof(value), sizeof(T));
+    std::memcpy(to, std::addressof(value), kBytesFor<T>);
   }
 }
 
 template <class T>
 T load(const Word* from) {
-  std::array<std::byte, sizeof(T)> bytes{};
+  std::array<std::byte, kBytesFor<T>> bytes{};
   if constexpr (kWordsFor < T >> 0) std::memcpy(bytes.data(), from, bytes.size());
   return std::bit_cast<T>(bytes);
 }

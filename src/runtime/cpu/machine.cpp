@@ -1,6 +1,7 @@
 #include "runtime/cpu/machine.h"
 
 #include <algorithm>
+#include <ctime>
 #include <thread>
 
 #ifdef __linux__
@@ -8,6 +9,20 @@
 #endif
 
 namespace tw::runtime {
+
+Nanoseconds processor_time_of_this_thread() {
+  timespec time{};
+  clock_gettime(CLOCK_THREAD_CPUTIME_ID, &time);
+  return Nanoseconds{time.tv_sec} * 1'000'000'000 + time.tv_nsec;
+}
+
+int current_core() {
+#ifdef __linux__
+  return sched_getcpu();
+#else
+  return -1;
+#endif
+}
 
 int usable_cores() {
 #ifdef __linux__

@@ -34,6 +34,11 @@ inline void prefetch_for_write(const void* address) {
 #endif
 }
 
+Nanoseconds processor_time_of_this_thread();
+
+/// The core that this thread is on just now, or -1 if the system does not say.
+int current_core();
+
 /// The cores that this thread may run on.
 int usable_cores();
 

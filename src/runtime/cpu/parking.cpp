@@ -9,15 +9,17 @@ Parking::Parking(int threads, int regulars) : seats_(threads), regulars_(regular
 void Parking::enlist(int thread) {
   const std::lock_guard lock(mutex_);
   rank_of(thread).sleepers.push_back(thread);
+  if (!is_reserve(thread)) ++sleeps_;
   seats_[thread].asleep = true;
   ++rank_of(thread).sleeping;
   ++sleeping_;
   end_search(thread);
 }
 
-void Parking::block(int thread) {
+Parking::WakeUp Parking::block(int thread) {
   std::unique_lock lock(mutex_);
   seats_[thread].woken.wait(lock, [&] { return !is_asleep(thread); });
+  return seats_[thread].wake_up;
 }
 
 void Parking::wake_any(Rank& rank) {
@@ -35,6 +37,7 @@ void Parking::wake(int thread, std::unique_lock<std::mutex>& lock) {
   begin_search(thread);
   --rank_of(thread).sleeping;
   --sleeping_;
+  seats_[thread].wake_up = {now(), current_core()};
   seats_[thread].asleep = false;
   lock.unlock();
   seats_[thread].woken.notify_one();

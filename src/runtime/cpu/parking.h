@@ -51,14 +51,21 @@ class Parking {
 
   /// From here on the thread counts as asleep, and not as searching.
   void enlist(int thread);
+  struct WakeUp {
+    Nanoseconds time = 0;
+    int wakers_core = -1;
+  };
   /// Returns once the thread has been woken, which makes it a searcher.
-  void block(int thread);
+  WakeUp block(int thread);
+  /// How often regular threads have gone to sleep.
+  std::uint64_t sleeps() const { return sleeps_.load(std::memory_order_relaxed); }
   bool has_sleepers() const { return sleeping_.load() != 0; }
   bool is_asleep(int thread) const { return seats_[thread].asleep.load(); }
 
  private:
   struct Seat {
     alignas(kCacheLine) std::atomic<bool> asleep{false};  // Whoever holds the mutex.
+    WakeUp wake_up;                                       // The same.
     std::condition_variable woken;
     alignas(kCacheLine) bool searching = false;  // Its thread; while that is asleep, its waker.
   };
@@ -79,6 +86,7 @@ class Parking {
   std::atomic<int> sleeping_{0};  // In both ranks. Whoever holds the mutex.
   std::array<Rank, 2> ranks_;
   std::mutex mutex_;
+  std::atomic<std::uint64_t> sleeps_{0};  // Whoever holds the mutex.
 };
 
 }  // namespace tw::runtime

@@ -46,7 +46,7 @@ class Scheduler {
   }
   Parking& parking() { return parking_; }
   virtual Step step(int thread) = 0;
-  /// Steps for as long as that gives kWorked, and `goal`, if there is one, is not reached.
+  /// As `step`, but it may go on while there is work and `goal`, if given, is not reached.
   virtual Step step_while_busy(int thread, Goal /*goal*/) { return step(thread); }
   /// Whether `step` may find something to do.
   virtual bool has_work(int thread) const = 0;

@@ -8,6 +8,10 @@
 
 namespace tw::runtime {
 
+namespace {
+constexpr unsigned kTurnsPerContentionCheck = 256;
+}  // namespace
+
 /// Measures a spell of polling. It reads the clock rarely, and not at all in a short spell.
 class ThreadPool::Patience {
  public:
@@ -70,8 +74,12 @@ void ThreadPool::serve(int thread) {
   Parking& parking = scheduler_.parking();
   Patience patience;
   int tiny_runs_to_bear = 0;
+  ContentionGauge contention(take_reading());
+  // Only where the caller runs tasks can the work go on without this thread.
+  const bool may_rest = scheduler_.has_role(Scheduler::kCaller) && !parking.is_reserve(thread);
   if (parking.is_reserve(thread)) stand_back(thread);
-  while (!stopping_.load(std::memory_order_relaxed)) {
+  for (unsigned turn = 1; !stopping_.load(std::memory_order_relaxed); ++turn) {
+    if (may_rest && turn % kTurnsPerContentionCheck == 0) watch_for_contention(thread, contention);
     const Step step = scheduler_.step_while_busy(thread, nullptr);
     if (step == Step::kTooFine && tiny_runs_to_bear-- == 0) {
       tiny_runs_to_bear = stand_back(thread) ? 0 : tuning::kRunsAfterStandingBack;
@@ -79,8 +87,13 @@ void ThreadPool::serve(int thread) {
     if (!is_out_of_patience(thread, step, patience)) continue;
     scheduler_.prepare_to_sleep(thread);
     if (stopping_.load()) parking.rouse(thread);
-    parking.block(thread);
-    if (parking.is_reserve(thread) && !stopping_.load()) stand_back(thread);
+    const Nanoseconds asleep_since = now();
+    const Parking::WakeUp wake_up = parking.block(thread);
+    contention.note_sleep(wake_up.time - asleep_since,
+                          wake_up.wakers_core >= 0 && wake_up.wakers_core == current_core());
+    if (stopping_.load()) break;
+    if (parking.is_reserve(thread)) stand_back(thread);
+    if (may_rest) rest(thread, contention);
   }
 }
 
@@ -103,6 +116,29 @@ inline bool ThreadPool::is_out_of_patience(int thread, Step step, Patience& pati
   }
   patience.reset();
   return true;
+}
+
+ContentionGauge::Reading ThreadPool::take_reading() {
+  return {now(), processor_time_of_this_thread(), scheduler_.parking().sleeps()};
+}
+
+void ThreadPool::watch_for_contention(int thread, ContentionGauge& gauge) {
+  if (!gauge.wants_reading(now())) return;
+  gauge.judge(take_reading());
+  rest(thread, gauge);
+}
+
+/// Leaves the work to the others while the gauge says so, and while they get on with it.
+void ThreadPool::rest(int thread, ContentionGauge& gauge) {
+  const Nanoseconds start = now();
+  if (!gauge.should_rest(start) || !scheduler_.try_hand_on(thread)) return;
+  scheduler_.parking().begin_search(thread);
+  std::uint64_t before = 0;
+  do {
+    before = scheduler_.progress();
+    std::this_thread::sleep_for(std::chrono::nanoseconds(tuning::kRestCheck));
+  } while (scheduler_.progress() != before && gauge.should_rest(now()));
+  gauge.excuse(now() - start);
 }
 
 /// Leaves tiny tasks to the other threads for as long as they get through them briskly. Returns

@@ -4,6 +4,7 @@
 #include <thread>
 #include <vector>
 
+#include "runtime/cpu/contention.h"
 #include "runtime/cpu/scheduler.h"
 
 namespace tw::runtime {
@@ -30,6 +31,9 @@ class ThreadPool {
   /// Waits a moment after a step that found nothing. True if it is time to sleep.
   bool is_out_of_patience(int thread, Step step, Patience& patience);
   bool stand_back(int thread);
+  void watch_for_contention(int thread, ContentionGauge& gauge);
+  void rest(int thread, ContentionGauge& gauge);
+  ContentionGauge::Reading take_reading();
   void stop();
 
   static inline thread_local const ThreadPool* owner_of_this_thread = nullptr;

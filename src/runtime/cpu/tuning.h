@@ -38,6 +38,17 @@ inline constexpr int kTasksBetweenSamples = 32;
 /// Runs of tiny kernels that it then puts up with, if the others were slow and left work.
 inline constexpr int kRunsAfterStandingBack = 8;
 
+/// A helper rests if it got less than this share of a core over a window. Higher, and passing noise
+/// idles it; lower, and it misses one busy program, which leaves it a half.
+inline constexpr double kLeastShareOfCore = 0.67;
+inline constexpr Nanoseconds kContentionWindow = 8'000'000;
+inline constexpr Nanoseconds kLongestTurn = kContentionWindow / 4;
+/// Each try after a rest can cost a window; a long rest leaves a freed core unused.
+inline constexpr Nanoseconds kShortestRest = 16'000'000;
+inline constexpr Nanoseconds kLongestRest = 256'000'000;
+/// A resting helper comes back if no task was submitted or started for this long.
+inline constexpr Nanoseconds kRestCheck = 4'000'000;
+
 /// Streamed tasks admitted at a time while several threads admit. Higher links more edges that
 /// would never have been needed; lower moves the cursor between cores more often.
 inline constexpr std::size_t kAdmissionBatch = 16;

@@ -94,10 +94,10 @@ class WorkerDispatch final : public Scheduler {
   template <class GoOn>
   Step step_while(Core& core, GoOn go_on) {
     const bool plain = core.thread == kCaller && !swimlane_;
-    do {
+    for (bool worked = false; !worked || go_on(); worked = true) {
       Task* task = core.staged;
       if (task != nullptr) {
-        if (!poll_gate(core.payload)) return wait_at_gate(core);
+        if (!poll_gate(core.payload)) return worked ? Step::kWorked : wait_at_gate(core);
       } else {
         task = take_ready(core.desk);
         if (task == nullptr) {
@@ -105,7 +105,7 @@ class WorkerDispatch final : public Scheduler {
           const TaskRing::Claim claim = ring_.claim(core.admission_batch);
           if (claim.count > 0) task = admit(core, claim);
           if (task == nullptr) task = steal(core);
-          if (task == nullptr && claim.count == 0) return go_idle(core);
+          if (task == nullptr && claim.count == 0) return worked ? Step::kWorked : go_idle(core);
           if (task == nullptr) continue;
         }
         end_search(core.thread);
@@ -118,7 +118,7 @@ class WorkerDispatch final : public Scheduler {
       } else if (run_with_care(core, task)) {
         return Step::kTooFine;
       }
-    } while (go_on());
+    }
     return Step::kWorked;
   }
 
