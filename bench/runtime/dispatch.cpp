@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <array>
 #include <cmath>
+#include <csignal>
 #include <cstdio>
 #include <limits>
 #include <stdexcept>
@@ -263,27 +264,36 @@ void swimlane() {
 
 /// Each contender gets a process of its own. Its threads start after the fork.
 void memory() {
+  constexpr int kMostSeconds = 20;
   std::printf("Peak resident megabytes for ten million streamed empty tasks\n");
   std::vector workloads{Workload::chain(kTasks), Workload::stencil(kTasks, 16)};
   for (Workload& workload : workloads) workload.passes = 10'000'000 / workload.size() + 1;
   print_heading(workloads);
   for (const Contender& contender : field(Mode::kStreamed)) {
     std::vector<double> megabytes;
+    std::string notes;
     for (const Workload& workload : workloads) {
       const pid_t child = fork();
       if (child == 0) {
         Workload trial = Workload::chain(1);
         trial.passes = 2;
         if (contender.time(trial, 1).empty()) _exit(1);  // It cannot stream.
+        alarm(kMostSeconds);
         contender.time(workload, 0);
         _exit(0);
       }
       int status = 0;
       rusage usage{};
-      const bool ran = child > 0 && wait4(child, &status, 0, &usage) == child && status == 0;
+      const bool ended = child > 0 && wait4(child, &status, 0, &usage) == child;
+      const bool late = ended && WIFSIGNALED(status) && WTERMSIG(status) == SIGALRM;
+      const bool ran = late || (ended && status == 0);
+      if (late)
+        notes +=
+            "  (" + workload.name + " was stopped after " + std::to_string(kMostSeconds) + " s)\n";
       megabytes.push_back(ran ? static_cast<double>(usage.ru_maxrss) * 1024 / 1e6 : kNone);
     }
     print_row(contender.name, megabytes, 1);
+    std::printf("%s", notes.c_str());
   }
 }
 

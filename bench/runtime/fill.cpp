@@ -76,8 +76,8 @@ void attention() {
   };
   print_heading("Paged attention", "graph");
   measure("wide", {.workers = 1});
-  // Temporaries for one group at a time leave little that is ready, so tasks are gated.
-  measure("narrow", {.workers = 1, .temporary_bytes = 4224});
+  // Temporaries for a group and a half leave little that is ready, so tasks are gated.
+  measure("narrow", {.workers = 1, .temporary_bytes = 6400});
 }
 
 /// Gives each task exactly kArguments words, and the dependencies that it has in `model`. The first

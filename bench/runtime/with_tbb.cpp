@@ -54,7 +54,7 @@ Contender flow_graph(const char* name, Mode mode) {
 
 Samples time_task_group(const Workload& workload, int runs) {
   const auto has_producers = [](const TaskShape& task) { return !task.producers.empty(); };
-  if (std::ranges::any_of(workload.tasks, has_producers)) return {};
+  if (workload.passes > 1 || std::ranges::any_of(workload.tasks, has_producers)) return {};
   const global_control threads(global_control::max_allowed_parallelism, kThreads);
   oneapi::tbb::task_group group;
   return time_runs(runs, [&] {
