@@ -23,7 +23,7 @@ HWY_INLINE void store_sum(V value, float* to) { store(value, to); }
 HWY_INLINE void store_sum(V value, Half* to) { store_unclipped(clamp(value, kLargestHalf), to); }
 
 /// sums[kRows][16] += left[kRows][strip] x weights[strip][16]
-template <class T, int kRows>
+template <std::int64_t kWidth, int kRows, class T>
 HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_RESTRICT weights,
                            T* HWY_RESTRICT sums) {
   for (std::int64_t column = 0; column < kGroup; column += kVectors * kLanes) {
@@ -35,11 +35,11 @@ HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_REST
 #pragma GCC unroll 12
     for (int i = 0; i < kRows * kVectors; ++i) total[i] = load(at(i));
 #pragma GCC unroll 2
-    for (std::int64_t k = 0; k < kStrip<T>; ++k) {
+    for (std::int64_t k = 0; k < kWidth; ++k) {
 #pragma GCC unroll 12
       for (int i = 0; i < kRows * kVectors; ++i) {
         total[i] =
-            hn::MulAdd(splat(left[i / kVectors * kStrip<T> + k]),
+            hn::MulAdd(splat(left[i / kVectors * kWidth + k]),
                        load(weights + k * kGroup + column + i % kVectors * kLanes), total[i]);
       }
     }
@@ -49,12 +49,12 @@ HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_REST
 }
 
 /// Streams all rows through one weight panel, in the tallest blocks that fit.
-template <class T, int kRows = kBlockRows>
+template <std::int64_t kWidth, int kRows = kBlockRows, class T>
 HWY_INLINE void stream_rows(const float* left, const float* weights, T* sums, std::int64_t rows) {
-  for (; rows >= kRows; rows -= kRows, left += kRows * kStrip<T>, sums += kRows * kGroup) {
-    accumulate<T, kRows>(left, weights, sums);
+  for (; rows >= kRows; rows -= kRows, left += kRows * kWidth, sums += kRows * kGroup) {
+    accumulate<kWidth, kRows>(left, weights, sums);
   }
-  if constexpr (kRows > 1) stream_rows<T, kRows - 1>(left, weights, sums, rows);
+  if constexpr (kRows > 1) stream_rows<kWidth, kRows - 1>(left, weights, sums, rows);
 }
 
 /// From [16][strip] as stored to [strip][16].
@@ -82,34 +82,50 @@ HWY_INLINE void transpose_panel(const float* HWY_RESTRICT from, float* HWY_RESTR
 #endif
 }
 
-template <class T>
-void multiply(const PanelProduct& p) {
-  constexpr std::int64_t kWidth = kStrip<T>;
+/// `read_left` and `read_right` widen `In` values to floats. The sums are of type T.
+template <class In, class T, class Read>
+void multiply(const PanelProduct& p, Read read_left, Read read_right) {
+  constexpr std::int64_t kWidth = kStrip<In>;
   std::vector<float> left(p.rows * kWidth);
   std::vector<T> sums(p.columns * p.rows);  // [column group][row][16]
   HWY_ALIGN std::array<float, kGroup * kWidth> stored;
   HWY_ALIGN std::array<float, kGroup * kWidth> weights;
   for (std::int64_t k = 0; k < p.inner; k += kWidth) {
-    widen(reinterpret_cast<const T*>(p.left) + k * p.rows, std::ssize(left), left.data());
+    read_left(reinterpret_cast<const In*>(p.left) + k * p.rows, std::ssize(left), left.data());
     for (std::int64_t column = 0; column < p.columns; column += kGroup) {
-      widen(reinterpret_cast<const T*>(p.right) + k * p.columns + column * kWidth, kGroup * kWidth,
+      read_right(reinterpret_cast<const In*>(p.right) + k * p.columns + column * kWidth, kGroup * kWidth,
             stored.data());
       transpose_panel<kWidth>(stored.data(), weights.data());
-      stream_rows(left.data(), weights.data(), &sums[column * p.rows], p.rows);
+      stream_rows<kWidth>(left.data(), weights.data(), &sums[column * p.rows], p.rows);
     }
   }
-  for (std::int64_t column = 0; column < p.columns; column += kWidth) {
+  for (std::int64_t column = 0; column < p.columns; column += kStrip<T>) {
     const T* from = &sums[column / kGroup * kGroup * p.rows + column % kGroup];
     for (std::int64_t row = 0; row < p.rows; ++row) {
-      std::memcpy(p.out + (column * p.rows + row * kWidth) * sizeof(T), from + row * kGroup,
-                  kWidth * sizeof(T));
-    }
-  }
+      std::memcpy(p.out + (column * p.rows + row * kStrip<T>) * sizeof(T), from + row * kGroup, kStrip<T> * sizeof(T));
+ }
+ }
+ }
+
+template <class T>
+void multiply(const PanelProduct& p) {
+  const auto read = [](const T* from, std::int64_t count, float* to) HWY_ATTR { widen(from, count, to); };
+  multiply<T, T>(p, read, read);
 }
+
+struct F143Reader {
+  std::array<float, 256> values;
+  void operator()(const std::uint8_t* from, std::int64_t count, float* to) const {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = values[from[i]];
+  }
+};
 
 }  // namespace
 
 void gemm(const PanelProduct& product) {
+  if (product.dtype == DType::kF8) {
+    return multiply<std::uint8_t, Half>(product, F143Reader{f143_values(0)}, F143Reader{f143_values(product.scale)});
+  }
   product.dtype == DType::kF16 ? multiply<Half>(product) : multiply<float>(product);
 }
 

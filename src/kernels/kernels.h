@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <span>
@@ -40,6 +41,18 @@ void bias_gelu(Function gelu, const Extent& extent, const Input& x, const Input&
 void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
                 float epsilon, const Output& out);
 
+/// A row's part in a LayerNorm, where the row is split across tiles.
+struct Moments {
+  float count;
+  float mean;
+  float centered_squares;
+  float unused;  // Keeps each one a whole number of 8-byte words.
+};
+void moments(const Extent& extent, const Input& x, const Output& out);
+/// layer_norm on part of each row, given the Moments of all `parts` of it.
+void apply_moments(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
+                   const Input& moments, std::int64_t parts, float epsilon, const Output& out);
+
 /// exp(scale * x + mask - the row's maximum), not yet divided by `sums`, which are F32.
 void softmax(const Extent& extent, const Input& x, const Input& mask, float scale,
              const Output& out, const Output& sums);
@@ -60,10 +73,37 @@ struct PanelProduct {
   std::int64_t columns;    // A multiple of 16.
   const std::byte* left;   // [rows, inner]
   const std::byte* right;  // [columns, inner]
-  std::byte* out;          // [rows, columns]
+  std::byte* out;          // [rows, columns]; F16 if the operands are FP8.
+  int scale = 0;  // The sum of the scales of FP8 operands.
 };
-/// In F16 the running sum is rounded after each strip of 16 inner values.
+/// An F16 running sum is rounded after each strip: 16 inner values of F16, or 32 of FP8.
 void gemm(const PanelProduct& product);
+
+/// Some columns of a product of F32 matrices.
+struct RowMajorProduct {
+  std::int64_t rows;
+  std::int64_t inner;
+  std::int64_t columns;
+  std::int64_t pitch;  // Values between the rows of `right`, and of `out`.
+  const float* left;
+  const float* right;
+  float* out;
+};
+void matmul(const RowMajorProduct& product);
+
+/// Columns in strips `width` bytes wide, one after another. Each has `rows` rows.
+struct Strips {
+  std::byte* data;
+  std::int64_t rows;
+  std::int64_t width;
+};
+/// Fills whatever `extent` leaves of the strips with zeros.
+void cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out);
+void encode_f143(std::span<const float> values, int scale, std::uint8_t* codes);
+/// What each code stands for.
+std::array<float, 256> f143_values(int scale);
+/// Among the finite values.
+float largest_magnitude(std::span<const float> values);
 
 /// Writes the transpose of `x` as panels, with zeros that pad its columns to a multiple of 16.
 void pack_transposed(const Extent& extent, const Input& x, std::byte* out);

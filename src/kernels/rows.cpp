@@ -13,23 +13,62 @@
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
+namespace {
+
+Moments moments_of(RowBuffer& values, RowBuffer& squares, std::int64_t columns) {
+  const auto count = static_cast<float>(columns);
+  const float mean = values.sum() / count;
+  squares.assign([&](std::int64_t i) HWY_ATTR {
+    const V centered = hn::Sub(values.at(i), splat(mean));
+    return hn::Mul(centered, centered);
+  });
+  return {count, mean, squares.sum(), 0};
+}
+
+Moments combined(std::span<const Moments> parts) {
+  Moments all{};
+  for (const Moments& part : parts) {
+    all.count += part.count;
+    all.mean += part.count * part.mean;
+  }
+  all.mean /= all.count;
+  for (const Moments& part : parts) {
+    const float offset = part.mean - all.mean;
+    all.centered_squares += part.centered_squares + part.count * offset * offset;
+  }
+  return all;
+}
+
+}  // namespace
+
+void moments(const Extent& extent, const Input& x, const Output& out) {
+  RowBuffer values(extent);
+  RowBuffer squares(extent);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    values.read(x, row);
+    const Moments found = moments_of(values, squares, extent.columns);
+    std::memcpy(out.data + row * out.pitch, &found, sizeof found);
+  }
+}
+
+/// With no `parts`, the rows are whole.
 void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
-                float epsilon, const Output& out) {
+                const Input& moments, std::int64_t parts, float epsilon, const Output& out) {
   RowBuffer values(extent);
   RowBuffer squares(extent);
   RowBuffer gains(extent);
   RowBuffer biases(extent);
   gains.read(gain, 0);
   biases.read(bias, 0);
-  const auto width = static_cast<float>(extent.columns);
+  std::vector<Moments> given(parts);
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     values.read(x, row);
-    const V mean = splat(values.sum() / width);
-    values.assign([&](std::int64_t i) HWY_ATTR { return hn::Sub(values.at(i), mean); });
-    squares.assign([&](std::int64_t i) HWY_ATTR { return hn::Mul(values.at(i), values.at(i)); });
-    const V scale = splat(1 / std::sqrt(squares.sum() / width + epsilon));
+    if (parts > 0) std::memcpy(given.data(), moments.data + row * moments.pitch, parts * sizeof(Moments));
+    const Moments all = parts > 0 ? combined(given) : moments_of(values, squares, extent.columns);
+    const V mean = splat(all.mean);
+    const V scale = splat(1 / std::sqrt(all.centered_squares / all.count + epsilon));
     values.assign([&](std::int64_t i) HWY_ATTR {
-      const V normal = rounded(hn::Mul(values.at(i), scale), extent.dtype);
+      const V normal = rounded(hn::Mul(hn::Sub(values.at(i), mean), scale), extent.dtype);
       return hn::Add(rounded(hn::Mul(normal, gains.at(i)), extent.dtype), biases.at(i));
     });
     values.write(out, row);
@@ -98,6 +137,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tw::kernels {
 
+HWY_EXPORT(moments);
 HWY_EXPORT(layer_norm);
 HWY_EXPORT(softmax);
 HWY_EXPORT(normalize);
@@ -106,7 +146,16 @@ HWY_EXPORT(sum_partials);
 
 void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
                 float epsilon, const Output& out) {
-  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, epsilon, out);
+  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, {}, 0, epsilon, out);
+}
+
+void moments(const Extent& extent, const Input& x, const Output& out) {
+  HWY_DYNAMIC_DISPATCH(moments)(extent, x, out);
+}
+
+void apply_moments(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
+                   const Input& moments, std::int64_t parts, float epsilon, const Output& out) {
+  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, moments, parts, epsilon, out);
 }
 
 void softmax(const Extent& extent, const Input& x, const Input& mask, float scale,

@@ -84,9 +84,9 @@ HWY_INLINE V exponential(V x) {
 
 template <class T>
 HWY_INLINE void widen(const T* from, std::int64_t count, float* to) {
-  std::int64_t i = 0;
-  for (; i + kLanes <= count; i += kLanes) store(load(from + i), to + i);
-  for (; i < count; ++i) to[i] = static_cast<float>(from[i]);
+  const std::int64_t whole = count - count % kLanes;
+  for (std::int64_t i = 0; i < whole; i += kLanes) store(load(from + i), to + i);
+  for (std::int64_t i = whole; i < count; ++i) to[i] = static_cast<float>(from[i]);
 }
 
 /// One row as floats, padded to whole vectors, so that arithmetic needs no tail loop.

@@ -11,8 +11,8 @@
 namespace tw {
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, kDTypeCount> kNames{
-      "float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool"};
+  constexpr std::array<std::string_view, kDTypeCount + 1> kNames{
+      "float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool", "fp8"};
   return kNames.at(index_of(dtype));
 }
 

@@ -143,5 +143,37 @@ TEST_P(Kernels, LayerNormAndSoftmaxMatchTheReference) {
   }
 }
 
+TEST_P(Kernels, RowMajorProductMatchesTheReference) {
+  for (const auto& [rows, inner, columns] : {ipu::Index3{1, 1, 1}, {151, 5, 33}, {7, 390, 50}}) {
+    const Tensor left = random_tensor(rng_, {rows, inner}, 0.05F);
+    const Tensor right = random_tensor(rng_, {inner, columns});
+    Tensor found({DType::kF32, {rows, columns}});
+    matmul({rows, inner, columns, columns, left.span<float>().data(), right.span<float>().data(),
+            found.mutable_span<float>().data()});
+    expect_near(found, reference::evaluate(graph::MatMul{}, std::array{left, right}), "matmul");
+  }
+}
+
+TEST_P(Kernels, Fp8RoundsEveryTieToEvenAndSaturates) {
+  const auto by_definition = [](int code) {
+    const auto fraction = static_cast<float>(code % 8);
+    return code < 8 ? std::ldexp(fraction, -10) : std::ldexp(8 + fraction, code / 8 - 11);
+  };
+  constexpr int kScale = -3;
+  std::vector<float> values{1e30F, -std::numeric_limits<float>::infinity(), std::nanf(""), -0.0F,
+                            -1e-9F};
+  std::vector<std::uint8_t> wanted{0x7F, 0xFF, 0x80, 0, 0};
+  for (int code = 0; code < 0x7F; ++code) {
+    ASSERT_EQ(f143_values(kScale)[code], by_definition(code) / 8);
+    const float tie = (by_definition(code) + by_definition(code + 1)) / 16;
+    values.insert(values.end(), {std::nextafter(tie, 0.0F), tie, -std::nextafter(tie, 1e9F)});
+    for (const int each : {code, code + code % 2, 0x81 + code}) wanted.push_back(each);
+  }
+  std::vector<std::uint8_t> found(values.size());
+  encode_f143(values, kScale, found.data());
+  EXPECT_EQ(found, wanted);
+  EXPECT_EQ(largest_magnitude(values), 1e30F);
+}
+
 }  // namespace
 }  // namespace tw::kernels

@@ -48,7 +48,8 @@ Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
     return stored::Call(code(entry.tile), code(call.kernel), code(call.dtype), code(call.function),
                         call.rows, call.columns, call.inner, call.parameter, count);
   });
-  return stored::CreateComputeDirect(out, &calls, &operands);
+  const KernelCall any = step.calls.empty() ? KernelCall() : step.calls[0].call;
+  return stored::CreateComputeDirect(out, &calls, &operands, &step.scales, code(any.fusion), any.ends_fusion);
 }
 
 Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
@@ -111,11 +112,12 @@ std::string encode(const Package& package) {
   const auto segments = each(package.segments, [](const Package::Segment& s) {
     return stored::Segment(code(s.tile), s.address, s.bytes, s.offset, s.weight, s.layers);
   });
-  const auto names =
-      each(package.weight_names, [&](const std::string& name) { return out.CreateString(name); });
+  const auto text = [&](const std::string& name) { return out.CreateString(name); };
+  const auto names = each(package.weight_names, text);
+  const auto f16_products = each(package.f16_products, text);
   out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
                                          package.estimated_cycles, &package.tile_bytes, &inputs,
-                                         &outputs, &probes, &steps, &loops, &segments, &names));
+                                         &outputs, &probes, &steps, &loops, &segments, &names, &f16_products));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image});

@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/f143.h"
 #include "support/overloaded.h"
 
 namespace tw::ipu {
@@ -34,6 +35,28 @@ void check_step(const ComputeStep& step, int tiles) {
               (step.calls.empty() || static_cast<int>(step.calls.back().tile) < tiles),
           "its calls are out of order, or on a tile that is not in use");
   for (const TileCall& entry : step.calls) check_signature(entry.call);
+  for (const std::int8_t scale : step.scales) {
+    require(scale >= f143::kLowestScale && scale <= f143::kHighestScale, "it has a scale of {}", scale);
+  }
+}
+
+/// Half of a fused kernel is cheaper than any real one, so each must come with its other half.
+void check_fusions(const Package& package) {
+  const auto calls = [&](std::size_t i) -> std::span<const TileCall> {
+    const auto* step = i < package.steps.size() ? std::get_if<ComputeStep>(&package.steps[i].work) : nullptr;
+    return step ? step->calls : std::span<const TileCall>();
+  };
+  const auto pair_up = [](const TileCall& a, const TileCall& b) {
+    return a.tile == b.tile && !a.call.ends_fusion && b.call.ends_fusion && a.call.fusion == b.call.fusion &&
+           a.call.fusion == fusion_of(a.call, b.call);
+  };
+  for (std::uint32_t i = 0; i < package.steps.size(); ++i) {
+    if (calls(i).empty() || calls(i)[0].call.fusion == Fusion::kNone) continue;
+    require(std::ranges::equal(calls(i), calls(i + 1), pair_up) &&
+                loop_around(package.loops, i).count == loop_around(package.loops, i + 1).count,
+            "step {}: half of a fused kernel lacks the other half", i);
+    ++i;
+  }
 }
 
 void check_step(const ExchangeStep& step, int tiles) {
@@ -69,7 +92,7 @@ Loop loop_around(const std::vector<Loop>& loops, std::uint32_t step) {
 void check(const Package& package) {
   const int tiles = package.target.tiles;
   require(tiles >= 1 && tiles <= kChipTiles && std::ssize(package.tile_bytes) == tiles &&
-              is_device_type(package.precision),
+              is_device_type(vector_type(package.precision)),
           "the tile count or the precision is invalid");
   for (const Binding& input : package.inputs) check_binding(input, tiles);
   for (const Package::Output& output : package.outputs) {
@@ -90,8 +113,9 @@ void check(const Package& package) {
     require(loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kSramBytes),
             "loops overlap, pass the last step or have an invalid count");
   }
+  check_fusions(package);
   for (const Package::Segment& segment : package.segments) {
-    require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
+ require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
             "a segment names no weight, or has no layers");
     require(static_cast<int>(segment.tile) < tiles && in_sram(segment.address, segment.bytes) &&
                 (segment.address | segment.bytes) % kWordBytes == 0 &&

@@ -35,6 +35,10 @@ struct TileCall {
 /// Kernel calls, in order of tile and then of execution.
 struct ComputeStep {
   std::vector<TileCall> calls;
+  /// The scale of a cast's result, or of an FP8 product: one for each iteration, or one for all.
+  std::vector<std::int8_t> scales = {};
+
+  int scale(int iteration) const { return scales.empty() ? 0 : scales[iteration % scales.size()]; }
 };
 
 struct ExchangeStep {
@@ -112,6 +116,8 @@ struct Package {
 
   Target target;
   DType precision = DType::kF32;
+  /// In an FP8 package, the products that are not in FP8.
+  std::vector<std::string> f16_products;
   Cycles estimated_cycles = 0;
   /// The most that each tile holds at once, with rows and reserved memory.
   std::vector<std::uint32_t> tile_bytes;
@@ -133,7 +139,8 @@ struct Package {
 /// the machine are the simulator's to enforce.
 void check(const Package& package);
 
-inline constexpr std::uint32_t kPackageVersion = 1;
+/// Version 2 added kernels and optional fields, so version 1 reads as it is.
+inline constexpr std::uint32_t kPackageVersion = 2;
 
 /// The bytes of a .twp file. Equal packages give equal bytes.
 std::string encode(const Package& package);

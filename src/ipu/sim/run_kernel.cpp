@@ -14,7 +14,9 @@ void for_each_run(Address address, const Access& access, Visit visit) {
     visit(address + row * access.pitch, access.bytes);
 }
 
-void compute(const KernelCall& call, Tile tile, const Sram& sram) {
+static_assert(sizeof(kernels::Moments) == kMomentValues * sizeof(float));
+
+void compute(const KernelCall& call, int scale, Tile tile, const Sram& sram) {
   const auto data = [&](int i) { return sram.at(tile, call.operands[i].address); };
   const auto in = [&](int i) -> kernels::Input {
     const Operand& operand = call.operands[i];
@@ -28,7 +30,7 @@ void compute(const KernelCall& call, Tile tile, const Sram& sram) {
     case Kernel::kGemm: {
       const ShardFormat right{call.dtype, Order::kWeights, {1, call.columns, call.inner}};
       return kernels::gemm({call.dtype, call.rows, right.padded_columns(), right.padded_rows(),
-                            data(1), data(2), data(0)});
+                            data(1), data(2), data(0), scale});
     }
     case Kernel::kSum: {
       const std::int64_t bytes = access_of(call, 0).bytes;
@@ -49,6 +51,10 @@ void compute(const KernelCall& call, Tile tile, const Sram& sram) {
     case Kernel::kRowSum: return kernels::row_sum(extent, in(1), call.parameter, out(0));
     case Kernel::kRowMax: return kernels::row_max(extent, in(1), out(0));
     case Kernel::kPack: return kernels::pack_transposed(extent, in(1), data(0));
+    case Kernel::kCast: return kernels::cast_to_f143(extent, in(1), scale, {data(0), call.rows, out(0).pitch});
+    case Kernel::kCastToPanels: return kernels::cast_to_f143(extent, in(1), scale, {data(0), call.inner, kPanelBytes});
+    case Kernel::kMoments: return kernels::moments(extent, in(1), out(0));
+    case Kernel::kApplyMoments: return kernels::apply_moments(extent, in(1), in(2), in(3), in(4), call.inner, call.parameter, out(0));
     case Kernel::kZero: std::fill_n(data(0), call.columns, std::byte{0}); return;
     case Kernel::kCopy: throw InternalError("a copy computes nothing");
   }
@@ -77,7 +83,7 @@ void check_placement(const KernelCall& call, ElementSet row_elements) {
   }
 }
 
-void run_kernel(const KernelCall& call, Tile tile, Sram& sram) {
+void run_kernel(const KernelCall& call, int scale, Tile tile, Sram& sram) {
   if (call.kernel == Kernel::kCopy) {
     const Operand& to = call.operands[0];
     const Operand& from = call.operands[1];
@@ -98,7 +104,7 @@ void run_kernel(const KernelCall& call, Tile tile, Sram& sram) {
     const auto unwritten = sram.first_unwritten(tile, address, bytes);
     require(!unwritten, "it reads address {:#x}, which nothing has written", unwritten.value_or(0));
   });
-  compute(call, tile, sram);
+  compute(call, scale, tile, sram);
   for_each(true,
            [&](Address address, std::int64_t bytes) { sram.mark_written(tile, address, bytes); });
 }

@@ -9,6 +9,6 @@ namespace tw::ipu::sim {
 void check_placement(const KernelCall& call, ElementSet row_elements);
 
 /// Runs a call that passed that check. Throws Error if it would use a value that nothing wrote.
-void run_kernel(const KernelCall& call, Tile tile, Sram& sram);
+void run_kernel(const KernelCall& call, int scale, Tile tile, Sram& sram);
 
 }  // namespace tw::ipu::sim

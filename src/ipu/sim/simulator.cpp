@@ -136,7 +136,7 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
             const KernelCall call = in_iteration(entry->call, at.iteration);
             check_placement(call, row_elements_[i]);
             timeline.compute(tile, price(call));
-            if (with_data) run_kernel(call, tile, sram_);
+            if (with_data) run_kernel(call, step.scale(at.iteration), tile, sram_);
           });
     }
   });

@@ -30,6 +30,8 @@ int weight_in_gelus(Function function) {
   }
 }
 
+bool is_unusual_norm(const KernelCall& call) { return call.columns < 96 || call.columns % 8 != 0; }
+
 Price pointwise(const KernelCall& call, std::int64_t width) {
   const auto count = [&](Form form) {
     return std::ranges::count(call.operands, form, &Operand::form);
@@ -47,6 +49,28 @@ Price pointwise(const KernelCall& call, std::int64_t width) {
   return {call.function == Function::kWhere ? 2 * add : add, !listed};
 }
 
+/// The faster loop loads and stores at once, so it needs its operands in different elements.
+Cycles cast(const KernelCall& call) {
+  const auto elements = [&](int i) {
+    return elements_of(call.operands[i].address, access_of(call, i).span());
+  };
+  const bool separate = call.operands[0].address < kSramStart || (elements(0) & elements(1)) == 0;
+  const auto linear = [&](std::int64_t n) {
+    return std::min(cycles::cast_to_fp8(n, separate), cycles::cast_to_fp8(n, false));
+  };
+  if (call.kernel == Kernel::kCast) {
+    // Where the two types pad a row differently, each row is a call of its own.
+    return round_up(call.columns, 4) % 8 == 0 ? linear(call.rows * round_up(call.columns, 8))
+                                              : call.rows * linear(round_up(call.columns, 8));
+  }
+  const Cycles padding = call.inner == call.rows ? 0
+       : cycles::zero(std::int64_t{call.inner - call.rows} * round_up(call.columns, kPanelBytes));
+  // One whole panel is row-major already.
+  if (call.columns == kPanelBytes) return linear(std::int64_t{call.rows} * kPanelBytes) + padding;
+  return std::min(cycles::cast_to_fp8_panels(call.rows, call.columns, separate),
+                  cycles::cast_to_fp8_panels(call.rows, call.columns, false)) + padding;
+}
+
 Price vector_kernel(const KernelCall& call) {
   const std::int64_t width = round_up(call.columns, 4);
   switch (call.kernel) {
@@ -55,7 +79,7 @@ Price vector_kernel(const KernelCall& call) {
     case Kernel::kBiasGelu:
       return {cycles::bias_gelu(call.rows, width), call.function != Function::kGeluTanh};
     case Kernel::kLayerNorm:
-      return {cycles::layer_norm(call.rows, width), call.columns < 96 || call.columns % 8 != 0};
+      return {cycles::layer_norm(call.rows, width), is_unusual_norm(call)};
     case Kernel::kSoftmax: {
       const Cycles plain = cycles::softmax(call.rows, call.columns);
       if (call.operands[2].form == Form::kNone) return {plain};
@@ -68,7 +92,27 @@ Price vector_kernel(const KernelCall& call) {
     case Kernel::kPack:
       return {
           cycles::pack(round_up(call.rows, kPanelColumns), round_up(call.columns, kPanelColumns))};
+    case Kernel::kCast:
+    case Kernel::kCastToPanels: return {cast(call)};
+    case Kernel::kMoments: return {cycles::moments(call.rows, width)};
+    case Kernel::kApplyMoments: return {cycles::apply_moments(call.rows, width, call.inner)};
     default: throw InternalError("not a vector kernel");
+  }
+}
+
+/// A listed pair is charged in full to its first call. Any other costs its parts less one launch.
+Price fused(const KernelCall& call, Price alone) {
+  if (call.fusion == Fusion::kNone) return alone;
+  if (call.fusion == Fusion::kUnlisted) return {alone.cycles - (call.ends_fusion ? cycles::kLaunch : 0), true};
+  if (call.ends_fusion) return {};
+  const std::int64_t width = round_up(call.columns, 4);
+  switch (call.fusion) {
+    case Fusion::kGeluCast: return {cycles::gelu_to_fp8(call.rows, width), alone.assumed};
+    case Fusion::kBiasGeluCast: return {cycles::bias_gelu_to_fp8(call.rows, width), alone.assumed};
+    case Fusion::kNormCast: return {cycles::layer_norm_to_fp8(call.rows, width), alone.assumed};
+    case Fusion::kSoftmaxCast:
+      return {alone.cycles + cycles::softmax_fp8_extra(call.rows, call.columns), alone.assumed};
+    default: return {cycles::add_layer_norm(call.rows, width), is_unusual_norm(call)};
   }
 }
 
@@ -95,13 +139,13 @@ Price price(const KernelCall& call) {
       const Address weights = call.operands[2].address;
       const bool executable = weights >= kSramStart && weights < kInterleavedStart;
       return {cycles::gemm(
-          call.dtype == DType::kF32 ? cycles::Arithmetic::kF32 : cycles::Arithmetic::kF16,
+          call.dtype == DType::kF32 ? cycles::Arithmetic::kF32 : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8 : cycles::Arithmetic::kF16,
           call.rows, call.inner, call.columns,
           executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved)};
     }
     case Kernel::kCopy: return {copy(call)};
     case Kernel::kZero: return {cycles::zero(call.columns)};
-    default: return in_type(vector_kernel(call), call.dtype);
+    default: return in_type(fused(call, vector_kernel(call)), call.dtype);
   }
 }
 

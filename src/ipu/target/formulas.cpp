@@ -23,6 +23,10 @@ Cycles dealt(Count n, Cycles setup, Cycles per_block, Cycles per_pair, Cycles ta
 
 Cycles slower_load(Region weights) { return weights == Region::kExecutable ? 32 : 0; }
 
+/// Hardware ran 13 to 20% above the published softmax formulas at 8 rows, and matched them at 1 and
+/// 7. Bank conflicts and uneven workers are the likely cause, so more rows are taken to suffer too.
+Cycles with_stalls(Count rows, Cycles work) { return rows >= 8 ? work + work / 6 : work; }
+
 bool is_segmented(Count rows, Count keys) {
   return keys >= kFewestSegmentedKeys &&
          softmax_segmented(rows, keys) < softmax_by_rows(rows, keys);
@@ -85,12 +89,12 @@ Cycles sum(Count n, Count partials) { return 282 + 6 * up(n, 48) * (9 + 2 * part
 
 Cycles softmax_by_rows(Count rows, Count keys) {
   const Count full = keys / 16;
-  if (keys % 16 == 0) return 222 + 6 * up(rows, kWorkers) * (37 + 41 * full);
-  return 234 + 6 * up(rows, kWorkers) * (84 + 41 * full + 10 * up(keys % 16, 2));
+  if (keys % 16 == 0) return 222 + with_stalls(rows, 6 * up(rows, kWorkers) * (37 + 41 * full));
+  return 234 + with_stalls(rows, 6 * up(rows, kWorkers) * (84 + 41 * full + 10 * up(keys % 16, 2)));
 }
 
 Cycles softmax_segmented(Count rows, Count keys) {
-  return 408 + 6 * up(rows, 2) * (123 + 41 * up(keys, 48)) + 126 * up(rows, kWorkers);
+  return 408 + with_stalls(rows, 6 * up(rows, 2) * (123 + 41 * up(keys, 48))) + 126 * up(rows, kWorkers);
 }
 
 Cycles softmax(Count rows, Count keys) {

@@ -1,5 +1,7 @@
 #include "ipu/target/kernel.h"
 
+#include <algorithm>
+
 #include "support/error.h"
 #include "support/ids.h"
 
@@ -15,18 +17,22 @@ struct Signature {
 };
 
 constexpr std::array<Signature, kKernelCount> kSignatures{{
-    {"gemm", "FFF-"},
-    {"sum", "FF--"},
+    {"gemm", "FFF--"},
+    {"sum", "FF---"},
     {"pointwise", ""},
-    {"bias_gelu", "FFR-"},
-    {"layernorm", "FFRR"},
-    {"softmax", "FF?C"},
-    {"normalize", "FFC-"},
-    {"row_sum", "CF--"},
-    {"row_max", "CF--"},
-    {"pack", "FF--"},
-    {"copy", "FF--"},
-    {"zero", "F---"},
+    {"bias_gelu", "FFR--"},
+    {"layernorm", "FFRR-"},
+    {"softmax", "FF?C-"},
+    {"normalize", "FFC--"},
+    {"row_sum", "CF---"},
+    {"row_max", "CF---"},
+    {"pack", "FF---"},
+    {"copy", "FF---"},
+    {"zero", "F----"},
+{"cast", "FF---"},
+{"cast_panels", "FF---"},
+{"moments", "FF---"},
+{"apply_moments", "FFRRF"},
 }};
 
 bool suits(const KernelCall& call, int operand) {
@@ -44,11 +50,21 @@ bool suits(const KernelCall& call, int operand) {
   }
 }
 
-Access panel_access(const KernelCall& call, Order order, std::int64_t rows, std::int64_t columns,
-                    bool writes) {
-  return {.bytes = ShardFormat{call.dtype, order, {1, rows, columns}}.bytes(),
+Access panel_access(DType dtype, Order order, std::int64_t rows, std::int64_t columns, bool writes) {
+  return {.bytes = ShardFormat{dtype, order, {1, rows, columns}}.bytes(),
           .writes = writes,
           .alignment = kPanelBytes};
+}
+
+Access dense_access(DType dtype, std::int64_t rows, std::int64_t columns, bool writes) {
+  const std::int64_t pitch = ShardFormat{dtype, Order::kRows, {1, rows, columns}}.pitch();
+  return {rows, pitch, pitch, writes};
+}
+
+bool takes_type(const KernelCall& call) {
+  if (call.kernel == Kernel::kCast || call.kernel == Kernel::kCastToPanels) return call.dtype == DType::kF16;
+  return call.dtype == DType::kF32 || call.dtype == DType::kF16 ||
+         (call.dtype == DType::kF8 && call.kernel == Kernel::kGemm);
 }
 
 Access row_access(const KernelCall& call, int operand) {
@@ -72,9 +88,9 @@ Access access_of(const KernelCall& call, int operand) {
   const int size = size_of(call.dtype);
   switch (call.kernel) {
     case Kernel::kGemm: {
-      if (result) return panel_access(call, Order::kOutput, call.rows, call.columns, true);
-      if (operand == 2) return panel_access(call, Order::kWeights, call.columns, call.inner, false);
-      Access left = panel_access(call, Order::kPanels, call.rows, call.inner, false);
+      if (result) return panel_access(vector_type(call.dtype), Order::kOutput, call.rows, call.columns, true);
+      if (operand == 2) return panel_access(call.dtype,  Order::kWeights, call.columns, call.inner, false);
+      Access left = panel_access(call.dtype,  Order::kPanels, call.rows, call.inner, false);
       left.overread = 8 * size;
       return left;
     }
@@ -82,21 +98,36 @@ Access access_of(const KernelCall& call, int operand) {
       return {.bytes = std::int64_t{call.columns} * size * (result ? 1 : call.inner),
               .writes = result};
     case Kernel::kPack:
-      return result ? panel_access(call, Order::kOutput, call.columns, call.rows, true)
+      return result ? panel_access(call.dtype,  Order::kOutput, call.columns, call.rows, true)
                     : row_access(call, operand);
     case Kernel::kCopy: return {call.rows, call.columns, call.operands[operand].pitch, result, 2};
     case Kernel::kZero: return {.bytes = call.columns, .writes = true};
-    default: return row_access(call, operand);
+    case Kernel::kCast:
+      if (result) return dense_access(DType::kF8, call.rows, call.columns, true);
+      break;
+    case Kernel::kCastToPanels:
+      if (result) return panel_access(DType::kF8, Order::kPanels, call.inner, call.columns, true);
+      break;
+    case Kernel::kMoments:
+      if (result) return dense_access(DType::kF32, call.rows, kMomentValues, true);
+      break;
+    case Kernel::kApplyMoments:
+      if (operand == 4) return dense_access(DType::kF32, call.rows, std::int64_t{kMomentValues} * call.inner, false);
+      break;
+    default: break;
   }
+  return row_access(call, operand);
+
 }
 
 void check_signature(const KernelCall& call) {
   require(index_of(call.kernel) < kKernelCount && index_of(call.function) < kFunctionCount &&
-              (call.dtype == DType::kF32 || call.dtype == DType::kF16),
+              takes_type(call),
           "a call names an unknown kernel, function or type");
   for (const std::int64_t size : {call.rows, call.columns, call.inner}) {
     if (size < 1 || size > kSramBytes) fail("a {} call has an extent of {}", name_of(call), size);
   }
+  require(call.kernel != Kernel::kCastToPanels || call.inner >= call.rows, "a cast has more rows than its panels");
   const bool bytewise = call.kernel == Kernel::kCopy || call.kernel == Kernel::kZero;
   for (int i = 0; i < kMostOperands; ++i) {
     const std::int32_t pitch = call.operands[i].pitch;
@@ -104,6 +135,26 @@ void check_signature(const KernelCall& call) {
       fail("operand {} does not suit a {} call", i, name_of(call));
     }
   }
+}
+
+Fusion fusion_of(const KernelCall& first, const KernelCall& second) {
+  using enum Kernel;
+  const bool pointwise = first.kernel == kPointwise;
+  const bool dense = std::ranges::all_of(first.operands, [](const Operand& operand) {
+    return operand.form == Form::kFull || operand.form == Form::kNone;
+  });
+  if (second.kernel == kCast) {
+    if (pointwise && dense && is_gelu(first.function)) return Fusion::kGeluCast;
+    if (first.kernel == kBiasGelu) return Fusion::kBiasGeluCast;
+    if (first.kernel == kLayerNorm) return Fusion::kNormCast;
+    if (first.kernel == kSoftmax) return Fusion::kSoftmaxCast;
+  }
+  if (second.kernel == kLayerNorm && pointwise && dense && first.function == Function::kAdd)
+    return Fusion::kAddNorm;
+  const bool yields_values = pointwise || first.kernel == kSum || first.kernel == kBiasGelu ||
+                             first.kernel == kNormalize || first.kernel == kApplyMoments;
+  const bool takes_values = second.kernel == kPointwise || second.kernel == kBiasGelu || second.kernel == kCast;
+  return yields_values && takes_values ? Fusion::kUnlisted : Fusion::kNone;
 }
 
 std::string name_of(const KernelCall& call) {

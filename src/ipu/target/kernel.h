@@ -25,8 +25,25 @@ enum class Kernel : std::uint8_t {
   kPack,       // result, x: the transpose of x, in kOutput order.
   kCopy,       // to, from: `rows` runs of `columns` bytes.
   kZero,       // result: `columns` bytes.
+  kCast,       // FP8 result, x.
+  kCastToPanels,  // FP8 result in panels of `inner` rows, x. Rows past `rows` are zeros.
+  kMoments,    // kMomentValues F32 values for each row, x.
+  kApplyMoments,  // result, x, gain, bias, the moments of `inner` parts; `parameter` is epsilon.
 };
-inline constexpr int kKernelCount = static_cast<int>(Kernel::kZero) + 1;
+inline constexpr int kKernelCount = static_cast<int>(Kernel::kApplyMoments) + 1;
+inline constexpr int kMomentValues = 4;
+
+/// Two calls, one straight after the other on the same tile, that stand for one fused kernel.
+/// Packages store these numbers: append only.
+enum class Fusion : std::uint8_t {
+  kNone,
+  kUnlisted,  // No formula is published for the pair.
+  kGeluCast,
+  kBiasGeluCast,
+  kNormCast,
+  kSoftmaxCast,
+  kAddNorm,
+};
 
 struct Operand {
   /// Packages store these numbers: append only.
@@ -46,13 +63,15 @@ struct Operand {
   bool in_memory() const { return form != Form::kNone && form != Form::kScalar; }
 };
 
-inline constexpr int kMostOperands = 4;
+inline constexpr int kMostOperands = 5;
 
 /// One launch on one tile.
 struct KernelCall {
   Kernel kernel = Kernel::kZero;
   DType dtype = DType::kF32;
   Function function = Function::kAdd;
+  Fusion fusion = Fusion::kNone;
+  bool ends_fusion = false;
   std::int32_t rows = 1;
   std::int32_t columns = 1;
   std::int32_t inner = 1;
@@ -83,6 +102,9 @@ Access access_of(const KernelCall& call, int operand);
 
 /// Throws Error unless the call has the operands, type and sizes that its kernel takes.
 void check_signature(const KernelCall& call);
+
+/// What kind of fused kernel `first` and then `second` make, or kNone if they cannot be one.
+Fusion fusion_of(const KernelCall& first, const KernelCall& second);
 
 std::string name_of(const KernelCall& call);
 

@@ -34,7 +34,7 @@ struct ShardFormat {
   Order order;
   Index3 extent;
 
-  std::int64_t element_bytes() const { return dtype == DType::kF16 ? 2 : 4; }
+  std::int64_t element_bytes() const { return dtype == DType::kF8 ? 1 : dtype == DType::kF16 ? 2 : 4; }
   std::int64_t padded_rows() const {
     return order == Order::kWeights ? round_up(extent[kRow], kPanelColumns) : extent[kRow];
   }
@@ -65,6 +65,9 @@ void write_shard(const Tensor& dense, const Index3& shape, const Index3& origin,
 /// The inverse of write_shard.
 void read_shard(std::span<const std::byte> shard, const ShardFormat& format, const Index3& origin,
                 const Index3& shape, Tensor& dense);
+
+/// The type of everything but the operands of products, and so of their results.
+constexpr DType vector_type(DType precision) { return precision == DType::kF8 ? DType::kF16 : precision; }
 
 /// A tensor in the device's arithmetic: booleans as 0 and 1, and finite values kept finite.
 Tensor to_device_type(const Tensor& tensor, DType dtype);

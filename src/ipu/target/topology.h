@@ -21,6 +21,10 @@ inline constexpr Time kShortestRow = 6;
 /// The format is set this long before paired data is stored.
 inline constexpr Time kFormatLead = 2;
 
+/// We send no fewer words than this in paired mode, or if the sender listens too, than the second.
+inline constexpr std::int32_t kShortestPaired = 32;
+inline constexpr std::int32_t kShortestPairedLoopback = 64;
+
 inline constexpr int kBothDirections = 3;
 
 constexpr Tile partner_of(Tile tile) { return static_cast<Tile>(index_of(tile) ^ 1); }
