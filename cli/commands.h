@@ -18,6 +18,11 @@ struct ModelFlags {
   std::string precision;
   std::optional<int> tiles;
   ipu::exchange::Options exchange;
+  std::optional<int> effort;
+  std::string calibrate;
+  std::string plan;
+  std::string save_plan;
+  std::string cost_model;
   std::string dump;
   bool json = false;
 };
@@ -31,6 +36,13 @@ struct RunFlags {
   std::string reference;
 };
 
+struct ExplainFlags {
+  std::string against;
+  std::optional<int> runners_up;
+  std::string only;
+};
+
+void explain(const ModelFlags& model, const ExplainFlags& flags);
 void run(const ModelFlags& model, const RunFlags& flags);
 void compile(const ModelFlags& model, const std::string& output);
 
@@ -40,7 +52,7 @@ struct ExchangeFlags {
   std::string rows;
   std::optional<std::int64_t> phase;
   /// A file has few phases, so each gets a longer search than those of a model.
-  ipu::exchange::Options options{.effort = 450'000};
+  ipu::exchange::Options options{.effort = 450'000, .most_attempts = 48};
   bool json = false;
 };
 

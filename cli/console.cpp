@@ -22,7 +22,8 @@ void Report::print(bool as_json) const {
 }
 
 std::string with_commas(std::int64_t number) {
-  return fmt::format("{}", fmt::group_digits(number));
+  // fmt 9 groups digits as if the number had no sign.
+  return fmt::format("{}{}", number < 0 ? "-" : "", fmt::group_digits(std::abs(number)));
 }
 
 }  // namespace tw::cli

@@ -3,12 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <iostream>
 
 #include "api/check.h"
-#include "api/model.h"
-#include "commands.h"
-#include "ipu/compile/compile.h"
+#include "compile_job.h"
 #include "summary.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -16,55 +13,17 @@
 namespace tw::cli {
 namespace {
 
-bool is_package(const ModelFlags& flags) { return flags.model.ends_with(".twp"); }
-
-InputFiles input_files(const ModelFlags& flags) {
-  InputFiles files{flags.inputs_folder, {}};
-  for (const std::string& text : flags.inputs) {
-    const std::string name = text.substr(0, text.find('='));
-    require(files.named.emplace(name, text.substr(name.size() + 1)).second,
-            "input '{}' is given twice", name);
-  }
-  return files;
-}
-
-graph::Dimensions dimensions(const ModelFlags& flags) {
-  graph::Dimensions all;
-  for (const std::string& text : flags.dimensions) {
-    const std::string name = text.substr(0, text.rfind('='));
-    require(all.emplace(name, std::stoll(text.substr(name.size() + 1))).second,
-            "dimension '{}' is given twice", name);
-  }
-  return all;
-}
-
-std::optional<DType> precision(const ModelFlags& flags) {
-  require(flags.precision != "fp8",
-          "--precision fp8 is not available in this version; use f16 or f32");
-  if (flags.precision.empty()) return {};
-  return flags.precision == "f16" ? DType::kF16 : DType::kF32;
-}
-
 struct Compiled {
   LoadedModel model;
   std::string bytes;
 };
 
 Compiled load_and_compile(const ModelFlags& flags, Progress& progress, Report& report) {
-  const Stopwatch watch;
-  const auto chosen = precision(flags);
-  LoadedModel model = load_model(flags.model, dimensions(flags), input_files(flags));
-  std::string bytes = ipu::encode(
-      ipu::compile(model.graph, {.target = {flags.tiles.value_or(ipu::kChipTiles)},
-                                 .precision = chosen.value_or(ipu::own_precision(model.graph)),
-                                 .exchange = flags.exchange,
-                                 .dump_stage = flags.dump,
-                                 .dump = flags.json ? &std::cerr : &std::cout,
-                                 .progress = [&](std::string_view stage) {
-                                   progress.update(fmt::format("compiling: {}", stage));
-                                 }}));
-  report.json["compile_seconds"] = watch.seconds();
-  return {std::move(model), std::move(bytes)};
+  CompileJob job(flags, progress);
+  const ipu::Compilation compilation = ipu::compile(job.model().graph, job.options());
+  std::string bytes = ipu::encode(compilation.package);
+  job.finish(compilation, report);
+  return {std::move(job.model()), std::move(bytes)};
 }
 
 ipu::Package load_package(const ModelFlags& flags) {
@@ -78,6 +37,10 @@ ipu::Package load_package(const ModelFlags& flags) {
           "--dim, --dump, --relocation and --patcher apply when compiling, and '{}' is compiled "
           "already",
           flags.model);
+  require(!steers_compiler(flags),
+          "--calibrate, --effort, --plan, --save-plan and --cost-model apply when compiling, and "
+          "'{}' is compiled already",
+          flags.model);
   return package;
 }
 
@@ -85,7 +48,7 @@ ipu::Package load_package(const ModelFlags& flags) {
 graph::Graph load_reference(const std::string& model, const NamedTensors& inputs) {
   require(!model.empty(),
           "a package does not hold its model; name that with --reference MODEL to check it");
-  return load_model(model, inputs);
+  return tw::load_model(model, inputs);
 }
 
 NamedTensors given_or_seeded(NamedTensors given, const graph::Graph& graph, Report& report) {
@@ -125,8 +88,9 @@ void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
               model.dump.empty(),
           "the reference interpreter takes a model as it is: no package, --check, --tiles, "
           "--precision or --dump");
+  require(!steers_compiler(model), "the reference interpreter has no plan and no FP8 scales");
   const Stopwatch watch;
-  const LoadedModel loaded = load_model(model.model, dimensions(model), input_files(model));
+  const LoadedModel loaded = load_model(model);
   Report report;
   report.json = {{"target", "reference"}, {"compile_seconds", watch.seconds()}};
   report.line("target", "the reference interpreter");
@@ -196,7 +160,6 @@ void run(const ModelFlags& model, const RunFlags& flags) {
 }
 
 void compile(const ModelFlags& model, const std::string& output) {
-  require(!is_package(model), "'{}' is compiled already", model.model);
   Progress progress;
   Report report;
   const std::string bytes = load_and_compile(model, progress, report).bytes;

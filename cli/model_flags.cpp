@@ -1,5 +1,7 @@
 // The flags of the commands that take a model.
 
+#include <fmt/format.h>
+
 #include <charconv>
 #include <memory>
 
@@ -50,6 +52,23 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
       ->add_option("--precision", model.precision, "Device arithmetic (default: the model's own)")
       ->check(CLI::IsMember({"f32", "f16", "fp8"}));
   command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
+  command
+      ->add_option("--calibrate", model.calibrate,
+                   "Choose FP8 scales from the samples in DIR (default: from the inputs)")
+      ->type_name("DIR");
+  command->add_option("--effort", model.effort,
+                      fmt::format("How long to search, from 0 to {} (default: {})",
+                                  ipu::kMostEffort, ipu::kDefaultEffort));
+  command
+      ->add_option("--plan", model.plan, "Keep the choices in this plan, and search for the rest")
+      ->type_name("FILE.json");
+  command->add_option("--save-plan", model.save_plan, "Write every choice that was made")
+      ->type_name("FILE.json");
+  command
+      ->add_option(
+          "--cost-model", model.cost_model,
+          "How estimates price an exchange; per-fragment is a known bad one, for comparison")
+      ->check(CLI::IsMember({"payload", "per-fragment"}));
   command->add_option("--dump", model.dump, "Print a stage's result")
       ->check(CLI::IsMember(std::vector<std::string>(ipu::kStages.begin(), ipu::kStages.end())));
   add_relocation(command, model.exchange);
@@ -72,7 +91,8 @@ void add_run(CLI::App& app, Registry& registry) {
   CLI::Option* check =
       run->add_flag("--check", flags->check, "Compare with the reference interpreter");
   run->add_option("--min-cosine", flags->min_cosine,
-                  "What --check asks of each output (default: 0.99999 in f32, 0.999 in f16)")
+                  "What --check asks of each output (default: 0.99999 in f32, 0.999 in f16, "
+                  "0.99 in fp8)")
       ->needs(check);
   run->add_option("--reference", flags->reference, "The model to check a package against")
       ->type_name("MODEL")
@@ -90,6 +110,21 @@ void add_compile(CLI::App& app, Registry& registry) {
       ->required();
 }
 
+void add_explain(CLI::App& app, Registry& registry) {
+  const auto model = std::make_shared<ModelFlags>();
+  const auto flags = std::make_shared<ExplainFlags>();
+  CLI::App* explain = registry.command(
+      app, "explain", "Show a plan's choices, their runners-up, and estimates beside schedules",
+      [=] { cli::explain(*model, *flags); });
+  add_model_flags(explain, registry, *model);
+  explain->add_option("--against", flags->against, "Break down the difference from this plan")
+      ->type_name("PLAN.json");
+  explain->add_option("--runners-up", flags->runners_up,
+                      "How many to price for each choice (default: 2, or 0 with --against)");
+  explain->add_option("--operator", flags->only, "Show only operators with this in their name")
+      ->type_name("TEXT");
+}
+
 }  // namespace
 
 void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
@@ -102,6 +137,7 @@ void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
 void add_model_commands(CLI::App& app, Registry& registry) {
   add_run(app, registry);
   add_compile(app, registry);
+  add_explain(app, registry);
 }
 
 }  // namespace tw::cli

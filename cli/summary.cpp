@@ -57,10 +57,15 @@ void summarize_host(const IpuProgram& program, Report& report) {
 
 void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report) {
   const ipu::Package& package = program.package();
-  const char* precision = package.precision == DType::kF16 ? "f16" : "f32";
+  const char* precision = package.precision == DType::kF8    ? "fp8"
+                          : package.precision == DType::kF16 ? "f16"
+                                                             : "f32";
   report.line("target", fmt::format("simulated ipu21, {} tiles, {}",
                                     with_commas(package.target.tiles), precision));
   summarize_host(program, report);
+  if (package.precision == DType::kF8) report.json["f16_operators"] = package.f16_products;
+  if (!package.f16_products.empty())
+    report.line("in f16", fmt::format("{}", fmt::join(package.f16_products, ", ")));
 
   std::vector<int> repeats;
   repeats.reserve(package.loops.size());

@@ -1,8 +1,6 @@
 #include "api/check.h"
 
 #include <algorithm>
-#include <cmath>
-#include <limits>
 
 #include "api/tensor_files.h"
 #include "reference/interpreter.h"
@@ -40,29 +38,9 @@ std::string first_divergence(IpuProgram& program, const graph::Graph& model,
 
 }  // namespace
 
-Agreement compare(const Tensor& found, const Tensor& wanted) {
-  const auto a = found.to<double>();
-  const auto b = wanted.to<double>();
-  Agreement agreement;
-  double dot = 0;
-  double a_squared = 0;
-  double b_squared = 0;
-  for (std::size_t i = 0; i < a.size(); ++i) {
-    if (!std::isfinite(a[i]) || !std::isfinite(b[i])) {
-      if (a[i] == b[i] || (std::isnan(a[i]) && std::isnan(b[i]))) continue;
-      return {-1, std::numeric_limits<double>::infinity()};
-    }
-    dot += a[i] * b[i];
-    a_squared += a[i] * a[i];
-    b_squared += b[i] * b[i];
-    agreement.max_abs_error = std::max(agreement.max_abs_error, std::fabs(a[i] - b[i]));
-  }
-  if (agreement.max_abs_error > 0)
-    agreement.cosine = dot == 0 ? 0 : std::min(1.0, dot / std::sqrt(a_squared * b_squared));
-  return agreement;
+double default_min_cosine(DType precision) {
+  return precision == DType::kF8 ? 0.99 : precision == DType::kF16 ? 0.999 : 0.99999;
 }
-
-double default_min_cosine(DType precision) { return precision == DType::kF16 ? 0.999 : 0.99999; }
 
 NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs) {
   const std::vector<Tensor> results = reference::run(model, in_input_order(model, inputs));

@@ -44,13 +44,18 @@ graph::Graph load_model(const std::string& model, const NamedTensors& inputs) {
   return load(model, {}, all_given).graph;
 }
 
-NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files) {
+std::vector<graph::InputSpec> fixed_inputs(const graph::Graph& graph) {
   std::vector<graph::InputSpec> specs;
   for (const graph::ValueId id : graph.inputs) {
     specs.push_back({graph.values[id].name, graph.type(id).dtype, {}});
     for (const std::int64_t extent : graph.type(id).shape)
       specs.back().dimensions.push_back({extent, {}});
   }
+  return specs;
+}
+
+NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files) {
+  const auto specs = fixed_inputs(graph);
   NamedTensors inputs = read_inputs(specs, files);
   graph::resolve(specs, {}, inputs);  // Refuses a wrong shape or type.
   return inputs;

@@ -18,6 +18,9 @@ LoadedModel load_model(const std::string& model, const graph::Dimensions& dimens
 /// The same, at the shapes of `inputs`.
 graph::Graph load_model(const std::string& model, const NamedTensors& inputs);
 
+/// The inputs of a graph, at the shapes that it has.
+std::vector<graph::InputSpec> fixed_inputs(const graph::Graph& graph);
+
 /// Reads the inputs of a graph whose shapes are fixed already.
 NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files);
 

@@ -1,5 +1,7 @@
 #include "graph/indexing.h"
 
+#include <cstring>
+
 #include "graph/types.h"
 #include "support/error.h"
 
@@ -83,6 +85,32 @@ BlockTable block_table(const Patches& op, const Shape& data) {
     step_index(at, walk);
   }
   return table;
+}
+
+Tensor concatenate(std::span<const Tensor> parts, int axis, const TensorType& type) {
+  const std::int64_t outer = element_count(std::span(type.shape).first(axis));
+  std::string bytes;
+  bytes.reserve(type.bytes());
+  for (std::int64_t i = 0; i < outer; ++i) {
+    for (const Tensor& part : parts) {
+      const std::size_t size = part.bytes().size() / outer;
+      bytes += part.bytes().substr(i * size, size);
+    }
+  }
+  return {type, std::move(bytes)};
+}
+
+Tensor read_blocks(const Tensor& data, const BlockTable& table, const TensorType& type) {
+  Tensor result(type);
+  const std::int64_t size = size_of(type.dtype);
+  char* to = result.mutable_span<char>().data();
+  for (const std::int64_t start : table.starts) {
+    if (start != BlockTable::kPadding) {
+      std::memcpy(to, data.bytes().data() + start * size, table.block * size);
+    }
+    to += table.block * size;
+  }
+  return result;
 }
 
 }  // namespace tw::graph

@@ -19,4 +19,7 @@ struct BlockTable {
 BlockTable block_table(const Gather& op, const Shape& data, const Tensor& indices);
 BlockTable block_table(const Patches& op, const Shape& data);
 
+Tensor read_blocks(const Tensor& data, const BlockTable& table, const TensorType& type);
+Tensor concatenate(std::span<const Tensor> parts, int axis, const TensorType& type);
+
 }  // namespace tw::graph

@@ -1,7 +1,5 @@
 #include "reference/interpreter.h"
 
-#include <cstring>
-
 #include "graph/indexing.h"
 #include "graph/types.h"
 #include "reference/operators.h"
@@ -12,32 +10,6 @@ namespace tw::reference {
 namespace {
 
 using namespace graph;
-
-Tensor concatenate(std::span<const Tensor> parts, int axis, const TensorType& type) {
-  const std::int64_t outer = element_count(std::span(type.shape).first(axis));
-  std::string bytes;
-  bytes.reserve(type.bytes());
-  for (std::int64_t i = 0; i < outer; ++i) {
-    for (const Tensor& part : parts) {
-      const std::size_t size = part.bytes().size() / outer;
-      bytes += part.bytes().substr(i * size, size);
-    }
-  }
-  return {type, std::move(bytes)};
-}
-
-Tensor read_blocks(const Tensor& data, const BlockTable& table, const TensorType& type) {
-  Tensor result(type);
-  const std::int64_t size = size_of(type.dtype);
-  char* to = result.mutable_span<char>().data();
-  for (const std::int64_t start : table.starts) {
-    if (start != BlockTable::kPadding) {
-      std::memcpy(to, data.bytes().data() + start * size, table.block * size);
-    }
-    to += table.block * size;
-  }
-  return result;
-}
 
 std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& operands) {
   std::vector<Tensor> results(operands.begin(), operands.begin() + repeat.carried);

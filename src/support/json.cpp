@@ -1,6 +1,8 @@
 #include "support/json.h"
 
 #include <limits>
+#include <set>
+#include <vector>
 
 #include "support/error.h"
 
@@ -23,13 +25,32 @@ class ShallowReader : public nlohmann::detail::json_sax_dom_parser<Json> {
   int depth_ = 0;
 };
 
-}  // namespace
+class UniqueKeyReader : public ShallowReader {
+ public:
+  using ShallowReader::ShallowReader;
+  bool start_object(std::size_t size) {
+    keys_.emplace_back();
+    return ShallowReader::start_object(size);
+  }
+  bool end_object() {
+    keys_.pop_back();
+    return ShallowReader::end_object();
+  }
+  bool key(std::string& name) {
+    require(keys_.back().insert(name).second, "'{}' appears twice in one object", name);
+    return ShallowReader::key(name);
+  }
 
-Json parse_json(std::string_view bytes, Json::input_format_t format) {
+ private:
+  std::vector<std::set<std::string>> keys_;  // Of each object that is open.
+};
+
+template <class Reader>
+Json parse(std::string_view bytes, Json::input_format_t format) {
   require(!bytes.empty(), "the file is empty");
   try {
     Json document;
-    ShallowReader reader(document);
+    Reader reader(document);
     require(Json::sax_parse(bytes, &reader, format), "it is nested past the limit of {} levels",
             kDeepestJson);
     return document;
@@ -37,6 +58,20 @@ Json parse_json(std::string_view bytes, Json::input_format_t format) {
     const std::string_view message = error.what();  // "[json.exception.kind] text"
     fail("{}", message.substr(message.find("] ") + 2));
   }
+}
+
+}  // namespace
+
+Json parse_json(std::string_view bytes, Json::input_format_t format) {
+  return parse<ShallowReader>(bytes, format);
+}
+
+Json parse_edited_json(std::string_view text) {
+  return parse<UniqueKeyReader>(text, Json::input_format_t::json);
+}
+
+std::string valid_utf8(const std::string& text) {
+  return Json::parse(Json(text).dump(-1, ' ', false, Json::error_handler_t::replace));
 }
 
 const Json& member(const Json& object, const char* key) {

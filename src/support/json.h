@@ -13,6 +13,12 @@ inline constexpr int kDeepestJson = 32;
 /// Throws Error for a syntax error, or for nesting past kDeepestJson.
 Json parse_json(std::string_view bytes, Json::input_format_t format = Json::input_format_t::json);
 
+/// For a file that people edit: a key that an object has twice is an error too.
+Json parse_edited_json(std::string_view text);
+
+/// With U+FFFD for whatever JSON cannot hold.
+std::string valid_utf8(const std::string& text);
+
 // Each of these throws an Error that names the field.
 const Json& member(const Json& object, const char* key);
 const Json& list_member(const Json& object, const char* key);

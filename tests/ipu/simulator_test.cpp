@@ -53,8 +53,11 @@ class Simulation : public testing::Test {
 
   Rng rng_{7};
   graph::Graph model_ = test::residual_layers(3);
-  Package package_ =
-      decode(encode(compile(model_, {.target = {20}, .exchange = {exchange::Relocation::kPatch}})));
+  Package package_ = decode(encode(compile(model_, {.target = {20},
+                                                    .exchange = {exchange::Relocation::kPatch},
+                                                    .effort = 0,
+                                                    .plan = {{{{"layer0", "left"}, "direct"}}, {}}})
+                                       .package));
 };
 
 TEST_F(Simulation, LaterInferencesAreRightToo) {
@@ -77,6 +80,13 @@ TEST_F(Simulation, AuditChecksEachPatchAgainstTheMemoryMap) {
               AllOf(HasSubstr("tile 0, phase"), HasSubstr("apart")));
   operand_phase().rows[0].patches.clear();
   EXPECT_THAT(test::message_of([&] { audit::audit(package_); }), HasSubstr("moves by 0 bytes"));
+}
+
+TEST_F(Simulation, RefusesHalfOfAFusedKernel) {
+  gemm().fusion = Fusion::kNormCast;
+  gemm().ends_fusion = true;
+  EXPECT_THAT(test::message_of([&] { decode(encode(package_)); }),
+              HasSubstr("lacks the other half"));
 }
 
 TEST_F(Simulation, FaultsOnARowShiftedByOneCycle) {

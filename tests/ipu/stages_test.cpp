@@ -4,6 +4,7 @@
 #include "graph/serialize.h"
 #include "helpers.h"
 #include "ipu/emit/emit.h"
+#include "ipu/low/estimate.h"
 #include "passes/passes.h"
 
 namespace tw::ipu {
@@ -22,7 +23,7 @@ class Stages : public testing::Test {
  protected:
   void build(const low::Options& options) {
     program_ = low::lower(plan_, options);
-    placement_ = place::place(program_, plan_, low::estimate_row_bytes(program_));
+    placement_ = place::place(program_, plan_, low::Estimator().estimate(plan_, options).row_bytes);
     schedule_ = exchange::schedule(program_, placement_, {exchange::Relocation::kPatch});
     package_ = emit::emit(plan_, program_, placement_, schedule_,
                           {serialize(passes::split_host(model_).host),

@@ -77,7 +77,8 @@ def agrees(tw, net, outputs, tiles=16, precision="f32", flags=()):
     model = net.model(*outputs)
     arguments = [*tw.save(model, net.inputs), "--tiles", tiles, "--precision", precision, *flags]
     found, report = tw.run(*arguments)
-    assert_close(found, onnx_runtime(model, net.inputs), 1e-4 if precision == "f32" else 2e-2)
+    tolerance = {"f32": 1e-4, "f16": 2e-2, "fp8": 0.15}[precision]
+    assert_close(found, onnx_runtime(model, net.inputs), tolerance)
     return report
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from models import Net, agrees
+from plans import random_plan
 
 SEEDS = range(int(os.environ.get("TILEWRIGHT_SEEDS", "120")))
 
@@ -129,5 +130,11 @@ def test_random_graph(tw, seed):
     outputs = {graph.values[-1][0], graph.values[graph.integer(1, 8)][0]}
     tiles = int(graph.rng.choice([16, 17, 23, 47, 64, 93, 200, 1472]))
     relocation = ["auto", "patch", "base", "switch", "split"][seed % 5]
-    precision = ["f32", "f16"][seed % 2]
-    agrees(tw, graph.net, sorted(outputs), tiles, precision, ["--relocation", relocation])
+    precision = ["f32", "f16", "fp8"][seed % 3]
+    flags = ["--relocation", relocation]
+    if seed % 2 and tiles < 1472:
+        arguments = tw.save(graph.net.model(*sorted(outputs)), graph.net.inputs)
+        flags += random_plan(
+            tw, [*arguments, "--tiles", tiles, "--precision", precision], graph.rng
+        )
+    agrees(tw, graph.net, sorted(outputs), tiles, precision, flags)

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from models import Net, agrees
+from plans import write_plan
 
 RELOCATIONS = ["patch", "base", "switch", "split", "auto"]
 
@@ -20,7 +21,10 @@ def mlp(layers, rows, width):
 @pytest.fixture
 def compile_with(tw):
     net, outputs = mlp(4, 40, 320)
+    # One plan for all, in which weights and scattered activations travel in the same phase.
+    plan = write_plan(tw, {"MatMul_0": {"grid": "2x5x4", "left": "direct"}})
     arguments = [*tw.save(net.model(outputs[-1]), net.inputs), "--tiles", 48]
+    arguments += ["--plan", plan, "--effort", 0]
 
     def compile_package(relocation, patcher="auto"):
         package = f"{relocation}-{patcher}.twp"
@@ -87,12 +91,16 @@ def test_audit_tells_the_remedies_apart(tw, compile_with):
     assert "follows 'c0'" in tw.call("audit", "patch-auto.twp", "--phase", phase).stdout
 
 
-@pytest.mark.parametrize(("layers", "shared_rows"), [(3, False), (60, True)])
+@pytest.mark.parametrize(("layers", "shared_rows"), [(3, False), (24, True)])
 def test_rows_are_shared_only_when_they_would_not_fit(tw, layers, shared_rows):
     net, outputs = mlp(layers, 96, 128)
     # Reading each layer's result afterwards keeps the layers unrolled.
     total = net.Concat(*[net.ReduceMax(output, [1]) for output in outputs], axis=1)
-    agrees(tw, net, [total], 24, flags=["--runs", 2])
-    tw.call("compile", "model.onnx", "--tiles", 24, "-o", "m.twp")
+    # The planner would rather avoid rows this long.
+    products = [node.name for node in net.nodes if node.op_type == "MatMul"]
+    plan = write_plan(tw, {name: {"grid": "1x8x1", "left": "direct"} for name in products})
+    flags = ["--plan", plan, "--effort", 0]
+    agrees(tw, net, [total], 24, flags=[*flags, "--runs", 2])
+    tw.call("compile", "model.onnx", "--tiles", 24, *flags, "-o", "m.twp")
     words = sum(phase["sharing_patch_words"] for phase in tw.json("audit", "m.twp")["phases"])
     assert (words > 0) == shared_rows

@@ -1,8 +1,10 @@
-"""Packages written by earlier builds still open, and give the same results.
+"""Packages and plans written by earlier builds still open, and give the same results.
 
-tests/data has one for each format version: `stored_model` compiled for 16 tiles. Never rewrite one.
+tests/data has one for each format version: `stored_model` compiled for 16 tiles, in FP8 from
+version 2 on, and the plan that made it. Never rewrite one.
 """
 
+import json
 from pathlib import Path
 
 import numpy as np
@@ -24,11 +26,23 @@ def stored_model():
     return net.model(x), net.inputs
 
 
-@pytest.mark.parametrize("version", [1])
-def test_stored_package(tw, version):
+DATA = Path(__file__).parents[1] / "data"
+
+
+@pytest.mark.parametrize(("version", "tolerance"), [(1, 1e-4), (2, 0.05)])
+def test_stored_package(tw, version, tolerance):
     model, inputs = stored_model()
     tw.save(model, inputs)
-    package = Path(__file__).parents[1] / f"data/version{version}.twp"
+    package = DATA / f"version{version}.twp"
     found, report = tw.run(package, "--inputs", "in")
-    assert_close(found, onnx_runtime(model, inputs), 1e-4)
+    assert_close(found, onnx_runtime(model, inputs), tolerance)
     assert tw.json("audit", package)["cycles"] == report["cycles"]
+
+
+def test_stored_plan(tw):
+    stored = DATA / "plan1.json"
+    flags = ["--tiles", 16, "--precision", "fp8", "--plan", stored, "--save-plan", "again.json"]
+    tw.call("run", *tw.save(*stored_model()), *flags, "--check")
+    again = json.loads((tw.folder / "again.json").read_text())["operators"]
+    for name, choices in json.loads(stored.read_text())["operators"].items():
+        assert choices.items() <= again[name].items()

@@ -3,12 +3,24 @@
 #include <algorithm>
 #include <cstring>
 
+#include "kernels/kernels.h"
 #include "support/parallel.h"
 
 namespace tw::ipu::emit {
 namespace {
 
 using low::BufferId;
+
+Tensor stored_form(const mid::Value& value, std::int64_t layer) {
+  const mid::Constant& constant = value.weight.value().data;
+  Tensor data = constant.layers[layer];
+  for (const Strided& map : constant.maps) data = read_strided(data, map);
+  if (value.dtype != DType::kF8) return to_device_type(data, value.dtype);
+  Tensor codes({DType::kF8, data.shape()});
+  kernels::encode_f143(data.cast(DType::kF32).span<float>(), constant.scales[layer],
+                       codes.mutable_span<std::uint8_t>().data());
+  return codes;
+}
 
 class Emitter {
  public:
@@ -17,7 +29,7 @@ class Emitter {
       : plan_(plan), program_(program), placement_(placement), schedule_(schedule) {
     package_.target = plan.target;
     package_.precision = plan.precision;
-    package_.estimated_cycles = low::estimate_cycles(program);
+
     for (const Loop& loop : program.loops)
       package_.loops.push_back({position_of(loop.first), position_of(loop.end), loop.count});
   }
@@ -72,7 +84,7 @@ class Emitter {
     for (const mid::ValueId id : plan_.values.ids()) {
       const auto& weight = plan_.values[id].weight;
       if (weight)
-        parallel_for(std::ssize(weight->layers),
+        parallel_for(std::ssize(weight->data.layers),
                      [&](std::int64_t layer) { write_layer(id, layer, offsets); });
     }
   }
@@ -84,6 +96,7 @@ class Emitter {
                    const IdVector<BufferId, std::uint64_t>& offsets) {
     const mid::Value& value = plan_.values[id];
     const std::vector<BufferId>& shards = program_.shards[id];
+    const Tensor data = stored_form(value, layer);
     std::vector<std::byte> cell;
     for (std::size_t i = 0; i < shards.size(); ++i) {  // In order of cell, then of offset.
       const low::Buffer& buffer = program_.buffers[shards[i]];
@@ -94,8 +107,7 @@ class Emitter {
       if (home.offset == 0) {
         const ShardFormat format = value.layout.format(home.cell, value.dtype);
         cell.resize(format.bytes());
-        write_shard(value.weight->layers[layer], value.layout.shape(),
-                    value.layout.origin(home.cell), format, cell);
+        write_shard(data, value.layout.shape(), value.layout.origin(home.cell), format, cell);
       }
       std::memcpy(
           &package_.image[offsets[shards[i]] + layer * buffer.layer_stride() + home.share_offset],
@@ -152,7 +164,7 @@ class Emitter {
   }
 
   ComputeStep place_calls(const low::Compute& compute) const {
-    ComputeStep step;
+    ComputeStep step{{}, compute.scales};
     for (const low::Call& entry : compute.calls)
       step.calls.push_back({entry.tile, with_addresses(entry, program_, placement_)});
     std::ranges::stable_sort(step.calls, {}, &TileCall::tile);

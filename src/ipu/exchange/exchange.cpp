@@ -4,8 +4,10 @@
 #include <fmt/ostream.h>
 
 #include <algorithm>
+#include <numeric>
 #include <utility>
 
+#include "ipu/exchange/kernel_cycles.h"
 #include "support/parallel.h"
 
 namespace tw::ipu::exchange {
@@ -48,14 +50,12 @@ std::vector<Arrivals> find_arrivals(const low::Program& program,
                                     const place::Placement& placement) {
   std::vector<Arrivals> arrivals(program.steps.size());
   std::vector<Cycles> worked(program.target.tiles);
+  const KernelCycles kernels(program, placement);
   for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t step, int iteration) {
-    const auto* compute = std::get_if<low::Compute>(&program.steps[step].work);
-    if (!compute)
-      return arrivals[step].push_back(std::exchange(worked, std::vector<Cycles>(worked.size())));
-    for (const low::Call& entry : compute->calls) {
-      worked[index_of(entry.tile)] +=
-          price(in_iteration(with_addresses(entry, program, placement), iteration)).cycles;
-    }
+    const low::TileCycles& cycles = kernels.of(step, iteration);
+    if (cycles.empty())
+      arrivals[step].push_back(std::exchange(worked, std::vector<Cycles>(worked.size())));
+    for (std::size_t tile = 0; tile < cycles.size(); ++tile) worked[tile] += cycles[tile];
   });
   return arrivals;
 }
@@ -63,14 +63,28 @@ std::vector<Arrivals> find_arrivals(const low::Program& program,
 }  // namespace
 
 Schedule schedule(const low::Program& program, const place::Placement& placement,
-                  const Options& options) {
+                  const Options& options, const Borrowed& borrowed) {
   const std::vector<Arrivals> arrivals = find_arrivals(program, placement);
   std::vector<std::vector<ScheduledPhase>> by_step(program.steps.size());
-  parallel_for(std::ssize(by_step), [&](std::int64_t step) {
+  std::int64_t most_runs = 1;
+  for (const Arrivals& runs : arrivals) most_runs = std::max(most_runs, std::ssize(runs));
+  // The largest phases go first, so that no thread is left with one at the end.
+  std::vector<std::uint32_t> order(by_step.size());
+  std::iota(order.begin(), order.end(), 0);
+  std::ranges::stable_sort(order, std::greater(), [&](std::uint32_t step) {
     const auto* exchange = std::get_if<low::Exchange>(&program.steps[step].work);
-    if (exchange)
-      by_step[step] = schedule_phase(with_addresses(*exchange, program, placement), arrivals[step],
-                                     options, true);
+    return exchange ? exchange->transfers.size() : 0;
+  });
+  parallel_for(std::ssize(order), [&](std::int64_t i) {
+    const std::uint32_t step = order[i];
+    Options own = options;  // A phase that runs seldom gets less of the effort.
+    own.effort = options.effort * std::ssize(arrivals[step]) / most_runs;
+    const auto* exchange = std::get_if<low::Exchange>(&program.steps[step].work);
+    if (const auto lent = borrowed.find(step); lent != borrowed.end())
+      by_step[step].assign(lent->second.begin(), lent->second.end());
+    else if (exchange)
+      by_step[step] =
+          schedule_phase(with_addresses(*exchange, program, placement), arrivals[step], own, true);
   });
 
   Schedule result{{}, {}, std::vector<RowStore>(program.target.tiles)};

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <iosfwd>
+#include <map>
 #include <vector>
 
 #include "ipu/exchange/relocation.h"
@@ -17,8 +18,11 @@ struct Schedule {
   std::vector<RowStore> stores;
 };
 
+/// Phases to take as they are, by step. Their addresses may be wrong: they serve only for timing.
+using Borrowed = std::map<std::uint32_t, std::span<const ScheduledPhase>>;
+
 Schedule schedule(const low::Program& program, const place::Placement& placement,
-                  const Options& options);
+                  const Options& options, const Borrowed& borrowed = {});
 
 /// The bytes of each tile's rows.
 std::vector<std::int64_t> row_bytes(const Schedule& schedule);

@@ -82,8 +82,7 @@ void add_send(const Traffic& traffic, const Transfer& transfer,
 
 bool can_pair(const Message& message, const Messages& messages, const Traffic& traffic, int tiles) {
   constexpr Address kItemBytes = 2 * kWordBytes;
-  constexpr std::int32_t kShortestPaired = 32;
-  constexpr std::int32_t kShortestPairedLoopback = 64;
+
   const auto listeners = messages.destinations_of(message);
   if (message.words < kShortestPaired || message.words % 2 != 0 ||
       message.address % kItemBytes != 0 || listeners.size() % 2 != 0 ||

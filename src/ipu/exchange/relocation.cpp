@@ -12,6 +12,12 @@ namespace {
 
 using Sequence = std::vector<ScheduledPhase>;
 
+/// A phase is large if its deliveries are more than one part in this many of the effort.
+constexpr std::int64_t kLargeShareOfEffort = 8;
+/// Sending in the order that switching needs lengthens a large phase by about one part in this
+/// many.
+constexpr Cycles kSwitchingLossParts = 32;
+
 bool moves(const Transfer& transfer) { return transfer.drift != Transfer::kStationary; }
 
 Traffic part_of(const Traffic& traffic, bool moving) {
@@ -30,8 +36,8 @@ Traffic part_of(const Traffic& traffic, bool moving) {
 
 ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
                              const Options& options) {
-  const Timetable timetable =
-      make_timetable(traffic, tiles, relocation == Relocation::kSwitch, options.effort);
+  const Timetable timetable = make_timetable(traffic, tiles, relocation == Relocation::kSwitch,
+                                             options.effort, options.most_attempts);
   ScheduledPhase phase{std::move(traffic), PhaseRows(tiles), timetable.horizon()};
   parallel_for(tiles, [&](std::int64_t tile) {
     Row& row = phase.rows[tile] =
@@ -41,15 +47,16 @@ ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
   return phase;
 }
 
-Cycles time_of(const Sequence& sequence, const Arrivals& arrivals) {
+Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, bool with_patches = true) {
   Cycles total = 0;
   for (const std::vector<Cycles>& arrival : arrivals) {
     for (const ScheduledPhase& phase : sequence) {
       Cycles last = 0;
       for (std::size_t tile = 0; tile < arrival.size(); ++tile) {
         const Row& row = phase.rows[tile];
-        last = std::max(last, (&phase == &sequence.front() ? arrival[tile] : 0) +
-                                  patch_cycles(row.patcher, std::ssize(row.patches)));
+        last = std::max(
+            last, (&phase == &sequence.front() ? arrival[tile] : 0) +
+                      (with_patches ? patch_cycles(row.patcher, std::ssize(row.patches)) : 0));
       }
       total += last + cycles::kPhaseOverhead + phase.horizon;
     }
@@ -79,14 +86,27 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
   // kPatch is no candidate: kBase has the same timetable, and patches a row wherever that is
   // better.
   Sequence best = build(Relocation::kBase);
+  Cycles best_time = time_of(best, arrivals);
   const auto consider = [&](Relocation relocation) {
     Sequence other = build(relocation);
-    if (time_of(other, arrivals) < time_of(best, arrivals)) best = std::move(other);
+    const Cycles time = time_of(other, arrivals);
+    if (time >= best_time) return;
+    best = std::move(other);
+    best_time = time;
+  };
+  // Another way may also just happen to schedule better, but a large phase is too slow to gamble
+  // on. There the patches themselves must be worth removing.
+  const bool large = kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
+  const auto patching_exceeds = [&](Cycles cycles) {
+    return best_time - time_of(best, arrivals, false) > cycles * std::ssize(arrivals);
   };
   // With no patch left, no tile has anything to switch between.
-  if (std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
+  if (large
+          ? patching_exceeds(best[0].horizon / kSwitchingLossParts)
+          : std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
     consider(Relocation::kSwitch);
-  if (mixed && may_split) consider(Relocation::kSplit);
+  if (mixed && may_split && (!large || patching_exceeds(cycles::kPhaseOverhead)))
+    consider(Relocation::kSplit);
   return best;
 }
 

@@ -19,6 +19,7 @@ struct Timetable {
 /// can perform.
 ///
 /// It makes attempts until it has scheduled about `effort` deliveries, and at least one.
-Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases, std::int64_t effort);
+Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases, std::int64_t effort,
+                         std::int64_t most_attempts);
 
 }  // namespace tw::ipu::exchange

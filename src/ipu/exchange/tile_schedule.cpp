@@ -75,10 +75,16 @@ bool TileSchedule::reserve_base_write(Time slot, const Message& message) {
   // A tile that listens to itself needs the events before its send for the mux.
   const Time latest = slot - isa::kPutEvents +
                       (message.loops_back ? route(message.source, message.source).to_mux - 1 : 0);
-  for (Time time = latest; time >= std::max(last_send_end_, latest - kEarlyBaseWriteTries);
-       --time) {
-    if (marks_.reserve(time, Mark::kBaseWrite)) return true;
+  const Time earliest = std::max(last_send_end_, latest - kEarlyBaseWriteTries);
+  auto& [crowded_from, crowded_to] = no_room_for_base_write_;
+  for (Time time = latest; time >= earliest; --time) {
+    if (crowded_from <= time && time <= crowded_to) {
+      time = crowded_from;
+    } else if (marks_.reserve(time, Mark::kBaseWrite)) {
+      return true;
+    }
   }
+  no_room_for_base_write_ = {earliest, latest};
   return false;
 }
 

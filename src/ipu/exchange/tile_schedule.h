@@ -95,6 +95,8 @@ class TileSchedule {
   bool switches_bases_;
   // On a tile that switches bases, sends are added in time order, and these describe the last.
   Time last_send_end_ = 0;
+  /// Times tried in vain. A send that waits for a gap asks again for each later slot.
+  std::pair<Time, Time> no_room_for_base_write_{0, -1};
   bool base_is_moving_ = false;
   Time mux_end_ = 0;  // When the mux returns to neutral.
   Tile mux_source_{};

@@ -41,6 +41,8 @@ std::vector<ChannelId> find_channels(const Messages& messages) {
 
 void describe_lanes(const Traffic& traffic, Workload& workload) {
   std::vector<std::int64_t> received(workload.senders.size());
+  std::vector<std::int64_t> items_in(received.size());
+  std::vector<std::int64_t> items_out(received.size());
   std::vector<std::map<std::int32_t, std::int64_t>> words_by_drift(workload.senders.size());
   for (const Message& message : workload.messages.list) {
     Workload::Sender& sender = workload.senders[index_of(message.source)];
@@ -48,13 +50,19 @@ void describe_lanes(const Traffic& traffic, Workload& workload) {
     sender.reads |= message.reads;
     if (message.drift != Transfer::kStationary)
       words_by_drift[index_of(message.source)][message.drift] += message.words;
-    for (const Destination& to : workload.messages.destinations_of(message))
+    const std::int64_t items = message.pairable ? message.words / 2 : message.words;
+    items_out[index_of(message.source)] += items;
+    for (const Destination& to : workload.messages.destinations_of(message)) {
       received[index_of(to.tile)] += message.words;
+      items_in[index_of(to.tile)] += items;
+    }
     workload.any_pairable |= message.pairable;
   }
   for (std::size_t tile = 0; tile < received.size(); ++tile) {
     Workload::Sender& sender = workload.senders[tile];
     workload.busiest_lane = std::max({workload.busiest_lane, sender.words, received[tile]});
+    workload.busiest_paired_lane =
+        std::max({workload.busiest_paired_lane, items_out[tile], items_in[tile]});
     if (words_by_drift[tile].empty()) continue;
     const auto main = std::ranges::max_element(words_by_drift[tile], {}, [&](const auto& entry) {
       return std::tie(entry.second, traffic.drifts[entry.first]);

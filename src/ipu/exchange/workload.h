@@ -28,6 +28,8 @@ struct Workload {
   std::vector<std::int64_t> chain_words;
   std::vector<Sender> senders;
   std::int64_t busiest_lane = 0;
+  /// The same, counting a pairable word as half.
+  std::int64_t busiest_paired_lane = 0;
   bool any_pairable = false;
 };
 

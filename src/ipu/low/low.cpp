@@ -38,8 +38,8 @@ void verify_work(const Program& program, const Exchange& exchange) {
     const Tile source = buffer_at(transfer.source).tile;
     bool leaves = false;
     for (const Ref& to : exchange.destinations_of(transfer)) {
-      require(buffer_at(to).kind == Buffer::Kind::kScratch,
-              "a transfer overwrites b{}, an input or a weight", index_of(to.buffer));
+      require(buffer_at(to).is_temporary(), "a transfer overwrites b{}, an input or a weight",
+              index_of(to.buffer));
       leaves |= buffer_at(to).tile != source;
     }
     require(leaves, "a transfer never leaves tile {}", index_of(source));

@@ -12,7 +12,7 @@ namespace tw::ipu::low {
 enum class BufferId : std::uint32_t {};
 
 struct Buffer {
-  enum class Kind : std::uint8_t { kScratch, kInput, kWeight };
+  enum class Kind : std::uint8_t { kScratch, kStaging, kInput, kWeight };
   Kind kind = Kind::kScratch;
   Tile tile{};
   mid::ValueId value{};  // What it holds part of.
@@ -21,6 +21,7 @@ struct Buffer {
   int layers = 1;
   int cell = 0;  // Of the value, unless it holds the homes of a weight.
 
+  bool is_temporary() const { return kind == Kind::kScratch || kind == Kind::kStaging; }
   std::int64_t layer_stride() const { return layers > 1 ? round_up(bytes, kPanelBytes) : 0; }
   std::int64_t total_bytes() const { return layer_stride() * (layers - 1) + bytes; }
 };
@@ -41,6 +42,7 @@ struct Call {
 
 struct Compute {
   std::vector<Call> calls;
+  mid::Scales scales = {};
 };
 
 struct Transfer {
@@ -84,11 +86,11 @@ struct Options {
 
 Program lower(const mid::Program& plan, const Options& options);
 
-/// The cycles of one inference before anything is scheduled: exact kernel prices on per-tile
-/// timelines, and each phase as long as its busiest endpoint.
-Cycles estimate_cycles(const Program& program);
-/// The bytes that each tile's rows are likely to need.
-std::vector<std::int64_t> estimate_row_bytes(const Program& program);
+/// For each value, whether its padding is known to hold zeros.
+IdVector<mid::ValueId, bool> find_zero_padded(const mid::Program& plan);
+/// The steps of one operator over the plan's values, with buffers only for those that it uses.
+Program lower_alone(const mid::Program& plan, const mid::Op& op,
+                    const IdVector<mid::ValueId, bool>& zero_padded, const Options& options);
 
 void verify(const Program& program);
 void print(std::ostream& out, const Program& program);

@@ -11,8 +11,9 @@ using mid::ValueId;
 
 class Lowering {
  public:
-  Lowering(const mid::Program& plan, const Options& options)
-      : plan_(plan), options_(options), zero_padded_(plan.values.size(), true) {
+  Lowering(const mid::Program& plan, const IdVector<ValueId, bool>& zero_padded,
+           const Options& options)
+      : plan_(plan), options_(options), zero_padded_(zero_padded) {
     program_.target = plan.target;
     program_.shards = decltype(program_.shards)(plan.values.size());
   }
@@ -23,12 +24,7 @@ class Lowering {
       if (plan_.values[id].weight) allocate(id, Buffer::Kind::kWeight);
     }
     for (const mid::Op& op : plan_.ops) {
-      for (const ValueId id : values_written(op)) {
-        allocate(id, Buffer::Kind::kScratch);
-        if (std::holds_alternative<mid::Move>(op.work) &&
-            plan_.values[id].layout.order == Order::kRows)
-          zero_padded_[id] = false;
-      }
+      for (const ValueId id : values_written(op)) allocate(id, Buffer::Kind::kScratch);
     }
     for (const mid::Op& op : plan_.ops) {
       match(op.work, [&](const auto& work) { lower(work, op.origin); });
@@ -42,12 +38,19 @@ class Lowering {
     return std::move(program_);
   }
 
+  Program run_alone(const mid::Op& op) && {
+    for (const ValueId id : values_read(op)) allocate(id, Buffer::Kind::kScratch);
+    for (const ValueId id : values_written(op)) allocate(id, Buffer::Kind::kScratch);
+    match(op.work, [&](const auto& work) { lower(work, op.origin); });
+    return std::move(program_);
+  }
+
  private:
   void allocate(ValueId id, Buffer::Kind kind) {
     std::vector<BufferId>& shards = program_.shards[id];
     if (!shards.empty()) return;
     const mid::Value& value = plan_.values[id];
-    const int layers = value.weight ? static_cast<int>(value.weight->layers.size()) : 1;
+    const int layers = value.weight ? static_cast<int>(value.weight->data.layers.size()) : 1;
     const auto add = [&](Tile tile, int cell, std::int64_t bytes) {
       if (bytes > kUsableBytes) {
         throw mid::DoesNotFit(
@@ -93,13 +96,16 @@ class Lowering {
       for (const BufferId id : program_.shards[*compute.values[i]])
         on_tile[index_of(program_.buffers[id].tile)].buffers[i] = id;
     }
-    Compute step;
+    Compute step{{}, compute.scales};
     for (const BufferId result : program_.shards[*compute.values[0]]) {
       const Tile tile = program_.buffers[result].tile;
-      Call entry{tile, compute.call, on_tile[index_of(tile)].buffers};
-      set_extents(entry);
+      Call entry{tile, {}, on_tile[index_of(tile)].buffers};
+      std::array<int, kMostOperands> cells{};
+      for (int i = 0; i < kMostOperands; ++i) cells[i] = program_.buffers[entry.buffers[i]].cell;
+      entry.call = sized_call(plan_, compute, cells);
       // One launch for each matrix of the result.
-      const std::int64_t matrices = format(result).extent[kMatrix];
+      const std::int64_t matrices =
+          plan_.values[*compute.values[0]].layout.extent(cells[0])[kMatrix];
       for (std::int64_t matrix = 0; matrix < matrices; ++matrix) {
         for (int i = 0; i < kMostOperands; ++i) {
           if (compute.values[i])
@@ -112,38 +118,35 @@ class Lowering {
     program_.steps.push_back({std::move(step), origin});
   }
 
-  ShardFormat format(BufferId id) const {
-    const mid::Value& value = plan_.values[program_.buffers[id].value];
-    return value.layout.format(program_.buffers[id].cell, value.dtype);
-  }
-
-  void set_extents(Call& entry) const {
-    KernelCall& call = entry.call;
-    const bool reshapes = call.kernel == Kernel::kPack || call.kernel == Kernel::kRowSum ||
-                          call.kernel == Kernel::kRowMax;
-    const ShardFormat block = format(entry.buffers[reshapes ? 1 : 0]);
-    call.rows = static_cast<std::int32_t>(block.extent[kRow]);
-    call.columns = static_cast<std::int32_t>(block.extent[kColumn]);
-    if (call.kernel == Kernel::kGemm)
-      call.inner = static_cast<std::int32_t>(format(entry.buffers[1]).extent[kColumn]);
-    if (call.kernel == Kernel::kSum) {
-      call.rows = 1;
-      call.columns = static_cast<std::int32_t>(block.matrix_bytes() / block.element_bytes());
-      call.inner = static_cast<std::int32_t>(format(entry.buffers[1]).extent[kMatrix] /
-                                             block.extent[kMatrix]);
-    }
-  }
-
   const mid::Program& plan_;
   const Options& options_;
-  IdVector<ValueId, bool> zero_padded_;
+  const IdVector<ValueId, bool>& zero_padded_;
   Program program_;
 };
 
 }  // namespace
 
 Program lower(const mid::Program& plan, const Options& options) {
-  return Lowering(plan, options).run();
+  return Lowering(plan, find_zero_padded(plan), options).run();
+}
+
+IdVector<ValueId, bool> find_zero_padded(const mid::Program& plan) {
+  IdVector<ValueId, bool> zero_padded(plan.values.size(), true);
+  for (const mid::Op& op : plan.ops) {
+    const auto* compute = std::get_if<mid::Compute>(&op.work);
+    for (const ValueId id : values_written(op)) {
+      // A Move leaves the padding of rows alone, and a pointwise kernel computes on that of panels.
+      const bool in_rows = plan.values[id].layout.order == Order::kRows;
+      if (compute ? !in_rows && compute->call.kernel == Kernel::kPointwise : in_rows)
+        zero_padded[id] = false;
+    }
+  }
+  return zero_padded;
+}
+
+Program lower_alone(const mid::Program& plan, const mid::Op& op,
+                    const IdVector<ValueId, bool>& zero_padded, const Options& options) {
+  return Lowering(plan, zero_padded, options).run_alone(op);
 }
 
 }  // namespace tw::ipu::low

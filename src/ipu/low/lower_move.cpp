@@ -83,8 +83,10 @@ class MoveLowering {
                                        {target}});
       }
       if (copies.empty()) continue;
-      const BufferId staging =
-          buffers_.add({.tile = cell.tile, .value = cell.value, .bytes = fill.staging_bytes});
+      const BufferId staging = buffers_.add({.kind = Buffer::Kind::kStaging,
+                                             .tile = cell.tile,
+                                             .value = cell.value,
+                                             .bytes = fill.staging_bytes});
       for (const Call& copy : copies)
         steps_.after.calls.push_back({cell.tile, copy.call, {target, staging}});
       target = staging;

@@ -35,7 +35,9 @@ class PieceFinder {
           for (at[kColumn] = strip; at[kColumn] < end;)
             at[kColumn] += add(at, row_start + at[kColumn], end - at[kColumn]);
           if (end == extent[kColumn]) pad_row();
+          at[kRow] += add_rows_below(at[kRow], row_start + strip, end - strip);
         }
+        pad_strip();
       }
     }
     return std::move(pieces_);
@@ -63,6 +65,16 @@ class PieceFinder {
     source_slack_ = (left_in_strip - count) * size;
     source_padding_ = ends_row ? source_slack_ : 0;
     source_zeros_ = ends_row && sources_.zero_padded[id];
+    // The same columns of the next rows follow in both places, if both are the same whole strip.
+    const bool same_strip = format.pitch() == format_.pitch() &&
+                            shape[kColumn] == layout_.shape()[kColumn] && count == strip &&
+                            count * size == format_.pitch();
+    source_rows_below_ = same_strip ? format.extent[kRow] - 1 - element[kRow] : 0;
+    source_padding_rows_ = sources_.zero_padded[id] && format.pitch() == format_.pitch() &&
+                                   element[kColumn] % strip == 0 && (ends_row || count == strip)
+                               ? format.padded_rows() - 1 - element[kRow]
+                               : 0;
+    source_data_rows_ = format.extent[kRow] - 1 - element[kRow];
 
     const BufferId buffer =
         sources_.shards[id][static_cast<std::size_t>(cell) * value.layout.replicas];
@@ -92,6 +104,29 @@ class PieceFinder {
     }
   }
 
+  /// Extends the last piece over as many more rows as simply follow it, and returns how many.
+  std::int64_t add_rows_below(std::int64_t row, std::int64_t index, std::int64_t columns) {
+    std::int64_t rows = std::min(source_rows_below_, format_.extent[kRow] - 1 - row);
+    if (rows == 0) return 0;
+    const std::int64_t width = layout_.shape()[kColumn];
+    const mid::Run run = mid::resolve(view_, {index, 1, rows * width + columns}).run;
+    rows = run.stride == 1 ? std::min(rows, (run.count - columns) / width) : 0;
+    pieces_.back().bytes += rows * format_.pitch();
+    source_padding_rows_ -= rows;
+    source_data_rows_ -= rows;
+    return rows;
+  }
+
+  /// The rows that pad a strip of weights come along too, if the source has them.
+  void pad_strip() {
+    Piece& last = pieces_.back();
+    if (source_data_rows_ > 0 || source_padding_rows_ <= 0 ||
+        (last.to + last.bytes) % format_.pitch() != 0 || last.bytes < format_.pitch())
+      return;
+    last.bytes += std::min(source_padding_rows_, format_.padded_rows() - format_.extent[kRow]) *
+                  format_.pitch();
+  }
+
   const PieceSources& sources_;
   const mid::View& view_;
   const mid::Layout& layout_;
@@ -102,6 +137,11 @@ class PieceFinder {
   std::int64_t source_slack_ = 0;
   std::int64_t source_padding_ = 0;
   bool source_zeros_ = false;
+  // Rows below the last piece in its source: of data, of data that can extend it, and of data and
+  // zeros.
+  std::int64_t source_data_rows_ = 0;
+  std::int64_t source_rows_below_ = 0;
+  std::int64_t source_padding_rows_ = 0;
 };
 
 void find_gaps(const std::vector<Piece>& pieces, std::uint32_t cell_bytes, CellFill& fill) {

@@ -65,21 +65,26 @@ Layout collapsed(const Layout& layout, Axis axis) {
   return result;
 }
 
-Layout without_replicas(const Layout& layout) {
-  Layout result{layout.order, layout.cuts, 1, {}};
-  const Cuts& whole = layout.cuts[kRow];
-  std::vector<std::size_t> replica;  // For each new piece of the rows.
-  result.cuts[kRow] = {0};
-  for (std::size_t part = 0; part + 1 < whole.size(); ++part) {
-    const Cuts finer = even_cuts(whole[part + 1] - whole[part], layout.replicas);
-    for (std::size_t i = 1; i < finer.size(); ++i) {
-      result.cuts[kRow].push_back(whole[part] + finer[i]);
-      replica.push_back(i - 1);
+Layout shared_out(const Layout& layout, const Index3& shares, const Index3& units) {
+  Layout result{layout.order, {Cuts{0}, Cuts{0}, Cuts{0}}, 1, {}};
+  std::array<std::vector<std::pair<std::int64_t, std::int64_t>>, 3> parents;  // (part, share of it)
+  for (const Axis axis : {kMatrix, kRow, kColumn}) {
+    const Cuts& whole = layout.cuts[axis];
+    for (std::int64_t part = 0; part + 1 < std::ssize(whole); ++part) {
+      const Cuts finer = even_cuts(whole[part + 1] - whole[part], shares[axis], units[axis]);
+      for (std::int64_t share = 0; share + 1 < std::ssize(finer); ++share) {
+        result.cuts[axis].push_back(whole[part] + finer[share + 1]);
+        parents[axis].emplace_back(part, share);
+      }
     }
   }
-  for (int cell = 0; cell < result.cells(); ++cell) {
-    result.owners.push_back(layout.owners_of(
-        layout.cell_holding(result.origin(cell)))[replica[result.position(cell)[kRow]]]);
+  for (const auto& [matrix, matrix_share] : parents[kMatrix]) {
+    for (const auto& [row, row_share] : parents[kRow]) {
+      for (const auto& [column, column_share] : parents[kColumn]) {
+        result.owners.push_back(layout.owners_of(layout.cell_at({matrix, row, column}))
+            [(matrix_share * shares[kRow] + row_share) * shares[kColumn] + column_share]);
+      }
+    }
   }
   return result;
 }

@@ -102,12 +102,40 @@ void print_op(std::ostream& out, const Op& op, const char* indent) {
           if (compute.call.operands[i].form == Operand::Form::kScalar)
             texts.push_back(fmt::format("{:g}", compute.call.operands[i].value));
         }
+        if (!compute.scales.empty())
+          texts.push_back(fmt::format("scale {}", fmt::join(compute.scales, " ")));
+        if (compute.call.ends_fusion) texts.emplace_back("fused with the last");
         fmt::print(out, "{}v{} = {}({})  # {}\n", indent, index_of(*compute.values[0]),
                    name_of(compute.call), fmt::join(texts, ", "), op.origin.name);
       });
 }
 
 }  // namespace
+
+KernelCall sized_call(const Program& program, const Compute& compute,
+                      const std::array<int, kMostOperands>& cells) {
+  const auto format = [&](int operand) {
+    const Value& value = program.values[compute.values[operand].value()];
+    return value.layout.format(cells[operand], value.dtype);
+  };
+  const auto narrow = [](std::int64_t extent) { return static_cast<std::int32_t>(extent); };
+  using enum Kernel;
+  KernelCall call = compute.call;
+  const bool reshapes = call.kernel == kPack || call.kernel == kRowSum || call.kernel == kRowMax ||
+                        call.kernel == kMoments;
+  const ShardFormat block = format(reshapes ? 1 : 0);
+  call.rows = narrow(block.extent[kRow]);
+  call.columns = narrow(block.extent[kColumn]);
+  if (call.kernel == kGemm) call.inner = narrow(format(1).extent[kColumn]);
+  if (call.kernel == kCastToPanels) call.inner = narrow(block.padded_rows());
+  if (call.kernel == kApplyMoments) call.inner = narrow(format(4).extent[kColumn] / kMomentValues);
+  if (call.kernel == kSum) call.inner = narrow(format(1).extent[kMatrix] / block.extent[kMatrix]);
+  if (call.kernel == kSum || (call.kernel == kPointwise && block.order != Order::kRows)) {
+    call.rows = 1;  // The whole matrix as one run, with its padding.
+    call.columns = narrow(block.matrix_bytes() / block.element_bytes());
+  }
+  return call;
+}
 
 std::vector<ValueId> values_read(const Op& op) {
   if (const auto* compute = std::get_if<Compute>(&op.work)) return operands(*compute, false);

@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "ipu/mid/choices.h"
 #include "ipu/mid/layout.h"
 #include "ipu/mid/view.h"
 #include "ipu/package/package.h"
@@ -23,6 +24,16 @@ class DoesNotFit : public Error {
   using Error::Error;
 };
 
+/// The scale of an FP8 tensor in each iteration of its Repeat, or one for all.
+using Scales = std::vector<std::int8_t>;
+
+/// A tensor of the model, and what to make of it. The search plans often, so that waits for emit.
+struct Constant {
+  std::vector<Tensor> layers;  // One for each iteration of its Repeat, or one for all.
+  std::vector<Strided> maps = {};  // To apply one after another.
+  Scales scales = {};  // Empty unless it is to be FP8.
+};
+
 /// Constant data that stays in SRAM, stored once.
 struct Weight {
   /// Part of a cell's bytes, kept on whichever tile had room.
@@ -34,7 +45,7 @@ struct Weight {
     /// Where it starts in that tile's share, which may span several cells.
     std::int64_t share_offset;
   };
-  std::vector<Tensor> layers;  // One for each iteration of its Repeat, or one for all.
+  Constant data;
   /// Empty if each cell lives on its owner. Otherwise only a Fetch can read the weight.
   std::vector<Home> homes;
 };
@@ -70,11 +81,16 @@ struct Compute {
   std::array<std::optional<ValueId>, kMostOperands> values = {};
   /// The model's name for the result in each iteration, if it is one of the model's tensors.
   std::vector<std::string> names = {};
+  /// Of a cast's result, or of an FP8 product.
+  Scales scales = {};
 };
+
+inline constexpr Operand kFullOperand{Operand::Form::kFull};
 
 struct Op {
   std::variant<Move, Compute> work;
   graph::Origin origin;
+  std::string name = {};  // Of its operator, in questions.
 };
 
 struct Program {
@@ -85,7 +101,18 @@ struct Program {
   std::vector<Loop> loops;      // Over `ops`.
   std::vector<ValueId> inputs;  // In the order of the graph's.
   std::vector<ValueId> outputs;
+  std::vector<Decision> decisions;
 };
+
+struct ProductScales {
+  Scales left, right;
+  /// FP8 would cost too much accuracy here.
+  bool spoiled = false;
+};
+/// By the name of the product.
+using Calibration = std::map<std::string, ProductScales>;
+
+class GridShortlists;
 
 struct Options {
   DType precision = DType::kF32;
@@ -93,6 +120,11 @@ struct Options {
   double scratch_share = 0.6;
   /// How often a product that needs more may be halved, to run in passes.
   int most_halvings = 0;
+  /// Answers that replace the planner's own, where they are possible.
+  Choices choices = {};
+  /// Under FP8, a product that has no scales here runs in F16.
+  const Calibration* calibration = nullptr;
+  GridShortlists* shortlists = nullptr;
 };
 
 /// Throws DoesNotFit if the graph's weights alone are more than the tiles can hold.
@@ -100,6 +132,9 @@ void check_weights_fit(const graph::Graph& graph, const Target& target, DType pr
 
 /// Throws Error for an operator that the device cannot run.
 Program plan(const graph::Graph& graph, const Target& target, const Options& options);
+
+/// The call, with its extents, on the tile that holds these cells of its operands.
+KernelCall sized_call(const Program& program, const Compute& compute, const std::array<int, kMostOperands>& cells);
 
 std::vector<ValueId> values_read(const Op& op);
 std::vector<ValueId> values_written(const Op& op);

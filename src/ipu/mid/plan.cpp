@@ -6,6 +6,9 @@
 #include "graph/indexing.h"
 #include "ipu/mid/mid.h"
 #include "ipu/mid/operators.h"
+#include "ipu/mid/row_grids.h"
+#include "ipu/target/cost.h"
+#include "support/json.h"
 #include "support/overloaded.h"
 
 namespace tw::ipu::mid {
@@ -15,14 +18,12 @@ using graph::Graph;
 using graph::Node;
 using GraphId = graph::ValueId;
 
-/// Wider carried values are cut along their rows too.
-constexpr std::int64_t kWidestCarriedRow = 8192;
+
 
 /// One graph: the model, or the body of a Repeat.
 class Scope {
  public:
-  Scope(Planner& planner, const Graph& graph, const graph::Repeat* repeat)
-      : planner_(planner),
+  Scope(Planner& planner, const OperatorNames& names, const Graph& graph, const graph::Repeat* repeat) : planner_(planner), names_(names),
         graph_(graph),
         repeat_(repeat),
         sources_(graph.values.size()),
@@ -39,7 +40,7 @@ class Scope {
   void plan_nodes() {
     for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
       const Node& node = graph_.nodes[i];
-      planner_.set_origin(node.origin);
+      start(node);
       if (const auto* repeat = node.as<graph::Repeat>()) {
         plan_repeat(node, *repeat);
         continue;
@@ -56,6 +57,8 @@ class Scope {
   }
 
  private:
+  void start(const Node& node) { planner_.start_operator(node.origin, names_.at(&node), repeat_ ? repeat_->count : 1); }
+
   std::vector<Source> sources(const Node& node) {
     std::vector<Source> all;
     all.reserve(node.inputs.size());
@@ -130,6 +133,14 @@ class Scope {
                           graph_.type(node.outputs[0]).shape);
   }
 
+  bool joins_bias(const Shape& shape) {
+    const RowGrids grids(as_rows(shape), planner_.tiles());
+    const auto [one, rows, width] = grids.cell(grids.parse(grids.best_for_bias(planner_.precision(), 1)[0].text).value(), planner_.precision()).extent;
+    const auto cost = [&](Cycles f16) { return in_type({f16}, planner_.precision()).cycles; };
+    return planner_.choose("bias", cheapest({{"fused", cost(cycles::bias_gelu(rows, width))},
+                            {"separate", cost(cycles::add_row(rows, width) + cycles::gelu(rows * width))}})) == "fused";
+  }
+
   std::optional<Source> try_bias_gelu(const Node& add, const Node& gelu) {
     const auto* first = add.as<graph::Pointwise>();
     const auto* second = gelu.as<graph::Pointwise>();
@@ -140,7 +151,11 @@ class Scope {
     const Shape& shape = graph_.type(add.outputs[0]).shape;
     for (const int bias : {1, 0}) {
       if (shape.empty() || graph_.type(add.inputs[bias]).shape != Shape{shape.back()}) continue;
-      planner_.set_origin(gelu.origin);
+      start(gelu);
+      if (!joins_bias(shape)) {
+        start(add);
+        return {};
+      }
       const std::array<Argument, 2> arguments{source(add.inputs[1 - bias]),
                                               source(add.inputs[bias])};
       return plan_pointwise(planner_, Kernel::kBiasGelu, second->function, arguments, shape);
@@ -176,9 +191,16 @@ class Scope {
 
   /// A new value that holds `x`, and that nothing else reads.
   ValueId private_copy(const Source& x, const char* role) {
-    const bool wide = as_rows(x.shape)[kColumn] > kWidestCarriedRow;
-    const ValueId value = planner_.add_value(
-        wide ? planner_.spread(as_rows(x.shape)) : whole_rows(planner_, x.shape), x.dtype, role);
+    constexpr std::size_t kGridsOffered = 6;
+    const RowGrids grids(as_rows(x.shape), planner_.tiles());
+    std::vector<Option> options = grids.best_for_bias(x.dtype, kGridsOffered);
+    const RowGrid whole = grids.all()[0];
+    if (std::ranges::count(options, to_string(whole), &Option::text) == 0) options.push_back({to_string(whole), grids.bias_cycles(whole, x.dtype)});
+    const std::string chosen = planner_.choose("owners", options, [&](const std::string& text) {
+      const auto grid = grids.parse(text);
+      return grid ? std::optional(grids.bias_cycles(*grid, x.dtype)) : std::nullopt;
+    });
+    const ValueId value = planner_.add_value(grids.layout(grids.parse(chosen).value()), x.dtype, role);
     planner_.convert(x, value);
     return value;
   }
@@ -197,12 +219,16 @@ class Scope {
 
   void plan_repeat(const Node& node, const graph::Repeat& repeat) {
     const Graph& body = *repeat.body;
-    Scope inner(planner_, body, &repeat);
+    Scope inner(planner_, names_, body, &repeat);
+    const auto start_carried = [&](int i) {
+      planner_.start_operator(node.origin, i == 0 ? names_.at(&node) : fmt::format("{} (value {})", names_.at(&node), i + 1), repeat.count);
+    };
     std::vector<ValueId> results;
     for (int i = 0; i < std::ssize(body.inputs); ++i) {
       const GraphId first = node.inputs[repeat.operand(i, 0)];
       if (i < repeat.carried) {
-        results.push_back(private_copy(source(first), "carried"));
+        start_carried(i);
+results.push_back(private_copy(source(first), "carried"));
         inner.bind(body.inputs[i], planner_.stored(results.back(), graph_.type(first).shape));
       } else if (i < repeat.carried + repeat.invariants) {
         inner.bind(body.inputs[i], source(first));
@@ -215,14 +241,16 @@ class Scope {
     }
     planner_.flush();
 
-    const auto start = static_cast<std::uint32_t>(planner_.program().ops.size());
+    const auto first_op = static_cast<std::uint32_t>(planner_.program().ops.size());
     inner.plan_nodes();
     if (body.outputs.size() > 1 ||
         !update_in_place(inner.source(body.outputs[0].value), results[0])) {
       // Any result may be a view of a carried value, so all are read before one is overwritten.
       std::vector<ValueId> copies;
-      for (const graph::Output& output : body.outputs)
-        copies.push_back(private_copy(inner.source(output.value), "layer result"));
+      for (int i = 0; i < std::ssize(body.outputs); ++i) {
+        start_carried(i);
+        copies.push_back(private_copy(inner.source(body.outputs[i].value), "layer result"));
+      }
       planner_.flush();
       for (int i = 0; i < repeat.carried; ++i)
         planner_.convert(planner_.stored(copies[i], body.type(body.inputs[i]).shape), results[i]);
@@ -230,13 +258,14 @@ class Scope {
     }
     planner_.flush();
     planner_.program().loops.push_back(
-        {start, static_cast<std::uint32_t>(planner_.program().ops.size()), repeat.count});
+        {first_op, static_cast<std::uint32_t>(planner_.program().ops.size()), repeat.count});
     for (std::size_t i = 0; i < results.size(); ++i)
       bind(node.outputs[i], planner_.stored(results[i], graph_.type(node.outputs[i]).shape));
   }
 
   Planner& planner_;
-  const Graph& graph_;
+const OperatorNames& names_;
+ const Graph& graph_;
   const graph::Repeat* repeat_;
   IdVector<GraphId, std::optional<Source>> sources_;
   IdVector<GraphId, int> uses_;
@@ -257,22 +286,22 @@ Program plan(const Graph& graph, const Target& target, const Options& options) {
       kUsableBytes - kElementBytes - weight_bytes(graph, options.precision) / target.tiles;
   Planner planner(target, options,
                   static_cast<std::int64_t>(options.scratch_share * static_cast<double>(left)));
-  Scope scope(planner, graph, nullptr);
+  const OperatorNames names = operator_names(graph);
+Scope scope(planner, names, graph, nullptr);
   for (const GraphId id : graph.inputs) {
-    scope.bind(id, {graph.type(id).shape, options.precision, nullptr,
+    scope.bind(id, {graph.type(id).shape, planner.precision(), nullptr,
                     std::make_shared<Unplaced>(Unplaced{graph.values[id].name})});
   }
   scope.plan_nodes();
 
   Program& program = planner.program();
   for (const graph::Output& output : graph.outputs) {
-    planner.set_origin({output.name, "output"});
+    planner.start_operator({output.name, "output"}, valid_utf8(output.name) + " (output)", 1);
     program.outputs.push_back(plan_output(planner, scope.source(output.value)));
   }
   for (const GraphId id : graph.inputs)
     program.inputs.push_back(std::get<ValueId>(planner.view(scope.source(id))->step));
-  planner.flush();
-  return std::move(program);
+  return std::move(planner).finish();
 }
 
 }  // namespace tw::ipu::mid

@@ -1,104 +1,13 @@
 #include <algorithm>
 
 #include "graph/types.h"
-#include "ipu/mid/gemm_grid.h"
 #include "ipu/mid/operators.h"
+#include "ipu/mid/plan_operands.h"
+#include "ipu/mid/plan_reduction.h"
+#include "ipu/mid/row_grids.h"
 
 namespace tw::ipu::mid {
 namespace {
-
-constexpr Operand kFull{Operand::Form::kFull};
-
-/// The layouts of a product on a grid of tiles.
-class GridLayouts {
- public:
-  GridLayouts(const GemmShape& shape, const GemmGrid& grid, DType dtype)
-      : grid_(grid),
-        batch_(even_cuts(shape.batch, grid.batch)),
-        rows_(even_cuts(shape.rows, grid.rows)),
-        inner_(even_cuts(shape.inner, grid.inner, kPanelBytes / size_of(dtype))),
-        columns_(even_cuts(shape.columns, grid.columns, kPanelColumns)) {}
-
-  Layout left() const {
-    return build(Order::kPanels, {batch_, rows_, inner_}, grid_.columns,
-                 [&](const Index3& at, std::int64_t column) {
-                   return tile(at[kMatrix], at[kRow], at[kColumn], column);
-                 });
-  }
-
-  /// Transposed: [batch, columns, inner].
-  Layout right() const {
-    return build(Order::kWeights, {batch_, columns_, inner_}, grid_.rows,
-                 [&](const Index3& at, std::int64_t row) {
-                   return tile(at[kMatrix], row, at[kColumn], at[kRow]);
-                 });
-  }
-
-  /// [inner part and batch, rows, columns]
-  Layout partials() const {
-    Cuts matrices{0};
-    for (std::int64_t part = 0; part < grid_.inner; ++part) {
-      for (std::size_t i = 1; i < batch_.size(); ++i)
-        matrices.push_back(part * batch_.back() + batch_[i]);
-    }
-    return build(
-        Order::kOutput, {matrices, rows_, columns_}, 1, [&](const Index3& at, std::int64_t) {
-          return tile(at[kMatrix] % grid_.batch, at[kRow], at[kMatrix] / grid_.batch, at[kColumn]);
-        });
-  }
-
-  /// Each block divided among the tiles that computed its partials, `depth` matrices to one.
-  Layout sums(std::int64_t depth) const {
-    Cuts matrices = batch_;
-    for (std::int64_t& cut : matrices) cut *= depth;
-    const Refined rows = refine(rows_, grid_.sum_rows, 1);
-    const Refined columns = refine(columns_, grid_.sum_columns, kPanelColumns);
-    return build(Order::kOutput, {matrices, rows.cuts, columns.cuts}, 1,
-                 [&](const Index3& at, std::int64_t) {
-                   const auto [row, row_piece] = rows.parents[at[kRow]];
-                   const auto [column, column_piece] = columns.parents[at[kColumn]];
-                   return tile(at[kMatrix], row, row_piece * grid_.sum_columns + column_piece,
-                               column);
-                 });
-  }
-
- private:
-  struct Refined {
-    Cuts cuts{0};
-    std::vector<std::pair<std::int64_t, std::int64_t>> parents;  // (part, piece of it)
-  };
-
-  static Refined refine(const Cuts& cuts, std::int64_t pieces, std::int64_t unit) {
-    Refined result;
-    for (std::int64_t part = 0; part + 1 < std::ssize(cuts); ++part) {
-      const Cuts finer = even_cuts(cuts[part + 1] - cuts[part], pieces, unit);
-      for (std::int64_t piece = 0; piece + 1 < std::ssize(finer); ++piece) {
-        result.cuts.push_back(cuts[part] + finer[piece + 1]);
-        result.parents.emplace_back(part, piece);
-      }
-    }
-    return result;
-  }
-
-  template <class Owner>
-  static Layout build(Order order, std::array<Cuts, 3> cuts, std::int64_t replicas, Owner owner) {
-    Layout layout{order, std::move(cuts), static_cast<int>(replicas), {}};
-    for (int cell = 0; cell < layout.cells(); ++cell) {
-      for (std::int64_t replica = 0; replica < replicas; ++replica)
-        layout.owners.push_back(owner(layout.position(cell), replica));
-    }
-    return layout;
-  }
-
-  /// The tiles that share a left operand are neighbours, since it arrives in the most pieces.
-  Tile tile(std::int64_t batch, std::int64_t row, std::int64_t inner, std::int64_t column) const {
-    return static_cast<Tile>(((batch * grid_.rows + row) * grid_.inner + inner) * grid_.columns +
-                             column);
-  }
-
-  GemmGrid grid_;
-  Cuts batch_, rows_, inner_, columns_;
-};
 
 /// `x` with the batch axes of `result`.
 Source with_batch(Planner& planner, const Source& x, Shape result) {
@@ -113,65 +22,148 @@ Source swap_last_axes(Planner& planner, const Source& x) {
   return planner.remap(x, map);
 }
 
-Source multiply(Planner& planner, const Source& left, const Source& right, int halvings);
-
-/// Two products, one after the other, on halves of the rows or of the columns.
-Source multiply_in_halves(Planner& planner, const Source& left, const Source& right, bool by_rows,
-                          int halvings) {
-  const Source& whole = by_rows ? left : right;
-  const int from_end = by_rows ? 2 : 1;
-  const int axis = static_cast<int>(whole.shape.size()) - from_end;
-  const Cuts cuts = even_cuts(whole.shape[axis], 2, by_rows ? 1 : kPanelColumns);
-  std::vector<Source> results;
-  for (std::size_t i = 0; i + 1 < cuts.size(); ++i) {
-    const Source half =
-        planner.remap(whole, sliced(whole.shape, axis, cuts[i], cuts[i + 1] - cuts[i]));
-    results.push_back(
-        multiply(planner, by_rows ? half : left, by_rows ? right : half, halvings + 1));
-  }
-  return planner.concatenate(results, static_cast<int>(results[0].shape.size()) - from_end);
+/// One right operand for the whole batch makes it a single taller product.
+bool shares_right(const Source& right) {
+  return right.count() == right.shape.back() * right.shape.end()[-2];
 }
 
-Source multiply(Planner& planner, const Source& left, const Source& right, int halvings) {
-  const Shape result = graph::product_shape(left.shape, right.shape);
-  const DType dtype = planner.precision();
-  GemmShape shape{1, 0, left.shape.back(), result.back()};
-  // One right operand for the whole batch makes it a single taller product.
-  const bool shared_right = right.count() == shape.inner * shape.columns;
-  if (!shared_right) shape.batch = element_count(std::span(result).first(result.size() - 2));
-  shape.rows = element_count(result) / shape.columns / shape.batch;
-
-  const GemmGrid grid = choose_grid(shape, dtype, planner.tiles(), planner.scratch_bytes());
-  if (grid.bytes > planner.scratch_bytes() && halvings < planner.most_halvings()) {
-    return multiply_in_halves(planner, left, right, shape.rows > shape.columns, halvings);
+class Product {
+ public:
+  explicit Product(Planner& planner) : planner_(planner), dtype_(planner.precision()) {
+    const ProductScales* found = planner.calibration();
+    if (!found) return;
+    // Accuracy decides this and not speed, so the search is given no second option.
+    const std::string chosen = planner.choose(
+        "precision", {{found->spoiled ? "f16" : "fp8"}}, [](const std::string& text) {
+          return text == "f16" || text == "fp8" ? std::optional<Cycles>(0) : std::nullopt;
+        });
+    if (chosen == "f16") return;
+    dtype_ = DType::kF8;
+    scales_ = *found;
   }
-  const GridLayouts layouts(shape, grid, dtype);
-  // The right operand goes first: it is the one that may need a phase of its own to be transposed.
-  const ValueId b = planner.place(
-      swap_last_axes(planner, shared_right ? right : with_batch(planner, right, result)),
-      layouts.right());
-  const ValueId a = planner.place(with_batch(planner, left, result), layouts.left());
-  const ValueId partials =
-      planner.add_value(layouts.partials(), dtype, grid.inner > 1 ? "partial sums" : nullptr);
-  planner.compute({{.kernel = Kernel::kGemm, .dtype = dtype, .operands = {kFull, kFull, kFull}},
-                   {partials, a, b}});
-  if (grid.inner == 1) return planner.stored(partials, result);
 
-  const Shape by_part{grid.inner, shape.batch, shape.rows * shape.columns};
-  const Source by_batch =
-      planner.remap(planner.stored(partials, by_part), transposed(by_part, {1, 0, 2}));
-  const ValueId stack = planner.add_value(layouts.sums(grid.inner), dtype, "partial sums to add");
-  planner.convert(by_batch.reshaped({by_batch.count()}), stack);
-  const ValueId sum = planner.add_value(layouts.sums(1), dtype);
-  planner.compute(
-      {{.kernel = Kernel::kSum, .dtype = dtype, .operands = {kFull, kFull}}, {sum, stack}});
-  return planner.stored(sum, result);
-}
+  Source plan(const Source& left, const Source& right) {
+    const RowGrid passes = choose_passes(left, right);
+    const auto rank = static_cast<int>(std::max(left.shape.size(), right.shape.size()));
+    const Cuts rows = even_cuts(left.shape.end()[-2], passes.down);
+    const Cuts columns = even_cuts(right.shape.back(), passes.across, kPanelColumns);
+    std::vector<Source> bands;
+    for (std::size_t row = 1; row < rows.size(); ++row) {
+      const Source band = planner_.slice(left, -2, rows[row - 1], rows[row]);
+      std::vector<Source> blocks;
+      for (std::size_t column = 1; column < columns.size(); ++column)
+        blocks.push_back(
+            multiply(band, planner_.slice(right, -1, columns[column - 1], columns[column])));
+      bands.push_back(planner_.concatenate(blocks, rank - 1));
+    }
+    return planner_.concatenate(bands, rank - 2);
+  }
+
+ private:
+  GemmProblem problem_of(const Source& left, const Source& right) const {
+    const Shape result = graph::product_shape(left.shape, right.shape);
+    GemmProblem problem{
+        1, 0, left.shape.back(), result.back(), dtype_, left.is_constant(), right.is_constant()};
+    if (!shares_right(right))
+      problem.batch = element_count(std::span(result).first(result.size() - 2));
+    problem.rows = element_count(result) / problem.columns / problem.batch;
+    return problem;
+  }
+
+  /// A product that needs too much memory runs block by block: this many down and across.
+  RowGrid choose_passes(const Source& left, const Source& right) {
+    constexpr std::int64_t kMostPasses = 128;
+    const GemmProblem whole = problem_of(left, right);
+    const std::int64_t rows = left.shape.end()[-2];
+    const auto part = [&](RowGrid passes) {
+      GemmProblem problem = whole;
+      problem.rows = whole.rows / rows * ceil_div(rows, passes.down);
+      problem.columns = even_cuts(whole.columns, passes.across, kPanelColumns)[1];
+      return problem;
+    };
+    const auto estimate = [&](RowGrid passes) {
+      return passes.down * passes.across * planner_.grids(part(passes))[0].cycles;
+    };
+    std::vector<Option> options;
+    RowGrid passes;
+    for (int halvings = 0;; ++halvings) {
+      options.insert(options.begin(), {to_string(passes), estimate(passes)});
+      const GemmProblem problem = part(passes);
+      if (halvings == planner_.most_halvings() ||
+          planner_.grids(problem)[0].bytes <= planner_.scratch_bytes())
+        break;
+      (problem.rows > problem.columns && passes.down < rows ? passes.down : passes.across) *= 2;
+    }
+    const auto parse = [](const std::string& text) -> std::optional<RowGrid> {
+      const auto counts = parse_counts(text);
+      if (counts.size() != 2 || counts[0] * counts[1] > kMostPasses) return {};
+      return RowGrid{counts[0], counts[1]};
+    };
+    return parse(planner_.choose("passes", options,
+                                 [&](const std::string& text) {
+                                   const auto found = parse(text);
+                                   return found ? std::optional(estimate(*found)) : std::nullopt;
+                                 }))
+        .value();
+  }
+
+  GemmGrid choose_grid(const GemmProblem& problem) {
+    std::vector<Option> options;
+    for (const RatedGrid& rated : planner_.grids(problem))
+      options.push_back({rated.grid.to_string(problem), rated.cycles});
+    const auto parse = [&](const std::string& text) {
+      return GemmGrid::parse(text, problem, planner_.tiles());
+    };
+    return parse(planner_.choose("grid", options,
+                                 [&](const std::string& text) {
+                                   const auto grid = parse(text);
+                                   return grid ? std::optional(GemmShard(problem, *grid).cycles())
+                                               : std::nullopt;
+                                 }))
+        .value();
+  }
+
+  Source multiply(const Source& left, const Source& right) {
+    const Shape result = graph::product_shape(left.shape, right.shape);
+    const GemmProblem problem = problem_of(left, right);
+    const GemmGrid grid = choose_grid(problem);
+    const GemmShard shard(problem, grid);
+    const std::string shared =
+        planner_.choose("pairs", cheapest({{"left", shard.operand_cycles(Pairing::kLeft)},
+                                           {"right", shard.operand_cycles(Pairing::kRight)}}));
+    const Pairing pairing = shared == "left" ? Pairing::kLeft : Pairing::kRight;
+    const GemmLayouts layouts(problem, grid, pairing);
+
+    const Source a = with_batch(planner_, left, result);
+    const Source b =
+        swap_last_axes(planner_, shares_right(right) ? right : with_batch(planner_, right, result));
+    const auto operands =
+        plan_operands(planner_, {a, layouts.left(), shard.left(pairing).paired, scales_.left},
+                      {b, layouts.right(), shard.right(pairing).paired, scales_.right});
+    const ValueId partials = planner_.add_value(layouts.partials(), planner_.precision(),
+                                                grid.inner > 1 ? "partial sums" : nullptr);
+    Scales scales = scales_.left;
+    for (std::size_t layer = 0; layer < scales.size(); ++layer)
+      scales[layer] = static_cast<std::int8_t>(scales[layer] + scales_.right[layer]);
+    planner_.compute({.call = {.kernel = Kernel::kGemm,
+                               .dtype = dtype_,
+                               .operands = {kFullOperand, kFullOperand, kFullOperand}},
+                      .values = {partials, operands[0], operands[1]},
+                      .scales = scales});
+    return planner_.stored(
+        grid.inner == 1 ? partials : plan_reduction(planner_, partials, problem, grid, layouts),
+        result);
+  }
+
+  Planner& planner_;
+  DType dtype_;
+  ProductScales scales_;
+};
 
 }  // namespace
 
 Source plan_matmul(Planner& planner, const Source& left, const Source& right) {
-  return multiply(planner, left, right, 0);
+  return Product(planner).plan(left, right);
 }
 
 }  // namespace tw::ipu::mid

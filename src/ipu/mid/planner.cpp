@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "support/parallel.h"
+#include "ipu/mid/combine.h"
 
 namespace tw::ipu::mid {
 namespace {
@@ -22,19 +22,47 @@ Index3 as_rows(const Shape& shape) {
 }
 
 Planner::Planner(const Target& target, const Options& options, std::int64_t scratch_bytes)
-    : scratch_bytes_(scratch_bytes),
-      most_halvings_(options.most_halvings),
+    : options_(options),
+      scratch_bytes_(scratch_bytes),
+      chooser_(options.choices),
       balancer_(target.tiles) {
   program_.target = target;
   program_.precision = options.precision;
 }
 
+void Planner::start_operator(graph::Origin origin, std::string name, int repeats) {
+  origin_ = std::move(origin);
+  name_ = std::move(name);
+  repeats_ = repeats;
+}
+
+const ProductScales* Planner::calibration() const {
+  if (program_.precision != DType::kF8 || !options_.calibration) return nullptr;
+  const auto found = options_.calibration->find(name_);
+  return found == options_.calibration->end() ? nullptr : &found->second;
+}
+
 Source Planner::constant(std::string name, const std::vector<Tensor>& layers) const {
-  auto unplaced = std::make_shared<Unplaced>(Unplaced{std::move(name), layers});
-  parallel_for(std::ssize(layers), [&](std::int64_t i) {
-    unplaced->layers[i] = to_device_type(layers[i], precision());
+  return {layers[0].shape(), precision(), nullptr,
+          std::make_shared<Unplaced>(Unplaced{std::move(name), {layers}})};
+}
+
+Source Planner::as_fp8(const Source& constant, const Scales& scales) const {
+  Unplaced& plain = *constant.unplaced;
+  Constant data = plain.data;
+  data.scales = scales;
+  // A constant that all layers share is stored again for each, if their scales differ.
+  const bool one_scale = std::ranges::count(scales, scales[0]) == std::ssize(scales);
+  if (data.layers.size() == 1 && one_scale) data.scales.resize(1);
+  data.layers.resize(data.scales.size(), data.layers[0]);
+  auto known = std::ranges::find_if(plain.in_fp8, [&](const auto& entry) {
+    return entry.first == constant.shape.back() && entry.second->data.scales == data.scales;
   });
-  return {layers[0].shape(), precision(), nullptr, unplaced};
+  if (known == plain.in_fp8.end()) {
+    known = plain.in_fp8.emplace(known, constant.shape.back(),
+                                 std::make_shared<Unplaced>(Unplaced{plain.name, data}));
+  }
+  return {constant.shape, DType::kF8, nullptr, known->second};
 }
 
 Source Planner::stored(ValueId value, Shape shape) const {
@@ -43,18 +71,15 @@ Source Planner::stored(ValueId value, Shape shape) const {
 
 Source Planner::remap(const Source& source, const Strided& map) {
   if (is_identity(map, source.count())) return source.reshaped(map.shape);
-  if (!source.unplaced || source.unplaced->layers.empty() ||
-      element_count(map.shape) > source.count()) {
+  if (!source.is_constant() || element_count(map.shape) > source.count()) {
     return {map.shape, source.dtype, remapped(view(source), map)};
   }
   Unplaced& constant = *source.unplaced;
   auto known = std::ranges::find_if(
       constant.rearranged, [&](const auto& entry) { return entry.first == coalesced(map); });
   if (known == constant.rearranged.end()) {
-    auto result = std::make_shared<Unplaced>(Unplaced{constant.name, constant.layers});
-    parallel_for(std::ssize(constant.layers), [&](std::int64_t i) {
-      result->layers[i] = read_strided(constant.layers[i], map);
-    });
+    auto result = std::make_shared<Unplaced>(Unplaced{constant.name, constant.data});
+    result->data.maps.push_back(map);
     known = constant.rearranged.emplace(known, coalesced(map), result);
   }
   return {map.shape, source.dtype, nullptr, known->second};
@@ -64,7 +89,13 @@ Source Planner::expand(const Source& source, const Shape& shape) {
   return remap(source, broadcast_to(source.shape, shape));
 }
 
+Source Planner::slice(const Source& source, int axis, std::int64_t start, std::int64_t end) {
+  return remap(source, sliced(source.shape, static_cast<int>(source.shape.size()) + axis, start,
+                              end - start));
+}
+
 Source Planner::concatenate(std::span<const Source> parts, int axis) {
+  if (parts.size() == 1) return parts[0];
   Shape shape = parts[0].shape;
   shape[axis] = 0;
   std::vector<ViewPtr> views;
@@ -88,11 +119,11 @@ ViewPtr Planner::view(const Source& source) {
   Unplaced& unplaced = *source.unplaced;
   if (!unplaced.value) {
     Layout layout = spread(as_rows(source.shape));
-    if (unplaced.layers.empty()) {
+    if (!source.is_constant()) {
       unplaced.value = program_.values.add({unplaced.name, source.dtype, layout});
     } else {
-      balancer_.choose_owners(layout, source.dtype, static_cast<int>(unplaced.layers.size()));
-      add_weight(unplaced, layout, {});
+      balancer_.choose_owners(layout, source.dtype, static_cast<int>(unplaced.data.layers.size()));
+      add_weight(source, layout, {});
     }
   }
   const ValueId value = readable(*unplaced.value);
@@ -100,10 +131,10 @@ ViewPtr Planner::view(const Source& source) {
   return view_of(value);
 }
 
-ValueId Planner::add_weight(Unplaced& constant, Layout layout, std::vector<Weight::Home> homes) {
-  constant.value = program_.values.add(
-      {constant.name, precision(), std::move(layout), Weight{constant.layers, std::move(homes)}});
-  return *constant.value;
+void Planner::add_weight(const Source& constant, Layout layout, std::vector<Weight::Home> homes) {
+  Unplaced& unplaced = *constant.unplaced;
+  unplaced.value = program_.values.add(
+      {unplaced.name, constant.dtype, std::move(layout), Weight{unplaced.data, std::move(homes)}});
 }
 
 ValueId Planner::readable(ValueId value) {
@@ -138,13 +169,14 @@ ValueId Planner::add_value(const Layout& layout, DType dtype, const char* role) 
 ValueId Planner::place(const Source& source, const Layout& layout) {
   if (source.unplaced && !source.unplaced->value) {
     Unplaced& unplaced = *source.unplaced;
-    if (unplaced.layers.empty()) {
+    if (!source.is_constant()) {
       // The host writes each element once; only an exchange can replicate it.
-      unplaced.value = program_.values.add({unplaced.name, source.dtype, without_replicas(layout)});
+      unplaced.value = program_.values.add(
+          {unplaced.name, source.dtype, shared_out(layout, {1, layout.replicas, 1}, {1, 1, 1})});
     } else {
-      add_weight(
-          unplaced, layout,
-          balancer_.find_homes(layout, source.dtype, static_cast<int>(unplaced.layers.size())));
+      add_weight(source, layout,
+                 balancer_.find_homes(layout, source.dtype,
+                                      static_cast<int>(unplaced.data.layers.size())));
     }
   }
   if (const Layout* current = current_layout(source); current && *current == layout) {
@@ -199,20 +231,29 @@ ViewPtr Planner::transpose_by_kernel(const Source& source, const Index3& shape) 
   pending_.conversions.push_back(
       {blocks, remapped(source.view, transposed({matrices, rows, columns}, {0, 2, 1}))});
   const ValueId result = add_value(after, source.dtype, "transposed");
-  constexpr Operand kFull{Operand::Form::kFull};
-  compute({{.kernel = Kernel::kPack, .dtype = source.dtype, .operands = {kFull, kFull}},
-           {result, blocks}});
+
+  compute(
+      {{.kernel = Kernel::kPack, .dtype = source.dtype, .operands = {kFullOperand, kFullOperand}},
+       {result, blocks}});
   return view_of(result);
 }
 
 void Planner::compute(Compute compute) {
   flush();
-  program_.ops.push_back({std::move(compute), origin_});
+  program_.ops.push_back({std::move(compute), origin_, name_});
 }
 
 void Planner::flush() {
   if (pending_.conversions.empty() && pending_.fetches.empty()) return;
-  program_.ops.push_back({std::exchange(pending_, {}), origin_});
+  program_.ops.push_back({std::exchange(pending_, {}), origin_, name_});
+}
+
+Program Planner::finish() && {
+  flush();
+  merge_moves(program_, chooser_);
+  fuse_kernels(program_, chooser_);
+  program_.decisions = chooser_.take_decisions();
+  return std::move(program_);
 }
 
 }  // namespace tw::ipu::mid

@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "ipu/mid/gemm_grid.h"
 #include "ipu/mid/mid.h"
 #include "ipu/mid/weights.h"
 
@@ -13,10 +14,12 @@ namespace tw::ipu::mid {
 /// A constant or an input, which is laid out to suit whatever reads it first.
 struct Unplaced {
   std::string name;
-  std::vector<Tensor> layers = {};  // In the device's type. Empty for an input.
+  Constant data = {};  // Without layers for an input.
   std::optional<ValueId> value = {};
   /// Rearrangements of this constant made so far, so that each is stored once.
   std::vector<std::pair<Strided, std::shared_ptr<Unplaced>>> rearranged = {};
+  /// Its FP8 forms, by the length of their rows.
+  std::vector<std::pair<std::int64_t, std::shared_ptr<Unplaced>>> in_fp8 = {};
 };
 
 /// A tensor of the model, as the planner knows it.
@@ -27,6 +30,7 @@ struct Source {
   std::shared_ptr<Unplaced> unplaced = {};
 
   std::int64_t count() const { return element_count(shape); }
+  bool is_constant() const { return unplaced && !unplaced->data.layers.empty(); }
   Source reshaped(Shape to) const { return {std::move(to), dtype, view, unplaced}; }
 };
 
@@ -40,18 +44,33 @@ class Planner {
   Planner(const Target& target, const Options& options, std::int64_t scratch_bytes);
 
   int tiles() const { return program_.target.tiles; }
-  DType precision() const { return program_.precision; }
+  /// Of everything but the operands of FP8 products.
+  DType precision() const { return vector_type(program_.precision); }
   /// What one matrix product may take on a tile.
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
-  int most_halvings() const { return most_halvings_; }
+  int most_halvings() const { return options_.most_halvings; }
   Program& program() { return program_; }
 
-  void set_origin(graph::Origin origin) { origin_ = std::move(origin); }
+  /// What the work and the questions from here on belong to.
+  void start_operator(graph::Origin origin, std::string name, int repeats);
+  void rename_operator(std::string name) { name_ = std::move(name); }
+  const std::string& operator_name() const { return name_; }
+  std::string choose(const char* aspect, std::vector<Option> options, const Chooser::Unlisted& unlisted = {}) {
+    return chooser_.choose({name_, aspect}, repeats_, std::move(options), unlisted);
+  }
+  /// Null unless this operator is a product that could run in FP8.
+  const ProductScales* calibration() const;
+  const std::vector<RatedGrid>& grids(const GemmProblem& problem) {
+    return (options_.shortlists ? *options_.shortlists : own_shortlists_).find(problem, tiles(), scratch_bytes_);
+  }
 
   Source constant(std::string name, const std::vector<Tensor>& layers) const;
+  Source as_fp8(const Source& constant, const Scales& scales) const;
   Source stored(ValueId value, Shape shape) const;
   Source remap(const Source& source, const Strided& map);
   Source expand(const Source& source, const Shape& shape);
+  /// `axis` counts from the end: -1 is the last.
+  Source slice(const Source& source, int axis, std::int64_t start, std::int64_t end);
   Source concatenate(std::span<const Source> parts, int axis);
   /// Gives a constant or an input a place if it has none.
   ViewPtr view(const Source& source);
@@ -69,19 +88,25 @@ class Planner {
   void compute(Compute compute);
   /// Emits the Move gathered so far.
   void flush();
-
- private:
-  ValueId add_weight(Unplaced& constant, Layout layout, std::vector<Weight::Home> homes);
-  ValueId readable(ValueId value);
   /// Exchange moves runs of words, so a transposing view first goes through the pack kernel.
   ViewPtr contiguous_view(const Source& source);
+
+  Program finish() &&;
+
+ private:
+  void add_weight(const Source& constant, Layout layout, std::vector<Weight::Home> homes);
+  ValueId readable(ValueId value);
   ViewPtr transpose_by_kernel(const Source& source, const Index3& shape);
 
+  const Options& options_;
   Program program_;
   std::int64_t scratch_bytes_;
-  int most_halvings_;
+  Chooser chooser_;
+  GridShortlists own_shortlists_;
   WeightBalancer balancer_;
   graph::Origin origin_;
+  std::string name_;
+  int repeats_ = 1;
   Move pending_;
 };
 

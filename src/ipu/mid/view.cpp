@@ -90,6 +90,22 @@ StoredRun resolve(const View& view, Run run) {
       });
 }
 
+bool keeps_groups(const View& view, std::int64_t count) {
+  const auto* remap = std::get_if<View::Remap>(&view.step);
+  if (!remap) return view.operands.empty();
+  const Strided& map = remap->map;
+  const auto aligned = [&](std::int64_t n) { return n % count == 0; };
+  return map.strides.back() == 1 && aligned(map.shape.back()) && aligned(map.offset) &&
+         std::all_of(map.strides.begin(), map.strides.end() - 1, aligned) && keeps_groups(*view.operands[0], count);
+}
+
+ViewPtr with_value(const ViewPtr& view, ValueId value) {
+  if (view->operands.empty()) return view_of(value);
+  View copy = *view;
+  for (ViewPtr& operand : copy.operands) operand = with_value(operand, value);
+  return make(std::move(copy));
+}
+
 std::vector<ValueId> values_read(const View& view) {
   if (const auto* value = std::get_if<ValueId>(&view.step)) return {*value};
   std::vector<ValueId> values;

@@ -55,6 +55,11 @@ struct StoredRun {
 /// Where the first elements of `run` are stored: at least one, and as many as stay evenly spaced.
 StoredRun resolve(const View& view, Run run);
 
+/// Whether the view is made of remaps that keep each aligned run of `count` elements together.
+bool keeps_groups(const View& view, std::int64_t count);
+/// The same view of `value`, in place of every value that it reads now.
+ViewPtr with_value(const ViewPtr& view, ValueId value);
+
 std::vector<ValueId> values_read(const View& view);
 std::string to_string(const View& view);
 

@@ -21,6 +21,10 @@ void add_uses(const low::Program& program, const low::Compute& compute, int step
     for (int i = 0; i < kMostOperands; ++i) {
       if (entry.call.operands[i].in_memory()) use(needs[entry.buffers[i]], step);
     }
+    if (entry.call.kernel == Kernel::kCast || entry.call.kernel == Kernel::kCastToPanels) {
+      needs[entry.buffers[0]].better_apart.push_back(entry.buffers[1]);
+      needs[entry.buffers[1]].better_apart.push_back(entry.buffers[0]);
+    }
     if (entry.call.kernel != Kernel::kGemm) continue;
     const BufferId result = entry.buffers[0];
     const BufferId left = entry.buffers[1];
@@ -64,7 +68,7 @@ AllNeeds find_needs(const low::Program& program, const mid::Program& plan) {
   for (const BufferId id : program.buffers.ids()) {
     const Buffer& buffer = program.buffers[id];
     needs[id].bytes = buffer.total_bytes();
-    needs[id].first = buffer.kind == Buffer::Kind::kScratch ? std::numeric_limits<int>::max() : -1;
+    needs[id].first = buffer.is_temporary() ? std::numeric_limits<int>::max() : -1;
     needs[id].last = buffer.kind == Buffer::Kind::kWeight ? steps : -1;
   }
   for (int step = 0; step < steps; ++step) {

@@ -15,8 +15,8 @@ struct Needs {
   bool interleaved = false;
   /// Buffers that it may not share an element with.
   std::vector<low::BufferId> apart;
-  /// Buffers that are received while it is sent, or the reverse. Sharing an element slows the
-  /// phase.
+  /// Buffers that are received while it is sent, or the reverse, or that a cast reads or writes
+  /// with it. Sharing an element slows the phase or the cast.
   std::vector<low::BufferId> better_apart;
 
   bool overlaps_in_time(const Needs& other) const {

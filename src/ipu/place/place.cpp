@@ -126,7 +126,9 @@ std::size_t steps_outside_loops(const low::Program& program) {
 std::string remedy(const mid::Program& plan) {
   return fmt::format("help: use {}{}a smaller batch or sequence",
                      plan.target.tiles < kChipTiles ? "more tiles, or " : "",
-                     plan.precision == DType::kF32 ? "--precision f16, or " : "");
+                     plan.precision == DType::kF32   ? "--precision f16, or "
+                     : plan.precision == DType::kF16 ? "--precision fp8, or "
+                                                     : "");
 }
 
 }  // namespace

@@ -1,0 +1,117 @@
+#include "ipu/calibrate/executor.h"
+
+#include <numeric>
+
+#include "graph/indexing.h"
+#include "ipu/calibrate/host_ops.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tw::ipu::calibrate {
+namespace {
+
+using graph::Node;
+using graph::ValueId;
+
+Tensor running_sums(const Tensor& x) {
+  Tensor result(x.type());
+  for (std::int64_t at = 0, width = x.shape().back(); at < x.count(); at += width) {
+    const auto row = x.span<float>().subspan(at, width);
+    std::partial_sum(row.begin(), row.end(), &result.mutable_span<float>()[at]);
+  }
+  return result;
+}
+
+/// One graph: the model, or one layer of a Repeat.
+struct Execution {
+  const graph::Graph& graph;
+  const mid::OperatorNames& names;
+  const std::function<void(const ProductSite&)>& visit;
+  int layer = 0;
+  int layers = 1;
+  /// The inputs from this one on are weights.
+  std::size_t first_weight = graph.inputs.size();
+
+  std::vector<Tensor> run(std::span<const Tensor> inputs) const {
+    IdVector<ValueId, std::optional<Tensor>> tensors(graph.values.size());
+    for (const ValueId id : graph.values.ids()) tensors[id] = graph.values[id].constant;
+    for (std::size_t i = 0; i < inputs.size(); ++i) tensors[graph.inputs[i]] = inputs[i];
+    auto uses_left = use_counts(graph);
+    for (const Node& node : graph.nodes) {
+      const auto* repeat = node.as<graph::Repeat>();
+      std::vector<Tensor> operands;
+      for (const ValueId id : node.inputs) {
+        operands.push_back(repeat ? tensors[id].value() : tensors[id].value().cast(DType::kF32));
+        if (--uses_left[id] == 0) tensors[id].reset();
+      }
+      const auto results = repeat ? run_layers(*repeat, operands) : std::vector{evaluate(node, operands)};
+      for (std::size_t i = 0; i < results.size(); ++i) tensors[node.outputs[i]] = results[i];
+    }
+    std::vector<Tensor> outputs;
+    outputs.reserve(graph.outputs.size());
+    for (const graph::Output& output : graph.outputs) outputs.push_back(tensors[output.value].value().cast(DType::kF32));
+    return outputs;
+  }
+
+  std::vector<Tensor> run_layers(const graph::Repeat& repeat, const std::vector<Tensor>& operands) const {
+    std::vector<Tensor> values(operands.begin(), operands.begin() + repeat.carried);
+    for (int i = 0; i < repeat.count; ++i) {
+      values.resize(repeat.carried);
+      for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input)
+        values.push_back(operands[repeat.operand(input, i)]);
+      values = Execution{*repeat.body, names, visit, i, repeat.count, static_cast<std::size_t>(repeat.carried + repeat.invariants)}.run(values);
+    }
+    return values;
+  }
+
+  Tensor multiply(const std::string& name, Tensor left, Tensor right, std::int64_t weights = 0) const {
+    visit({name, layer, layers, left, right, weights});
+    return matmul(left, right);
+  }
+
+  std::int64_t weights_of(const Node& node) const {
+    std::int64_t count = 0;
+    for (const ValueId id : node.inputs) {
+      if (graph.is_constant(id) || std::count(graph.inputs.begin() + first_weight, graph.inputs.end(), id) > 0)
+        count += graph.type(id).count();
+    }
+    return count;
+  }
+
+  Tensor evaluate(const Node& node, const std::vector<Tensor>& in) const {
+    const TensorType type{DType::kF32, graph.type(node.outputs[0]).shape};
+    const std::string& name = names.at(&node);
+    return match(
+        node.op, [&](const graph::Pointwise& op) { return pointwise(op.function, in, type.shape); },
+        [&](const graph::Cast& op) { return op.to == DType::kBool ? in[0].cast(op.to) : in[0]; },
+        [&](const graph::Reshape& op) { return in[0].reshaped(op.shape); },
+        [&](const Strided& op) { return read_strided(in[0], op); },
+        [&](const graph::Concat& op) { return graph::concatenate(in, op.axis, type); },
+        [&](const graph::Gather& op) {
+          return read_blocks(in[0], block_table(op, in[0].shape(), graph.values[node.inputs[1]].constant.value()), type);
+        },
+        [&](const graph::Patches& op) { return read_blocks(in[0], block_table(op, in[0].shape()), type); },
+        [&](const graph::MatMul&) { return multiply(name, in[0], in[1], weights_of(node)); },
+        [&](const graph::Reduce& op) { return reduce(op.reduction, in[0]); },
+        [&](const graph::CumSum&) { return running_sums(in[0]); },
+        [&](const graph::Softmax&) {
+          const auto [values, sums] = exponentials(in[0], 1, nullptr);
+          return normalize(values, sums);
+        },
+        [&](const graph::LayerNorm& op) { return layer_norm(in[0], in[1], in[2], op.epsilon); },
+        [&](const graph::Attention& op) {
+          const auto [values, sums] = exponentials(multiply(name + mid::kScoresSuffix, in[0], in[1]), op.scale, in.size() == 4 ? &in[3] : nullptr);
+          return normalize(multiply(name + mid::kValuesSuffix, values, in[2]), sums);
+        },
+        [&](const graph::Repeat&) -> Tensor { throw InternalError("a Repeat is not a single operator"); });
+  }
+};
+
+}  // namespace
+
+std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names, std::span<const Tensor> inputs,
+                            const std::function<void(const ProductSite&)>& visit) {
+  return Execution{graph, names, visit}.run(inputs);
+}
+
+}  // namespace tw::ipu::calibrate
