@@ -35,7 +35,7 @@ class PieceFinder {
           for (at[kColumn] = strip; at[kColumn] < end;)
             at[kColumn] += add(at, row_start + at[kColumn], end - at[kColumn]);
           if (end == extent[kColumn]) pad_row();
-          at[kRow] += add_rows_below(at[kRow], row_start + strip, end - strip);
+          at[kRow] += add_rows_below(at[kRow], row_start + strip);
         }
         pad_strip();
       }
@@ -44,6 +44,23 @@ class PieceFinder {
   }
 
  private:
+  /// Where the elements that were added last lie in their source.
+  struct Tail {
+    ShardFormat format;
+    Index3 first;
+    std::int64_t count;
+    std::int64_t tensor_columns;
+    bool zero_padded;
+
+    std::int64_t left_in_strip() const {
+      return format.strip_columns() - first[kColumn] % format.strip_columns();
+    }
+    std::int64_t left_in_row() const { return format.extent[kColumn] - first[kColumn]; }
+    std::int64_t rows_below() const { return format.extent[kRow] - 1 - first[kRow]; }
+    bool ends_row() const { return count == left_in_row(); }
+    bool fills_strip() const { return count == format.strip_columns(); }
+  };
+
   /// Adds a piece of up to `count` elements, and returns how many it has.
   std::int64_t add(const Index3& at, std::int64_t index, std::int64_t count) {
     const auto [id, run] = mid::resolve(view_, {index, 1, count});
@@ -56,25 +73,10 @@ class PieceFinder {
     for (const Axis axis : {kMatrix, kRow, kColumn}) element[axis] -= origin[axis];
     const ShardFormat format = value.layout.format(cell, value.dtype);
 
-    const std::int64_t strip = format.strip_columns();
-    const std::int64_t left_in_strip = strip - element[kColumn] % strip;
-    const std::int64_t left_in_row = format.extent[kColumn] - element[kColumn];
-    count = std::min({run.stride == 1 ? run.count : 1, left_in_strip, left_in_row});
+    tail_ = {format, element, 0, shape[kColumn], sources_.zero_padded[id]};
+    tail_.count = count =
+        std::min({run.stride == 1 ? run.count : 1, tail_.left_in_strip(), tail_.left_in_row()});
     const std::int64_t size = format.element_bytes();
-    const bool ends_row = count == left_in_row;
-    source_slack_ = (left_in_strip - count) * size;
-    source_padding_ = ends_row ? source_slack_ : 0;
-    source_zeros_ = ends_row && sources_.zero_padded[id];
-    // The same columns of the next rows follow in both places, if both are the same whole strip.
-    const bool same_strip = format.pitch() == format_.pitch() &&
-                            shape[kColumn] == layout_.shape()[kColumn] && count == strip &&
-                            count * size == format_.pitch();
-    source_rows_below_ = same_strip ? format.extent[kRow] - 1 - element[kRow] : 0;
-    source_padding_rows_ = sources_.zero_padded[id] && format.pitch() == format_.pitch() &&
-                                   element[kColumn] % strip == 0 && (ends_row || count == strip)
-                               ? format.padded_rows() - 1 - element[kRow]
-                               : 0;
-    source_data_rows_ = format.extent[kRow] - 1 - element[kRow];
 
     const BufferId buffer =
         sources_.shards[id][static_cast<std::size_t>(cell) * value.layout.replicas];
@@ -97,34 +99,42 @@ class PieceFinder {
     Piece& last = pieces_.back();
     const std::int64_t end = last.to + last.bytes;
     const std::int64_t room = round_up(end, format_.pitch()) - end;
+    const std::int64_t slack = (tail_.left_in_strip() - tail_.count) * format_.element_bytes();
+    const std::int64_t padding = tail_.ends_row() ? slack : 0;
     if (format_.order != Order::kRows) {
-      if (source_zeros_) last.bytes += std::min(room, source_padding_);
+      if (tail_.zero_padded) last.bytes += std::min(room, padding);
     } else {
-      last.bytes += source_padding_ >= room ? room : std::min(room % kWordBytes, source_slack_);
+      last.bytes += padding >= room ? room : std::min(room % kWordBytes, slack);
     }
   }
 
-  /// Extends the last piece over as many more rows as simply follow it, and returns how many.
-  std::int64_t add_rows_below(std::int64_t row, std::int64_t index, std::int64_t columns) {
-    std::int64_t rows = std::min(source_rows_below_, format_.extent[kRow] - 1 - row);
-    if (rows == 0) return 0;
+  /// Where both ends store the same whole strip, extends the last piece over as many more rows as
+  /// simply follow it, and returns how many.
+  std::int64_t add_rows_below(std::int64_t row, std::int64_t index) {
     const std::int64_t width = layout_.shape()[kColumn];
-    const mid::Run run = mid::resolve(view_, {index, 1, rows * width + columns}).run;
-    rows = run.stride == 1 ? std::min(rows, (run.count - columns) / width) : 0;
+    if (!tail_.fills_strip() || tail_.format.pitch() != format_.pitch() ||
+        tail_.tensor_columns != width)
+      return 0;
+    std::int64_t rows = std::min(tail_.rows_below(), format_.extent[kRow] - 1 - row);
+    if (rows == 0) return 0;
+    const mid::Run run = mid::resolve(view_, {index, 1, rows * width + tail_.count}).run;
+    rows = run.stride == 1 ? std::min(rows, (run.count - tail_.count) / width) : 0;
     pieces_.back().bytes += rows * format_.pitch();
-    source_padding_rows_ -= rows;
-    source_data_rows_ -= rows;
+    tail_.first[kRow] += rows;
     return rows;
   }
 
-  /// The rows that pad a strip of weights come along too, if the source has them.
+  /// The rows that pad a strip of weights come along too, if the source ends in such rows.
   void pad_strip() {
     Piece& last = pieces_.back();
-    if (source_data_rows_ > 0 || source_padding_rows_ <= 0 ||
-        (last.to + last.bytes) % format_.pitch() != 0 || last.bytes < format_.pitch())
-      return;
-    last.bytes += std::min(source_padding_rows_, format_.padded_rows() - format_.extent[kRow]) *
-                  format_.pitch();
+    const bool only_zeros_follow =
+        tail_.zero_padded && tail_.rows_below() == 0 && (tail_.ends_row() || tail_.fills_strip());
+    const bool in_step = tail_.format.pitch() == format_.pitch() &&
+                         tail_.left_in_strip() == format_.strip_columns() &&
+                         (last.to + last.bytes) % format_.pitch() == 0;
+    if (!only_zeros_follow || !in_step) return;
+    last.bytes += format_.pitch() * std::min(tail_.format.padded_rows() - tail_.format.extent[kRow],
+                                             format_.padded_rows() - format_.extent[kRow]);
   }
 
   const PieceSources& sources_;
@@ -133,15 +143,7 @@ class PieceFinder {
   Index3 origin_;
   ShardFormat format_;
   std::vector<Piece> pieces_;
-  // What follows the last piece in its source: any bytes of the strip, and of those, padding.
-  std::int64_t source_slack_ = 0;
-  std::int64_t source_padding_ = 0;
-  bool source_zeros_ = false;
-  // Rows below the last piece in its source: of data, of data that can extend it, and of data and
-  // zeros.
-  std::int64_t source_data_rows_ = 0;
-  std::int64_t source_rows_below_ = 0;
-  std::int64_t source_padding_rows_ = 0;
+  Tail tail_{};
 };
 
 void find_gaps(const std::vector<Piece>& pieces, std::uint32_t cell_bytes, CellFill& fill) {
