@@ -73,13 +73,17 @@ def main() -> None:
     model = args.folder / "mlp.onnx"
     onnx.save(residual_mlp(args.layers, *args.shape), model)
 
+    plan = args.folder / "plan.json"  # One for all, so that only the remedy differs.
+    searched = args.folder / "auto-auto.twp"
+    tilewright("compile", model, "-o", searched, "--tiles", args.tiles, "--save-plan", plan)
+
     print(f"| Relocation | Patcher | Modelled cycles | {' | '.join(COLUMNS.values())} |")
     print("|---|---|" + "---:|" * (1 + len(COLUMNS)))
     outputs = set()
     for relocation, patcher in REMEDIES:
         package = args.folder / f"{relocation}-{patcher}.twp"
         flags = ["--relocation", relocation, "--patcher", patcher, "--tiles", args.tiles]
-        tilewright("compile", model, "-o", package, *flags)
+        tilewright("compile", model, "-o", package, "--plan", plan, *flags)
         tilewright("run", package, "--outputs", args.folder)
         outputs.add((args.folder / f"x{args.layers}.npy").read_bytes())
         audit = tilewright("audit", package)
