@@ -24,6 +24,7 @@ struct Build {
 };
 
 /// Phases that `lender` has too are not scheduled again. Throws mid::DoesNotFit.
-Build build(Stages& stages, const Candidate& candidate, const exchange::Options& options, const Build* lender = nullptr);
+Build build(Stages& stages, const Candidate& candidate, const exchange::Options& options,
+            const Build* lender = nullptr);
 
 }  // namespace tw::ipu

@@ -16,7 +16,8 @@
 
 namespace tw::ipu {
 
-inline constexpr std::array<std::string_view, 6> kStages{"graph", "mid", "low", "place", "exchange", "emit"};
+inline constexpr std::array<std::string_view, 6> kStages{"graph", "mid",      "low",
+                                                         "place", "exchange", "emit"};
 inline constexpr int kDefaultEffort = 4;
 inline constexpr int kMostEffort = 1000;
 

@@ -82,8 +82,8 @@ void price_runners_up(Explanation& explanation, const Build& built, Compiler& co
   std::erase_if(rivals,
                 [](const auto& rival) { return !rival.second->low || !rival.second->fits; });
   std::ranges::stable_sort(rivals, {}, [](const auto& rival) { return *rival.second->low; });
-  std::int64_t size = options.target.tiles * std::ssize(built.program.steps);
-  for (const auto& phase : built.candidate.estimate.phases) size += phase.deliveries;
+  const std::int64_t size = options.target.tiles * std::ssize(built.program.steps) +
+                            built.candidate.estimate.deliveries();
   rivals.resize(std::min<std::size_t>(
       rivals.size(), kScheduledDeliveries * options.effort / std::max<std::int64_t>(size, 1)));
   for (const auto& rival : rivals) {

@@ -14,6 +14,9 @@ namespace {
 // For each unit of effort. See Estimator::work_done.
 constexpr int kTrials = 64;
 constexpr std::int64_t kEstimatorWork = 25'000'000;
+/// One finalist, unless the program has more deliveries than this: each is lowered and placed
+/// whole.
+constexpr std::int64_t kFinalistDeliveries = 2'500'000;
 /// Trials that are priced side by side. Fixed, so that the plan does not depend on the machine.
 constexpr std::size_t kTrialsAtOnce = 4;
 
@@ -225,7 +228,8 @@ Build Search::decide_close_calls(Build best) {
   calls.reserve(close_calls_.size());
   for (const auto& [question, call] : close_calls_) calls.push_back(call);
   std::ranges::stable_sort(calls, std::greater(), &CloseCall::hope);
-  calls.resize(std::min<std::size_t>(calls.size(), options_.effort));
+  const std::int64_t size = std::max(best.candidate.estimate.deliveries(), kFinalistDeliveries);
+  calls.resize(std::min<std::size_t>(calls.size(), options_.effort * kFinalistDeliveries / size));
 
   const auto attempt = [&](const Candidate& candidate,
                            const Build* lender) -> std::optional<Build> {

@@ -13,14 +13,17 @@ namespace tw::ipu {
 class Search {
  public:
   /// The arguments must outlive the search.
-  Search(const graph::Graph& graph, const mid::Calibration& calibration, const CompileOptions& options, Stages& stages);
+  Search(const graph::Graph& graph, const mid::Calibration& calibration,
+         const CompileOptions& options, Stages& stages);
 
-  /// The result can be emitted. Throws mid::DoesNotFit, or Error for a pinned choice that cannot be.
+  /// The result can be emitted. Throws mid::DoesNotFit, or Error for a pinned choice that cannot
+  /// be.
   Build run();
 
   /// `base` with one answer changed. What follows from it is planned anew, unless it was pinned or
   /// improved on. Nothing if that answer is not possible.
-  std::optional<Candidate> vary(const Candidate& base, const mid::Question& question, const std::string& answer);
+  std::optional<Candidate> vary(const Candidate& base, const mid::Question& question,
+                                const std::string& answer);
 
   int plans_estimated() const { return plans_estimated_; }
   int plans_scheduled() const { return plans_scheduled_; }
@@ -38,7 +41,8 @@ class Search {
 
   Candidate price(mid::Options planning, const low::Options& lowering);
   Candidate first_candidate(std::size_t& leanness, const low::Options& lowering);
-  std::vector<Change> most_promising(const Candidate& best, const std::map<mid::Question, std::vector<std::string>>& tried) const;
+  std::vector<Change> most_promising(
+      const Candidate& best, const std::map<mid::Question, std::vector<std::string>>& tried) const;
   Candidate descend(Candidate best);
   void note_close_call(const Candidate& kept, const Candidate& rival, Change change);
   Build decide_close_calls(Build best);

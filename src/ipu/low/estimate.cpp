@@ -138,6 +138,12 @@ std::vector<Cycles> time_ops(const mid::Program& plan, const std::vector<OpCost>
 
 }  // namespace
 
+std::int64_t Estimate::deliveries() const {
+  std::int64_t total = 0;
+  for (const Phase& phase : phases) total += phase.deliveries;
+  return total;
+}
+
 template <class Lower>
 const Part& Estimator::find(std::uint64_t key, Lower lower) {
   {

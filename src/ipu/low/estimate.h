@@ -29,6 +29,9 @@ struct Estimate {
   // For each tile.
   std::vector<std::int64_t> row_bytes;
   std::vector<std::int64_t> tensor_bytes;  // The most at once.
+
+  /// Of all phases: what the time to lower and schedule the plan follows.
+  std::int64_t deliveries() const;
 };
 
 /// Remembers what each conversion and kernel cost, so that a plan which differs from an earlier one
