@@ -93,8 +93,8 @@ void multiply(const PanelProduct& p, Read read_left, Read read_right) {
   for (std::int64_t k = 0; k < p.inner; k += kWidth) {
     read_left(reinterpret_cast<const In*>(p.left) + k * p.rows, std::ssize(left), left.data());
     for (std::int64_t column = 0; column < p.columns; column += kGroup) {
-      read_right(reinterpret_cast<const In*>(p.right) + k * p.columns + column * kWidth, kGroup * kWidth,
-            stored.data());
+      read_right(reinterpret_cast<const In*>(p.right) + k * p.columns + column * kWidth,
+                 kGroup * kWidth, stored.data());
       transpose_panel<kWidth>(stored.data(), weights.data());
       stream_rows<kWidth>(left.data(), weights.data(), &sums[column * p.rows], p.rows);
     }
@@ -102,14 +102,16 @@ void multiply(const PanelProduct& p, Read read_left, Read read_right) {
   for (std::int64_t column = 0; column < p.columns; column += kStrip<T>) {
     const T* from = &sums[column / kGroup * kGroup * p.rows + column % kGroup];
     for (std::int64_t row = 0; row < p.rows; ++row) {
-      std::memcpy(p.out + (column * p.rows + row * kStrip<T>) * sizeof(T), from + row * kGroup, kStrip<T> * sizeof(T));
- }
- }
- }
+      std::memcpy(p.out + (column * p.rows + row * kStrip<T>)*sizeof(T), from + row * kGroup,
+                  kStrip<T> * sizeof(T));
+    }
+  }
+}
 
 template <class T>
 void multiply(const PanelProduct& p) {
-  const auto read = [](const T* from, std::int64_t count, float* to) HWY_ATTR { widen(from, count, to); };
+  const auto read = [](const T* from, std::int64_t count, float* to)
+                        HWY_ATTR { widen(from, count, to); };
   multiply<T, T>(p, read, read);
 }
 
@@ -124,7 +126,8 @@ struct F143Reader {
 
 void gemm(const PanelProduct& product) {
   if (product.dtype == DType::kF8) {
-    return multiply<std::uint8_t, Half>(product, F143Reader{f143_values(0)}, F143Reader{f143_values(product.scale)});
+    return multiply<std::uint8_t, Half>(product, F143Reader{f143_values(0)},
+                                        F143Reader{f143_values(product.scale)});
   }
   product.dtype == DType::kF16 ? multiply<Half>(product) : multiply<float>(product);
 }

@@ -74,7 +74,7 @@ struct PanelProduct {
   const std::byte* left;   // [rows, inner]
   const std::byte* right;  // [columns, inner]
   std::byte* out;          // [rows, columns]; F16 if the operands are FP8.
-  int scale = 0;  // The sum of the scales of FP8 operands.
+  int scale = 0;           // The sum of the scales of FP8 operands.
 };
 /// An F16 running sum is rounded after each strip: 16 inner values of F16, or 32 of FP8.
 void gemm(const PanelProduct& product);

@@ -63,7 +63,8 @@ void layer_norm(const Extent& extent, const Input& x, const Input& gain, const I
   std::vector<Moments> given(parts);
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     values.read(x, row);
-    if (parts > 0) std::memcpy(given.data(), moments.data + row * moments.pitch, parts * sizeof(Moments));
+    if (parts > 0)
+      std::memcpy(given.data(), moments.data + row * moments.pitch, parts * sizeof(Moments));
     const Moments all = parts > 0 ? combined(given) : moments_of(values, squares, extent.columns);
     const V mean = splat(all.mean);
     const V scale = splat(1 / std::sqrt(all.centered_squares / all.count + epsilon));

@@ -16,7 +16,14 @@ namespace tw {
 
 /// Packages store these numbers: append only.
 enum class DType : std::uint8_t {
-  kF32, kF16, kF64, kI64, kI32, kI8, kU8, kBool,
+  kF32,
+  kF16,
+  kF64,
+  kI64,
+  kI32,
+  kI8,
+  kU8,
+  kBool,
   kF8,  // The codes of f143.h. Only a device holds them.
 };
 /// The types that a model can have.

@@ -44,27 +44,34 @@ struct Execution {
         operands.push_back(repeat ? tensors[id].value() : tensors[id].value().cast(DType::kF32));
         if (--uses_left[id] == 0) tensors[id].reset();
       }
-      const auto results = repeat ? run_layers(*repeat, operands) : std::vector{evaluate(node, operands)};
+      const auto results =
+          repeat ? run_layers(*repeat, operands) : std::vector{evaluate(node, operands)};
       for (std::size_t i = 0; i < results.size(); ++i) tensors[node.outputs[i]] = results[i];
     }
     std::vector<Tensor> outputs;
     outputs.reserve(graph.outputs.size());
-    for (const graph::Output& output : graph.outputs) outputs.push_back(tensors[output.value].value().cast(DType::kF32));
+    for (const graph::Output& output : graph.outputs)
+      outputs.push_back(tensors[output.value].value().cast(DType::kF32));
     return outputs;
   }
 
-  std::vector<Tensor> run_layers(const graph::Repeat& repeat, const std::vector<Tensor>& operands) const {
+  std::vector<Tensor> run_layers(const graph::Repeat& repeat,
+                                 const std::vector<Tensor>& operands) const {
     std::vector<Tensor> values(operands.begin(), operands.begin() + repeat.carried);
     for (int i = 0; i < repeat.count; ++i) {
       values.resize(repeat.carried);
       for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input)
         values.push_back(operands[repeat.operand(input, i)]);
-      values = Execution{*repeat.body, names, visit, i, repeat.count, static_cast<std::size_t>(repeat.carried + repeat.invariants)}.run(values);
+      values = Execution{*repeat.body, names,
+                         visit,        i,
+                         repeat.count, static_cast<std::size_t>(repeat.carried + repeat.invariants)}
+                   .run(values);
     }
     return values;
   }
 
-  Tensor multiply(const std::string& name, Tensor left, Tensor right, std::int64_t weights = 0) const {
+  Tensor multiply(const std::string& name, Tensor left, Tensor right,
+                  std::int64_t weights = 0) const {
     visit({name, layer, layers, left, right, weights});
     return matmul(left, right);
   }
@@ -72,7 +79,8 @@ struct Execution {
   std::int64_t weights_of(const Node& node) const {
     std::int64_t count = 0;
     for (const ValueId id : node.inputs) {
-      if (graph.is_constant(id) || std::count(graph.inputs.begin() + first_weight, graph.inputs.end(), id) > 0)
+      if (graph.is_constant(id) ||
+          std::count(graph.inputs.begin() + first_weight, graph.inputs.end(), id) > 0)
         count += graph.type(id).count();
     }
     return count;
@@ -88,9 +96,13 @@ struct Execution {
         [&](const Strided& op) { return read_strided(in[0], op); },
         [&](const graph::Concat& op) { return graph::concatenate(in, op.axis, type); },
         [&](const graph::Gather& op) {
-          return read_blocks(in[0], block_table(op, in[0].shape(), graph.values[node.inputs[1]].constant.value()), type);
+          return read_blocks(
+              in[0], block_table(op, in[0].shape(), graph.values[node.inputs[1]].constant.value()),
+              type);
         },
-        [&](const graph::Patches& op) { return read_blocks(in[0], block_table(op, in[0].shape()), type); },
+        [&](const graph::Patches& op) {
+          return read_blocks(in[0], block_table(op, in[0].shape()), type);
+        },
         [&](const graph::MatMul&) { return multiply(name, in[0], in[1], weights_of(node)); },
         [&](const graph::Reduce& op) { return reduce(op.reduction, in[0]); },
         [&](const graph::CumSum&) { return running_sums(in[0]); },
@@ -100,16 +112,21 @@ struct Execution {
         },
         [&](const graph::LayerNorm& op) { return layer_norm(in[0], in[1], in[2], op.epsilon); },
         [&](const graph::Attention& op) {
-          const auto [values, sums] = exponentials(multiply(name + mid::kScoresSuffix, in[0], in[1]), op.scale, in.size() == 4 ? &in[3] : nullptr);
+          const auto [values, sums] =
+              exponentials(multiply(name + mid::kScoresSuffix, in[0], in[1]), op.scale,
+                           in.size() == 4 ? &in[3] : nullptr);
           return normalize(multiply(name + mid::kValuesSuffix, values, in[2]), sums);
         },
-        [&](const graph::Repeat&) -> Tensor { throw InternalError("a Repeat is not a single operator"); });
+        [&](const graph::Repeat&) -> Tensor {
+          throw InternalError("a Repeat is not a single operator");
+        });
   }
 };
 
 }  // namespace
 
-std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names, std::span<const Tensor> inputs,
+std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names,
+                            std::span<const Tensor> inputs,
                             const std::function<void(const ProductSite&)>& visit) {
   return Execution{graph, names, visit}.run(inputs);
 }

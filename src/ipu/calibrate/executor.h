@@ -22,7 +22,8 @@ struct ProductSite {
 
 /// Runs the device's graph in F32 on the host's vectorised kernels. `visit` sees each product, of
 /// which attention has two.
-std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names, std::span<const Tensor> inputs,
+std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names,
+                            std::span<const Tensor> inputs,
                             const std::function<void(const ProductSite&)>& visit);
 
 }  // namespace tw::ipu::calibrate

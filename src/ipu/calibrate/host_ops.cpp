@@ -24,13 +24,16 @@ Shape as_column(Shape shape) {
 /// A tensor, broadcast to the rows of a shape.
 class Rows {
  public:
-  Rows(const Tensor& x, const Shape& shape) : values_(x), one_per_row_(width_of(x.shape()) != width_of(shape)) {
+  Rows(const Tensor& x, const Shape& shape)
+      : values_(x), one_per_row_(width_of(x.shape()) != width_of(shape)) {
     if (x.count() == width_of(x.shape())) return;
     const Shape wanted = one_per_row_ ? as_column(shape) : shape;
     values_ = read_strided(x, broadcast_to(x.shape(), wanted));
     pitch_ = width_of(wanted) * sizeof(float);
   }
-  kernels::Input from(std::int64_t row) const { return {values_.span<std::byte>().data() + row * pitch_, pitch_, one_per_row_}; }
+  kernels::Input from(std::int64_t row) const {
+    return {values_.span<std::byte>().data() + row * pitch_, pitch_, one_per_row_};
+  }
 
  private:
   Tensor values_;
@@ -90,7 +93,8 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
   parallel_for(batch * blocks, [&](std::int64_t i) {
     const std::int64_t matrix = i / blocks;
     const std::int64_t first = i % blocks * kColumnsAtOnce;
-    kernels::matmul({rows, inner, std::min(kColumnsAtOnce, columns - first), columns, &a.span<float>()[matrix * rows * inner],
+    kernels::matmul({rows, inner, std::min(kColumnsAtOnce, columns - first), columns,
+                     &a.span<float>()[matrix * rows * inner],
                      &b.span<float>()[matrix * inner * columns + first],
                      &result.mutable_span<float>()[matrix * rows * columns + first]});
   });
@@ -104,7 +108,8 @@ Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float
   const Rows biases(bias.reshaped({bias.count()}), row_shape);
   Tensor result(x.type());
   for_row_blocks(x.shape(), [&](const kernels::Extent& extent, std::int64_t row) {
-    kernels::layer_norm(extent, in.from(row), gains.from(0), biases.from(0), epsilon, rows_from(result, row));
+    kernels::layer_norm(extent, in.from(row), gains.from(0), biases.from(0), epsilon,
+                        rows_from(result, row));
   });
   return result;
 }
@@ -114,7 +119,8 @@ Tensor reduce(Reduction reduction, const Tensor& x) {
   Tensor result({DType::kF32, as_column(x.shape())});
   const float scale = reduction == Reduction::kMean ? 1 / static_cast<float>(x.shape().back()) : 1;
   for_row_blocks(x.shape(), [&](const kernels::Extent& extent, std::int64_t row) {
-    if (reduction == Reduction::kMax) return kernels::row_max(extent, in.from(row), rows_from(result, row));
+    if (reduction == Reduction::kMax)
+      return kernels::row_max(extent, in.from(row), rows_from(result, row));
     kernels::row_sum(extent, in.from(row), scale, rows_from(result, row));
   });
   return result;
@@ -125,7 +131,8 @@ Exponentials exponentials(const Tensor& x, float scale, const Tensor* mask) {
   const Rows offsets(mask ? *mask : Tensor({DType::kF32, {1}}), x.shape());
   Exponentials result{Tensor(x.type()), Tensor({DType::kF32, as_column(x.shape())})};
   for_row_blocks(x.shape(), [&](const kernels::Extent& extent, std::int64_t row) {
-    kernels::softmax(extent, in.from(row), offsets.from(row), scale, rows_from(result.values, row), rows_from(result.sums, row));
+    kernels::softmax(extent, in.from(row), offsets.from(row), scale, rows_from(result.values, row),
+                     rows_from(result.sums, row));
   });
   return result;
 }
@@ -142,7 +149,8 @@ Tensor normalize(const Tensor& x, const Tensor& sums) {
 
 float largest_magnitude(const Tensor& x) {
   std::vector<float> largest(ceil_div(x.count(), kChunk));
-  parallel_for(std::ssize(largest), [&](std::int64_t i) { largest[i] = kernels::largest_magnitude(chunk_of(x, i)); });
+  parallel_for(std::ssize(largest),
+               [&](std::int64_t i) { largest[i] = kernels::largest_magnitude(chunk_of(x, i)); });
   return std::ranges::max(largest);
 }
 
@@ -152,7 +160,8 @@ Tensor rounded_to_fp8(const Tensor& x, int scale) {
   parallel_for(ceil_div(x.count(), kChunk), [&](std::int64_t i) {
     std::vector<std::uint8_t> codes(chunk_of(x, i).size());
     kernels::encode_f143(chunk_of(x, i), scale, codes.data());
-    std::ranges::transform(codes, &result.mutable_span<float>()[i * kChunk], [&](std::uint8_t code) { return values[code]; });
+    std::ranges::transform(codes, &result.mutable_span<float>()[i * kChunk],
+                           [&](std::uint8_t code) { return values[code]; });
   });
   return result;
 }

@@ -13,7 +13,8 @@ void Ledger::work(std::size_t op, const TileCycles& cycles, std::int64_t times) 
 void Ledger::join(std::int64_t times) {
   if (since_barrier_.empty()) return;
   const auto last = std::ranges::max_element(clocks_) - clocks_.begin();
-  for (const Entry& entry : since_barrier_) by_op_[entry.op] += entry.cycles[last] * entry.times * times;
+  for (const Entry& entry : since_barrier_)
+    by_op_[entry.op] += entry.cycles[last] * entry.times * times;
   since_barrier_.clear();
   std::ranges::fill(clocks_, 0);
 }

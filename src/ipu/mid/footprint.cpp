@@ -10,7 +10,8 @@ namespace {
 void add_value(const Value& value, int sign, std::vector<std::int64_t>& bytes) {
   const std::int64_t times = sign * (value.weight ? std::ssize(value.weight->data.layers) : 1);
   if (value.weight && !value.weight->homes.empty()) {
-    for (const Weight::Home& home : value.weight->homes) bytes[index_of(home.tile)] += times * home.bytes;
+    for (const Weight::Home& home : value.weight->homes)
+      bytes[index_of(home.tile)] += times * home.bytes;
     return;
   }
   const Layout& layout = value.layout;
@@ -19,9 +20,11 @@ void add_value(const Value& value, int sign, std::vector<std::int64_t>& bytes) {
   for (std::size_t m = 1; m < matrices.size(); ++m) {
     for (std::size_t r = 1; r < rows.size(); ++r) {
       for (std::size_t c = 1; c < columns.size(); ++c) {
-        const Index3 extent{matrices[m] - matrices[m - 1], rows[r] - rows[r - 1], columns[c] - columns[c - 1]};
+        const Index3 extent{matrices[m] - matrices[m - 1], rows[r] - rows[r - 1],
+                            columns[c] - columns[c - 1]};
         const std::int64_t cell = times * ShardFormat{value.dtype, layout.order, extent}.bytes();
-        for (int replica = 0; replica < layout.replicas; ++replica) bytes[index_of(*owner++)] += cell;
+        for (int replica = 0; replica < layout.replicas; ++replica)
+          bytes[index_of(*owner++)] += cell;
       }
     }
   }
@@ -29,11 +32,14 @@ void add_value(const Value& value, int sign, std::vector<std::int64_t>& bytes) {
 
 }  // namespace
 
-std::vector<std::int64_t> peak_bytes(const Program& program, std::span<const std::vector<std::int32_t>> extra) {
+std::vector<std::int64_t> peak_bytes(const Program& program,
+                                     std::span<const std::vector<std::int32_t>> extra) {
   // Time 0 is before the first operator, and time `end` after the last.
   const std::size_t end = program.ops.size() + 1;
   IdVector<ValueId, std::pair<std::size_t, std::size_t>> lives(program.values.size(), {end, 0});
-  const auto use = [&](ValueId id, std::size_t time) { lives[id] = {std::min(lives[id].first, time), std::max(lives[id].second, time)}; };
+  const auto use = [&](ValueId id, std::size_t time) {
+    lives[id] = {std::min(lives[id].first, time), std::max(lives[id].second, time)};
+  };
   for (const ValueId id : program.inputs) use(id, 0);
   for (const ValueId id : program.outputs) use(id, end);
   for (std::size_t op = 0; op < program.ops.size(); ++op) {

@@ -23,18 +23,22 @@ std::int64_t largest_part(std::int64_t extent, std::int64_t parts, std::int64_t 
 }
 
 /// The fewest parts that give each possible size of part; if `paired`, also the fewest even number.
-std::vector<std::int64_t> useful_part_counts(std::int64_t units, std::int64_t most, bool paired = false) {
+std::vector<std::int64_t> useful_part_counts(std::int64_t units, std::int64_t most,
+                                             bool paired = false) {
   std::vector<std::int64_t> counts{1};
   for (std::int64_t parts = 2; parts <= std::min(units, most); ++parts) {
     const bool smaller = ceil_div(units, parts) < ceil_div(units, counts.back());
-    if (smaller || (paired && parts % 2 == 0 && counts.back() == parts - 1)) counts.push_back(parts);
+    if (smaller || (paired && parts % 2 == 0 && counts.back() == parts - 1))
+      counts.push_back(parts);
   }
   return counts;
 }
 
 /// More row parts never cost a tile anything, so only the most, and the most in pairs, are tried.
 std::set<std::int64_t> useful_row_counts(std::int64_t rows, std::int64_t most) {
-  const auto fewest_like = [&](std::int64_t parts) { return ceil_div(rows, ceil_div(rows, parts)); };
+  const auto fewest_like = [&](std::int64_t parts) {
+    return ceil_div(rows, ceil_div(rows, parts));
+  };
   std::set<std::int64_t> counts{fewest_like(most)};
   if (const std::int64_t even = round_down(std::min(most, rows), 2); even > 0)
     counts.insert(round_up(fewest_like(even), 2));
@@ -48,7 +52,8 @@ std::vector<RatedGrid> rate_all(const GemmProblem& problem, int tiles) {
   for (const std::int64_t batch : useful_part_counts(problem.batch, tiles)) {
     for (const std::int64_t inner : useful_part_counts(strips, tiles / batch)) {
       for (const std::int64_t columns : useful_part_counts(panels, tiles / batch / inner, true)) {
-        for (const std::int64_t rows : useful_row_counts(problem.rows, tiles / batch / inner / columns)) {
+        for (const std::int64_t rows :
+             useful_row_counts(problem.rows, tiles / batch / inner / columns)) {
           const GemmGrid grid{batch, rows, columns, inner};
           const GemmShard shard(problem, grid);
           all.push_back({grid, shard.cycles(), shard.bytes()});
@@ -70,19 +75,24 @@ std::vector<RatedGrid> shortlist(std::vector<RatedGrid> all, std::int64_t scratc
       return true;
     });
   };
-  take(std::max(scratch_bytes, std::ranges::min(all, {}, &RatedGrid::bytes).bytes), 1 + kFittingRivals);
+  take(std::max(scratch_bytes, std::ranges::min(all, {}, &RatedGrid::bytes).bytes),
+       1 + kFittingRivals);
   const RatedGrid best = chosen[0];
-  std::erase_if(all, [&](const RatedGrid& rated) { return rated.bytes > best.bytes && rated.cycles >= best.cycles; });
+  std::erase_if(all, [&](const RatedGrid& rated) {
+    return rated.bytes > best.bytes && rated.cycles >= best.cycles;
+  });
   for (const int eighths : {7, 6, 4}) take(best.bytes * eighths / 8, 1);
   for (const int eighths : {9, 10, 12, 16}) take(scratch_bytes * eighths / 8, kLargerRivals / 4);
-  std::stable_sort(chosen.begin() + 1, chosen.end(), [](const RatedGrid& a, const RatedGrid& b) { return a.cycles < b.cycles; });
+  std::stable_sort(chosen.begin() + 1, chosen.end(),
+                   [](const RatedGrid& a, const RatedGrid& b) { return a.cycles < b.cycles; });
   return chosen;
 }
 
 Cycles best_delivery(const OperandCell& cell, bool constant) {
   if (constant) return cell.estimate_as_constant();
   Cycles best = std::numeric_limits<Cycles>::max();
-  for (const Route route : general_routes(cell.format.dtype)) best = std::min(best, cell.estimate(route));
+  for (const Route route : general_routes(cell.format.dtype))
+    best = std::min(best, cell.estimate(route));
   return best;
 }
 
@@ -93,13 +103,15 @@ std::string GemmGrid::to_string(const GemmProblem& problem) const {
   return problem.batch > 1 ? fmt::format("{}x{}", batch, text) : text;
 }
 
-std::optional<GemmGrid> GemmGrid::parse(const std::string& text, const GemmProblem& problem, int tiles) {
+std::optional<GemmGrid> GemmGrid::parse(const std::string& text, const GemmProblem& problem,
+                                        int tiles) {
   std::vector<std::int64_t> counts = parse_counts(text);
   if (counts.size() == 3) counts.insert(counts.begin(), 1);
   if (counts.size() != 4 || std::ranges::max(counts) > tiles) return {};
   const GemmGrid grid{counts[0], counts[1], counts[2], counts[3]};
-  const bool possible = grid.batch * grid.rows * grid.columns * grid.inner <= tiles && grid.batch <= problem.batch &&
-                        grid.rows <= problem.rows && grid.columns <= ceil_div(problem.columns, kPanelColumns) &&
+  const bool possible = grid.batch * grid.rows * grid.columns * grid.inner <= tiles &&
+                        grid.batch <= problem.batch && grid.rows <= problem.rows &&
+                        grid.columns <= ceil_div(problem.columns, kPanelColumns) &&
                         grid.inner <= ceil_div(problem.inner, strip_of(problem));
   return possible ? std::optional(grid) : std::nullopt;
 }
@@ -125,14 +137,17 @@ OperandCell GemmShard::right(Pairing pairing) const {
 }
 
 ShardFormat GemmShard::piece(SumSplit split) const {
-  return {product_.dtype, Order::kOutput,
-          {extent_[kMatrix], ceil_div(extent_[kRow], split.rows), largest_part(extent_[kColumn], split.columns, kPanelColumns)}};
+  return {product_.dtype,
+          Order::kOutput,
+          {extent_[kMatrix], ceil_div(extent_[kRow], split.rows),
+           largest_part(extent_[kColumn], split.columns, kPanelColumns)}};
 }
 
 SumSplit GemmShard::even_split() const {
   SumSplit best;
   // Whole panels are contiguous, so ties go to cutting columns.
-  for (std::int64_t across = 1; across <= std::min(grid_.inner, ceil_div(extent_[kColumn], kPanelColumns)); ++across) {
+  for (std::int64_t across = 1;
+       across <= std::min(grid_.inner, ceil_div(extent_[kColumn], kPanelColumns)); ++across) {
     const SumSplit split{std::min(grid_.inner / across, extent_[kRow]), across};
     if (piece(split).bytes() <= piece(best).bytes()) best = split;
   }
@@ -148,8 +163,8 @@ Cycles GemmShard::reduction_cycles(SumSplit split) const {
   const ShardFormat result = piece(split);
   const Cycles onward = gather_cycles(result.bytes(), result.bytes() / kPanelBytes);
   if (grid_.inner == 1) return onward;
-  return 2 * kEmptyPhase + cycles::copy(result.bytes()) + result.bytes() * (grid_.inner - 1) / kWordBytes +
-         sum_cycles(result, grid_.inner) + onward;
+  return 2 * kEmptyPhase + cycles::copy(result.bytes()) +
+         result.bytes() * (grid_.inner - 1) / kWordBytes + sum_cycles(result, grid_.inner) + onward;
 }
 
 Cycles GemmShard::cycles() const {
@@ -170,10 +185,13 @@ std::int64_t GemmShard::bytes() const {
 
 Cycles sum_cycles(const ShardFormat& result, std::int64_t partials) {
   return result.extent[kMatrix] *
-         in_type({cycles::sum(result.matrix_bytes() / result.element_bytes(), partials)}, result.dtype).cycles;
+         in_type({cycles::sum(result.matrix_bytes() / result.element_bytes(), partials)},
+                 result.dtype)
+             .cycles;
 }
 
-const std::vector<RatedGrid>& GridShortlists::find(const GemmProblem& problem, int tiles, std::int64_t scratch_bytes) {
+const std::vector<RatedGrid>& GridShortlists::find(const GemmProblem& problem, int tiles,
+                                                   std::int64_t scratch_bytes) {
   const std::lock_guard lock(mutex_);
   std::vector<RatedGrid>& found = known_[{problem, tiles, scratch_bytes}];
   if (found.empty()) found = shortlist(rate_all(problem, tiles), scratch_bytes);

@@ -27,7 +27,8 @@ struct GemmGrid {
   /// "ROWSxCOLUMNSxINNER", with the batch in front if the problem has one.
   std::string to_string(const GemmProblem& problem) const;
   /// Nothing if the text is no grid, or has more parts than there are tiles or panels.
-  static std::optional<GemmGrid> parse(const std::string& text, const GemmProblem& problem, int tiles);
+  static std::optional<GemmGrid> parse(const std::string& text, const GemmProblem& problem,
+                                       int tiles);
 };
 
 /// Which operand the two tiles of a pair have in common, and so can hear in paired mode.
@@ -78,7 +79,8 @@ class GridShortlists {
  public:
   /// First the best grid that needs at most `scratch_bytes`, or else the leanest. Then its rivals:
   /// the next best, some faster ones that need more memory, and some that need much less.
-  const std::vector<RatedGrid>& find(const GemmProblem& problem, int tiles, std::int64_t scratch_bytes);
+  const std::vector<RatedGrid>& find(const GemmProblem& problem, int tiles,
+                                     std::int64_t scratch_bytes);
 
  private:
   std::mutex mutex_;

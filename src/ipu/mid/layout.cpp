@@ -81,8 +81,9 @@ Layout shared_out(const Layout& layout, const Index3& shares, const Index3& unit
   for (const auto& [matrix, matrix_share] : parents[kMatrix]) {
     for (const auto& [row, row_share] : parents[kRow]) {
       for (const auto& [column, column_share] : parents[kColumn]) {
-        result.owners.push_back(layout.owners_of(layout.cell_at({matrix, row, column}))
-            [(matrix_share * shares[kRow] + row_share) * shares[kColumn] + column_share]);
+        result.owners.push_back(layout.owners_of(layout.cell_at(
+            {matrix, row,
+             column}))[(matrix_share * shares[kRow] + row_share) * shares[kColumn] + column_share]);
       }
     }
   }

@@ -49,8 +49,8 @@ Layout on_first_tiles(Order order, std::array<Cuts, 3> cuts);
 /// `axis` shrunk to one element, which all the cells along it share. `layout` has no replicas.
 Layout collapsed(const Layout& layout, Axis axis);
 
-/// Each cell cut into at most `shares` along each axis, at multiples of `units`, and each share given
-/// to another of the cell's replicas.
+/// Each cell cut into at most `shares` along each axis, at multiples of `units`, and each share
+/// given to another of the cell's replicas.
 Layout shared_out(const Layout& layout, const Index3& shares, const Index3& units);
 
 std::string to_string(const Layout& layout);

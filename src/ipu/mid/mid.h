@@ -29,9 +29,9 @@ using Scales = std::vector<std::int8_t>;
 
 /// A tensor of the model, and what to make of it. The search plans often, so that waits for emit.
 struct Constant {
-  std::vector<Tensor> layers;  // One for each iteration of its Repeat, or one for all.
+  std::vector<Tensor> layers;      // One for each iteration of its Repeat, or one for all.
   std::vector<Strided> maps = {};  // To apply one after another.
-  Scales scales = {};  // Empty unless it is to be FP8.
+  Scales scales = {};              // Empty unless it is to be FP8.
 };
 
 /// Constant data that stays in SRAM, stored once.
@@ -134,7 +134,8 @@ void check_weights_fit(const graph::Graph& graph, const Target& target, DType pr
 Program plan(const graph::Graph& graph, const Target& target, const Options& options);
 
 /// The call, with its extents, on the tile that holds these cells of its operands.
-KernelCall sized_call(const Program& program, const Compute& compute, const std::array<int, kMostOperands>& cells);
+KernelCall sized_call(const Program& program, const Compute& compute,
+                      const std::array<int, kMostOperands>& cells);
 
 std::vector<ValueId> values_read(const Op& op);
 std::vector<ValueId> values_written(const Op& op);

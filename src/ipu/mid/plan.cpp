@@ -18,12 +18,13 @@ using graph::Graph;
 using graph::Node;
 using GraphId = graph::ValueId;
 
-
-
 /// One graph: the model, or the body of a Repeat.
 class Scope {
  public:
-  Scope(Planner& planner, const OperatorNames& names, const Graph& graph, const graph::Repeat* repeat) : planner_(planner), names_(names),
+  Scope(Planner& planner, const OperatorNames& names, const Graph& graph,
+        const graph::Repeat* repeat)
+      : planner_(planner),
+        names_(names),
         graph_(graph),
         repeat_(repeat),
         sources_(graph.values.size()),
@@ -57,7 +58,9 @@ class Scope {
   }
 
  private:
-  void start(const Node& node) { planner_.start_operator(node.origin, names_.at(&node), repeat_ ? repeat_->count : 1); }
+  void start(const Node& node) {
+    planner_.start_operator(node.origin, names_.at(&node), repeat_ ? repeat_->count : 1);
+  }
 
   std::vector<Source> sources(const Node& node) {
     std::vector<Source> all;
@@ -135,10 +138,16 @@ class Scope {
 
   bool joins_bias(const Shape& shape) {
     const RowGrids grids(as_rows(shape), planner_.tiles());
-    const auto [one, rows, width] = grids.cell(grids.parse(grids.best_for_bias(planner_.precision(), 1)[0].text).value(), planner_.precision()).extent;
+    const auto [one, rows, width] =
+        grids
+            .cell(grids.parse(grids.best_for_bias(planner_.precision(), 1)[0].text).value(),
+                  planner_.precision())
+            .extent;
     const auto cost = [&](Cycles f16) { return in_type({f16}, planner_.precision()).cycles; };
     return planner_.choose("bias", cheapest({{"fused", cost(cycles::bias_gelu(rows, width))},
-                            {"separate", cost(cycles::add_row(rows, width) + cycles::gelu(rows * width))}})) == "fused";
+                                             {"separate", cost(cycles::add_row(rows, width) +
+                                                               cycles::gelu(rows * width))}})) ==
+           "fused";
   }
 
   std::optional<Source> try_bias_gelu(const Node& add, const Node& gelu) {
@@ -195,12 +204,14 @@ class Scope {
     const RowGrids grids(as_rows(x.shape), planner_.tiles());
     std::vector<Option> options = grids.best_for_bias(x.dtype, kGridsOffered);
     const RowGrid whole = grids.all()[0];
-    if (std::ranges::count(options, to_string(whole), &Option::text) == 0) options.push_back({to_string(whole), grids.bias_cycles(whole, x.dtype)});
+    if (std::ranges::count(options, to_string(whole), &Option::text) == 0)
+      options.push_back({to_string(whole), grids.bias_cycles(whole, x.dtype)});
     const std::string chosen = planner_.choose("owners", options, [&](const std::string& text) {
       const auto grid = grids.parse(text);
       return grid ? std::optional(grids.bias_cycles(*grid, x.dtype)) : std::nullopt;
     });
-    const ValueId value = planner_.add_value(grids.layout(grids.parse(chosen).value()), x.dtype, role);
+    const ValueId value =
+        planner_.add_value(grids.layout(grids.parse(chosen).value()), x.dtype, role);
     planner_.convert(x, value);
     return value;
   }
@@ -221,14 +232,17 @@ class Scope {
     const Graph& body = *repeat.body;
     Scope inner(planner_, names_, body, &repeat);
     const auto start_carried = [&](int i) {
-      planner_.start_operator(node.origin, i == 0 ? names_.at(&node) : fmt::format("{} (value {})", names_.at(&node), i + 1), repeat.count);
+      planner_.start_operator(
+          node.origin,
+          i == 0 ? names_.at(&node) : fmt::format("{} (value {})", names_.at(&node), i + 1),
+          repeat.count);
     };
     std::vector<ValueId> results;
     for (int i = 0; i < std::ssize(body.inputs); ++i) {
       const GraphId first = node.inputs[repeat.operand(i, 0)];
       if (i < repeat.carried) {
         start_carried(i);
-results.push_back(private_copy(source(first), "carried"));
+        results.push_back(private_copy(source(first), "carried"));
         inner.bind(body.inputs[i], planner_.stored(results.back(), graph_.type(first).shape));
       } else if (i < repeat.carried + repeat.invariants) {
         inner.bind(body.inputs[i], source(first));
@@ -264,8 +278,8 @@ results.push_back(private_copy(source(first), "carried"));
   }
 
   Planner& planner_;
-const OperatorNames& names_;
- const Graph& graph_;
+  const OperatorNames& names_;
+  const Graph& graph_;
   const graph::Repeat* repeat_;
   IdVector<GraphId, std::optional<Source>> sources_;
   IdVector<GraphId, int> uses_;
@@ -287,7 +301,7 @@ Program plan(const Graph& graph, const Target& target, const Options& options) {
   Planner planner(target, options,
                   static_cast<std::int64_t>(options.scratch_share * static_cast<double>(left)));
   const OperatorNames names = operator_names(graph);
-Scope scope(planner, names, graph, nullptr);
+  Scope scope(planner, names, graph, nullptr);
   for (const GraphId id : graph.inputs) {
     scope.bind(id, {graph.type(id).shape, planner.precision(), nullptr,
                     std::make_shared<Unplaced>(Unplaced{graph.values[id].name})});

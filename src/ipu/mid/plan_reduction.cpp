@@ -14,11 +14,15 @@ constexpr std::string_view kRows = "rows ";
 class Reducer {
  public:
   Reducer(Planner& planner, const GemmProblem& problem, const GemmGrid& grid)
-      : planner_(planner), problem_(problem), depth_(grid.inner), shard_(problem, grid),
+      : planner_(planner),
+        problem_(problem),
+        depth_(grid.inner),
+        shard_(problem, grid),
         grids_({1, problem.batch * problem.rows, problem.columns}, planner.tiles()) {}
 
   ValueId plan(ValueId partials, const GemmLayouts& layouts) {
-    const std::string where = planner_.choose("reduction", options(), [&](const std::string& text) { return estimate(text); });
+    const std::string where = planner_.choose(
+        "reduction", options(), [&](const std::string& text) { return estimate(text); });
     const auto split = parse_split(where);
     const Layout layout = split ? layouts.sums(*split) : grids_.layout(parse_rows(where).value());
     const std::int64_t at_once = choose_stages(layout.format(0, planner_.precision()));
@@ -29,9 +33,12 @@ class Reducer {
     for (std::int64_t first = 0, count = 0; first < depth_; first += count) {
       count = std::min(depth_ - first, sum ? at_once : at_once + 1);
       Source parts = planner_.remap(all, sliced(by_part, 0, first, count));
-      if (sum) parts = planner_.concatenate(std::array{planner_.stored(*sum, {1, by_part[1], by_part[2]}), parts}, 0);
+      if (sum)
+        parts = planner_.concatenate(
+            std::array{planner_.stored(*sum, {1, by_part[1], by_part[2]}), parts}, 0);
       // A group's stack has the partials of one matrix together.
-      sum = add_up(split ? planner_.remap(parts, transposed(parts.shape, {1, 0, 2})) : parts, parts.shape[0], layout);
+      sum = add_up(split ? planner_.remap(parts, transposed(parts.shape, {1, 0, 2})) : parts,
+                   parts.shape[0], layout);
     }
     return sum.value();
   }
@@ -44,7 +51,9 @@ class Reducer {
     const ValueId stack = planner_.add_value(stacked, dtype, "partial sums to add");
     planner_.convert(parts.reshaped({parts.count()}), stack);
     const ValueId sum = planner_.add_value(layout, dtype);
-    planner_.compute({{.kernel = Kernel::kSum, .dtype = dtype, .operands = {kFullOperand, kFullOperand}}, {sum, stack}});
+    planner_.compute(
+        {{.kernel = Kernel::kSum, .dtype = dtype, .operands = {kFullOperand, kFullOperand}},
+         {sum, stack}});
     return sum;
   }
 
@@ -59,7 +68,8 @@ class Reducer {
   std::optional<RowGrid> parse_rows(std::string_view text) const {
     // The kernel adds a whole cell as one run, so its rows may have no padding.
     const bool dense = problem_.columns * size_of(planner_.precision()) % kVectorAlignment == 0;
-    return dense && text.starts_with(kRows) ? grids_.parse(text.substr(kRows.size())) : std::nullopt;
+    return dense && text.starts_with(kRows) ? grids_.parse(text.substr(kRows.size()))
+                                            : std::nullopt;
   }
 
   std::optional<Cycles> estimate(std::string_view text) const {
@@ -80,7 +90,8 @@ class Reducer {
         texts.push_back(fmt::format("{} {}x{}", kGroup, depth_ / across, across));
     }
     texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
-    for (const Option& rows : grids_.best_for_bias(planner_.precision(), 3)) texts.push_back(fmt::format("{}{}", kRows, rows.text));
+    for (const Option& rows : grids_.best_for_bias(planner_.precision(), 3))
+      texts.push_back(fmt::format("{}{}", kRows, rows.text));
     std::vector<Option> found;
     for (const std::string& text : texts) {
       if (const auto cycles = estimate(text)) found.push_back({text, *cycles});
@@ -92,15 +103,18 @@ class Reducer {
   std::int64_t choose_stages(const ShardFormat& result) {
     const auto estimate = [&](std::int64_t at_once) {
       // In every stage, some tile sends its whole block.
-      const std::int64_t words = std::max(shard_.product().bytes(), result.bytes() * at_once) / kWordBytes;
-      return ceil_div(depth_ - 1, at_once) * (kEmptyPhase + words + sum_cycles(result, std::min(depth_, at_once + 1)));
+      const std::int64_t words =
+          std::max(shard_.product().bytes(), result.bytes() * at_once) / kWordBytes;
+      return ceil_div(depth_ - 1, at_once) *
+             (kEmptyPhase + words + sum_cycles(result, std::min(depth_, at_once + 1)));
     };
     std::vector<Option> found{{"all", estimate(depth_ - 1)}};
     if (depth_ > 2) found.push_back({std::to_string(depth_ / 2), estimate(depth_ / 2)});
-    const auto counts = parse_counts(planner_.choose("partials", found, [&](const std::string& text) {
-      const auto count = parse_counts(text);
-      return count.size() == 1 ? std::optional(estimate(count[0])) : std::nullopt;
-    }));
+    const auto counts =
+        parse_counts(planner_.choose("partials", found, [&](const std::string& text) {
+          const auto count = parse_counts(text);
+          return count.size() == 1 ? std::optional(estimate(count[0])) : std::nullopt;
+        }));
     return counts.empty() ? depth_ : counts[0];
   }
 

@@ -20,7 +20,10 @@ ValueId plan_moments(Planner& planner, ValueId x, const Layout& layout) {
   Layout own = layout;
   own.cuts[kColumn] = even_cuts(values, layout.grid()[kColumn], kMomentValues);
   const ValueId moments = planner.add_value(own, DType::kF32, "moments");
-  planner.compute({{.kernel = Kernel::kMoments, .dtype = planner.precision(), .operands = {kFullOperand, kFullOperand}}, {moments, x}});
+  planner.compute({{.kernel = Kernel::kMoments,
+                    .dtype = planner.precision(),
+                    .operands = {kFullOperand, kFullOperand}},
+                   {moments, x}});
   Layout all = collapsed(layout, kColumn);
   all.cuts[kColumn] = {0, values};
   return planner.place(planner.stored(moments, {layout.shape()[kRow], values}), all);
@@ -33,7 +36,9 @@ Cycles layer_norm_cycles(const KernelCall& whole, std::int64_t parts) {
   const Cycles moments = price(call).cycles;
   call.kernel = Kernel::kApplyMoments;
   call.inner = static_cast<std::int32_t>(parts);
-  return moments + kEmptyPhase + gather_cycles(call.rows * parts * kMomentValues * kWordBytes, call.rows * parts) + price(call).cycles;
+  return moments + kEmptyPhase +
+         gather_cycles(call.rows * parts * kMomentValues * kWordBytes, call.rows * parts) +
+         price(call).cycles;
 }
 
 }  // namespace

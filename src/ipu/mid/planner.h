@@ -55,13 +55,15 @@ class Planner {
   void start_operator(graph::Origin origin, std::string name, int repeats);
   void rename_operator(std::string name) { name_ = std::move(name); }
   const std::string& operator_name() const { return name_; }
-  std::string choose(const char* aspect, std::vector<Option> options, const Chooser::Unlisted& unlisted = {}) {
+  std::string choose(const char* aspect, std::vector<Option> options,
+                     const Chooser::Unlisted& unlisted = {}) {
     return chooser_.choose({name_, aspect}, repeats_, std::move(options), unlisted);
   }
   /// Null unless this operator is a product that could run in FP8.
   const ProductScales* calibration() const;
   const std::vector<RatedGrid>& grids(const GemmProblem& problem) {
-    return (options_.shortlists ? *options_.shortlists : own_shortlists_).find(problem, tiles(), scratch_bytes_);
+    return (options_.shortlists ? *options_.shortlists : own_shortlists_)
+        .find(problem, tiles(), scratch_bytes_);
   }
 
   Source constant(std::string name, const std::vector<Tensor>& layers) const;

@@ -20,11 +20,14 @@ std::int64_t panels_of(const ShardFormat& format) {
 
 /// What is replicated: the operand, or the F16 rows that it is cast from afterwards.
 ShardFormat replicated(const ShardFormat& operand, Route route) {
-  return route.cast == Cast::kAfterReplication ? ShardFormat{DType::kF16, Order::kRows, operand.extent} : operand;
+  return route.cast == Cast::kAfterReplication
+             ? ShardFormat{DType::kF16, Order::kRows, operand.extent}
+             : operand;
 }
 
 Cycles gathering(const ShardFormat& format) {
-  return gather_cycles(format.bytes(), format.extent[kMatrix] * format.extent[kRow] * panels_of(format));
+  return gather_cycles(format.bytes(),
+                       format.extent[kMatrix] * format.extent[kRow] * panels_of(format));
 }
 
 struct Relay {
@@ -38,20 +41,25 @@ Relay best_relay(const OperandCell& cell, Route route) {
   const Index3 unit = cell.units();
   const std::int64_t panels = ceil_div(extent[kColumn], unit[kColumn]);
   const std::int64_t matrices = std::min(extent[kMatrix], cell.replicas);
-  const std::int64_t most_down = unit[kRow] > 1 ? ceil_div(extent[kRow], unit[kRow])
-                                                : std::max<std::int64_t>(1, extent[kRow] / kFewestShareRows);
+  const std::int64_t most_down = unit[kRow] > 1
+                                     ? ceil_div(extent[kRow], unit[kRow])
+                                     : std::max<std::int64_t>(1, extent[kRow] / kFewestShareRows);
   const ShardFormat whole = replicated(cell.format, route);
   // A share of rows is one message only if the rows are whole.
-  const std::int64_t most_across = whole.order == Order::kRows ? 1 : std::min(panels, cell.replicas / matrices);
+  const std::int64_t most_across =
+      whole.order == Order::kRows ? 1 : std::min(panels, cell.replicas / matrices);
   Relay best{{}, std::numeric_limits<std::int64_t>::max(), 0};
   for (std::int64_t across = 1; across <= most_across; ++across) {
     if (across > 1 && ceil_div(panels, across) == ceil_div(panels, across - 1)) continue;
     const Index3 shares{matrices, std::min(cell.replicas / matrices / across, most_down), across};
     ShardFormat share = whole;
     for (const Axis axis : {kMatrix, kRow, kColumn}) {
-      share.extent[axis] = std::min(extent[axis], ceil_div(ceil_div(extent[axis], unit[axis]), shares[axis]) * unit[axis]);
+      share.extent[axis] = std::min(
+          extent[axis], ceil_div(ceil_div(extent[axis], unit[axis]), shares[axis]) * unit[axis]);
     }
-    Relay relay{shares, kEmptyPhase, multicast_cycles(whole.bytes(), extent[kMatrix] * shares[kRow] * panels_of(whole), cell.paired)};
+    Relay relay{shares, kEmptyPhase,
+                multicast_cycles(whole.bytes(), extent[kMatrix] * shares[kRow] * panels_of(whole),
+                                 cell.paired)};
     if (route.cast == Cast::kOnRelay) {
       relay.gather += gathering({DType::kF16, Order::kRows, share.extent});
       relay.onward += cast_cycles(share);
@@ -77,7 +85,8 @@ std::string to_string(Route route) {
 
 std::vector<Route> general_routes(DType dtype) {
   if (dtype != DType::kF8) return {{false}, {true}};
-  return {{true, Cast::kOnRelay}, {false, Cast::kAfterReplication}, {true, Cast::kAfterReplication}};
+  return {
+      {true, Cast::kOnRelay}, {false, Cast::kAfterReplication}, {true, Cast::kAfterReplication}};
 }
 
 Index3 OperandCell::units() const {
@@ -96,7 +105,8 @@ Cycles OperandCell::estimate(Route route, bool written_by_host) const {
 
 Cycles OperandCell::estimate_as_constant() const {
   constexpr std::int64_t kUsualHome = 512;
-  return multicast_cycles(format.bytes(), std::min(replicas, ceil_div(format.bytes(), kUsualHome)) + 1, paired);
+  return multicast_cycles(format.bytes(),
+                          std::min(replicas, ceil_div(format.bytes(), kUsualHome)) + 1, paired);
 }
 
 Cycles cast_cycles(const ShardFormat& result) {

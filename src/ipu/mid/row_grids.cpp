@@ -23,7 +23,8 @@ std::vector<RowGrid> RowGrids::all() const {
 
 Cycles RowGrids::bias_cycles(RowGrid grid, DType dtype) const {
   const ShardFormat block = cell(grid, dtype);
-  return in_type({cycles::add_row(block.extent[kRow], block.extent[kColumn])}, dtype).cycles + block.bytes() / kWordBytes;
+  return in_type({cycles::add_row(block.extent[kRow], block.extent[kColumn])}, dtype).cycles +
+         block.bytes() / kWordBytes;
 }
 
 std::vector<Option> RowGrids::best_for_bias(DType dtype, std::size_t count) const {
@@ -40,7 +41,10 @@ std::optional<RowGrid> RowGrids::parse(std::string_view text) const {
 
 ShardFormat RowGrids::cell(RowGrid grid, DType dtype) const {
   const std::int64_t panels = ceil_div(ceil_div(shape_[kColumn], kPanelColumns), grid.across);
-  return {dtype, Order::kRows, {1, ceil_div(shape_[kRow], grid.down), std::min(shape_[kColumn], panels * kPanelColumns)}};
+  return {
+      dtype,
+      Order::kRows,
+      {1, ceil_div(shape_[kRow], grid.down), std::min(shape_[kColumn], panels * kPanelColumns)}};
 }
 
 Layout RowGrids::layout(RowGrid grid) const {

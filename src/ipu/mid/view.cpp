@@ -96,7 +96,8 @@ bool keeps_groups(const View& view, std::int64_t count) {
   const Strided& map = remap->map;
   const auto aligned = [&](std::int64_t n) { return n % count == 0; };
   return map.strides.back() == 1 && aligned(map.shape.back()) && aligned(map.offset) &&
-         std::all_of(map.strides.begin(), map.strides.end() - 1, aligned) && keeps_groups(*view.operands[0], count);
+         std::all_of(map.strides.begin(), map.strides.end() - 1, aligned) &&
+         keeps_groups(*view.operands[0], count);
 }
 
 ViewPtr with_value(const ViewPtr& view, ValueId value) {

@@ -52,8 +52,8 @@ Sections unwrap(std::string_view bytes) {
   require(bytes.size() >= sizeof header, "the package is cut short in its header");
   std::memcpy(&header, bytes.data(), sizeof header);
   require(header.version >= 1 && header.version <= kPackageVersion,
-          "the package has format version {}, but this tilewright reads versions 1 to {}", header.version,
-          kPackageVersion);
+          "the package has format version {}, but this tilewright reads versions 1 to {}",
+          header.version, kPackageVersion);
   std::string_view rest = bytes.substr(sizeof header);
   const auto take = [&](std::uint64_t size) {
     require(size <= rest.size(), "the package is cut short: it ends after {} bytes", bytes.size());

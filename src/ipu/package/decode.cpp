@@ -25,7 +25,9 @@ ComputeStep load(const stored::Compute& in) {
   for (const stored::Call* c : *in.calls()) {
     KernelCall call{static_cast<Kernel>(c->kernel()),
                     static_cast<DType>(c->dtype()),
-                    static_cast<Function>(c->function()), static_cast<Fusion>(in.fusion()), in.ends_fusion(),
+                    static_cast<Function>(c->function()),
+                    static_cast<Fusion>(in.fusion()),
+                    in.ends_fusion(),
                     c->rows(),
                     c->columns(),
                     c->inner(),
@@ -125,7 +127,8 @@ void load_program(const stored::Package& in, Package& package) {
   for (const flatbuffers::String* name : *in.weight_names())
     package.weight_names.push_back(name->str());
   if (!in.f16_products()) return;
-  for (const flatbuffers::String* name : *in.f16_products()) package.f16_products.push_back(name->str());
+  for (const flatbuffers::String* name : *in.f16_products())
+    package.f16_products.push_back(name->str());
 }
 
 }  // namespace

@@ -49,7 +49,8 @@ Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
                         call.rows, call.columns, call.inner, call.parameter, count);
   });
   const KernelCall any = step.calls.empty() ? KernelCall() : step.calls[0].call;
-  return stored::CreateComputeDirect(out, &calls, &operands, &step.scales, code(any.fusion), any.ends_fusion);
+  return stored::CreateComputeDirect(out, &calls, &operands, &step.scales, code(any.fusion),
+                                     any.ends_fusion);
 }
 
 Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
@@ -117,7 +118,8 @@ std::string encode(const Package& package) {
   const auto f16_products = each(package.f16_products, text);
   out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
                                          package.estimated_cycles, &package.tile_bytes, &inputs,
-                                         &outputs, &probes, &steps, &loops, &segments, &names, &f16_products));
+                                         &outputs, &probes, &steps, &loops, &segments, &names,
+                                         &f16_products));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image});

@@ -36,19 +36,21 @@ void check_step(const ComputeStep& step, int tiles) {
           "its calls are out of order, or on a tile that is not in use");
   for (const TileCall& entry : step.calls) check_signature(entry.call);
   for (const std::int8_t scale : step.scales) {
-    require(scale >= f143::kLowestScale && scale <= f143::kHighestScale, "it has a scale of {}", scale);
+    require(scale >= f143::kLowestScale && scale <= f143::kHighestScale, "it has a scale of {}",
+            scale);
   }
 }
 
 /// Half of a fused kernel is cheaper than any real one, so each must come with its other half.
 void check_fusions(const Package& package) {
   const auto calls = [&](std::size_t i) -> std::span<const TileCall> {
-    const auto* step = i < package.steps.size() ? std::get_if<ComputeStep>(&package.steps[i].work) : nullptr;
+    const auto* step =
+        i < package.steps.size() ? std::get_if<ComputeStep>(&package.steps[i].work) : nullptr;
     return step ? step->calls : std::span<const TileCall>();
   };
   const auto pair_up = [](const TileCall& a, const TileCall& b) {
-    return a.tile == b.tile && !a.call.ends_fusion && b.call.ends_fusion && a.call.fusion == b.call.fusion &&
-           a.call.fusion == fusion_of(a.call, b.call);
+    return a.tile == b.tile && !a.call.ends_fusion && b.call.ends_fusion &&
+           a.call.fusion == b.call.fusion && a.call.fusion == fusion_of(a.call, b.call);
   };
   for (std::uint32_t i = 0; i < package.steps.size(); ++i) {
     if (calls(i).empty() || calls(i)[0].call.fusion == Fusion::kNone) continue;
@@ -115,7 +117,7 @@ void check(const Package& package) {
   }
   check_fusions(package);
   for (const Package::Segment& segment : package.segments) {
- require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
+    require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
             "a segment names no weight, or has no layers");
     require(static_cast<int>(segment.tile) < tiles && in_sram(segment.address, segment.bytes) &&
                 (segment.address | segment.bytes) % kWordBytes == 0 &&

@@ -51,10 +51,14 @@ void compute(const KernelCall& call, int scale, Tile tile, const Sram& sram) {
     case Kernel::kRowSum: return kernels::row_sum(extent, in(1), call.parameter, out(0));
     case Kernel::kRowMax: return kernels::row_max(extent, in(1), out(0));
     case Kernel::kPack: return kernels::pack_transposed(extent, in(1), data(0));
-    case Kernel::kCast: return kernels::cast_to_f143(extent, in(1), scale, {data(0), call.rows, out(0).pitch});
-    case Kernel::kCastToPanels: return kernels::cast_to_f143(extent, in(1), scale, {data(0), call.inner, kPanelBytes});
+    case Kernel::kCast:
+      return kernels::cast_to_f143(extent, in(1), scale, {data(0), call.rows, out(0).pitch});
+    case Kernel::kCastToPanels:
+      return kernels::cast_to_f143(extent, in(1), scale, {data(0), call.inner, kPanelBytes});
     case Kernel::kMoments: return kernels::moments(extent, in(1), out(0));
-    case Kernel::kApplyMoments: return kernels::apply_moments(extent, in(1), in(2), in(3), in(4), call.inner, call.parameter, out(0));
+    case Kernel::kApplyMoments:
+      return kernels::apply_moments(extent, in(1), in(2), in(3), in(4), call.inner, call.parameter,
+                                    out(0));
     case Kernel::kZero: std::fill_n(data(0), call.columns, std::byte{0}); return;
     case Kernel::kCopy: throw InternalError("a copy computes nothing");
   }

@@ -63,12 +63,15 @@ Cycles cast(const KernelCall& call) {
     return round_up(call.columns, 4) % 8 == 0 ? linear(call.rows * round_up(call.columns, 8))
                                               : call.rows * linear(round_up(call.columns, 8));
   }
-  const Cycles padding = call.inner == call.rows ? 0
-       : cycles::zero(std::int64_t{call.inner - call.rows} * round_up(call.columns, kPanelBytes));
+  const Cycles padding = call.inner == call.rows
+                             ? 0
+                             : cycles::zero(std::int64_t{call.inner - call.rows} *
+                                            round_up(call.columns, kPanelBytes));
   // One whole panel is row-major already.
   if (call.columns == kPanelBytes) return linear(std::int64_t{call.rows} * kPanelBytes) + padding;
   return std::min(cycles::cast_to_fp8_panels(call.rows, call.columns, separate),
-                  cycles::cast_to_fp8_panels(call.rows, call.columns, false)) + padding;
+                  cycles::cast_to_fp8_panels(call.rows, call.columns, false)) +
+         padding;
 }
 
 Price vector_kernel(const KernelCall& call) {
@@ -78,8 +81,7 @@ Price vector_kernel(const KernelCall& call) {
     case Kernel::kPointwise: return pointwise(call, width);
     case Kernel::kBiasGelu:
       return {cycles::bias_gelu(call.rows, width), call.function != Function::kGeluTanh};
-    case Kernel::kLayerNorm:
-      return {cycles::layer_norm(call.rows, width), is_unusual_norm(call)};
+    case Kernel::kLayerNorm: return {cycles::layer_norm(call.rows, width), is_unusual_norm(call)};
     case Kernel::kSoftmax: {
       const Cycles plain = cycles::softmax(call.rows, call.columns);
       if (call.operands[2].form == Form::kNone) return {plain};
@@ -103,7 +105,8 @@ Price vector_kernel(const KernelCall& call) {
 /// A listed pair is charged in full to its first call. Any other costs its parts less one launch.
 Price fused(const KernelCall& call, Price alone) {
   if (call.fusion == Fusion::kNone) return alone;
-  if (call.fusion == Fusion::kUnlisted) return {alone.cycles - (call.ends_fusion ? cycles::kLaunch : 0), true};
+  if (call.fusion == Fusion::kUnlisted)
+    return {alone.cycles - (call.ends_fusion ? cycles::kLaunch : 0), true};
   if (call.ends_fusion) return {};
   const std::int64_t width = round_up(call.columns, 4);
   switch (call.fusion) {
@@ -138,10 +141,12 @@ Price price(const KernelCall& call) {
     case Kernel::kGemm: {
       const Address weights = call.operands[2].address;
       const bool executable = weights >= kSramStart && weights < kInterleavedStart;
-      return {cycles::gemm(
-          call.dtype == DType::kF32 ? cycles::Arithmetic::kF32 : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8 : cycles::Arithmetic::kF16,
-          call.rows, call.inner, call.columns,
-          executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved)};
+      return {
+          cycles::gemm(call.dtype == DType::kF32  ? cycles::Arithmetic::kF32
+                       : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8
+                                                  : cycles::Arithmetic::kF16,
+                       call.rows, call.inner, call.columns,
+                       executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved)};
     }
     case Kernel::kCopy: return {copy(call)};
     case Kernel::kZero: return {cycles::zero(call.columns)};

@@ -94,7 +94,8 @@ Cycles softmax_by_rows(Count rows, Count keys) {
 }
 
 Cycles softmax_segmented(Count rows, Count keys) {
-  return 408 + with_stalls(rows, 6 * up(rows, 2) * (123 + 41 * up(keys, 48))) + 126 * up(rows, kWorkers);
+  return 408 + with_stalls(rows, 6 * up(rows, 2) * (123 + 41 * up(keys, 48))) +
+         126 * up(rows, kWorkers);
 }
 
 Cycles softmax(Count rows, Count keys) {

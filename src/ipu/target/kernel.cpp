@@ -29,10 +29,10 @@ constexpr std::array<Signature, kKernelCount> kSignatures{{
     {"pack", "FF---"},
     {"copy", "FF---"},
     {"zero", "F----"},
-{"cast", "FF---"},
-{"cast_panels", "FF---"},
-{"moments", "FF---"},
-{"apply_moments", "FFRRF"},
+    {"cast", "FF---"},
+    {"cast_panels", "FF---"},
+    {"moments", "FF---"},
+    {"apply_moments", "FFRRF"},
 }};
 
 bool suits(const KernelCall& call, int operand) {
@@ -50,7 +50,8 @@ bool suits(const KernelCall& call, int operand) {
   }
 }
 
-Access panel_access(DType dtype, Order order, std::int64_t rows, std::int64_t columns, bool writes) {
+Access panel_access(DType dtype, Order order, std::int64_t rows, std::int64_t columns,
+                    bool writes) {
   return {.bytes = ShardFormat{dtype, order, {1, rows, columns}}.bytes(),
           .writes = writes,
           .alignment = kPanelBytes};
@@ -62,7 +63,8 @@ Access dense_access(DType dtype, std::int64_t rows, std::int64_t columns, bool w
 }
 
 bool takes_type(const KernelCall& call) {
-  if (call.kernel == Kernel::kCast || call.kernel == Kernel::kCastToPanels) return call.dtype == DType::kF16;
+  if (call.kernel == Kernel::kCast || call.kernel == Kernel::kCastToPanels)
+    return call.dtype == DType::kF16;
   return call.dtype == DType::kF32 || call.dtype == DType::kF16 ||
          (call.dtype == DType::kF8 && call.kernel == Kernel::kGemm);
 }
@@ -88,9 +90,11 @@ Access access_of(const KernelCall& call, int operand) {
   const int size = size_of(call.dtype);
   switch (call.kernel) {
     case Kernel::kGemm: {
-      if (result) return panel_access(vector_type(call.dtype), Order::kOutput, call.rows, call.columns, true);
-      if (operand == 2) return panel_access(call.dtype,  Order::kWeights, call.columns, call.inner, false);
-      Access left = panel_access(call.dtype,  Order::kPanels, call.rows, call.inner, false);
+      if (result)
+        return panel_access(vector_type(call.dtype), Order::kOutput, call.rows, call.columns, true);
+      if (operand == 2)
+        return panel_access(call.dtype, Order::kWeights, call.columns, call.inner, false);
+      Access left = panel_access(call.dtype, Order::kPanels, call.rows, call.inner, false);
       left.overread = 8 * size;
       return left;
     }
@@ -98,7 +102,7 @@ Access access_of(const KernelCall& call, int operand) {
       return {.bytes = std::int64_t{call.columns} * size * (result ? 1 : call.inner),
               .writes = result};
     case Kernel::kPack:
-      return result ? panel_access(call.dtype,  Order::kOutput, call.columns, call.rows, true)
+      return result ? panel_access(call.dtype, Order::kOutput, call.columns, call.rows, true)
                     : row_access(call, operand);
     case Kernel::kCopy: return {call.rows, call.columns, call.operands[operand].pitch, result, 2};
     case Kernel::kZero: return {.bytes = call.columns, .writes = true};
@@ -112,12 +116,13 @@ Access access_of(const KernelCall& call, int operand) {
       if (result) return dense_access(DType::kF32, call.rows, kMomentValues, true);
       break;
     case Kernel::kApplyMoments:
-      if (operand == 4) return dense_access(DType::kF32, call.rows, std::int64_t{kMomentValues} * call.inner, false);
+      if (operand == 4)
+        return dense_access(DType::kF32, call.rows, std::int64_t{kMomentValues} * call.inner,
+                            false);
       break;
     default: break;
   }
   return row_access(call, operand);
-
 }
 
 void check_signature(const KernelCall& call) {
@@ -127,7 +132,8 @@ void check_signature(const KernelCall& call) {
   for (const std::int64_t size : {call.rows, call.columns, call.inner}) {
     if (size < 1 || size > kSramBytes) fail("a {} call has an extent of {}", name_of(call), size);
   }
-  require(call.kernel != Kernel::kCastToPanels || call.inner >= call.rows, "a cast has more rows than its panels");
+  require(call.kernel != Kernel::kCastToPanels || call.inner >= call.rows,
+          "a cast has more rows than its panels");
   const bool bytewise = call.kernel == Kernel::kCopy || call.kernel == Kernel::kZero;
   for (int i = 0; i < kMostOperands; ++i) {
     const std::int32_t pitch = call.operands[i].pitch;
@@ -153,7 +159,8 @@ Fusion fusion_of(const KernelCall& first, const KernelCall& second) {
     return Fusion::kAddNorm;
   const bool yields_values = pointwise || first.kernel == kSum || first.kernel == kBiasGelu ||
                              first.kernel == kNormalize || first.kernel == kApplyMoments;
-  const bool takes_values = second.kernel == kPointwise || second.kernel == kBiasGelu || second.kernel == kCast;
+  const bool takes_values =
+      second.kernel == kPointwise || second.kernel == kBiasGelu || second.kernel == kCast;
   return yields_values && takes_values ? Fusion::kUnlisted : Fusion::kNone;
 }
 

@@ -27,7 +27,7 @@ enum class Kernel : std::uint8_t {
   kZero,       // result: `columns` bytes.
   kCast,       // FP8 result, x.
   kCastToPanels,  // FP8 result in panels of `inner` rows, x. Rows past `rows` are zeros.
-  kMoments,    // kMomentValues F32 values for each row, x.
+  kMoments,       // kMomentValues F32 values for each row, x.
   kApplyMoments,  // result, x, gain, bias, the moments of `inner` parts; `parameter` is epsilon.
 };
 inline constexpr int kKernelCount = static_cast<int>(Kernel::kApplyMoments) + 1;

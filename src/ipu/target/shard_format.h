@@ -34,7 +34,9 @@ struct ShardFormat {
   Order order;
   Index3 extent;
 
-  std::int64_t element_bytes() const { return dtype == DType::kF8 ? 1 : dtype == DType::kF16 ? 2 : 4; }
+  std::int64_t element_bytes() const {
+    return dtype == DType::kF8 ? 1 : dtype == DType::kF16 ? 2 : 4;
+  }
   std::int64_t padded_rows() const {
     return order == Order::kWeights ? round_up(extent[kRow], kPanelColumns) : extent[kRow];
   }
@@ -67,7 +69,9 @@ void read_shard(std::span<const std::byte> shard, const ShardFormat& format, con
                 const Index3& shape, Tensor& dense);
 
 /// The type of everything but the operands of products, and so of their results.
-constexpr DType vector_type(DType precision) { return precision == DType::kF8 ? DType::kF16 : precision; }
+constexpr DType vector_type(DType precision) {
+  return precision == DType::kF8 ? DType::kF16 : precision;
+}
 
 /// A tensor in the device's arithmetic: booleans as 0 and 1, and finite values kept finite.
 Tensor to_device_type(const Tensor& tensor, DType dtype);
