@@ -96,7 +96,9 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
   };
   // Another way may also just happen to schedule better, but a large phase is too slow to gamble
   // on. There the patches themselves must be worth removing.
-  const bool large = kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
+  // A phase on its own, which may not be split, has the time.
+  const bool large =
+      may_split && kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
   const auto patching_exceeds = [&](Cycles cycles) {
     return best_time - time_of(best, arrivals, false) > cycles * std::ssize(arrivals);
   };

@@ -7,6 +7,7 @@
 #include <optional>
 
 #include "ipu/exchange/list_scheduler.h"
+#include "ipu/exchange/relocation.h"
 #include "support/error.h"
 
 namespace tw::ipu::exchange {
@@ -59,7 +60,9 @@ Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases, s
                          std::int64_t most_attempts) {
   const Workload workload = make_workload(traffic, tiles);
   const std::int64_t affordable = effort / (std::ssize(workload.messages.destinations) + tiles);
-  const std::optional<bool> pair = settled_pairing(workload, affordable);
+  // A caller that allows more attempts than a model's phase gets has time to try both ways.
+  const bool thorough = most_attempts > Options().most_attempts;
+  const std::optional<bool> pair = settled_pairing(workload, thorough ? most_attempts : affordable);
   const std::int64_t attempts = std::clamp<std::int64_t>(affordable, pair ? 1 : 2, most_attempts);
   Timetable best;
   for (int attempt = 0; attempt < attempts; ++attempt) {
