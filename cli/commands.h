@@ -24,6 +24,7 @@ struct ModelFlags {
   std::string save_plan;
   std::string cost_model;
   std::string dump;
+  std::optional<int> threads;
   bool json = false;
 };
 
@@ -34,6 +35,8 @@ struct RunFlags {
   bool check = false;
   std::optional<double> min_cosine;
   std::string reference;
+  std::string report;
+  std::string trace;
 };
 
 struct ExplainFlags {

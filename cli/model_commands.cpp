@@ -2,10 +2,9 @@
 
 #include <fmt/format.h>
 
-#include <algorithm>
-
 #include "api/check.h"
 #include "compile_job.h"
+#include "run_steps.h"
 #include "summary.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -51,38 +50,6 @@ graph::Graph load_reference(const std::string& model, const NamedTensors& inputs
   return tw::load_model(model, inputs);
 }
 
-NamedTensors given_or_seeded(NamedTensors given, const graph::Graph& graph, Report& report) {
-  const bool seeded = given.empty() && !graph.inputs.empty();
-  report.json["seeded_inputs"] = seeded;
-  if (seeded) report.line("inputs", "seeded random values, since no files were given");
-  return seeded ? seeded_inputs(graph) : std::move(given);
-}
-
-/// Reports the median time, and returns the last result.
-template <class Infer>
-auto timed_runs(int runs, Report& report, Infer infer) {
-  decltype(infer(0)) result;
-  std::vector<double> seconds;
-  for (int run = 0; run < runs; ++run) {
-    const Stopwatch watch;
-    result = infer(run);
-    seconds.push_back(watch.seconds());
-  }
-  std::ranges::sort(seconds);
-  report.json["run_seconds"] = (seconds[(runs - 1) / 2] + seconds[runs / 2]) / 2;
-  return result;
-}
-
-void finish(const ModelFlags& model, const RunFlags& flags, const NamedTensors& outputs,
-            Report& report) {
-  if (!flags.outputs_folder.empty()) write_outputs(flags.outputs_folder, outputs);
-  report.line("wall time",
-              fmt::format("{:.2f} s to compile, {:.2f} s for an inference on this host",
-                          report.json["compile_seconds"].get<double>(),
-                          report.json["run_seconds"].get<double>()));
-  report.print(model.json);
-}
-
 void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
   require(!is_package(model) && !flags.check && !model.tiles && model.precision.empty() &&
               model.dump.empty(),
@@ -98,16 +65,6 @@ void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
   finish(model, flags,
          timed_runs(flags.runs, report, [&](int) { return run_reference(loaded.graph, inputs); }),
          report);
-}
-
-void report_check(const CheckResult& result, Report& report) {
-  report.line("check",
-              fmt::format("{}: cosine {:.7f} or more against the reference, largest error {:.2g}",
-                          result.failure ? "FAILED" : "passed", result.worst.cosine,
-                          result.worst.max_abs_error));
-  report.json.update({{"min_cosine", result.worst.cosine},
-                      {"max_abs_error", result.worst.max_abs_error},
-                      {"check_passed", !result.failure}});
 }
 
 void run_on_simulator(const ModelFlags& model, const RunFlags& flags) {
@@ -138,8 +95,11 @@ void run_on_simulator(const ModelFlags& model, const RunFlags& flags) {
   if (flags.check) {
     progress.update("checking against the reference");
     const CheckResult checked =
-        check(program, loaded.graph, inputs, result.outputs,
-              flags.min_cosine.value_or(default_min_cosine(program.package().precision)));
+        check(loaded.graph, inputs, result.outputs,
+              flags.min_cosine.value_or(default_min_cosine(program.package().precision)),
+              [&](const Probe& probe) {
+                program.run(inputs, {probe, {}});
+              });
     report_check(checked, report);
     failure = checked.failure;
   }
@@ -150,12 +110,11 @@ void run_on_simulator(const ModelFlags& model, const RunFlags& flags) {
 }  // namespace
 
 void run(const ModelFlags& model, const RunFlags& flags) {
-  require(flags.target != "cpu",
-          "--target cpu is not available in this version; use ipu21 or reference");
   require(flags.runs >= 1, "--runs is {}, but must be at least 1", flags.runs);
   const double cosine = flags.min_cosine.value_or(1);
   require(cosine > -1 && cosine <= 1, "--min-cosine is {}, but must be above -1 and at most 1",
           cosine);
+  if (flags.target == "cpu") return run_on_cpu(model, flags);
   flags.target == "reference" ? run_on_reference(model, flags) : run_on_simulator(model, flags);
 }
 

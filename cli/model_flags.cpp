@@ -79,11 +79,14 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
 void add_run(CLI::App& app, Registry& registry) {
   const auto model = std::make_shared<ModelFlags>();
   const auto flags = std::make_shared<RunFlags>();
-  CLI::App* run =
-      registry.command(app, "run", "Compile a model and run it", [=] { cli::run(*model, *flags); });
+  CLI::App* run = registry.command(app, "run", "Compile a model and run it", [=, &registry] {
+    model->threads = registry.threads;
+    cli::run(*model, *flags);
+  });
   add_model_flags(run, registry, *model);
-  run->add_option("--target", flags->target,
-                  "The simulated chip (default), or the reference interpreter")
+  run->add_option(
+         "--target", flags->target,
+         "The simulated chip (default), this machine's cores, or the reference interpreter")
       ->check(CLI::IsMember({"ipu21", "cpu", "reference"}));
   run->add_option("--outputs", flags->outputs_folder, "Write DIR/NAME.npy for each output")
       ->type_name("DIR");

@@ -9,13 +9,9 @@
 namespace tw {
 namespace {
 
-/// Runs both sides again, this time looking at every tensor that the device stores.
-std::string first_divergence(IpuProgram& program, const graph::Graph& model,
-                             const NamedTensors& inputs, const std::string& output,
+std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
+                             const NamedTensors& probed, const std::string& output,
                              double min_cosine) {
-  NamedTensors probed;
-  program.run(inputs,
-              {[&](const std::string& name, const Tensor& value) { probed[name] = value; }, {}});
   const graph::ValueId last = std::ranges::find(model.outputs, output, &graph::Output::name)->value;
   std::string found;
   reference::run(model, in_input_order(model, inputs),
@@ -49,8 +45,9 @@ NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs
   return outputs;
 }
 
-CheckResult check(IpuProgram& program, const graph::Graph& model, const NamedTensors& inputs,
-                  const NamedTensors& outputs, double min_cosine) {
+CheckResult check(const graph::Graph& model, const NamedTensors& inputs,
+                  const NamedTensors& outputs, double min_cosine,
+                  const std::function<void(const Probe&)>& rerun) {
   CheckResult result;
   std::string worst_output;
   for (const auto& [name, wanted] : run_reference(model, inputs)) {
@@ -63,9 +60,11 @@ CheckResult check(IpuProgram& program, const graph::Graph& model, const NamedTen
                     std::max(result.worst.max_abs_error, agreement.max_abs_error)};
   }
   if (result.worst.cosine < min_cosine) {
-    result.failure = fmt::format(
-        "output '{}' has cosine {:.7f}, but needs {}; {}", worst_output, result.worst.cosine,
-        min_cosine, first_divergence(program, model, inputs, worst_output, min_cosine));
+    NamedTensors probed;
+    rerun([&](const std::string& name, const Tensor& value) { probed[name] = value; });
+    result.failure = fmt::format("output '{}' has cosine {:.7f}, but needs {}; {}", worst_output,
+                                 result.worst.cosine, min_cosine,
+                                 first_divergence(model, inputs, probed, worst_output, min_cosine));
   }
   return result;
 }

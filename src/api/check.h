@@ -1,9 +1,10 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 
-#include "api/ipu_program.h"
+#include "graph/graph.h"
 #include "support/agreement.h"
 
 namespace tw {
@@ -18,9 +19,14 @@ struct CheckResult {
   std::optional<std::string> failure;
 };
 
-/// Compares `outputs`, which `program` gave for `inputs`, with the reference interpreter's on the
-/// model as it was imported, before any pass.
-CheckResult check(IpuProgram& program, const graph::Graph& model, const NamedTensors& inputs,
-                  const NamedTensors& outputs, double min_cosine);
+/// Sees one of the model's tensors, by its name.
+using Probe = std::function<void(const std::string& name, const Tensor& value)>;
+
+/// Compares `outputs`, which a target gave for `inputs`, with the reference interpreter's on the
+/// model as it was imported, before any pass. If they differ, `rerun` has to run the target again
+/// and show every tensor that it stores.
+CheckResult check(const graph::Graph& model, const NamedTensors& inputs,
+                  const NamedTensors& outputs, double min_cosine,
+                  const std::function<void(const Probe&)>& rerun);
 
 }  // namespace tw

@@ -1,7 +1,6 @@
 #include "api/model.h"
 
-#include "api/builtin.h"
-#include "onnx/model.h"
+#include "api/model_source.h"
 #include "support/error.h"
 
 namespace tw {
@@ -10,17 +9,10 @@ namespace {
 /// `inputs_for` gives the tensors for the model's declared inputs, or none.
 template <class InputsFor>
 LoadedModel load(const std::string& model, graph::Dimensions dimensions, InputsFor inputs_for) {
-  constexpr std::string_view kPrefix = "builtin:";
-  if (model.starts_with(kPrefix)) {
-    const VisionTransformer& builtin = find_builtin(model.substr(kPrefix.size()));
-    NamedTensors inputs = inputs_for(builtin.inputs());
-    if (inputs.empty()) dimensions.emplace("batch", 1);
-    const std::int64_t batch = graph::resolve(builtin.inputs(), dimensions, inputs)[0].shape[0];
-    return {builtin.build(batch), std::move(inputs)};
-  }
-  const onnx::Model file(model);
-  NamedTensors inputs = inputs_for(file.inputs());
-  graph::Graph graph = file.import(graph::resolve(file.inputs(), dimensions, inputs));
+  const ModelSource source(model);
+  NamedTensors inputs = inputs_for(source.inputs());
+  if (source.is_builtin() && inputs.empty()) dimensions.emplace("batch", 1);
+  graph::Graph graph = source.import(graph::resolve(source.inputs(), dimensions, inputs));
   return {std::move(graph), std::move(inputs)};
 }
 

@@ -1,7 +1,10 @@
 #include "onnx/model.h"
 
 #include <fmt/format.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
 
+#include <algorithm>
+#include <fstream>
 #include <limits>
 #include <set>
 #include <unordered_map>
@@ -39,13 +42,17 @@ proto::ModelProto parse(const std::filesystem::path& path) {
   const std::string file = path.string();
   require(size_of_file(path) <= std::numeric_limits<int>::max(),
           "'{}' is past protobuf's limit of 2 GiB; save the model with external data", file);
-  const std::string bytes = read_file(path);
-  require(!bytes.empty(), "'{}' is empty", file);
-  require(!bytes.starts_with("version https://git-lfs"),
+  const std::string start = read_file(path, 0, std::min<std::int64_t>(size_of_file(path), 64));
+  require(!start.empty(), "'{}' is empty", file);
+  require(!start.starts_with("version https://git-lfs"),
           "'{}' is a Git LFS pointer, not the model; fetch it with 'git lfs pull'", file);
+  // Streamed, so that the weights are in memory only once.
+  std::ifstream bytes(path, std::ios::binary);
+  google::protobuf::io::IstreamInputStream stream(&bytes, 1 << 18);
   proto::ModelProto model;
-  require(model.ParseFromString(bytes) && model.has_graph() && model.opset_import_size() > 0,
-          "'{}' is cut short, damaged or not an ONNX model", file);
+  require(
+      model.ParseFromZeroCopyStream(&stream) && model.has_graph() && model.opset_import_size() > 0,
+      "'{}' is cut short, damaged or not an ONNX model", file);
   require(model.graph().output_size() > 0, "'{}' has no outputs", file);
   return model;
 }
@@ -102,6 +109,7 @@ struct Model::Contents {
   std::filesystem::path folder;
   int opset = 0;
   NamedTensors weights;
+  std::map<std::string, TensorType> taken;
   std::vector<graph::InputSpec> inputs;
 };
 
@@ -129,6 +137,19 @@ Model::Model(const std::filesystem::path& path) {
 
 const std::vector<graph::InputSpec>& Model::inputs() const { return contents_->inputs; }
 
+NamedTensors Model::take_matrices() {
+  NamedTensors matrices;
+  for (const auto& [name, weight] : contents_->weights) {
+    const auto long_axes = std::ranges::count_if(weight.shape(), [](auto n) { return n > 1; });
+    if (!is_float(weight.dtype()) || long_axes < 2 || weight.count() == 0) continue;
+    contents_->taken[name] = weight.type();
+    matrices[name] = weight;
+  }
+  std::erase_if(contents_->weights,
+                [&](const auto& entry) { return matrices.contains(entry.first); });
+  return matrices;
+}
+
 graph::Graph Model::import(const std::vector<TensorType>& input_types) const {
   graph::Builder builder(reference::evaluate);
   std::unordered_map<std::string, ValueId> values;
@@ -145,6 +166,7 @@ graph::Graph Model::import(const std::vector<TensorType>& input_types) const {
     define(name, in_context([&] { return fmt::format("input '{}'", name); },
                             [&] { return builder.input(name, input_types.at(i)); }));
   }
+  for (const auto& [name, type] : contents_->taken) define(name, builder.input(name, type));
   for (const auto& [name, tensor] : contents_->weights) define(name, builder.constant(tensor));
 
   const proto::GraphProto& source = contents_->model.graph();

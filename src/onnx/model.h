@@ -23,9 +23,13 @@ class Model {
   /// The graph for these input types, with everything that is constant folded.
   graph::Graph import(const std::vector<TensorType>& input_types) const;
 
+  /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
+  /// they are inputs of an imported graph, after the model's own, and nothing folds them.
+  NamedTensors take_matrices();
+
  private:
   struct Contents;
-  std::shared_ptr<const Contents> contents_;
+  std::shared_ptr<Contents> contents_;
 };
 
 }  // namespace tw::onnx

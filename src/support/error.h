@@ -1,17 +1,12 @@
 #pragma once
 
 #include <fmt/core.h>
+#include <tilewright/error.h>
 
 #include <stdexcept>
 #include <utility>
 
 namespace tw {
-
-/// Input that we refuse. The message is for the user: where, what was needed, what was found.
-class Error : public std::runtime_error {
- public:
-  using std::runtime_error::runtime_error;
-};
 
 /// A broken invariant: our fault, not the user's.
 class InternalError : public std::logic_error {

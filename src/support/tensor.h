@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tilewright/dtype.h>
+
 #include <cstddef>
 #include <cstdint>
 #include <map>
@@ -14,18 +16,6 @@
 
 namespace tw {
 
-/// Packages store these numbers: append only.
-enum class DType : std::uint8_t {
-  kF32,
-  kF16,
-  kF64,
-  kI64,
-  kI32,
-  kI8,
-  kU8,
-  kBool,
-  kF8,  // The codes of f143.h. Only a device holds them.
-};
 /// The types that a model can have.
 inline constexpr int kDTypeCount = static_cast<int>(DType::kBool) + 1;
 
@@ -119,6 +109,8 @@ class Tensor {
   const Shape& shape() const { return type_.shape; }
   std::int64_t count() const { return std::ssize(*bytes_) / size_of(type_.dtype); }
   std::string_view bytes() const { return *bytes_; }
+  /// Whether another tensor has these bytes too.
+  bool is_shared() const { return bytes_.use_count() > 1; }
 
   template <class T>
   std::span<const T> span() const {

@@ -1,0 +1,20 @@
+#pragma once
+
+#include <cstdint>
+
+namespace tw {
+
+/// Packages store these numbers: append only.
+enum class DType : std::uint8_t {
+  kF32,
+  kF16,
+  kF64,
+  kI64,
+  kI32,
+  kI8,
+  kU8,
+  kBool,
+  kF8,  // Only a device holds these: no model takes or gives them.
+};
+
+}  // namespace tw

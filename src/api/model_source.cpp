@@ -1,0 +1,23 @@
+#include "api/model_source.h"
+
+namespace tw {
+
+ModelSource::ModelSource(const std::string& model) {
+  constexpr std::string_view kPrefix = "builtin:";
+  if (model.starts_with(kPrefix)) {
+    builtin_ = &find_builtin(model.substr(kPrefix.size()));
+    inputs_ = builtin_->inputs();
+  } else {
+    inputs_ = file_.emplace(model).inputs();
+  }
+}
+
+graph::Graph ModelSource::import(const std::vector<TensorType>& input_types) const {
+  return file_ ? file_->import(input_types) : builtin_->build(input_types[0].shape[0]);
+}
+
+NamedTensors ModelSource::take_matrices() {
+  return file_ ? file_->take_matrices() : NamedTensors();
+}
+
+}  // namespace tw

@@ -1,0 +1,32 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "api/builtin.h"
+#include "onnx/model.h"
+
+namespace tw {
+
+/// An ONNX file or "builtin:NAME", whose shapes may still be symbolic.
+class ModelSource {
+ public:
+  explicit ModelSource(const std::string& model);
+
+  bool is_builtin() const { return builtin_ != nullptr; }
+  const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
+
+  /// The graph for these input types, which follow the order of `inputs`.
+  graph::Graph import(const std::vector<TensorType>& input_types) const;
+
+  /// See onnx::Model::take_matrices. A built-in model gives none.
+  NamedTensors take_matrices();
+
+ private:
+  const VisionTransformer* builtin_ = nullptr;
+  std::optional<onnx::Model> file_;
+  std::vector<graph::InputSpec> inputs_;
+};
+
+}  // namespace tw
