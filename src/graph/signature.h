@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -18,6 +19,13 @@ struct InputSpec {
   std::string name;
   DType dtype = DType::kF32;
   std::vector<Dimension> dimensions;
+};
+
+/// A model output as declared. A file may leave out its type or its shape, and nothing checks them.
+struct OutputSpec {
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<std::vector<InputSpec::Dimension>> dimensions;
 };
 
 using Dimensions = std::map<std::string, std::int64_t>;

@@ -137,6 +137,19 @@ Model::Model(const std::filesystem::path& path) {
 
 const std::vector<graph::InputSpec>& Model::inputs() const { return contents_->inputs; }
 
+std::vector<graph::OutputSpec> Model::outputs() const {
+  std::vector<graph::OutputSpec> specs;
+  for (const auto& info : contents_->model.graph().output()) {
+    graph::OutputSpec& spec = specs.emplace_back(graph::OutputSpec{info.name(), {}, {}});
+    try {
+      spec.dtype = dtype_of(info.type().tensor_type().elem_type());
+      spec.dimensions = read_input(info).dimensions;
+    } catch (const Error&) {  // The nodes decide what an output is, so it need not be declared.
+    }
+  }
+  return specs;
+}
+
 NamedTensors Model::take_matrices() {
   NamedTensors matrices;
   for (const auto& [name, weight] : contents_->weights) {

@@ -19,6 +19,7 @@ class Model {
   explicit Model(const std::filesystem::path& path);
 
   const std::vector<graph::InputSpec>& inputs() const;
+  std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types, with everything that is constant folded.
   graph::Graph import(const std::vector<TensorType>& input_types) const;
