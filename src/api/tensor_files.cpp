@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <cmath>
 #include <set>
 
 #include "support/error.h"
@@ -15,6 +16,40 @@ namespace {
 std::string file_name(std::string name) {
   std::ranges::replace(name, '/', '_');
   return name + ".npy";
+}
+
+void refuse_unknown(const std::vector<graph::InputSpec>& inputs, const std::string& name) {
+  std::vector<std::string_view> names;
+  names.reserve(inputs.size());
+  for (const graph::InputSpec& input : inputs) names.push_back(input.name);
+  require(std::ranges::find(names, name) != names.end(),
+          "the model has no input '{}'; its inputs are {}", name, fmt::join(names, ", "));
+}
+
+/// Refuses a conversion that changed an integer, or made a finite float infinite.
+template <class Wide>
+void refuse_loss(const std::string& name, const Tensor& given, const Tensor& converted) {
+  const std::vector<Wide> before = given.to<Wide>();
+  const std::vector<Wide> after = converted.to<Wide>();
+  for (std::size_t i = 0; i < before.size(); ++i) {
+    const bool kept = std::is_integral_v<Wide> ? before[i] == after[i]
+                                               : std::isinf(before[i]) == std::isinf(after[i]);
+    require(kept, "input '{}' is {}, which cannot hold the {} value {} at position {}", name,
+            name_of(converted.dtype()), name_of(given.dtype()), before[i], i);
+  }
+}
+
+Tensor as_declared(const graph::InputSpec& input, const Tensor& given) {
+  if (given.dtype() == input.dtype) return given;
+  // Token ids for pixels, or a 0/1 mask for an additive one, would run and give nonsense.
+  require(is_float(given.dtype()) == is_float(input.dtype),
+          "input '{0}' has the wrong type: the model takes {1}, but was given {2}\n"
+          "  help: if these are the right values, convert them with astype('{1}')",
+          input.name, name_of(input.dtype), to_string(given.type()));
+  Tensor converted = given.cast(input.dtype);
+  is_float(input.dtype) ? refuse_loss<double>(input.name, given, converted)
+                        : refuse_loss<std::int64_t>(input.name, given, converted);
+  return converted;
 }
 
 /// For each value, the smallest table that it indexes, unchanged but for its shape and type; or 0.
@@ -40,16 +75,25 @@ IdVector<graph::ValueId, std::int64_t> table_sizes(const graph::Graph& graph) {
 
 }  // namespace
 
-NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files) {
-  std::set<std::string> names;
-  for (const graph::InputSpec& input : inputs) names.insert(input.name);
-  for (const auto& [name, path] : files.named) {
-    require(names.contains(name), "the model has no input '{}'; its inputs are {}", name,
-            fmt::join(names, ", "));
+NamedTensors conform(const std::vector<graph::InputSpec>& inputs, NamedTensors given) {
+  for (const auto& [name, tensor] : given) refuse_unknown(inputs, name);
+  std::vector<std::string_view> missing;
+  for (const graph::InputSpec& input : inputs) {
+    if (!given.contains(input.name)) missing.push_back(input.name);
   }
+  require(missing.empty(), "no value was given for input{} '{}'", missing.size() == 1 ? "" : "s",
+          fmt::join(missing, "', '"));
+  for (const graph::InputSpec& input : inputs)
+    given.at(input.name) = as_declared(input, given.at(input.name));
+  return given;
+}
+
+NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files) {
+  for (const auto& [name, path] : files.named) refuse_unknown(inputs, name);
   NamedTensors tensors;
   if (files.folder.empty() && files.named.empty()) return tensors;
-  for (const std::string& name : names) {
+  for (const graph::InputSpec& input : inputs) {
+    const std::string& name = input.name;
     const bool named = files.named.contains(name);
     require(named || !files.folder.empty(), "input '{0}' has no file; add --input {0}=FILE.npy",
             name);
@@ -57,7 +101,7 @@ NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const Inpu
         [&] { return fmt::format("input '{}'", name); },
         [&] { return read_npy(named ? files.named.at(name) : files.folder / file_name(name)); });
   }
-  return tensors;
+  return conform(inputs, std::move(tensors));
 }
 
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs) {

@@ -16,7 +16,13 @@ struct InputFiles {
   std::map<std::string, std::filesystem::path> named;
 };
 
-/// Every input, or none if no file is given.
+/// `given`, with each tensor in its input's declared type. Floats convert to other floats, and
+/// integers and booleans to each other. Throws Error for an unknown or a missing input, for any
+/// other change of type, and for a value that the declared type cannot hold. Shapes are not
+/// checked.
+NamedTensors conform(const std::vector<graph::InputSpec>& inputs, NamedTensors given);
+
+/// Every input in its declared type, or none if no file is given.
 NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
 
 /// Writes NAME.npy for each. A slash in a name becomes an underscore, here and for inputs.
