@@ -7,6 +7,7 @@ find_package(Protobuf REQUIRED)
 find_package(ZLIB REQUIRED)
 
 find_program(FLATC flatc REQUIRED)
+find_library(MINIZIP_LIBRARY minizip REQUIRED)
 find_library(XXHASH_LIBRARY xxhash REQUIRED)
 # Only the messages: the rest of libonnx is a checker that is older than the opsets we read.
 find_library(ONNX_PROTO_LIBRARY onnx_proto REQUIRED)

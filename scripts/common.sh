@@ -3,7 +3,8 @@ set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 BUILD_PACKAGES=(g++ cmake ninja-build ccache flatbuffers-compiler libflatbuffers-dev libcli11-dev
-  libfmt-dev libhwy-dev libonnx-dev libprotobuf-dev libxxhash-dev nlohmann-json3-dev zlib1g-dev)
+  libfmt-dev libhwy-dev libminizip-dev libonnx-dev libprotobuf-dev libxxhash-dev
+  nlohmann-json3-dev zlib1g-dev)
 
 # Installs Debian packages on Debian 12. Elsewhere it lists them, and the build goes on in case
 # they are there under other names.
