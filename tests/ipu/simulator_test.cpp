@@ -1,6 +1,7 @@
 // The simulator is handed real packages with one thing broken.
 
 #include "api/check.h"
+#include "api/ipu_program.h"
 #include "api/tensor_files.h"
 #include "helpers.h"
 #include "ipu/audit/audit.h"
