@@ -152,6 +152,15 @@ std::vector<graph::InputSpec> VisionTransformer::inputs() const {
   return {{kInputName, DType::kF32, {{0, "batch"}, {kChannels, ""}, {pixels, ""}, {pixels, ""}}}};
 }
 
+std::vector<graph::OutputSpec> VisionTransformer::outputs() const {
+  using Extents = std::vector<graph::InputSpec::Dimension>;
+  if (head == Head::kClassifier)
+    return {{"logits", DType::kF32, Extents{{0, "batch"}, {kClasses, ""}}}};
+  const std::int64_t side = pixels / patch;
+  return {{"last_hidden_state", DType::kF32, Extents{{0, "batch"}, {side * side, ""}, {width, ""}}},
+          {"pooler_output", DType::kF32, Extents{{0, "batch"}, {width, ""}}}};
+}
+
 graph::Graph VisionTransformer::build(std::int64_t batch) const {
   return ModelBuilder(*this, batch).build();
 }

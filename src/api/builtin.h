@@ -19,6 +19,7 @@ struct VisionTransformer {
   Head head;
 
   std::vector<graph::InputSpec> inputs() const;
+  std::vector<graph::OutputSpec> outputs() const;
   graph::Graph build(std::int64_t batch) const;
 };
 

@@ -12,6 +12,10 @@ ModelSource::ModelSource(const std::string& model) {
   }
 }
 
+std::vector<graph::OutputSpec> ModelSource::outputs() const {
+  return file_ ? file_->outputs() : builtin_->outputs();
+}
+
 graph::Graph ModelSource::import(const std::vector<TensorType>& input_types) const {
   return file_ ? file_->import(input_types) : builtin_->build(input_types[0].shape[0]);
 }

@@ -16,6 +16,7 @@ class ModelSource {
 
   bool is_builtin() const { return builtin_ != nullptr; }
   const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
+  std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types, which follow the order of `inputs`.
   graph::Graph import(const std::vector<TensorType>& input_types) const;
