@@ -5,6 +5,7 @@
 
 #include "graph/serialize.h"
 #include "ipu/compile/compiler.h"
+#include "ipu/emit/annotate.h"
 #include "passes/passes.h"
 #include "reference/interpreter.h"
 
@@ -102,6 +103,8 @@ Compilation Compiler::emit(const Build& built) {
                      search_.plans_estimated(),
                      search_.plans_scheduled()};
   result.package.estimated_cycles = built.candidate.estimate.cycles;
+  result.package.notes = emit::annotate(plan, built.candidate.estimate, built.program,
+                                        built.placement, built.schedule);
   mid::Choices made;
   for (const mid::Decision& decision : plan.decisions) {
     made[decision.question] = decision.chosen.text;

@@ -131,6 +131,29 @@ void load_program(const stored::Package& in, Package& package) {
     package.f16_products.push_back(name->str());
 }
 
+Notes load(const stored::Notes& in) {
+  Notes notes;
+  for (const stored::Operator* o : *in.operators()) {
+    Notes::Operator& op = notes.operators.emplace_back(
+        Notes::Operator{o->name()->str(), o->type()->str(), o->estimate()});
+    for (const stored::Choice* c : *o->choices())
+      op.choices.push_back({c->aspect()->str(), c->answer()->str()});
+  }
+  notes.step_operators.assign(in.step_operators()->begin(), in.step_operators()->end());
+  for (const stored::PhaseEstimate* p : *in.phases()) {
+    notes.phases.push_back(
+        {p->step(), p->steps(), p->estimate(), p->payload_bytes(), p->fragments()});
+  }
+  for (const flatbuffers::String* name : *in.tensor_names())
+    notes.tensor_names.push_back(name->str());
+  for (const stored::Buffer* b : *in.buffers()) {
+    notes.buffers.push_back({static_cast<Tile>(b->tile()),
+                             static_cast<Notes::Buffer::Kind>(b->kind()), b->address(), b->bytes(),
+                             b->tensor(), b->first(), b->last()});
+  }
+  return notes;
+}
+
 }  // namespace
 
 Package decode(std::string_view bytes) {
@@ -151,6 +174,7 @@ Package decode(std::string_view bytes) {
   package.image = sections.image;
   load_interface(in, package);
   load_program(in, package);
+  if (in.notes()) package.notes = load(*in.notes());
   check(package);
   return package;
 }

@@ -99,6 +99,27 @@ Offset<stored::Probe> store(Writer& out, const Package::Probe& probe) {
   return stored::CreateProbe(out, probe.step, names, store(out, probe.binding));
 }
 
+Offset<stored::Notes> store(Writer& out, const Notes& notes) {
+  const auto operators = each(notes.operators, [&](const Notes::Operator& op) {
+    const auto choices = each(op.choices, [&](const Notes::Choice& choice) {
+      return stored::CreateChoiceDirect(out, choice.aspect.c_str(), choice.answer.c_str());
+    });
+    return stored::CreateOperatorDirect(out, op.name.c_str(), op.type.c_str(), op.estimate,
+                                        &choices);
+  });
+  const auto phases = each(notes.phases, [](const Notes::Phase& p) {
+    return stored::PhaseEstimate(p.step, p.steps, p.estimate, p.payload_bytes, p.fragments);
+  });
+  const auto names =
+      each(notes.tensor_names, [&](const std::string& name) { return out.CreateString(name); });
+  const auto buffers = each(notes.buffers, [](const Notes::Buffer& b) {
+    return stored::Buffer(code(b.tile), code(b.kind), b.address, b.bytes, b.tensor, b.first,
+                          b.last);
+  });
+  return stored::CreateNotesDirect(out, &operators, &notes.step_operators, &phases, &names,
+                                   &buffers);
+}
+
 }  // namespace
 
 std::string encode(const Package& package) {
@@ -116,10 +137,11 @@ std::string encode(const Package& package) {
   const auto text = [&](const std::string& name) { return out.CreateString(name); };
   const auto names = each(package.weight_names, text);
   const auto f16_products = each(package.f16_products, text);
+  const auto notes = package.notes ? store(out, *package.notes) : 0;
   out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
                                          package.estimated_cycles, &package.tile_bytes, &inputs,
                                          &outputs, &probes, &steps, &loops, &segments, &names,
-                                         &f16_products));
+                                         &f16_products, notes));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image});

@@ -116,6 +116,7 @@ void check(const Package& package) {
             "loops overlap, pass the last step or have an invalid count");
   }
   check_fusions(package);
+  if (package.notes) check(*package.notes, package.steps.size(), tiles);
   for (const Package::Segment& segment : package.segments) {
     require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
             "a segment names no weight, or has no layers");

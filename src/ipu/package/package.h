@@ -1,11 +1,13 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
 #include <vector>
 
+#include "ipu/package/notes.h"
 #include "ipu/package/problem.h"
 #include "ipu/target/kernel.h"
 
@@ -133,6 +135,9 @@ struct Package {
   std::vector<Segment> segments;
   std::vector<std::string> weight_names;
   std::string image;
+
+  /// Early packages have none.
+  std::optional<Notes> notes;
 };
 
 /// Throws Error for a table that points outside the package, the tiles or their SRAM. The rules of
