@@ -45,6 +45,11 @@ std::int64_t IpuProgram::repeat_patch_words() const {
   return words;
 }
 
+const ipu::audit::Profile& IpuProgram::profile() {
+  if (!profile_) profile_ = ipu::audit::record_profile(simulator_);
+  return *profile_;
+}
+
 IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
                                    const ipu::sim::Simulator::Hooks& hooks) {
   const std::vector<Tensor> prepared = reference::run(host_, in_input_order(host_, inputs));

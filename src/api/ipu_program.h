@@ -1,11 +1,13 @@
 #pragma once
 
 #include <filesystem>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
+#include "ipu/audit/profile.h"
 #include "ipu/sim/simulator.h"
 
 namespace tw {
@@ -35,11 +37,14 @@ class IpuProgram {
 
   Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {});
   ipu::Timing time() { return simulator_.time(); }
+  /// Cycles do not depend on the inputs, so this is recorded once, when first asked for.
+  const ipu::audit::Profile& profile();
 
  private:
   ipu::Package package_;
   graph::Graph host_;
   ipu::sim::Simulator simulator_;
+  std::optional<ipu::audit::Profile> profile_;
 };
 
 }  // namespace tw

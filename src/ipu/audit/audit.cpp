@@ -110,8 +110,9 @@ void add_totals(const RowSite& site, PhaseAudit& phase) {
 
 }  // namespace
 
-Audit audit(const Package& package) {
-  const Timing timing = sim::Simulator(package).time();
+Audit audit(const Package& package) { return audit(package, sim::Simulator(package).time()); }
+
+Audit audit(const Package& package, const Timing& timing) {
   const std::vector<PhaseRows> rows = export_exchanges(package).rows;
   std::vector<std::vector<Package::Segment>> weights(package.target.tiles);
   for (const Package::Segment& segment : package.segments) {

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "ipu/package/package.h"
+#include "ipu/target/timeline.h"
 
 /// What a package spends on setup, from its own rows and a run of the simulator's clock.
 namespace tw::ipu::audit {
@@ -56,5 +57,7 @@ struct Audit {
 /// Throws Error for a simulator fault, or if a send that moves does not walk through the layers of
 /// one weight in the package's memory map.
 Audit audit(const Package& package);
+/// The same, for a package whose clock has been run already.
+Audit audit(const Package& package, const Timing& timing);
 
 }  // namespace tw::ipu::audit

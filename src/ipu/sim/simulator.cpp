@@ -86,20 +86,22 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks) {
   for (const Package::Segment& s : package_.segments)
     sram_.mark_written(s.tile, s.address, s.bytes);
   for (std::size_t i = 0; i < inputs.size(); ++i) write(package_.inputs[i], inputs[i]);
-  return execute(true, hooks);
+  return execute(true, hooks, {});
 }
 
-Timing Simulator::execute(bool with_data, const Hooks& hooks) {
+Timing Simulator::execute(bool with_data, const Hooks& hooks, const Meter& meter) {
   double total = 0;
   for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t, int) { ++total; });
   double done = 0;
   Timeline timeline(package_.target.tiles);
   for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t i, int iteration) {
     const Position at{i, iteration};
+    charges_.assign(package_.target.tiles, {});
     match(
         package_.steps[i].work,
         [&](const ComputeStep& step) { compute(step, at, with_data, timeline); },
         [&](const ExchangeStep& step) { exchange(step, at, with_data, timeline); });
+    if (meter) meter(i, iteration, charges_);
     if (hooks.progress) hooks.progress(++done / total);
     if (!hooks.probe) return;
     for (const Package::Probe& probe : package_.probes) {
@@ -135,7 +137,10 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
           [&] {
             const KernelCall call = in_iteration(entry->call, at.iteration);
             check_placement(call, row_elements_[i]);
-            timeline.compute(tile, price(call));
+            const Price cost = price(call);
+            timeline.compute(tile, cost);
+            charges_[i].work += cost.cycles;
+            if (cost.assumed) charges_[i].assumed += cost.cycles;
             if (with_data) run_kernel(call, step.scale(at.iteration), tile, sram_);
           });
     }
@@ -150,8 +155,9 @@ void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
     const std::span words(reinterpret_cast<isa::Word*>(sram_.at(tile, row.address)), row.words);
     apply_patches(row.sharing_patches, 0, words);
     apply_patches(row.patches, at.iteration, words);
-    timeline.patch(
-        tile, patch_cycles(row.patcher, std::ssize(row.patches) + std::ssize(row.sharing_patches)));
+    Cycles& patching = charges_[index_of(tile)].work;
+    patching = patch_cycles(row.patcher, std::ssize(row.patches) + std::ssize(row.sharing_patches));
+    timeline.patch(tile, patching);
     return {words, row.patches, 0, row.entry_base(at.iteration), row.moving_base(at.iteration)};
   };
   fabric_.execute(describe(at), patched_row, [&](Tile tile) {
@@ -160,7 +166,8 @@ void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
       check_tensor_range(s.address, s.bytes(), rows);
     for (const Write& w : fabric_.writes(tile)) check_tensor_range(w.to, w.bytes(), rows);
   });
-  timeline.exchange([&](Tile tile) { return fabric_.effects(tile).end; });
+  timeline.exchange(
+      [&](Tile tile) { return charges_[index_of(tile)].row = fabric_.effects(tile).end; });
   if (with_data) fabric_.deliver(sram_);
 }
 

@@ -15,6 +15,14 @@ namespace tw::ipu::sim {
 /// address.
 class Simulator {
  public:
+  /// What one run of a step cost one tile.
+  struct Charge {
+    Cycles work = 0;     // In kernels, or before an exchange in patching.
+    Cycles assumed = 0;  // The part of `work` whose price is assumed.
+    Cycles row = 0;
+  };
+  /// Called after each step with a charge for each tile.
+  using Meter = std::function<void(std::uint32_t step, int iteration, std::span<const Charge>)>;
   struct Hooks {
     /// Sees each of the model's tensors that the program computes, as a stack of matrices.
     std::function<void(const std::string& name, const Tensor& value)> probe;
@@ -25,10 +33,12 @@ class Simulator {
   /// `package` must outlive the simulator.
   explicit Simulator(const Package& package);
 
+  const Package& package() const { return package_; }
+
   /// One inference. `inputs` has a tensor for each of the package's input bindings.
   Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {});
   /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
-  Timing time() { return execute(false, {}); }
+  Timing time(const Meter& meter = {}) { return execute(false, {}, meter); }
 
   /// Reads a tensor after `run`.
   Tensor read(const Binding& binding) const;
@@ -41,7 +51,7 @@ class Simulator {
 
   void find_rows();
   void write(const Binding& binding, const Tensor& tensor);
-  Timing execute(bool with_data, const Hooks& hooks);
+  Timing execute(bool with_data, const Hooks& hooks, const Meter& meter);
   void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
   void exchange(const ExchangeStep& step, Position at, bool with_data, Timeline& timeline);
   std::string describe(Position at) const;
@@ -50,6 +60,7 @@ class Simulator {
   Sram sram_;
   Fabric fabric_;
   std::vector<ElementSet> row_elements_;
+  std::vector<Charge> charges_;  // Of the step that is running.
 };
 
 }  // namespace tw::ipu::sim
