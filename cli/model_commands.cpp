@@ -3,6 +3,7 @@
 #include <fmt/format.h>
 
 #include "api/check.h"
+#include "api/report.h"
 #include "compile_job.h"
 #include "run_steps.h"
 #include "summary.h"
@@ -56,6 +57,9 @@ void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
           "the reference interpreter takes a model as it is: no package, --check, --tiles, "
           "--precision or --dump");
   require(!steers_compiler(model), "the reference interpreter has no plan and no FP8 scales");
+  require(flags.report.empty() && flags.trace.empty(),
+          "the reference interpreter has no timeline; --report and --trace need --target ipu21 or "
+          "cpu");
   const Stopwatch watch;
   const LoadedModel loaded = load_model(model);
   Report report;
@@ -65,6 +69,20 @@ void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
   finish(model, flags,
          timed_runs(flags.runs, report, [&](int) { return run_reference(loaded.graph, inputs); }),
          report);
+}
+
+void write_pages(IpuProgram& program, const std::string& title, const RunFlags& flags,
+                 Progress& progress, Report& report) {
+  if (!flags.report.empty()) {
+    progress.update("writing the report");
+    write_report(program, title, flags.report);
+    report.line("report", flags.report);
+  }
+  if (!flags.trace.empty()) {
+    progress.update("writing the trace");
+    write_trace(program, title, flags.trace);
+    report.line("trace", flags.trace);
+  }
 }
 
 void run_on_simulator(const ModelFlags& model, const RunFlags& flags) {
@@ -103,6 +121,7 @@ void run_on_simulator(const ModelFlags& model, const RunFlags& flags) {
     report_check(checked, report);
     failure = checked.failure;
   }
+  write_pages(program, model.model, flags, progress, report);
   finish(model, flags, result.outputs, report);
   require(!failure, "the check failed: {}", failure.value_or(""));
 }

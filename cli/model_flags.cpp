@@ -100,6 +100,9 @@ void add_run(CLI::App& app, Registry& registry) {
   run->add_option("--reference", flags->reference, "The model to check a package against")
       ->type_name("MODEL")
       ->needs(check);
+  run->add_option("--report", flags->report, "Write a page that shows where the time went")
+      ->type_name("FILE.html");
+  run->add_option("--trace", flags->trace, "Write a trace for Perfetto")->type_name("FILE.json");
 }
 
 void add_compile(CLI::App& app, Registry& registry) {

@@ -38,4 +38,6 @@ tilewright_layer(ipu/emit USES ipu/exchange kernels)
 tilewright_layer(ipu/calibrate USES ipu/mid kernels)
 tilewright_layer(ipu/compile USES ipu/emit ipu/calibrate passes)
 
-tilewright_layer(api USES onnx ipu/compile ipu/audit trace)
+add_subdirectory(report)
+
+tilewright_layer(api USES onnx ipu/compile report)

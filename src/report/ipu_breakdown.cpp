@@ -1,0 +1,97 @@
+#include "report/ipu_breakdown.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tw::report {
+namespace {
+
+using ipu::Kernel;
+
+/// "node 'NAME' (TYPE)" is all that a package without notes says of a step.
+Breakdown::Operator operator_from_origin(const std::string& origin) {
+  constexpr std::string_view kBefore = "node '";
+  constexpr std::string_view kBetween = "' (";
+  const std::size_t name_end = origin.rfind(kBetween);
+  if (!origin.starts_with(kBefore) || !origin.ends_with(')') || name_end == std::string::npos ||
+      name_end < kBefore.size()) {
+    return {origin, ""};
+  }
+  const std::size_t type = name_end + kBetween.size();
+  return {origin.substr(kBefore.size(), name_end - kBefore.size()),
+          origin.substr(type, origin.size() - 1 - type)};
+}
+
+Breakdown name_operators(const ipu::Package& package) {
+  Breakdown result;
+  if (package.notes) {
+    for (const auto& op : package.notes->operators) result.operators.push_back({op.name, op.type});
+    for (const std::uint32_t op : package.notes->step_operators) result.steps.push_back({op});
+    return result;
+  }
+  std::map<std::string, std::uint32_t> numbers;
+  for (const ipu::Step& step : package.steps) {
+    const auto [entry, fresh] = numbers.try_emplace(step.origin, numbers.size());
+    if (fresh) result.operators.push_back(operator_from_origin(step.origin));
+    result.steps.push_back({entry->second});
+  }
+  return result;
+}
+
+bool only_rearranges(const ipu::TileCall& entry) {
+  const Kernel kernel = entry.call.kernel;
+  return kernel == Kernel::kCopy || kernel == Kernel::kZero || kernel == Kernel::kPack ||
+         kernel == Kernel::kCast || kernel == Kernel::kCastToPanels;
+}
+
+/// A step runs one kernel, except that a move may both zero and copy.
+std::string kernel_of(const ipu::ComputeStep& step) {
+  const auto other = std::ranges::find_if(
+      step.calls, [](const ipu::TileCall& entry) { return entry.call.kernel != Kernel::kZero; });
+  return name_of(other == step.calls.end() ? ipu::KernelCall() : other->call);
+}
+
+double mean_of(const std::vector<ipu::Cycles>& column) {
+  return std::accumulate(column.begin(), column.end(), 0.0) / static_cast<double>(column.size());
+}
+
+}  // namespace
+
+Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& profile) {
+  Breakdown result = name_operators(package);
+  int phases = 0;
+  for (std::size_t i = 0; i < package.steps.size(); ++i) {
+    if (const auto* compute = std::get_if<ipu::ComputeStep>(&package.steps[i].work)) {
+      result.steps[i].kernel = kernel_of(*compute);
+      result.steps[i].rearranges = std::ranges::all_of(compute->calls, only_rearranges);
+    } else {
+      result.steps[i].phase = phases++;
+    }
+  }
+  for (const ipu::audit::Profile::Run& run : profile.runs) {
+    const Breakdown::Step& step = result.steps[run.step];
+    Breakdown::Operator& op = result.operators[step.op];
+    const std::vector<ipu::Cycles>& work = profile.columns[run.work];
+    op.repeats = std::max(op.repeats, run.iteration + 1);
+    if (run.is_exchange) {
+      op.path.patching += run.path;
+      op.path.waiting += ipu::cycles::kPhaseOverhead;
+      op.path.exchange += run.horizon;
+      op.mean_exchange += mean_of(profile.columns[run.rows]);
+      continue;
+    }
+    result.kernels[step.kernel] += run.path;
+    op.path.compute += run.path;
+    op.assumed += run.assumed;
+    op.mean_compute += mean_of(work);
+    if (step.rearranges) {
+      op.rearranging += run.path;
+    } else {
+      op.tiles =
+          std::max(op.tiles, static_cast<int>(std::ssize(work) - std::ranges::count(work, 0)));
+    }
+  }
+  return result;
+}
+
+}  // namespace tw::report

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "ipu/audit/profile.h"
+
+namespace tw::report {
+
+/// An inference's modelled cycles, by operator and by kernel.
+struct Breakdown {
+  struct Operator {
+    std::string name;
+    std::string type;
+    int repeats = 1;
+    /// Its share of the critical path.
+    ipu::Timing::Split path = {};
+    ipu::Cycles assumed = 0;
+    /// Part of `path.compute`: copies, casts and other changes of layout.
+    ipu::Cycles rearranging = 0;
+    /// Its compute and its rows if each were spread evenly over all tiles.
+    double mean_compute = 0;
+    double mean_exchange = 0;
+    /// The most that one of its kernels runs on, those that rearrange aside.
+    int tiles = 0;
+
+    ipu::Cycles cycles() const {
+      return path.compute + path.exchange + path.patching + path.waiting;
+    }
+  };
+  struct Step {
+    std::uint32_t op;
+    std::string kernel = {};  // Empty for an exchange.
+    bool rearranges = false;
+    int phase = -1;  // As the audit numbers them.
+  };
+
+  std::vector<Operator> operators;  // In program order.
+  std::vector<Step> steps;
+  /// The critical path's compute.
+  std::map<std::string, ipu::Cycles> kernels;
+};
+
+Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& profile);
+
+}  // namespace tw::report

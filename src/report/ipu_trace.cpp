@@ -1,0 +1,189 @@
+#include "report/ipu_trace.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+#include <set>
+
+#include "report/ipu_breakdown.h"
+#include "support/json.h"
+
+namespace tw::report {
+namespace {
+
+using ipu::Cycles;
+using ipu::audit::Profile;
+
+std::string as_json(const Json& value) {
+  return value.dump(-1, ' ', false, Json::error_handler_t::replace);
+}
+
+std::set<int> tiles_to_trace(const Profile& profile, int tiles, std::int64_t most_slices) {
+  std::vector<std::int64_t> slices(tiles);
+  std::vector<Cycles> on_path(tiles);
+  for (const Profile::Run& run : profile.runs) {
+    on_path[index_of(run.critical_tile)] += run.path;
+    for (const std::uint32_t column : {run.work, run.rows}) {
+      for (int tile = 0; tile < tiles; ++tile) slices[tile] += profile.columns[column][tile] > 0;
+    }
+  }
+  const std::int64_t room =
+      std::accumulate(slices.begin(), slices.end(), std::int64_t{0}) <= most_slices
+          ? tiles
+          : std::clamp<std::int64_t>(most_slices / std::ranges::max(slices), 1, tiles);
+  std::vector<int> by_path(tiles);
+  std::iota(by_path.begin(), by_path.end(), 0);
+  if (room == tiles) return {by_path.begin(), by_path.end()};
+
+  std::ranges::stable_sort(by_path, std::greater(), [&](int tile) { return on_path[tile]; });
+  std::set<int> chosen;
+  for (int i = 0; i < (room + 1) / 2 && on_path[by_path[i]] > 0; ++i) chosen.insert(by_path[i]);
+  const std::int64_t others = room - std::ssize(chosen);
+  for (std::int64_t i = 0; i < others; ++i) chosen.insert(static_cast<int>(i * tiles / others));
+  return chosen;
+}
+
+class IpuTraceWriter {
+ public:
+  IpuTraceWriter(const ipu::Package& package, const Profile& profile)
+      : package_(package), profile_(profile), breakdown_(break_down(package, profile)) {
+    for (const Breakdown::Operator& op : breakdown_.operators) names_.push_back(as_json(op.name));
+  }
+
+  std::string write(const std::string& title, const std::set<int>& tiles) && {
+    const Json header{{"format", "tilewright-ipu-trace"},
+                      {"version", kIpuTraceVersion},
+                      {"model", title},
+                      {"cycles", profile_.timing.total},
+                      {"cycles_are", "modelled"},
+                      {"clock_hz", ipu::kClockHz},
+                      {"tiles", package_.target.tiles},
+                      {"tiles_traced", tiles.size()}};
+    text_ =
+        fmt::format(R"({{"displayTimeUnit":"ns","otherData":{},"traceEvents":[)", as_json(header));
+    name_track("process_name", kPath, fmt::format("{}: modelled IPU21", title));
+    name_track("thread_name", kPath, "critical path");
+    name_track("process_name", track_of(0),
+               fmt::format("tiles, modelled ({} of {})", tiles.size(), package_.target.tiles));
+    write_path();
+    for (const int tile : tiles) write_tile(tile);
+    return std::move(text_) + "\n]}\n";
+  }
+
+ private:
+  struct Track {
+    int process;
+    int thread;
+  };
+  // Viewers take a thread's number to be unique, and to lead the process of the same number.
+  static constexpr Track kPath{1, 1};
+  static Track track_of(int tile) { return {2, 10'000 + tile}; }
+
+  /// Viewers count whole nanoseconds. Rounding both ends alike keeps slices nested.
+  static double microseconds(Cycles cycles) {
+    return std::round(static_cast<double>(cycles) * 1e9 / ipu::kClockHz) / 1e3;
+  }
+
+  void begin_event(char phase, Track track) {
+    fmt::format_to(std::back_inserter(text_), "{}\n{{\"ph\":\"{}\",\"pid\":{},\"tid\":{}",
+                   text_.back() == '[' ? "" : ",", phase, track.process, track.thread);
+  }
+
+  void name_track(const char* what, Track track, const std::string& name) {
+    begin_event('M', track);
+    text_ += fmt::format(R"(,"name":"{}","args":{{"name":{}}}}})", what, as_json(name));
+  }
+
+  /// `name` and `more_args` are JSON already.
+  void slice(Track track, std::string_view category, std::string_view name, Cycles from, Cycles to,
+             std::string_view more_args = {}) {
+    if (from == to) return;
+    begin_event('X', track);
+    fmt::format_to(std::back_inserter(text_),
+                   R"(,"ts":{:.3f},"dur":{:.3f},"cat":"{}","name":{},"args":{{"cycles":{}{}}}}})",
+                   microseconds(from), microseconds(to) - microseconds(from), category, name,
+                   to - from, more_args);
+  }
+
+  /// Calls `write(first, last)` for each stretch of runs that `key` does not tell apart.
+  template <class Key, class Write>
+  void for_each_stretch(Key key, Write write) const {
+    for (auto first = profile_.runs.begin(); first != profile_.runs.end();) {
+      const auto end = std::find_if(first, profile_.runs.end(), [&](const Profile::Run& run) {
+        return key(run) != key(*first);
+      });
+      write(*first, *(end - 1));
+      first = end;
+    }
+  }
+
+  /// Layers hold operators, which hold kernels and phases.
+  void write_path() {
+    const auto layer_of = [&](const Profile::Run& run) {
+      const ipu::Loop loop = loop_around(package_.loops, run.step);
+      return loop.count > 1 ? std::pair(loop.first, run.iteration) : std::pair(0U, -1);
+    };
+    for_each_stretch(layer_of, [&](const Profile::Run& first, const Profile::Run& last) {
+      slice(kPath, "layer",
+            layer_of(first).second < 0 ? R"("not repeated")"
+                                       : fmt::format(R"("layer {}")", first.iteration),
+            first.start, last.end());
+    });
+    for_each_stretch(
+        [&](const Profile::Run& run) {
+          return std::pair(layer_of(run), breakdown_.steps[run.step].op);
+        },
+        [&](const Profile::Run& first, const Profile::Run& last) {
+          slice(kPath, "operator", names_[breakdown_.steps[first.step].op], first.start,
+                last.end());
+        });
+    for (const Profile::Run& run : profile_.runs) {
+      write_work(kPath, run, run.start, run.path,
+                 fmt::format(R"(,"tile":{},"assumed_cycles":{})", index_of(run.critical_tile),
+                             run.assumed));
+      slice(kPath, "waiting", R"("barrier")", run.start + run.path, run.release());
+      write_row(kPath, run, run.horizon);
+    }
+  }
+
+  void write_tile(int tile) {
+    name_track("thread_name", track_of(tile), fmt::format("tile {}", tile));
+    Cycles now = 0;
+    for (const Profile::Run& run : profile_.runs) {
+      const Cycles work = profile_.columns[run.work][tile];
+      write_work(track_of(tile), run, now, work);
+      write_row(track_of(tile), run, profile_.columns[run.rows][tile]);
+      now = run.is_exchange ? run.end() : now + work;
+    }
+  }
+
+  void write_work(Track track, const Profile::Run& run, Cycles start, Cycles cycles,
+                  std::string_view more_args = {}) {
+    slice(track, run.is_exchange ? "patching" : "compute",
+          fmt::format(R"("{}")", run.is_exchange ? "patch" : breakdown_.steps[run.step].kernel),
+          start, start + cycles, more_args);
+  }
+
+  void write_row(Track track, const Profile::Run& run, Cycles cycles) {
+    slice(track, "exchange", R"("exchange")", run.release(), run.release() + cycles,
+          fmt::format(R"(,"phase":{})", breakdown_.steps[run.step].phase));
+  }
+
+  const ipu::Package& package_;
+  const Profile& profile_;
+  Breakdown breakdown_;
+  std::vector<std::string> names_;  // Of the operators, as JSON.
+  std::string text_;
+};
+
+}  // namespace
+
+std::string ipu_trace(const ipu::Package& package, const Profile& profile, const std::string& title,
+                      std::int64_t most_slices) {
+  return IpuTraceWriter(package, profile)
+      .write(title, tiles_to_trace(profile, package.target.tiles, most_slices));
+}
+
+}  // namespace tw::report
