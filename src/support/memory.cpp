@@ -1,0 +1,46 @@
+#include "support/memory.h"
+
+#include <sys/resource.h>
+#include <sys/sysinfo.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <fstream>
+
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+constexpr std::int64_t kSmallestChecked = std::int64_t{16} << 20;
+
+std::int64_t memory_limit() {
+  struct sysinfo machine {};
+  rlimit resident{RLIM_INFINITY, RLIM_INFINITY};
+  sysinfo(&machine);
+  getrlimit(RLIMIT_RSS, &resident);
+  std::uint64_t limit = std::min<std::uint64_t>(
+      (machine.totalram + machine.totalswap) * machine.mem_unit, resident.rlim_cur);
+  if (std::uint64_t container = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> container)
+    limit = std::min(limit, container);
+  return static_cast<std::int64_t>(limit);
+}
+
+std::int64_t resident_bytes() {
+  std::int64_t mapped = 0;
+  std::int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+}  // namespace
+
+void require_memory(std::int64_t bytes, std::string_view purpose) {
+  if (bytes < kSmallestChecked) return;
+  const std::int64_t limit = memory_limit();
+  const std::int64_t left = std::max<std::int64_t>(0, limit - resident_bytes());
+  require(bytes <= left, "{} would take {} MiB of memory, but only {} are left of the limit of {}",
+          purpose, bytes >> 20, left >> 20, limit >> 20);
+}
+
+}  // namespace tw
