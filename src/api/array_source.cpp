@@ -22,7 +22,7 @@ ArraySource::ArraySource(const std::filesystem::path& path,
   if (!std::filesystem::is_regular_file(path, ignored) &&
       (path.extension() != ".npz" || std::filesystem::is_directory(path, ignored)))
     return;
-  require(path.extension() == ".npz" || NpzFile::is_one(path),
+  require(NpzFile::is_one(path),
           "'{0}' is neither a folder nor an .npz file\n"
           "  help: give one array with --input NAME={0}",
           path.string());

@@ -10,17 +10,27 @@ namespace {
 
 namespace fs = std::filesystem;
 
-/// The folder itself if it has tensors, and otherwise those within it, by name.
-std::vector<fs::path> sample_folders(const fs::path& folder) {
+/// `path` itself if it has the tensors. Otherwise its folders, or else its .npz files, by name.
+std::vector<fs::path> sample_sources(const graph::Graph& graph, const fs::path& path) {
   std::error_code error;
-  std::vector<fs::path> inner;
-  for (const fs::directory_entry& entry : fs::directory_iterator(folder, error)) {
-    if (entry.path().filename().string().starts_with('.')) continue;
-    if (entry.path().extension() == ".npy") return {folder};
-    if (entry.is_directory(error)) inner.push_back(entry.path());
+  if (fs::is_regular_file(path, error)) return {path};
+  for (const graph::ValueId id : graph.inputs) {  // A name with a slash may lie in a subfolder.
+    if (fs::exists(path.string() + '/' + graph.values[id].name + ".npy", error)) return {path};
   }
-  require(!inner.empty(), "'{}' has no samples to calibrate on: {}", folder.string(),
-          error ? error.message() : "it holds neither NAME.npy files nor folders of them");
+  std::vector<fs::path> folders;
+  std::vector<fs::path> archives;
+  for (const fs::directory_entry& entry : fs::directory_iterator(path, error)) {
+    if (entry.path().filename().string().starts_with('.')) continue;
+    if (entry.path().extension() == ".npy") return {path};
+    if (entry.is_directory(error)) {
+      folders.push_back(entry.path());
+    } else if (entry.path().extension() == ".npz") {
+      archives.push_back(entry.path());
+    }
+  }
+  std::vector<fs::path>& inner = folders.empty() ? archives : folders;
+  require(!inner.empty(), "'{}' has no samples to calibrate on: {}", path.string(),
+          error ? error.message() : "it holds neither NAME.npy files nor folders of them, and no .npz file");
   std::ranges::sort(inner);
   return inner;
 }
@@ -61,7 +71,7 @@ void add_samples(const graph::Graph& graph, const fs::path& folder,
 
 std::vector<std::vector<Tensor>> read_samples(const graph::Graph& graph, const fs::path& folder) {
   std::vector<std::vector<Tensor>> samples;
-  for (const fs::path& each : sample_folders(folder))
+  for (const fs::path& each : sample_sources(graph, folder))
     in_context([&] { return fmt::format("calibration sample '{}'", each.string()); },
                [&] { add_samples(graph, each, samples); });
   return samples;

@@ -6,17 +6,17 @@
 #include <cmath>
 #include <set>
 
+#include "api/array_source.h"
 #include "support/error.h"
+#include "support/file_batch.h"
+#include "support/memory.h"
 #include "support/npy.h"
 #include "support/random.h"
 
 namespace tw {
 namespace {
 
-std::string file_name(std::string name) {
-  std::ranges::replace(name, '/', '_');
-  return name + ".npy";
-}
+std::string file_name(const std::string& name) { return flat_name(name) + ".npy"; }
 
 void refuse_unknown(const std::vector<graph::InputSpec>& inputs, const std::string& name) {
   std::vector<std::string_view> names;
@@ -29,6 +29,7 @@ void refuse_unknown(const std::vector<graph::InputSpec>& inputs, const std::stri
 /// Refuses a conversion that changed an integer, or made a finite float infinite.
 template <class Wide>
 void refuse_loss(const std::string& name, const Tensor& given, const Tensor& converted) {
+  require_memory(2 * given.count() * std::int64_t{sizeof(Wide)}, fmt::format("input '{}'", name));
   const std::vector<Wide> before = given.to<Wide>();
   const std::vector<Wide> after = converted.to<Wide>();
   for (std::size_t i = 0; i < before.size(); ++i) {
@@ -92,14 +93,19 @@ NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const Inpu
   for (const auto& [name, path] : files.named) refuse_unknown(inputs, name);
   NamedTensors tensors;
   if (files.folder.empty() && files.named.empty()) return tensors;
+  std::optional<ArraySource> source;
+  if (!files.folder.empty()) source.emplace(files.folder, inputs);
+  const auto read = [&](const std::string& name) {
+    if (!files.named.contains(name))
+      return source->read(name, inputs.size() - files.named.size() == 1);
+    const std::filesystem::path& path = files.named.at(name);
+    return NpzFile::is_one(path) ? ArraySource(path, inputs).read(name, true) : read_npy(path);
+  };
   for (const graph::InputSpec& input : inputs) {
-    const std::string& name = input.name;
-    const bool named = files.named.contains(name);
-    require(named || !files.folder.empty(), "input '{0}' has no file; add --input {0}=FILE.npy",
-            name);
-    tensors[name] = in_context(
-        [&] { return fmt::format("input '{}'", name); },
-        [&] { return read_npy(named ? files.named.at(name) : files.folder / file_name(name)); });
+    require(source || files.named.contains(input.name),
+            "input '{0}' has no file; add --input {0}=FILE.npy", input.name);
+    tensors[input.name] = in_context([&] { return fmt::format("input '{}'", input.name); },
+                                     [&] { return read(input.name); });
   }
   return conform(inputs, std::move(tensors));
 }
@@ -113,7 +119,10 @@ void write_outputs(const std::filesystem::path& folder, const NamedTensors& outp
   std::error_code error;
   std::filesystem::create_directories(folder, error);
   require(!error, "cannot create '{}': {}", folder.string(), error.message());
-  for (const auto& [name, tensor] : outputs) write_npy(folder / file_name(name), tensor);
+  FileBatch batch;
+  for (const auto& [name, tensor] : outputs)
+    batch.add(folder / file_name(name), {npy_header(tensor.type()), tensor.bytes()});
+  batch.commit();
 }
 
 NamedTensors seeded_inputs(const graph::Graph& graph) {
@@ -122,6 +131,8 @@ NamedTensors seeded_inputs(const graph::Graph& graph) {
   NamedTensors inputs;
   for (const graph::ValueId id : graph.inputs) {
     const TensorType& type = graph.type(id);
+    require_memory(type.count() * std::int64_t{sizeof(float)} + type.bytes(),
+                   fmt::format("input '{}'", graph.values[id].name));
     std::vector<float> values(type.count(), 1);
     if (is_float(type.dtype)) {
       rng.fill_normal(values, 1);

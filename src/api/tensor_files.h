@@ -12,7 +12,8 @@ namespace tw {
 
 /// Where a model's inputs are to be read.
 struct InputFiles {
-  std::filesystem::path folder;  // Holds NAME.npy for each input not in `named`.
+  /// A folder of NAME.npy files, or an .npz file. It holds each input that is not in `named`.
+  std::filesystem::path folder;
   std::map<std::string, std::filesystem::path> named;
 };
 
@@ -25,7 +26,7 @@ NamedTensors conform(const std::vector<graph::InputSpec>& inputs, NamedTensors g
 /// Every input in its declared type, or none if no file is given.
 NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
 
-/// Writes NAME.npy for each. A slash in a name becomes an underscore, here and for inputs.
+/// Writes NAME.npy for each. A slash in a name becomes an underscore. If one cannot be written, no earlier file is replaced.
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs);
 
 /// The same values every time. Floats are N(0, 1), and integers that index a table are spread over

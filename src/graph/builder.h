@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 #include <string>
 #include <vector>
@@ -9,13 +10,13 @@
 namespace tw::graph {
 
 /// Computes one operator on constants.
-using Folder = Tensor (*)(const Op& op, std::span<const Tensor> operands);
+using Folder = std::function<Tensor(const Op& op, std::span<const Tensor> operands)>;
 
 /// Appends type-checked nodes to a graph. Operators that change nothing are not added, and with a
 /// folder neither are operators on constants.
 class Builder {
  public:
-  explicit Builder(Folder folder = nullptr) : folder_(folder) {}
+  explicit Builder(Folder folder = nullptr) : folder_(std::move(folder)) {}
 
   /// The origin of the nodes added from now on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }

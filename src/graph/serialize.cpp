@@ -1,5 +1,7 @@
 #include "graph/serialize.h"
 
+#include <limits>
+
 #include "graph/builder.h"
 #include "support/error.h"
 #include "support/json.h"
@@ -105,6 +107,8 @@ std::string serialize(const Graph& graph) {
   for (const ValueId id : graph.values.ids()) {
     if (!graph.is_constant(id)) continue;
     const auto data = graph.values[id].constant->span<std::uint8_t>();
+    require(data.size() <= std::numeric_limits<std::uint32_t>::max(),
+            "table '{}' is past a package's limit of 4 GiB for one", graph.values[id].name);
     Json entry = typed(id);
     entry["data"] = Json::binary(std::vector<std::uint8_t>(data.begin(), data.end()));
     append(id, std::move(entry));

@@ -9,6 +9,9 @@
 namespace tw::graph {
 namespace {
 
+constexpr const char* kFixedSize =
+    "\n  note: that size was fixed when the model was exported or compiled";
+
 std::string declared_type(const InputSpec& input) {
   std::vector<std::string> extents;
   extents.reserve(input.dimensions.size());
@@ -21,16 +24,16 @@ std::string declared_type(const InputSpec& input) {
 /// `sources` says which input gave each symbol its value; the others came from the caller.
 void bind(const InputSpec& input, const TensorType& given, Dimensions& dimensions,
           std::map<std::string, std::string>& sources) {
-  const auto mismatch = [&](const char* what) {
-    fail("input '{}' has the wrong {}: the model takes {}, but was given {}", input.name, what,
-         declared_type(input), to_string(given));
+  const auto mismatch = [&](const char* what, const char* help = "") {
+    fail("input '{}' has the wrong {}: the model takes {}, but was given {}{}", input.name, what,
+         declared_type(input), to_string(given), help);
   };
   if (given.dtype != input.dtype) mismatch("type");
   if (given.shape.size() != input.dimensions.size()) mismatch("shape");
   for (int axis = 0; axis < given.rank(); ++axis) {
     const auto& [size, symbol] = input.dimensions[axis];
     if (symbol.empty()) {
-      if (size != given.shape[axis]) mismatch("shape");
+      if (size != given.shape[axis]) mismatch("shape", kFixedSize);
       continue;
     }
     const auto [entry, fresh] = dimensions.emplace(symbol, given.shape[axis]);
@@ -55,8 +58,8 @@ std::vector<TensorType> resolve(const std::vector<InputSpec>& inputs, Dimensions
     if (given.contains(input.name)) bind(input, given.at(input.name).type(), dimensions, sources);
   }
   for (const auto& [symbol, size] : dimensions) {
-    require(symbols.contains(symbol), "the model has no dimension '{}'; its symbolic ones are [{}]",
-            symbol, fmt::join(symbols, ", "));
+    require(symbols.contains(symbol), "the model has no dimension '{}'; its symbolic ones are [{}]{}",
+            symbol, fmt::join(symbols, ", "), symbols.empty() ? kFixedSize : "");
     require(size > 0, "dimension '{}' is {}, but must be positive", symbol, size);
   }
 

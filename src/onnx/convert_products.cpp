@@ -126,8 +126,9 @@ ValueId additive_mask(Builder& b, ValueId mask, ValueId scores) {
                {mask, b.expand(b.scalar(kMinusInfinity, mask), missing)});
 }
 
-ValueId causal_mask(Builder& b, ValueId scores, std::int64_t past) {
+ValueId causal_mask(Builder& b, const NodeView& node, ValueId scores, std::int64_t past) {
   const Shape shape{b.shape(scores)[2], b.shape(scores)[3]};
+  node.reserve(shape);
   std::vector<float> mask(element_count(shape));
   for (std::int64_t i = 0; i < std::ssize(mask); ++i) {
     if (i % shape[1] > i / shape[1] + past) mask[i] = kMinusInfinity;
@@ -157,7 +158,7 @@ Results attention(Builder& b, const NodeView& node) {
   ValueId masked = capped;
   if (node.has_input(3)) masked = b.apply(kAdd, {masked, additive_mask(b, node.input(3), raw)});
   if (node.integer("is_causal", 0) != 0) {
-    masked = b.apply(kAdd, {masked, causal_mask(b, raw, b.shape(k)[2] - fresh)});
+    masked = b.apply(kAdd, {masked, causal_mask(b, node, raw, b.shape(k)[2] - fresh)});
   }
   const ValueId probabilities = b.add(graph::Softmax{}, {masked});
   ValueId y = b.matmul(probabilities, share_heads(b, v, query[1]));

@@ -80,6 +80,7 @@ std::vector<double> interpolation(const NodeView& node, const Axis& axis,
   const double radius = (is_cubic ? 2 : 1) / squeeze;
   const double a = node.real("cubic_coeff_a", -0.75F);
   const bool exclude_outside = node.integer("exclude_outside", 0) != 0;
+  node.reserve({axis.from, axis.to});
   std::vector<double> matrix(element_count(Shape{axis.from, axis.to}));
   for (std::int64_t j = 0; j < axis.to; ++j) {
     double total = 0;
@@ -104,6 +105,7 @@ Results resize(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
   const int last = b.rank(x) - 1;
   for (const Axis& axis : read_axes(node, b.shape(x))) {
+    node.reserve({axis.to});
     std::vector<double> centres(element_count(Shape{axis.to}));
     for (std::int64_t j = 0; j < axis.to; ++j) centres[j] = source_coordinate(coordinates, axis, j);
     if (axis.scale == 1) continue;

@@ -56,6 +56,7 @@ Tensor range_as(const NodeView& node) {
   require(delta != 0, "the step is zero");
   const double steps = std::ceil((static_cast<double>(scalar(1)) - start) / delta);
   const Shape shape{std::max<std::int64_t>(0, convert<std::int64_t>(steps))};
+  node.reserve(shape);
   std::vector<T> values(element_count(shape));
   for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = start + i * delta;
   return vector_of(node.constant(0).dtype(), values);
@@ -218,6 +219,7 @@ Results trilu(Builder& b, const NodeView& node) {
   const Shape diagonal = node.has_input(1) ? node.constant_ints(1) : Shape{0};
   require(diagonal.size() == 1, "the diagonal is not a scalar");
   const bool upper = node.integer("upper", 1) != 0;
+  node.reserve({rows, shape.back()});
   Tensor keep({DType::kBool, {rows, shape.back()}});
   for (std::int64_t i = 0; i < keep.count(); ++i) {
     const std::int64_t above = i % shape.back() - i / shape.back();

@@ -1,19 +1,15 @@
 #include "onnx/model.h"
 
 #include <fmt/format.h>
-#include <google/protobuf/io/zero_copy_stream_impl.h>
 
 #include <algorithm>
-#include <fstream>
-#include <limits>
-#include <set>
 #include <unordered_map>
 
+#include "onnx/baked_sizes.h"
 #include "onnx/converters.h"
-#include "onnx/tensors.h"
-#include "reference/interpreter.h"
+#include "onnx/model_file.h"
 #include "support/error.h"
-#include "support/files.h"
+#include "support/memory.h"
 
 namespace tw::onnx {
 namespace {
@@ -31,30 +27,6 @@ const Converters& converters() {
     return all;
   }();
   return table;
-}
-
-graph::Origin origin_of(const proto::NodeProto& node) {
-  return {node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name(),
-          node.op_type()};
-}
-
-proto::ModelProto parse(const std::filesystem::path& path) {
-  const std::string file = path.string();
-  require(size_of_file(path) <= std::numeric_limits<int>::max(),
-          "'{}' is past protobuf's limit of 2 GiB; save the model with external data", file);
-  const std::string start = read_file(path, 0, std::min<std::int64_t>(size_of_file(path), 64));
-  require(!start.empty(), "'{}' is empty", file);
-  require(!start.starts_with("version https://git-lfs"),
-          "'{}' is a Git LFS pointer, not the model; fetch it with 'git lfs pull'", file);
-  // Streamed, so that the weights are in memory only once.
-  std::ifstream bytes(path, std::ios::binary);
-  google::protobuf::io::IstreamInputStream stream(&bytes, 1 << 18);
-  proto::ModelProto model;
-  require(
-      model.ParseFromZeroCopyStream(&stream) && model.has_graph() && model.opset_import_size() > 0,
-      "'{}' is cut short, damaged or not an ONNX model", file);
-  require(model.graph().output_size() > 0, "'{}' has no outputs", file);
-  return model;
 }
 
 int standard_opset(const proto::ModelProto& model) {
@@ -102,25 +74,51 @@ graph::InputSpec read_input(const proto::ValueInfoProto& info) {
   return spec;
 }
 
+/// Counts the elements of the weights and of Constant nodes, and refuses external data that memory
+/// cannot hold before any is read.
+std::int64_t count_stored_elements(const proto::GraphProto& graph) {
+  std::int64_t elements = 0;
+  std::int64_t external_bytes = 0;
+  const auto add = [&](const proto::TensorProto& tensor) {
+    try {
+      const TensorType type = type_of(tensor);
+      if (tensor.data_location() == proto::TensorProto::EXTERNAL) external_bytes += type.bytes();
+      elements += type.count();
+    } catch (const Error&) {  // Reading it will say where the fault is.
+    }
+  };
+  for (const proto::TensorProto& weight : graph.initializer()) add(weight);
+  for (const auto& node : graph.node()) {
+    if (node.op_type() == "Constant" && node.attribute_size() == 1 &&
+        node.attribute(0).name() == "value")
+      add(node.attribute(0).t());
+  }
+  require_memory(external_bytes, "the model's external data");
+  return elements;
+}
+
 }  // namespace
 
 struct Model::Contents {
+  explicit Contents(const std::filesystem::path& path)
+      : model(read_model_file(path)), folder(path) {}
+
   proto::ModelProto model;  // Its initializers have moved to `weights`.
-  std::filesystem::path folder;
+  DataFolder folder;
   int opset = 0;
+  std::int64_t stored_elements = 0;
   NamedTensors weights;
   std::map<std::string, TensorType> taken;
   std::vector<graph::InputSpec> inputs;
 };
 
 Model::Model(const std::filesystem::path& path) {
-  auto contents = std::make_shared<Contents>();
-  contents->model = parse(path);
-  contents->folder = path.parent_path();
+  auto contents = std::make_shared<Contents>(path);
   contents->opset = standard_opset(contents->model);
   proto::GraphProto& graph = *contents->model.mutable_graph();
   refuse_unsupported(graph);
   require(graph.sparse_initializer_size() == 0, "sparse initializers are not supported");
+  contents->stored_elements = count_stored_elements(graph);
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
     contents->weights[name] =
@@ -163,8 +161,11 @@ NamedTensors Model::take_matrices() {
   return matrices;
 }
 
-graph::Graph Model::import(const std::vector<TensorType>& input_types) const {
-  graph::Builder builder(reference::evaluate);
+graph::Graph Model::import(const std::vector<TensorType>& input_types, const FoldLimits& limits) const {
+  FoldBudget budget(limits, contents_->stored_elements);
+  graph::Builder builder([&](const graph::Op& op, std::span<const Tensor> operands) {
+    return budget.fold(op, operands);
+  });
   std::unordered_map<std::string, ValueId> values;
   const auto define = [&](const std::string& name, ValueId id) {
     require(values.emplace(name, id).second, "tensor '{}' is defined twice", name);
@@ -182,24 +183,33 @@ graph::Graph Model::import(const std::vector<TensorType>& input_types) const {
   for (const auto& [name, type] : contents_->taken) define(name, builder.input(name, type));
   for (const auto& [name, tensor] : contents_->weights) define(name, builder.constant(tensor));
 
-  const proto::GraphProto& source = contents_->model.graph();
-  for (const auto& node : source.node()) {
+  const auto convert = [&](const proto::NodeProto& node) {
     builder.set_origin(origin_of(node));
-    in_context([&] { return to_string(origin_of(node)); },
-               [&] {
-                 std::vector<std::optional<ValueId>> operands;
-                 for (const std::string& name : node.input()) {
-                   operands.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
-                 }
-                 const NodeView view(node, std::move(operands), contents_->opset, contents_->folder,
-                                     builder);
-                 const Results results = converters().at(node.op_type())(builder, view);
-                 for (int i = 0; i < node.output_size(); ++i) {
-                   if (node.output(i).empty()) continue;
-                   require(i < std::ssize(results), "output {} is not supported", i);
-                   define(node.output(i), results[i]);
-                 }
-               });
+    std::vector<std::optional<ValueId>> operands;
+    for (const std::string& name : node.input())
+      operands.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
+    const NodeView view(node, std::move(operands), contents_->opset, contents_->folder, builder,
+                        budget);
+    const Results results = converters().at(node.op_type())(builder, view);
+    require(builder.graph().values.size() <= kMostTensors,
+            "the graph grows past the limit of {} tensors", kMostTensors);
+    for (int i = 0; i < node.output_size(); ++i) {
+      if (node.output(i).empty()) continue;
+      require(i < std::ssize(results), "output {} is not supported", i);
+      define(node.output(i), results[i]);
+    }
+  };
+  const auto value_called = [&](const std::string& name) {
+    return values.contains(name) ? &builder.graph().values[values.at(name)] : nullptr;
+  };
+  const proto::GraphProto& source = contents_->model.graph();
+  for (int i = 0; i < source.node_size(); ++i) {
+    try {
+      convert(source.node(i));
+    } catch (const Error& error) {
+      fail("{}: {}{}", to_string(origin_of(source.node(i))), error.what(),
+           explain_baked_size({source, i, inputs(), input_types, value_called}));
+    }
   }
   for (const auto& output : source.output()) builder.output(output.name(), find(output.name()));
   return std::move(builder).finish();

@@ -6,6 +6,7 @@
 
 #include "graph/graph.h"
 #include "graph/signature.h"
+#include "onnx/limits.h"
 
 namespace tw::onnx {
 
@@ -22,7 +23,7 @@ class Model {
   std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types, with everything that is constant folded.
-  graph::Graph import(const std::vector<TensorType>& input_types) const;
+  graph::Graph import(const std::vector<TensorType>& input_types, const FoldLimits& limits = {}) const;
 
   /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
   /// they are inputs of an imported graph, after the model's own, and nothing folds them.

@@ -5,12 +5,15 @@
 namespace tw::onnx {
 
 NodeView::NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands,
-                   int opset, const std::filesystem::path& folder, const graph::Builder& builder)
+                   int opset, const DataFolder& folder, const graph::Builder& builder, FoldBudget& budget)
     : node_(node),
       operands_(std::move(operands)),
       opset_(opset),
       folder_(folder),
-      builder_(builder) {}
+      builder_(builder), budget_(budget) {
+  require(input_count() <= kLongestList && output_count() <= kLongestList,
+          "it is past the limit of {} inputs or outputs", kLongestList);
+}
 
 ValueId NodeView::input(int index) const {
   require(has_input(index), "input {} is missing", index);
@@ -28,6 +31,8 @@ Tensor NodeView::constant(int index) const {
   require(constant.has_value(),
           "input '{}' must be known at compile time, but depends on the model's data",
           node_.input(index));
+  require(constant->count() <= kLongestList, "input '{}' is past the limit of {} values",
+          node_.input(index), kLongestList);
   return *constant;
 }
 
@@ -65,6 +70,11 @@ Tensor NodeView::tensor(const proto::AttributeProto& attribute) const {
 
 Shape NodeView::ints_from(std::string_view name, int index) const {
   return has_input(index) ? constant_ints(index) : integers(name);
+}
+
+graph::Origin origin_of(const proto::NodeProto& node) {
+  return {node.name().empty() && node.output_size() > 0 ? node.output(0) : node.name(),
+          node.op_type()};
 }
 
 int normalize_axis(std::int64_t axis, int rank) {

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <filesystem>
 #include <optional>
 #include <string>
 #include <string_view>
 #include <vector>
 
 #include "graph/builder.h"
+#include "onnx/fold_budget.h"
 #include "onnx/tensors.h"
 
 namespace tw::onnx {
@@ -17,7 +17,7 @@ using graph::ValueId;
 class NodeView {
  public:
   NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands, int opset,
-           const std::filesystem::path& folder, const graph::Builder& builder);
+           const DataFolder& folder, const graph::Builder& builder, FoldBudget& budget);
 
   int opset() const { return opset_; }
   int input_count() const { return static_cast<int>(operands_.size()); }
@@ -40,13 +40,19 @@ class NodeView {
   /// A list that older opsets give as an attribute and newer ones as an operand; empty if absent.
   Shape ints_from(std::string_view name, int index) const;
 
+  /// To be called before making a constant whose size the model chose.
+  void reserve(const Shape& shape) const { budget_.spend(shape); }
+
  private:
   const proto::NodeProto& node_;
   std::vector<std::optional<ValueId>> operands_;
   int opset_;
-  const std::filesystem::path& folder_;
+  const DataFolder& folder_;
   const graph::Builder& builder_;
+  FoldBudget& budget_;
 };
+
+graph::Origin origin_of(const proto::NodeProto& node);
 
 /// Counts a negative axis from the end, and throws Error if it is out of range.
 int normalize_axis(std::int64_t axis, int rank);

@@ -19,8 +19,8 @@ std::int64_t parse_number(const proto::StringStringEntryProto& entry) {
 }
 
 std::string read_external(const Message& message, std::int64_t size,
-                          const std::filesystem::path& folder) {
-  std::filesystem::path location;
+                          const DataFolder& folder) {
+  std::string location;
   std::int64_t offset = 0;
   for (const auto& entry : message.external_data()) {
     if (entry.key() == "location") location = entry.value();
@@ -30,11 +30,8 @@ std::string read_external(const Message& message, std::int64_t size,
               entry.value(), size);
     }
   }
-  // Checked as text, not resolved: the files of a Hugging Face cache are links to elsewhere.
-  location = location.lexically_normal();
-  require(!location.empty() && location.is_relative() && *location.begin() != "..",
-          "its external data '{}' is not inside the model's folder", location.string());
-  return read_file(folder / location, offset, size);
+  return in_context([&] { return fmt::format("external data '{}'", location); },
+                    [&] { return read_file(folder.resolve(location), offset, size); });
 }
 
 template <class Field>
@@ -62,9 +59,12 @@ DType dtype_of(std::int64_t code) {
   }
 }
 
-Tensor read_tensor(Message message, const std::filesystem::path& folder) {
-  const TensorType type{dtype_of(message.data_type()),
-                        {message.dims().begin(), message.dims().end()}};
+TensorType type_of(const Message& message) {
+  return {dtype_of(message.data_type()), {message.dims().begin(), message.dims().end()}};
+}
+
+Tensor read_tensor(Message message, const DataFolder& folder) {
+  const TensorType type = type_of(message);
   if (message.data_location() == Message::EXTERNAL) {
     return {type, read_external(message, type.bytes(), folder)};
   }

@@ -4,6 +4,7 @@
 #include "graph/types.h"
 #include "reference/operators.h"
 #include "support/error.h"
+#include "support/memory.h"
 #include "support/overloaded.h"
 
 namespace tw::reference {
@@ -21,6 +22,24 @@ std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& 
     results = run(*repeat.body, results);
   }
   return results;
+}
+
+/// About how many 8-byte values an operator holds while it works: widened operands, or a table.
+std::int64_t scratch_values(const Op& op, std::span<const TensorType> in, const TensorType& result) {
+  using Count = std::int64_t;
+  return match(
+      op, [&](const Pointwise&) -> Count { return std::ssize(in) * result.count(); },
+      [&](const Gather& o) -> Count {
+        const bool slices = o.form == Gather::Form::kSlices;
+        return in[1].count() * (1 + (slices ? element_count(std::span(in[0].shape).first(o.axis)) : 1));
+      },
+      [&](const Patches&) -> Count { return result.count(); },
+      [&](const MatMul&) -> Count { return (in[0].count() + in[1].count() + result.count()) / 2; },
+      [&](const Attention&) -> Count {
+        return 3 * element_count(product_shape(in[0].shape, in[1].shape));
+      },
+      [](const Strided&) -> Count { return 0; }, [](const Concat&) -> Count { return 0; },
+      [&](const auto&) -> Count { return in[0].count(); });
 }
 
 /// Names the node, and for a lookup also the model inputs that its indices come from.
@@ -45,6 +64,9 @@ Tensor evaluate(const Op& op, std::span<const Tensor> in) {
   std::vector<TensorType> types;
   for (const Tensor& operand : in) types.push_back(operand.type());
   const TensorType type = result_types(op, types)[0];
+  if (type.count() == 0) return Tensor(type);
+  if (!std::holds_alternative<Reshape>(op))
+    require_memory(type.bytes() + 8 * scratch_values(op, types, type), "computing it");
   return match(
       op, [&](const Pointwise& o) { return pointwise(o.function, in, type); },
       [&](const Cast& o) { return in[0].cast(o.to); },

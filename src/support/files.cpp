@@ -1,6 +1,5 @@
 #include "support/files.h"
 
-#include <unistd.h>
 #include <zlib.h>
 
 #include <cerrno>
@@ -9,6 +8,8 @@
 #include <system_error>
 
 #include "support/error.h"
+#include "support/file_batch.h"
+#include "support/memory.h"
 
 namespace tw {
 namespace {
@@ -22,11 +23,16 @@ using File = std::unique_ptr<std::FILE, CloseFile>;
 
 std::string last_error() { return std::generic_category().message(errno); }
 
-bool write_all(std::FILE* file, std::initializer_list<std::string_view> parts) {
-  for (const std::string_view part : parts) {
-    if (std::fwrite(part.data(), 1, part.size(), file) != part.size()) return false;
+std::string read_range(const fs::path& path, std::int64_t offset, std::int64_t length) {
+  const File file(std::fopen(path.c_str(), "rb"));
+  if (!file) fail("cannot read '{}': {}", path.string(), last_error());
+  std::string bytes(length, '\0');
+  if (fseeko(file.get(), offset, SEEK_SET) != 0 ||
+      std::fread(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) {
+    fail("cannot read '{}': {}", path.string(),
+         std::feof(file.get()) != 0 ? "it ends early" : last_error());
   }
-  return std::fflush(file) == 0;
+  return bytes;
 }
 
 }  // namespace
@@ -38,30 +44,40 @@ std::int64_t size_of_file(const fs::path& path) {
   return static_cast<std::int64_t>(size);
 }
 
+void refuse_lfs_pointer(const fs::path& path) {
+  constexpr std::string_view kStart = "version https://git-lfs";
+  constexpr std::uintmax_t kLargestPointer = 1024;
+  std::error_code error;
+  const std::uintmax_t size = fs::file_size(path, error);
+  require(error || size < kStart.size() || size > kLargestPointer ||
+              read_range(path, 0, kStart.size()) != kStart,
+          "'{}' is a Git LFS pointer, not the file itself; fetch that with 'git lfs pull'",
+          path.string());
+}
+
 std::string read_file(const fs::path& path) { return read_file(path, 0, size_of_file(path)); }
 
 std::string read_file(const fs::path& path, std::int64_t offset, std::int64_t length) {
   const std::int64_t size = size_of_file(path);
+  refuse_lfs_pointer(path);
   require(offset >= 0 && length >= 0 && offset <= size && length <= size - offset,
           "'{}' is cut short: it has {} bytes, but {} are needed from offset {}", path.string(),
           size, length, offset);
-  const File file(std::fopen(path.c_str(), "rb"));
-  std::string bytes(length, '\0');
-  if (!file || fseeko(file.get(), offset, SEEK_SET) != 0 ||
-      std::fread(bytes.data(), 1, bytes.size(), file.get()) != bytes.size()) {
-    fail("cannot read '{}': {}", path.string(), last_error());
-  }
-  return bytes;
+  require_memory(length, fmt::format("'{}'", path.string()));
+  return read_range(path, offset, length);
 }
 
 std::string read_gzip_or_plain(const fs::path& path, std::int64_t limit) {
+  refuse_lfs_pointer(path);
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rb"), &gzclose);
   if (!file) fail("cannot read '{}': {}", path.string(), last_error());
   std::string bytes;
-  std::string chunk(1 << 20, '\0');
+  std::string chunk(1 << 16, '\0');
   for (int got = 0; (got = gzread(file.get(), chunk.data(), chunk.size())) > 0;) {
     require(std::ssize(bytes) + got <= limit, "'{}' is past the limit of {} bytes", path.string(),
             limit);
+    if (bytes.size() + got > bytes.capacity())
+      require_memory(2 * std::ssize(bytes), fmt::format("'{}'", path.string()));
     bytes.append(chunk, 0, got);
   }
   int status = Z_OK;
@@ -71,20 +87,9 @@ std::string read_gzip_or_plain(const fs::path& path, std::int64_t limit) {
 }
 
 void write_file(const fs::path& path, std::initializer_list<std::string_view> parts) {
-  // Renaming would replace a device or a pipe instead of writing to it.
-  std::error_code ignored;
-  const bool special = fs::is_other(fs::status(path, ignored));
-  const fs::path temporary =
-      special ? path : fs::path(fmt::format("{}.{}.tmp", path.string(), getpid()));
-  const File file(std::fopen(temporary.c_str(), "wb"));
-  if (file && write_all(file.get(), parts) &&
-      (special ||
-       (fsync(fileno(file.get())) == 0 && std::rename(temporary.c_str(), path.c_str()) == 0))) {
-    return;
-  }
-  const std::string reason = last_error();
-  if (!special) fs::remove(temporary, ignored);
-  fail("cannot write '{}': {}", path.string(), reason);
+  FileBatch batch;
+  batch.add(path, parts);
+  batch.commit();
 }
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "support/memory.h"
 
 namespace tw {
 namespace {
@@ -45,9 +46,17 @@ class UniqueKeyReader : public ShallowReader {
   std::vector<std::set<std::string>> keys_;  // Of each object that is open.
 };
 
+/// Roughly. A few bytes of text can become a hundred, and gzip multiplies that by a thousand.
+std::int64_t tree_bytes(std::string_view text) {
+  std::int64_t bytes = 0;
+  for (const char c : text) bytes += c == ',' ? 24 : c == '[' || c == '{' || c == ':' ? 64 : 0;
+  return bytes;
+}
+
 template <class Reader>
 Json parse(std::string_view bytes, Json::input_format_t format) {
   require(!bytes.empty(), "the file is empty");
+  if (format == Json::input_format_t::json) require_memory(tree_bytes(bytes), "its JSON");
   try {
     Json document;
     Reader reader(document);

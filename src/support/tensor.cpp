@@ -7,8 +7,17 @@
 
 #include "support/error.h"
 #include "support/ids.h"
+#include "support/memory.h"
 
 namespace tw {
+namespace {
+
+std::shared_ptr<std::string> zeros(std::int64_t bytes) {
+  require_memory(bytes, "a tensor");
+  return std::make_shared<std::string>(bytes, '\0');
+}
+
+}  // namespace
 
 std::string_view name_of(DType dtype) {
   constexpr std::array<std::string_view, kDTypeCount + 1> kNames{
@@ -79,7 +88,7 @@ std::string to_string(const TensorType& type) {
 }
 
 Tensor::Tensor(TensorType type)
-    : type_(std::move(type)), bytes_(std::make_shared<std::string>(type_.bytes(), '\0')) {}
+    : type_(std::move(type)), bytes_(zeros(type_.bytes())) {}
 
 Tensor::Tensor(TensorType type, std::string bytes)
     : type_(std::move(type)), bytes_(std::make_shared<std::string>(std::move(bytes))) {
@@ -105,6 +114,7 @@ Tensor Tensor::reshaped(Shape shape) const {
 Tensor Tensor::cast(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   const TensorType type{dtype, shape()};
+  require_memory(count() * std::int64_t{sizeof(double)} + type.bytes(), "a conversion");
   return is_float(this->dtype()) ? from(type, to<double>()) : from(type, to<std::int64_t>());
 }
 

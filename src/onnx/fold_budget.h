@@ -1,0 +1,26 @@
+#pragma once
+
+#include <span>
+
+#include "graph/graph.h"
+#include "onnx/limits.h"
+
+namespace tw::onnx {
+
+/// A few bytes of a model can ask for constants of any size. This refuses them before they are made.
+class FoldBudget {
+ public:
+  /// `stored_elements` is the size of the model's own weights.
+  FoldBudget(const FoldLimits& limits, std::int64_t stored_elements);
+
+  /// Accounts for a constant that is about to be made.
+  void spend(const Shape& shape);
+  /// Accounts for the operator, and computes it.
+  Tensor fold(const graph::Op& op, std::span<const Tensor> operands);
+
+ private:
+  FoldLimits limits_;
+  FoldLimits spent_{0, 0};
+};
+
+}  // namespace tw::onnx
