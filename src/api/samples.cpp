@@ -30,7 +30,8 @@ std::vector<fs::path> sample_sources(const graph::Graph& graph, const fs::path& 
   }
   std::vector<fs::path>& inner = folders.empty() ? archives : folders;
   require(!inner.empty(), "'{}' has no samples to calibrate on: {}", path.string(),
-          error ? error.message() : "it holds neither NAME.npy files nor folders of them, and no .npz file");
+          error ? error.message()
+                : "it holds neither NAME.npy files nor folders of them, and no .npz file");
   std::ranges::sort(inner);
   return inner;
 }

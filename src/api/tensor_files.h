@@ -26,7 +26,8 @@ NamedTensors conform(const std::vector<graph::InputSpec>& inputs, NamedTensors g
 /// Every input in its declared type, or none if no file is given.
 NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
 
-/// Writes NAME.npy for each. A slash in a name becomes an underscore. If one cannot be written, no earlier file is replaced.
+/// Writes NAME.npy for each. A slash in a name becomes an underscore. If one cannot be written, no
+/// earlier file is replaced.
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs);
 
 /// The same values every time. Floats are N(0, 1), and integers that index a table are spread over

@@ -58,8 +58,9 @@ std::vector<TensorType> resolve(const std::vector<InputSpec>& inputs, Dimensions
     if (given.contains(input.name)) bind(input, given.at(input.name).type(), dimensions, sources);
   }
   for (const auto& [symbol, size] : dimensions) {
-    require(symbols.contains(symbol), "the model has no dimension '{}'; its symbolic ones are [{}]{}",
-            symbol, fmt::join(symbols, ", "), symbols.empty() ? kFixedSize : "");
+    require(symbols.contains(symbol),
+            "the model has no dimension '{}'; its symbolic ones are [{}]{}", symbol,
+            fmt::join(symbols, ", "), symbols.empty() ? kFixedSize : "");
     require(size > 0, "dimension '{}' is {}, but must be positive", symbol, size);
   }
 

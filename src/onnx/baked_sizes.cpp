@@ -69,8 +69,8 @@ std::string blame_earlier_reshape(const FailedImport& failure, const Symbol& bat
       continue;
     upstream.insert(node.input().begin(), node.input().end());
     const auto found = reshaping_of(failure, node);
-    if (!found || found->from[0] != batch.size || found->to[0] < 0 ||
-        found->to[0] >= batch.size || std::ranges::count(found->to, -1) == 0)
+    if (!found || found->from[0] != batch.size || found->to[0] < 0 || found->to[0] >= batch.size ||
+        std::ranges::count(found->to, -1) == 0)
       continue;
     note = fmt::format("\n  note: earlier, {} turns {} into {}, {}", to_string(origin_of(node)),
                        to_string(found->from), to_string(found->to), advice(batch, found->to[0]));

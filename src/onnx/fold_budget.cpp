@@ -7,10 +7,6 @@
 
 namespace tw::onnx {
 
-FoldBudget::FoldBudget(const FoldLimits& limits, std::int64_t stored_elements) : limits_(limits) {
-  limits_.elements += FoldLimits::kElementsPerStoredElement * stored_elements;
-}
-
 void FoldBudget::spend(const Shape& shape) {
   const std::int64_t count = element_count(shape);
   spent_.elements += count;

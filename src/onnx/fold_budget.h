@@ -7,12 +7,16 @@
 
 namespace tw::onnx {
 
-/// A few bytes of a model can ask for constants of any size. This refuses them before they are made.
+/// A few bytes of a model can ask for constants of any size. This refuses them before they are
+/// made.
 class FoldBudget {
  public:
-  /// `stored_elements` is the size of the model's own weights.
-  FoldBudget(const FoldLimits& limits, std::int64_t stored_elements);
+  explicit FoldBudget(const FoldLimits& limits) : limits_(limits) {}
 
+  /// Raises the limit for a tensor that the model itself stores.
+  void allow_for(const TensorType& stored) {
+    limits_.elements += FoldLimits::kElementsPerStoredElement * stored.count();
+  }
   /// Accounts for a constant that is about to be made.
   void spend(const Shape& shape);
   /// Accounts for the operator, and computes it.

@@ -74,27 +74,20 @@ graph::InputSpec read_input(const proto::ValueInfoProto& info) {
   return spec;
 }
 
-/// Counts the elements of the weights and of Constant nodes, and refuses external data that memory
-/// cannot hold before any is read.
-std::int64_t count_stored_elements(const proto::GraphProto& graph) {
-  std::int64_t elements = 0;
-  std::int64_t external_bytes = 0;
+/// Any number of tensors may name the same bytes, so the files' sizes are no bound.
+void require_memory_for_external_data(const proto::GraphProto& graph) {
+  std::int64_t bytes = 0;
   const auto add = [&](const proto::TensorProto& tensor) {
     try {
-      const TensorType type = type_of(tensor);
-      if (tensor.data_location() == proto::TensorProto::EXTERNAL) external_bytes += type.bytes();
-      elements += type.count();
+      if (tensor.data_location() == proto::TensorProto::EXTERNAL) bytes += type_of(tensor).bytes();
     } catch (const Error&) {  // Reading it will say where the fault is.
     }
   };
   for (const proto::TensorProto& weight : graph.initializer()) add(weight);
   for (const auto& node : graph.node()) {
-    if (node.op_type() == "Constant" && node.attribute_size() == 1 &&
-        node.attribute(0).name() == "value")
-      add(node.attribute(0).t());
+    for (const auto& attribute : node.attribute()) add(attribute.t());
   }
-  require_memory(external_bytes, "the model's external data");
-  return elements;
+  require_memory(bytes, "the model's external data");
 }
 
 }  // namespace
@@ -106,7 +99,6 @@ struct Model::Contents {
   proto::ModelProto model;  // Its initializers have moved to `weights`.
   DataFolder folder;
   int opset = 0;
-  std::int64_t stored_elements = 0;
   NamedTensors weights;
   std::map<std::string, TensorType> taken;
   std::vector<graph::InputSpec> inputs;
@@ -118,7 +110,7 @@ Model::Model(const std::filesystem::path& path) {
   proto::GraphProto& graph = *contents->model.mutable_graph();
   refuse_unsupported(graph);
   require(graph.sparse_initializer_size() == 0, "sparse initializers are not supported");
-  contents->stored_elements = count_stored_elements(graph);
+  require_memory_for_external_data(graph);
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
     contents->weights[name] =
@@ -161,8 +153,11 @@ NamedTensors Model::take_matrices() {
   return matrices;
 }
 
-graph::Graph Model::import(const std::vector<TensorType>& input_types, const FoldLimits& limits) const {
-  FoldBudget budget(limits, contents_->stored_elements);
+graph::Graph Model::import(const std::vector<TensorType>& input_types,
+                           const FoldLimits& limits) const {
+  FoldBudget budget(limits);
+  for (const auto& [name, type] : contents_->taken) budget.allow_for(type);
+  for (const auto& [name, tensor] : contents_->weights) budget.allow_for(tensor.type());
   graph::Builder builder([&](const graph::Op& op, std::span<const Tensor> operands) {
     return budget.fold(op, operands);
   });

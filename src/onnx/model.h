@@ -23,7 +23,8 @@ class Model {
   std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types, with everything that is constant folded.
-  graph::Graph import(const std::vector<TensorType>& input_types, const FoldLimits& limits = {}) const;
+  graph::Graph import(const std::vector<TensorType>& input_types,
+                      const FoldLimits& limits = {}) const;
 
   /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
   /// they are inputs of an imported graph, after the model's own, and nothing folds them.

@@ -5,12 +5,14 @@
 namespace tw::onnx {
 
 NodeView::NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands,
-                   int opset, const DataFolder& folder, const graph::Builder& builder, FoldBudget& budget)
+                   int opset, const DataFolder& folder, const graph::Builder& builder,
+                   FoldBudget& budget)
     : node_(node),
       operands_(std::move(operands)),
       opset_(opset),
       folder_(folder),
-      builder_(builder), budget_(budget) {
+      builder_(builder),
+      budget_(budget) {
   require(input_count() <= kLongestList && output_count() <= kLongestList,
           "it is past the limit of {} inputs or outputs", kLongestList);
 }
@@ -65,7 +67,9 @@ Shape NodeView::integers(std::string_view name, const Shape& fallback) const {
 }
 
 Tensor NodeView::tensor(const proto::AttributeProto& attribute) const {
-  return read_tensor(attribute.t(), folder_);
+  Tensor stored = read_tensor(attribute.t(), folder_);
+  budget_.allow_for(stored.type());
+  return stored;
 }
 
 Shape NodeView::ints_from(std::string_view name, int index) const {

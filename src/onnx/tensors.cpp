@@ -18,8 +18,7 @@ std::int64_t parse_number(const proto::StringStringEntryProto& entry) {
   return number;
 }
 
-std::string read_external(const Message& message, std::int64_t size,
-                          const DataFolder& folder) {
+std::string read_external(const Message& message, std::int64_t size, const DataFolder& folder) {
   std::string location;
   std::int64_t offset = 0;
   for (const auto& entry : message.external_data()) {
@@ -30,7 +29,7 @@ std::string read_external(const Message& message, std::int64_t size,
               entry.value(), size);
     }
   }
-  return in_context([&] { return fmt::format("external data '{}'", location); },
+  return in_context([&] { return fmt::format("external data '{}'", location.c_str()); },
                     [&] { return read_file(folder.resolve(location), offset, size); });
 }
 

@@ -25,13 +25,15 @@ std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& 
 }
 
 /// About how many 8-byte values an operator holds while it works: widened operands, or a table.
-std::int64_t scratch_values(const Op& op, std::span<const TensorType> in, const TensorType& result) {
+std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
+                            const TensorType& result) {
   using Count = std::int64_t;
   return match(
       op, [&](const Pointwise&) -> Count { return std::ssize(in) * result.count(); },
       [&](const Gather& o) -> Count {
         const bool slices = o.form == Gather::Form::kSlices;
-        return in[1].count() * (1 + (slices ? element_count(std::span(in[0].shape).first(o.axis)) : 1));
+        return in[1].count() *
+               (1 + (slices ? element_count(std::span(in[0].shape).first(o.axis)) : 1));
       },
       [&](const Patches&) -> Count { return result.count(); },
       [&](const MatMul&) -> Count { return (in[0].count() + in[1].count() + result.count()) / 2; },

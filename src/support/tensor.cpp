@@ -87,8 +87,7 @@ std::string to_string(const TensorType& type) {
   return fmt::format("{}{}", name_of(type.dtype), to_string(type.shape));
 }
 
-Tensor::Tensor(TensorType type)
-    : type_(std::move(type)), bytes_(zeros(type_.bytes())) {}
+Tensor::Tensor(TensorType type) : type_(std::move(type)), bytes_(zeros(type_.bytes())) {}
 
 Tensor::Tensor(TensorType type, std::string bytes)
     : type_(std::move(type)), bytes_(std::make_shared<std::string>(std::move(bytes))) {
