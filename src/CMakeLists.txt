@@ -41,3 +41,5 @@ tilewright_layer(ipu/compile USES ipu/emit ipu/calibrate passes)
 add_subdirectory(report)
 
 tilewright_layer(api USES onnx ipu/compile report)
+
+add_subdirectory(api/session)

@@ -3,6 +3,8 @@ find_package(GTest REQUIRED)
 file(GLOB_RECURSE sources CONFIGURE_DEPENDS *_test.cpp)
 # The runtime builds its own tests, so that they also run without the rest.
 list(FILTER sources EXCLUDE REGEX "/tests/runtime/")
+list(FILTER sources EXCLUDE REGEX "/tests/session/")
+add_subdirectory(session)
 add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
 target_link_libraries(unit_tests PRIVATE tw_api hwy::hwy GTest::gmock GTest::gtest_main)

@@ -1,0 +1,157 @@
+#pragma once
+
+#include <tilewright/dtype.h>
+#include <tilewright/error.h>
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <functional>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <type_traits>
+#include <utility>
+#include <vector>
+
+namespace tw {
+
+enum class Target : std::uint8_t {
+  kIpu21,  // The simulated chip.
+  kCpu,    // This machine's cores.
+};
+
+struct SessionOptions {
+  Target target = Target::kIpu21;
+  /// Host threads. Zero is one for each core. Results do not depend on it.
+  int threads = 0;
+  /// How many sets of input shapes stay compiled. Zero is 32 on cpu, and 4 on ipu21.
+  int cached_shapes = 0;
+  /// Whether to time every task on cpu, which a report or a trace needs there.
+  bool profile = false;
+
+  // The rest steer the compiler of ipu21.
+
+  /// kF32, kF16 or kF8. The default is the model's own.
+  std::optional<DType> precision = {};
+  /// From 16 to 1,472, the default.
+  std::optional<int> tiles = {};
+  /// How long to search, from 0 to 1,000. The default is 4.
+  std::optional<int> effort = {};
+  /// A folder of samples to choose FP8 scales from. The default is the inputs that cause a compile.
+  std::filesystem::path calibration = {};
+};
+
+/// An input or an output as the model declares it. Only an output may lack a type or a shape.
+struct TensorInfo {
+  struct Dimension {
+    std::int64_t size = 0;
+    std::string symbol;  // If not empty, each run decides the size.
+  };
+  std::string name;
+  std::optional<DType> dtype;
+  std::optional<std::vector<Dimension>> shape;
+};
+
+namespace detail {
+
+template <class T>
+constexpr DType dtype_for() {
+  constexpr bool kSigned = std::is_integral_v<T> && std::is_signed_v<T>;
+  if constexpr (std::is_same_v<T, float>) {
+    return DType::kF32;
+  } else if constexpr (std::is_same_v<T, double>) {
+    return DType::kF64;
+  } else if constexpr (std::is_same_v<T, bool>) {
+    return DType::kBool;
+  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
+    return DType::kU8;
+  } else {
+    static_assert(kSigned && (sizeof(T) == 1 || sizeof(T) == 4 || sizeof(T) == 8),
+                  "no tensor has elements of this type; float16 goes as bytes");
+    return sizeof(T) == 1 ? DType::kI8 : sizeof(T) == 4 ? DType::kI32 : DType::kI64;
+  }
+}
+
+}  // namespace detail
+
+/// Dense row-major data that the caller owns. It is not read after `run` returns.
+struct InputView {
+  InputView(std::string input, DType type, std::span<const std::byte> data,
+            std::vector<std::int64_t> extents)
+      : name(std::move(input)), dtype(type), shape(std::move(extents)), bytes(data) {}
+
+  /// `values` is a vector, an array or a span.
+  template <class Values>
+  InputView(std::string input, const Values& values, std::vector<std::int64_t> extents)
+      : InputView(std::move(input),
+                  detail::dtype_for<std::remove_cvref_t<decltype(*std::data(values))>>(),
+                  std::as_bytes(std::span(values)), std::move(extents)) {}
+
+  std::string name;
+  DType dtype;
+  std::vector<std::int64_t> shape;
+  std::span<const std::byte> bytes;
+};
+
+/// A dense row-major result, which is the caller's to keep or change. Later runs leave it alone,
+/// and it may outlive its session. Copies share their bytes.
+struct OutputArray {
+  /// Throws Error unless T is the type of the elements.
+  template <class T>
+  std::span<T> values() const {
+    if (detail::dtype_for<std::remove_const_t<T>>() != dtype)
+      throw Error("output '" + name + "' has elements of another type");
+    return {reinterpret_cast<T*>(bytes.data()), bytes.size() / sizeof(T)};
+  }
+
+  std::string name;
+  DType dtype = DType::kF32;
+  std::vector<std::int64_t> shape;
+  std::span<std::byte> bytes;
+  std::shared_ptr<void> owner;  // Keeps `bytes` alive.
+};
+
+/// Ends a run whose `should_stop` gave true.
+class Cancelled : public Error {
+ public:
+  using Error::Error;
+};
+
+/// A model that is loaded once and run many times. Any thread may call it, and calls take turns.
+/// Whatever it refuses is an Error, after which it is still usable.
+class Session {
+ public:
+  /// `model` is an ONNX file, "builtin:NAME", or for ipu21 a .twp package.
+  explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
+  /// A session that was moved from can only be assigned to or destroyed.
+  Session(Session&&) noexcept;
+  Session& operator=(Session&&) noexcept;
+  ~Session();
+
+  const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& outputs() const;
+
+  /// Gives every output, in the order of `outputs`. The first run at a shape compiles for it.
+  /// `should_stop` is asked often, on the calling thread. What it throws ends the run too.
+  std::vector<OutputArray> run(const std::vector<InputView>& inputs,
+                               const std::function<bool()>& should_stop = {});
+
+  // These describe the last run, and refuse if there was none or it did not finish.
+
+  /// Modelled cycles, on ipu21.
+  std::int64_t cycles() const;
+  /// What patches, bases and barriers cost on ipu21: the JSON of `tilewright audit`.
+  std::string audit() const;
+  /// A self-contained HTML page.
+  void write_report(const std::filesystem::path& path) const;
+  /// JSON that Perfetto opens.
+  void write_trace(const std::filesystem::path& path) const;
+
+ private:
+  struct State;
+  std::unique_ptr<State> state_;
+};
+
+}  // namespace tw

@@ -1,0 +1,94 @@
+#include "api/session/package_cache.h"
+
+#include <algorithm>
+#include <system_error>
+
+#include "api/samples.h"
+#include "api/session/thread_count.h"
+#include "api/tensor_files.h"
+#include "ipu/compile/compile.h"
+#include "support/error.h"
+
+namespace tw::session {
+namespace {
+
+constexpr int kDefaultCachedPackages = 4;
+
+struct Abandoned {};
+
+/// Refuses now what would otherwise wait for the first run.
+SessionOptions checked_for_compiler(SessionOptions options) {
+  const DType precision = options.precision.value_or(DType::kF32);
+  require(precision == DType::kF32 || precision == DType::kF16 || precision == DType::kF8,
+          "the precision must be float32, float16 or FP8");
+  const int tiles = options.tiles.value_or(ipu::kChipTiles);
+  require(tiles >= ipu::kFewestTiles && tiles <= ipu::kChipTiles,
+          "tiles is {}, but must be from {} to {}", tiles, ipu::kFewestTiles, ipu::kChipTiles);
+  const int effort = options.effort.value_or(ipu::kDefaultEffort);
+  require(effort >= 0 && effort <= ipu::kMostEffort, "effort is {}, but must be from 0 to {}",
+          effort, ipu::kMostEffort);
+  if (!options.calibration.empty()) {
+    require(precision == DType::kF8, "calibration chooses FP8 scales, so it needs that precision");
+    std::error_code error;
+    require(std::filesystem::is_directory(options.calibration, error),
+            "'{}' is not a folder of samples to calibrate on", options.calibration.string());
+    // It is read later, perhaps from another working directory.
+    options.calibration = std::filesystem::absolute(options.calibration);
+  }
+  if (options.cached_shapes == 0) options.cached_shapes = kDefaultCachedPackages;
+  return options;
+}
+
+}  // namespace
+
+PackageCache::PackageCache(const std::string& model, const SessionOptions& options)
+    : options_(checked_for_compiler(options)), source_(model) {}
+
+const std::string& PackageCache::get(const std::vector<TensorType>& types,
+                                     const NamedTensors& inputs, const Poll& poll) {
+  if (const auto found = std::ranges::find(entries_, types, &Entry::types);
+      found != entries_.end()) {
+    entries_.splice(entries_.begin(), entries_, found);
+    return found->bytes;
+  }
+  if (compiler_.joinable()) await_compiler(poll);  // It was cancelled.
+
+  std::packaged_task<std::string(std::stop_token)> task(
+      [this, types, inputs](const std::stop_token& stop) { return compile(types, inputs, stop); });
+  compiled_ = task.get_future();
+  compiler_ = std::jthread(std::move(task));
+  await_compiler(poll);
+  entries_.push_front({types, compiled_.get()});
+  if (std::ssize(entries_) > options_.cached_shapes) entries_.pop_back();
+  return entries_.front().bytes;
+}
+
+void PackageCache::await_compiler(const Poll& poll) {
+  try {
+    while (poll && compiled_.wait_for(kPollInterval) != std::future_status::ready) poll();
+  } catch (...) {
+    compiler_.request_stop();
+    throw;
+  }
+  compiler_.join();
+}
+
+std::string PackageCache::compile(const std::vector<TensorType>& types, const NamedTensors& inputs,
+                                  const std::stop_token& stop) const {
+  const ScopedThreadCount count(options_.threads);
+  const graph::Graph model = source_.import(types);
+  ipu::CompileOptions options{.target = {options_.tiles.value_or(ipu::kChipTiles)},
+                              .precision = options_.precision.value_or(ipu::own_precision(model)),
+                              .effort = options_.effort.value_or(ipu::kDefaultEffort),
+                              .progress = [&](std::string_view) {
+                                if (stop.stop_requested()) throw Abandoned();
+                              }};
+  if (!options_.calibration.empty()) {
+    options.samples = read_samples(model, options_.calibration);
+  } else if (options.precision == DType::kF8) {
+    options.samples = {in_input_order(model, inputs)};
+  }
+  return ipu::encode(ipu::compile(model, options).package);
+}
+
+}  // namespace tw::session
