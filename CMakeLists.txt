@@ -4,6 +4,7 @@ project(tilewright VERSION ${TILEWRIGHT_VERSION} LANGUAGES CXX)
 
 option(TILEWRIGHT_TESTS "Build the unit tests" OFF)
 option(TILEWRIGHT_BENCH "Build the runtime's benchmarks and examples" OFF)
+option(TILEWRIGHT_PYTHON "Build the Python package, which needs nanobind" OFF)
 
 include(cmake/Settings.cmake)
 include(cmake/Dependencies.cmake)
@@ -11,6 +12,10 @@ enable_testing()
 
 add_subdirectory(src)
 add_subdirectory(cli)
+if(TILEWRIGHT_PYTHON)
+  add_subdirectory(python)
+endif()
 if(TILEWRIGHT_TESTS)
   add_subdirectory(tests)
 endif()
+install(FILES LICENSE TYPE DOC)

@@ -1,0 +1,33 @@
+execute_process(COMMAND ${Python_EXECUTABLE} -m nanobind --cmake_dir
+  OUTPUT_VARIABLE nanobind_folder OUTPUT_STRIP_TRAILING_WHITESPACE ERROR_QUIET)
+find_package(nanobind CONFIG QUIET HINTS ${nanobind_folder})
+if(NOT nanobind_FOUND)
+  message(FATAL_ERROR "The Python package needs nanobind:\n"
+    "  ${Python_EXECUTABLE} -m pip install nanobind")
+endif()
+
+# Our warnings are for our own code, and not for nanobind's library.
+get_directory_property(our_options COMPILE_OPTIONS)
+set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
+nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp)
+target_compile_options(tilewright_python PRIVATE ${our_options})
+target_compile_definitions(tilewright_python PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
+target_link_libraries(tilewright_python PRIVATE tw_api_session)
+# Other modules in the process may have their own ONNX, protobuf or fmt.
+target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
+
+# With links to the Python sources beside the module, this folder can go on PYTHONPATH.
+set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)
+set_target_properties(tilewright_python PROPERTIES
+  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
+file(MAKE_DIRECTORY ${package})
+file(GLOB sources CONFIGURE_DEPENDS tilewright/*.py tilewright/*.pyi tilewright/py.typed)
+foreach(source IN LISTS sources)
+  cmake_path(GET source FILENAME name)
+  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+endforeach()
+
+if(SKBUILD)
+  install(TARGETS tilewright_python DESTINATION tilewright COMPONENT wheel)
+  install(TARGETS tilewright DESTINATION ${SKBUILD_SCRIPTS_DIR} COMPONENT wheel)
+endif()

@@ -1,0 +1,162 @@
+// tilewright._native: tw::Session, nearly as it is. The Python beside it gives the public
+// interface.
+
+#include <nanobind/nanobind.h>
+#include <nanobind/ndarray.h>
+#include <nanobind/stl/filesystem.h>
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+#include <tilewright/session.h>
+
+#include <cstring>
+
+#include "gil.h"
+
+namespace tw::python {
+namespace {
+
+namespace nb = nanobind;
+using namespace nb::literals;
+
+/// Keeps an array's memory in place. It is made and destroyed with the GIL.
+class Borrowed {
+ public:
+  Borrowed() = default;
+  Borrowed(const Borrowed&) = delete;
+  Borrowed& operator=(const Borrowed&) = delete;
+  ~Borrowed() { PyBuffer_Release(&buffer_); }
+
+  InputView view(std::string name, DType dtype, nb::handle array) {
+    if (PyObject_GetBuffer(array.ptr(), &buffer_, PyBUF_C_CONTIGUOUS) != 0)
+      throw nb::python_error();
+    return {std::move(name),
+            dtype,
+            {static_cast<const std::byte*>(buffer_.buf), static_cast<std::size_t>(buffer_.len)},
+            {buffer_.shape, buffer_.shape + buffer_.ndim}};
+  }
+
+ private:
+  Py_buffer buffer_{};
+};
+
+nb::dlpack::dtype dlpack_type(DType dtype) {
+  switch (dtype) {
+    case DType::kF32: return nb::dtype<float>();
+    case DType::kF16: return {static_cast<std::uint8_t>(nb::dlpack::dtype_code::Float), 16, 1};
+    case DType::kF64: return nb::dtype<double>();
+    case DType::kI64: return nb::dtype<std::int64_t>();
+    case DType::kI32: return nb::dtype<std::int32_t>();
+    case DType::kI8: return nb::dtype<std::int8_t>();
+    case DType::kBool: return nb::dtype<bool>();
+    default: return nb::dtype<std::uint8_t>();
+  }
+}
+
+/// The array shares the output's bytes.
+nb::object to_numpy(OutputArray& output) {
+  using Owner = std::shared_ptr<void>;
+  const nb::capsule owner(new Owner(std::move(output.owner)),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  const std::vector<std::size_t> shape(output.shape.begin(), output.shape.end());
+  return nb::ndarray<nb::numpy>(output.bytes.data(), shape.size(), shape.data(), owner, nullptr,
+                                dlpack_type(output.dtype))
+      .cast();
+}
+
+/// `feed` has a name, a DType and a C-contiguous array for each input.
+nb::list run(Session& session, const nb::list& feed) {
+  std::vector<Borrowed> borrowed(feed.size());
+  std::vector<InputView> inputs;
+  inputs.reserve(borrowed.size());
+  for (std::size_t i = 0; i < borrowed.size(); ++i) {
+    const auto entry = nb::cast<nb::tuple>(feed[i]);
+    inputs.push_back(
+        borrowed[i].view(nb::cast<std::string>(entry[0]), nb::cast<DType>(entry[1]), entry[2]));
+  }
+  std::vector<OutputArray> outputs;
+  try {
+    ReleasedGil gil;
+    outputs = session.run(inputs, [&gil] { return gil.interrupted(); });
+  } catch (const Cancelled&) {
+    throw nb::python_error();  // What the signal handler raised.
+  }
+  nb::list arrays;
+  for (OutputArray& output : outputs) arrays.append(to_numpy(output));
+  return arrays;
+}
+
+void bind_error(nb::module_& module) {
+  PyObject* type = PyErr_NewExceptionWithDoc(
+      "tilewright.Error", "A model, an input or a request that tilewright refuses.",
+      PyExc_ValueError, nullptr);
+  if (!type) throw nb::python_error();
+  module.attr("Error") = nb::handle(type);
+  const auto translate = [](const std::exception_ptr& thrown, void* python_type) {
+    try {
+      std::rethrow_exception(thrown);
+    } catch (const Error& error) {
+      // It may quote a damaged file, and so need not be UTF-8.
+      const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
+          error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+      if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
+    }
+  };
+  nb::register_exception_translator(translate, type);
+}
+
+void bind_types(nb::module_& module) {
+  nb::enum_<DType>(module, "DType")
+      .value("float32", DType::kF32)
+      .value("float16", DType::kF16)
+      .value("float64", DType::kF64)
+      .value("int64", DType::kI64)
+      .value("int32", DType::kI32)
+      .value("int8", DType::kI8)
+      .value("uint8", DType::kU8)
+      .value("bool", DType::kBool)
+      .value("fp8", DType::kF8);
+  nb::enum_<Target>(module, "Target").value("ipu21", Target::kIpu21).value("cpu", Target::kCpu);
+  nb::class_<TensorInfo::Dimension>(module, "Dimension")
+      .def_ro("size", &TensorInfo::Dimension::size)
+      .def_ro("symbol", &TensorInfo::Dimension::symbol);
+  nb::class_<TensorInfo>(module, "TensorInfo")
+      .def_ro("name", &TensorInfo::name)
+      .def_ro("dtype", &TensorInfo::dtype)
+      .def_ro("shape", &TensorInfo::shape);
+}
+
+void load(Session* self, const std::filesystem::path& model, Target target, int threads,
+          int cached_shapes, bool profile, std::optional<DType> precision, std::optional<int> tiles,
+          std::optional<int> effort, const std::optional<std::filesystem::path>& calibration) {
+  new (self) Session(model, {target, threads, cached_shapes, profile, precision, tiles, effort,
+                             calibration.value_or("")});
+}
+
+void bind_session(nb::module_& module) {
+  // Whatever waits for its turn must do so without the GIL, which the running call may want.
+  const nb::call_guard<ReleasedGil> without_gil;
+  nb::class_<Session>(module, "Session")
+      .def("__init__", load, "model"_a, "target"_a, "threads"_a, "cached_shapes"_a, "profile"_a,
+           "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none(),
+           without_gil)
+      .def("inputs", &Session::inputs)
+      .def("outputs", &Session::outputs)
+      .def("run", run, "feed"_a)
+      .def("cycles", &Session::cycles, without_gil)
+      .def("audit", &Session::audit, without_gil)
+      .def("write_report", &Session::write_report, "path"_a, without_gil)
+      .def("write_trace", &Session::write_trace, "path"_a, without_gil);
+}
+
+}  // namespace
+}  // namespace tw::python
+
+NB_MODULE(_native, module) {
+  // A daemon thread or a traceback may hold a session to the end, which is no fault to report.
+  nanobind::set_leak_warnings(false);
+  module.attr("version") = TILEWRIGHT_VERSION;
+  tw::python::bind_error(module);
+  tw::python::bind_types(module);
+  tw::python::bind_session(module);
+}

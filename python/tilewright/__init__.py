@@ -1,0 +1,11 @@
+"""Runs ONNX models on a simulated Graphcore IPU21, or natively on the CPU.
+
+session = tilewright.InferenceSession("model.onnx", target="cpu")
+outputs = session.run(None, {"input_ids": ids})
+"""
+
+from ._native import Error
+from ._native import version as __version__
+from ._session import InferenceSession, NodeArg
+
+__all__ = ["Error", "InferenceSession", "NodeArg", "__version__"]

@@ -1,0 +1,153 @@
+"""The public session, in the manner of ONNX Runtime's."""
+
+import json
+import operator
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeVar, overload
+
+from numpy.typing import ArrayLike, NDArray
+
+from . import _native
+from ._arrays import to_input
+from ._native import DType, Error
+
+_Choice = TypeVar("_Choice")
+_PRECISIONS = {None: None, "f32": DType.float32, "f16": DType.float16, "fp8": DType.fp8}
+_ONNX_SPELLINGS = {DType.float32: "float", DType.float64: "double"}
+
+
+@dataclass(frozen=True)
+class NodeArg:
+    """An input or an output as the model declares it. Only an output may lack a type or a shape."""
+
+    name: str
+    type: str | None
+    """As ONNX spells it, such as "tensor(float)"."""
+    shape: list[int | str] | None
+    """A symbolic dimension is given by its name."""
+
+
+def _node_arg(info: _native.TensorInfo) -> NodeArg:
+    dtype, shape = info.dtype, info.shape
+    return NodeArg(
+        info.name,
+        None if dtype is None else f"tensor({_ONNX_SPELLINGS.get(dtype, dtype.name)})",
+        None if shape is None else [each.symbol or each.size for each in shape],
+    )
+
+
+def _choose(option: str, given: str | None, choices: Mapping[Any, _Choice]) -> _Choice:
+    if given not in choices:
+        raise Error(f"{option} is {given!r}, but must be one of {', '.join(map(repr, choices))}")
+    return choices[given]
+
+
+def _count(option: str, given: int) -> int:
+    if abs(operator.index(given)) >= 2**31:
+        raise Error(f"{option} is {given}, which is far out of range")
+    return int(given)
+
+
+class InferenceSession:
+    """A model that is loaded once and run many times.
+
+    Any thread may call it, and calls take turns. Whatever it refuses is a tilewright.Error, after
+    which it is still usable.
+    """
+
+    def __init__(
+        self,
+        model: str | os.PathLike[str],
+        *,
+        target: Literal["ipu21", "cpu"] = "ipu21",
+        threads: int = 0,
+        cached_shapes: int = 0,
+        profile: bool = False,
+        precision: Literal["f32", "f16", "fp8"] | None = None,
+        tiles: int | None = None,
+        effort: int | None = None,
+        calibration: str | os.PathLike[str] | None = None,
+    ) -> None:
+        """Loads a model. The last four options steer the compiler of ipu21.
+
+        Args:
+            model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package.
+            target: The simulated chip, or this machine's cores.
+            threads: Host threads. Zero is one for each core. Results do not depend on it.
+            cached_shapes: How many sets of input shapes stay compiled. Zero is 32 on cpu, and 4 on
+                ipu21.
+            profile: Whether to time every task on cpu, which a report or a trace needs there.
+            precision: Device arithmetic. The default is the model's own.
+            tiles: From 16 to 1,472, the default.
+            effort: How long to search, from 0 to 1,000. The default is 4.
+            calibration: A folder of samples to choose FP8 scales from. The default is the inputs
+                that cause a compile.
+        """
+        if not isinstance(model, str | os.PathLike):
+            raise TypeError(f"model must be a path, not {type(model).__name__}")
+        self._session = _native.Session(
+            model,
+            _choose("target", target, _native.Target.__members__),
+            _count("threads", threads),
+            _count("cached_shapes", cached_shapes),
+            bool(profile),
+            _choose("precision", precision, _PRECISIONS),
+            None if tiles is None else _count("tiles", tiles),
+            None if effort is None else _count("effort", effort),
+            calibration,
+        )
+        self._output_places = {info.name: i for i, info in enumerate(self._session.outputs())}
+
+    def get_inputs(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._session.inputs()]
+
+    def get_outputs(self) -> list[NodeArg]:
+        return [_node_arg(info) for info in self._session.outputs()]
+
+    @overload
+    def run(self, input_feed: Mapping[str, ArrayLike], /) -> list[NDArray[Any]]: ...
+    @overload
+    def run(
+        self, output_names: Sequence[str] | None = None, input_feed: Mapping[str, ArrayLike] = ...
+    ) -> list[NDArray[Any]]: ...
+    def run(self, output_names: Any = None, input_feed: Any = None) -> list[NDArray[Any]]:
+        """Gives the named outputs, or with no names every one, in the order of get_outputs.
+
+        `run(feed)` is short for `run(None, feed)`. The first run at a shape compiles for it. Other
+        Python threads go on meanwhile, and Ctrl-C ends the run.
+        """
+        if input_feed is None:
+            output_names, input_feed = None, output_names
+        if not hasattr(input_feed, "items"):
+            raise TypeError(f"run needs a dict of arrays by name, not {type(input_feed).__name__}")
+        places = None if output_names is None else self._places_of(output_names)
+        outputs = self._session.run([to_input(name, value) for name, value in input_feed.items()])
+        return [outputs[place] for place in places] if places else outputs
+
+    def cycles(self) -> int:
+        """The modelled cycles of the last run, on ipu21."""
+        return self._session.cycles()
+
+    def audit(self) -> dict[str, Any]:
+        """What patches, bases and barriers cost in the last run, as `tilewright audit --json`."""
+        audit: dict[str, Any] = json.loads(self._session.audit())
+        return audit
+
+    def report(self, path: str | os.PathLike[str]) -> None:
+        """Writes a self-contained HTML page about the last run."""
+        self._session.write_report(path)
+
+    def trace(self, path: str | os.PathLike[str]) -> None:
+        """Writes the last run as JSON that Perfetto opens."""
+        self._session.write_trace(path)
+
+    def _places_of(self, names: Sequence[str]) -> list[int]:
+        if isinstance(names, str):
+            raise TypeError(f"output_names must be a list, such as [{names!r}]")
+        try:
+            return [self._output_places[name] for name in names]
+        except KeyError as unknown:
+            known = ", ".join(map(repr, self._output_places))
+            raise Error(f"the model has no output {unknown}; it has {known}") from None
