@@ -1,17 +1,68 @@
 #include "report/cpu_page.h"
 
+#include "report/cpu_advice.h"
 #include "report/page.h"
-#include "trace/swimlane_summary.h"
 
 namespace tw::report {
+namespace {
+
+Json distribution_json(const trace::Distribution& times) {
+  return {
+      {"count", times.count}, {"mean", times.mean}, {"median", times.median}, {"p99", times.p99}};
+}
+
+Json operators_json(const CpuBreakdown& breakdown) {
+  Json list = Json::array();
+  for (const CpuBreakdown::Operator& op : breakdown.operators) {
+    list.push_back({{"kernel", op.kernel},
+                    {"name", op.node},
+                    {"blocks", op.blocks},
+                    {"busy", op.busy},
+                    {"path", op.path},
+                    {"idle", op.idle}});
+  }
+  return list;
+}
+
+Json blocks_json(const Swimlane& swimlane, const CpuBreakdown& breakdown) {
+  Json list = Json::array();
+  for (const SwimlaneRecord& record : swimlane.records) {
+    list.push_back({{"op", breakdown.operator_of[list.size()]},
+                    {"task", record.task},
+                    {"core", record.core},
+                    {"gated", record.gated},
+                    {"setup", trace::setup_time(record)},
+                    {"start", record.started - breakdown.origin},
+                    {"end", record.finished - breakdown.origin}});
+  }
+  return list;
+}
+
+}  // namespace
 
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds) {
-  const trace::CriticalPath path = trace::summarize(swimlane).critical_path;
-  const Json rows = Json::array({Json::array({"Median run, s", run_seconds}),
-                                 Json::array({"Kernels on the critical path, ns", path.kernel}),
-                                 Json::array({"Setup, ns", path.setup}),
-                                 Json::array({"Waiting, ns", path.waiting})});
-  return assemble_page("table.html", {{"title", title}, {"rows", rows}});
+  const CpuBreakdown breakdown = break_down(swimlane);
+  const trace::SwimlaneSummary& summary = breakdown.summary;
+  const trace::CriticalPath& path = summary.critical_path;
+  Json path_blocks = Json::array();
+  for (const trace::CriticalPath::Link& link : path.links) path_blocks.push_back(link.record);
+  return assemble_page(
+      "cpu.html",
+      {{"title", title},
+       {"cores", swimlane.cores},
+       {"tasks", summary.tasks},
+       {"run_seconds", run_seconds},
+       {"recorded", path.total()},
+       {"busy", breakdown.busy},
+       {"longest_chain", breakdown.longest_chain},
+       {"critical_path",
+        {{"kernel", path.kernel}, {"setup", path.setup}, {"waiting", path.waiting}}},
+       {"path_blocks", path_blocks},
+       {"ready", distribution_json(summary.receive_to_start)},
+       {"gated", distribution_json(summary.doorbell_to_start)},
+       {"advice", ranked(advise(breakdown, static_cast<int>(swimlane.cores), run_seconds))},
+       {"operators", operators_json(breakdown)},
+       {"blocks", blocks_json(swimlane, breakdown)}});
 }
 
 }  // namespace tw::report

@@ -25,7 +25,8 @@ Breakdown::Operator operator_from_origin(const std::string& origin) {
 Breakdown name_operators(const ipu::Package& package) {
   Breakdown result;
   if (package.notes) {
-    for (const auto& op : package.notes->operators) result.operators.push_back({op.name, op.type});
+    for (const auto& op : package.notes->operators)
+      result.operators.push_back({op.name, op.type, op.estimate, op.choices});
     for (const std::uint32_t op : package.notes->step_operators) result.steps.push_back({op});
     return result;
   }
@@ -49,6 +50,17 @@ std::string kernel_of(const ipu::ComputeStep& step) {
   const auto other = std::ranges::find_if(
       step.calls, [](const ipu::TileCall& entry) { return entry.call.kernel != Kernel::kZero; });
   return name_of(other == step.calls.end() ? ipu::KernelCall() : other->call);
+}
+
+ipu::Cycles narrower_saving(const ipu::ComputeStep& step, ipu::Tile tile) {
+  ipu::Cycles saving = 0;
+  for (const ipu::TileCall& entry : step.calls) {
+    if (entry.tile != tile || entry.call.kernel != Kernel::kGemm) continue;
+    ipu::KernelCall narrower = entry.call;
+    narrower.dtype = narrower.dtype == DType::kF32 ? DType::kF16 : DType::kF8;
+    saving += price(entry.call).cycles - price(narrower).cycles;
+  }
+  return saving;
 }
 
 double mean_of(const std::vector<ipu::Cycles>& column) {
@@ -83,9 +95,12 @@ Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& pro
     result.kernels[step.kernel] += run.path;
     op.path.compute += run.path;
     op.assumed += run.assumed;
+    op.narrower_saving += narrower_saving(std::get<ipu::ComputeStep>(package.steps[run.step].work),
+                                          run.critical_tile);
     op.mean_compute += mean_of(work);
     if (step.rearranges) {
       op.rearranging += run.path;
+      op.mean_rearranging += mean_of(work);
     } else {
       op.tiles =
           std::max(op.tiles, static_cast<int>(std::ssize(work) - std::ranges::count(work, 0)));

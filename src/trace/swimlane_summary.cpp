@@ -74,23 +74,30 @@ CriticalPath critical_path(const std::vector<Record>& records) {
     const Record* previous = before[record - records.data()];
     const std::int64_t free_from = previous != nullptr ? previous->finished : origin;
     ++path.blocks;
-    charge(path.kernel, record->started);
+    CriticalPath::Link& link = path.links.emplace_back(
+        CriticalPath::Link{static_cast<std::size_t>(record - records.data()), 0});
+    charge(link.kernel, record->started);
+    path.kernel += link.kernel;
     charge(path.setup, std::max(free_from, record->gated ? record->released : record->dispatched));
     charge(path.waiting, free_from);
     record = previous;
   }
+  std::ranges::reverse(path.links);
   return path;
 }
 
 }  // namespace
 
+std::int64_t setup_time(const SwimlaneRecord& record) {
+  const std::int64_t from = record.gated ? record.released : record.received;
+  return std::max<std::int64_t>(0, record.started - from);
+}
+
 SwimlaneSummary summarize(const Swimlane& swimlane) {
   std::vector<std::int64_t> ready;
   std::vector<std::int64_t> gated;
-  for (const Record& record : swimlane.records) {
-    const std::int64_t from = record.gated ? record.released : record.received;
-    (record.gated ? gated : ready).push_back(std::max<std::int64_t>(0, record.started - from));
-  }
+  for (const Record& record : swimlane.records)
+    (record.gated ? gated : ready).push_back(setup_time(record));
   return {std::ranges::count(swimlane.records, 0U, &Record::block),
           distribution_of(std::move(ready)), distribution_of(std::move(gated)),
           critical_path(swimlane.records)};

@@ -1,0 +1,41 @@
+#include "report/advice.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+namespace tw::report {
+
+Json ranked(std::vector<Advice> advice) {
+  constexpr std::size_t kMostChanges = 4;
+  std::ranges::stable_sort(advice, std::greater(), &Advice::stake);
+  Json list = Json::array();
+  for (const Advice& item : advice) {
+    if (item.stake > 0 && (item.stake < kSmallestStake || list.size() >= kMostChanges)) continue;
+    list.push_back({{"id", item.id},
+                    {"stake", item.stake},
+                    {"headline", item.headline},
+                    {"reason", item.reason},
+                    {"command", item.command},
+                    {"op", item.op}});
+  }
+  return list;
+}
+
+double share_of(double part, double whole) { return whole > 0 ? part / whole : 0; }
+
+std::string percent(double share) {
+  return fmt::format("{:.{}f}%", 100 * share, share > 0 && share < 0.0995 ? 1 : 0);
+}
+
+std::string shell_word(std::string_view text) {
+  constexpr std::string_view kPlain =
+      "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:";
+  if (!text.empty() && text.find_first_not_of(kPlain) == std::string_view::npos)
+    return std::string(text);
+  std::string word = "'";
+  for (const char c : text) c == '\'' ? word += "'\\''" : word += c;
+  return word + '\'';
+}
+
+}  // namespace tw::report

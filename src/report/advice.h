@@ -1,0 +1,36 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "support/json.h"
+
+namespace tw::report {
+
+/// Something to try, and the run's own figures that speak for it.
+struct Advice {
+  std::string id;
+  /// The most that it could save, as a share of the run. Zero for a caution.
+  double stake = 0;
+  std::string headline;
+  std::string reason;
+  std::string command = {};
+  int op = -1;  // The operator that it is about, if any.
+};
+
+/// Advice that could save less than this share of the run is not worth a reader's time.
+inline constexpr double kSmallestStake = 0.01;
+
+/// The few with most at stake, in that order, and then the cautions.
+Json ranked(std::vector<Advice> advice);
+
+/// Zero if `whole` is.
+double share_of(double part, double whole);
+/// 0.0612 as "6.1%", and 0.612 as "61%".
+std::string percent(double share);
+/// One argument of a POSIX shell's command.
+std::string shell_word(std::string_view text);
+
+}  // namespace tw::report

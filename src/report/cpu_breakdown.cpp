@@ -1,0 +1,87 @@
+#include "report/cpu_breakdown.h"
+
+#include <algorithm>
+#include <map>
+
+namespace tw::report {
+namespace {
+
+std::int64_t duration_of(const SwimlaneRecord& record) { return record.finished - record.started; }
+
+std::int64_t longest_chain(const std::vector<SwimlaneRecord>& records) {
+  struct Task {
+    std::int64_t longest_block = 0;
+    std::vector<TaskId> producers;
+    std::int64_t end = 0;
+  };
+  std::map<TaskId, Task> tasks;
+  for (const SwimlaneRecord& record : records) {
+    Task& task = tasks[record.task];
+    task.longest_block = std::max(task.longest_block, duration_of(record));
+    if (!record.producers.empty()) task.producers = record.producers;
+  }
+  std::int64_t longest = 0;
+  for (auto& [id, task] : tasks) {  // Producers have lower numbers.
+    for (const TaskId producer : task.producers) {
+      const auto found = tasks.find(producer);
+      if (found != tasks.end()) task.end = std::max(task.end, found->second.end);
+    }
+    task.end += task.longest_block;
+    longest = std::max(longest, task.end);
+  }
+  return longest;
+}
+
+/// At each moment, the blocks that are running share the blame for the cores that are not.
+void charge_idle_cores(const Swimlane& swimlane, CpuBreakdown& result) {
+  std::map<std::int64_t, int> changes;
+  for (const SwimlaneRecord& record : swimlane.records) {
+    ++changes[record.started];
+    --changes[record.finished];
+  }
+  std::map<std::int64_t, double> blame_until;
+  double blame = 0;
+  double running = 0;
+  std::int64_t previous = 0;
+  for (const auto& [time, change] : changes) {
+    if (running > 0)
+      blame += std::max(swimlane.cores / running - 1, 0.0) * static_cast<double>(time - previous);
+    blame_until[time] = blame;
+    running += change;
+    previous = time;
+  }
+  for (std::size_t i = 0; i < swimlane.records.size(); ++i) {
+    const SwimlaneRecord& record = swimlane.records[i];
+    result.operators[result.operator_of[i]].idle +=
+        blame_until[record.finished] - blame_until[record.started];
+  }
+}
+
+}  // namespace
+
+CpuBreakdown break_down(const Swimlane& swimlane) {
+  const std::vector<SwimlaneRecord>& records = swimlane.records;
+  CpuBreakdown result{trace::summarize(swimlane), {}, {}};
+  if (records.empty()) return result;
+  result.origin = std::ranges::min_element(records, {}, &SwimlaneRecord::submitted)->submitted;
+  result.longest_chain = longest_chain(records);
+
+  std::map<std::string_view, int> numbers;
+  for (const SwimlaneRecord& record : records) {
+    const auto [entry, fresh] = numbers.try_emplace(record.name, numbers.size());
+    if (fresh) {
+      const std::size_t space = record.name.find(' ');
+      result.operators.push_back({record.name.substr(0, space), record.name.substr(space + 1)});
+    }
+    result.operator_of.push_back(entry->second);
+    ++result.operators[entry->second].blocks;
+    result.operators[entry->second].busy += duration_of(record);
+    result.busy += duration_of(record);
+  }
+  for (const trace::CriticalPath::Link& link : result.summary.critical_path.links)
+    result.operators[result.operator_of[link.record]].path += link.kernel;
+  charge_idle_cores(swimlane, result);
+  return result;
+}
+
+}  // namespace tw::report

@@ -1,0 +1,56 @@
+"use strict";
+
+/** [kernel, nanoseconds] for each kernel, by one of the operators' times. */
+function byKernel(key) {
+  const totals = new Map();
+  for (const op of data.operators) totals.set(op.kernel, (totals.get(op.kernel) ?? 0) + op[key]);
+  return [...totals];
+}
+
+/** The busiest kernels get a colour each, and the rest share the last. */
+const kernelParts = (() => {
+  const kernels = byKernel("busy").sort((a, b) => b[1] - a[1]).map(([kernel]) => kernel);
+  const labels = kernels.length > 8 ? [...kernels.slice(0, 7), "others"] : kernels;
+  return labels.map((label, i) => ({ label, colour: `series-${i}` }));
+})();
+
+function kernelPartOf(operator) {
+  const found = kernelParts.findIndex((part) => part.label === operator.kernel);
+  return found >= 0 ? found : kernelParts.length - 1;
+}
+
+function showCpuBound() {
+  const { critical_path: path, recorded, busy, cores } = data;
+  if (recorded === 0) return byId("bound").append(el("p", {}, "No task ran."));
+  const parts = (kernel, setup, waiting) => [
+    { label: "kernels", colour: "compute", value: kernel },
+    { label: "setup", colour: "patching", value: setup },
+    { label: "waiting", colour: "barrier", value: waiting },
+  ];
+  const setup = sumOf(data.blocks, (block) => block.setup);
+  const names = { kernel: "Kernels", setup: "Setup", waiting: "Waiting" };
+  const [first] = Object.keys(names).sort((a, b) => path[b] - path[a]);
+  byId("bound").append(
+    el("p", {},
+      el("b", {}, `${names[first]}: ${percent(path[first] / recorded)} of the critical path`),
+      `. The average core is in a kernel for ${percent(busy / cores / recorded)} of the run.`),
+    shareBars(["Critical path", parts(path.kernel, path.setup, path.waiting), recorded],
+      ["Average core", parts(busy, setup, cores * recorded - busy - setup), cores * recorded]),
+    legend(parts()),
+    facts(
+      ["Kernels", leaders(byKernel("path"), recorded, 6)],
+      ["Operators", leadingOperators((op) => op.path, recorded)]));
+}
+
+function showCpuSummary() {
+  showHeader(["Measured on a CPU", counted(data.cores, "thread"), counted(data.tasks, "task")]);
+  const parallelism = shareOf(data.busy, data.longest_chain).toFixed(1);
+  byId("duration").append(
+    el("div", { class: "big" }, duration(1e9 * data.run_seconds), el("small", {}, " median run")),
+    facts(
+      ["Recorded run", [el("b", { id: "recorded" }, duration(data.recorded)), ", shown below"]],
+      ["Kernels, on all cores", duration(data.busy)],
+      ["Longest chain", `${duration(data.longest_chain)}, which leaves work for ${parallelism} cores`]));
+  showCpuBound();
+  showAdvice();
+}

@@ -1,0 +1,71 @@
+"use strict";
+
+const OLD_PACKAGE = "This package is from an earlier tilewright. Compile the model again to see";
+
+/** The parts of some cycles, for `stack` and `legend`. */
+function partsOf({ compute, rearranging, exchange, patching, waiting }) {
+  return [
+    { label: "compute: arithmetic", brief: "arithmetic", colour: "compute", value: compute - rearranging },
+    { label: "compute: copies and casts", brief: "copies", colour: "rearranging", value: rearranging },
+    { label: "exchange", colour: "exchange", value: exchange },
+    { label: "patching", colour: "patching", value: patching },
+    { label: "waiting", colour: "barrier", value: waiting },
+  ];
+}
+
+function showDuration() {
+  const seconds = data.cycles / data.clock_hz;
+  const miss = shareOf(data.estimated_cycles - data.cycles, data.cycles);
+  const hosted = data.host_nodes;
+  const more = hosted.length > 3 ? ` and ${hosted.length - 3} more` : "";
+  byId("duration").append(
+    el("div", { class: "big" }, duration(1e9 * seconds),
+      el("small", {}, ` modelled, at ${data.clock_hz / 1e9} GHz`)),
+    facts(
+      ["Modelled cycles", el("b", { id: "cycles" }, grouped(data.cycles))],
+      ["At assumed costs", [
+        el("b", { id: "assumed" }, percent(shareOf(data.assumed_cycles, data.cycles))),
+        ", in kernels with no published formula",
+      ]],
+      ["Estimated", `${grouped(data.estimated_cycles)} (${signed(miss, percent)})`],
+      hosted.length > 0 && ["On the host, not timed",
+        el("span", { title: hosted.join("\n") }, hosted.slice(0, 3).join(", ") + more)]),
+    el("p", { class: "muted" }, "These cycles come from a simulator, not from an IPU."));
+}
+
+function showBound() {
+  const path = { ...data.critical_path, rearranging: sumOf(data.operators, (o) => o.rearranging) };
+  const average = {
+    ...data.average_tile,
+    rearranging: sumOf(data.operators, (op) => op.mean_rearranging),
+  };
+  const names = { compute: "Compute", exchange: "Exchange", patching: "Patching", waiting: "Barriers" };
+  const [first, second] = Object.keys(names).sort((a, b) => path[b] - path[a]);
+  const share = (cycles) => percent(shareOf(cycles, data.cycles));
+  if (data.cycles === 0) return byId("bound").append(el("p", {}, "Nothing runs on the chip."));
+  byId("bound").append(
+    el("p", {},
+      el("b", {}, `${names[first]}: ${share(path[first])} of the critical path`),
+      `, then ${names[second].toLowerCase()} at ${share(path[second])}. `,
+      `The average tile waits for ${share(average.waiting)} of the run.`),
+    shareBars(["Critical path", partsOf(path), data.cycles],
+      ["Average tile", partsOf(average), data.cycles]),
+    legend(partsOf(path)),
+    facts(
+      ["Kernels", leaders(Object.entries(data.kernels), data.cycles, 6)],
+      ["Operators", leadingOperators((op) => op.cycles, data.cycles)]));
+}
+
+function showIpuSummary() {
+  const { loops, runs, steps } = data.timeline;
+  showHeader([
+    "Simulated IPU21",
+    counted(data.tiles, "tile"),
+    data.precision,
+    loops.length > 0 && `${loops.map((loop) => loop.count).join(" and ")} repeated layers`,
+    counted(runs.filter((run) => steps[run.step].phase >= 0).length, "barrier"),
+  ]);
+  showDuration();
+  showBound();
+  showAdvice();
+}
