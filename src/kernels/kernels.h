@@ -79,18 +79,6 @@ struct PanelProduct {
 /// An F16 running sum is rounded after each strip: 16 inner values of F16, or 32 of FP8.
 void gemm(const PanelProduct& product);
 
-/// Some columns of a product of F32 matrices.
-struct RowMajorProduct {
-  std::int64_t rows;
-  std::int64_t inner;
-  std::int64_t columns;
-  std::int64_t pitch;  // Values between the rows of `right`, and of `out`.
-  const float* left;
-  const float* right;
-  float* out;
-};
-void matmul(const RowMajorProduct& product);
-
 /// Columns in strips `width` bytes wide, one after another. Each has `rows` rows.
 struct Strips {
   std::byte* data;

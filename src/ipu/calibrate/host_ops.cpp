@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "graph/types.h"
+#include "kernels/dense.h"
 #include "kernels/kernels.h"
 #include "support/arithmetic.h"
 #include "support/parallel.h"
@@ -93,10 +94,13 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
   parallel_for(batch * blocks, [&](std::int64_t i) {
     const std::int64_t matrix = i / blocks;
     const std::int64_t first = i % blocks * kColumnsAtOnce;
-    kernels::matmul({rows, inner, std::min(kColumnsAtOnce, columns - first), columns,
-                     &a.span<float>()[matrix * rows * inner],
-                     &b.span<float>()[matrix * inner * columns + first],
-                     &result.mutable_span<float>()[matrix * rows * columns + first]});
+    kernels::linear(
+        {.rows = rows,
+         .inner = inner,
+         .columns = std::min(kColumnsAtOnce, columns - first),
+         .left = {&a.span<float>()[matrix * rows * inner], inner},
+         .right = {&b.span<float>()[matrix * inner * columns + first], columns},
+         .out = {&result.mutable_span<float>()[matrix * rows * columns + first], columns}});
   });
   return result;
 }
