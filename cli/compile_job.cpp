@@ -45,14 +45,18 @@ InputFiles input_files(const ModelFlags& flags) {
   return files;
 }
 
-LoadedModel load_model(const ModelFlags& flags) {
+graph::Dimensions dimensions(const ModelFlags& flags) {
   graph::Dimensions dimensions;
   for (const std::string& text : flags.dimensions) {
     const std::string name = text.substr(0, text.rfind('='));
     require(dimensions.emplace(name, std::stoll(text.substr(name.size() + 1))).second,
             "dimension '{}' is given twice", name);
   }
-  return tw::load_model(flags.model, dimensions, input_files(flags));
+  return dimensions;
+}
+
+LoadedModel load_model(const ModelFlags& flags) {
+  return tw::load_model(flags.model, dimensions(flags), input_files(flags));
 }
 
 std::optional<DType> precision(const ModelFlags& flags) {

@@ -9,6 +9,7 @@ namespace tw::cli {
 
 bool is_package(const ModelFlags& flags);
 InputFiles input_files(const ModelFlags& flags);
+graph::Dimensions dimensions(const ModelFlags& flags);
 LoadedModel load_model(const ModelFlags& flags);
 std::optional<DType> precision(const ModelFlags& flags);
 /// Whether any flag is given that only the compiler takes.

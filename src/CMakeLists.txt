@@ -38,8 +38,10 @@ tilewright_layer(ipu/emit USES ipu/exchange kernels)
 tilewright_layer(ipu/calibrate USES ipu/mid kernels)
 tilewright_layer(ipu/compile USES ipu/emit ipu/calibrate passes)
 
+tilewright_layer(tasks USES reference kernels runtime/cpu LIBRARIES ${XXHASH_LIBRARY})
+
 add_subdirectory(report)
 
-tilewright_layer(api USES onnx ipu/compile report)
+tilewright_layer(api USES onnx tasks ipu/compile report)
 
 add_subdirectory(api/session)

@@ -17,6 +17,13 @@ struct Block {
   std::uint32_t count;
 };
 
+/// A kernel object may have a member `bool prefetch(PrefetchStep) const noexcept`. A worker that
+/// waits at the task's gate calls it between polls, with steps from 0 on, until it returns false.
+/// The producers still run then, so it must not read what they write.
+struct PrefetchStep {
+  std::uint32_t index;
+};
+
 namespace detail {
 struct Blocks {
   std::size_t count;

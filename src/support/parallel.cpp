@@ -11,6 +11,12 @@ namespace tw {
 
 void set_thread_count(int threads) { omp_set_num_threads(threads); }
 
+ThreadLimit::ThreadLimit(int threads) : former_(omp_get_max_threads()) {
+  if (threads > 0) set_thread_count(threads);
+}
+
+ThreadLimit::~ThreadLimit() { set_thread_count(former_); }
+
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body) {
   std::atomic<std::int64_t> first_failure = count;  // Written under `mutex`.
   std::exception_ptr failure;

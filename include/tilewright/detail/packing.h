@@ -27,6 +27,7 @@ struct KernelType {
   Invoke invoke;
   void (*destroy)(const Word* args);  // Null if the words own nothing.
   std::uint32_t words;                // Even, so that they are copied in pairs.
+  bool (*prefetch)(const Word* args, PrefetchStep step) = nullptr;
 };
 
 struct TaskRequest {
@@ -231,8 +232,21 @@ class Call {
     if constexpr (!kInline) delete load<Kernel*>(args + Places::kWords);
   }
 
+  static constexpr bool kPrefetches = requires(const Kernel& kernel) {
+    { kernel.prefetch(PrefetchStep{}) } -> std::same_as<bool>;
+  };
+  static bool prefetch(const Word* args, PrefetchStep step) noexcept {
+    if constexpr (!kPrefetches) {
+      return false;
+    } else if constexpr (kInline) {
+      return load<Kernel>(args + Places::kWords).prefetch(step);
+    } else {
+      return std::as_const(*load<Kernel*>(args + Places::kWords)).prefetch(step);
+    }
+  }
+
   static constexpr std::uint32_t kWords = Places::kWords + (kInline ? kWordsFor<Kernel> : 1);
-  static constexpr KernelType kType{invoke, kInline ? nullptr : destroy, kWords + kWords % 2};
+  static constexpr KernelType kType{invoke, kInline ? nullptr : destroy, kWords + kWords % 2, kPrefetches ? prefetch : nullptr};
   static_assert(kType.words <= kMostWords, "a task's arguments may take at most 4,096 bytes");
 };
 

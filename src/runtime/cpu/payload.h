@@ -22,6 +22,7 @@ struct Assignment {
 struct alignas(kCacheLine) Payload {
   std::atomic<std::uint32_t> sequence{0};  // Publishes the rest to a worker on another thread.
   bool gate_flag = false;                  // Only FillPolicy::kWorker needs it.
+  std::uint16_t prefetch_step = 0;
   Block block{};
   detail::Invoke kernel = nullptr;  // Null for a cancelled task.
   const Task* source = nullptr;     // Null means ready, with `args` filled.
@@ -32,6 +33,7 @@ struct alignas(kCacheLine) Payload {
     // Arguments go first: a worker polls the first line, and takes it back after each write.
     if (!left_to_worker) copy_words(task.args, task.kernel->words, args.data());
     gate_flag = gated;
+    prefetch_step = 0;
     block = {index, task.blocks};
     kernel = task.kernel_unless_cancelled();
     source = left_to_worker || gated ? &task : nullptr;
@@ -39,6 +41,14 @@ struct alignas(kCacheLine) Payload {
 
   bool is_gated(FillPolicy policy) const {
     return policy == FillPolicy::kWorker ? gate_flag : source != nullptr;
+  }
+
+  /// One more step of the kernel's prefetching, if it has any left. Only for a gated task.
+  void prefetch() {
+    constexpr std::uint16_t kDone = UINT16_MAX;
+    const auto step = source->kernel->prefetch;
+    if (step == nullptr || prefetch_step == kDone) return;
+    prefetch_step = step(args.data(), {prefetch_step}) ? prefetch_step + 1 : kDone;
   }
 
   /// The worker's share of the setup.

@@ -115,6 +115,7 @@ inline bool Scheduler::poll_gate(Payload& payload) const {
   if (!payload.is_gated(fill_)) return true;
   const GateWord gate = payload.source->gate.read();
   if (gate.cancelled()) payload.kernel = nullptr;
+  if (!gate.open()) payload.prefetch();
   return gate.open();
 }
 

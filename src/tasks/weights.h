@@ -1,0 +1,52 @@
+#pragma once
+
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <tuple>
+
+#include "kernels/dense.h"
+#include "support/strided.h"
+
+namespace tw::tasks {
+
+/// A model's weights, which the programs for all its input shapes share. A weight that has been
+/// packed whole is kept only in that form, unless something reads it as it was.
+class Weights {
+ public:
+  using Packed = std::shared_ptr<const kernels::PackedMatrix>;
+
+  explicit Weights(NamedTensors weights);
+
+  bool contains(const std::string& name) const { return weights_.contains(name); }
+  Tensor plain(const std::string& name);
+  /// `matrix` has two axes.
+  Packed packed(const std::string& name, const Strided& matrix);
+  /// The same for a constant that has no name. It is found again by its contents, for as long as
+  /// some program holds it.
+  Packed packed(const Tensor& constant, const Strided& matrix);
+
+  /// How often a matrix has been packed.
+  int packings() const { return packings_; }
+
+ private:
+  struct Weight {
+    TensorType type;
+    std::optional<Tensor> plain;
+    bool read_plain = false;
+    std::vector<std::pair<Strided, Packed>> forms = {};
+  };
+  using Digest = std::pair<std::uint64_t, std::uint64_t>;
+
+  static const Tensor& restored(Weight& weight);
+  Packed pack(const Tensor& source, const Strided& matrix);
+
+  std::map<std::string, Weight> weights_;
+  std::map<std::tuple<Digest, DType, Shape, Shape, std::int64_t>,
+           std::weak_ptr<const kernels::PackedMatrix>>
+      constants_;
+  int packings_ = 0;
+};
+
+}  // namespace tw::tasks
