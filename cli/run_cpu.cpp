@@ -52,7 +52,6 @@ void run_on_cpu(const ModelFlags& model, const RunFlags& flags) {
   if (!flags.report.empty())
     write_report(program.swimlane(), model.model, report.json["run_seconds"], flags.report);
 
-
   std::optional<std::string> failure;
   if (flags.check) {
     graph = tw::load_model(flags.reference.empty() ? model.model : flags.reference, inputs);

@@ -1,5 +1,6 @@
 // Fused attention. Each query has a lane of its own, so the scores of a panel of queries are
-// [keys][kPanelWidth]: softmax never works across lanes, and its result is the next product's panel.
+// [keys][kPanelWidth]: softmax never works across lanes, and its result is the next product's
+// panel.
 
 #include <algorithm>
 
@@ -88,8 +89,8 @@ Pair exponentiate(float* scores, std::int64_t keys, Pair largest) {
 void attend_head(const Head& h) {
   thread_local AlignedFloats scratch;
   const std::int64_t widest = std::max(h.size, h.value_size);
-  float* const scores = scratch.at_least((h.keys + widest) * kPanelWidth +
-                                         h.keys * (h.size + h.value_size));
+  float* const scores =
+      scratch.at_least((h.keys + widest) * kPanelWidth + h.keys * (h.size + h.value_size));
   float* const lanes = scores + h.keys * kPanelWidth;  // The queries, and later their results.
   // Where they are, a head's keys and values lie too far apart to share the L1 cache.
   float* const keys = lanes + widest * kPanelWidth;

@@ -31,7 +31,8 @@ class AlignedFloats {
  public:
   AlignedFloats() = default;
   explicit AlignedFloats(std::int64_t count)
-      : data_(static_cast<float*>(operator new(count * sizeof(float), kAlignment))), count_(count) {}
+      : data_(static_cast<float*>(operator new(count * sizeof(float), kAlignment))),
+        count_(count) {}
 
   float* data() const { return data_.get(); }
   /// Makes room for `count` floats, and keeps nothing if it has to grow.
@@ -64,7 +65,7 @@ class PackedMatrix {
   /// The panel that starts at this row and column, with the rows that `linear` takes in one pass.
   std::span<const float> panel(std::int64_t row, std::int64_t column) const;
 
-  private:
+ private:
   std::int64_t offset_of(std::int64_t row, std::int64_t column) const;
 
   std::int64_t rows_;

@@ -123,7 +123,8 @@ class Multiplication {
   void add_panel(std::int64_t first, std::int64_t depth, std::int64_t column) {
     const std::int64_t width = std::min(kPanelWidth, p_.columns - column);
     const MutableMatrix out = p_.out.from(0, column);
-    const MutableMatrix sums = width == kPanelWidth ? out : MutableMatrix{narrow_sums_, kPanelWidth};
+    const MutableMatrix sums =
+        width == kPanelWidth ? out : MutableMatrix{narrow_sums_, kPanelWidth};
     std::array<float, kPanelWidth> bias{};
     if (first == 0 && p_.bias != nullptr) std::copy_n(p_.bias + column, width, bias.data());
     const float* right = panel(first, depth, column, width);
@@ -145,7 +146,8 @@ class Multiplication {
 
   const float* panel(std::int64_t first, std::int64_t depth, std::int64_t column,
                      std::int64_t width) {
-    if (p_.packed != nullptr) return p_.packed->panel(first, p_.first_packed_column + column).data();
+    if (p_.packed != nullptr)
+      return p_.packed->panel(first, p_.first_packed_column + column).data();
     if (width < kPanelWidth) std::fill_n(unpacked_panel_, depth * kPanelWidth, 0.0F);
     copy(depth, width, p_.right.from(first, column), {unpacked_panel_, kPanelWidth});
     return unpacked_panel_;

@@ -14,7 +14,8 @@ View Emitter::add_buffer(Buffer buffer, const Shape& shape) {
 }
 
 View Emitter::input(int index, const TensorType& type) {
-  return add_buffer({.kind = Buffer::Kind::kInput, .dtype = type.dtype, .index = index}, type.shape);
+  return add_buffer({.kind = Buffer::Kind::kInput, .dtype = type.dtype, .index = index},
+                    type.shape);
 }
 
 View Emitter::weight(const std::string& name, const TensorType& type) {
@@ -30,9 +31,9 @@ View Emitter::constant(const Tensor& tensor) {
     if (program_.buffers[known->second].constant == tensor)
       return {known->second, dense(tensor.shape())};
   }
-  View view = add_buffer(
-      {.kind = Buffer::Kind::kConstant, .dtype = tensor.dtype(), .constant = tensor},
-      tensor.shape());
+  View view =
+      add_buffer({.kind = Buffer::Kind::kConstant, .dtype = tensor.dtype(), .constant = tensor},
+                 tensor.shape());
   constants_by_hash_.emplace(hash, view.buffer);
   return view;
 }
@@ -90,9 +91,11 @@ void Emitter::for_each_tile(const std::vector<View>& views, bool whole_rows,
 void Emitter::copy(const View& from, const View& to) {
   const Shape order = axes_by_stride(to);
   for_each_tile({from.permuted(order), to.permuted(order)}, false, [&](const auto& tiles) {
-    add({"copy", {tiles[0]}, tiles[1],
-         [views = std::array{tiles[0], tiles[1]}, source = dtype(from), target = dtype(to)](
-             const Frame& frame) { transfer(frame, views, source, target); }});
+    add({"copy",
+         {tiles[0]},
+         tiles[1],
+         [views = std::array{tiles[0], tiles[1]}, source = dtype(from),
+          target = dtype(to)](const Frame& frame) { transfer(frame, views, source, target); }});
   });
 }
 
@@ -101,7 +104,8 @@ View Emitter::dense_copy(DType dtype, const View& view) {
   for (const Copy& made : copies) {
     if (made.from == view && this->dtype(made.to) == dtype) return made.to;
   }
-  if (is_constant(view)) return copies.emplace_back(Copy{view, constant(read(view).cast(dtype))}).to;
+  if (is_constant(view))
+    return copies.emplace_back(Copy{view, constant(read(view).cast(dtype))}).to;
   View result = temporary({dtype, view.shape()});
   copy(view, result);
   copies.push_back({view, result});
@@ -131,7 +135,8 @@ View Emitter::through(const View& view, const Strided& op) {
 }
 
 void Emitter::name(const std::string& name, const View& view) {
-  const bool just_made = !program_.tasks.empty() && program_.tasks.back().writes.buffer == view.buffer;
+  const bool just_made =
+      !program_.tasks.empty() && program_.tasks.back().writes.buffer == view.buffer;
   if (just_made && !name.empty()) program_.tensors.push_back({name, view, program_.tasks.size()});
 }
 

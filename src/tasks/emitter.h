@@ -34,8 +34,8 @@ class Emitter {
 
   /// The task's name is only its kernel's so far.
   void add(Task task);
-  /// Calls `add_tile(tiles)` with the views' parts in each tile. They have one shape, and a tile has
-  /// at least two axes. With `whole_rows`, its last is theirs.
+  /// Calls `add_tile(tiles)` with the views' parts in each tile. They have one shape, and a tile
+  /// has at least two axes. With `whole_rows`, its last is theirs.
   void for_each_tile(const std::vector<View>& views, bool whole_rows,
                      const std::function<void(const std::vector<View>&)>& add_tile) const;
   void copy(const View& from, const View& to);

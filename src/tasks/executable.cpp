@@ -48,7 +48,8 @@ struct Executable::Kernel {
     constexpr std::size_t kLine = 64 / sizeof(float);
     constexpr std::size_t kAtOnce = 16 * kLine;
     const std::size_t end = std::min((step.index + 1) * kAtOnce, task->weights.size());
-    for (std::size_t i = step.index * kAtOnce; i < end; i += kLine) __builtin_prefetch(&task->weights[i]);
+    for (std::size_t i = step.index * kAtOnce; i < end; i += kLine)
+      __builtin_prefetch(&task->weights[i]);
     return end < task->weights.size();
   }
 };
@@ -77,7 +78,8 @@ void Executable::submit_all(Runtime& runtime) {
   for (const Task& task : program_.tasks) {
     if (tracker.wants_joins()) {
       tracker.add_joins([&](std::span<const TaskId> joined) {
-        submitted.push_back(runtime.submit("(join)", [] {}, after(ids_of(joined))));
+        submitted.push_back(runtime.submit(
+            "(join)", [] {}, after(ids_of(joined))));
         return TaskId{submitted.size() - 1};
       });
     }

@@ -95,7 +95,8 @@ class Lowering {
         node.as<Reshape>() || node.as<Strided>() || (cast && cast->to == DType::kF32);
     const auto is_constant = [&](const View& x) { return emitter_.is_constant(x); };
     const auto is_empty = [](const View& x) { return x.count() == 0; };
-    if (!moves_nothing && std::ranges::all_of(in, is_constant)) return define(result, fold(node, in));
+    if (!moves_nothing && std::ranges::all_of(in, is_constant))
+      return define(result, fold(node, in));
     if (std::ranges::any_of(in, is_empty)) return define(result, interpret(node, in));
     if (node.as<MatMul>()) {
       open_products_.emplace(result, Product(in[0], in[1], node.origin));

@@ -84,8 +84,7 @@ View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View
   const std::int64_t width = out.count() / rows;
   for (const Range& part : cut(rows, emitter.tiling().light_tasks(rows, width))) {
     const View results{out.buffer, {{part.count * width}, {1}, part.first * width}};
-    const View positions =
-        is_lookup ? emitter.reshaped(indices, {rows}).within({part}) : indices;
+    const View positions = is_lookup ? emitter.reshaped(indices, {rows}).within({part}) : indices;
     const auto run = [=](const Frame& frame) {
       const graph::BlockTable table = in_context(
           [&] { return context; },
@@ -98,9 +97,10 @@ View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View
           });
       std::byte* to = frame.start_of<std::byte>(out.buffer) + part.first * width * size_of(held);
       for (const std::int64_t start : table.starts) {
-        transfer(table.block,
-                 frame.start_of<std::byte>(data.buffer) + (data.layout.offset + start) * size_of(stored),
-                 stored, to, held);
+        transfer(
+            table.block,
+            frame.start_of<std::byte>(data.buffer) + (data.layout.offset + start) * size_of(stored),
+            stored, to, held);
         to += table.block * size_of(held);
       }
     };
@@ -118,7 +118,8 @@ View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const Vie
   const auto run = [op, views, out, types = std::vector(dtypes.begin(), dtypes.end()),
                     origin = emitter.origin()](const Frame& frame) {
     std::vector<Tensor> tensors;
-    for (std::size_t i = 0; i < views.size(); ++i) tensors.push_back(frame.read(views[i], types[i]));
+    for (std::size_t i = 0; i < views.size(); ++i)
+      tensors.push_back(frame.read(views[i], types[i]));
     const ThreadLimit alone(1);
     const Tensor result = in_context([&] { return to_string(origin); },
                                      [&] { return reference::evaluate(op, tensors); });

@@ -133,8 +133,8 @@ View Product::emit(Emitter& emitter) const {
   const std::int64_t columns = shape_.back();
   const Shape stack = is_flat() ? Shape{element_count(shape_) / columns, columns} : shape_;
   const auto floats = [&](const View& view) { return emitter.as(DType::kF32, view); };
-  const View left = is_flat() ? emitter.reshaped(floats(left_), {stack[0], inner})
-                              : over(stack, floats(left_));
+  const View left =
+      is_flat() ? emitter.reshaped(floats(left_), {stack[0], inner}) : over(stack, floats(left_));
   View right = is_flat() ? right_.reshaped({inner, columns}).value() : over(stack, right_);
   const auto* packed = is_flat() && emitter.is_constant(right) ? emitter.pack(right) : nullptr;
   if (packed == nullptr) right = floats(right);
@@ -158,7 +158,9 @@ View Product::emit(Emitter& emitter) const {
             {results, part_of(left, group, rows, {}),
              packed != nullptr ? results : part_of(right, group, {}, part),
              part_of(bias, group, rows, part), part_of(residual, group, rows, part)},
-            packed, part.first, activation_};
+            packed,
+            part.first,
+            activation_};
         Task task{"gemm", {}, results, tile};
         std::ranges::copy_if(tile.views, std::back_inserter(task.reads),
                              [&](const View& view) { return view.buffer != out.buffer; });
@@ -177,19 +179,21 @@ View emit_attention(Emitter& emitter, float scale, std::span<const View> operand
   const View key = over(stack, emitter.as(DType::kF32, operands[1])).transposed();
   const View value = over(stack, emitter.as(DType::kF32, operands[2]));
   const std::int64_t queries = query.extent(-2);
-  const View mask = mask_by_query(emitter, operands.size() == 4 ? operands[3] : emitter.constant({}),
-                                  with_matrix(stack, queries, key.extent(-2)));
+  const View mask =
+      mask_by_query(emitter, operands.size() == 4 ? operands[3] : emitter.constant({}),
+                    with_matrix(stack, queries, key.extent(-2)));
   // Laid out as the queries are, so that joining the heads again moves nothing.
   const View out = emitter.temporary({DType::kF32, stack}, axes_by_stride(query));
 
   const Tiling& tiling = emitter.tiling();
-  const double work = static_cast<double>(query.count() + out.count()) *
-                      static_cast<double>(key.extent(-2));
+  const double work =
+      static_cast<double>(query.count() + out.count()) * static_cast<double>(key.extent(-2));
   const std::vector<Range> row_blocks =
       cut(queries, tiling.row_blocks(queries), kernels::panel_width());
   const std::int64_t sequences = stack.size() > 3 ? stack[0] : 1;
-  const std::int64_t groups = std::max(tiling.head_groups(std::ssize(row_blocks), work),
-                                       tiling.row_blocks(sequences * queries) / std::ssize(row_blocks));
+  const std::int64_t groups =
+      std::max(tiling.head_groups(std::ssize(row_blocks), work),
+               tiling.row_blocks(sequences * queries) / std::ssize(row_blocks));
   for (const Range& rows : row_blocks) {
     for (const Box& heads : cut(outer_axes(stack), groups)) {
       const AttentionTile tile{

@@ -18,7 +18,7 @@ struct Buffer {
   Kind kind = Kind::kTemporary;
   DType dtype = DType::kF32;
   std::int64_t count = 0;
-  int index = 0;                   // Among the inputs or the outputs.
+  int index = 0;                        // Among the inputs or the outputs.
   std::optional<Tensor> constant = {};  // Left out if no task reads it.
 
   std::int64_t bytes() const { return count * size_of(dtype); }

@@ -25,8 +25,8 @@ kernels::Output output_at(const Frame& frame, const View& view, std::int64_t off
           view.extent(-1) * kFloatBytes};
 }
 
-/// Adds a task for each tile of whole rows of `x`, which calls `work(frame, tiles, offsets)` for each
-/// of its matrices. `out` has rows of the same length, or of one value.
+/// Adds a task for each tile of whole rows of `x`, which calls `work(frame, tiles, offsets)` for
+/// each of its matrices. `out` has rows of the same length, or of one value.
 template <class Work>
 void add_row_tasks(Emitter& emitter, const char* kernel, const View& x, const View& out,
                    const std::vector<View>& also_read, Work work) {
@@ -80,29 +80,29 @@ View emit_layer_norm(Emitter& emitter, float epsilon, std::span<const View> oper
   const View gain = emitter.with_dense_rows(operands[1]);
   const View bias = emitter.with_dense_rows(operands[2]);
   View out = emitter.temporary({DType::kF32, x.shape()});
-  add_row_tasks(emitter, "layer_norm", x, out, {gain, bias},
-                [=](const Frame& frame, const auto& tiles, const auto& offsets) {
-                  kernels::normalize_rows({tiles[0].extent(-2), tiles[0].extent(-1), epsilon,
-                                           frame.matrix(tiles[0], offsets[0]), frame.first_of(gain),
-                                           frame.first_of(bias),
-                                           frame.matrix<float>(tiles[1], offsets[1])});
-                });
+  add_row_tasks(
+      emitter, "layer_norm", x, out, {gain, bias},
+      [=](const Frame& frame, const auto& tiles, const auto& offsets) {
+        kernels::normalize_rows({tiles[0].extent(-2), tiles[0].extent(-1), epsilon,
+                                 frame.matrix(tiles[0], offsets[0]), frame.first_of(gain),
+                                 frame.first_of(bias), frame.matrix<float>(tiles[1], offsets[1])});
+      });
   return out;
 }
 
 View emit_softmax(Emitter& emitter, const View& x) {
   const View rows = emitter.with_dense_rows(x);
   View out = emitter.temporary({DType::kF32, x.shape()});
-  add_row_tasks(emitter, "softmax", rows, out, {},
-                [](const Frame& frame, const auto& tiles, const auto& offsets) {
-                  const kernels::Extent extent = extent_of(tiles[0]);
-                  const kernels::Output result = output_at(frame, tiles[1], offsets[1]);
-                  std::vector<std::byte> sums(extent.rows * kFloatBytes);
-                  kernels::softmax(extent, input_at(frame, tiles[0], offsets[0]), {}, 1, result,
-                                   {sums.data(), kFloatBytes});
-                  kernels::normalize(extent, {result.data, result.pitch},
-                                     {sums.data(), kFloatBytes}, result);
-                });
+  add_row_tasks(
+      emitter, "softmax", rows, out, {},
+      [](const Frame& frame, const auto& tiles, const auto& offsets) {
+        const kernels::Extent extent = extent_of(tiles[0]);
+        const kernels::Output result = output_at(frame, tiles[1], offsets[1]);
+        std::vector<std::byte> sums(extent.rows * kFloatBytes);
+        kernels::softmax(extent, input_at(frame, tiles[0], offsets[0]), {}, 1, result,
+                         {sums.data(), kFloatBytes});
+        kernels::normalize(extent, {result.data, result.pitch}, {sums.data(), kFloatBytes}, result);
+      });
   return out;
 }
 

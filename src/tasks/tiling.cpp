@@ -65,8 +65,8 @@ std::int64_t Tiling::row_blocks(std::int64_t rows) const {
 
 std::int64_t Tiling::parts_of_each(std::int64_t blocks, double work) const {
   if (threads_ == 1) return 1;
-  const auto per_thread = std::clamp<std::int64_t>(
-      std::llround(work / kAmpleWork) / threads_, 1, kMostTasksPerThread);
+  const auto per_thread =
+      std::clamp<std::int64_t>(std::llround(work / kAmpleWork) / threads_, 1, kMostTasksPerThread);
   const auto worthwhile = std::max<std::int64_t>(1, std::llround(work / kLeastWork));
   return ceil_div(std::min(threads_ * per_thread, worthwhile), blocks);
 }

@@ -246,7 +246,8 @@ class Call {
   }
 
   static constexpr std::uint32_t kWords = Places::kWords + (kInline ? kWordsFor<Kernel> : 1);
-  static constexpr KernelType kType{invoke, kInline ? nullptr : destroy, kWords + kWords % 2, kPrefetches ? prefetch : nullptr};
+  static constexpr KernelType kType{invoke, kInline ? nullptr : destroy, kWords + kWords % 2,
+                                    kPrefetches ? prefetch : nullptr};
   static_assert(kType.words <= kMostWords, "a task's arguments may take at most 4,096 bytes");
 };
 
