@@ -143,17 +143,6 @@ TEST_P(Kernels, LayerNormAndSoftmaxMatchTheReference) {
   }
 }
 
-TEST_P(Kernels, RowMajorProductMatchesTheReference) {
-  for (const auto& [rows, inner, columns] : {ipu::Index3{1, 1, 1}, {151, 5, 33}, {7, 390, 50}}) {
-    const Tensor left = random_tensor(rng_, {rows, inner}, 0.05F);
-    const Tensor right = random_tensor(rng_, {inner, columns});
-    Tensor found({DType::kF32, {rows, columns}});
-    matmul({rows, inner, columns, columns, left.span<float>().data(), right.span<float>().data(),
-            found.mutable_span<float>().data()});
-    expect_near(found, reference::evaluate(graph::MatMul{}, std::array{left, right}), "matmul");
-  }
-}
-
 TEST_P(Kernels, Fp8RoundsEveryTieToEvenAndSaturates) {
   const auto by_definition = [](int code) {
     const auto fraction = static_cast<float>(code % 8);

@@ -73,12 +73,14 @@ def assert_close(found, wanted, tolerance):
 
 
 def agrees(tw, net, outputs, tiles=16, precision="f32", flags=()):
-    """Asserts that the simulator gives what ONNX Runtime gives, and returns the report."""
+    """Asserts that both targets give what ONNX Runtime gives. Returns the simulator's report."""
     model = net.model(*outputs)
-    arguments = [*tw.save(model, net.inputs), "--tiles", tiles, "--precision", precision, *flags]
-    found, report = tw.run(*arguments)
-    tolerance = {"f32": 1e-4, "f16": 2e-2, "fp8": 0.15}[precision]
-    assert_close(found, onnx_runtime(model, net.inputs), tolerance)
+    arguments, wanted = tw.save(model, net.inputs), onnx_runtime(model, net.inputs)
+    halves = any(value.dtype == np.float16 for value in net.inputs.values())
+    found, _ = tw.run(*arguments, "--target", "cpu", "--threads", 1 + tiles % 4)
+    assert_close(found, wanted, 2e-2 if halves else 1e-4)
+    found, report = tw.run(*arguments, "--tiles", tiles, "--precision", precision, *flags)
+    assert_close(found, wanted, {"f32": 1e-4, "f16": 2e-2, "fp8": 0.15}[precision])
     return report
 
 

@@ -38,6 +38,16 @@ def test_matches_onnx_runtime(tw, shared, name, tiles):
 
 
 @pytest.mark.parametrize("name", MODELS)
+def test_matches_on_the_cpu_with_any_threads(tw, shared, name):
+    first, _ = tw.run(*arguments(shared, name), "--target", "cpu", "--threads", 1, "--check")
+    assert_expected(shared, name, first, 2e-2 if "fp16" in name else 1e-4)
+    for threads in [2, 7]:
+        flags = ["--target", "cpu", "--threads", threads, "--runs", 3]
+        found, _ = tw.run(*arguments(shared, name), *flags)
+        assert all(np.array_equal(found[output], first[output]) for output in first)
+
+
+@pytest.mark.parametrize("name", MODELS)
 def test_matches_in_f16(tw, shared, name):
     found, _ = tw.run(*arguments(shared, name), "--tiles", 100, "--precision", "f16", "--check")
     assert_expected(shared, name, found, 2e-2)

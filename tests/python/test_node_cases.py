@@ -1,4 +1,4 @@
-"""ONNX's own cases for every supported operator, on the reference and on the simulator."""
+"""ONNX's own cases for every supported operator, on the reference and on both targets."""
 
 import re
 import warnings
@@ -94,10 +94,11 @@ def test_node_case(tw, case):
             return
 
     halves = any(value.dtype == np.float16 for value in [*inputs.values(), *wanted.values()])
-    found, _ = tw.run(*arguments, "--target", "reference")
-    assert_close(found, wanted, 2e-3 if halves else 1e-5)
-    for name, value in wanted.items():
-        assert value.dtype.kind == "f" or np.array_equal(found[name], value)
+    for target in ["reference", "cpu"]:
+        found, _ = tw.run(*arguments, "--target", target)
+        assert_close(found, wanted, 2e-3 if halves else 1e-5)
+        for name, value in wanted.items():
+            assert value.dtype.kind == "f" or np.array_equal(found[name], value)
 
     found, _ = tw.run(*arguments, "--tiles", 16)
     assert_close(found, wanted, 2e-2 if halves else 1e-4)
