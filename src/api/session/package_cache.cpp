@@ -4,10 +4,10 @@
 #include <system_error>
 
 #include "api/samples.h"
-#include "api/session/thread_count.h"
 #include "api/tensor_files.h"
 #include "ipu/compile/compile.h"
 #include "support/error.h"
+#include "support/parallel.h"
 
 namespace tw::session {
 namespace {
@@ -75,7 +75,7 @@ void PackageCache::await_compiler(const Poll& poll) {
 
 std::string PackageCache::compile(const std::vector<TensorType>& types, const NamedTensors& inputs,
                                   const std::stop_token& stop) const {
-  const ScopedThreadCount count(options_.threads);
+  const ThreadLimit limit(options_.threads);
   const graph::Graph model = source_.import(types);
   ipu::CompileOptions options{.target = {options_.tiles.value_or(ipu::kChipTiles)},
                               .precision = options_.precision.value_or(ipu::own_precision(model)),

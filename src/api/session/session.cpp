@@ -4,16 +4,15 @@
 #include <algorithm>
 #include <exception>
 
-#include "api/session/thread_count.h"
 #include "api/session/turnstile.h"
 #include "api/tensor_files.h"
 #include "support/error.h"
+#include "support/parallel.h"
 
 namespace tw {
 namespace {
 
 using session::Backend;
-using session::ScopedThreadCount;
 using session::Turnstile;
 
 /// Carries a stop through the layers, which would reword an Error or try another way after one.
@@ -52,7 +51,7 @@ std::unique_ptr<Backend> load_backend(const std::string& model, const SessionOpt
   require(options.cached_shapes >= 0, "cached_shapes is {}, but cannot be negative",
           options.cached_shapes);
   Turnstile::watch_for_forks();
-  const ScopedThreadCount count(options.threads);
+  const ThreadLimit limit(options.threads);
   return with_public_errors([&] {
     return options.target == Target::kCpu ? session::load_for_cpu(model, options)
                                           : session::load_for_ipu21(model, options);
@@ -118,7 +117,7 @@ struct Session::State {
   auto of_last_run(Question question, const Args&... args) {
     const Turnstile::Turn turn(turnstile, {});
     require(last_run_finished, "there is no run to describe: none was made, or the last failed");
-    const ScopedThreadCount count(threads);
+    const ThreadLimit limit(threads);
     return with_public_errors([&] { return (turn.backend().*question)(args...); });
   }
 
@@ -144,7 +143,7 @@ std::vector<OutputArray> Session::run(const std::vector<InputView>& inputs,
   return with_public_errors([&] {
     const session::Poll poll = poll_for(should_stop);
     const Turnstile::Turn turn(state_->turnstile, poll);
-    const ScopedThreadCount count(state_->threads);
+    const ThreadLimit limit(state_->threads);
     state_->last_run_finished = false;
     const NamedTensors results =
         turn.backend().run(conform(state_->specs, to_tensors(inputs)), poll);
