@@ -52,6 +52,28 @@ class Net:
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 
+def encoder():
+    """A text encoder with symbolic shapes. Its outputs are not in the order of their names."""
+    net = Net()
+    ids = net.input("input_ids", np.zeros((1, 1), np.int64), ["batch", "sequence"])
+    mask = net.input("attention_mask", np.ones((1, 1), np.int64), ["batch", "sequence"])
+    x = net.Mul(net.Gather(net.random(11, 24), ids), net.Unsqueeze(net.Cast(mask, to=1), [2]))
+    for _ in range(3):
+        x = net.Add(x, net.Tanh(net.linear(x, 24, 24)))
+    states = net.Identity(x, name="states")
+    model = net.model(states, net.ReduceMean(x, [1], keepdims=0, name="pooled"))
+    for output, shape in zip(model.graph.output, (["sequence", 24], [24]), strict=True):
+        output.CopyFrom(helper.make_tensor_value_info(output.name, 1, ["batch", *shape]))
+    return model
+
+
+def tokens(batch, sequence, seed=0):
+    """Inputs for `encoder`."""
+    rng = np.random.default_rng(seed)
+    shape = (batch, sequence)
+    return {"input_ids": rng.integers(0, 11, shape), "attention_mask": rng.integers(0, 2, shape)}
+
+
 def onnx_runtime(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
