@@ -20,12 +20,12 @@ class CommandLine {
   CommandLine() {
     app_.set_version_flag("--version", "tilewright " TILEWRIGHT_VERSION);
     app_.require_subcommand(1);
-    app_.footer("Example: tilewright run builtin:vit-small --check");
     add_model_commands(app_, registry_);
     add_audit();
     add_exchange();
     add_cost();
     add_swimlane();
+    add_examples();
   }
 
   int execute(int argc, char** argv) {
@@ -120,9 +120,43 @@ class CommandLine {
     add_json(swimlane, swimlane_.json);
   }
 
+  /// The examples of one command run as they stand, in their order, from an empty folder.
+  void add_examples() {
+    const auto show = [](CLI::App* command, std::initializer_list<const char*> examples) {
+      std::string text = "Examples:";
+      for (const char* example : examples) text.append("\n  tilewright ").append(example);
+      command->footer(text);
+    };
+    const char* compile = "compile builtin:vit-small --precision f16 -o vit.twp";
+    const char* save = "exchange export vit.twp --phase 1 --problem problem.json --rows rows.json";
+    const char* schedule = "exchange schedule problem.json -o scheduled.json";
+    show(&app_, {"run builtin:vit-small --check --report vit.html",
+                 "run builtin:vit-small --target cpu --runs 10", "run --help"});
+    show(app_.get_subcommand("run"),
+         {"run builtin:vit-small --check --report vit.html",
+          "run builtin:vit-small --precision fp8 --dim batch=2 --outputs out --json",
+          "run builtin:vit-small --target cpu --runs 10"});
+    show(app_.get_subcommand("compile"),
+         {compile, "run vit.twp --check --reference builtin:vit-small"});
+    show(app_.get_subcommand("explain"),
+         {"explain builtin:vit-small --operator mlp --save-plan plan.json",
+          "explain builtin:vit-small --effort 0 --against plan.json"});
+    show(app_.get_subcommand("audit"), {compile, "audit vit.twp", "audit vit.twp --phase 1"});
+    CLI::App* exchange = app_.get_subcommand("exchange");
+    show(exchange, {compile, save, schedule, "exchange simulate problem.json scheduled.json"});
+    show(exchange->get_subcommand("export"), {compile, save});
+    show(exchange->get_subcommand("schedule"), {compile, save, schedule});
+    show(exchange->get_subcommand("simulate"),
+         {compile, save, "exchange simulate problem.json rows.json"});
+    show(app_.get_subcommand("cost"), {"cost gemm --dtype fp8 --rows 82 --inner 192 --columns 160",
+                                       "cost sum --columns 2624 --partials 6 --json"});
+    show(app_.get_subcommand("swimlane"),
+         {"run builtin:vit-small --target cpu --trace trace.json", "swimlane trace.json"});
+  }
+
   CLI::App app_{
-      "Compiles neural networks onto the Graphcore IPU21, and simulates them. All IPU cycles are "
-      "modelled.",
+      "Runs neural networks on a simulated Graphcore IPU21, or on this machine's cores.\n"
+      "All IPU cycles are modelled.",
       "tilewright"};
   Registry registry_;
   ExchangeFlags exchange_;
