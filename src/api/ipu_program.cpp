@@ -46,14 +46,26 @@ std::int64_t IpuProgram::repeat_patch_words() const {
 }
 
 const ipu::audit::Profile& IpuProgram::profile() {
-  if (!profile_) profile_ = ipu::audit::record_profile(simulator_);
+  if (!profile_) {
+    profile_ = ipu::audit::record_profile(
+        package_, [&](const auto& meter) { return simulator_.time(meter); });
+  }
   return *profile_;
 }
 
 IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
                                    const ipu::sim::Simulator::Hooks& hooks) {
   const std::vector<Tensor> prepared = reference::run(host_, in_input_order(host_, inputs));
-  Result result{{}, simulator_.run(std::span(prepared).first(package_.inputs.size()), hooks)};
+  Result result;
+  const auto execute = [&](const ipu::sim::Simulator::Meter& meter) {
+    return result.timing =
+               simulator_.run(std::span(prepared).first(package_.inputs.size()), hooks, meter);
+  };
+  if (profile_) {
+    execute({});
+  } else {
+    profile_ = ipu::audit::record_profile(package_, execute);
+  }
   for (const ipu::Package::Output& output : package_.outputs) {
     result.outputs[output.name] =
         output.host_index >= 0

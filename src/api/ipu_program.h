@@ -37,7 +37,7 @@ class IpuProgram {
 
   Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {});
   ipu::Timing time() { return simulator_.time(); }
-  /// Cycles do not depend on the inputs, so this is recorded once, when first asked for.
+  /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
   const ipu::audit::Profile& profile();
 
  private:

@@ -19,15 +19,13 @@ class Recorder {
                                                                 intern(charges, &Charge::row)});
     run.horizon = std::ranges::max(charges, {}, &Charge::row).row;
     for (std::size_t tile = 0; tile < charges.size(); ++tile) arrivals_[tile] += charges[tile].work;
-    since_barrier_.emplace_back(charges.begin(), charges.end());
+    assumed_since_barrier_.push_back(intern(charges, &Charge::assumed));
     if (is_exchange) join();
   }
 
   Profile finish(Timing timing) && {
     join();
     profile_.timing = std::move(timing);
-    profile_.columns.resize(columns_.size());
-    for (const auto& [column, number] : columns_) profile_.columns[number] = column;
     return std::move(profile_);
   }
 
@@ -35,40 +33,40 @@ class Recorder {
   std::uint32_t intern(std::span<const Charge> charges, Cycles Charge::*part) {
     std::vector<Cycles> column(charges.size());
     std::ranges::transform(charges, column.begin(), part);
-    return columns_.try_emplace(std::move(column), columns_.size()).first->second;
+    const auto [entry, fresh] = numbers_.try_emplace(column, numbers_.size());
+    if (fresh) profile_.columns.push_back(std::move(column));
+    return entry->second;
   }
 
   /// Only at a barrier is it known which tile the steps before it waited for.
   void join() {
     const auto last = std::ranges::max_element(arrivals_) - arrivals_.begin();
-    auto run = profile_.runs.end() - std::ssize(since_barrier_);
-    for (const std::vector<Charge>& charges : since_barrier_) {
+    auto run = profile_.runs.end() - std::ssize(assumed_since_barrier_);
+    for (const std::uint32_t assumed : assumed_since_barrier_) {
       run->critical_tile = static_cast<Tile>(last);
       run->start = now_;
-      run->path = charges[last].work;
-      run->assumed = charges[last].assumed;
+      run->path = profile_.columns[run->work][last];
+      run->assumed = profile_.columns[assumed][last];
       now_ = run++->end();
     }
-    since_barrier_.clear();
+    assumed_since_barrier_.clear();
     std::ranges::fill(arrivals_, 0);
   }
 
   const Package& package_;
   Profile profile_;
-  std::map<std::vector<Cycles>, std::uint32_t> columns_;
-  std::vector<std::vector<Charge>> since_barrier_;
+  std::map<std::vector<Cycles>, std::uint32_t> numbers_;  // Of the columns.
+  std::vector<std::uint32_t> assumed_since_barrier_;      // A column for each run.
   std::vector<Cycles> arrivals_;
   Cycles now_ = 0;
 };
 
 }  // namespace
 
-Profile record_profile(sim::Simulator& simulator) {
-  Recorder recorder(simulator.package());
-  Timing timing =
-      simulator.time([&](std::uint32_t step, int iteration, std::span<const Charge> charges) {
-        recorder.add(step, iteration, charges);
-      });
+Profile record_profile(const Package& package,
+                       const std::function<Timing(const sim::Simulator::Meter&)>& execute) {
+  Recorder recorder(package);
+  Timing timing = execute(std::bind_front(&Recorder::add, &recorder));
   return std::move(recorder).finish(std::move(timing));
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include <cstdint>
-#include <span>
+#include <functional>
 #include <vector>
 
 #include "ipu/sim/simulator.h"
@@ -36,7 +36,8 @@ struct Profile {
   std::vector<Run> runs;
 };
 
-/// Runs the simulator's clock.
-Profile record_profile(sim::Simulator& simulator);
+/// `execute` runs or times `package` on a simulator, with the meter that it is given.
+Profile record_profile(const Package& package,
+                       const std::function<Timing(const sim::Simulator::Meter&)>& execute);
 
 }  // namespace tw::ipu::audit

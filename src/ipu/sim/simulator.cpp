@@ -76,7 +76,7 @@ Tensor Simulator::read(const Binding& binding) const {
   return dense;
 }
 
-Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks) {
+Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const Meter& meter) {
   require(inputs.size() == package_.inputs.size(), "the package takes {} inputs, not {}",
           package_.inputs.size(), inputs.size());
   // What an earlier inference left behind does not count as written. The bytes stay, though, so a
@@ -86,7 +86,7 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks) {
   for (const Package::Segment& s : package_.segments)
     sram_.mark_written(s.tile, s.address, s.bytes);
   for (std::size_t i = 0; i < inputs.size(); ++i) write(package_.inputs[i], inputs[i]);
-  return execute(true, hooks, {});
+  return execute(true, hooks, meter);
 }
 
 Timing Simulator::execute(bool with_data, const Hooks& hooks, const Meter& meter) {

@@ -33,10 +33,8 @@ class Simulator {
   /// `package` must outlive the simulator.
   explicit Simulator(const Package& package);
 
-  const Package& package() const { return package_; }
-
   /// One inference. `inputs` has a tensor for each of the package's input bindings.
-  Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {});
+  Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {}, const Meter& meter = {});
   /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
   Timing time(const Meter& meter = {}) { return execute(false, {}, meter); }
 
