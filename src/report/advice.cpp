@@ -7,11 +7,11 @@
 namespace tw::report {
 
 Json ranked(std::vector<Advice> advice) {
-  constexpr std::size_t kMostChanges = 4;
+  constexpr double kSmallestStake = 0.01;
   std::ranges::stable_sort(advice, std::greater(), &Advice::stake);
   Json list = Json::array();
   for (const Advice& item : advice) {
-    if (item.stake > 0 && (item.stake < kSmallestStake || list.size() >= kMostChanges)) continue;
+    if (item.stake > 0 && item.stake < kSmallestStake) continue;
     list.push_back({{"id", item.id},
                     {"stake", item.stake},
                     {"headline", item.headline},

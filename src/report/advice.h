@@ -12,7 +12,7 @@ namespace tw::report {
 /// Something to try, and the run's own figures that speak for it.
 struct Advice {
   std::string id;
-  /// The most that it could save, as a share of the run. Zero for a caution.
+  /// The share of the run that it could touch. Zero for a caution.
   double stake = 0;
   std::string headline;
   std::string reason;
@@ -20,10 +20,7 @@ struct Advice {
   int op = -1;  // The operator that it is about, if any.
 };
 
-/// Advice that could save less than this share of the run is not worth a reader's time.
-inline constexpr double kSmallestStake = 0.01;
-
-/// The few with most at stake, in that order, and then the cautions.
+/// What is worth a reader's time, with most at stake first and the cautions last.
 Json ranked(std::vector<Advice> advice);
 
 /// Zero if `whole` is.

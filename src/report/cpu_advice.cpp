@@ -33,6 +33,8 @@ class CpuAdviser {
 
  private:
   using Operator = CpuBreakdown::Operator;
+  /// A measured share below this differs from run to run by as much.
+  static constexpr double kNoticeable = 0.05;
 
   double share(double nanoseconds) const { return share_of(nanoseconds, path_.total()); }
 
@@ -57,21 +59,21 @@ class CpuAdviser {
     const auto worst = std::ranges::max_element(breakdown_.operators, {}, &Operator::idle);
     double idle = 0;
     for (const Operator& op : breakdown_.operators) idle += op.idle;
+    if (share(idle) / cores_ < kNoticeable) return;
     add({"serial", share(idle) / cores_, "Give idle cores more work",
          fmt::format("Cores stand idle for {} in all while others run kernels, longest during {} "
                      "({}). A larger batch has more independent tasks, and would cost less for "
                      "each sample.",
-                     in_units(idle), worst->node, in_units(worst->idle)),
+                     in_units(idle), worst->name, in_units(worst->idle)),
          "tilewright run MODEL --target cpu --dim batch=N",
          static_cast<int>(worst - breakdown_.operators.begin())});
   }
 
   void on_overhead() {
-    constexpr double kNoticeable = 0.05;
     const double overhead = share(path_.setup + path_.waiting);
     if (overhead < kNoticeable) return;
     const std::string figures = fmt::format(
-        "The critical path spends {} in setup and {} waiting, over {} blocks whose "
+        "The critical path spends {} in setup and {} waiting, over {} tasks whose "
         "kernels average {}.",
         in_units(path_.setup), in_units(path_.waiting), fmt::group_digits(path_.blocks),
         in_units(share_of(path_.kernel, path_.blocks)));
@@ -101,7 +103,7 @@ class CpuAdviser {
         {"kernel", 0, fmt::format("Most of the time is in {}", heaviest->first),
          fmt::format("It takes {} of the critical path, led by {} at {}. Dispatch cannot shorten "
                      "that: it takes more cores, smaller inputs or a smaller model.",
-                     percent(share(heaviest->second)), op->node, percent(share(op->path))),
+                     percent(share(heaviest->second)), op->name, percent(share(op->path))),
          "", static_cast<int>(op - breakdown_.operators.begin())});
   }
 

@@ -8,6 +8,36 @@ namespace {
 
 std::int64_t duration_of(const SwimlaneRecord& record) { return record.finished - record.started; }
 
+/// Exporters name a node by its path, in which the first number that ends a part counts layers:
+/// "/encoder/layer.3/fc1/MatMul" gives "/encoder/layer.*/fc1/MatMul".
+std::string without_layer(const std::string& node) {
+  constexpr std::string_view kDigits = "0123456789";
+  for (std::size_t end = 0; (end = node.find('/', end + 1)) != std::string::npos;) {
+    const std::size_t first = node.find_last_not_of(kDigits, end - 1) + 1;
+    if (first < end) return node.substr(0, first).append(1, '*').append(node, end);
+  }
+  return node;
+}
+
+void group_by_name(const std::vector<SwimlaneRecord>& records, CpuBreakdown& result) {
+  std::map<std::string_view, int> nodes;
+  std::map<std::pair<std::string, std::string>, int> operators;
+  for (const SwimlaneRecord& record : records) {
+    const auto [node, is_new_node] = nodes.try_emplace(record.name, nodes.size());
+    result.node_of.push_back(node->second);
+    if (!is_new_node) continue;
+    const std::size_t space = record.name.find(' ');
+    const std::string kernel = record.name.substr(0, space);
+    const std::string name = space == std::string::npos ? kernel : record.name.substr(space + 1);
+    const auto [op, is_new] =
+        operators.try_emplace({kernel, without_layer(name)}, operators.size());
+    if (is_new) result.operators.push_back({kernel, name});
+    if (++result.operators[op->second].layers > 1)
+      result.operators[op->second].name = op->first.second;
+    result.nodes.push_back({name, op->second});
+  }
+}
+
 std::int64_t longest_chain(const std::vector<SwimlaneRecord>& records) {
   struct Task {
     std::int64_t longest_block = 0;
@@ -52,7 +82,7 @@ void charge_idle_cores(const Swimlane& swimlane, CpuBreakdown& result) {
   }
   for (std::size_t i = 0; i < swimlane.records.size(); ++i) {
     const SwimlaneRecord& record = swimlane.records[i];
-    result.operators[result.operator_of[i]].idle +=
+    result.operators[result.operator_of(i)].idle +=
         blame_until[record.finished] - blame_until[record.started];
   }
 }
@@ -61,25 +91,19 @@ void charge_idle_cores(const Swimlane& swimlane, CpuBreakdown& result) {
 
 CpuBreakdown break_down(const Swimlane& swimlane) {
   const std::vector<SwimlaneRecord>& records = swimlane.records;
-  CpuBreakdown result{trace::summarize(swimlane), {}, {}};
+  CpuBreakdown result{trace::summarize(swimlane), {}, {}, {}};
   if (records.empty()) return result;
   result.origin = std::ranges::min_element(records, {}, &SwimlaneRecord::submitted)->submitted;
   result.longest_chain = longest_chain(records);
 
-  std::map<std::string_view, int> numbers;
-  for (const SwimlaneRecord& record : records) {
-    const auto [entry, fresh] = numbers.try_emplace(record.name, numbers.size());
-    if (fresh) {
-      const std::size_t space = record.name.find(' ');
-      result.operators.push_back({record.name.substr(0, space), record.name.substr(space + 1)});
-    }
-    result.operator_of.push_back(entry->second);
-    ++result.operators[entry->second].blocks;
-    result.operators[entry->second].busy += duration_of(record);
-    result.busy += duration_of(record);
+  group_by_name(records, result);
+  for (std::size_t i = 0; i < records.size(); ++i) {
+    ++result.operators[result.operator_of(i)].blocks;
+    result.operators[result.operator_of(i)].busy += duration_of(records[i]);
+    result.busy += duration_of(records[i]);
   }
   for (const trace::CriticalPath::Link& link : result.summary.critical_path.links)
-    result.operators[result.operator_of[link.record]].path += link.kernel;
+    result.operators[result.operator_of(link.record)].path += link.kernel;
   charge_idle_cores(swimlane, result);
   return result;
 }

@@ -9,11 +9,12 @@
 
 namespace tw::report {
 
-/// A recorded run's nanoseconds, by the name of its tasks.
+/// A recorded run's nanoseconds, by operator: the tasks whose names differ only in their layer.
 struct CpuBreakdown {
   struct Operator {
     std::string kernel;
-    std::string node;
+    std::string name;  // With * for the layer, if it has several.
+    int layers = 0;
     std::int64_t blocks = 0;
     std::int64_t busy = 0;  // On all cores.
     std::int64_t path = 0;  // In its kernel, on the critical path.
@@ -21,13 +22,21 @@ struct CpuBreakdown {
     double idle = 0;
   };
 
+  struct Node {
+    std::string name;
+    int op;
+  };
+
   trace::SwimlaneSummary summary;
   std::vector<Operator> operators;  // In the order of their first records.
-  std::vector<int> operator_of;     // For each record.
-  std::int64_t origin = 0;          // The first submission.
+  std::vector<Node> nodes;
+  std::vector<int> node_of;  // For each record.
+  std::int64_t origin = 0;   // The first submission.
   std::int64_t busy = 0;
   /// Kernel time along the longest chain of dependencies, which no number of cores would shorten.
   std::int64_t longest_chain = 0;
+
+  int operator_of(std::size_t record) const { return nodes[node_of[record]].op; }
 };
 
 CpuBreakdown break_down(const Swimlane& swimlane);

@@ -15,7 +15,8 @@ Json operators_json(const CpuBreakdown& breakdown) {
   Json list = Json::array();
   for (const CpuBreakdown::Operator& op : breakdown.operators) {
     list.push_back({{"kernel", op.kernel},
-                    {"name", op.node},
+                    {"name", op.name},
+                    {"layers", op.layers},
                     {"blocks", op.blocks},
                     {"busy", op.busy},
                     {"path", op.path},
@@ -27,7 +28,8 @@ Json operators_json(const CpuBreakdown& breakdown) {
 Json blocks_json(const Swimlane& swimlane, const CpuBreakdown& breakdown) {
   Json list = Json::array();
   for (const SwimlaneRecord& record : swimlane.records) {
-    list.push_back({{"op", breakdown.operator_of[list.size()]},
+    list.push_back({{"op", breakdown.operator_of(list.size())},
+                    {"node", breakdown.node_of[list.size()]},
                     {"task", record.task},
                     {"core", record.core},
                     {"gated", record.gated},
@@ -46,6 +48,8 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
   const trace::CriticalPath& path = summary.critical_path;
   Json path_blocks = Json::array();
   for (const trace::CriticalPath::Link& link : path.links) path_blocks.push_back(link.record);
+  Json nodes = Json::array();
+  for (const CpuBreakdown::Node& node : breakdown.nodes) nodes.push_back(node.name);
   return assemble_page(
       "cpu.html",
       {{"title", title},
@@ -62,6 +66,7 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
        {"gated", distribution_json(summary.doorbell_to_start)},
        {"advice", ranked(advise(breakdown, static_cast<int>(swimlane.cores), run_seconds))},
        {"operators", operators_json(breakdown)},
+       {"nodes", nodes},
        {"blocks", blocks_json(swimlane, breakdown)}});
 }
 

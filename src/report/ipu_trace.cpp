@@ -16,11 +16,14 @@ namespace {
 using ipu::Cycles;
 using ipu::audit::Profile;
 
+/// About 25 MB of JSON, which Perfetto opens in seconds.
+constexpr std::int64_t kMostTileSlices = 250'000;
+
 std::string as_json(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::set<int> tiles_to_trace(const Profile& profile, int tiles, std::int64_t most_slices) {
+std::set<int> tiles_to_trace(const Profile& profile, int tiles) {
   std::vector<std::int64_t> slices(tiles);
   std::vector<Cycles> on_path(tiles);
   for (const Profile::Run& run : profile.runs) {
@@ -30,9 +33,9 @@ std::set<int> tiles_to_trace(const Profile& profile, int tiles, std::int64_t mos
     }
   }
   const std::int64_t room =
-      std::accumulate(slices.begin(), slices.end(), std::int64_t{0}) <= most_slices
+      std::accumulate(slices.begin(), slices.end(), std::int64_t{0}) <= kMostTileSlices
           ? tiles
-          : std::clamp<std::int64_t>(most_slices / std::ranges::max(slices), 1, tiles);
+          : std::clamp<std::int64_t>(kMostTileSlices / std::ranges::max(slices), 1, tiles);
   std::vector<int> by_path(tiles);
   std::iota(by_path.begin(), by_path.end(), 0);
   if (room == tiles) return {by_path.begin(), by_path.end()};
@@ -63,23 +66,20 @@ class IpuTraceWriter {
                       {"tiles_traced", tiles.size()}};
     text_ =
         fmt::format(R"({{"displayTimeUnit":"ns","otherData":{},"traceEvents":[)", as_json(header));
-    name_track("process_name", kPath, fmt::format("{}: modelled IPU21", title));
+    name_track("process_name", kPath,
+               fmt::format("{}: modelled IPU21, {} of {} tiles", title, tiles.size(),
+                           package_.target.tiles));
     name_track("thread_name", kPath, "critical path");
-    name_track("process_name", track_of(0),
-               fmt::format("tiles, modelled ({} of {})", tiles.size(), package_.target.tiles));
     write_path();
     for (const int tile : tiles) write_tile(tile);
     return std::move(text_) + "\n]}\n";
   }
 
  private:
-  struct Track {
-    int process;
-    int thread;
-  };
-  // Viewers take a thread's number to be unique, and to lead the process of the same number.
-  static constexpr Track kPath{1, 1};
-  static Track track_of(int tile) { return {2, 10'000 + tile}; }
+  /// A thread of the one process. Viewers put first the thread that has the process's number.
+  enum class Track : std::uint16_t {};
+  static constexpr Track kPath{1};
+  static Track track_of(int tile) { return static_cast<Track>(10'000 + tile); }
 
   /// Viewers count whole nanoseconds. Rounding both ends alike keeps slices nested.
   static double microseconds(Cycles cycles) {
@@ -87,8 +87,8 @@ class IpuTraceWriter {
   }
 
   void begin_event(char phase, Track track) {
-    fmt::format_to(std::back_inserter(text_), "{}\n{{\"ph\":\"{}\",\"pid\":{},\"tid\":{}",
-                   text_.back() == '[' ? "" : ",", phase, track.process, track.thread);
+    fmt::format_to(std::back_inserter(text_), "{}\n{{\"ph\":\"{}\",\"pid\":1,\"tid\":{}",
+                   text_.back() == '[' ? "" : ",", phase, index_of(track));
   }
 
   void name_track(const char* what, Track track, const std::string& name) {
@@ -180,10 +180,10 @@ class IpuTraceWriter {
 
 }  // namespace
 
-std::string ipu_trace(const ipu::Package& package, const Profile& profile, const std::string& title,
-                      std::int64_t most_slices) {
+std::string ipu_trace(const ipu::Package& package, const Profile& profile,
+                      const std::string& title) {
   return IpuTraceWriter(package, profile)
-      .write(title, tiles_to_trace(profile, package.target.tiles, most_slices));
+      .write(title, tiles_to_trace(profile, package.target.tiles));
 }
 
 }  // namespace tw::report

@@ -29,7 +29,7 @@ function setupHistogram(kinds) {
   const paint = () => {
     for (const count of new Set([1 / 16, 1 / 4, 1].map((share) => Math.ceil(share * tallest)))) {
       drawing.box(GUTTER, yOf(count), drawing.width - GUTTER, 1, "line");
-      drawing.text(counted(count, "block"), GUTTER - 8, yOf(count), "right");
+      drawing.text(counted(count, BLOCK), GUTTER - 8, yOf(count), "right");
     }
     drawing.box(GUTTER, top + height, drawing.width - GUTTER, 1, "barrier");
     bins.forEach((bin, i) => {
@@ -41,11 +41,14 @@ function setupHistogram(kinds) {
         bar(bin.blocks.filter((block) => block.gated === kind.gated).length, "dimmed");
         bar(countOf(bin, kind), kind.colour);
       });
-      if (bin.from === 0 || Number.isInteger(Math.log10(bin.from))) {
-        drawing.box(x - 1, top + height, 1, 5, "muted");
-        drawing.text(duration(bin.from), x, top + height + 13, "center");
-      }
     });
+    for (let power = 10; power < bins.at(-1).to; power *= 10) {
+      for (const time of pitch() > 18 ? [power, 2 * power, 5 * power] : [power]) {
+        if (time >= bins.at(-1).to) continue;
+        drawing.box(xOf(time) - 1, top + height, 1, 5, "muted");
+        drawing.text(duration(time), xOf(time), top + height + 13, "center");
+      }
+    }
     const marks = [["median", kinds[0].median, "right"], ["p99", kinds[0].p99, "left"]];
     for (const [name, time, side] of marks) {
       drawing.box(xOf(time), 4, 1, top + height - 4, "ink");
@@ -57,7 +60,7 @@ function setupHistogram(kinds) {
     return bin && {
       lines: [
         `${duration(bin.from)} to ${duration(bin.to)}`,
-        ...kinds.map((kind) => counted(countOf(bin, kind), `${kind.label} block`)),
+        ...kinds.map((kind) => counted(countOf(bin, kind), `${kind.label} ${BLOCK}`)),
       ],
     };
   };
@@ -72,7 +75,7 @@ function showSetupTimes() {
   ].filter((kind) => kind.count > 0).sort((a, b) => b.count - a.count);
   if (kinds.length === 0) return byId("setup").append(el("p", {}, "No task ran."));
   const figures = ({ label, count, median, mean, p99 }) => [
-    counted(count, `${label} block`),
+    counted(count, `${label} ${BLOCK}`),
     `median ${duration(median)}, mean ${duration(mean)}, p99 ${duration(p99)}`,
   ];
   byId("setup").append(

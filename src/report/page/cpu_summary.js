@@ -1,5 +1,8 @@
 "use strict";
 
+/** What one core runs at a time. A model's tasks have one block each. */
+const BLOCK = data.blocks.length === data.tasks ? "task" : "block";
+
 /** [kernel, nanoseconds] for each kernel, by one of the operators' times. */
 function byKernel(key) {
   const totals = new Map();
@@ -50,7 +53,8 @@ function showCpuSummary() {
     facts(
       ["Recorded run", [el("b", { id: "recorded" }, duration(data.recorded)), ", shown below"]],
       ["Kernels, on all cores", duration(data.busy)],
-      ["Longest chain", `${duration(data.longest_chain)}, which leaves work for ${parallelism} cores`]));
+      ["Longest chain of tasks", duration(data.longest_chain)],
+      ["Parallelism", `enough for ${parallelism} cores`]));
   showCpuBound();
   showAdvice();
 }

@@ -12,12 +12,15 @@ class Swimlane {
     this.partOf = data.operators.map(kernelPartOf);
     this.pitch = clamp(Math.floor(480 / this.lanes.length), 4, 36);
 
-    const precise = new Intl.NumberFormat("en-US", { maximumSignificantDigits: 7 });
+    const formatTime = (time, span) => {
+      const maximumSignificantDigits = 3 + Math.ceil(Math.log10(Math.max(time / span, 1)));
+      return duration(time, new Intl.NumberFormat("en-US", { maximumSignificantDigits }));
+    };
     this.view = new TimeView({
       total: data.recorded,
       height: AXIS + this.lanes.length * this.pitch,
       unit: "",
-      formatTime: (time) => duration(Math.round(time), precise),
+      formatTime,
       paint: (drawing) => this.lanes.forEach((lane, i) => this.paintLane(drawing, lane, i)),
       probe: (time, y) => this.probe(time, y),
       overviewCoverage: (pixels) => this.coverage(cores, 0, this.view.total, pixels),
@@ -61,7 +64,7 @@ class Swimlane {
       if (right - left < 5) continue;
       const colourName = Swimlane.PLANES[this.planeOf(block)];
       drawing.box(left, y, right - left, height, "waiting");
-      drawing.labelledBox(left, y, right - left, height, colourName, data.operators[block.op].name);
+      drawing.labelledBox(left, y, right - left, height, colourName, data.nodes[block.node]);
     }
   }
 
@@ -70,10 +73,10 @@ class Swimlane {
     const block = blocks[firstWhere(blocks, ({ end }) => end >= time)];
     const slack = (2 * this.view.span) / this.view.plotWidth;
     if (!block || block.start - block.setup > time + slack) return null;
-    const { name, kernel } = data.operators[block.op];
+    const { kernel } = data.operators[block.op];
     return {
       lines: [
-        name,
+        data.nodes[block.node],
         `${kernel}: ${duration(block.end - block.start)} on core ${block.core}`,
         `task ${block.task}, ${block.gated ? "gated" : "ready"}: ${duration(block.setup)} of setup`,
       ],
@@ -81,8 +84,12 @@ class Swimlane {
     };
   }
 
+  /** Of an operator that has many layers, shows the one nearest to the middle of the view. */
   showOperator(op) {
-    const blocks = data.blocks.filter((block) => block.op === op);
+    const distance = (block) => Math.abs(block.start + block.end - this.view.from - this.view.to);
+    const theirs = data.blocks.filter((block) => block.op === op);
+    const { node } = theirs.reduce((best, next) => (distance(next) < distance(best) ? next : best));
+    const blocks = theirs.filter((block) => block.node === node);
     const start = blocks.reduce((first, block) => Math.min(first, block.start), Infinity);
     this.view.showWithMargin(start, mostOf(blocks, (block) => block.end));
   }

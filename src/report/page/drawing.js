@@ -56,7 +56,7 @@ class Drawing {
   /** A box with as much of the end of `name` as fits in it. */
   labelledBox(x, y, width, height, colourName, name) {
     this.box(x, y, width > 4 ? width - 1 : width, height, colourName);
-    if (width < 24 || height < 11) return;
+    if (width < 14 || height < 11) return;
     const fits = (text) => this.pen.measureText(text).width <= width - 6;
     let text = name.slice(-Math.ceil(width / 4));
     if (text !== name || !fits(text)) {

@@ -15,7 +15,9 @@ const sumOf = (items, measure) => items.reduce((sum, item) => sum + measure(item
 const mostOf = (items, measure) => items.reduce((most, item) => Math.max(most, measure(item)), 0);
 
 function percent(share) {
-  return `${(100 * share).toFixed(share > 0 && share < 0.0995 ? 1 : 0)}%`;
+  if (share > 0 && share < 0.0005) return "<0.1%";
+  const isExtreme = (share > 0 && share < 0.0995) || (share > 0.995 && share < 0.9995);
+  return `${(100 * share).toFixed(isExtreme ? 1 : 0)}%`;
 }
 
 function duration(nanoseconds, digits = threeDigits) {

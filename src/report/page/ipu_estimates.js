@@ -1,6 +1,6 @@
 "use strict";
 
-const missOf = (phase) => shareOf(phase.horizon - phase.estimate, phase.estimate);
+const errorOf = ({ estimate, horizon }) => shareOf(estimate - horizon, horizon);
 
 /** Both axes are logarithmic. A dot's area follows the cycles of all its runs. */
 function estimatePlot(phases) {
@@ -63,7 +63,7 @@ function showEstimates() {
   }
   const table = new Table({
     ...selectsOperators,
-    sortBy: "Total miss",
+    sortBy: "Total error",
     columns: [
       { title: "Phase", text: true, value: (p) => p.phase },
       operatorColumn,
@@ -72,19 +72,19 @@ function showEstimates() {
       { title: "Pieces", help: "Of the busiest sender or receiver", value: (p) => p.fragments },
       { title: "Estimate", value: (p) => p.estimate },
       { title: "Scheduled", help: "The longest row", value: (p) => p.horizon },
-      { title: "Miss", value: missOf, show: (miss) => signed(miss, percent) },
+      { title: "Error", help: "Of the estimate", value: errorOf, show: (e) => signed(e, percent) },
       {
-        title: "Total miss",
+        title: "Total error",
         help: "Modelled cycles either way, over all its runs",
         value: (p) => p.runs * Math.abs(p.horizon - p.estimate),
       },
     ],
   }).setRows(phases);
-  const [estimated, scheduled] = ["estimate", "horizon"].map((key) =>
+  const [estimate, horizon] = ["estimate", "horizon"].map((key) =>
     sumOf(phases, (phase) => phase.runs * phase[key]));
   byId("estimates").append(
-    el("p", {}, `Exchanges were estimated at ${grouped(estimated)} modelled cycles and scheduled in `,
-      `${grouped(scheduled)} (${signed(shareOf(scheduled - estimated, estimated), percent)}).`),
+    el("p", {}, `Exchanges were scheduled in ${grouped(horizon)} modelled cycles, and estimated at `,
+      `${grouped(estimate)} (${signed(errorOf({ estimate, horizon }), percent)}).`),
     el("div", { class: "columns", style: "--split: 440px 1fr; align-items: start" },
       estimatePlot(phases), table.element));
 }

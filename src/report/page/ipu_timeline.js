@@ -176,7 +176,10 @@ class IpuTimeline {
       };
     };
     const layerBox = lane(0, this.layers.length > 0 ? "layer" : "");
-    for (const { start, end, key } of this.layers) layerBox(start, end, "waiting", key);
+    for (const { start, end, key, run } of this.layers) {
+      const isWide = view.xOf(end) - view.xOf(start) > 60;
+      layerBox(start, end, "waiting", isWide ? key : String(run.iteration));
+    }
 
     const operatorBox = lane(1, "operator");
     for (const { start, end, run } of this.operators)
@@ -238,6 +241,8 @@ function showTimeline() {
   const timeline = new IpuTimeline();
   byId("timeline").append(...timeline.elements());
   // Many layers side by side are too fine to read, and the overview shows them anyway.
-  if (timeline.layers.length > 2) timeline.showNearest([timeline.layers[1]]);
+  const firsts = timeline.layers.filter(({ run }) => run.iteration === 0);
+  const longest = firsts.sort((a, b) => b.end - b.start - (a.end - a.start)).slice(0, 1);
+  if (timeline.layers.length > 2) timeline.showNearest(longest);
   return timeline;
 }

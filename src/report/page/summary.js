@@ -52,10 +52,11 @@ function showAdvice() {
     const element = el("li", { "data-advice": advice.id },
       el("div", { class: "stake" }, stake),
       el("div", {},
-        el("b", {}, advice.headline), " ",
-        advice.op >= 0 && button("show", select, { class: "link" }),
-        el("p", {}, advice.reason),
-        advice.command && el("code", {}, advice.command)));
+        el("div", { class: "headline" },
+          el("b", {}, advice.headline),
+          advice.op >= 0 && button("show", select, { class: "link" }),
+          advice.command && el("code", {}, advice.command)),
+        el("p", {}, advice.reason)));
     selection.onChange(() =>
       element.classList.toggle("picked", advice.op >= 0 && advice.op === selection.op));
     return element;

@@ -78,7 +78,7 @@ class TimeView {
     const span = clamp(to - from, Math.min(50, this.total), this.total);
     this.from = clamp(from, 0, this.total - span);
     this.to = this.from + span;
-    const [start, end] = [this.from, this.to].map(this.formatTime);
+    const [start, end] = [this.from, this.to].map((time) => this.formatTime(time, span));
     this.readout.textContent = `${start} to ${end}${this.unit}`;
     this.detail.repaint();
     this.overview.repaint();
@@ -102,7 +102,7 @@ class TimeView {
     for (const time of roundNumbers(this.from, this.to, this.plotWidth / 130)) {
       detail.box(this.xOf(time), 3, 1, AXIS - 4, "barrier");
       if (this.xOf(time) < detail.width - 60)
-        detail.text(this.formatTime(time), this.xOf(time) + 4, 9);
+        detail.text(this.formatTime(time, this.span), this.xOf(time) + 4, 9);
     }
     if (!this.box) return;
     const [x0, y0, x1, y1] = this.box;
