@@ -8,6 +8,8 @@ import numpy as np
 import onnx
 import pytest
 
+from pages import Page, chromium
+
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TILEWRIGHT", ROOT / "build/release/tilewright"))
 SHARED = Path(os.environ.get("TILEWRIGHT_TEST_DATA", ROOT.parent / "shared"))
@@ -29,6 +31,9 @@ class Tilewright:
 
     def json(self, *args):
         return json.loads(self.call(*args, "--json").stdout)
+
+    def read_json(self, name):
+        return json.loads((self.folder / name).read_text())
 
     def refuses(self, *args):
         return self.call(*args, status=1).stderr
@@ -69,3 +74,25 @@ def oracle(shared, tmp_path):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True)
 
     return check
+
+
+@pytest.fixture(scope="session")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def report(tw, browser):
+    """Runs a model, and gives its report in a browser and the command's JSON."""
+    pages = []
+
+    def run(*arguments):
+        figures = tw.json("run", *arguments, "--report", "report.html")
+        pages.append(Page(browser, tw.folder / "report.html"))
+        return pages[-1], figures
+
+    yield run
+    for page in pages:
+        page.tab.close()
+        assert page.problems == []
