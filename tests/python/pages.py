@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
-from playwright.sync_api import sync_playwright
 
 PLOT_LEFT = 86  # Lanes are labelled to the left of this.
 
@@ -16,7 +15,7 @@ def chromium():
     program = next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)
     if not program:
         pytest.skip("Chromium is not installed")
-    with sync_playwright() as playwright:
+    with pytest.importorskip("playwright.sync_api").sync_playwright() as playwright:
         yield playwright.chromium.launch(executable_path=program)
 
 
