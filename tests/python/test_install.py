@@ -13,7 +13,7 @@ import pytest
 from conftest import BINARY, ROOT
 from models import encoder, onnx_runtime
 
-BUILD = BINARY.parent
+BUILD = ROOT / "build/release"
 FEED = {"input_ids": np.array([[4, 0, 2]]), "attention_mask": np.array([[1, 1, 1]])}
 
 

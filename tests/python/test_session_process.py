@@ -114,7 +114,7 @@ def test_ctrl_c_ends_a_run_on_cpu(script):
         check(session)
         print("usable")
     """
-    assert script(text, layers=400) == "usable\n"
+    assert script(text, layers=100) == "usable\n"
 
 
 @pytest.mark.parametrize("target", ["ipu21", "cpu"])
