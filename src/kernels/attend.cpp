@@ -17,6 +17,9 @@ HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 namespace {
 
+constexpr std::int64_t kPanelWidth = NarrowPanel::kStep;
+constexpr std::array<float, kPanelWidth> kZeros{};
+
 struct Pair {
   V low;
   V high;
@@ -86,6 +89,8 @@ Pair exponentiate(float* scores, std::int64_t keys, Pair largest) {
 
 }  // namespace
 
+std::int64_t width_of_queries() { return kPanelWidth; }
+
 void attend_head(const Head& h) {
   thread_local AlignedFloats scratch;
   const std::int64_t widest = std::max(h.size, h.value_size);
@@ -98,17 +103,15 @@ void attend_head(const Head& h) {
   copy(h.keys, h.size, h.key, {keys, h.size});
   copy(h.keys, h.value_size, h.value, {values, h.value_size});
 
-  const RowTiles key_tiles(h.keys);
-  const RowTiles result_tiles(h.value_size);
+  const RowTiles<NarrowPanel> key_tiles(h.keys);
+  const RowTiles<NarrowPanel> result_tiles(h.value_size);
   for (std::int64_t first = 0; first < h.queries; first += kPanelWidth) {
     const std::int64_t width = std::min(kPanelWidth, h.queries - first);
     if (width < kPanelWidth) std::fill_n(lanes, h.size * kPanelWidth, 0.0F);
     copy(width, h.size, h.query.from(first, 0), {lanes, 1, kPanelWidth});
-    key_tiles.multiply(PanelPass<std::int64_t, Fixed<1>>{
-        keys, h.size, {}, lanes, h.size, kZeros.data(), 0, scores, kPanelWidth});
+    key_tiles.multiply(PanelPass<NarrowPanel, std::int64_t, Fixed<1>>{keys, h.size, {}, {lanes}, h.size, kZeros.data(), 0, scores, kPanelWidth});
     const Pair factor = exponentiate(scores, h.keys, mask_scores(h, first, width, scores));
-    result_tiles.multiply(PanelPass<Fixed<1>, std::int64_t>{
-        values, {}, h.value_size, scores, h.keys, kZeros.data(), 0, lanes, kPanelWidth});
+    result_tiles.multiply(PanelPass<NarrowPanel, Fixed<1>, std::int64_t>{values, {}, h.value_size, {scores}, h.keys, kZeros.data(), 0, lanes, kPanelWidth});
     for (float* row = lanes; row < lanes + h.value_size * kPanelWidth; row += kPanelWidth) {
       const Pair sum = load_pair(row);
       store_pair({hn::Mul(sum.low, factor.low), hn::Mul(sum.high, factor.high)}, row);
@@ -124,6 +127,9 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(attend_head);
+HWY_EXPORT(width_of_queries);
+
+std::int64_t queries_at_once() { return HWY_DYNAMIC_DISPATCH(width_of_queries)(); }
 
 void attend(const Head& head) { HWY_DYNAMIC_DISPATCH(attend_head)(head); }
 

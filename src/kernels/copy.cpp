@@ -1,7 +1,7 @@
 #include <array>
 #include <cstring>
 
-#include "kernels/dense.h"
+#include "kernels/matrix.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "kernels/copy.cpp"

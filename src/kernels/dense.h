@@ -1,79 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <memory>
-#include <new>
-#include <span>
+
+#include "kernels/matrix.h"
+#include "kernels/packed_matrix.h"
 
 /// F32 kernels for the cpu target. A result depends only on its own row and column of the operands,
 /// bit for bit, so a caller may cut the work into any tiles.
 namespace tw::kernels {
-
-/// Element (i, j) is `data[i * row_stride + j * column_stride]`.
-template <class T>
-struct MatrixOf {
-  T* data = nullptr;
-  std::int64_t row_stride = 0;
-  std::int64_t column_stride = 1;
-
-  MatrixOf from(std::int64_t row, std::int64_t column) const {
-    return {data + row * row_stride + column * column_stride, row_stride, column_stride};
-  }
-  MatrixOf transposed() const { return {data, column_stride, row_stride}; }
-};
-using Matrix = MatrixOf<const float>;
-using MutableMatrix = MatrixOf<float>;
-
-void copy(std::int64_t rows, std::int64_t columns, Matrix from, MutableMatrix to);
-
-/// Uninitialised floats that start on a cache line.
-class AlignedFloats {
- public:
-  AlignedFloats() = default;
-  explicit AlignedFloats(std::int64_t count)
-      : data_(static_cast<float*>(operator new(count * sizeof(float), kAlignment))),
-        count_(count) {}
-
-  float* data() const { return data_.get(); }
-  /// Makes room for `count` floats, and keeps nothing if it has to grow.
-  float* at_least(std::int64_t count) {
-    if (count > count_) {
-      *this = {};
-      *this = AlignedFloats(count);
-    }
-    return data();
-  }
-
- private:
-  static constexpr std::align_val_t kAlignment{64};
-  struct Free {
-    void operator()(float* data) const { operator delete(data, kAlignment); }
-  };
-  std::unique_ptr<float, Free> data_;
-  std::int64_t count_ = 0;
-};
-
-/// The columns that `linear` computes at a time on this processor.
-std::int64_t panel_width();
-
-/// A right operand, stored in the order in which `linear` reads it on this processor.
-class PackedMatrix {
- public:
-  PackedMatrix(std::int64_t rows, std::int64_t columns, Matrix from);
-
-  void unpack(MutableMatrix to) const;
-  /// The panel that starts at this row and column, with the rows that `linear` takes in one pass.
-  std::span<const float> panel(std::int64_t row, std::int64_t column) const;
-
- private:
-  std::int64_t offset_of(std::int64_t row, std::int64_t column) const;
-
-  std::int64_t rows_;
-  std::int64_t columns_;
-  std::int64_t depth_;
-  std::int64_t width_;
-  AlignedFloats values_;
-};
 
 enum class Activation : std::uint8_t { kNone, kRelu, kGeluErf, kGeluTanh, kGeluQuick };
 
@@ -84,7 +18,7 @@ struct Linear {
   std::int64_t columns;
   Matrix left;
   Matrix right = {};
-  /// Instead of `right`: these columns, from a multiple of `panel_width` on.
+  /// Instead of `right`: these columns, from the start of a panel on.
   const PackedMatrix* packed = nullptr;
   std::int64_t first_packed_column = 0;
   const float* bias = nullptr;
@@ -108,6 +42,8 @@ struct Head {
   MutableMatrix out;
 };
 void attend(const Head& head);
+/// Fewer queries than this take as long.
+std::int64_t queries_at_once();
 
 /// LayerNorm of dense rows.
 struct RowNorm {

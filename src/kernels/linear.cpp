@@ -15,14 +15,15 @@ HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 namespace {
 
-/// Inner values in one pass over a panel. More would push the panel out of the L1 cache; fewer
-/// would load and store the sums more often.
+constexpr std::int64_t kPanelWidth = StripedPanel::kVectors * kLanes;
+/// Inner values in one pass over a panel. Fewer would load and store the sums more often; more
+/// would leave the L2 cache too little room for the left operand.
 constexpr std::int64_t kDepth = kLanes == 16 ? 192 : 384;
 /// The left operand is copied to rows an odd number of cache lines apart. At its own pitch, often a
 /// multiple of 4 KiB, a tile's rows would all compete for one cache set.
 constexpr std::int64_t kLeftPitch = kDepth + 16;
 /// Rows that are copied at a time, few enough to stay in the L2 cache.
-constexpr std::int64_t kMostRows = 204;
+constexpr std::int64_t kMostRows = 200;
 
 /// x Phi(x) is max(x, 0) - |x| Phi(-|x|), and the logarithm of that tail is nearly a parabola.
 /// The series is a minimax fit, and leaves an error of 1.2e-7 in the result.
@@ -106,7 +107,7 @@ class Multiplication {
                                        kDepth * kPanelWidth);
     left_ = scratch.data();
     narrow_sums_ = left_ + kMostRows * kLeftPitch;
-    unpacked_panel_ = narrow_sums_ + kMostRows * kPanelWidth;
+    copied_panel_ = narrow_sums_ + kMostRows * kPanelWidth;
   }
 
   void run() {
@@ -127,45 +128,44 @@ class Multiplication {
         width == kPanelWidth ? out : MutableMatrix{narrow_sums_, kPanelWidth};
     std::array<float, kPanelWidth> bias{};
     if (first == 0 && p_.bias != nullptr) std::copy_n(p_.bias + column, width, bias.data());
-    const float* right = panel(first, depth, column, width);
-    tiles_.multiply(PanelPass<Fixed<kLeftPitch>, Fixed<1>, Prefetch>{
+    tiles_.multiply(PanelPass<StripedPanel, Fixed<kLeftPitch>, Fixed<1>>{
         .left = left_,
         .row_stride = {},
         .column_stride = {},
-        .panel = right,
+        .panel = p_.packed != nullptr ? packed_panel(first, column)
+                                      : copied_panel(first, depth, column, width),
         .depth = depth,
         .start = first == 0 ? bias.data() : sums.data,
         .start_pitch = first == 0 ? 0 : sums.row_stride,
         .out = sums.data,
-        .out_pitch = sums.row_stride,
-        .ahead = {reinterpret_cast<const char*>(next_panel(first, column, right)),
-                  ceil_div(kPanelWidth * sizeof(float), tiles_.count)}});
+        .out_pitch = sums.row_stride});
     if (width < kPanelWidth && first + depth == p_.inner)
       copy(p_.rows, width, {narrow_sums_, kPanelWidth}, out);
   }
 
-  const float* panel(std::int64_t first, std::int64_t depth, std::int64_t column,
-                     std::int64_t width) {
-    if (p_.packed != nullptr)
-      return p_.packed->panel(first, p_.first_packed_column + column).data();
-    if (width < kPanelWidth) std::fill_n(unpacked_panel_, depth * kPanelWidth, 0.0F);
-    copy(depth, width, p_.right.from(first, column), {unpacked_panel_, kPanelWidth});
-    return unpacked_panel_;
+  StripedPanel packed_panel(std::int64_t first, std::int64_t column) const {
+    const auto at = [&](std::int64_t row, std::int64_t own_column) {
+      return p_.packed->panel(row, p_.first_packed_column + own_column);
+    };
+    const PackedMatrix::Panel panel = at(first, column);
+    const PackedMatrix::Panel next = column + kPanelWidth < p_.columns ? at(first, column + kPanelWidth)
+                        : first + kDepth < p_.inner       ? at(first + kDepth, 0)
+                                                          : panel;
+    return {panel.data, panel.pitch, next.data, ceil_div(2 * kLanes, tiles_.count())};
   }
 
-  const float* next_panel(std::int64_t first, std::int64_t column, const float* current) const {
-    const bool last_column = column + kPanelWidth >= p_.columns;
-    if (p_.packed == nullptr || (last_column && first + kDepth >= p_.inner)) return current;
-    return last_column
-               ? p_.packed->panel(first + kDepth, p_.first_packed_column).data()
-               : p_.packed->panel(first, p_.first_packed_column + column + kPanelWidth).data();
+  StripedPanel copied_panel(std::int64_t first, std::int64_t depth, std::int64_t column,
+                            std::int64_t width) {
+    constexpr std::int64_t kPitch = kDepth * kLanes;
+    pack_panel({depth, StripedPanel::kVectors, kLanes}, width, p_.right.from(first, column), copied_panel_, kPitch);
+    return {copied_panel_, kPitch, copied_panel_, 0};
   }
 
   const Linear& p_;
-  RowTiles tiles_;
+  RowTiles<StripedPanel> tiles_;
   float* left_;
   float* narrow_sums_;  // For a last panel that is wider than what is left of `out`.
-  float* unpacked_panel_;
+  float* copied_panel_;
 };
 
 }  // namespace
@@ -182,8 +182,7 @@ void multiply(const Linear& product) {
   }
 }
 
-std::int64_t width_of_panel() { return kPanelWidth; }
-std::int64_t depth_of_panel() { return kDepth; }
+PanelShape shape_of_panel() { return {kDepth, StripedPanel::kVectors, kLanes}; }
 
 }  // namespace tw::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
@@ -192,46 +191,11 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(multiply);
-HWY_EXPORT(width_of_panel);
-HWY_EXPORT(depth_of_panel);
+HWY_EXPORT(shape_of_panel);
 
 void linear(const Linear& product) { HWY_DYNAMIC_DISPATCH(multiply)(product); }
 
-std::int64_t panel_width() { return HWY_DYNAMIC_DISPATCH(width_of_panel)(); }
-
-PackedMatrix::PackedMatrix(std::int64_t rows, std::int64_t columns, Matrix from)
-    : rows_(rows),
-      columns_(columns),
-      depth_(HWY_DYNAMIC_DISPATCH(depth_of_panel)()),
-      width_(panel_width()),
-      values_(rows * round_up(columns, width_)) {
-  for (std::int64_t row = 0; row < rows; row += depth_) {
-    const std::int64_t depth = std::min(depth_, rows - row);
-    for (std::int64_t column = 0; column < columns; column += width_) {
-      float* to = values_.data() + offset_of(row, column);
-      if (column + width_ > columns) std::fill_n(to, depth * width_, 0.0F);
-      copy(depth, std::min(width_, columns - column), from.from(row, column), {to, width_});
-    }
-  }
-}
-
-void PackedMatrix::unpack(MutableMatrix to) const {
-  for (std::int64_t row = 0; row < rows_; row += depth_) {
-    for (std::int64_t column = 0; column < columns_; column += width_) {
-      copy(std::min(depth_, rows_ - row), std::min(width_, columns_ - column),
-           {panel(row, column).data(), width_}, to.from(row, column));
-    }
-  }
-}
-
-std::span<const float> PackedMatrix::panel(std::int64_t row, std::int64_t column) const {
-  return {values_.data() + offset_of(row, column),
-          static_cast<std::size_t>(std::min(depth_, rows_ - row) * width_)};
-}
-
-std::int64_t PackedMatrix::offset_of(std::int64_t row, std::int64_t column) const {
-  return row * round_up(columns_, width_) + column * std::min(depth_, rows_ - row);
-}
+PanelShape panel_shape() { return HWY_DYNAMIC_DISPATCH(shape_of_panel)(); }
 
 }  // namespace tw::kernels
 #endif

@@ -15,72 +15,96 @@
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
-inline constexpr std::int64_t kPanelWidth = 2 * kLanes;
 /// The sums take three quarters of the vector registers: 12 of AVX2's 16, and 24 of 32 elsewhere.
-inline constexpr int kTileRows = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 6 : 12;
-alignas(64) inline constexpr std::array<float, kPanelWidth> kZeros{};
+inline constexpr int kSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
 
 /// A stride that is known when compiling, and so takes no register.
 template <std::int64_t kValue>
 using Fixed = std::integral_constant<std::int64_t, kValue>;
 
-struct NoPrefetch {
-  HWY_INLINE void step() {}
+/// A right operand of two vectors in each row, stored row by row.
+struct NarrowPanel {
+  static constexpr int kVectors = 2;
+  static constexpr std::int64_t kStep = kVectors * kLanes;
+  static constexpr std::int64_t strip_pitch = kLanes;
+  const float* data;
+
+  HWY_INLINE void prefetch() {}
 };
 
-/// Fetches what comes next, a few bytes for each step of the inner loop.
-struct Prefetch {
-  const char* next;
-  std::int64_t bytes;
-  HWY_INLINE void step() {
-    __builtin_prefetch(next, 0, 2);
-    next += bytes;
+/// A right operand of three vectors in each row, stored as three strips that lie far apart. A core
+/// reads three streams from memory a third faster than one.
+struct StripedPanel {
+  static constexpr int kVectors = 3;
+  static constexpr std::int64_t kStep = kLanes;
+  const float* data;
+  std::int64_t strip_pitch;
+  /// The panel that comes next is fetched meanwhile, this many values for every two rows.
+  const float* ahead;
+  std::int64_t ahead_step;
+
+  HWY_INLINE void prefetch() {
+    for (int strip = 0; strip < kVectors; ++strip)
+      __builtin_prefetch(ahead + strip * strip_pitch, 0, 2);
+    ahead += ahead_step;
   }
 };
 
-/// out[rows][kPanelWidth] = start + left[rows][depth] x panel[depth][kPanelWidth]
-template <class RowStride, class ColumnStride, class Ahead = NoPrefetch>
+/// out = start + left[rows][depth] x panel
+template <class Panel, class RowStride, class ColumnStride>
 struct PanelPass {
+  static constexpr int kVectors = Panel::kVectors;
   const float* left;
   RowStride row_stride;
   ColumnStride column_stride;
-  const float* panel;
+  Panel panel;
   std::int64_t depth;
   const float* start;
   std::int64_t start_pitch;
   float* out;
   std::int64_t out_pitch;
-  Ahead ahead = {};
 };
+
+// NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
+
+template <int kRows, class Pass>
+HWY_INLINE void add_outer_product(const Pass& p, const float* left, const float* right, V* sums) {
+  constexpr int kVectors = Pass::kVectors;
+  V row[kVectors];
+#pragma GCC unroll 3
+  for (int j = 0; j < kVectors; ++j) row[j] = hn::Load(kD, right + j * p.panel.strip_pitch);
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i)
+    sums[i] = hn::MulAdd(splat(left[i / kVectors * p.row_stride]), row[i % kVectors], sums[i]);
+}
 
 /// Does `tiles` times kRows rows, and moves the pass on.
 template <int kRows, class Pass>
 HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
+  constexpr int kVectors = Pass::kVectors;
+  constexpr std::int64_t kStep = decltype(Pass::panel)::kStep;
   Pass p = shared;
   for (; tiles > 0; --tiles) {
-    // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array drops the target attribute.
-    V sums[2 * kRows];
+    V sums[kRows * kVectors];
 #pragma GCC unroll 24
-    for (int i = 0; i < 2 * kRows; ++i)
-      sums[i] = load(p.start + i / 2 * p.start_pitch + i % 2 * kLanes);
+    for (int i = 0; i < kRows * kVectors; ++i)
+      sums[i] = load(p.start + i / kVectors * p.start_pitch + i % kVectors * kLanes);
     const float* left = p.left;
-    const float* const end = p.panel + p.depth * kPanelWidth;
-#pragma GCC unroll 2
-    for (const float* right = p.panel; right != end; right += kPanelWidth) {
-      const V low = hn::Load(kD, right);
-      const V high = hn::Load(kD, right + kLanes);
-      p.ahead.step();
-#pragma GCC unroll 12
-      for (int i = 0; i < 2 * kRows; i += 2) {
-        const V factor = splat(left[i / 2 * p.row_stride]);
-        sums[i] = hn::MulAdd(factor, low, sums[i]);
-        sums[i + 1] = hn::MulAdd(factor, high, sums[i + 1]);
-      }
+    const float* right = p.panel.data;
+    if (p.depth % 2 != 0) {
+      add_outer_product<kRows>(p, left, right, sums);
       left += p.column_stride;
+      right += kStep;
+    }
+    for (const float* end = p.panel.data + p.depth * kStep; right != end; right += 2 * kStep) {
+      p.panel.prefetch();
+      add_outer_product<kRows>(p, left, right, sums);
+      add_outer_product<kRows>(p, left + p.column_stride, right + kStep, sums);
+      left += 2 * p.column_stride;
     }
 #pragma GCC unroll 24
-    for (int i = 0; i < 2 * kRows; ++i)
-      store(sums[i], p.out + i / 2 * p.out_pitch + i % 2 * kLanes);
+    for (int i = 0; i < kRows * kVectors; ++i)
+      store(sums[i], p.out + i / kVectors * p.out_pitch + i % kVectors * kLanes);
     p.left += kRows * p.row_stride;
     p.start += kRows * p.start_pitch;
     p.out += kRows * p.out_pitch;
@@ -88,26 +112,35 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
   shared = p;
 }
 
-template <int kMostRows = kTileRows, class Pass>
-HWY_INLINE void multiply_tiles_of(std::int64_t rows, Pass& pass, std::int64_t tiles) {
-  if (rows == kMostRows) return multiply_tiles<kMostRows>(pass, tiles);
-  if constexpr (kMostRows > 1) multiply_tiles_of<kMostRows - 1>(rows, pass, tiles);
-}
+// NOLINTEND(modernize-avoid-c-arrays)
 
 /// Rows in tiles of nearly equal height, since a low tile has too few sums to hide their latency.
-struct RowTiles {
+template <class Panel>
+class RowTiles {
+ public:
   explicit RowTiles(std::int64_t rows)
-      : count(hwy::DivCeil(rows, kTileRows)), height(rows / count), taller(rows % count) {}
+      : count_(hwy::DivCeil(rows, kTallest)), height_(rows / count_), taller_(rows % count_) {}
 
-  template <class Pass>
-  HWY_INLINE void multiply(Pass pass) const {
-    if (taller > 0) multiply_tiles_of(height + 1, pass, taller);
-    multiply_tiles_of(height, pass, count - taller);
+  std::int64_t count() const { return count_; }
+
+  template <class RowStride, class ColumnStride>
+  HWY_INLINE void multiply(PanelPass<Panel, RowStride, ColumnStride> pass) const {
+    if (taller_ > 0) multiply<kTallest>(height_ + 1, pass, taller_);
+    multiply<kTallest>(height_, pass, count_ - taller_);
   }
 
-  std::int64_t count;
-  std::int64_t height;
-  std::int64_t taller;
+ private:
+  static constexpr int kTallest = kSums / Panel::kVectors;
+
+  template <int kRows, class Pass>
+  HWY_INLINE static void multiply(std::int64_t rows, Pass& pass, std::int64_t tiles) {
+    if (rows == kRows) return multiply_tiles<kRows>(pass, tiles);
+    if constexpr (kRows > 1) multiply<kRows - 1>(rows, pass, tiles);
+  }
+
+  std::int64_t count_;
+  std::int64_t height_;
+  std::int64_t taller_;
 };
 
 /// exp(x) for x from -87 to 0, within 3e-7 of its value. Keeps NaN.

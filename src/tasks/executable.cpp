@@ -45,12 +45,15 @@ struct Executable::Kernel {
 
   /// Fetches the task's first weights while its worker waits for the producers.
   bool prefetch(PrefetchStep step) const noexcept {
-    constexpr std::size_t kLine = 64 / sizeof(float);
-    constexpr std::size_t kAtOnce = 16 * kLine;
-    const std::size_t end = std::min((step.index + 1) * kAtOnce, task->weights.size());
-    for (std::size_t i = step.index * kAtOnce; i < end; i += kLine)
-      __builtin_prefetch(&task->weights[i]);
-    return end < task->weights.size();
+    constexpr std::int64_t kLine = 64 / sizeof(float);
+    constexpr std::int64_t kAtOnce = 4 * kLine;
+    const kernels::PackedMatrix::Panel& weights = task->weights;
+    const std::int64_t end = std::min((step.index + 1) * kAtOnce, weights.length);
+    for (std::int64_t i = step.index * kAtOnce; i < end; i += kLine) {
+      for (std::int64_t strip = 0; strip < weights.strips; ++strip)
+        __builtin_prefetch(weights.data + strip * weights.pitch + i);
+    }
+    return end < weights.length;
   }
 };
 

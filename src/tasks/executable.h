@@ -11,7 +11,7 @@ namespace tw::tasks {
 
 /// Memory that the programs of one model use in turn.
 struct Workspace {
-  kernels::AlignedFloats temporaries;
+  AlignedFloats temporaries{0, huge_pages()};
   /// The last results. Those that the caller has dropped are written again.
   std::vector<Tensor> outputs;
 };

@@ -149,7 +149,7 @@ View Product::emit(Emitter& emitter) const {
       cut(out.extent(-2), ceil_div(tiling.row_blocks(all_rows), std::ssize(groups)));
   const std::int64_t blocks = std::ssize(groups) * std::ssize(row_blocks);
   const std::vector<Range> column_blocks =
-      cut(columns, tiling.column_blocks(blocks, all_rows, inner, columns), kernels::panel_width());
+      cut(columns, tiling.column_blocks(blocks, all_rows, inner, columns), kernels::panel_shape().width());
   for (const Box& group : groups) {
     for (const Range& rows : row_blocks) {
       for (const Range& part : column_blocks) {
@@ -189,7 +189,7 @@ View emit_attention(Emitter& emitter, float scale, std::span<const View> operand
   const double work =
       static_cast<double>(query.count() + out.count()) * static_cast<double>(key.extent(-2));
   const std::vector<Range> row_blocks =
-      cut(queries, tiling.row_blocks(queries), kernels::panel_width());
+      cut(queries, tiling.row_blocks(queries), kernels::queries_at_once());
   const std::int64_t sequences = stack.size() > 3 ? stack[0] : 1;
   const std::int64_t groups =
       std::max(tiling.head_groups(std::ssize(row_blocks), work),

@@ -56,7 +56,7 @@ struct Task {
   View writes;
   std::function<void(const Frame&)> run;
   /// The weights that it reads first.
-  std::span<const float> weights = {};
+  kernels::PackedMatrix::Panel weights = {};
 };
 
 /// Running the tasks in order computes the model.

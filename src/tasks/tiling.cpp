@@ -12,24 +12,24 @@ namespace {
 double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
 
 /// A block of fewer rows uses each weight too little to hide the time of fetching it.
-const std::int64_t kFewestRows = knob("FEW", 48);
+#define kFewestRows static_cast<std::int64_t>(knob("FEW", 16))
 /// A block of more rows pushes its own activations out of the L2 cache.
-const std::int64_t kMostRows = knob("MOST", 132);
+#define kMostRows static_cast<std::int64_t>(knob("MOST", 132))
 /// Each task copies its left operand, which costs as much as two columns of the product.
-const std::int64_t kFewestColumns = knob("COLS", 64);
+#define kFewestColumns static_cast<std::int64_t>(knob("COLS", 64))
 /// Results of one task. More would leave the L2 cache before their activation is applied.
-const std::int64_t kMostResults = knob("RES", 1 << 16);
+#define kMostResults static_cast<std::int64_t>(knob("RES", 1 << 16))
 
 // In multiply-adds, of which a core does about 40,000 in a microsecond.
 /// Less is not worth moving to another core.
-const double kLeastWork = knob("LEAST", 50'000);
+#define kLeastWork static_cast<double>(knob("LEAST", 50'000))
 /// A thread's share is cut into tasks of this size, so that the others can take some if it is slow.
-const double kAmpleWork = knob("AMPLE", 8'000'000);
+#define kAmpleWork static_cast<double>(knob("AMPLE", 8'000'000))
 /// But into no more than this many.
-const std::int64_t kMostTasksPerThread = knob("PER", 2);
+#define kMostTasksPerThread static_cast<std::int64_t>(knob("PER", 2))
 
 // In values, for operators that do little with each.
-const std::int64_t kFewestValues = knob("VAL", 2'048);
+#define kFewestValues static_cast<std::int64_t>(knob("VAL", 2'048))
 constexpr std::int64_t kMostValues = 1 << 18;
 
 }  // namespace

@@ -42,8 +42,12 @@ Weights::Packed Weights::packed(const std::string& name, const Strided& matrix) 
   for (const auto& [form, packed] : weight.forms) {
     if (form == matrix) return packed;
   }
-  Packed packed = weight.forms.emplace_back(matrix, pack(restored(weight), matrix)).second;
-  if (!weight.read_plain && holds_all(matrix, weight.type)) weight.plain.reset();
+  Packed packed = weight.forms.emplace_back(matrix, pack(restored(weight), matrix, &pool_)).second;
+  if (!weight.read_plain && holds_all(matrix, weight.type)) {
+    // The allocator might keep the memory, and the model would then be resident twice.
+    if (!weight.plain->is_shared()) discard_pages(weight.plain->mutable_span<std::byte>());
+    weight.plain.reset();
+  }
   return packed;
 }
 
@@ -53,17 +57,17 @@ Weights::Packed Weights::packed(const Tensor& constant, const Strided& matrix) {
   auto& known = constants_[{
       {hash.high64, hash.low64}, constant.dtype(), matrix.shape, matrix.strides, matrix.offset}];
   Packed packed = known.lock();
-  if (!packed) known = packed = pack(constant, matrix);
+  if (!packed) known = packed = pack(constant, matrix, std::pmr::new_delete_resource());
   return packed;
 }
 
-Weights::Packed Weights::pack(const Tensor& source, const Strided& matrix) {
+Weights::Packed Weights::pack(const Tensor& source, const Strided& matrix, std::pmr::memory_resource* memory) {
   ++packings_;
   const Tensor floats = source.cast(DType::kF32);
   return std::make_shared<kernels::PackedMatrix>(
       matrix.shape[0], matrix.shape[1],
       kernels::Matrix{floats.span<float>().data() + matrix.offset, matrix.strides[0],
-                      matrix.strides[1]});
+                      matrix.strides[1]}, memory);
 }
 
 }  // namespace tw::tasks

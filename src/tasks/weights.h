@@ -12,7 +12,8 @@
 namespace tw::tasks {
 
 /// A model's weights, which the programs for all its input shapes share. A weight that has been
-/// packed whole is kept only in that form, unless something reads it as it was.
+/// packed whole is kept only in that form, unless something reads it as it was. The programs must
+/// not outlive this.
 class Weights {
  public:
   using Packed = std::shared_ptr<const kernels::PackedMatrix>;
@@ -40,8 +41,10 @@ class Weights {
   using Digest = std::pair<std::uint64_t, std::uint64_t>;
 
   static const Tensor& restored(Weight& weight);
-  Packed pack(const Tensor& source, const Strided& matrix);
+  Packed pack(const Tensor& source, const Strided& matrix, std::pmr::memory_resource* memory);
 
+  /// Small weights share huge pages. They are never freed, unlike packed constants.
+  std::pmr::monotonic_buffer_resource pool_{kHugePage, huge_pages()};
   std::map<std::string, Weight> weights_;
   std::map<std::tuple<Digest, DType, Shape, Shape, std::int64_t>,
            std::weak_ptr<const kernels::PackedMatrix>>
