@@ -5,6 +5,7 @@
 #include <ctime>
 
 #include "checks.h"
+#include "runtime/cpu/core_exclusion.h"
 
 namespace tw::test {
 namespace {
@@ -45,6 +46,80 @@ TEST(Threads, OneCoreIsEnough) {
     EXPECT_EQ(Runtime().workers(), 1);
     check_random_programs(1000, 12);
   }).join();
+}
+
+TEST(Threads, ResultsHoldWhileOtherThreadsTakeTheCores) {
+  std::vector<std::jthread> rivals;
+  for (int i = 0; i < std::min(4, Runtime().workers()); ++i) {
+    rivals.emplace_back([](const std::stop_token& stop) {
+      while (!stop.stop_requested()) continue;
+    });
+  }
+  // Long enough for the helper to lose its core, rest and work in bursts.
+  Runtime runtime({.workers = 2});
+  std::array<std::uint64_t, 4> found{1, 2, 3, 4};
+  std::array<std::uint64_t, 4> wanted = found;
+  const auto mix = [](std::span<const std::uint64_t> other, std::span<std::uint64_t> own) {
+    std::uint64_t value = own[0] ^ other[0];
+    for (int i = 0; i < 10'000; ++i) value = value * 6364136223846793005 + (value >> 31);
+    own[0] = value;
+  };
+  for (int i = 0; i < 8'000; ++i) {
+    const auto cell = [i](auto& cells, int shift) { return std::span(&cells[(i + shift) % 4], 1); };
+    runtime.submit("mix", mix, in(cell(found, 2)), inout(cell(found, 0)));
+    if (i % 400 == 0) runtime.wait();
+  }
+  runtime.wait();
+  for (int i = 0; i < 8'000; ++i) mix({&wanted[(i + 2) % 4], 1}, {&wanted[i % 4], 1});
+  EXPECT_EQ(found, wanted);
+}
+
+TEST(Threads, AnExcludedCoreIsGivenBack) {
+  std::thread([] {
+    const auto cores = [] {
+      cpu_set_t set{};
+      sched_getaffinity(0, sizeof set, &set);
+      return CPU_COUNT(&set);
+    };
+    const int all = cores();
+    const int core = sched_getcpu();
+    {
+      const runtime::CoreExclusion apart(core);
+      EXPECT_EQ(cores(), std::max(1, all - 1));
+      EXPECT_EQ(sched_getcpu() == core, all == 1);
+    }
+    EXPECT_EQ(cores(), all);
+  }).join();
+}
+
+TEST(Threads, AGatedWorkerPrefetchesUntilTheKernelHasNoMore) {
+  struct Consumer {
+    std::atomic<std::uint32_t>* steps;
+    void operator()() const {}
+    bool prefetch(PrefetchStep step) const noexcept {
+      EXPECT_LT(step.index, 3);
+      *steps |= 1U << step.index;
+      return step.index < 2;
+    }
+  };
+  if (Runtime().workers() < 2) GTEST_SKIP() << "gating needs two cores";
+  for (const bool gating : {true, false}) {
+    Runtime runtime({.workers = 2, .gating = gating});
+    std::atomic<std::uint32_t> steps = 0;
+    const TaskGraph graph = runtime.record([&] {
+      TaskId last = runtime.submit("start", [] {});
+      for (int i = 0; i < 20; ++i) {
+        const auto produce = [] { std::this_thread::sleep_for(50us); };
+        last = runtime.submit("consume", Consumer{&steps},
+                              after(runtime.submit("produce", produce, after(last))));
+      }
+    });
+    runtime.run(graph);
+    EXPECT_TRUE(eventually([&] {
+      runtime.run(graph);
+      return steps == (gating ? 0b111 : 0);
+    }));
+  }
 }
 
 /// Submits tasks that end only if all of them run at once.

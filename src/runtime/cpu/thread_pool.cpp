@@ -4,6 +4,7 @@
 #include <string>
 #include <system_error>
 
+#include "runtime/cpu/core_exclusion.h"
 #include "runtime/cpu/tuning.h"
 
 namespace tw::runtime {
@@ -60,13 +61,27 @@ void ThreadPool::work_until(Goal goal) {
   // A caller that runs no tasks should leave its core to the threads that do.
   const bool polls = scheduler_.has_role(kCaller);
   Patience patience;
+  note_callers_core();
   while (!scheduler_.reached(goal) || !scheduler_.try_hand_on(kCaller)) {
     if (polls && !is_out_of_patience(kCaller, scheduler_.step_while_busy(kCaller, goal), patience))
       continue;
     scheduler_.prepare_to_await(goal);
     scheduler_.parking().block(kCaller);
+    note_callers_core();
   }
   scheduler_.end_search(kCaller);
+}
+
+void ThreadPool::note_callers_core() {
+  const int core = current_core();
+  if (core != callers_core_.load(std::memory_order_relaxed))
+    callers_core_.store(core, std::memory_order_relaxed);
+}
+
+/// For when the caller has moved while this thread slept.
+void ThreadPool::leave_callers_core() const {
+  const int core = callers_core_.load(std::memory_order_relaxed);
+  const CoreExclusion move(core == current_core() ? core : -1);
 }
 
 void ThreadPool::serve(int thread) {
@@ -88,12 +103,17 @@ void ThreadPool::serve(int thread) {
     scheduler_.prepare_to_sleep(thread);
     if (stopping_.load()) parking.rouse(thread);
     const Nanoseconds asleep_since = now();
-    const Parking::WakeUp wake_up = parking.block(thread);
+    const Parking::WakeUp wake_up = [&] {
+      const CoreExclusion apart(may_rest ? callers_core_.load(std::memory_order_relaxed) : -1);
+      return parking.block(thread);
+    }();
     contention.note_sleep(wake_up.time - asleep_since,
                           wake_up.wakers_core >= 0 && wake_up.wakers_core == current_core());
     if (stopping_.load()) break;
     if (parking.is_reserve(thread)) stand_back(thread);
-    if (may_rest) rest(thread, contention);
+    if (!may_rest) continue;
+    leave_callers_core();
+    rest(thread, contention);
   }
 }
 
@@ -128,17 +148,38 @@ void ThreadPool::watch_for_contention(int thread, ContentionGauge& gauge) {
   rest(thread, gauge);
 }
 
-/// Leaves the work to the others while the gauge says so, and while they get on with it.
+/// Leaves the work to the others while the gauge says so, and while they get on with it. It still
+/// helps in bursts too short to be preempted, unless those stall the others too.
 void ThreadPool::rest(int thread, ContentionGauge& gauge) {
   const Nanoseconds start = now();
   if (!gauge.should_rest(start) || !scheduler_.try_hand_on(thread)) return;
-  scheduler_.parking().begin_search(thread);
-  std::uint64_t before = 0;
-  do {
-    before = scheduler_.progress();
-    std::this_thread::sleep_for(std::chrono::nanoseconds(tuning::kRestCheck));
-  } while (scheduler_.progress() != before && gauge.should_rest(now()));
+  Nanoseconds credit = tuning::kBurstCredit;
+  std::uint64_t progress = scheduler_.progress();
+  Nanoseconds last_progress = start;
+  while (gauge.should_rest(now()) && now() - last_progress < tuning::kRestCheck) {
+    doze(thread, credit > 0 ? tuning::kBurst : tuning::kRestCheck);
+    if (credit > 0) credit += work_one_burst(thread);
+    if (std::exchange(progress, scheduler_.progress()) != progress) last_progress = now();
+  }
   gauge.excuse(now() - start);
+}
+
+void ThreadPool::doze(int thread, Nanoseconds span) {
+  scheduler_.parking().begin_search(thread);  // So that nobody is woken in this thread's place.
+  const CoreExclusion apart(callers_core_.load(std::memory_order_relaxed));
+  std::this_thread::sleep_for(std::chrono::nanoseconds(span));
+}
+
+Nanoseconds ThreadPool::work_one_burst(int thread) {
+  const ContentionGauge::Reading before = take_reading();
+  for (bool over = false; !over || !scheduler_.try_hand_on(thread);) {
+    const Step step = scheduler_.step(thread);
+    if (step != Step::kWorked) relax();
+    over = over || step == Step::kTooFine || now() - before.time >= tuning::kBurst;
+  }
+  const ContentionGauge::Reading after = take_reading();
+  const Nanoseconds on_core = after.processor_time - before.processor_time;
+  return on_core - (after.time - before.time - on_core);
 }
 
 /// Leaves tiny tasks to the other threads for as long as they get through them briskly. Returns

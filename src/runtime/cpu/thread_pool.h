@@ -33,6 +33,11 @@ class ThreadPool {
   bool stand_back(int thread);
   void watch_for_contention(int thread, ContentionGauge& gauge);
   void rest(int thread, ContentionGauge& gauge);
+  void doze(int thread, Nanoseconds span);
+  /// Returns the time that the thread had its core, less the time that it was preempted.
+  Nanoseconds work_one_burst(int thread);
+  void note_callers_core();
+  void leave_callers_core() const;
   ContentionGauge::Reading take_reading();
   void stop();
 
@@ -40,6 +45,7 @@ class ThreadPool {
 
   Scheduler& scheduler_;
   std::atomic<bool> stopping_{false};  // The caller.
+  std::atomic<int> callers_core_{-1};  // The caller. Only a hint, so it is relaxed.
   std::vector<std::thread> threads_;
 };
 

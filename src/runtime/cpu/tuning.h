@@ -48,6 +48,11 @@ inline constexpr Nanoseconds kShortestRest = 16'000'000;
 inline constexpr Nanoseconds kLongestRest = 256'000'000;
 /// A resting helper comes back if no task was submitted or started for this long.
 inline constexpr Nanoseconds kRestCheck = 4'000'000;
+/// While it rests, it works and sleeps in turns of this length. Longer, and it is preempted with a
+/// task in hand; shorter, and it spends its turn waking up.
+inline constexpr Nanoseconds kBurst = 500'000;
+/// It gives that up once it has been preempted for this much longer than it has worked.
+inline constexpr Nanoseconds kBurstCredit = 4'000'000;
 
 /// Streamed tasks admitted at a time while several threads admit. Higher links more edges that
 /// would never have been needed; lower moves the cursor between cores more often.
