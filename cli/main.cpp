@@ -1,3 +1,5 @@
+#include <tilewright/runtime_error.h>
+
 #include <CLI/CLI.hpp>
 #include <csignal>
 #include <iostream>
@@ -174,6 +176,8 @@ int main(int argc, char** argv) {
   try {
     return tw::cli::CommandLine().execute(argc, argv);
   } catch (const tw::Error& error) {
+    std::cerr << "error: " << error.what() << '\n';
+  } catch (const tw::RuntimeError& error) {
     std::cerr << "error: " << error.what() << '\n';
   } catch (const std::bad_alloc&) {
     std::cerr << "error: out of memory\n";

@@ -4,6 +4,7 @@
 #include "report/cpu_page.h"
 #include "report/ipu_page.h"
 #include "report/ipu_trace.h"
+#include "runtime/core/chrome_trace.h"
 #include "support/files.h"
 
 namespace tw {
@@ -26,6 +27,10 @@ Json audit_json(IpuProgram& program) {
 void write_report(const Swimlane& swimlane, const std::string& title, double run_seconds,
                   const std::filesystem::path& path) {
   write_file(path, {report::cpu_page(swimlane, title, run_seconds)});
+}
+
+void write_trace(const Swimlane& swimlane, const std::filesystem::path& path) {
+  write_file(path, {runtime::chrome_trace(swimlane)});
 }
 
 }  // namespace tw

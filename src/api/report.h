@@ -23,5 +23,6 @@ Json audit_json(IpuProgram& program);
 /// runs. A task's name is its kernel, then a space and its node.
 void write_report(const Swimlane& swimlane, const std::string& title, double run_seconds,
                   const std::filesystem::path& path);
+void write_trace(const Swimlane& swimlane, const std::filesystem::path& path);
 
 }  // namespace tw

@@ -41,7 +41,7 @@ class CpuBackend : public Backend {
     tw::write_report(swimlane(), title_, run_time_.count(), path);
   }
   void write_trace(const std::filesystem::path& path) override {
-    write_chrome_trace(swimlane(), path);
+    tw::write_trace(swimlane(), path);
   }
 
  private:

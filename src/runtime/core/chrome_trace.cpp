@@ -1,12 +1,14 @@
 // Written by hand, because the runtime may depend on no JSON library.
 
+#include "runtime/core/chrome_trace.h"
+
 #include <tilewright/runtime_error.h>
-#include <tilewright/swimlane.h>
 
 #include <cerrno>
 #include <fstream>
 #include <iomanip>
 #include <random>
+#include <sstream>
 #include <string_view>
 #include <unordered_map>
 
@@ -125,6 +127,12 @@ class TraceWriter {
 };
 
 }  // namespace
+
+std::string runtime::chrome_trace(const Swimlane& swimlane) {
+  std::ostringstream out;
+  TraceWriter(out).write(swimlane);
+  return std::move(out).str();
+}
 
 void write_chrome_trace(const Swimlane& swimlane, const std::filesystem::path& path) {
   namespace fs = std::filesystem;
