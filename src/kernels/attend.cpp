@@ -109,9 +109,11 @@ void attend_head(const Head& h) {
     const std::int64_t width = std::min(kPanelWidth, h.queries - first);
     if (width < kPanelWidth) std::fill_n(lanes, h.size * kPanelWidth, 0.0F);
     copy(width, h.size, h.query.from(first, 0), {lanes, 1, kPanelWidth});
-    key_tiles.multiply(PanelPass<NarrowPanel, std::int64_t, Fixed<1>>{keys, h.size, {}, {lanes}, h.size, kZeros.data(), 0, scores, kPanelWidth});
+    key_tiles.multiply(PanelPass<NarrowPanel, std::int64_t, Fixed<1>>{
+        keys, h.size, {}, {lanes}, h.size, kZeros.data(), 0, scores, kPanelWidth});
     const Pair factor = exponentiate(scores, h.keys, mask_scores(h, first, width, scores));
-    result_tiles.multiply(PanelPass<NarrowPanel, Fixed<1>, std::int64_t>{values, {}, h.value_size, {scores}, h.keys, kZeros.data(), 0, lanes, kPanelWidth});
+    result_tiles.multiply(PanelPass<NarrowPanel, Fixed<1>, std::int64_t>{
+        values, {}, h.value_size, {scores}, h.keys, kZeros.data(), 0, lanes, kPanelWidth});
     for (float* row = lanes; row < lanes + h.value_size * kPanelWidth; row += kPanelWidth) {
       const Pair sum = load_pair(row);
       store_pair({hn::Mul(sum.low, factor.low), hn::Mul(sum.high, factor.high)}, row);

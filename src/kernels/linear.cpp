@@ -148,16 +148,18 @@ class Multiplication {
       return p_.packed->panel(row, p_.first_packed_column + own_column);
     };
     const PackedMatrix::Panel panel = at(first, column);
-    const PackedMatrix::Panel next = column + kPanelWidth < p_.columns ? at(first, column + kPanelWidth)
-                        : first + kDepth < p_.inner       ? at(first + kDepth, 0)
-                                                          : panel;
+    const PackedMatrix::Panel next = column + kPanelWidth < p_.columns
+                                         ? at(first, column + kPanelWidth)
+                                     : first + kDepth < p_.inner ? at(first + kDepth, 0)
+                                                                 : panel;
     return {panel.data, panel.pitch, next.data, ceil_div(2 * kLanes, tiles_.count())};
   }
 
   StripedPanel copied_panel(std::int64_t first, std::int64_t depth, std::int64_t column,
                             std::int64_t width) {
     constexpr std::int64_t kPitch = kDepth * kLanes;
-    pack_panel({depth, StripedPanel::kVectors, kLanes}, width, p_.right.from(first, column), copied_panel_, kPitch);
+    pack_panel({depth, StripedPanel::kVectors, kLanes}, width, p_.right.from(first, column),
+               copied_panel_, kPitch);
     return {copied_panel_, kPitch, copied_panel_, 0};
   }
 

@@ -9,8 +9,8 @@ namespace tw {
 
 inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
 
-/// Memory that asks for huge pages, with which streaming through it takes far fewer page walks. Only
-/// the pages that are touched become resident.
+/// Memory that asks for huge pages, with which streaming through it takes far fewer page walks.
+/// Only the pages that are touched become resident.
 std::pmr::memory_resource* huge_pages();
 
 /// Gives the whole pages among these bytes back to the system. Their contents are lost.

@@ -19,17 +19,25 @@ class Lowering {
       : graph_(graph),
         uses_(use_counts(graph)),
         emitter_(weights, threads),
-        views_(graph.values.size()) {
+        views_(graph.values.size()),
+        fed_by_(graph.values.size()) {
     int inputs = 0;
     for (const ValueId id : graph.inputs) {
       const Value& value = graph.values[id];
-      views_[id] = weights.contains(value.name) ? emitter_.weight(value.name, value.type)
-                                                : emitter_.input(inputs++, value.type);
+      if (weights.contains(value.name)) {
+        views_[id] = emitter_.weight(value.name, value.type);
+      } else {
+        views_[id] = emitter_.input(inputs++, value.type);
+        fed_by_[id] = &value;
+      }
     }
   }
 
   Program run() && {
     for (const Node& node : graph_.nodes) {
+      for (const ValueId id : node.inputs) {
+        if (fed_by_[node.outputs[0]] == nullptr) fed_by_[node.outputs[0]] = fed_by_[id];
+      }
       if (!try_fuse(node)) in_context([&] { return to_string(node.origin); }, [&] { add(node); });
     }
     for (const Output& output : graph_.outputs)
@@ -117,9 +125,7 @@ class Lowering {
         },
         [&](const Concat& op) { return emit_concat(emitter_, op.axis, in, type); },
         [&](const Patches& op) { return emit_patches(emitter_, op, in[0], type.shape); },
-        [&](const Gather& op) {
-          return emit_gather(emitter_, op, in, type, to_string(node.origin));
-        },
+        [&](const Gather& op) { return emit_gather(emitter_, op, in, type, blame(node)); },
         [&](const Pointwise& op) {
           if (!on_floats) return interpret(node, in);
           if (op.function == Function::kPow && is_scalar(node.inputs[1], 2))
@@ -134,6 +140,13 @@ class Lowering {
         [&](const LayerNorm& op) { return emit_layer_norm(emitter_, op.epsilon, in); },
         [&](const Attention& op) { return emit_attention(emitter_, op.scale, in); },
         [&](const auto&) { return interpret(node, in); });
+  }
+
+  /// For an index that is out of range.
+  std::string blame(const Node& gather) const {
+    const Value* input = fed_by_[gather.inputs[1]];
+    return to_string(gather.origin) +
+           (input != nullptr ? fmt::format(", indexed by input '{}'", input->name) : "");
   }
 
   /// The types that the interpreter gets: a float16 or float64 model computes in F32 there too.
@@ -162,6 +175,7 @@ class Lowering {
   const IdVector<ValueId, int> uses_;
   Emitter emitter_;
   IdVector<ValueId, std::optional<View>> views_;
+  IdVector<ValueId, const Value*> fed_by_;  // One of the inputs that a value depends on, if any.
   std::map<ValueId, Product> open_products_;
 };
 

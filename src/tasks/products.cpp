@@ -149,7 +149,8 @@ View Product::emit(Emitter& emitter) const {
       cut(out.extent(-2), ceil_div(tiling.row_blocks(all_rows), std::ssize(groups)));
   const std::int64_t blocks = std::ssize(groups) * std::ssize(row_blocks);
   const std::vector<Range> column_blocks =
-      cut(columns, tiling.column_blocks(blocks, all_rows, inner, columns), kernels::panel_shape().width());
+      cut(columns, tiling.column_blocks(blocks, all_rows, inner, columns),
+          kernels::panel_shape().width());
   for (const Box& group : groups) {
     for (const Range& rows : row_blocks) {
       for (const Range& part : column_blocks) {

@@ -2,34 +2,31 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstdlib>
 
 #include "support/arithmetic.h"
 
 namespace tw::tasks {
 namespace {
 
-double knob(const char* name, double value) { return getenv(name) ? atof(getenv(name)) : value; }
-
 /// A block of fewer rows uses each weight too little to hide the time of fetching it.
-#define kFewestRows static_cast<std::int64_t>(knob("FEW", 16))
+constexpr std::int64_t kFewestRows = 16;
 /// A block of more rows pushes its own activations out of the L2 cache.
-#define kMostRows static_cast<std::int64_t>(knob("MOST", 132))
+constexpr std::int64_t kMostRows = 132;
 /// Each task copies its left operand, which costs as much as two columns of the product.
-#define kFewestColumns static_cast<std::int64_t>(knob("COLS", 64))
+constexpr std::int64_t kFewestColumns = 64;
 /// Results of one task. More would leave the L2 cache before their activation is applied.
-#define kMostResults static_cast<std::int64_t>(knob("RES", 1 << 16))
+constexpr std::int64_t kMostResults = 1 << 16;
 
 // In multiply-adds, of which a core does about 40,000 in a microsecond.
 /// Less is not worth moving to another core.
-#define kLeastWork static_cast<double>(knob("LEAST", 50'000))
+constexpr double kLeastWork = 50'000;
 /// A thread's share is cut into tasks of this size, so that the others can take some if it is slow.
-#define kAmpleWork static_cast<double>(knob("AMPLE", 8'000'000))
+constexpr double kAmpleWork = 8'000'000;
 /// But into no more than this many.
-#define kMostTasksPerThread static_cast<std::int64_t>(knob("PER", 2))
+constexpr std::int64_t kMostTasksPerThread = 2;
 
 // In values, for operators that do little with each.
-#define kFewestValues static_cast<std::int64_t>(knob("VAL", 2'048))
+constexpr std::int64_t kFewestValues = 2'048;
 constexpr std::int64_t kMostValues = 1 << 18;
 
 }  // namespace

@@ -61,13 +61,15 @@ Weights::Packed Weights::packed(const Tensor& constant, const Strided& matrix) {
   return packed;
 }
 
-Weights::Packed Weights::pack(const Tensor& source, const Strided& matrix, std::pmr::memory_resource* memory) {
+Weights::Packed Weights::pack(const Tensor& source, const Strided& matrix,
+                              std::pmr::memory_resource* memory) {
   ++packings_;
   const Tensor floats = source.cast(DType::kF32);
   return std::make_shared<kernels::PackedMatrix>(
       matrix.shape[0], matrix.shape[1],
       kernels::Matrix{floats.span<float>().data() + matrix.offset, matrix.strides[0],
-                      matrix.strides[1]}, memory);
+                      matrix.strides[1]},
+      memory);
 }
 
 }  // namespace tw::tasks

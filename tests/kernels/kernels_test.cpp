@@ -1,8 +1,6 @@
 #include "kernels/kernels.h"
 
-#include <hwy/targets.h>
-
-#include "helpers.h"
+#include "instruction_sets.h"
 #include "ipu/target/shard_format.h"
 #include "reference/interpreter.h"
 
@@ -11,17 +9,8 @@ namespace {
 
 using test::random_tensor;
 
-/// Runs once for each instruction set that this processor has.
-class Kernels : public testing::TestWithParam<std::int64_t> {
- protected:
-  void SetUp() override { hwy::SetSupportedTargetsForTest(GetParam()); }
-  void TearDown() override { hwy::SetSupportedTargetsForTest(0); }
-
-  Rng rng_{1};
-};
-
-INSTANTIATE_TEST_SUITE_P(, Kernels, testing::ValuesIn(hwy::SupportedAndGeneratedTargets()),
-                         [](const auto& info) { return std::string(hwy::TargetName(info.param)); });
+using Kernels = test::OnEachInstructionSet;
+INSTANTIATE_TEST_SUITE_P(, Kernels, test::instruction_sets(), test::name_of_instruction_set);
 
 std::int64_t pitch(const Tensor& t) { return t.shape().back() * size_of(t.dtype()); }
 Input in(const Tensor& t) {
