@@ -1,0 +1,44 @@
+"""Opens a session in either engine. As a program, it times that and one run, for cpu.py."""
+
+import json
+import re
+import sys
+import time
+from collections.abc import Callable
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+ENGINES = ("tilewright", "onnxruntime")
+
+Run = Callable[[dict[str, NDArray[Any]]], list[NDArray[Any]]]
+
+
+def open_session(engine: str, model: Path, threads: int) -> Run:
+    module = import_module(engine)  # Only this one may count towards the peak.
+    if engine == "tilewright":
+        session = module.InferenceSession(model, target="cpu", threads=threads)
+    else:
+        options = module.SessionOptions()
+        options.intra_op_num_threads = threads
+        session = module.InferenceSession(model, options)
+    return lambda inputs: session.run(None, inputs)
+
+
+def main() -> None:
+    engine, model, inputs_file, threads = sys.argv[1:]
+    inputs = dict(np.load(inputs_file))
+    import_module(engine)
+    start = time.perf_counter()
+    open_session(engine, Path(model), int(threads))(inputs)
+    seconds = time.perf_counter() - start
+    # Not getrusage, whose peak starts from the parent's.
+    (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())
+    print(json.dumps([seconds, 1024 * int(kilobytes)]))
+
+
+if __name__ == "__main__":
+    main()
