@@ -37,7 +37,9 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
       ->add_option("MODEL", model.model,
                    "FILE.onnx, FILE.twp, builtin:vit-small or builtin:siglip-so400m")
       ->required();
-  command->add_option("--inputs", model.inputs_folder, "Read DIR/NAME.npy for each input")
+  command
+      ->add_option("--inputs", model.inputs_folder,
+                   "Read NAME.npy for each input, from a folder or an .npz file")
       ->type_name("DIR");
   command->add_option("--input", model.inputs, "Read one input")
       ->type_name("NAME=FILE.npy")

@@ -14,6 +14,14 @@ using ipu::Cycles;
 
 auto grouped(double number) { return fmt::group_digits(std::llround(number)); }
 
+/// A command for the package's model on the same tiles.
+std::string command_for(const ipu::Package& package, const char* verb, DType precision,
+                        std::string_view flags) {
+  const int tiles = package.target.tiles;
+  return fmt::format("tilewright {} MODEL --precision {}{} {}", verb, precision_flag(precision),
+                     tiles == ipu::kChipTiles ? "" : fmt::format(" --tiles {}", tiles), flags);
+}
+
 class IpuAdviser {
  public:
   IpuAdviser(const ipu::Package& package, const ipu::Timing& timing, const Breakdown& breakdown,
@@ -38,6 +46,10 @@ class IpuAdviser {
   using Operator = Breakdown::Operator;
 
   double share(double cycles) const { return share_of(cycles, timing_.total); }
+
+  std::string run_with(std::string_view flags) const {
+    return command_for(package_, "run", package_.precision, flags);
+  }
 
   template <class Measure>
   int worst_by(Measure measure) const {
@@ -77,7 +89,7 @@ class IpuAdviser {
                        "in FP8 on the same grids; {} gains most. Calibration decides that: give it "
                        "real samples, or pin \"precision\": \"fp8\" with --plan.",
                        grouped(saving), breakdown_.operators[op].name),
-           "tilewright run MODEL --precision fp8 --calibrate DIR --check", op});
+           run_with("--calibrate DIR --check"), op});
     }
     const bool from_f32 = package_.precision == DType::kF32;
     // Narrower values also halve what moves, and F32 vector kernels are priced at twice F16.
@@ -91,7 +103,7 @@ class IpuAdviser {
                      from_f32 ? "float16" : "FP8",
                      from_f32 ? "everything moves as half the bytes"
                               : "their operands move as half the bytes, but need casts"),
-         fmt::format("tilewright run MODEL --precision {} --check", from_f32 ? "f16" : "fp8")});
+         command_for(package_, "run", from_f32 ? DType::kF16 : DType::kF8, "--check")});
   }
 
   void on_exchange() {
@@ -148,12 +160,12 @@ class IpuAdviser {
       return add({"sharing", share(delay), "Make the rows shorter",
                   cost + ", mostly because rows did not fit and had to share copies. A lower "
                          "\"most_fragments\" in the plan shortens them.",
-                  "tilewright compile MODEL -o FILE.twp --save-plan plan.json"});
+                  run_with("--save-plan plan.json")});
     }
     add({"relocation", share(delay), "Follow the weights without patches",
          cost + ", to follow weights from layer to layer. Rows that switch their base need almost "
                 "none, but run a little longer. Compare the two with audit --against.",
-         "tilewright run MODEL --relocation switch"});
+         run_with("--relocation switch")});
   }
 
   /// A small model's time goes to costs that do not grow with its batch.
@@ -163,11 +175,12 @@ class IpuAdviser {
     if (idle < kMostlyIdle) return;
     add({"batch", idle, "Give the chip more work",
          fmt::format("The average tile waits for {} of the run, and {} barriers take {} of the "
-                     "critical path. A larger batch would cost much less for each sample, and "
+                     "critical path. A larger batch, if the model has that dimension, would cost "
+                     "much less for each sample, and "
                      "fewer --tiles may be nearly as fast.",
                      percent(idle), grouped(timing_.phases.size()),
                      percent(share(timing_.critical_path.waiting))),
-         "tilewright run MODEL --dim batch=N"});
+         run_with("--dim batch=N")});
   }
 
   void on_estimate() {
@@ -180,7 +193,7 @@ class IpuAdviser {
          fmt::format("It is {} {} the schedule, so the search may have ranked plans wrongly. More "
                      "effort schedules more of the close ones.",
                      percent(miss), package_.estimated_cycles < timing_.total ? "below" : "above"),
-         "tilewright run MODEL --effort 16"});
+         run_with("--effort 16")});
   }
 
   void on_assumptions() {
@@ -223,10 +236,7 @@ const char* precision_flag(DType precision) {
 }
 
 std::string explain_command(const ipu::Package& package, const std::string& op) {
-  const int tiles = package.target.tiles;
-  return fmt::format(
-      "tilewright explain MODEL --precision {}{} --operator {}", precision_flag(package.precision),
-      tiles == ipu::kChipTiles ? "" : fmt::format(" --tiles {}", tiles), shell_word(op));
+  return command_for(package, "explain", package.precision, "--operator " + shell_word(op));
 }
 
 std::vector<Advice> advise(const ipu::Package& package, const ipu::Timing& timing,

@@ -1,6 +1,7 @@
 // Each stage's verifier accepts the real result, and rejects a damaged one.
 
 #include "api/check.h"
+#include "api/ipu_program.h"
 #include "graph/serialize.h"
 #include "helpers.h"
 #include "ipu/emit/emit.h"

@@ -2,7 +2,6 @@
 
 import re
 import shlex
-from itertools import chain
 from pathlib import Path
 
 import numpy as np
@@ -218,10 +217,10 @@ def test_buffers_stay_apart_when_phases_are_split(tw, report):
 def test_following_advice_saves_cycles(tw, report, advice, rows, flags):
     arguments = save_mlp(tw, rows=rows, pins={} if advice == "precision" else SCATTERED)
     page, run = report(*arguments, *flags)
-    program, command, model, flag, value, *rest = shlex.split(page.advice()[advice])
+    program, command, model, *advised = shlex.split(page.advice()[advice])
     assert (program, model) == ("tilewright", "MODEL")
-    changed = dict(zip(flags[::2], flags[1::2], strict=True)) | {flag: value}
-    followed = tw.json(command, *arguments, *chain(*changed.items()), *rest)
+    plan = ["--plan", "plan.json", "--effort", 0]
+    followed = tw.json(command, "model.onnx", "--inputs", "in", *plan, *advised)
     assert followed["cycles"] < 0.99 * run["cycles"]
 
 
@@ -233,6 +232,14 @@ def test_advice_follows_the_figures(tw, report):
     page, run = report(*save_mlp(tw, pins={}), "--precision", "fp8", "--relocation", "switch")
     assert run["critical_path_cycles"]["patching"] == 0
     assert not {"precision", "relocation", "memory"} & page.advice().keys()
+
+
+def test_advice_on_products_that_calibration_kept_out_of_fp8(tw, report):
+    arguments = save_mlp(tw, rows=400, pins={"precision": "f16"})
+    page, _ = report(*arguments, "--precision", "fp8")
+    assert "--calibrate" in page.advice()["calibration"]
+    page.click("[data-advice=calibration] >> text=show")
+    assert "precision = f16" in page.text("#operator-details")
 
 
 def test_names_stay_text(tw, report):

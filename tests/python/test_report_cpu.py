@@ -72,3 +72,18 @@ def test_swimlane_shows_each_task_where_it_ran(recorded):
     page.click("text=Selected operator")
     page.click("[aria-label='Zoom in']")
     assert page.text("#timeline output") != whole
+
+
+def test_a_long_table_shows_its_first_rows_and_the_selection(tw, report):
+    net = Net()
+    x = net.x(2, 8)
+    for i in range(600):
+        x = net.MatMul(x, np.eye(8, dtype=np.float32), name=f"product {i}.")
+    page, _ = report(*tw.save(net.model(x)), "--target", "cpu", "--threads", 1)
+    page.enter("Filter", "product 599.")
+    page.click("#operators tbody tr")
+    page.enter("Filter", "product")
+    page.click("#operators th >> text=#")
+    names = [row["Operator"] for row in page.table("#operators")]
+    assert names == [f"product {i}." for i in [*range(500), 599]]
+    assert "other 99" in page.text("#operators caption")

@@ -5,34 +5,39 @@
  * `help`, a `show(value, row)` and `text`, which aligns it left and sorts it upwards first.
  */
 class Table {
+  /** A browser takes seconds to lay out thousands. */
+  static MOST_ROWS = 500;
+
   constructor({ columns, sortBy, isPicked, pick }) {
     Object.assign(this, { columns, isPicked, pick, entries: [], wanted: () => true });
     this.headers = columns.map((column) =>
       el("th", { class: column.text ? "text" : "", title: column.help ?? "" },
         button(column.title, () => this.sort(column))));
     this.body = el("tbody");
+    this.rest = el("caption", { class: "muted" });
     this.element = el("div", { class: "scroller" },
-      el("table", {}, el("thead", {}, el("tr", {}, this.headers)), this.body));
+      el("table", {}, this.rest, el("thead", {}, el("tr", {}, this.headers)), this.body));
     this.sort(columns.find((column) => column.title === sortBy));
     selection.onChange(() => this.highlight());
   }
 
   setRows(rows) {
-    const cell = (column, row) => {
+    this.entries = rows.map((row) => ({ row, line: null }));
+    this.arrange();
+    this.showPicked();
+    return this;
+  }
+
+  lineOf(row) {
+    const cell = (column) => {
       const value = column.value(row);
       const show = column.show ?? (column.text ? String : grouped);
       const kind = column.text ? "text" : value ? "" : "zero";
       return el("td", { class: kind }, value === null ? "–" : show(value, row));
     };
-    const line = (row) => {
-      const onclick = () => this.pick(row);
-      const onkeydown = (event) => event.key === "Enter" && onclick();
-      return el("tr", { tabindex: 0, onclick, onkeydown }, this.columns.map((c) => cell(c, row)));
-    };
-    this.entries = rows.map((row) => ({ row, line: line(row) }));
-    this.arrange();
-    this.highlight();
-    return this;
+    const onclick = () => this.pick(row);
+    const onkeydown = (event) => event.key === "Enter" && onclick();
+    return el("tr", { tabindex: 0, onclick, onkeydown }, this.columns.map(cell));
   }
 
   sort(column) {
@@ -60,13 +65,23 @@ class Table {
       const [x, y] = [this.order.value(a.row), this.order.value(b.row)];
       return (this.ascending ? 1 : -1) * (x < y ? -1 : x > y ? 1 : 0);
     };
-    this.body.replaceChildren();
-    for (const entry of this.entries.filter((e) => this.wanted(e.row)).sort(compare))
-      this.body.append(entry.line);
+    const wanted = this.entries.filter(({ row }) => this.wanted(row)).sort(compare);
+    const shown = wanted.filter(({ row }, i) => i < Table.MOST_ROWS || this.isPicked(row));
+    this.body.replaceChildren(...shown.map((entry) => (entry.line ??= this.lineOf(entry.row))));
+    for (const { row, line } of shown) line.classList.toggle("picked", this.isPicked(row));
+    const hidden = wanted.length - shown.length;
+    this.rest.textContent = hidden > 0 ? `Sort or filter to see the other ${grouped(hidden)}.` : "";
   }
 
   highlight() {
-    for (const { row, line } of this.entries) line.classList.toggle("picked", this.isPicked(row));
+    // Arranging takes the lines out of the page, and with them the keyboard's focus.
+    const focused = document.activeElement;
+    this.arrange();
+    if (this.body.contains(focused)) focused.focus({ preventScroll: true });
+    this.showPicked();
+  }
+
+  showPicked() {
     // Only the table scrolls: scrollIntoView would move the page too.
     const box = this.element;
     const lines = [...this.body.querySelectorAll(".picked")];
