@@ -1,6 +1,7 @@
 #include "graph/serialize.h"
 
 #include <limits>
+#include <set>
 
 #include "graph/builder.h"
 #include "support/error.h"
@@ -25,9 +26,16 @@ auto fields(LayerNorm& op) { return std::tie(op.epsilon); }
 auto fields(Attention& op) { return std::tie(op.scale); }
 std::tuple<> fields(Repeat& /*op*/) { fail("a stored graph cannot hold a Repeat"); }
 
+/// The library would cast a float of any size to an integer.
 template <class T>
 void read(const Json& json, T& value) {
-  json.get_to(value);
+  if constexpr (std::is_same_v<T, Shape>) {
+    for (const Json& entry : json) read(entry, value.emplace_back());
+  } else {
+    require(std::is_floating_point_v<T> || json.is_number_integer(),
+            "the stored graph has something else in place of an integer");
+    json.get_to(value);
+  }
   if constexpr (std::is_enum_v<T>) {
     constexpr std::size_t kCount = std::is_same_v<T, Function> ? kFunctionCount
                                    : std::is_same_v<T, DType>  ? kDTypeCount
@@ -62,16 +70,23 @@ Op read_op(std::size_t kind, const Json& attributes) {
 Graph read_graph(const Json& json) {
   Builder builder;
   std::vector<ValueId> ids;
+  std::set<std::string> input_names;
+  const auto index_in = [](const Json& number) {
+    std::size_t index = 0;
+    read(number, index);
+    return index;
+  };
   const auto known = [&](const Json& index) {
-    require(index.get<std::size_t>() < ids.size(), "a value is used before its definition");
-    return ids[index.get<std::size_t>()];
+    require(index_in(index) < ids.size(), "a value is used before its definition");
+    return ids[index_in(index)];
   };
   for (const Json& entry : json.at("values")) {
     if (entry.contains("op")) {
       std::vector<ValueId> operands;
       for (const Json& index : entry.at("operands")) operands.push_back(known(index));
       builder.set_origin({entry.at("node"), entry.at("node_type")});
-      ids.push_back(builder.add_node(read_op(entry.at("op"), entry.at("attributes")), operands)[0]);
+      ids.push_back(
+          builder.add_node(read_op(index_in(entry.at("op")), entry.at("attributes")), operands)[0]);
       builder.suggest_name(ids.back(), entry.at("name"));
       continue;
     }
@@ -82,6 +97,8 @@ Graph read_graph(const Json& json) {
       const auto& data = entry.at("data").get_binary();
       ids.push_back(builder.constant({type, {data.begin(), data.end()}}, entry.at("name")));
     } else {
+      require(input_names.insert(entry.at("name").get<std::string>()).second,
+              "two inputs have one name");
       ids.push_back(builder.input(entry.at("name"), type));
     }
   }

@@ -1,5 +1,6 @@
 #include "support/json.h"
 
+#include <cmath>
 #include <limits>
 #include <set>
 #include <vector>
@@ -54,14 +55,14 @@ std::int64_t tree_bytes(std::string_view text) {
 }
 
 template <class Reader>
-Json parse(std::string_view bytes, Json::input_format_t format) {
+Json parse(std::string_view bytes, Json::input_format_t format, bool with_comments) {
   require(!bytes.empty(), "the file is empty");
   if (format == Json::input_format_t::json) require_memory(tree_bytes(bytes), "its JSON");
   try {
     Json document;
     Reader reader(document);
-    require(Json::sax_parse(bytes, &reader, format), "it is nested past the limit of {} levels",
-            kDeepestJson);
+    require(Json::sax_parse(bytes, &reader, format, true, with_comments),
+            "it is nested past the limit of {} levels", kDeepestJson);
     return document;
   } catch (const Json::exception& error) {
     const std::string_view message = error.what();  // "[json.exception.kind] text"
@@ -72,11 +73,11 @@ Json parse(std::string_view bytes, Json::input_format_t format) {
 }  // namespace
 
 Json parse_json(std::string_view bytes, Json::input_format_t format) {
-  return parse<ShallowReader>(bytes, format);
+  return parse<ShallowReader>(bytes, format, false);
 }
 
 Json parse_edited_json(std::string_view text) {
-  return parse<UniqueKeyReader>(text, Json::input_format_t::json);
+  return parse<UniqueKeyReader>(text, Json::input_format_t::json, true);
 }
 
 std::string valid_utf8(const std::string& text) {
@@ -99,10 +100,13 @@ std::int64_t as_integer(const Json& value, std::string_view what, std::int64_t l
                         std::int64_t high) {
   const bool huge = value.is_number_unsigned() &&
                     value.get<std::uint64_t>() > std::numeric_limits<std::int64_t>::max();
-  if (!value.is_number_integer() || huge || value.get<std::int64_t>() < low ||
-      value.get<std::int64_t>() > high) {
-    fail("'{}' is {:.40}, not an integer from {} to {}", what, value.dump(-1, ' ', true), low,
-         high);
+  // Scripts that divide write 256.0. Past 2^53 such a number may not be the one that was meant.
+  const bool whole = value.is_number_integer() ||
+                     (value.is_number_float() && std::fabs(value.get<double>()) < 0x1p53 &&
+                      std::trunc(value.get<double>()) == value.get<double>());
+  if (!whole || huge || value.get<std::int64_t>() < low || value.get<std::int64_t>() > high) {
+    fail("'{}' is {:.40}, not an integer from {} to {}", what,
+         value.dump(-1, ' ', true, Json::error_handler_t::replace), low, high);
   }
   return value.get<std::int64_t>();
 }

@@ -10,12 +10,17 @@
 namespace tw::ipu {
 namespace {
 
+/// Steps that run, times tiles. A profile holds a charge for each.
+constexpr std::int64_t kMostTileSteps = 1 << 27;
+
 bool is_device_type(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF16; }
 
 void check_binding(const Binding& binding, int tiles) {
   require(is_device_type(binding.dtype) && index_of(binding.order) < kOrderCount,
           "a tensor has an unknown format");
   std::int64_t uncovered = element_count(binding.shape);
+  require(uncovered * size_of(binding.dtype) <= std::int64_t{kSramBytes} * tiles,
+          "a tensor is larger than all the tiles' SRAM");
   for (const Binding::Shard& shard : binding.shards) {
     for (const Axis axis : {kMatrix, kRow, kColumn}) {
       require(shard.origin[axis] >= 0 && shard.extent[axis] > 0 &&
@@ -111,9 +116,14 @@ void check(const Package& package) {
         [&] { return fmt::format("step {}", i); },
         [&] { match(package.steps[i].work, [&](const auto& step) { check_step(step, tiles); }); });
   }
+  std::int64_t steps_run = 0;
   for (const Loop& loop : with_straight_stretches(package.loops, package.steps.size())) {
     require(loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kSramBytes),
             "loops overlap, pass the last step or have an invalid count");
+    steps_run += std::max<std::int64_t>(1, loop.end - loop.first) * loop.count;
+    const std::int64_t most = kMostTileSteps / std::max(tiles, kFewestTiles);
+    require(steps_run <= most, "the package runs more than the limit of {} steps on {} tiles", most,
+            tiles);
   }
   check_fusions(package);
   if (package.notes) check(*package.notes, package.steps.size(), tiles);

@@ -3,6 +3,12 @@
 #include <algorithm>
 #include <new>
 
+#if __has_include(<sanitizer/asan_interface.h>)
+#include <sanitizer/asan_interface.h>
+#else
+#define ASAN_POISON_MEMORY_REGION(address, bytes) static_cast<void>(0)
+#endif
+
 namespace tw::ipu::sim {
 namespace {
 
@@ -12,16 +18,17 @@ std::byte half_bit(Address address) { return std::byte{1} << (address / 2 % 2); 
 
 }  // namespace
 
-Sram::Block Sram::allocate(std::size_t bytes) {
+Sram::Block Sram::allocate(int tiles, std::size_t scale) {
   // calloc, so that the pages of memory that a program never uses are never touched.
-  Block block(static_cast<std::byte*>(std::calloc(bytes, 1)));
+  Block block(static_cast<std::byte*>(std::calloc(tiles, kTileStride / scale)));
   if (!block) throw std::bad_alloc();
+  for (int tile = 0; tile < tiles; ++tile)
+    ASAN_POISON_MEMORY_REGION(block.get() + (tile * kTileStride + kSramBytes) / scale,
+                              kGapBytes / scale);
   return block;
 }
 
-Sram::Sram(int tiles)
-    : data_(allocate(std::size_t{kSramBytes} * tiles)),
-      marks_(allocate(std::size_t{kSramBytes} / kWordBytes * tiles)) {}
+Sram::Sram(int tiles) : data_(allocate(tiles, 1)), marks_(allocate(tiles, kWordBytes)) {}
 
 void Sram::mark_written(Tile tile, Address address, std::int64_t bytes) {
   const Address end = address + bytes;

@@ -51,9 +51,15 @@ class Sram {
   };
   using Block = std::unique_ptr<std::byte, Free>;
 
-  static Block allocate(std::size_t bytes);
+  /// Between tiles. Under AddressSanitizer it is poisoned, so that a run off one tile's end is
+  /// seen.
+  static constexpr std::size_t kGapBytes = 0x2000;
+  static constexpr std::size_t kTileStride = kSramBytes + kGapBytes;
+
+  /// One byte for every `scale` of SRAM.
+  static Block allocate(int tiles, std::size_t scale);
   static std::size_t position(Tile tile, Address address) {
-    return index_of(tile) * kSramBytes + (address - kSramStart);
+    return index_of(tile) * kTileStride + (address - kSramStart);
   }
 
   Block data_;

@@ -134,6 +134,8 @@ void check_signature(const KernelCall& call) {
   }
   require(call.kernel != Kernel::kCastToPanels || call.inner >= call.rows,
           "a cast has more rows than its panels");
+  require(call.kernel != Kernel::kCopy || std::int64_t{call.rows} * call.columns <= kSramBytes,
+          "a copy moves more bytes than a tile has");
   const bool bytewise = call.kernel == Kernel::kCopy || call.kernel == Kernel::kZero;
   for (int i = 0; i < kMostOperands; ++i) {
     const std::int32_t pitch = call.operands[i].pitch;

@@ -1,0 +1,39 @@
+# The fuzzer, which scripts/fuzz builds with clang. It is a project of its own, so that only the
+# code behind the readers is compiled with the sanitizers.
+cmake_minimum_required(VERSION 3.25)
+project(tilewright_fuzz LANGUAGES CXX)
+
+get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
+include(${top}/cmake/Settings.cmake)
+include(${top}/cmake/Dependencies.cmake)
+
+set(patterns support/* graph/* reference/* passes/* onnx/*
+  kernels/fp8 kernels/gemm kernels/pack kernels/pointwise kernels/rows
+  ipu/target/* ipu/package/* ipu/sim/* ipu/audit/audit ipu/audit/profile ipu/exchange/* ipu/compile/plan_file
+  trace/swimlane_file trace/swimlane_summary api/array_source api/ipu_program api/tensor_files)
+list(TRANSFORM patterns REPLACE "(.+)" "${top}/src/\\1.cpp")
+file(GLOB sources CONFIGURE_DEPENDS ${patterns} *.cpp)
+# Only the compiler needs these.
+list(FILTER sources EXCLUDE REGEX "/ipu/exchange/(exchange|kernel_cycles|sharing)\\.cpp$")
+
+add_custom_command(OUTPUT package_generated.h
+  COMMAND ${FLATC} --cpp ${top}/src/ipu/package/package.fbs
+  DEPENDS ${top}/src/ipu/package/package.fbs)
+
+add_executable(fuzzer ${sources} package_generated.h)
+target_include_directories(fuzzer PRIVATE ${top}/src ${top}/include)
+target_include_directories(fuzzer SYSTEM PRIVATE ${PROJECT_BINARY_DIR})
+target_compile_definitions(fuzzer PRIVATE
+  ONNX_ML=1 ONNX_NAMESPACE=onnx HWY_COMPILE_ONLY_STATIC _GLIBCXX_ASSERTIONS)
+set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
+target_compile_options(fuzzer PRIVATE -O1 -gline-tables-only ${sanitizers})
+target_link_options(fuzzer PRIVATE ${sanitizers})
+target_link_libraries(fuzzer PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json
+  OpenMP::OpenMP_CXX ${MINIZIP_LIBRARY} ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf
+  ${XXHASH_LIBRARY} ZLIB::ZLIB)
+
+# With emulated vectors and every sanitizer, the kernels take clang a quarter of an hour. What
+# matters in them is which memory they touch.
+list(FILTER sources INCLUDE REGEX "/src/kernels/")
+set_source_files_properties(${sources} PROPERTIES
+  COMPILE_OPTIONS "-march=native;-fno-sanitize=fuzzer,fuzzer-no-link,undefined")

@@ -1,0 +1,145 @@
+#include "readers.h"
+
+#include <algorithm>
+
+#include "api/ipu_program.h"
+#include "api/tensor_files.h"
+#include "graph/serialize.h"
+#include "ipu/audit/audit.h"
+#include "ipu/compile/plan_file.h"
+#include "ipu/exchange/relocation.h"
+#include "ipu/package/exchange_files.h"
+#include "ipu/sim/check_rows.h"
+#include "onnx/model.h"
+#include "passes/passes.h"
+#include "reference/interpreter.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/npy.h"
+#include "support/npz.h"
+#include "trace/swimlane_file.h"
+#include "trace/swimlane_summary.h"
+
+namespace tw::fuzz {
+namespace {
+
+using Path = std::filesystem::path;
+
+// Larger work is allowed, but would only slow the search.
+constexpr std::int64_t kFewElements = 1 << 16;
+constexpr std::int64_t kFewTiles = 64;
+constexpr std::int64_t kFewIterations = 16;
+
+bool is_small(const graph::Graph& graph) {
+  std::int64_t elements = 0;
+  for (const graph::Value& value : graph.values) {
+    Shape shape = value.type.shape;
+    std::ranges::replace(shape, 0, 1);  // An empty tensor may have a long axis.
+    elements += element_count(shape);
+  }
+  return elements <= kFewElements;
+}
+
+bool is_small(const ipu::Traffic& traffic, int tiles) {
+  std::int64_t words = 0;
+  for (const ipu::Transfer& transfer : traffic.transfers)
+    words += std::int64_t{transfer.words} * transfer.destination_count;
+  return tiles <= kFewTiles && traffic.iterations <= kFewIterations && words <= 8 * kFewElements;
+}
+
+/// What we made ourselves must not be refused.
+template <class Work>
+void must_pass(Work work) {
+  try {
+    work();
+  } catch (const Error& error) {
+    throw InternalError(error.what());
+  }
+}
+
+}  // namespace
+
+void try_model(const Path& path) {
+  const onnx::Model model(path);
+  model.outputs();
+  graph::Dimensions dimensions;
+  for (const graph::InputSpec& input : model.inputs()) {
+    for (const auto& dimension : input.dimensions) {
+      if (!dimension.symbol.empty()) dimensions[dimension.symbol] = 2;
+    }
+  }
+  const graph::Graph imported = model.import(graph::resolve(model.inputs(), dimensions, {}),
+                                             {kFewElements, 16 * kFewElements});
+  graph::verify(imported);
+  if (!is_small(imported)) return;
+  const passes::Partition partition =
+      passes::split_host(passes::simplify(passes::recognize(passes::simplify(imported))));
+  graph::verify(passes::roll_layers(passes::merge_projections(partition.device)));
+  must_pass([&] { graph::deserialize(graph::serialize(partition.host)); });
+  reference::run(imported, in_input_order(imported, seeded_inputs(imported)));
+}
+
+void try_arrays(const Path& path) {
+  const auto convert = [](const Tensor& tensor) {
+    conform({{"x", is_float(tensor.dtype()) ? DType::kF16 : DType::kI32, {}}}, {{"x", tensor}});
+  };
+  if (!NpzFile::is_one(path)) return convert(read_npy(path));
+  NpzFile archive(path);
+  for (const std::string& name : archive.names()) convert(archive.read(name));
+}
+
+void try_package(const Path& path) {
+  ipu::Package package = read_package(path);
+  if (package.target.tiles > kFewTiles ||
+      std::ranges::any_of(package.loops, [](auto& loop) { return loop.count > kFewIterations; }))
+    return;
+  IpuProgram program(std::move(package));
+  if (!is_small(program.host_program())) return;
+  // A fault in one of these must not keep the others from being tried.
+  const auto attempt = [](auto work) {
+    try {
+      work();
+    } catch (const Error&) {
+    }
+  };
+  attempt([&] { ipu::export_exchanges(program.package()); });
+  attempt([&] { ipu::audit::audit(program.package(), program.profile().timing); });
+  program.run(seeded_inputs(program.host_program()),
+              {.probe = [](const std::string&, const Tensor&) {}, .progress = {}});
+}
+
+void try_problem(const Path& path) {
+  const ipu::Problem problem = ipu::read_problem(path);
+  for (const ipu::Traffic& traffic : problem.phases) {
+    if (!is_small(traffic, problem.tiles)) continue;
+    const auto scheduled =
+        ipu::exchange::schedule_phase(traffic, problem.tiles, {.most_attempts = 2});
+    must_pass([&] { ipu::sim::check_rows(traffic, scheduled.rows); });
+  }
+}
+
+void try_rows(const Path& path) {
+  const ipu::Problem problem = ipu::read_problem(path);
+  const std::vector<ipu::PhaseRows> rows = ipu::read_rows(path, problem);
+  for (std::size_t i = 0; i < rows.size(); ++i) {
+    if (is_small(problem.phases[i], problem.tiles))
+      ipu::sim::check_rows(problem.phases[i], rows[i]);
+  }
+}
+
+void try_plan(const Path& path) {
+  const ipu::Plan plan = ipu::parse_plan(read_gzip_or_plain(path, ipu::kLargestPlanFile));
+  must_pass([&] {
+    const ipu::Plan again = ipu::parse_plan(ipu::to_json(plan));
+    require(again.choices == plan.choices && again.most_fragments == plan.most_fragments,
+            "a plan changes when it is saved");
+  });
+}
+
+void try_swimlane(const Path& path) {
+  const trace::CriticalPath chain = trace::summarize(trace::read_swimlane(path)).critical_path;
+  invariant(std::min({chain.kernel, chain.setup, chain.waiting, chain.total()}) >= 0,
+            "a part of the critical path is negative");
+}
+
+}  // namespace tw::fuzz
