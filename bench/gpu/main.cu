@@ -1,4 +1,4 @@
-// The resident kernel beside stream launches and CUDA graphs. See docs/gpu-figures.md.
+// The resident kernel beside stream launches and CUDA graphs. See docs/figures.md.
 
 #include <charconv>
 #include <map>

@@ -1,4 +1,4 @@
-// The cost of dispatch, beside other task runtimes. docs/runtime-figures.md explains the tables.
+// The cost of dispatch, beside other task runtimes. docs/figures.md explains the tables.
 
 #include <sys/resource.h>
 #include <sys/wait.h>

@@ -1,5 +1,5 @@
 // The fill policies under a dedicated dispatcher, on paged attention as 1,024 tasks.
-// docs/runtime-figures.md explains the tables.
+// docs/figures.md explains the tables.
 
 #include <tilewright/runtime.h>
 
