@@ -180,7 +180,7 @@ std::string result_against(char background, const KernelCall& call, sim::Sram& s
 }
 
 // The simulator checks only the ranges that a call declares, so those must be all that it touches.
-TEST(Kernels, TouchOnlyWhatTheyDeclare) {
+TEST(KernelCalls, TouchOnlyWhatTheyDeclare) {
   Rng rng(1);
   sim::Sram sram(1);
   sram.mark_written(Tile{0}, kSramStart, kSramBytes);

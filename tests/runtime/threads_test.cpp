@@ -107,18 +107,15 @@ TEST(Threads, AGatedWorkerPrefetchesUntilTheKernelHasNoMore) {
     Runtime runtime({.workers = 2, .gating = gating});
     std::atomic<std::uint32_t> steps = 0;
     const TaskGraph graph = runtime.record([&] {
-      TaskId last = runtime.submit("start", [] {});
-      for (int i = 0; i < 20; ++i) {
-        const auto produce = [] { std::this_thread::sleep_for(50us); };
-        last = runtime.submit("consume", Consumer{&steps},
-                              after(runtime.submit("produce", produce, after(last))));
-      }
+      // The worker that ends the shorter producer waits at a consumer's gate for the longer. An
+      // only consumer would not be staged.
+      const TaskId longer = runtime.submit("longer", [] { std::this_thread::sleep_for(2ms); });
+      const TaskId shorter = runtime.submit("shorter", [] { std::this_thread::sleep_for(1ms); });
+      for (int i = 0; i < 2; ++i) runtime.submit("use", Consumer{&steps}, after(longer, shorter));
     });
-    runtime.run(graph);
-    EXPECT_TRUE(eventually([&] {
-      runtime.run(graph);
-      return steps == (gating ? 0b111 : 0);
-    }));
+    const std::uint32_t all_steps = 0b111;
+    for (int run = 0; run < (gating ? 2'000 : 20) && steps != all_steps; ++run) runtime.run(graph);
+    EXPECT_EQ(steps, gating ? all_steps : 0);
   }
 }
 
