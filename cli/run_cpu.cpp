@@ -28,7 +28,7 @@ void run_on_cpu(const ModelFlags& model, const RunFlags& flags) {
   refuse_chip_flags(model);
   Report report;
   const Stopwatch watch;
-  ModelSource source(model.model);
+  ModelSource source(model.model, onnx::ExternalData::kMap);
   const NamedTensors given = read_inputs(source.inputs(), input_files(model));
   graph::Dimensions sizes = dimensions(model);
   if (source.is_builtin() && given.empty()) sizes.emplace("batch", 1);

@@ -37,6 +37,7 @@ struct CpuProgram::State {
         runtime(runtime_options(given)) {}
 
   tasks::Executable& executable_for(const std::vector<TensorType>& input_types) {
+    source.require_files_unchanged();
     const auto known = std::ranges::find(recorded, input_types, &Recorded::input_types);
     if (known != recorded.end()) {
       recorded.splice(recorded.begin(), recorded, known);
@@ -44,8 +45,10 @@ struct CpuProgram::State {
       const ThreadLimit alone(1);  // Or folding would leave other threads spinning beside the run.
       const graph::Graph graph =
           passes::simplify(passes::recognize(passes::simplify(source.import(input_types))));
-      recorded.push_front({input_types, std::make_unique<tasks::Executable>(
-                                            lower(graph, weights, runtime.workers()), runtime)});
+      tasks::Program program = lower(graph, weights, runtime.workers());
+      weights.pack(runtime);
+      recorded.push_front(
+          {input_types, std::make_unique<tasks::Executable>(std::move(program), runtime)});
       if (std::ssize(recorded) > options.cached_shapes) recorded.pop_back();
     }
     return *recorded.front().executable;

@@ -2,13 +2,13 @@
 
 namespace tw {
 
-ModelSource::ModelSource(const std::string& model) {
+ModelSource::ModelSource(const std::string& model, onnx::ExternalData data) {
   constexpr std::string_view kPrefix = "builtin:";
   if (model.starts_with(kPrefix)) {
     builtin_ = &find_builtin(model.substr(kPrefix.size()));
     inputs_ = builtin_->inputs();
   } else {
-    inputs_ = file_.emplace(model).inputs();
+    inputs_ = file_.emplace(model, data).inputs();
   }
 }
 
@@ -22,6 +22,10 @@ graph::Graph ModelSource::import(const std::vector<TensorType>& input_types) con
 
 NamedTensors ModelSource::take_matrices() {
   return file_ ? file_->take_matrices() : NamedTensors();
+}
+
+void ModelSource::require_files_unchanged() const {
+  if (file_) file_->require_files_unchanged();
 }
 
 }  // namespace tw

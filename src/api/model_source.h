@@ -12,7 +12,8 @@ namespace tw {
 /// An ONNX file or "builtin:NAME", whose shapes may still be symbolic.
 class ModelSource {
  public:
-  explicit ModelSource(const std::string& model);
+  explicit ModelSource(const std::string& model,
+                       onnx::ExternalData data = onnx::ExternalData::kRead);
 
   bool is_builtin() const { return builtin_ != nullptr; }
   const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
@@ -23,6 +24,7 @@ class ModelSource {
 
   /// See onnx::Model::take_matrices. A built-in model gives none.
   NamedTensors take_matrices();
+  void require_files_unchanged() const;
 
  private:
   const VisionTransformer* builtin_ = nullptr;

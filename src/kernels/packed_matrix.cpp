@@ -21,22 +21,25 @@ void pack_panel(const PanelShape& shape, std::int64_t columns, Matrix from, floa
   }
 }
 
-PackedMatrix::PackedMatrix(std::int64_t rows, std::int64_t columns, Matrix from,
+PackedMatrix::PackedMatrix(std::int64_t rows, std::int64_t columns,
                            std::pmr::memory_resource* memory)
     : rows_(rows),
       columns_(columns),
       shape_(panel_shape()),
       strip_width_(ceil_div(columns, shape_.width()) * shape_.lanes),
       pitch_(rows * strip_width_ + kStagger),
-      values_(shape_.strips * pitch_, memory) {
+      values_(shape_.strips * pitch_, memory) {}
+
+void PackedMatrix::fill(const Part& part, Matrix from) {
   // A few rows at a time if they are dense, or else each cache line would be fetched twice.
   const std::int64_t step = from.column_stride == 1 ? 16 : shape_.depth;
-  for (std::int64_t row = 0; row < rows; row += step) {
+  for (std::int64_t row = 0; row < part.rows; row += step) {
     const std::int64_t pass = round_down(row, shape_.depth);
-    const PanelShape part{std::min(step, rows - row), shape_.strips, shape_.lanes};
-    for (std::int64_t column = 0; column < columns; column += shape_.width()) {
-      pack_panel(part, columns - column, from.from(row, column),
-                 start_of(pass, column) + (row - pass) * shape_.lanes, pitch_);
+    const PanelShape piece{std::min(step, part.rows - row), shape_.strips, shape_.lanes};
+    for (std::int64_t column = 0; column < part.columns; column += shape_.width()) {
+      float* const panel = start_of(part.first_row + pass, part.first_column + column);
+      pack_panel(piece, part.columns - column, from.from(row, column),
+                 panel + (row - pass) * shape_.lanes, pitch_);
     }
   }
 }

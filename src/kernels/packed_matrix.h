@@ -32,9 +32,20 @@ class PackedMatrix {
     std::int64_t pitch = 0;
   };
 
-  PackedMatrix(std::int64_t rows, std::int64_t columns, Matrix from,
+  /// A rectangle that starts where a panel does.
+  struct Part {
+    std::int64_t first_row;
+    std::int64_t rows;
+    std::int64_t first_column;
+    std::int64_t columns;
+  };
+
+  /// Holds nothing until it is filled.
+  PackedMatrix(std::int64_t rows, std::int64_t columns,
                std::pmr::memory_resource* memory = std::pmr::new_delete_resource());
 
+  /// `from` starts at the part's first element.
+  void fill(const Part& part, Matrix from);
   void unpack(MutableMatrix to) const;
   /// The one that starts at this row and column.
   Panel panel(std::int64_t row, std::int64_t column) const;

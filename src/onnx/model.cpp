@@ -9,6 +9,7 @@
 #include "onnx/converters.h"
 #include "onnx/model_file.h"
 #include "support/error.h"
+#include "support/mapped_file.h"
 #include "support/memory.h"
 
 namespace tw::onnx {
@@ -98,24 +99,26 @@ struct Model::Contents {
 
   proto::ModelProto model;  // Its initializers have moved to `weights`.
   DataFolder folder;
+  MappedFiles mapped;
   int opset = 0;
   NamedTensors weights;
   std::map<std::string, TensorType> taken;
   std::vector<graph::InputSpec> inputs;
 };
 
-Model::Model(const std::filesystem::path& path) {
+Model::Model(const std::filesystem::path& path, ExternalData data) {
   auto contents = std::make_shared<Contents>(path);
   contents->opset = standard_opset(contents->model);
   proto::GraphProto& graph = *contents->model.mutable_graph();
   refuse_unsupported(graph);
   require(graph.sparse_initializer_size() == 0, "sparse initializers are not supported");
   require_memory_for_external_data(graph);
+  MappedFiles* const mapped = data == ExternalData::kMap ? &contents->mapped : nullptr;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
     contents->weights[name] =
         in_context([&] { return fmt::format("weight '{}'", name); },
-                   [&] { return read_tensor(std::move(weight), contents->folder); });
+                   [&] { return read_tensor(std::move(weight), contents->folder, mapped); });
   }
   for (const auto& info : graph.input()) {
     if (contents->weights.contains(info.name())) continue;
@@ -151,6 +154,12 @@ NamedTensors Model::take_matrices() {
   std::erase_if(contents_->weights,
                 [&](const auto& entry) { return matrices.contains(entry.first); });
   return matrices;
+}
+
+void Model::require_files_unchanged() const {
+  for (const auto& [path, mapping] : contents_->mapped) {
+    if (const auto file = mapping.lock()) file->require_unchanged();
+  }
 }
 
 graph::Graph Model::import(const std::vector<TensorType>& input_types,

@@ -13,11 +13,14 @@ namespace tw::onnx {
 inline constexpr int kOldestOpset = 11;
 inline constexpr int kNewestOpset = 25;
 
+/// What becomes of large weights in external files.
+enum class ExternalData : std::uint8_t { kRead, kMap };
+
 /// An ONNX file with its weights, whose shapes may still be symbolic.
 class Model {
  public:
   /// Throws Error for a damaged file, missing weights or unsupported operators, listing them all.
-  explicit Model(const std::filesystem::path& path);
+  explicit Model(const std::filesystem::path& path, ExternalData data = ExternalData::kRead);
 
   const std::vector<graph::InputSpec>& inputs() const;
   std::vector<graph::OutputSpec> outputs() const;
@@ -29,6 +32,9 @@ class Model {
   /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
   /// they are inputs of an imported graph, after the model's own, and nothing folds them.
   NamedTensors take_matrices();
+
+  /// Throws Error if a file that weights are still mapped from has been written to.
+  void require_files_unchanged() const;
 
  private:
   struct Contents;

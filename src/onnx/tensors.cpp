@@ -4,6 +4,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
+#include "support/mapped_file.h"
 
 namespace tw::onnx {
 namespace {
@@ -18,7 +19,24 @@ std::int64_t parse_number(const proto::StringStringEntryProto& entry) {
   return number;
 }
 
-std::string read_external(const Message& message, std::int64_t size, const DataFolder& folder) {
+Tensor read_or_map(const TensorType& type, const std::filesystem::path& path, std::int64_t offset,
+                   MappedFiles* mapped) {
+  // Smaller ones are copied, so that biases and the like do not tie a model to its file.
+  constexpr std::int64_t kLeastMapped = 2 << 20;
+  if (mapped == nullptr || type.bytes() < kLeastMapped || offset % size_of(type.dtype) != 0)
+    return {type, read_file(path, offset, type.bytes())};
+  std::shared_ptr<const MappedFile> file = (*mapped)[path].lock();
+  if (!file) {
+    refuse_lfs_pointer(path);
+    require_range(path, size_of_file(path), offset, type.bytes());
+    (*mapped)[path] = file = std::make_shared<MappedFile>(path);
+  }
+  return {type, std::move(file), offset};
+}
+
+Tensor read_external(const Message& message, const DataFolder& folder, MappedFiles* mapped) {
+  const TensorType type = type_of(message);
+  const std::int64_t size = type.bytes();
   std::string location;
   std::int64_t offset = 0;
   for (const auto& entry : message.external_data()) {
@@ -30,7 +48,7 @@ std::string read_external(const Message& message, std::int64_t size, const DataF
     }
   }
   return in_context([&] { return fmt::format("external data '{}'", location.c_str()); },
-                    [&] { return read_file(folder.resolve(location), offset, size); });
+                    [&] { return read_or_map(type, folder.resolve(location), offset, mapped); });
 }
 
 template <class Field>
@@ -62,11 +80,9 @@ TensorType type_of(const Message& message) {
   return {dtype_of(message.data_type()), {message.dims().begin(), message.dims().end()}};
 }
 
-Tensor read_tensor(Message message, const DataFolder& folder) {
+Tensor read_tensor(Message message, const DataFolder& folder, MappedFiles* mapped) {
+  if (message.data_location() == Message::EXTERNAL) return read_external(message, folder, mapped);
   const TensorType type = type_of(message);
-  if (message.data_location() == Message::EXTERNAL) {
-    return {type, read_external(message, type.bytes(), folder)};
-  }
   if (message.has_raw_data()) return {type, std::move(*message.mutable_raw_data())};
   switch (type.dtype) {
     case DType::kF32: return from_field(type, message.float_data());

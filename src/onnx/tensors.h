@@ -2,6 +2,8 @@
 
 #include <onnx/onnx_pb.h>
 
+#include <map>
+
 #include "onnx/data_folder.h"
 #include "support/tensor.h"
 
@@ -14,7 +16,12 @@ DType dtype_of(std::int64_t code);
 
 TensorType type_of(const proto::TensorProto& message);
 
-/// Takes the tensor's data, from the message or from a file in `folder`.
-Tensor read_tensor(proto::TensorProto message, const DataFolder& folder);
+/// The files that tensors have been left in. Each stays mapped for as long as one of those lives.
+using MappedFiles = std::map<std::filesystem::path, std::weak_ptr<const MappedFile>>;
+
+/// Takes the tensor's data, from the message or from a file in `folder`. Given `mapped`, it leaves
+/// large data in its file.
+Tensor read_tensor(proto::TensorProto message, const DataFolder& folder,
+                   MappedFiles* mapped = nullptr);
 
 }  // namespace tw::onnx

@@ -44,6 +44,13 @@ std::int64_t size_of_file(const fs::path& path) {
   return static_cast<std::int64_t>(size);
 }
 
+void require_range(const fs::path& path, std::int64_t size, std::int64_t offset,
+                   std::int64_t length) {
+  require(offset >= 0 && length >= 0 && offset <= size && length <= size - offset,
+          "'{}' is cut short: it has {} bytes, but {} are needed from offset {}", path.string(),
+          size, length, offset);
+}
+
 void refuse_lfs_pointer(const fs::path& path) {
   constexpr std::string_view kStart = "version https://git-lfs";
   constexpr std::uintmax_t kLargestPointer = 1024;
@@ -60,9 +67,7 @@ std::string read_file(const fs::path& path) { return read_file(path, 0, size_of_
 std::string read_file(const fs::path& path, std::int64_t offset, std::int64_t length) {
   const std::int64_t size = size_of_file(path);
   refuse_lfs_pointer(path);
-  require(offset >= 0 && length >= 0 && offset <= size && length <= size - offset,
-          "'{}' is cut short: it has {} bytes, but {} are needed from offset {}", path.string(),
-          size, length, offset);
+  require_range(path, size, offset, length);
   require_memory(length, fmt::format("'{}'", path.string()));
   return read_range(path, offset, length);
 }

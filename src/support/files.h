@@ -13,6 +13,10 @@ std::int64_t size_of_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path);
 std::string read_file(const std::filesystem::path& path, std::int64_t offset, std::int64_t length);
 
+/// Throws Error unless a file of `size` bytes holds the range.
+void require_range(const std::filesystem::path& path, std::int64_t size, std::int64_t offset,
+                   std::int64_t length);
+
 /// A checkout without Git LFS has a few lines of text in place of each large file. The functions
 /// that read check this first.
 void refuse_lfs_pointer(const std::filesystem::path& path);

@@ -13,7 +13,8 @@ inline constexpr std::size_t kHugePage = std::size_t{2} << 20;
 /// Only the pages that are touched become resident.
 std::pmr::memory_resource* huge_pages();
 
-/// Gives the whole pages among these bytes back to the system. Their contents are lost.
+/// Gives the whole pages among these bytes back to the system. Their contents are lost, unless they
+/// are a file's.
 void discard_pages(std::span<std::byte> bytes);
 
 /// Uninitialised floats that start on a cache line.

@@ -7,14 +7,17 @@
 
 #include "support/error.h"
 #include "support/ids.h"
+#include "support/mapped_file.h"
 #include "support/memory.h"
+#include "support/pages.h"
 
 namespace tw {
 namespace {
 
-std::shared_ptr<std::string> zeros(std::int64_t bytes) {
+std::string zeros(std::int64_t bytes) {
   require_memory(bytes, "a tensor");
-  return std::make_shared<std::string>(bytes, '\0');
+  std::string result(bytes, '\0');
+  return result;
 }
 
 }  // namespace
@@ -87,12 +90,28 @@ std::string to_string(const TensorType& type) {
   return fmt::format("{}{}", name_of(type.dtype), to_string(type.shape));
 }
 
-Tensor::Tensor(TensorType type) : type_(std::move(type)), bytes_(zeros(type_.bytes())) {}
+Tensor::Tensor(TensorType type) : type_(std::move(type)) { own(zeros(type_.bytes())); }
 
-Tensor::Tensor(TensorType type, std::string bytes)
-    : type_(std::move(type)), bytes_(std::make_shared<std::string>(std::move(bytes))) {
-  require(std::ssize(*bytes_) == type_.bytes(), "{} needs {} bytes of data, but has {}",
-          to_string(type_), type_.bytes(), bytes_->size());
+Tensor::Tensor(TensorType type, std::string bytes) : type_(std::move(type)) {
+  require(std::ssize(bytes) == type_.bytes(), "{} needs {} bytes of data, but has {}",
+          to_string(type_), type_.bytes(), bytes.size());
+  own(std::move(bytes));
+}
+
+Tensor::Tensor(TensorType type, std::shared_ptr<const MappedFile> file, std::int64_t offset)
+    : type_(std::move(type)), storage_(std::make_shared<Storage>()) {
+  storage_->bytes = file->bytes(offset, type_.bytes());
+  storage_->file = std::move(file);
+}
+
+void Tensor::own(std::string bytes) {
+  storage_ = std::make_shared<Storage>();
+  storage_->own = std::move(bytes);
+  storage_->bytes = std::as_writable_bytes(std::span(storage_->own));
+}
+
+void Tensor::page_out() const {
+  if (storage_->file) discard_pages(storage_->bytes);
 }
 
 Tensor Tensor::filled(TensorType type, double value) {
@@ -118,7 +137,7 @@ Tensor Tensor::cast(DType dtype) const {
 }
 
 bool Tensor::operator==(const Tensor& other) const {
-  return type_ == other.type_ && (bytes_ == other.bytes_ || *bytes_ == *other.bytes_);
+  return type_ == other.type_ && (storage_ == other.storage_ || bytes() == other.bytes());
 }
 
 }  // namespace tw

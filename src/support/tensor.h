@@ -81,6 +81,8 @@ To convert(From value) {
   }
 }
 
+class MappedFile;
+
 /// Dense row-major data. Copies share their bytes, so write only to a tensor you just made.
 class Tensor {
  public:
@@ -89,6 +91,8 @@ class Tensor {
   explicit Tensor(TensorType type);
   /// Throws unless `bytes` has exactly the size of `type`.
   Tensor(TensorType type, std::string bytes);
+  /// Left in the file, from an `offset` that is aligned for the type.
+  Tensor(TensorType type, std::shared_ptr<const MappedFile> file, std::int64_t offset);
 
   template <class T>
   static Tensor from(TensorType type, const std::vector<T>& values) {
@@ -107,18 +111,20 @@ class Tensor {
   const TensorType& type() const { return type_; }
   DType dtype() const { return type_.dtype; }
   const Shape& shape() const { return type_.shape; }
-  std::int64_t count() const { return std::ssize(*bytes_) / size_of(type_.dtype); }
-  std::string_view bytes() const { return *bytes_; }
+  std::int64_t count() const { return std::ssize(storage_->bytes) / size_of(type_.dtype); }
+  std::string_view bytes() const { return {span<char>().data(), storage_->bytes.size()}; }
   /// Whether another tensor has these bytes too.
-  bool is_shared() const { return bytes_.use_count() > 1; }
+  bool is_shared() const { return storage_.use_count() > 1; }
+  /// Bytes that are left in a file go out of memory until they are next read.
+  void page_out() const;
 
   template <class T>
   std::span<const T> span() const {
-    return {reinterpret_cast<const T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+    return {reinterpret_cast<const T*>(storage_->bytes.data()), storage_->bytes.size() / sizeof(T)};
   }
   template <class T>
   std::span<T> mutable_span() {
-    return {reinterpret_cast<T*>(bytes_->data()), bytes_->size() / sizeof(T)};
+    return {reinterpret_cast<T*>(storage_->bytes.data()), storage_->bytes.size() / sizeof(T)};
   }
 
   /// Every element, converted.
@@ -139,8 +145,16 @@ class Tensor {
   bool operator==(const Tensor& other) const;
 
  private:
+  struct Storage {
+    std::span<std::byte> bytes;  // In one of the following.
+    std::string own;
+    std::shared_ptr<const MappedFile> file;
+  };
+
+  void own(std::string bytes);
+
   TensorType type_;
-  std::shared_ptr<std::string> bytes_;
+  std::shared_ptr<Storage> storage_;
 };
 
 using NamedTensors = std::map<std::string, Tensor>;

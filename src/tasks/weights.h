@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tilewright/runtime.h>
+
 #include <map>
 #include <memory>
 #include <optional>
@@ -22,26 +24,35 @@ class Weights {
 
   bool contains(const std::string& name) const { return weights_.contains(name); }
   Tensor plain(const std::string& name);
-  /// `matrix` has two axes.
+  /// `matrix` has two axes. A new one is empty until `pack`.
   Packed packed(const std::string& name, const Strided& matrix);
   /// The same for a constant that has no name. It is found again by its contents, for as long as
   /// some program holds it.
   Packed packed(const Tensor& constant, const Strided& matrix);
 
+  /// Fills the new matrices, on all of the runtime's threads.
+  void pack(Runtime& runtime);
+
   /// How often a matrix has been packed.
   int packings() const { return packings_; }
 
  private:
+  struct Form {
+    Strided matrix;
+    std::shared_ptr<kernels::PackedMatrix> packed;
+  };
   struct Weight {
     TensorType type;
     std::optional<Tensor> plain;
     bool read_plain = false;
-    std::vector<std::pair<Strided, Packed>> forms = {};
+    std::vector<Form> forms = {};
+    std::size_t filled_forms = 0;
   };
   using Digest = std::pair<std::uint64_t, std::uint64_t>;
 
   static const Tensor& restored(Weight& weight);
-  Packed pack(const Tensor& source, const Strided& matrix, std::pmr::memory_resource* memory);
+  static void fill_forms(Weight& weight);
+  Packed add_form(Weight& weight, const Strided& matrix, std::pmr::memory_resource* memory);
 
   /// Small weights share huge pages. They are never freed, unlike packed constants.
   std::pmr::monotonic_buffer_resource pool_{kHugePage, huge_pages()};
@@ -49,6 +60,7 @@ class Weights {
   std::map<std::tuple<Digest, DType, Shape, Shape, std::int64_t>,
            std::weak_ptr<const kernels::PackedMatrix>>
       constants_;
+  std::vector<Weight> new_constants_;
   int packings_ = 0;
 };
 

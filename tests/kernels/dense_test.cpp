@@ -79,7 +79,8 @@ TEST_P(Dense, LinearMatchesItsDefinition) {
     const Grid bias(rng_, 1, columns);
     const Grid residual(rng_, rows, columns);
     const Grid out(rng_, rows, columns);
-    const PackedMatrix packed(inner, columns, right.in());
+    PackedMatrix packed(inner, columns);
+    packed.fill({0, inner, 0, columns}, right.in());
     const bool plain = i % 11 == 0;
     const Activation activation = kActivations[i % kActivations.size()];
     linear({.rows = rows,
@@ -126,7 +127,8 @@ TEST_P(Dense, TilesOfAProductGiveTheSameBits) {
   const std::int64_t width = panel_shape().width();
   const std::int64_t columns = 2 * width + 3;
   const Grid left(rng_, rows, inner);
-  const PackedMatrix packed(inner, columns, Grid(rng_, inner, columns).in());
+  PackedMatrix packed(inner, columns);
+  packed.fill({0, inner, 0, columns}, Grid(rng_, inner, columns).in());
   const auto multiply = [&](const Grid& out, std::int64_t height, std::int64_t step) {
     for (std::int64_t row = 0; row < rows; row += height) {
       for (std::int64_t column = 0; column < columns; column += step) {
@@ -148,10 +150,16 @@ TEST_P(Dense, TilesOfAProductGiveTheSameBits) {
   tiled.expect_same(whole);
 }
 
-TEST_P(Dense, UnpackingGivesTheMatrixBack) {
-  const Grid matrix(rng_, panel_shape().depth + 1, panel_shape().width() + 1);
-  const Grid again(rng_, panel_shape().depth + 1, panel_shape().width() + 1, true);
-  PackedMatrix(panel_shape().depth + 1, panel_shape().width() + 1, matrix.in()).unpack(again.out());
+TEST_P(Dense, UnpackingGivesBackAMatrixThatWasFilledInParts) {
+  const std::int64_t depth = panel_shape().depth;
+  const std::int64_t width = panel_shape().width();
+  const Grid matrix(rng_, depth + 1, width + 1);
+  PackedMatrix packed(depth + 1, width + 1);
+  packed.fill({depth, 1, 0, width + 1}, matrix.in().from(depth, 0));
+  packed.fill({0, depth, width, 1}, matrix.in().from(0, width));
+  packed.fill({0, depth, 0, width}, matrix.in());
+  const Grid again(rng_, depth + 1, width + 1, true);
+  packed.unpack(again.out());
   again.expect_same(matrix);
 }
 

@@ -52,7 +52,9 @@ def test_a_tile_waits_only_for_its_own_rows(tw):
         x = net.Relu(net.linear(x, 256, 256))
     tw.call("run", *tw.save(net.model(x)), *CPU, "--threads", 2, "--trace", "trace.json")
     events = json.loads((tw.folder / "trace.json").read_text())["traceEvents"]
-    producers = {e["args"]["task"]: e["args"]["producers"] for e in events if e.get("cat") == "task"}
+    producers = {
+        e["args"]["task"]: e["args"]["producers"] for e in events if e.get("cat") == "task"
+    }
     ancestors = {}
     for task in sorted(producers):
         ancestors[task] = {task}.union(*(ancestors[p] for p in producers[task]))

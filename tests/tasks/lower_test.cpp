@@ -37,6 +37,7 @@ void expect_reference_result(const graph::Graph& graph, Weights& weights) {
   Runtime runtime({.workers = 3});
   Workspace workspace;
   Executable executable(lower(graph, weights, runtime.workers()), runtime);
+  weights.pack(runtime);
   const Tensor found = executable.run(runtime, workspace, std::span(inputs).first(1), {}).at("y");
   EXPECT_THAT(found.to<float>(), testing::Pointwise(testing::FloatNear(1e-4F),
                                                     reference::run(graph, inputs)[0].to<float>()));

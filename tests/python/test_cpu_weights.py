@@ -1,0 +1,96 @@
+"""Large external weights, which the cpu target maps and packs a slab at a time."""
+
+import os
+
+import numpy as np
+import onnx
+import pytest
+from onnx import TensorProto
+
+import tilewright
+from models import Net, assert_close, onnx_runtime
+
+ROWS, WIDTH = 2_111, 1_013  # Three slabs, with ragged edges.
+
+
+def product(net):
+    return net.linear(net.x(3, ROWS), ROWS, WIDTH)
+
+
+def transposed_product(net):
+    return net.Gemm(net.x(3, WIDTH), net.random(ROWS, WIDTH, scale=0.03), transB=1)
+
+
+def tied_embedding(net):
+    table = net.operand(net.random(ROWS, WIDTH, scale=0.03))
+    rows = net.Gather(table, net.input("ids", np.array([0, 1_000, ROWS - 1])))
+    return net.MatMul(rows, net.Transpose(table))
+
+
+def save(folder, model, offset=0):
+    """With its largest weight in weights.bin."""
+    saved = onnx.ModelProto()
+    saved.CopyFrom(model)
+    weight = max(saved.graph.initializer, key=lambda tensor: len(tensor.raw_data))
+    (folder / "weights.bin").write_bytes(bytes(offset) + weight.raw_data)
+    weight.ClearField("raw_data")
+    weight.data_location = TensorProto.EXTERNAL
+    weight.external_data.add(key="location", value="weights.bin")
+    weight.external_data.add(key="offset", value=str(offset))
+    (folder / "model.onnx").write_bytes(saved.SerializeToString())
+    return folder / "model.onnx"
+
+
+def running(folder, build, dtype=np.float32, offset=0):
+    """A function that runs a loaded model and checks its result. It has been called once."""
+    net = Net(dtype=dtype)
+    model = net.model(build(net))
+    wanted = onnx_runtime(model, net.inputs)
+    session = tilewright.InferenceSession(save(folder, model, offset), target="cpu", threads=3)
+
+    def run_and_check():
+        found = dict(zip(wanted, session.run(None, net.inputs), strict=True))
+        assert_close(found, wanted, 1e-4 if dtype == np.float32 else 1e-2)
+
+    run_and_check()
+    return run_and_check
+
+
+@pytest.mark.parametrize("build", [product, transposed_product, tied_embedding])
+@pytest.mark.parametrize("dtype", [np.float32, np.float16])
+@pytest.mark.parametrize("offset", [0, 12, 7])
+def test_match_onnx_runtime(tmp_path, build, dtype, offset):
+    running(tmp_path, build, dtype, offset)
+
+
+@pytest.mark.parametrize("size_change", [0, -4_096])
+def test_a_table_that_is_overwritten_is_refused(tmp_path, size_change):
+    run = running(tmp_path, tied_embedding)
+    weights = tmp_path / "weights.bin"
+    before = weights.stat()
+    weights.write_bytes(bytes(before.st_size + size_change))
+    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns + 10**9))  # Clocks are coarse.
+    with pytest.raises(tilewright.Error, match=r"weights\.bin' has changed"):
+        run()
+
+
+def test_a_table_outlives_its_file(tmp_path):
+    run = running(tmp_path, tied_embedding)
+    (tmp_path / "weights.bin").unlink()
+    run()
+    (tmp_path / "weights.bin").write_bytes(b"another file of that name")
+    run()
+
+
+def test_packed_weights_no_longer_need_their_file(tmp_path):
+    run = running(tmp_path, product)
+    (tmp_path / "weights.bin").write_bytes(b"")
+    run()
+
+
+def test_a_file_that_is_cut_short(tmp_path):
+    net = Net()
+    path = save(tmp_path, net.model(product(net)))
+    os.truncate(tmp_path / "weights.bin", 4 * ROWS * WIDTH - 1)
+    with pytest.raises(tilewright.Error, match="cut short"):
+        tilewright.InferenceSession(path, target="cpu")
