@@ -41,9 +41,17 @@ void fill(kernels::PackedMatrix& packed, const Tensor& source, const Strided& ma
   }
 }
 
+/// Enough for every weight with its padding, as a rule. Only what is used becomes resident, whereas
+/// each further block would end in a huge page that is partly empty.
+std::size_t first_block_for(const NamedTensors& weights) {
+  std::size_t bytes = kHugePage;
+  for (const auto& [name, tensor] : weights) bytes += tensor.count() * sizeof(float);
+  return bytes + bytes / 16;
+}
+
 }  // namespace
 
-Weights::Weights(NamedTensors weights) {
+Weights::Weights(NamedTensors weights) : pool_(first_block_for(weights), huge_pages()) {
   for (auto& [name, tensor] : weights) weights_[name] = {tensor.type(), std::move(tensor)};
 }
 

@@ -55,7 +55,7 @@ class Weights {
   Packed add_form(Weight& weight, const Strided& matrix, std::pmr::memory_resource* memory);
 
   /// Small weights share huge pages. They are never freed, unlike packed constants.
-  std::pmr::monotonic_buffer_resource pool_{kHugePage, huge_pages()};
+  std::pmr::monotonic_buffer_resource pool_;
   std::map<std::string, Weight> weights_;
   std::map<std::tuple<Digest, DType, Shape, Shape, std::int64_t>,
            std::weak_ptr<const kernels::PackedMatrix>>
