@@ -103,8 +103,8 @@ void attend_head(const Head& h) {
   copy(h.keys, h.size, h.key, {keys, h.size});
   copy(h.keys, h.value_size, h.value, {values, h.value_size});
 
-  const RowTiles<NarrowPanel> key_tiles(h.keys);
-  const RowTiles<NarrowPanel> result_tiles(h.value_size);
+  const RowTiles<NarrowPanel::kVectors> key_tiles(h.keys);
+  const RowTiles<NarrowPanel::kVectors> result_tiles(h.value_size);
   for (std::int64_t first = 0; first < h.queries; first += kPanelWidth) {
     const std::int64_t width = std::min(kPanelWidth, h.queries - first);
     if (width < kPanelWidth) std::fill_n(lanes, h.size * kPanelWidth, 0.0F);

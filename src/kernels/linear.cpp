@@ -128,17 +128,21 @@ class Multiplication {
         width == kPanelWidth ? out : MutableMatrix{narrow_sums_, kPanelWidth};
     std::array<float, kPanelWidth> bias{};
     if (first == 0 && p_.bias != nullptr) std::copy_n(p_.bias + column, width, bias.data());
-    tiles_.multiply(PanelPass<StripedPanel, Fixed<kLeftPitch>, Fixed<1>>{
-        .left = left_,
-        .row_stride = {},
-        .column_stride = {},
-        .panel = p_.packed != nullptr ? packed_panel(first, column)
-                                      : copied_panel(first, depth, column, width),
-        .depth = depth,
-        .start = first == 0 ? bias.data() : sums.data,
-        .start_pitch = first == 0 ? 0 : sums.row_stride,
-        .out = sums.data,
-        .out_pitch = sums.row_stride});
+    const auto multiply = [&]<class Panel>(Panel panel) HWY_ATTR {
+      tiles_.multiply(PanelPass<Panel, Fixed<kLeftPitch>, Fixed<1>>{
+          .left = left_,
+          .row_stride = {},
+          .column_stride = {},
+          .panel = panel,
+          .depth = depth,
+          .start = first == 0 ? bias.data() : sums.data,
+          .start_pitch = first == 0 ? 0 : sums.row_stride,
+          .out = sums.data,
+          .out_pitch = sums.row_stride});
+    };
+    const StripedPanel panel = p_.packed != nullptr ? packed_panel(first, column)
+                                                    : copied_panel(first, depth, column, width);
+    tiles_.count() == 1 ? multiply(StreamedPanel{panel.data, panel.strip_pitch}) : multiply(panel);
     if (width < kPanelWidth && first + depth == p_.inner)
       copy(p_.rows, width, {narrow_sums_, kPanelWidth}, out);
   }
@@ -164,7 +168,7 @@ class Multiplication {
   }
 
   const Linear& p_;
-  RowTiles<StripedPanel> tiles_;
+  RowTiles<StripedPanel::kVectors> tiles_;
   float* left_;
   float* narrow_sums_;  // For a last panel that is wider than what is left of `out`.
   float* copied_panel_;

@@ -29,7 +29,7 @@ struct NarrowPanel {
   static constexpr std::int64_t strip_pitch = kLanes;
   const float* data;
 
-  HWY_INLINE void prefetch() {}
+  HWY_INLINE void prefetch(const float* /*row*/) {}
 };
 
 /// A right operand of three vectors in each row, stored as three strips that lie far apart. A core
@@ -43,10 +43,27 @@ struct StripedPanel {
   const float* ahead;
   std::int64_t ahead_step;
 
-  HWY_INLINE void prefetch() {
+  HWY_INLINE void prefetch(const float* /*row*/) {
     for (int strip = 0; strip < kVectors; ++strip)
       __builtin_prefetch(ahead + strip * strip_pitch, 0, 2);
     ahead += ahead_step;
+  }
+};
+
+/// The same for a panel that is read only once, which is faster fetched just ahead and into L1.
+struct StreamedPanel {
+  static constexpr int kVectors = StripedPanel::kVectors;
+  static constexpr std::int64_t kStep = StripedPanel::kStep;
+  const float* data;
+  std::int64_t strip_pitch;
+
+  HWY_INLINE void prefetch(const float* row) const {
+    constexpr std::int64_t kLine = 16;
+    constexpr std::int64_t kDistance = 16 * kLine;
+    for (int strip = 0; strip < kVectors; ++strip) {
+      for (std::int64_t i = 0; i < 2 * kStep; i += kLine)
+        __builtin_prefetch(row + strip * strip_pitch + kDistance + i);
+    }
   }
 };
 
@@ -97,7 +114,7 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
       right += kStep;
     }
     for (const float* end = p.panel.data + p.depth * kStep; right != end; right += 2 * kStep) {
-      p.panel.prefetch();
+      p.panel.prefetch(right);
       add_outer_product<kRows>(p, left, right, sums);
       add_outer_product<kRows>(p, left + p.column_stride, right + kStep, sums);
       left += 2 * p.column_stride;
@@ -115,7 +132,7 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
 // NOLINTEND(modernize-avoid-c-arrays)
 
 /// Rows in tiles of nearly equal height, since a low tile has too few sums to hide their latency.
-template <class Panel>
+template <int kVectors>
 class RowTiles {
  public:
   explicit RowTiles(std::int64_t rows)
@@ -123,14 +140,15 @@ class RowTiles {
 
   std::int64_t count() const { return count_; }
 
-  template <class RowStride, class ColumnStride>
-  HWY_INLINE void multiply(PanelPass<Panel, RowStride, ColumnStride> pass) const {
+  template <class Pass>
+  HWY_INLINE void multiply(Pass pass) const {
+    static_assert(Pass::kVectors == kVectors);
     if (taller_ > 0) multiply<kTallest>(height_ + 1, pass, taller_);
     multiply<kTallest>(height_, pass, count_ - taller_);
   }
 
  private:
-  static constexpr int kTallest = kSums / Panel::kVectors;
+  static constexpr int kTallest = kSums / kVectors;
 
   template <int kRows, class Pass>
   HWY_INLINE static void multiply(std::int64_t rows, Pass& pass, std::int64_t tiles) {
