@@ -1,6 +1,10 @@
 # What the whole project and the runtime's own build have in common.
 option(TILEWRIGHT_WERROR "Treat warnings as errors" OFF)
 
+# Most of a small file's time goes to headers and their templates, so each target is one unit.
+option(CMAKE_UNITY_BUILD "Compile the files of a target together" ON)
+set(CMAKE_UNITY_BUILD_BATCH_SIZE 0)
+
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(CMAKE_CXX_EXTENSIONS OFF)

@@ -13,9 +13,12 @@ tilewright_layer(onnx USES reference LIBRARIES ${ONNX_PROTO_LIBRARY} protobuf::l
 target_compile_definitions(tw_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 
 tilewright_layer(kernels USES support LIBRARIES hwy::hwy)
-# The kernels keep arrays of vectors, which scalable vector types do not allow.
-target_compile_definitions(tw_kernels PRIVATE
-  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV)")
+# Highway includes each file once for every instruction set.
+set_target_properties(tw_kernels PROPERTIES UNITY_BUILD OFF)
+# The kernels keep arrays of vectors, which scalable vector types do not allow. A processor that
+# stops at SSSE3 is rare enough to take the portable code.
+target_compile_definitions(tw_kernels PUBLIC
+  "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 
 tilewright_layer(ipu/target USES support)
 tilewright_layer(ipu/package USES ipu/target LIBRARIES ${XXHASH_LIBRARY})

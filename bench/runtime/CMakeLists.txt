@@ -1,3 +1,6 @@
+# Each contender is compiled apart, so that none affects how another is optimised.
+set(CMAKE_UNITY_BUILD OFF)
+
 add_library(bench_support STATIC workload.cpp measure.cpp)
 target_link_libraries(bench_support PUBLIC Threads::Threads)
 

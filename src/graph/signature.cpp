@@ -40,7 +40,7 @@ void bind(const InputSpec& input, const TensorType& given, Dimensions& dimension
     if (fresh) sources[symbol] = fmt::format("input '{}'", input.name);
     require(entry->second == given.shape[axis],
             "input '{}' has shape {}, so dimension '{}' is {}, but {} makes it {}", input.name,
-            to_string(given.shape), symbol, given.shape[axis],
+            tw::to_string(given.shape), symbol, given.shape[axis],
             sources.contains(symbol) ? sources[symbol] : "--dim", entry->second);
   }
 }

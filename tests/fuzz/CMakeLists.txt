@@ -6,6 +6,7 @@ project(tilewright_fuzz LANGUAGES CXX)
 get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
 include(${top}/cmake/Settings.cmake)
 include(${top}/cmake/Dependencies.cmake)
+set(CMAKE_UNITY_BUILD OFF)  # This target spans layers, whose local names may clash.
 
 set(patterns support/* graph/* reference/* passes/* onnx/*
   kernels/fp8 kernels/gemm kernels/pack kernels/pointwise kernels/rows

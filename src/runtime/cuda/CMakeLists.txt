@@ -2,6 +2,8 @@
 option(TILEWRIGHT_CUDA "Build the CUDA back end, if nvcc is found" ON)
 
 tilewright_layer(runtime/cuda USES runtime/core)
+# So that the planning half links without the other.
+set_target_properties(tw_runtime_cuda PROPERTIES UNITY_BUILD OFF)
 
 if(TILEWRIGHT_CUDA)
   include(${CMAKE_CURRENT_SOURCE_DIR}/FindToolkit.cmake)
