@@ -48,9 +48,14 @@ void run_on_cpu(const ModelFlags& model, const RunFlags& flags) {
 
   const NamedTensors outputs =
       timed_runs(flags.runs, report, [&](int) { return program.run(inputs); });
-  if (!flags.trace.empty()) write_trace(program.swimlane(), flags.trace);
-  if (!flags.report.empty())
+  if (!flags.report.empty()) {
     write_report(program.swimlane(), model.model, report.json["run_seconds"], flags.report);
+    report.line("report", flags.report);
+  }
+  if (!flags.trace.empty()) {
+    write_trace(program.swimlane(), flags.trace);
+    report.line("trace", flags.trace);
+  }
 
   std::optional<std::string> failure;
   if (flags.check) {

@@ -47,7 +47,7 @@ Tensor read_external(const Message& message, const DataFolder& folder, MappedFil
               entry.value(), size);
     }
   }
-  return in_context([&] { return fmt::format("external data '{}'", location.c_str()); },
+  return in_context([&] { return fmt::format("external data '{}'", location); },
                     [&] { return read_or_map(type, folder.resolve(location), offset, mapped); });
 }
 

@@ -4,6 +4,7 @@
 #include <tilewright/error.h>
 
 #include <stdexcept>
+#include <string_view>
 #include <utility>
 
 namespace tw {
@@ -14,9 +15,13 @@ class InternalError : public std::logic_error {
   using std::logic_error::logic_error;
 };
 
+/// Spells out control characters, since a name from a file could otherwise end the message early or
+/// steer the terminal.
+[[noreturn]] void throw_error(std::string_view message);
+
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw Error(fmt::format(format, std::forward<Args>(args)...));
+  throw_error(fmt::format(format, std::forward<Args>(args)...));
 }
 
 template <class... Args>

@@ -6,7 +6,6 @@ project(tilewright_fuzz LANGUAGES CXX)
 get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
 include(${top}/cmake/Settings.cmake)
 include(${top}/cmake/Dependencies.cmake)
-set(CMAKE_UNITY_BUILD OFF)  # This target spans layers, whose local names may clash.
 
 set(patterns support/* graph/* reference/* passes/* onnx/*
   kernels/fp8 kernels/gemm kernels/pack kernels/pointwise kernels/rows
@@ -32,6 +31,16 @@ target_link_options(fuzzer PRIVATE ${sanitizers})
 target_link_libraries(fuzzer PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json
   OpenMP::OpenMP_CXX ${MINIZIP_LIBRARY} ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf
   ${XXHASH_LIBRARY} ZLIB::ZLIB)
+
+# A unit for each folder, since local names may clash between them. The kernels stay apart.
+set_target_properties(fuzzer PROPERTIES UNITY_BUILD_MODE GROUP)
+foreach(source IN LISTS sources)
+  cmake_path(GET source PARENT_PATH folder)
+  cmake_path(GET folder FILENAME name)
+  if(NOT name STREQUAL kernels)
+    set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
+  endif()
+endforeach()
 
 # With emulated vectors and every sanitizer, the kernels take clang a quarter of an hour. What
 # matters in them is which memory they touch.

@@ -61,6 +61,12 @@ def test_a_tile_waits_only_for_its_own_rows(tw):
     assert 4 <= len(ancestors[max(ancestors)]) <= len(ancestors) / 2
 
 
+def test_the_summary_names_the_files_that_it_wrote(tw):
+    files = ["--report", "page.html", "--trace", "lanes.json"]
+    summary = tw.call("run", *tw.save(encoder(), tokens(1, 4)), *CPU, *files).stdout
+    assert "report    page.html\ntrace     lanes.json\n" in summary
+
+
 def test_a_failed_check_names_the_first_node_to_diverge(tw):
     for name, bias in [("other.onnx", 0.0), ("model.onnx", 3.0)]:
         net = Net()

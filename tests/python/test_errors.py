@@ -21,6 +21,13 @@ def lookup(tw):
     return model
 
 
+def test_control_characters_in_a_name_are_spelled_out(tw):
+    net = Net()
+    y = net.Cos(net.Sin(net.x(4), name="a\0b\x1b[2Jé"), name="last")
+    message = tw.refuses("run", *tw.save(net.model(y)))
+    assert_names(message, r"Sin: 'a\x00b\x1b[2Jé'", "Cos: 'last'")
+
+
 def test_lists_every_unsupported_operator(tw):
     net = Net()
     y = net.Sin(net.Cos(net.Sin(net.x(4), name="first"), name="second"), name="third")

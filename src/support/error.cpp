@@ -1,0 +1,17 @@
+#include "support/error.h"
+
+namespace tw {
+
+void throw_error(std::string_view message) {
+  std::string shown;
+  for (const unsigned char byte : message) {
+    if ((byte < ' ' && byte != '\n') || byte == 0x7f) {
+      shown += fmt::format("\\x{:02x}", byte);
+    } else {
+      shown += static_cast<char>(byte);
+    }
+  }
+  throw Error(shown);
+}
+
+}  // namespace tw
