@@ -95,8 +95,8 @@ class IpuAdviser {
     // Narrower values also halve what moves, and F32 vector kernels are priced at twice F16.
     const Cycles halved = timing_.critical_path.exchange +
                           (from_f32 ? timing_.critical_path.compute - gemm->second : 0);
-    add({"precision", share(saving + halved / 2),
-         from_f32 ? "Run in float16" : "Run the products in FP8",
+    const Cycles stake = saving + halved / 2;
+    add({"precision", share(stake), from_f32 ? "Run in float16" : "Run the products in FP8",
          fmt::format("Matrix products take {} modelled cycles of the critical path. On the same "
                      "grids they would take {} in {}, and {}. Check the accuracy.",
                      grouped(gemm->second), grouped(gemm->second - saving),

@@ -77,7 +77,7 @@ View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View
   const DType held = held_as(type.dtype);
   const DType index_type = emitter.dtype(operands[1]);
   const View data = emitter.as_dense(stored, operands[0]);
-  const View indices = operands[1];
+  const View& indices = operands[1];
   View out = emitter.temporary({held, type.shape});
   const bool is_lookup = op.form == graph::Gather::Form::kSlices && op.axis == 0;
   const std::int64_t rows = is_lookup ? indices.count() : 1;

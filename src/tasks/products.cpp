@@ -184,7 +184,7 @@ View emit_attention(Emitter& emitter, float scale, std::span<const View> operand
       mask_by_query(emitter, operands.size() == 4 ? operands[3] : emitter.constant({}),
                     with_matrix(stack, queries, key.extent(-2)));
   // Laid out as the queries are, so that joining the heads again moves nothing.
-  const View out = emitter.temporary({DType::kF32, stack}, axes_by_stride(query));
+  View out = emitter.temporary({DType::kF32, stack}, axes_by_stride(query));
 
   const Tiling& tiling = emitter.tiling();
   const double work =

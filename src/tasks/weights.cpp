@@ -52,7 +52,8 @@ std::size_t first_block_for(const NamedTensors& weights) {
 }  // namespace
 
 Weights::Weights(NamedTensors weights) : pool_(first_block_for(weights), huge_pages()) {
-  for (auto& [name, tensor] : weights) weights_[name] = {tensor.type(), std::move(tensor)};
+  for (auto& entry : weights)
+    weights_[entry.first] = {entry.second.type(), std::move(entry.second)};
 }
 
 const Tensor& Weights::restored(Weight& weight) {
