@@ -124,6 +124,19 @@ TEST_F(Crafted, OneStringCannotBeLoadedManyTimes) {
   EXPECT_THAT(refusal(wrap({tables, sections.host_program, sections.image})), HasSubstr("overlap"));
 }
 
+TEST_F(Crafted, AListOfWideElementsMustBeAligned) {
+  const std::string good = encode(package_);
+  const Sections sections = unwrap(good);
+  std::string tables(sections.tables);
+  constexpr flatbuffers::voffset_t kSegments = 4 + 2 * 9;  // The package's tenth field.
+  auto* root = flatbuffers::GetMutableRoot<flatbuffers::Table>(tables.data());
+  // The list now starts one word later, with a length of one.
+  root->SetField(kSegments, root->GetField<std::uint32_t>(kSegments, 0) + 4);
+  *root->GetPointer<std::uint32_t*>(kSegments) = 1;
+  EXPECT_THAT(refusal(wrap({tables, sections.host_program, sections.image})),
+              HasSubstr("misaligned"));
+}
+
 /// A valid call of any kernel, with each operand in the middle of an element of its own.
 KernelCall random_call(Rng& rng) {
   constexpr std::array<std::string_view, 12> kForms{"F",    "FF",    "CF",   "FFF",  "FFR",  "FFC",

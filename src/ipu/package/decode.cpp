@@ -173,8 +173,12 @@ class TableLoader {
   /// Ours never do, so their lists add up to less than the tables.
   template <class List>
   const List& take(const List* list) {
-    const std::size_t bytes =
-        list->size() * sizeof(std::remove_pointer_t<typename List::return_type>);
+    using Element = std::remove_pointer_t<typename List::return_type>;
+    // The verifier checks only that a list's length is aligned.
+    require(
+        list->size() == 0 || reinterpret_cast<std::uintptr_t>(list->Data()) % alignof(Element) == 0,
+        "a list in the package's tables is misaligned");
+    const std::size_t bytes = list->size() * sizeof(Element);
     require(bytes <= bytes_left_, "the package's tables overlap");
     bytes_left_ -= bytes;
     return *list;
