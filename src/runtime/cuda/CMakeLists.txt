@@ -1,9 +1,10 @@
 # The CUDA back end. Its planning half is plain C++, and is built and tested everywhere.
 option(TILEWRIGHT_CUDA "Build the CUDA back end, if nvcc is found" ON)
 
+# So that the planning half links without the other, and nvcc sees one benchmark at a time.
+set(CMAKE_UNITY_BUILD OFF)
+
 tilewright_layer(runtime/cuda USES runtime/core)
-# So that the planning half links without the other.
-set_target_properties(tw_runtime_cuda PROPERTIES UNITY_BUILD OFF)
 
 if(TILEWRIGHT_CUDA)
   include(${CMAKE_CURRENT_SOURCE_DIR}/FindToolkit.cmake)
