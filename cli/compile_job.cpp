@@ -21,14 +21,18 @@ void report_calibration(const ModelFlags& flags, const ipu::calibrate::Result& c
           ? fmt::format("{} sample{} in '{}'", samples, samples == 1 ? "" : "s", flags.calibrate)
           : fmt::format("{}, since --calibrate was not given",
                         seeded ? "seeded random inputs" : "this run's own inputs");
-  report.line("fp8", fmt::format("scales calibrated on {}; cosine {:.4f} there", where,
-                                 calibration.cosine));
+  report.line("fp8",
+              fmt::format("scales calibrated on {}; cosine {:.4f} and relative error {:.2g} there",
+                          where, calibration.cosine, calibration.relative_error));
   Json scales = Json::object();
   for (const auto& [name, product] : calibration.products) {
     if (!product.spoiled) scales[name] = {{"left", product.left}, {"right", product.right}};
   }
-  report.json["calibration"] = {
-      {"source", source}, {"samples", samples}, {"cosine", calibration.cosine}, {"scales", scales}};
+  report.json["calibration"] = {{"source", source},
+                                {"samples", samples},
+                                {"cosine", calibration.cosine},
+                                {"relative_error", calibration.relative_error},
+                                {"scales", scales}};
 }
 
 }  // namespace

@@ -5,6 +5,7 @@
 #include "api/ipu_program.h"
 #include "commands.h"
 #include "console.h"
+#include "destinations.h"
 #include "ipu/exchange/relocation.h"
 #include "ipu/package/exchange_files.h"
 #include "ipu/sim/check_rows.h"
@@ -46,6 +47,7 @@ Report describe(const ipu::Problem& problem, const std::vector<ipu::PhaseRows>& 
 }  // namespace
 
 void exchange_schedule(const ExchangeFlags& flags) {
+  announce_results({flags.rows});
   const ipu::Problem problem = ipu::read_problem(flags.problem);
   std::vector<ipu::PhaseRows> rows(problem.phases.size());
   std::vector<ipu::Time> horizons(rows.size());
@@ -78,6 +80,7 @@ void exchange_simulate(const ExchangeFlags& flags) {
 }
 
 void exchange_export(const ExchangeFlags& flags) {
+  announce_results({flags.problem, flags.rows});
   auto [problem, rows] = ipu::export_exchanges(read_package(flags.package));
   if (flags.phase) {
     require(*flags.phase >= 0 && *flags.phase < std::ssize(rows),

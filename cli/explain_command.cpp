@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "compile_job.h"
+#include "destinations.h"
 #include "ipu/compile/explain.h"
 #include "summary.h"
 #include "support/error.h"
@@ -208,6 +209,7 @@ void add_comparison(const Explanation& plan, const Explanation& other, const std
 }  // namespace
 
 void explain(const ModelFlags& model, const ExplainFlags& flags) {
+  announce_results({model.save_plan});
   const int runners_up =
       flags.runners_up.value_or(flags.against.empty() ? ipu::ExplainOptions().runners_up : 0);
   require(runners_up >= 0, "--runners-up is {}, but cannot be negative", runners_up);

@@ -7,6 +7,7 @@
 #include "commands.h"
 #include "registry.h"
 #include "support/error.h"
+#include "support/file_ledger.h"
 #include "support/parallel.h"
 #include "swimlane_command.h"
 
@@ -36,11 +37,12 @@ class CommandLine {
     } catch (const CLI::ParseError& error) {
       return app_.exit(error) == 0 ? 0 : kBadCommandLine;
     }
-    if (const auto threads = registry_.threads) {
-      require(*threads >= 1 && *threads <= kMostThreads,
-              "--threads is {}, but must be from 1 to {}", *threads, kMostThreads);
-      set_thread_count(*threads);
-    }
+    const int threads = registry_.threads.value_or(std::min(default_thread_count(), kMostThreads));
+    require(threads >= 1 && threads <= kMostThreads, "--threads is {}, but must be from 1 to {}",
+            threads, kMostThreads);
+    set_thread_count(threads);
+    FileLedger files;
+    const FileLedger::Open open(&files);
     registry_.chosen();
     require(static_cast<bool>(std::cout.flush()), "cannot write to standard output");
     return 0;

@@ -5,6 +5,7 @@
 #include "api/check.h"
 #include "api/report.h"
 #include "compile_job.h"
+#include "destinations.h"
 #include "run_steps.h"
 #include "summary.h"
 #include "support/error.h"
@@ -71,14 +72,6 @@ void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
          report);
 }
 
-/// A mistyped path should not cost a whole compilation.
-void check_destination(const std::filesystem::path& file) {
-  std::error_code ignored;
-  require(!is_directory(file, ignored), "cannot write '{}': it is a folder", file.string());
-  require(!file.has_parent_path() || is_directory(file.parent_path(), ignored),
-          "cannot write '{}': there is no folder '{}'", file.string(), file.parent_path().string());
-}
-
 void write_pages(IpuProgram& program, const std::string& title, const RunFlags& flags,
                  Progress& progress, Report& report) {
   if (!flags.report.empty()) {
@@ -141,13 +134,13 @@ void run(const ModelFlags& model, const RunFlags& flags) {
   const double cosine = flags.min_cosine.value_or(1);
   require(cosine > -1 && cosine <= 1, "--min-cosine is {}, but must be above -1 and at most 1",
           cosine);
-  check_destination(flags.report);
-  check_destination(flags.trace);
+  announce_results({flags.report, flags.trace, model.save_plan});
   if (flags.target == "cpu") return run_on_cpu(model, flags);
   flags.target == "reference" ? run_on_reference(model, flags) : run_on_simulator(model, flags);
 }
 
 void compile(const ModelFlags& model, const std::string& output) {
+  announce_results({output, model.save_plan});
   Progress progress;
   Report report;
   const std::string bytes = load_and_compile(model, progress, report).bytes;

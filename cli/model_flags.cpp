@@ -96,8 +96,8 @@ void add_run(CLI::App& app, Registry& registry) {
   CLI::Option* check =
       run->add_flag("--check", flags->check, "Compare with the reference interpreter");
   run->add_option("--min-cosine", flags->min_cosine,
-                  "What --check asks of each output (default: 0.99999 in f32, 0.999 in f16, "
-                  "0.99 in fp8)")
+                  "The cosine that --check asks of each output, which also bounds its relative "
+                  "error (default: 0.99999 in f32, 0.999 in f16, 0.99 in fp8)")
       ->needs(check);
   run->add_option("--reference", flags->reference, "The model to check a package against")
       ->type_name("MODEL")

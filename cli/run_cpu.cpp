@@ -28,11 +28,11 @@ void run_on_cpu(const ModelFlags& model, const RunFlags& flags) {
   refuse_chip_flags(model);
   Report report;
   const Stopwatch watch;
-  ModelSource source(model.model, onnx::ExternalData::kMap);
+  ModelSource source(model.model, onnx::ExternalData::kLeaveInFile);
   const NamedTensors given = read_inputs(source.inputs(), input_files(model));
   graph::Dimensions sizes = dimensions(model);
   if (source.is_builtin() && given.empty()) sizes.emplace("batch", 1);
-  const std::vector<TensorType> types = graph::resolve(source.inputs(), sizes, given);
+  const graph::InputTypes types = graph::resolve(source.inputs(), sizes, given);
 
   graph::Graph graph = given.empty() ? source.import(types) : graph::Graph();
   const NamedTensors inputs = given_or_seeded(given, graph, report);

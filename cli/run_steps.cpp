@@ -14,12 +14,13 @@ NamedTensors given_or_seeded(NamedTensors given, const graph::Graph& graph, Repo
 }
 
 void report_check(const CheckResult& result, Report& report) {
-  report.line("check",
-              fmt::format("{}: cosine {:.7f} or more against the reference, largest error {:.2g}",
-                          result.failure ? "FAILED" : "passed", result.worst.cosine,
-                          result.worst.max_abs_error));
-  report.json.update({{"min_cosine", result.worst.cosine},
-                      {"max_abs_error", result.worst.max_abs_error},
+  report.line("check", fmt::format("{}: cosine {:.7f} or more against the reference, relative "
+                                   "error {:.2g} or less, largest error {:.2g}",
+                                   result.failure ? "FAILED" : "passed", result.min_cosine,
+                                   result.relative_error, result.max_abs_error));
+  report.json.update({{"min_cosine", result.min_cosine},
+                      {"relative_error", result.relative_error},
+                      {"max_abs_error", result.max_abs_error},
                       {"check_passed", !result.failure}});
 }
 

@@ -30,7 +30,7 @@ class ReleasedGil {
 
  private:
   /// Taking the GIL from a busy thread costs 5 ms, so a short run should never try.
-  static constexpr std::chrono::milliseconds kCheckInterval{100};
+  static constexpr std::chrono::milliseconds kCheckInterval{50};
 
   void take_back() {
     try {

@@ -1,6 +1,7 @@
 add_subdirectory(runtime)
 
-tilewright_layer(support LIBRARIES OpenMP::OpenMP_CXX ${MINIZIP_LIBRARY} ZLIB::ZLIB)
+tilewright_layer(support USES os
+  LIBRARIES OpenMP::OpenMP_CXX ${MINIZIP_LIBRARY} ${XXHASH_LIBRARY} ZLIB::ZLIB)
 target_link_libraries(tw_support PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(tw_support PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 

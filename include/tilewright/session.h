@@ -43,7 +43,7 @@ struct SessionOptions {
   std::filesystem::path calibration = {};
 };
 
-/// An input or an output as the model declares it. Only an output may lack a type or a shape.
+/// An input or an output as the model declares it. It may lack a shape, and an output a type.
 struct TensorInfo {
   struct Dimension {
     std::int64_t size = 0;
@@ -130,6 +130,7 @@ class Session {
   Session& operator=(Session&&) noexcept;
   ~Session();
 
+  /// Those that a run needs. It also takes any input that has a default.
   const std::vector<TensorInfo>& inputs() const;
   const std::vector<TensorInfo>& outputs() const;
 

@@ -20,7 +20,7 @@ _ONNX_SPELLINGS = {DType.float32: "float", DType.float64: "double"}
 
 @dataclass(frozen=True)
 class NodeArg:
-    """An input or an output as the model declares it. Only an output may lack a type or a shape."""
+    """An input or an output as the model declares it. It may lack a shape, and an output a type."""
 
     name: str
     type: str | None

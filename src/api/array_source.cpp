@@ -37,6 +37,10 @@ bool ArraySource::holds(const std::string& name) const {
   return std::filesystem::exists(path_.string() + '/' + name + ".npy", ignored);
 }
 
+bool ArraySource::has(const std::string& input) const {
+  return holds(input) || holds(flat_name(input));
+}
+
 Tensor ArraySource::read(const std::string& input, bool only_one) {
   const std::string name = holds(input) ? input : flat_name(input);
   for (const graph::InputSpec& other : inputs_) {
@@ -48,7 +52,10 @@ Tensor ArraySource::read(const std::string& input, bool only_one) {
   if (!archive_) return read_npy((path_ / "").string() + name + ".npy");
   if (holds(name)) return archive_->read(name);
   const std::vector<std::string>& names = archive_->names();
-  require(only_one && names.size() == 1,
+  const auto is_meant_for = [&](const graph::InputSpec& other) {
+    return other.has_default && has(other.name);
+  };
+  require(only_one && names.size() == 1 && std::ranges::none_of(inputs_, is_meant_for),
           "'{}' has no array of that name; it has {}\n"
           "  help: numpy.savez(file, **inputs) keeps the names of a dict",
           path_.string(), fmt::join(names, ", "));

@@ -18,6 +18,8 @@ class ArraySource {
  public:
   ArraySource(const std::filesystem::path& path, const std::vector<graph::InputSpec>& inputs);
 
+  /// Whether there is an array under the input's own name or its flat name.
+  bool has(const std::string& input) const;
   /// The array under the input's own name or its flat name. If it is the `only_one` to come from
   /// here, the lone array of an .npz file serves whatever its name.
   Tensor read(const std::string& input, bool only_one);

@@ -149,7 +149,9 @@ class ModelBuilder {
 }  // namespace
 
 std::vector<graph::InputSpec> VisionTransformer::inputs() const {
-  return {{kInputName, DType::kF32, {{0, "batch"}, {kChannels, ""}, {pixels, ""}, {pixels, ""}}}};
+  using Extents = std::vector<graph::InputSpec::Dimension>;
+  return {{kInputName, DType::kF32,
+           Extents{{0, "batch"}, {kChannels, ""}, {pixels, ""}, {pixels, ""}}}};
 }
 
 std::vector<graph::OutputSpec> VisionTransformer::outputs() const {

@@ -9,12 +9,13 @@
 
 namespace tw {
 
-double default_min_cosine(DType precision);
-
 NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs);
 
 struct CheckResult {
-  Agreement worst;
+  // The worst of all outputs.
+  double min_cosine = 1;
+  double relative_error = 0;
+  double max_abs_error = 0;
   /// If an output falls short: which one, and the first node that diverges.
   std::optional<std::string> failure;
 };

@@ -26,7 +26,7 @@ RuntimeOptions runtime_options(const CpuProgram::Options& options) {
 
 struct CpuProgram::State {
   struct Recorded {
-    std::vector<TensorType> input_types;
+    graph::InputTypes input_types;
     std::unique_ptr<tasks::Executable> executable;
   };
 
@@ -36,17 +36,22 @@ struct CpuProgram::State {
         weights(source.take_matrices()),
         runtime(runtime_options(given)) {}
 
-  tasks::Executable& executable_for(const std::vector<TensorType>& input_types) {
-    source.require_files_unchanged();
+  tasks::Executable& executable_for(const graph::InputTypes& input_types,
+                                    const std::function<void()>& poll) {
     const auto known = std::ranges::find(recorded, input_types, &Recorded::input_types);
     if (known != recorded.end()) {
       recorded.splice(recorded.begin(), recorded, known);
     } else {
       const ThreadLimit alone(1);  // Or folding would leave other threads spinning beside the run.
-      const graph::Graph graph =
-          passes::simplify(passes::recognize(passes::simplify(source.import(input_types))));
-      tasks::Program program = lower(graph, weights, runtime.workers());
+      const auto polled = [&](auto result) {
+        if (poll) poll();
+        return result;
+      };
+      const graph::Graph graph = polled(passes::simplify(
+          passes::recognize(passes::simplify(polled(source.import(input_types))))));
+      tasks::Program program = polled(lower(graph, input_types.size(), weights, runtime.workers()));
       weights.pack(runtime);
+      if (poll) poll();
       recorded.push_front(
           {input_types, std::make_unique<tasks::Executable>(std::move(program), runtime)});
       if (std::ssize(recorded) > options.cached_shapes) recorded.pop_back();
@@ -72,19 +77,19 @@ const std::vector<graph::InputSpec>& CpuProgram::inputs() const { return state_-
 int CpuProgram::threads() const { return state_->runtime.workers(); }
 const Swimlane& CpuProgram::swimlane() const { return state_->swimlane; }
 
-void CpuProgram::prepare(const std::vector<TensorType>& input_types) {
-  state_->executable_for(input_types);
+void CpuProgram::prepare(const graph::InputTypes& input_types) {
+  state_->executable_for(input_types, {});
 }
 
 NamedTensors CpuProgram::run(const NamedTensors& inputs, const Hooks& hooks) {
   State& state = *state_;
   std::vector<Tensor> ordered;
   for (const graph::InputSpec& spec : state.source.inputs()) {
-    require(inputs.contains(spec.name), "input '{}' is missing", spec.name);
-    ordered.push_back(inputs.at(spec.name));
+    require(inputs.contains(spec.name) || spec.has_default, "input '{}' is missing", spec.name);
+    if (inputs.contains(spec.name)) ordered.push_back(inputs.at(spec.name));
   }
   tasks::Executable& executable =
-      state.executable_for(graph::resolve(state.source.inputs(), {}, inputs));
+      state.executable_for(graph::resolve(state.source.inputs(), {}, inputs), hooks.poll);
   if (hooks.probe) return executable.run_in_order(state.workspace, ordered, hooks.probe);
   if (state.options.swimlane) state.runtime.take_swimlane();  // What a failed run has left.
   NamedTensors outputs = executable.run(state.runtime, state.workspace, ordered, hooks.poll);

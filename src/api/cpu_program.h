@@ -32,7 +32,7 @@ class CpuProgram {
   int threads() const;
 
   /// Packs the weights and records the tasks for these input types, which a run would otherwise do.
-  void prepare(const std::vector<TensorType>& input_types);
+  void prepare(const graph::InputTypes& input_types);
   /// Throws Error for an input that is missing or does not suit the model.
   NamedTensors run(const NamedTensors& inputs, const Hooks& hooks = {});
 

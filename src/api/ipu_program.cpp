@@ -2,6 +2,7 @@
 
 #include <set>
 
+#include "api/spoilage.h"
 #include "api/tensor_files.h"
 #include "graph/serialize.h"
 #include "reference/interpreter.h"
@@ -20,6 +21,7 @@ IpuProgram::IpuProgram(ipu::Package package)
     : package_(std::move(package)),
       host_(graph::deserialize(package_.host_program)),
       simulator_(package_) {
+  host_.defaulted_inputs = package_.defaulted_inputs;
   bool fits = host_.outputs.size() >= package_.inputs.size();
   for (const ipu::Package::Output& output : package_.outputs)
     fits &= output.host_index < std::ssize(host_.outputs);
@@ -54,25 +56,38 @@ const ipu::audit::Profile& IpuProgram::profile() {
 }
 
 IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
-                                   const ipu::sim::Simulator::Hooks& hooks) {
-  const std::vector<Tensor> prepared = reference::run(host_, in_input_order(host_, inputs));
+                                   const ipu::sim::Simulator::Hooks& hooks, bool can_calibrate) {
+  const std::vector<Tensor> prepared =
+      reference::run_unrounded(host_, in_input_order(host_, inputs));
+  const auto for_device = std::span(prepared).first(package_.inputs.size());
   Result result;
   const auto execute = [&](const ipu::sim::Simulator::Meter& meter) {
-    return result.timing =
-               simulator_.run(std::span(prepared).first(package_.inputs.size()), hooks, meter);
+    return result.timing = simulator_.run(for_device, hooks, meter);
   };
   if (profile_) {
     execute({});
   } else {
     profile_ = ipu::audit::record_profile(package_, execute);
   }
-  for (const ipu::Package::Output& output : package_.outputs) {
-    result.outputs[output.name] =
-        output.host_index >= 0
-            ? prepared[output.host_index]
-            : simulator_.read(output.binding).cast(output.type.dtype).reshaped(output.type.shape);
-  }
+  result.outputs = read_outputs(prepared);
+  const auto relieved = [&](std::int64_t place) {
+    simulator_.run(for_device, {{}, hooks.progress}, {}, ipu::sim::RangeWatch(place));
+    return read_outputs(prepared);
+  };
+  require_unspoiled(
+      {package_, host_, simulator_.strains(), result.outputs, relieved, can_calibrate});
   return result;
+}
+
+NamedTensors IpuProgram::read_outputs(const std::vector<Tensor>& of_host) const {
+  NamedTensors outputs;
+  for (const ipu::Package::Output& output : package_.outputs) {
+    outputs[output.name] =
+        (output.host_index >= 0 ? of_host[output.host_index]
+                                : simulator_.read(output.binding).reshaped(output.type.shape))
+            .cast(output.type.dtype);
+  }
+  return outputs;
 }
 
 }  // namespace tw

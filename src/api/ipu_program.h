@@ -35,12 +35,17 @@ class IpuProgram {
   /// Row words rewritten in one pass through each Repeat, summed over tiles.
   std::int64_t repeat_patch_words() const;
 
-  Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {});
+  /// Throws Error if values that left their type's range have spoiled an output. A caller that
+  /// `can_calibrate` gets OutOfCalibration for smaller losses than others do.
+  Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {},
+             bool can_calibrate = false);
   ipu::Timing time() { return simulator_.time(); }
   /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
   const ipu::audit::Profile& profile();
 
  private:
+  NamedTensors read_outputs(const std::vector<Tensor>& of_host) const;
+
   ipu::Package package_;
   graph::Graph host_;
   ipu::sim::Simulator simulator_;

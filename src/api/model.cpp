@@ -28,8 +28,8 @@ LoadedModel load_model(const std::string& model, const graph::Dimensions& dimens
 graph::Graph load_model(const std::string& model, const NamedTensors& inputs) {
   const auto all_given = [&](const std::vector<graph::InputSpec>& specs) {
     for (const graph::InputSpec& spec : specs) {
-      require(inputs.contains(spec.name), "'{}' needs input '{}', which the package does not take",
-              model, spec.name);
+      require(inputs.contains(spec.name) || spec.has_default,
+              "'{}' needs input '{}', which the package does not take", model, spec.name);
     }
     return inputs;
   };
@@ -39,16 +39,24 @@ graph::Graph load_model(const std::string& model, const NamedTensors& inputs) {
 std::vector<graph::InputSpec> fixed_inputs(const graph::Graph& graph) {
   std::vector<graph::InputSpec> specs;
   for (const graph::ValueId id : graph.inputs) {
-    specs.push_back({graph.values[id].name, graph.type(id).dtype, {}});
-    for (const std::int64_t extent : graph.type(id).shape)
-      specs.back().dimensions.push_back({extent, {}});
+    std::vector<graph::InputSpec::Dimension> dimensions;
+    for (const std::int64_t extent : graph.type(id).shape) dimensions.push_back({extent, {}});
+    specs.push_back({graph.values[id].name, graph.type(id).dtype, std::move(dimensions)});
   }
   return specs;
 }
 
 NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files) {
-  const auto specs = fixed_inputs(graph);
-  NamedTensors inputs = read_inputs(specs, files);
+  auto specs = fixed_inputs(graph);
+  for (const std::string& name : graph.defaulted_inputs) specs.push_back({name, {}, {}, true});
+  const NamedTensors found = read_arrays(specs, files);
+  for (const std::string& name : graph.defaulted_inputs) {
+    require(!found.contains(name),
+            "input '{}' has a file, but its default was fixed when the model was compiled\n"
+            "  help: compile it again with the input files",
+            name);
+  }
+  NamedTensors inputs = found.empty() ? found : conform(specs, found);
   graph::resolve(specs, {}, inputs);  // Refuses a wrong shape or type.
   return inputs;
 }

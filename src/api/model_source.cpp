@@ -16,16 +16,12 @@ std::vector<graph::OutputSpec> ModelSource::outputs() const {
   return file_ ? file_->outputs() : builtin_->outputs();
 }
 
-graph::Graph ModelSource::import(const std::vector<TensorType>& input_types) const {
-  return file_ ? file_->import(input_types) : builtin_->build(input_types[0].shape[0]);
+graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {
+  return file_ ? file_->import(input_types) : builtin_->build(input_types.begin()->second.shape[0]);
 }
 
 NamedTensors ModelSource::take_matrices() {
   return file_ ? file_->take_matrices() : NamedTensors();
-}
-
-void ModelSource::require_files_unchanged() const {
-  if (file_) file_->require_files_unchanged();
 }
 
 }  // namespace tw

@@ -19,12 +19,11 @@ class ModelSource {
   const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
   std::vector<graph::OutputSpec> outputs() const;
 
-  /// The graph for these input types, which follow the order of `inputs`.
-  graph::Graph import(const std::vector<TensorType>& input_types) const;
+  /// The graph for these input types. Its inputs follow the order of `inputs`.
+  graph::Graph import(const graph::InputTypes& input_types) const;
 
   /// See onnx::Model::take_matrices. A built-in model gives none.
   NamedTensors take_matrices();
-  void require_files_unchanged() const;
 
  private:
   const VisionTransformer* builtin_ = nullptr;

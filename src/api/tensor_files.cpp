@@ -80,34 +80,46 @@ NamedTensors conform(const std::vector<graph::InputSpec>& inputs, NamedTensors g
   for (const auto& [name, tensor] : given) refuse_unknown(inputs, name);
   std::vector<std::string_view> missing;
   for (const graph::InputSpec& input : inputs) {
-    if (!given.contains(input.name)) missing.push_back(input.name);
+    if (!given.contains(input.name) && !input.has_default) missing.push_back(input.name);
   }
   require(missing.empty(), "no value was given for input{} '{}'", missing.size() == 1 ? "" : "s",
           fmt::join(missing, "', '"));
-  for (const graph::InputSpec& input : inputs)
-    given.at(input.name) = as_declared(input, given.at(input.name));
+  for (const graph::InputSpec& input : inputs) {
+    if (const auto found = given.find(input.name); found != given.end())
+      found->second = as_declared(input, found->second);
+  }
   return given;
 }
 
-NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files) {
+NamedTensors read_arrays(const std::vector<graph::InputSpec>& inputs, const InputFiles& files) {
   for (const auto& [name, path] : files.named) refuse_unknown(inputs, name);
   NamedTensors tensors;
   if (files.folder.empty() && files.named.empty()) return tensors;
   std::optional<ArraySource> source;
   if (!files.folder.empty()) source.emplace(files.folder, inputs);
+  const auto left_to_source = std::ranges::count_if(inputs, [&](const graph::InputSpec& input) {
+    return !input.has_default && !files.named.contains(input.name);
+  });
   const auto read = [&](const std::string& name) {
-    if (!files.named.contains(name))
-      return source->read(name, inputs.size() - files.named.size() == 1);
+    if (!files.named.contains(name)) return source->read(name, left_to_source == 1);
     const std::filesystem::path& path = files.named.at(name);
     return NpzFile::is_one(path) ? ArraySource(path, inputs).read(name, true) : read_npy(path);
   };
   for (const graph::InputSpec& input : inputs) {
+    if (input.has_default && !files.named.contains(input.name) &&
+        !(source && source->has(input.name)))
+      continue;
     require(source || files.named.contains(input.name),
             "input '{0}' has no file; add --input {0}=FILE.npy", input.name);
     tensors[input.name] = in_context([&] { return fmt::format("input '{}'", input.name); },
                                      [&] { return read(input.name); });
   }
-  return conform(inputs, std::move(tensors));
+  return tensors;
+}
+
+NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files) {
+  NamedTensors found = read_arrays(inputs, files);
+  return found.empty() ? found : conform(inputs, std::move(found));
 }
 
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs) {

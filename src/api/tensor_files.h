@@ -23,7 +23,9 @@ struct InputFiles {
 /// checked.
 NamedTensors conform(const std::vector<graph::InputSpec>& inputs, NamedTensors given);
 
-/// Every input in its declared type, or none if no file is given.
+/// Every input as its file has it, or none if no file is given. One with a default may be absent.
+NamedTensors read_arrays(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
+/// The same, in their declared types.
 NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
 
 /// Writes NAME.npy for each. A slash in a name becomes an underscore. If one cannot be written, no

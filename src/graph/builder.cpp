@@ -4,6 +4,7 @@
 #include <numeric>
 
 #include "graph/types.h"
+#include "support/error.h"
 
 namespace tw::graph {
 
@@ -26,8 +27,15 @@ ValueId Builder::constant(Tensor tensor, std::string name) {
   return add_value({std::move(name), std::move(type), std::move(tensor)}, -1);
 }
 
+ValueId Builder::constant_of(DType dtype, const Tensor& tensor, std::string name) {
+  const bool stays_wide = dtype == DType::kF16 && tensor.dtype() != dtype;
+  return add_value(
+      {std::move(name), {dtype, tensor.shape()}, tensor.cast(stays_wide ? DType::kF32 : dtype)},
+      -1);
+}
+
 ValueId Builder::scalar(double value, ValueId like) {
-  return constant(Tensor::filled({dtype(like), {}}, value));
+  return constant_of(dtype(like), Tensor::filled({DType::kF64, {}}, value));
 }
 
 void Builder::output(std::string name, ValueId value) {
@@ -41,14 +49,26 @@ std::vector<TensorType> Builder::infer(const Op& op, const std::vector<ValueId>&
   return result_types(op, types);
 }
 
+/// The result, if empty tensors decide it. Otherwise what is empty is dropped, or made a constant.
+std::optional<ValueId> Builder::without_empty_operands(const Op& op, std::vector<ValueId>& operands,
+                                                       const TensorType& result) {
+  const auto is_empty = [&](ValueId id) { return graph_.type(id).count() == 0; };
+  if (result.count() == 0) return constant(Tensor(result));
+  if (std::holds_alternative<Concat>(op)) {
+    std::erase_if(operands, is_empty);
+    return operands.size() == 1 ? std::optional(operands[0]) : std::nullopt;
+  }
+  if (std::ranges::none_of(operands, is_empty)) return {};
+  require(!std::holds_alternative<Gather>(op), "every index is out of range for an empty axis");
+  for (ValueId& id : operands) {
+    if (is_empty(id)) id = constant(Tensor(type(id)));
+  }
+  return {};
+}
+
 ValueId Builder::add(const Op& op, std::vector<ValueId> operands) {
   const TensorType result = infer(op, operands)[0];
-  if (result.count() == 0) return constant(Tensor(result));
-
-  if (std::holds_alternative<Concat>(op)) {
-    std::erase_if(operands, [&](ValueId id) { return graph_.type(id).count() == 0; });
-    if (operands.size() == 1) return operands[0];
-  }
+  if (const auto found = without_empty_operands(op, operands, result)) return *found;
   const auto* strided = std::get_if<Strided>(&op);
   if (strided && is_identity(*strided, graph_.type(operands[0]).count())) {
     return reshape(operands[0], result.shape);
@@ -63,7 +83,7 @@ ValueId Builder::add(const Op& op, std::vector<ValueId> operands) {
     tensors.reserve(operands.size());
     for (const ValueId id : operands) tensors.push_back(*graph_.values[id].constant);
     // A rearranged weight keeps its name, so that a memory report can show it.
-    return constant(folder_(op, tensors), graph_.values[operands[0]].name);
+    return constant_of(result.dtype, folder_(op, tensors), graph_.values[operands[0]].name);
   }
   return add_node(op, std::move(operands))[0];
 }

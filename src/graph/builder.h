@@ -13,7 +13,7 @@ namespace tw::graph {
 using Folder = std::function<Tensor(const Op& op, std::span<const Tensor> operands)>;
 
 /// Appends type-checked nodes to a graph. Operators that change nothing are not added, and with a
-/// folder neither are operators on constants.
+/// folder neither are operators on constants. No node has an empty operand or result.
 class Builder {
  public:
   explicit Builder(Folder folder = nullptr) : folder_(std::move(folder)) {}
@@ -23,8 +23,12 @@ class Builder {
   /// Names a value, unless it has a name.
   void suggest_name(ValueId id, const std::string& name);
 
+  void mark_wide(ValueId id) { graph_.values[id].wide = true; }
+
   ValueId input(std::string name, TensorType type);
   ValueId constant(Tensor tensor, std::string name = {});
+  /// A constant of type `dtype`, with the tensor's values. Float32 ones are not rounded to float16.
+  ValueId constant_of(DType dtype, const Tensor& tensor, std::string name = {});
   /// A constant of rank 0 with the element type of `like`.
   ValueId scalar(double value, ValueId like);
   void output(std::string name, ValueId value);
@@ -57,6 +61,8 @@ class Builder {
 
  private:
   ValueId add_value(Value value, int producer);
+  std::optional<ValueId> without_empty_operands(const Op& op, std::vector<ValueId>& operands,
+                                                const TensorType& result);
   std::vector<TensorType> infer(const Op& op, const std::vector<ValueId>& operands) const;
 
   Folder folder_;

@@ -18,10 +18,14 @@ std::string operand_text(const Graph& graph, ValueId id) {
                      tw::to_string(value.type));
 }
 
+std::string type_text(const Value& value) {
+  return tw::to_string(value.type) + (value.wide ? " wide" : "");
+}
+
 void print_indented(std::ostream& out, const Graph& graph, const std::string& indent) {
   for (const ValueId id : graph.inputs) {
     fmt::print(out, "{}%{} = input '{}' : {}\n", indent, index_of(id), graph.values[id].name,
-               tw::to_string(graph.type(id)));
+               type_text(graph.values[id]));
   }
   for (const Node& node : graph.nodes) {
     const auto* repeat = node.as<Repeat>();
@@ -32,7 +36,7 @@ void print_indented(std::ostream& out, const Graph& graph, const std::string& in
     if (repeat) operands.resize(repeat->carried + repeat->invariants);
     fmt::print(out, "{}{} = {}({}) : {}  # {}\n", indent, fmt::join(results, ", "),
                to_string(node.op), fmt::join(operands, ", "),
-               tw::to_string(graph.type(node.outputs[0])), node.origin.name);
+               type_text(graph.values[node.outputs[0]]), node.origin.name);
     if (repeat) print_indented(out, *repeat->body, indent + "  ");
   }
   for (const Output& output : graph.outputs) {
@@ -41,6 +45,12 @@ void print_indented(std::ostream& out, const Graph& graph, const std::string& in
 }
 
 }  // namespace
+
+bool only_moves(const Op& op) {
+  return std::holds_alternative<Reshape>(op) || std::holds_alternative<Strided>(op) ||
+         std::holds_alternative<Concat>(op) || std::holds_alternative<Gather>(op) ||
+         std::holds_alternative<Patches>(op);
+}
 
 IdVector<ValueId, int> use_counts(const Graph& graph) {
   IdVector<ValueId, int> counts(graph.values.size());
@@ -78,7 +88,9 @@ std::string to_string(const Op& op) {
       [](const CumSum&) { return std::string("cumsum"); },
       [](const Softmax&) { return std::string("softmax"); },
       [](const LayerNorm& o) { return format("layernorm<{}>", o.epsilon); },
-      [](const Attention& o) { return format("attention<{}>", o.scale); },
+      [](const Attention& o) {
+        return format("attention<{}{}>", o.scale, o.guarded ? ", guarded" : "");
+      },
       [](const Repeat& o) {
         return format("repeat<{} times, {} carried, {} invariant>", o.count, o.carried,
                       o.invariants);

@@ -55,15 +55,19 @@ struct Reduce {
 };
 /// Inclusive running sums.
 struct CumSum {};
-/// A row of nothing but -inf gives zeros.
+/// A row with NaN or +inf, or of nothing but -inf, gives NaN throughout.
 struct Softmax {};
 /// (x, gain, bias).
 struct LayerNorm {
   float epsilon;
 };
-/// (q, k transposed, v[, mask]): softmax(scale * q k + mask) v.
+/// (q, k transposed, v[, mask[, keep]]): softmax(where(keep, scale * q k, 0) + mask) v. So a score
+/// that is not kept is replaced by the mask, whatever it was.
 struct Attention {
+  enum Operand : std::uint8_t { kQuery, kKey, kValue, kMask, kKeep };
   float scale;
+  /// Whether probabilities that would be NaN are zeros.
+  bool guarded = false;
 };
 
 /// Runs `body` once for each layer.
@@ -110,7 +114,10 @@ struct Node {
 struct Value {
   std::string name;  // Empty if the model has no such tensor.
   TensorType type;
+  /// A float16 one may be held in float32: only a Cast and an output round.
   std::optional<Tensor> constant;
+  /// Whether a target that works in float16 has to compute and store this in float32.
+  bool wide = false;
 };
 
 struct Output {
@@ -123,10 +130,15 @@ struct Graph {
   std::vector<Node> nodes;  // Every value is defined before it is used.
   std::vector<ValueId> inputs;
   std::vector<Output> outputs;
+  /// Inputs of the model that were not given, and whose defaults are constants here.
+  std::vector<std::string> defaulted_inputs;
 
   const TensorType& type(ValueId id) const { return values[id].type; }
   bool is_constant(ValueId id) const { return values[id].constant.has_value(); }
 };
+
+/// Whether the operator only picks and arranges the elements of its data.
+bool only_moves(const Op& op);
 
 /// How many operands and outputs name each value.
 IdVector<ValueId, int> use_counts(const Graph& graph);

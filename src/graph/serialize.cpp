@@ -23,7 +23,7 @@ auto fields(Reduce& op) { return std::tie(op.reduction); }
 auto fields(CumSum& /*op*/) { return std::tie(); }
 auto fields(Softmax& /*op*/) { return std::tie(); }
 auto fields(LayerNorm& op) { return std::tie(op.epsilon); }
-auto fields(Attention& op) { return std::tie(op.scale); }
+auto fields(Attention& op) { return std::tie(op.scale, op.guarded); }
 std::tuple<> fields(Repeat& /*op*/) { fail("a stored graph cannot hold a Repeat"); }
 
 /// The library would cast a float of any size to an integer.
@@ -32,7 +32,7 @@ void read(const Json& json, T& value) {
   if constexpr (std::is_same_v<T, Shape>) {
     for (const Json& entry : json) read(entry, value.emplace_back());
   } else {
-    require(std::is_floating_point_v<T> || json.is_number_integer(),
+    require(std::is_floating_point_v<T> || std::is_same_v<T, bool> || json.is_number_integer(),
             "the stored graph has something else in place of an integer");
     json.get_to(value);
   }
@@ -95,7 +95,10 @@ Graph read_graph(const Json& json) {
     read(entry.at("shape"), type.shape);
     if (entry.contains("data")) {
       const auto& data = entry.at("data").get_binary();
-      ids.push_back(builder.constant({type, {data.begin(), data.end()}}, entry.at("name")));
+      const TensorType held{entry.contains("held_wide") ? DType::kF32 : type.dtype, type.shape};
+      require(held == type || type.dtype == DType::kF16, "only float16 can be held in float32");
+      ids.push_back(
+          builder.constant_of(type.dtype, {held, {data.begin(), data.end()}}, entry.at("name")));
     } else {
       require(input_names.insert(entry.at("name").get<std::string>()).second,
               "two inputs have one name");
@@ -127,6 +130,7 @@ std::string serialize(const Graph& graph) {
     require(data.size() <= std::numeric_limits<std::uint32_t>::max(),
             "table '{}' is past a package's limit of 4 GiB for one", graph.values[id].name);
     Json entry = typed(id);
+    if (graph.values[id].constant->dtype() != graph.type(id).dtype) entry["held_wide"] = true;
     entry["data"] = Json::binary(std::vector<std::uint8_t>(data.begin(), data.end()));
     append(id, std::move(entry));
   }

@@ -158,12 +158,15 @@ TensorType infer(const LayerNorm& /*op*/, Operands in) {
 }
 
 TensorType infer(const Attention& /*op*/, Operands in) {
-  if (in.size() != 4) expect_count(in, 3);
-  expect_same_dtype(in);
+  require(in.size() >= 3 && in.size() <= 5, "needs 3 to 5 operands, but has {}", in.size());
+  expect_same_dtype(in.first(std::min<std::size_t>(in.size(), Attention::kKeep)));
   expect_float(in[0]);
+  require(in.size() < 5 || in.back().dtype == DType::kBool, "what it keeps is not bool");
   const Shape scores = product_shape(in[0].shape, in[1].shape);
-  require(in.size() == 3 || broadcast(scores, in[3].shape) == scores,
-          "the mask is larger than the scores, {}", to_string(scores));
+  for (const TensorType& mask : in.subspan(Attention::kMask)) {
+    require(broadcast(scores, mask.shape) == scores, "the mask is larger than the scores, {}",
+            to_string(scores));
+  }
   return {in[0].dtype, product_shape(scores, in[2].shape)};
 }
 

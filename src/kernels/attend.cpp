@@ -3,6 +3,7 @@
 // panel.
 
 #include <algorithm>
+#include <cmath>
 
 #include "kernels/dense.h"
 #include "support/arithmetic.h"
@@ -31,60 +32,84 @@ HWY_INLINE void store_pair(Pair pair, float* to) {
   store(pair.high, to + kLanes);
 }
 
-/// Scales and masks the scores, and returns each query's largest.
-template <class MaskOf>
-HWY_INLINE Pair mask_scores(float* scores, std::int64_t keys, float scale, MaskOf mask_of) {
-  Pair largest{splat(-kInfinity), splat(-kInfinity)};
-  for (std::int64_t key = 0; key < keys; ++key, scores += kPanelWidth) {
-    const Pair raw = load_pair(scores);
-    const Pair mask = mask_of(key);
-    const Pair masked{hn::MulAdd(raw.low, splat(scale), mask.low),
-                      hn::MulAdd(raw.high, splat(scale), mask.high)};
-    store_pair(masked, scores);
-    largest = {hn::Max(largest.low, masked.low), hn::Max(largest.high, masked.high)};
-  }
-  return largest;
-}
-
-Pair mask_scores(const Head& h, std::int64_t first, std::int64_t width, float* scores) {
-  const Matrix mask = h.mask.data != nullptr ? h.mask.from(first, 0) : Matrix{kZeros.data(), 0, 0};
+/// Calls `work(pair_of)`, where `pair_of(key)` gives a mask's values for `width` queries.
+template <class Work>
+HWY_INLINE auto with_pairs_of(const Matrix& mask, std::int64_t width, Work work) {
   if (mask.row_stride == 0) {
-    return mask_scores(scores, h.keys, h.scale, [&](std::int64_t key) HWY_ATTR {
+    return work([&](std::int64_t key) HWY_ATTR {
       const V all = splat(*mask.from(0, key).data);
       return Pair{all, all};
     });
   }
-  if (width == kPanelWidth) {
-    return mask_scores(scores, h.keys, h.scale, [&](std::int64_t key) HWY_ATTR {
-      return load_pair(mask.from(0, key).data);
-    });
-  }
+  if (width == kPanelWidth)
+    return work([&](std::int64_t key) HWY_ATTR { return load_pair(mask.from(0, key).data); });
   std::array<float, kPanelWidth> padded{};
-  return mask_scores(scores, h.keys, h.scale, [&](std::int64_t key) HWY_ATTR {
+  return work([&](std::int64_t key) HWY_ATTR {
     std::copy_n(mask.from(0, key).data, width, padded.data());
     return load_pair(padded.data());
   });
 }
 
-/// Replaces the scores by their exponentials, and returns what these have to be multiplied by.
-Pair exponentiate(float* scores, std::int64_t keys, Pair largest) {
-  const auto shift_for = [](V x) HWY_ATTR {
-    return hn::IfThenZeroElse(hn::Eq(x, splat(-kInfinity)), x);
-  };
-  const auto factor_for = [](V sum) HWY_ATTR {
-    return hn::IfThenZeroElse(hn::Eq(sum, splat(0)), hn::Div(splat(1), sum));
-  };
-  const Pair shift{shift_for(largest.low), shift_for(largest.high)};
-  Pair sum{splat(0), splat(0)};
-#pragma GCC unroll 2
+/// Multiplies each query's lane in `count` rows.
+HWY_INLINE void scale_lanes(float* rows, std::int64_t count, Pair factor) {
+  for (float* row = rows; row < rows + count * kPanelWidth; row += kPanelWidth) {
+    const Pair x = load_pair(row);
+    store_pair({hn::Mul(x.low, factor.low), hn::Mul(x.high, factor.high)}, row);
+  }
+}
+
+/// Zeroes each score for which `keep_of(key)` is zero.
+template <class KeepOf>
+HWY_INLINE void keep_scores(float* scores, std::int64_t keys, KeepOf keep_of) {
   for (std::int64_t key = 0; key < keys; ++key, scores += kPanelWidth) {
     const Pair x = load_pair(scores);
-    const Pair weight{exp_of_negative(hn::Sub(x.low, shift.low)),
-                      exp_of_negative(hn::Sub(x.high, shift.high))};
-    store_pair(weight, scores);
+    const Pair keep = keep_of(key);
+    store_pair({hn::IfThenZeroElse(hn::Eq(keep.low, splat(0)), x.low),
+                hn::IfThenZeroElse(hn::Eq(keep.high, splat(0)), x.high)},
+               scores);
+  }
+}
+
+/// Scales and masks the scores, and returns each query's largest.
+Pair mask_scores(const Head& h, std::int64_t first, std::int64_t width, float scale,
+                 float* scores) {
+  const std::int64_t keys = h.keys;
+  if (h.keep.data != nullptr) {
+    with_pairs_of(h.keep.from(first, 0), width,
+                  [&](auto keep_of) HWY_ATTR { keep_scores(scores, keys, keep_of); });
+  }
+  const Matrix masks = h.mask.data != nullptr ? h.mask.from(first, 0) : Matrix{kZeros.data(), 0, 0};
+  return with_pairs_of(masks, width, [=](auto mask_of) HWY_ATTR {
+    Pair largest{splat(-kInfinity), splat(-kInfinity)};
+    for (std::int64_t key = 0; key < keys; ++key) {
+      const Pair raw = load_pair(scores + key * kPanelWidth);
+      const Pair mask = mask_of(key);
+      const Pair masked{hn::MulAdd(raw.low, splat(scale), mask.low),
+                        hn::MulAdd(raw.high, splat(scale), mask.high)};
+      store_pair(masked, scores + key * kPanelWidth);
+      largest = {hn::Max(largest.low, masked.low), hn::Max(largest.high, masked.high)};
+    }
+    return largest;
+  });
+}
+
+/// Replaces the scores by their exponentials, and returns what these have to be multiplied by.
+Pair exponentiate(float* scores, std::int64_t keys, Pair largest, bool guarded) {
+  Pair sum{splat(0), splat(0)};
+#pragma GCC unroll 2
+  for (float* row = scores; row < scores + keys * kPanelWidth; row += kPanelWidth) {
+    const Pair x = load_pair(row);
+    const Pair weight{exp_of_negative(hn::Sub(x.low, largest.low)),
+                      exp_of_negative(hn::Sub(x.high, largest.high))};
+    store_pair(weight, row);
     sum = {hn::Add(sum.low, weight.low), hn::Add(sum.high, weight.high)};
   }
-  return {factor_for(sum.low), factor_for(sum.high)};
+  const Pair factor{hn::Div(splat(1), sum.low), hn::Div(splat(1), sum.high)};
+  if (!guarded || hn::AllFalse(kD, hn::IsNaN(hn::Add(sum.low, sum.high)))) return factor;
+  const Pair kept{hn::IfThenZeroElse(hn::IsNaN(sum.low), factor.low),
+                  hn::IfThenZeroElse(hn::IsNaN(sum.high), factor.high)};
+  keep_scores(scores, keys, [&](std::int64_t) HWY_ATTR { return kept; });
+  return kept;
 }
 
 }  // namespace
@@ -103,21 +128,22 @@ void attend_head(const Head& h) {
   copy(h.keys, h.size, h.key, {keys, h.size});
   copy(h.keys, h.value_size, h.value, {values, h.value_size});
 
+  // A scale below 1 goes first, since it may be what keeps the scores in range.
+  const bool scales_first = std::fabs(h.scale) < 1;
   const RowTiles<NarrowPanel::kVectors> key_tiles(h.keys);
   const RowTiles<NarrowPanel::kVectors> result_tiles(h.value_size);
   for (std::int64_t first = 0; first < h.queries; first += kPanelWidth) {
     const std::int64_t width = std::min(kPanelWidth, h.queries - first);
     if (width < kPanelWidth) std::fill_n(lanes, h.size * kPanelWidth, 0.0F);
     copy(width, h.size, h.query.from(first, 0), {lanes, 1, kPanelWidth});
+    if (scales_first) scale_lanes(lanes, h.size, {splat(h.scale), splat(h.scale)});
     key_tiles.multiply(PanelPass<NarrowPanel, std::int64_t, Fixed<1>>{
         keys, h.size, {}, {lanes}, h.size, kZeros.data(), 0, scores, kPanelWidth});
-    const Pair factor = exponentiate(scores, h.keys, mask_scores(h, first, width, scores));
+    const Pair largest = mask_scores(h, first, width, scales_first ? 1 : h.scale, scores);
+    const Pair factor = exponentiate(scores, h.keys, largest, h.guarded);
     result_tiles.multiply(PanelPass<NarrowPanel, Fixed<1>, std::int64_t>{
         values, {}, h.value_size, {scores}, h.keys, kZeros.data(), 0, lanes, kPanelWidth});
-    for (float* row = lanes; row < lanes + h.value_size * kPanelWidth; row += kPanelWidth) {
-      const Pair sum = load_pair(row);
-      store_pair({hn::Mul(sum.low, factor.low), hn::Mul(sum.high, factor.high)}, row);
-    }
+    scale_lanes(lanes, h.value_size, factor);
     copy(width, h.value_size, {lanes, 1, kPanelWidth}, h.out.from(first, 0));
   }
 }

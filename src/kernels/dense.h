@@ -28,17 +28,19 @@ struct Linear {
 };
 void linear(const Linear& product);
 
-/// out = softmax(scale * query x key' + mask) x value. A fully masked row gives zeros.
+/// out = softmax(where(keep, scale * query x key', 0) + mask) x value.
 struct Head {
   std::int64_t queries;
   std::int64_t keys;
   std::int64_t size;        // Of a query or key.
   std::int64_t value_size;  // Of a value or result.
   float scale;
+  bool guarded = false;  // Whether weights that would be NaN are zeros.
   Matrix query;
   Matrix key;
   Matrix value;
-  Matrix mask;  // [queries, keys], if any. Its row stride must be 0 or 1.
+  Matrix mask;       // [queries, keys], if any. Its row stride must be 0 or 1.
+  Matrix keep = {};  // Likewise.
   MutableMatrix out;
 };
 void attend(const Head& head);

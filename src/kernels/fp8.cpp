@@ -1,5 +1,6 @@
 // Conversions to F143.
 
+#include <algorithm>
 #include <cmath>
 
 #include "kernels/kernels.h"
@@ -20,24 +21,6 @@ void encode_f143(std::span<const float> values, int scale, std::uint8_t* HWY_RES
   for (std::size_t i = 0; i < values.size(); ++i) codes[i] = f143::encode(from[i] * factor);
 }
 
-void cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out) {
-  RowBuffer values(extent);
-  const std::int64_t strips = hwy::DivCeil(extent.columns, out.width);
-  std::vector<std::uint8_t> codes(strips * out.width);
-  for (std::int64_t row = 0; row < out.rows; ++row) {
-    if (row < extent.rows) {
-      values.read(x, row);
-      encode_f143({values.data(), static_cast<std::size_t>(extent.columns)}, scale, codes.data());
-    } else {
-      std::ranges::fill(codes, 0);
-    }
-    for (std::int64_t strip = 0; strip < strips; ++strip) {
-      std::memcpy(out.data + (strip * out.rows + row) * out.width, &codes[strip * out.width],
-                  out.width);
-    }
-  }
-}
-
 float largest_magnitude(std::span<const float> values) {
   V largest = hn::Zero(kD);
   std::size_t i = 0;
@@ -50,6 +33,36 @@ float largest_magnitude(std::span<const float> values) {
     if (std::isfinite(values[i])) result = std::max(result, std::fabs(values[i]));
   }
   return result;
+}
+
+void note_infinities(std::span<float> values, Saturation& saturation) {
+  const auto is_infinite = [](float value) { return std::fabs(value) == kInfinity; };
+  if (std::ranges::count_if(values, is_infinite) == 0) return;
+  saturation.happened = true;
+  if (saturation.overflows) std::ranges::replace_if(values, is_infinite, NAN);
+}
+
+float cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out) {
+  RowBuffer values(extent);
+  const std::int64_t strips = hwy::DivCeil(extent.columns, out.width);
+  std::vector<std::uint8_t> codes(strips * out.width);
+  float largest = 0;
+  for (std::int64_t row = 0; row < out.rows; ++row) {
+    if (row < extent.rows) {
+      values.read(x, row);
+      const std::span<float> floats(values.data(), extent.columns);
+      largest = std::max(largest, largest_magnitude(floats));
+      if (extent.saturation != nullptr) note_infinities(floats, *extent.saturation);
+      encode_f143(floats, scale, codes.data());
+    } else {
+      std::ranges::fill(codes, 0);
+    }
+    for (std::int64_t strip = 0; strip < strips; ++strip) {
+      std::memcpy(out.data + (strip * out.rows + row) * out.width, &codes[strip * out.width],
+                  out.width);
+    }
+  }
+  return largest;
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE
@@ -66,8 +79,8 @@ void encode_f143(std::span<const float> values, int scale, std::uint8_t* codes) 
   HWY_DYNAMIC_DISPATCH(encode_f143)(values, scale, codes);
 }
 
-void cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out) {
-  HWY_DYNAMIC_DISPATCH(cast_to_f143)(extent, x, scale, out);
+float cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out) {
+  return HWY_DYNAMIC_DISPATCH(cast_to_f143)(extent, x, scale, out);
 }
 
 float largest_magnitude(std::span<const float> values) {

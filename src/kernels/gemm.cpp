@@ -19,13 +19,15 @@ constexpr int kVectors = kLanes == kGroup ? 1 : 2;
 constexpr int kBlockRows = 12 / kVectors;
 
 /// The running sums of F16 products are kept as halves, which is where they get rounded.
-HWY_INLINE void store_sum(V value, float* to) { store(value, to); }
-HWY_INLINE void store_sum(V value, Half* to) { store_unclipped(clamp(value, kLargestHalf), to); }
+HWY_INLINE void store_sum(V value, float* to, Saturation* /*saturation*/) { store(value, to); }
+HWY_INLINE void store_sum(V value, Half* to, Saturation* saturation) {
+  store(saturated(value, saturation), to);
+}
 
 /// sums[kRows][16] += left[kRows][strip] x weights[strip][16]
 template <std::int64_t kWidth, int kRows, class T>
 HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_RESTRICT weights,
-                           T* HWY_RESTRICT sums) {
+                           T* HWY_RESTRICT sums, Saturation* saturation) {
   for (std::int64_t column = 0; column < kGroup; column += kVectors * kLanes) {
     // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array drops the target attribute.
     V total[kRows * kVectors];
@@ -44,17 +46,18 @@ HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_REST
       }
     }
 #pragma GCC unroll 12
-    for (int i = 0; i < kRows * kVectors; ++i) store_sum(total[i], at(i));
+    for (int i = 0; i < kRows * kVectors; ++i) store_sum(total[i], at(i), saturation);
   }
 }
 
 /// Streams all rows through one weight panel, in the tallest blocks that fit.
 template <std::int64_t kWidth, int kRows = kBlockRows, class T>
-HWY_INLINE void stream_rows(const float* left, const float* weights, T* sums, std::int64_t rows) {
+HWY_INLINE void stream_rows(const float* left, const float* weights, T* sums, std::int64_t rows,
+                            Saturation* saturation) {
   for (; rows >= kRows; rows -= kRows, left += kRows * kWidth, sums += kRows * kGroup) {
-    accumulate<kWidth, kRows>(left, weights, sums);
+    accumulate<kWidth, kRows>(left, weights, sums, saturation);
   }
-  if constexpr (kRows > 1) stream_rows<kWidth, kRows - 1>(left, weights, sums, rows);
+  if constexpr (kRows > 1) stream_rows<kWidth, kRows - 1>(left, weights, sums, rows, saturation);
 }
 
 /// From [16][strip] as stored to [strip][16].
@@ -96,9 +99,14 @@ void multiply(const PanelProduct& p, Read read_left, Read read_right) {
       read_right(reinterpret_cast<const In*>(p.right) + k * p.columns + column * kWidth,
                  kGroup * kWidth, stored.data());
       transpose_panel<kWidth>(stored.data(), weights.data());
-      stream_rows<kWidth>(left.data(), weights.data(), &sums[column * p.rows], p.rows);
+      stream_rows<kWidth>(left.data(), weights.data(), &sums[column * p.rows], p.rows,
+                          p.saturation);
     }
   }
+  // An infinity times the weights' padding would leave NaN there, for a later product to read.
+  for (std::int64_t row = 1; row <= p.rows; ++row)
+    std::fill_n(sums.data() + (p.columns - kGroup) * p.rows + row * kGroup - p.padding, p.padding,
+                T{});
   for (std::int64_t column = 0; column < p.columns; column += kStrip<T>) {
     const T* from = &sums[column / kGroup * kGroup * p.rows + column % kGroup];
     for (std::int64_t row = 0; row < p.rows; ++row) {
@@ -108,11 +116,11 @@ void multiply(const PanelProduct& p, Read read_left, Read read_right) {
   }
 }
 
-template <class T>
+template <class In, class T>
 void multiply(const PanelProduct& p) {
-  const auto read = [](const T* from, std::int64_t count, float* to)
+  const auto read = [](const In* from, std::int64_t count, float* to)
                         HWY_ATTR { widen(from, count, to); };
-  multiply<T, T>(p, read, read);
+  multiply<In, T>(p, read, read);
 }
 
 struct F143Reader {
@@ -129,7 +137,8 @@ void gemm(const PanelProduct& product) {
     return multiply<std::uint8_t, Half>(product, F143Reader{f143_values(0)},
                                         F143Reader{f143_values(product.scale)});
   }
-  product.dtype == DType::kF16 ? multiply<Half>(product) : multiply<float>(product);
+  if (product.dtype == DType::kF32) return multiply<float, float>(product);
+  product.wide_sums ? multiply<Half, float>(product) : multiply<Half, Half>(product);
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE

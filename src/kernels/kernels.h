@@ -12,25 +12,43 @@
 /// nearest even, and a finite one clips at the largest half instead of overflowing.
 namespace tw::kernels {
 
+/// What becomes of values that are too large for F16 or FP8, and whether there were any.
+struct Saturation {
+  /// Instead of clipping, overflow as IEEE 754 does. That shows what depends on a clipped value.
+  bool overflows = false;
+  bool happened = false;
+};
+
 /// Rows in memory, `pitch` bytes apart. A pitch of zero repeats one row.
 struct Input {
   const std::byte* data = nullptr;  // Null if every element is `scalar`.
   std::int64_t pitch = 0;
   bool one_per_row = false;  // Each row holds one value, used for all its columns.
   float scalar = 0;
+  bool wide = false;  // It is F32, whatever the kernel's type.
 };
 
 /// Each row is written in full: its values, then zeros up to `pitch`.
 struct Output {
   std::byte* data;
   std::int64_t pitch;
+  bool wide = false;
 };
 
 struct Extent {
   DType dtype;
   std::int64_t rows;
   std::int64_t columns;
+  Saturation* saturation = nullptr;
 };
+
+/// Between F16 and F32: one of the two is wide.
+void convert_rows(const Extent& extent, const Input& x, const Output& out);
+/// out[r, j] = x[r, indices[r, j]], where rows of `x` are `width` long. Indices are F32. One that
+/// is out of range gives NaN.
+void select(const Extent& extent, const Input& x, std::int64_t width, const Input& indices,
+            const Output& out);
+void running_sums(const Extent& extent, const Input& x, const Output& out);
 
 void pointwise(Function function, const Extent& extent, std::span<const Input> in,
                const Output& out);
@@ -54,9 +72,9 @@ void apply_moments(const Extent& extent, const Input& x, const Input& gain, cons
                    const Input& moments, std::int64_t parts, float epsilon, const Output& out);
 
 /// exp(scale * x + mask - the row's maximum), not yet divided by `sums`, which are F32.
-void softmax(const Extent& extent, const Input& x, const Input& mask, float scale,
+void softmax(const Extent& extent, const Input& x, const Input& mask, float scale, BadRows bad_rows,
              const Output& out, const Output& sums);
-/// Divides each row by its F32 sum. A sum of zero, from a fully masked row, gives zeros.
+/// Divides each row by its F32 sum. A sum of zero, from a row that Softmax has zeroed, gives zeros.
 void normalize(const Extent& extent, const Input& x, const Input& sums, const Output& out);
 
 void row_sum(const Extent& extent, const Input& x, float scale, const Output& out);
@@ -69,12 +87,15 @@ void sum_partials(const Extent& extent, const Input& partials, const Output& out
 struct PanelProduct {
   DType dtype;
   std::int64_t rows;
-  std::int64_t inner;      // A whole number of strips.
-  std::int64_t columns;    // A multiple of 16.
-  const std::byte* left;   // [rows, inner]
-  const std::byte* right;  // [columns, inner]
-  std::byte* out;          // [rows, columns]; F16 if the operands are FP8.
-  int scale = 0;           // The sum of the scales of FP8 operands.
+  std::int64_t inner;        // A whole number of strips.
+  std::int64_t columns;      // A multiple of 16.
+  const std::byte* left;     // [rows, inner]
+  const std::byte* right;    // [columns, inner]
+  std::byte* out;            // [rows, columns]; F16 if the operands are FP8.
+  int scale = 0;             // The sum of the scales of FP8 operands.
+  bool wide_sums = false;    // F16 operands have an F32 result.
+  std::int64_t padding = 0;  // The last this many columns of the result are zeros.
+  Saturation* saturation = nullptr;
 };
 /// An F16 running sum is rounded after each strip: 16 inner values of F16, or 32 of FP8.
 void gemm(const PanelProduct& product);
@@ -85,8 +106,9 @@ struct Strips {
   std::int64_t rows;
   std::int64_t width;
 };
-/// Fills whatever `extent` leaves of the strips with zeros.
-void cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out);
+/// Fills whatever `extent` leaves of the strips with zeros. Returns the largest finite magnitude.
+/// FP8 has no infinity, so only that counts as saturation, and overflows to NaN.
+float cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips& out);
 void encode_f143(std::span<const float> values, int scale, std::uint8_t* codes);
 /// What each code stands for.
 std::array<float, 256> f143_values(int scale);

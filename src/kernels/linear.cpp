@@ -34,7 +34,10 @@ HWY_INLINE V gelu_erf(V x) {
   for (const float c : {-0.000499413692F, 0.00548719911F, -0.0368415485F, -0.318133641F,
                         -0.79790716F, -0.693146731F})
     series = hn::MulAdd(series, distance, splat(c));
-  return hn::NegMulAdd(distance, exp_in_range(series), hn::IfThenZeroElse(hn::Lt(x, splat(0)), x));
+  const V tail = hn::IfThenElseZero(hn::Lt(distance, splat(6)), exp_in_range(series));
+  // A product and not a choice, so that -inf gives NaN as the formula does.
+  return hn::NegMulAdd(distance, tail,
+                       hn::Mul(x, hn::IfThenZeroElse(hn::Lt(x, splat(0)), splat(1))));
 }
 
 HWY_INLINE V times_sigmoid(V x, V gate) {

@@ -18,7 +18,7 @@ HWY_INLINE hn::Mask<Floats> is_true(V x) { return hn::Not(hn::Eq(x, hn::Zero(kD)
 HWY_INLINE V sigmoid(V x) { return hn::Div(splat(1), hn::Add(splat(1), exponential(hn::Neg(x)))); }
 
 /// Abramowitz and Stegun, formula 7.1.26: an absolute error below 1.5e-7.
-HWY_INLINE V error_function(V x) {
+HWY_INLINE V error_function_far_from_zero(V x) {
   const V t = hn::Div(splat(1), hn::MulAdd(splat(0.3275911F), hn::Abs(x), splat(1)));
   V series = splat(1.061405429F);
   for (const float c : {-1.453152027F, 1.421413741F, -0.284496736F, 0.254829592F}) {
@@ -28,21 +28,30 @@ HWY_INLINE V error_function(V x) {
       hn::NegMulAdd(hn::Mul(series, t), exponential(hn::Neg(hn::Mul(x, x))), splat(1)), x);
 }
 
+/// Near zero that error would be all of the result, so there it is the Taylor series.
+HWY_INLINE V error_function(V x) {
+  V series = splat(-1.0F / 1320);
+  for (const float c : {1.0F / 216, -1.0F / 42, 1.0F / 10, -1.0F / 3, 1.0F})
+    series = hn::MulAdd(series, hn::Mul(x, x), splat(c));
+  const V near = hn::Mul(hn::Mul(x, splat(2 * std::numbers::inv_sqrtpi_v<float>)), series);
+  return hn::IfThenElse(hn::Lt(hn::Abs(x), splat(0.5F)), near, error_function_far_from_zero(x));
+}
+
 /// x times a gate. In F16 the gate is rounded first, as a kernel that works in halves has to.
-HWY_INLINE V gelu(Function form, V x, DType dtype) {
+HWY_INLINE V gelu(Function form, V x, const Extent& extent) {
   V gate;
   if (form == Function::kGeluErf) {
-    gate =
-        hn::MulAdd(splat(0.5F), error_function(hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>))),
-                   splat(0.5F));
+    gate = hn::MulAdd(
+        splat(0.5F),
+        error_function_far_from_zero(hn::Mul(x, splat(1 / std::numbers::sqrt2_v<float>))),
+        splat(0.5F));
   } else if (form == Function::kGeluTanh) {  // (1 + tanh u) / 2 is sigmoid(2 u).
-    const V near = clamp(x, 8);
-    const V cubic = hn::MulAdd(hn::Mul(splat(0.044715F), near), hn::Mul(near, near), near);
+    const V cubic = hn::MulAdd(hn::Mul(splat(0.044715F), x), hn::Mul(x, x), x);
     gate = sigmoid(hn::Mul(splat(1.5957691216F), cubic));
   } else {
     gate = sigmoid(hn::Mul(splat(1.702F), x));
   }
-  return hn::Mul(x, rounded(gate, dtype));
+  return hn::Mul(x, rounded(gate, extent));
 }
 
 /// The functions that are too rare, or have too many special cases, to vectorise.
@@ -53,7 +62,15 @@ float by_library(Function function, float a, float b) {
   return function == Function::kMod && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
 
-HWY_INLINE V compute(Function function, V a, V b, V c, DType dtype) {
+/// Two values that have both overflowed may be in either order. Giving the other answer than for
+/// equal ones shows whether it matters.
+HWY_INLINE V compared(hn::Mask<Floats> answer, V a, V b, bool doubts_infinities) {
+  if (!doubts_infinities) return truth(answer);
+  return truth(hn::Xor(answer, hn::And(hn::IsInf(a), hn::Eq(a, b))));
+}
+
+HWY_INLINE V compute(Function function, V a, V b, V c, const Extent& extent,
+                     bool doubts_infinities) {
   using enum Function;
   switch (function) {
     case kAdd: return hn::Add(a, b);
@@ -65,9 +82,9 @@ HWY_INLINE V compute(Function function, V a, V b, V c, DType dtype) {
     case kAnd: return truth(hn::And(is_true(a), is_true(b)));
     case kOr: return truth(hn::Or(is_true(a), is_true(b)));
     case kXor: return truth(hn::Xor(is_true(a), is_true(b)));
-    case kEqual: return truth(hn::Eq(a, b));
-    case kLess: return truth(hn::Lt(a, b));
-    case kLessOrEqual: return truth(hn::Le(a, b));
+    case kEqual: return compared(hn::Eq(a, b), a, b, doubts_infinities);
+    case kLess: return compared(hn::Lt(a, b), a, b, doubts_infinities);
+    case kLessOrEqual: return compared(hn::Le(a, b), a, b, doubts_infinities);
     case kNot: return truth(hn::Not(is_true(a)));
     case kIsNaN: return truth(hn::IsNaN(a));
     case kNeg: return hn::Neg(a);
@@ -80,7 +97,7 @@ HWY_INLINE V compute(Function function, V a, V b, V c, DType dtype) {
     case kSigmoid: return sigmoid(a);
     case kGeluErf:
     case kGeluTanh:
-    case kGeluQuick: return gelu(function, a, dtype);
+    case kGeluQuick: return gelu(function, a, extent);
     case kWhere: return hn::IfThenElse(is_true(a), b, c);
     case kPow:
     case kLog:
@@ -103,10 +120,13 @@ void pointwise(Function function, const Extent& extent, std::span<const Input> i
   RowBuffer& a = rows.front();
   const RowBuffer& b = rows[rows.size() / 2];
   const RowBuffer& c = rows.back();
+  const bool doubts_infinities = extent.saturation != nullptr && extent.saturation->overflows &&
+                                 in.front().data != nullptr && in.back().data != nullptr;
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     for (std::size_t i = 0; i < in.size(); ++i) rows[i].read(in[i], row);
-    a.assign([&](std::int64_t i)
-                 HWY_ATTR { return compute(function, a.at(i), b.at(i), c.at(i), extent.dtype); });
+    a.assign([&](std::int64_t i) HWY_ATTR {
+      return compute(function, a.at(i), b.at(i), c.at(i), extent, doubts_infinities);
+    });
     a.write(out, row);
   }
 }
@@ -119,7 +139,7 @@ void bias_gelu(Function form, const Extent& extent, const Input& x, const Input&
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     values.read(x, row);
     values.assign([&](std::int64_t i) HWY_ATTR {
-      return gelu(form, rounded(hn::Add(values.at(i), offsets.at(i)), extent.dtype), extent.dtype);
+      return gelu(form, rounded(hn::Add(values.at(i), offsets.at(i)), extent), extent);
     });
     values.write(out, row);
   }

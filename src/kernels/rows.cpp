@@ -1,6 +1,7 @@
 // Kernels that reduce along or across rows.
 
 #include <cmath>
+#include <numeric>
 
 #include "kernels/kernels.h"
 
@@ -69,14 +70,14 @@ void layer_norm(const Extent& extent, const Input& x, const Input& gain, const I
     const V mean = splat(all.mean);
     const V scale = splat(1 / std::sqrt(all.centered_squares / all.count + epsilon));
     values.assign([&](std::int64_t i) HWY_ATTR {
-      const V normal = rounded(hn::Mul(hn::Sub(values.at(i), mean), scale), extent.dtype);
-      return hn::Add(rounded(hn::Mul(normal, gains.at(i)), extent.dtype), biases.at(i));
+      const V normal = rounded(hn::Mul(hn::Sub(values.at(i), mean), scale), extent);
+      return hn::Add(rounded(hn::Mul(normal, gains.at(i)), extent), biases.at(i));
     });
     values.write(out, row);
   }
 }
 
-void softmax(const Extent& extent, const Input& x, const Input& mask, float scale,
+void softmax(const Extent& extent, const Input& x, const Input& mask, float scale, BadRows bad_rows,
              const Output& out, const Output& sums) {
   RowBuffer values(extent);
   RowBuffer offsets(extent);
@@ -87,9 +88,11 @@ void softmax(const Extent& extent, const Input& x, const Input& mask, float scal
     values.assign([&](std::int64_t i)
                       HWY_ATTR { return hn::MulAdd(values.at(i), splat(scale), offsets.at(i)); });
     const float largest = values.max();
-    const V shift = splat(largest == -kInfinity ? 0 : largest);
+    const bool zeros = bad_rows == BadRows::kZeros
+                           ? !std::isfinite(largest)
+                           : bad_rows == BadRows::kZerosIfMasked && largest == -kInfinity;
     values.assign([&](std::int64_t i) HWY_ATTR {
-      return rounded(exponential(hn::Sub(values.at(i), shift)), extent.dtype);
+      return zeros ? splat(0) : rounded(exponential(hn::Sub(values.at(i), splat(largest))), extent);
     });
     *total.data() = values.sum();
     values.write(out, row);
@@ -112,11 +115,36 @@ void normalize(const Extent& extent, const Input& x, const Input& sums, const Ou
 void reduce_rows(const Extent& extent, const Input& x, bool maximum, float scale,
                  const Output& out) {
   RowBuffer values(extent);
-  RowBuffer result({extent.dtype, 1, 1});
+  RowBuffer result({extent.dtype, 1, 1, extent.saturation});
   for (std::int64_t row = 0; row < extent.rows; ++row) {
     values.read(x, row);
     *result.data() = maximum ? values.max() : values.sum() * scale;
     result.write(out, row);
+  }
+}
+
+/// With `sums`, each value becomes the sum so far.
+void copy_rows(const Extent& extent, const Input& x, bool sums, const Output& out) {
+  RowBuffer values(extent);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    values.read(x, row);
+    if (sums) std::partial_sum(values.data(), values.data() + extent.columns, values.data());
+    values.write(out, row);
+  }
+}
+
+void select(const Extent& extent, const Input& x, std::int64_t width, const Input& indices,
+            const Output& out) {
+  RowBuffer choices({extent.dtype, 1, width});
+  RowBuffer values(extent);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    choices.read(x, row);
+    values.read(indices, row);
+    for (float& value : std::span(values.data(), extent.columns)) {
+      const bool in_range = value >= 0 && value < static_cast<float>(width);
+      value = in_range ? choices.data()[static_cast<std::int64_t>(value)] : NAN;
+    }
+    values.write(out, row);
   }
 }
 
@@ -127,7 +155,7 @@ void sum_partials(const Extent& extent, const Input& partials, const Output& out
   for (std::int64_t row = 1; row < extent.rows; ++row) {
     next.read(partials, row);
     total.assign([&](std::int64_t i)
-                     HWY_ATTR { return rounded(hn::Add(total.at(i), next.at(i)), extent.dtype); });
+                     HWY_ATTR { return rounded(hn::Add(total.at(i), next.at(i)), extent); });
   }
   total.write(out, 0);
 }
@@ -143,7 +171,22 @@ HWY_EXPORT(layer_norm);
 HWY_EXPORT(softmax);
 HWY_EXPORT(normalize);
 HWY_EXPORT(reduce_rows);
+HWY_EXPORT(copy_rows);
+HWY_EXPORT(select);
 HWY_EXPORT(sum_partials);
+
+void convert_rows(const Extent& extent, const Input& x, const Output& out) {
+  HWY_DYNAMIC_DISPATCH(copy_rows)(extent, x, false, out);
+}
+
+void running_sums(const Extent& extent, const Input& x, const Output& out) {
+  HWY_DYNAMIC_DISPATCH(copy_rows)(extent, x, true, out);
+}
+
+void select(const Extent& extent, const Input& x, std::int64_t width, const Input& indices,
+            const Output& out) {
+  HWY_DYNAMIC_DISPATCH(select)(extent, x, width, indices, out);
+}
 
 void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
                 float epsilon, const Output& out) {
@@ -159,9 +202,9 @@ void apply_moments(const Extent& extent, const Input& x, const Input& gain, cons
   HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, moments, parts, epsilon, out);
 }
 
-void softmax(const Extent& extent, const Input& x, const Input& mask, float scale,
+void softmax(const Extent& extent, const Input& x, const Input& mask, float scale, BadRows bad_rows,
              const Output& out, const Output& sums) {
-  HWY_DYNAMIC_DISPATCH(softmax)(extent, x, mask, scale, out, sums);
+  HWY_DYNAMIC_DISPATCH(softmax)(extent, x, mask, scale, bad_rows, out, sums);
 }
 
 void normalize(const Extent& extent, const Input& x, const Input& sums, const Output& out) {

@@ -46,7 +46,7 @@ HWY_INLINE V load(const Half* from) {
   for (int i = 0; i < kLanes; ++i) lanes[i] = static_cast<float>(from[i]);
   return load(lanes.data());
 }
-HWY_INLINE void store_unclipped(V value, Half* to) {
+HWY_INLINE void store(V value, Half* to) {
   std::array<float, kLanes> lanes{};
   store(value, lanes.data());
   for (int i = 0; i < kLanes; ++i) to[i] = Half(lanes[i]);
@@ -56,30 +56,35 @@ inline constexpr hn::Rebind<hwy::float16_t, Floats> kHalves;
 HWY_INLINE V load(const Half* from) {
   return hn::PromoteTo(kD, hn::LoadU(kHalves, reinterpret_cast<const hwy::float16_t*>(from)));
 }
-HWY_INLINE void store_unclipped(V value, Half* to) {
+HWY_INLINE void store(V value, Half* to) {
   hn::StoreU(hn::DemoteTo(kHalves, value), kHalves, reinterpret_cast<hwy::float16_t*>(to));
 }
 #endif
 
-HWY_INLINE void store(V value, Half* to) {
-  store_unclipped(hn::IfThenElse(hn::IsInf(value), value, clamp(value, kLargestHalf)), to);
+/// What is stored for a value that is about to become a half.
+HWY_INLINE V saturated(V x, Saturation* saturation) {
+  const auto too_large = hn::And(hn::Ge(hn::Abs(x), splat(kHalfOverflow)), hn::IsFinite(x));
+  if (HWY_LIKELY(hn::AllFalse(kD, too_large))) return x;
+  if (saturation != nullptr) saturation->happened = true;
+  if (saturation != nullptr && saturation->overflows) return x;
+  return hn::IfThenElse(too_large, hn::CopySignToAbs(splat(kLargestHalf), x), x);
 }
 
 /// As it would be after a store and a load.
-HWY_INLINE V rounded(V value, DType dtype) {
-  if (dtype != DType::kF16) return value;
+HWY_INLINE V rounded(V value, const Extent& extent) {
+  if (extent.dtype != DType::kF16) return value;
   std::array<Half, kLanes> halves;
-  store(value, halves.data());
+  store(saturated(value, extent.saturation), halves.data());
   return load(halves.data());
 }
 
-/// Highway's Exp, for every argument.
+/// Highway's Exp, for every argument. It holds as far as results are neither zero nor infinite.
 HWY_INLINE V exponential(V x) {
-  constexpr float kOverflow = 88.7F;
-  const V value =
-      hn::IfThenZeroElse(hn::Lt(x, splat(-kOverflow)), hn::Exp(kD, clamp(x, kOverflow)));
-  return hn::IfThenElse(hn::IsNaN(x), x,
-                        hn::IfThenElse(hn::Gt(x, splat(kOverflow)), splat(kInfinity), value));
+  constexpr float kFarthest = 104;
+  // Apart, since underflowing to zero is slow.
+  const auto vanishes = hn::Le(x, splat(-kFarthest));
+  const V value = hn::Exp(kD, hn::IfThenZeroElse(vanishes, clamp(x, kFarthest)));
+  return hn::IfThenElse(hn::IsNaN(x), x, hn::IfThenZeroElse(vanishes, value));
 }
 
 template <class T>
@@ -94,6 +99,7 @@ class RowBuffer {
  public:
   explicit RowBuffer(const Extent& extent)
       : dtype_(extent.dtype),
+        saturation_(extent.saturation),
         columns_(extent.columns),
         values_(hwy::RoundUpTo(extent.columns, kLanes)) {}
 
@@ -105,7 +111,7 @@ class RowBuffer {
     if (in.data == nullptr) return std::fill(values_.begin(), values_.end(), in.scalar);
     const std::byte* from = in.data + row * in.pitch;
     const std::int64_t count = in.one_per_row ? 1 : columns_;
-    if (dtype_ == DType::kF16) {
+    if (dtype_ == DType::kF16 && !in.wide) {
       widen(reinterpret_cast<const Half*>(from), count, data());
     } else {
       std::memcpy(data(), from, count * sizeof(float));
@@ -113,14 +119,19 @@ class RowBuffer {
     if (in.one_per_row) std::fill(values_.begin() + 1, values_.end(), values_[0]);
   }
 
-  void write(const Output& out, std::int64_t row) const {
+  void write(const Output& out, std::int64_t row) {
     std::byte* to = out.data + row * out.pitch;
-    const std::int64_t bytes = columns_ * (dtype_ == DType::kF16 ? 2 : 4);
-    if (dtype_ == DType::kF16) {
-      auto* halves = reinterpret_cast<Half*>(to);
-      std::int64_t i = 0;
-      for (; i + kLanes <= columns_; i += kLanes) store(at(i), halves + i);
-      for (; i < columns_; ++i) halves[i] = clipped_half(values_[i]);
+    const bool narrow = dtype_ == DType::kF16 && !out.wide;
+    const std::int64_t bytes = columns_ * (narrow ? 2 : 4);
+    if (narrow) {
+      std::fill(values_.begin() + columns_, values_.end(), 0.0F);
+      std::array<Half, kLanes> halves;
+      for (std::int64_t i = 0; i < columns_; i += kLanes) {
+        const bool whole = i + kLanes <= columns_;
+        store(saturated(at(i), saturation_),
+              whole ? reinterpret_cast<Half*>(to) + i : halves.data());
+        if (!whole) std::memcpy(to + 2 * i, halves.data(), bytes - 2 * i);
+      }
     } else {
       std::memcpy(to, values_.data(), bytes);
     }
@@ -140,16 +151,19 @@ class RowBuffer {
     return hn::GetLane(hn::SumOfLanes(kD, total));
   }
 
+  /// NaN if any value is.
   float max() {
     std::fill(values_.begin() + columns_, values_.end(), -kInfinity);
     V largest = splat(-kInfinity);
     for (std::int64_t i = 0; i < size(); i += kLanes)
-      largest = hn::IfThenElse(hn::Gt(at(i), largest), at(i), largest);
-    return hn::GetLane(hn::MaxOfLanes(kD, largest));
+      largest = hn::IfThenElse(hn::Or(hn::Gt(at(i), largest), hn::IsNaN(at(i))), at(i), largest);
+    return hn::AllFalse(kD, hn::IsNaN(largest)) ? hn::GetLane(hn::MaxOfLanes(kD, largest))
+                                                : std::numeric_limits<float>::quiet_NaN();
   }
 
  private:
   DType dtype_;
+  Saturation* saturation_;
   std::int64_t columns_;
   std::vector<float> values_;
 };

@@ -23,9 +23,10 @@ struct Reshaping {
 
 std::vector<Symbol> symbols_of(const FailedImport& failure) {
   std::vector<Symbol> symbols;
-  for (std::size_t i = 0; i < failure.inputs.size(); ++i) {
-    const auto& dimensions = failure.inputs[i].dimensions;
-    const Shape& shape = failure.input_types[i].shape;
+  for (const graph::InputSpec& input : failure.inputs) {
+    if (!input.dimensions || !failure.input_types.contains(input.name)) continue;
+    const auto& dimensions = *input.dimensions;
+    const Shape& shape = failure.input_types.at(input.name).shape;
     for (std::size_t axis = 0; axis < std::min(dimensions.size(), shape.size()); ++axis) {
       if (!dimensions[axis].symbol.empty() && shape[axis] > 0)
         symbols.push_back({dimensions[axis].symbol, shape[axis], axis == 0});
@@ -60,11 +61,11 @@ std::string advice(const Symbol& symbol, std::int64_t baked) {
 
 /// A -1 lets a Reshape swallow the batch without failing, so that a later node fails in its place.
 std::string blame_earlier_reshape(const FailedImport& failure, const Symbol& batch) {
-  const auto& failed = failure.graph.node(failure.node);
+  const auto& failed = failure.nodes.back().proto;
   std::set<std::string> upstream(failed.input().begin(), failed.input().end());
   std::string note;
-  for (int i = failure.node - 1; i >= 0; --i) {
-    const proto::NodeProto& node = failure.graph.node(i);
+  for (auto i = std::ssize(failure.nodes) - 2; i >= 0; --i) {
+    const proto::NodeProto& node = failure.nodes[i].proto;
     if (std::ranges::none_of(node.output(), [&](auto& name) { return upstream.contains(name); }))
       continue;
     upstream.insert(node.input().begin(), node.input().end());
@@ -105,7 +106,7 @@ std::string explain_baked_size(const FailedImport& failure) {
   if (symbols.empty()) return {};
   const auto batch = std::ranges::find(symbols, true, &Symbol::leads);
   std::string note = batch == symbols.end() ? "" : blame_earlier_reshape(failure, *batch);
-  const proto::NodeProto& node = failure.graph.node(failure.node);
+  const proto::NodeProto& node = failure.nodes.back().proto;
   const auto found = reshaping_of(failure, node);
   return note.empty() && found ? blame_failed_reshape(*found, symbols) : note;
 }

@@ -6,16 +6,15 @@
 
 #include "graph/graph.h"
 #include "graph/signature.h"
-#include "onnx/tensors.h"
+#include "onnx/nodes.h"
 
 namespace tw::onnx {
 
 /// What an import knew when a node failed.
 struct FailedImport {
-  const proto::GraphProto& graph;
-  int node;
+  std::span<const SourceNode> nodes;  // The last is the one that failed.
   std::span<const graph::InputSpec> inputs;
-  std::span<const TensorType> input_types;
+  const graph::InputTypes& input_types;
   /// Null for a tensor that is not defined yet.
   std::function<const graph::Value*(const std::string&)> find;
 };

@@ -50,8 +50,11 @@ Converter reduction(Reduction kind) {
 }
 
 Results reduce_l2(Builder& b, const NodeView& node) {
-  const ValueId squares = b.apply(kMul, {node.input(0), node.input(0)});
-  return {b.apply(kSqrt, {reduce(b, node, Reduction::kSum, squares)})};
+  const DType dtype = b.dtype(node.input(0));
+  // The squares of integers overflow long before their norm does.
+  const ValueId x = b.add(graph::Cast{is_float(dtype) ? dtype : DType::kF64}, {node.input(0)});
+  const ValueId sum = reduce(b, node, Reduction::kSum, b.apply(kMul, {x, x}));
+  return {b.add(graph::Cast{dtype}, {b.apply(kSqrt, {sum})})};
 }
 
 Results softmax(Builder& b, const NodeView& node) {
@@ -96,6 +99,10 @@ Results layer_norm(Builder& b, const NodeView& node) {
   };
   const ValueId gain = node.input(1);
   const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, x);
+  for (const ValueId id : {gain, bias}) {
+    require(broadcast(shape, b.shape(id)) == shape, "a scale or bias of {} is larger than input {}",
+            to_string(b.shape(id)), to_string(shape));
+  }
   Results results;
   if (std::max(b.rank(gain), b.rank(bias)) <= std::ssize(row)) {
     results = {normalize(gain, bias)};
@@ -105,6 +112,7 @@ Results layer_norm(Builder& b, const NodeView& node) {
   }
   if (node.output_count() == 1) return results;
 
+  require(node.integer("stash_type", 1) == 1, "statistics are supported only in float32");
   Shape statistics = shape;
   std::fill(statistics.begin() + axis, statistics.end(), 1);
   const ValueId wide = b.add(graph::Cast{DType::kF32}, {x});

@@ -1,3 +1,5 @@
+#include <limits>
+
 #include "onnx/converters.h"
 #include "support/error.h"
 
@@ -27,23 +29,38 @@ Converter variadic(Function function) {
   };
 }
 
+double largest_float(DType dtype) {
+  return dtype == DType::kF16   ? kLargestHalf
+         : dtype == DType::kF32 ? std::numeric_limits<float>::max()
+                                : std::numeric_limits<double>::max();
+}
+
 Results clip(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
-  if (node.has_input(1)) x = b.apply(kMax, {x, node.input(1)});
-  if (node.has_input(2)) x = b.apply(kMin, {x, node.input(2)});
+  for (const auto& [index, function] : {std::pair{1, kMax}, {2, kMin}}) {
+    if (!node.has_input(index)) {  // The default is the type's limit, so infinities still clip.
+      const double limit = largest_float(b.dtype(x));
+      if (is_float(b.dtype(x)))
+        x = b.apply(function, {x, b.scalar(index == 1 ? -limit : limit, x)});
+      continue;
+    }
+    require(b.type(node.input(index)).count() == 1, "input {} is not a scalar", index);
+    x = b.apply(function, {x, b.reshape(node.input(index), {})});
+  }
   return {x};
 }
 
 Results gelu(Builder& b, const NodeView& node) {
-  const std::string form = node.text("approximate", "none");
-  require(form == "none" || form == "tanh", "approximation '{}' is unknown", form);
+  const std::string form = node.choice("approximate", {"none", "tanh"});
   return {b.apply(form == "tanh" ? kGeluTanh : kGeluErf, {node.input(0)})};
 }
 
-Results dropout(Builder& /*b*/, const NodeView& node) {
+Results dropout(Builder& b, const NodeView& node) {
   require(!node.has_input(2) || node.constant_ints(2) == Shape{0},
           "training mode is not supported");
-  return {node.input(0)};
+  if (node.output_count() == 1) return {node.input(0)};
+  const ValueId kept = b.constant(Tensor::filled({DType::kBool, {}}, 1));
+  return {node.input(0), b.expand(kept, b.shape(node.input(0)))};
 }
 
 }  // namespace
@@ -84,7 +101,9 @@ void add_pointwise_converters(Converters& table) {
   });
   table["Identity"] = [](Builder&, const NodeView& node) -> Results { return {node.input(0)}; };
   table["Mod"] = [](Builder& b, const NodeView& node) -> Results {
-    return {b.apply(node.integer("fmod", 0) != 0 ? kFmod : kMod, node.inputs())};
+    const std::int64_t fmod = node.integer("fmod", 0);
+    require(fmod == 0 || fmod == 1, "fmod is {}, but must be 0 or 1", fmod);
+    return {b.apply(fmod == 1 ? kFmod : kMod, node.inputs())};
   };
   table["Relu"] = [](Builder& b, const NodeView& node) -> Results {
     return {b.apply(kMax, {node.input(0), b.scalar(0, node.input(0))})};

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <set>
 
@@ -24,6 +25,8 @@ std::int64_t clamp_position(std::int64_t at, std::int64_t size, std::int64_t low
 }
 
 Results constant(Builder& b, const NodeView& node) {
+  require(node.attribute_count() == 1, "it has {} values, but must have one",
+          node.attribute_count());
   if (const auto* value = node.attribute("value")) return {b.constant(node.tensor(*value))};
   if (const auto* value = node.attribute("value_float")) {
     return {b.constant(Tensor::filled({DType::kF32, {}}, value->f()))};
@@ -45,8 +48,21 @@ Results constant_of_shape(Builder& b, const NodeView& node) {
   return {b.expand(fill, node.constant_ints(0))};
 }
 
+std::int64_t steps_between(double start, double limit, double delta) {
+  return std::max<std::int64_t>(0, convert<std::int64_t>(std::ceil((limit - start) / delta)));
+}
+
+/// Unsigned, since the distance between two int64 values need not be one.
+std::int64_t steps_between(std::int64_t start, std::int64_t limit, std::int64_t delta) {
+  if (delta > 0 ? limit <= start : limit >= start) return 0;
+  const std::uint64_t sign = delta > 0 ? 1 : -1;
+  const std::uint64_t distance = sign * limit - sign * start;
+  return static_cast<std::int64_t>(
+      std::min<std::uint64_t>((distance - 1) / (sign * delta), kMaxElements) + 1);
+}
+
 template <class T>
-Tensor range_as(const NodeView& node) {
+Tensor range_as(const NodeView& node, DType dtype) {
   const auto scalar = [&](int index) {
     require(node.constant(index).count() == 1, "input {} is not a scalar", index);
     return node.constant(index).to<T>()[0];
@@ -54,17 +70,17 @@ Tensor range_as(const NodeView& node) {
   const T start = scalar(0);
   const T delta = scalar(2);
   require(delta != 0, "the step is zero");
-  const double steps = std::ceil((static_cast<double>(scalar(1)) - start) / delta);
-  const Shape shape{std::max<std::int64_t>(0, convert<std::int64_t>(steps))};
+  const Shape shape{steps_between(start, scalar(1), delta)};
   node.reserve(shape);
   std::vector<T> values(element_count(shape));
-  for (std::int64_t i = 0; i < std::ssize(values); ++i) values[i] = start + i * delta;
-  return vector_of(node.constant(0).dtype(), values);
+  for (std::uint64_t i = 0; i < values.size(); ++i) values[i] = static_cast<T>(start + i * delta);
+  return vector_of(dtype, values);
 }
 
 Results range(Builder& b, const NodeView& node) {
-  return {b.constant(is_float(b.dtype(node.input(0))) ? range_as<double>(node)
-                                                      : range_as<std::int64_t>(node))};
+  const DType dtype = b.dtype(node.input(0));
+  return {b.constant(is_float(dtype) ? range_as<double>(node, dtype)
+                                     : range_as<std::int64_t>(node, dtype))};
 }
 
 Results shape(Builder& b, const NodeView& node) {
@@ -78,8 +94,10 @@ Results shape(Builder& b, const NodeView& node) {
 Results reshape(Builder& b, const NodeView& node) {
   const Shape from = b.shape(node.input(0));
   Shape to = node.constant_ints(1);
-  for (std::size_t i = 0; i < std::min(to.size(), from.size()); ++i) {
-    if (to[i] == 0 && node.integer("allowzero", 0) == 0) to[i] = from[i];
+  for (std::size_t i = 0; i < to.size(); ++i) {
+    if (to[i] != 0 || node.integer("allowzero", 0) != 0) continue;
+    require(i < from.size(), "{} has no axis {} for a 0 to copy", to_string(from), i);
+    to[i] = from[i];
   }
   if (const auto open = std::ranges::find(to, -1); open != to.end()) {
     *open = 1;
@@ -142,14 +160,20 @@ Results slice(Builder& b, const NodeView& node) {
   require(
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),
       "starts, ends, axes and steps differ in length");
+  std::set<int> seen;
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const int axis = normalize_axis(axes[i], b.rank(x));
+    require(seen.insert(axis).second, "axes {} repeat", to_string(axes));
     const std::int64_t size = b.shape(x)[axis];
     const std::int64_t step = std::clamp(steps[i], -kMaxElements, kMaxElements);
     require(step != 0, "a step is zero");
     const std::int64_t last = step > 0 ? size : size - 1;
     const std::int64_t start = clamp_position(starts[i], size, 0, last);
-    const std::int64_t end = clamp_position(ends[i], size, step > 0 ? 0 : -1, last);
+    // To ONNX Runtime the largest integer means "as far as it goes", in either direction.
+    const bool open = ends[i] == std::numeric_limits<std::int64_t>::max() ||
+                      ends[i] == std::numeric_limits<std::int32_t>::max();
+    const std::int64_t end =
+        open && step < 0 ? -1 : clamp_position(ends[i], size, step > 0 ? 0 : -1, last);
     const std::int64_t distance =
         std::clamp<std::int64_t>(step > 0 ? end - start : start - end, 0, size);
     x = b.slice(x, axis, start, ceil_div(distance, std::abs(step)), step);
@@ -162,7 +186,14 @@ Results split(Builder& b, const NodeView& node) {
   const int axis = normalize_axis(node.integer("axis", 0), b.rank(x));
   const std::int64_t size = b.shape(x)[axis];
   Shape sizes = node.ints_from("split", 1);
+  const std::int64_t count = node.output_count();
+  const bool counted = node.attribute("num_outputs") != nullptr;
+  require(!counted || sizes.empty(), "it has both sizes and num_outputs");
+  const std::int64_t wanted =
+      sizes.empty() ? node.integer("num_outputs", count) : std::ssize(sizes);
+  require(wanted == count, "it makes {} parts, but has {} outputs", wanted, count);
   if (sizes.empty()) {
+    require(counted || size % count == 0, "{} cannot be split evenly in {}", size, count);
     for (std::int64_t i = 0, left = size; i < node.output_count(); ++i) {
       left -= sizes.emplace_back(std::min(left, ceil_div(size, node.output_count())));
     }
@@ -207,6 +238,7 @@ Results tile(Builder& b, const NodeView& node) {
 
 Converter gather(Gather::Form form, const char* axis_attribute) {
   return [=](Builder& b, const NodeView& node) -> Results {
+    require(node.integer("batch_dims", 0) >= 0, "batch_dims is negative");
     const int axis = normalize_axis(node.integer(axis_attribute, 0), b.rank(node.input(0)));
     return {b.add(Gather{form, axis}, node.inputs())};
   };

@@ -21,6 +21,11 @@ void add_pointwise_converters(Converters& table);
 void add_shape_converters(Converters& table);
 void add_axis_converters(Converters& table);
 void add_product_converters(Converters& table);
+void add_attention_converter(Converters& table);
 void add_resize_converter(Converters& table);
+
+inline ValueId scaled(Builder& b, ValueId x, double factor) {
+  return factor == 1 ? x : b.apply(Function::kMul, {x, b.scalar(factor, x)});
+}
 
 }  // namespace tw::onnx

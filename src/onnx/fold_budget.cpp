@@ -21,7 +21,9 @@ Tensor FoldBudget::fold(const graph::Op& op, std::span<const Tensor> operands) {
   if (std::holds_alternative<graph::Reshape>(op))  // It shares its operand's bytes.
     return reference::evaluate(op, operands);
   std::vector<TensorType> types;
-  for (const Tensor& operand : operands) types.push_back(operand.type());
+  for (const Tensor& operand : operands)  // Some float16 ones may be held in float32.
+    types.push_back(
+        {operand.dtype() == DType::kF16 ? DType::kF32 : operand.dtype(), operand.shape()});
   const TensorType result = graph::result_types(op, types)[0];
   spend(result.shape);
   if (std::holds_alternative<graph::MatMul>(op))

@@ -9,6 +9,8 @@ inline constexpr int kDeepestMessage = 100;
 /// Messages and strings: each takes two bytes in a file, and up to hundreds in memory.
 inline constexpr std::int64_t kMostEntries = 1 << 24;
 inline constexpr std::int64_t kMostNodes = 1'000'000;
+/// What the copies of functions' bodies may take in memory.
+inline constexpr std::int64_t kMostInlinedBytes = 1 << 30;
 /// Of the imported graph, in which one node may have become many.
 inline constexpr std::int64_t kMostTensors = 1 << 22;
 /// A node's inputs or outputs, or the values of an operand that decides a shape.

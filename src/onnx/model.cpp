@@ -4,18 +4,17 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
 
 #include "onnx/baked_sizes.h"
 #include "onnx/converters.h"
 #include "onnx/model_file.h"
+#include "onnx/schema.h"
 #include "support/error.h"
-#include "support/mapped_file.h"
 #include "support/memory.h"
 
 namespace tw::onnx {
 namespace {
-
-bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
 
 const Converters& converters() {
   static const Converters table = [] {
@@ -24,26 +23,24 @@ const Converters& converters() {
     add_shape_converters(all);
     add_axis_converters(all);
     add_product_converters(all);
+    add_attention_converter(all);
     add_resize_converter(all);
     return all;
   }();
   return table;
 }
 
-int standard_opset(const proto::ModelProto& model) {
-  for (const auto& entry : model.opset_import()) {
-    if (!is_standard(entry.domain())) continue;
-    require(entry.version() >= kOldestOpset && entry.version() <= kNewestOpset,
-            "the model uses opset {}; opsets {} to {} are supported", entry.version(), kOldestOpset,
-            kNewestOpset);
-    return static_cast<int>(entry.version());
-  }
-  fail("the model imports no standard opset");
+void check_opset(std::int64_t opset) {
+  require(opset != 0, "the model imports no standard opset");
+  require(opset >= kOldestOpset && opset <= kNewestOpset,
+          "the model uses opset {}; opsets {} to {} are supported", opset, kOldestOpset,
+          kNewestOpset);
 }
 
-void refuse_unsupported(const proto::GraphProto& graph) {
+void refuse_unsupported(const std::vector<SourceNode>& nodes) {
   std::map<std::string, std::vector<std::string>> unsupported;
-  for (const auto& node : graph.node()) {
+  for (const auto& [node, opset] : nodes) {
+    if (is_standard(node.domain())) check_opset(opset);
     if (is_standard(node.domain()) && converters().contains(node.op_type())) continue;
     const std::string prefix = is_standard(node.domain()) ? "" : node.domain() + ".";
     unsupported[prefix + node.op_type()].push_back(fmt::format("'{}'", origin_of(node).name));
@@ -61,22 +58,48 @@ void refuse_unsupported(const proto::GraphProto& graph) {
 
 graph::InputSpec read_input(const proto::ValueInfoProto& info) {
   const auto& type = info.type().tensor_type();
-  require(info.type().has_tensor_type() && type.has_shape(), "it is not a tensor of known rank");
+  require(info.type().has_tensor_type(), "it is not a tensor");
   graph::InputSpec spec{info.name(), dtype_of(type.elem_type()), {}};
+  if (!type.has_shape()) return spec;
+  auto& dimensions = spec.dimensions.emplace();
   for (const auto& dim : type.shape().dim()) {
     if (dim.has_dim_value() && dim.dim_value() >= 0) {
-      spec.dimensions.push_back({dim.dim_value(), {}});
+      dimensions.push_back({dim.dim_value(), {}});
     } else if (dim.dim_param().empty()) {
-      spec.dimensions.push_back({0, fmt::format("{}.{}", info.name(), spec.dimensions.size())});
+      dimensions.push_back({0, fmt::format("{}.{}", info.name(), dimensions.size())});
     } else {
-      spec.dimensions.push_back({0, dim.dim_param()});
+      dimensions.push_back({0, dim.dim_param()});
     }
   }
   return spec;
 }
 
+/// Drops the initializers that nothing reads, which may then be of any type.
+void drop_unused_weights(proto::GraphProto& graph, const std::vector<SourceNode>& nodes) {
+  std::unordered_set<std::string_view> used;
+  for (const SourceNode& node : nodes)
+    used.insert(node.proto.input().begin(), node.proto.input().end());
+  for (const auto& output : graph.output()) used.insert(output.name());
+  std::unordered_set<std::string> dropped;
+  for (const auto& weight : graph.sparse_initializer()) {
+    require(!used.contains(weight.values().name()), "weight '{}' is sparse, which is not supported",
+            weight.values().name());
+    dropped.insert(weight.values().name());
+  }
+  for (const auto& weight : graph.initializer()) {
+    if (!used.contains(weight.name())) dropped.insert(weight.name());
+  }
+  const auto drop_from = [&](auto& list) {
+    const auto is_dropped = [&](const auto& entry) { return dropped.contains(entry.name()); };
+    list.erase(std::remove_if(list.begin(), list.end(), is_dropped), list.end());
+  };
+  drop_from(*graph.mutable_initializer());
+  drop_from(*graph.mutable_input());
+}
+
 /// Any number of tensors may name the same bytes, so the files' sizes are no bound.
-void require_memory_for_external_data(const proto::GraphProto& graph) {
+void require_memory_for_external_data(const proto::GraphProto& graph,
+                                      const std::vector<SourceNode>& nodes) {
   std::int64_t bytes = 0;
   const auto add = [&](const proto::TensorProto& tensor) {
     try {
@@ -85,8 +108,8 @@ void require_memory_for_external_data(const proto::GraphProto& graph) {
     }
   };
   for (const proto::TensorProto& weight : graph.initializer()) add(weight);
-  for (const auto& node : graph.node()) {
-    for (const auto& attribute : node.attribute()) add(attribute.t());
+  for (const SourceNode& node : nodes) {
+    for (const auto& attribute : node.proto.attribute()) add(attribute.t());
   }
   require_memory(bytes, "the model's external data");
 }
@@ -97,10 +120,9 @@ struct Model::Contents {
   explicit Contents(const std::filesystem::path& path)
       : model(read_model_file(path)), folder(path) {}
 
-  proto::ModelProto model;  // Its initializers have moved to `weights`.
+  proto::ModelProto model;  // Its nodes and initializers have moved out.
+  std::vector<SourceNode> nodes;
   DataFolder folder;
-  MappedFiles mapped;
-  int opset = 0;
   NamedTensors weights;
   std::map<std::string, TensorType> taken;
   std::vector<graph::InputSpec> inputs;
@@ -108,22 +130,29 @@ struct Model::Contents {
 
 Model::Model(const std::filesystem::path& path, ExternalData data) {
   auto contents = std::make_shared<Contents>(path);
-  contents->opset = standard_opset(contents->model);
   proto::GraphProto& graph = *contents->model.mutable_graph();
-  refuse_unsupported(graph);
-  require(graph.sparse_initializer_size() == 0, "sparse initializers are not supported");
-  require_memory_for_external_data(graph);
-  MappedFiles* const mapped = data == ExternalData::kMap ? &contents->mapped : nullptr;
+  std::vector<SourceNode> nodes = take_nodes(contents->model);
+  refuse_unsupported(nodes);
+  for (const SourceNode& node : nodes)
+    in_context([&] { return to_string(origin_of(node.proto)); }, [&] { check_form(node); });
+  contents->nodes = in_running_order(std::move(nodes));
+  drop_unused_weights(graph, contents->nodes);
+  require_memory_for_external_data(graph, contents->nodes);
+  OpenFiles files;
+  OpenFiles* const open = data == ExternalData::kLeaveInFile ? &files : nullptr;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
     contents->weights[name] =
         in_context([&] { return fmt::format("weight '{}'", name); },
-                   [&] { return read_tensor(std::move(weight), contents->folder, mapped); });
+                   [&] { return read_tensor(std::move(weight), contents->folder, open); });
   }
   for (const auto& info : graph.input()) {
-    if (contents->weights.contains(info.name())) continue;
+    // Before IR 4 every weight had to be listed as an input, and none could be replaced.
+    const bool has_default = contents->weights.contains(info.name());
+    if (has_default && contents->model.ir_version() < 4) continue;
     contents->inputs.push_back(in_context([&] { return fmt::format("input '{}'", info.name()); },
                                           [&] { return read_input(info); }));
+    contents->inputs.back().has_default = has_default;
   }
   contents_ = std::move(contents);
 }
@@ -156,14 +185,7 @@ NamedTensors Model::take_matrices() {
   return matrices;
 }
 
-void Model::require_files_unchanged() const {
-  for (const auto& [path, mapping] : contents_->mapped) {
-    if (const auto file = mapping.lock()) file->require_unchanged();
-  }
-}
-
-graph::Graph Model::import(const std::vector<TensorType>& input_types,
-                           const FoldLimits& limits) const {
+graph::Graph Model::import(const graph::InputTypes& input_types, const FoldLimits& limits) const {
   FoldBudget budget(limits);
   for (const auto& [name, type] : contents_->taken) budget.allow_for(type);
   for (const auto& [name, tensor] : contents_->weights) budget.allow_for(tensor.type());
@@ -179,21 +201,36 @@ graph::Graph Model::import(const std::vector<TensorType>& input_types,
     require(values.contains(name), "tensor '{}' is used before anything defines it", name);
     return values.at(name);
   };
-  for (std::size_t i = 0; i < inputs().size(); ++i) {
-    const std::string& name = inputs()[i].name;
+  std::vector<std::string> defaulted;
+  for (const graph::InputSpec& input : inputs()) {
+    const std::string& name = input.name;
+    if (input.has_default && !input_types.contains(name)) {
+      defaulted.push_back(name);
+      continue;
+    }
     define(name, in_context([&] { return fmt::format("input '{}'", name); },
-                            [&] { return builder.input(name, input_types.at(i)); }));
+                            [&] { return builder.input(name, input_types.at(name)); }));
   }
-  for (const auto& [name, type] : contents_->taken) define(name, builder.input(name, type));
-  for (const auto& [name, tensor] : contents_->weights) define(name, builder.constant(tensor));
+  for (const auto& [name, type] : contents_->taken) {
+    if (!input_types.contains(name)) define(name, builder.input(name, type));
+  }
+  for (const auto& [name, tensor] : contents_->weights) {
+    if (!input_types.contains(name)) define(name, builder.constant(tensor));
+  }
 
-  const auto convert = [&](const proto::NodeProto& node) {
+  const auto convert = [&](const SourceNode& source) {
+    const proto::NodeProto& node = source.proto;
     builder.set_origin(origin_of(node));
     std::vector<std::optional<ValueId>> operands;
-    for (const std::string& name : node.input())
+    std::vector<std::optional<DType>> dtypes;
+    for (const std::string& name : node.input()) {
       operands.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
-    const NodeView view(node, std::move(operands), contents_->opset, contents_->folder, builder,
-                        budget);
+      dtypes.push_back(name.empty() ? std::nullopt
+                                    : std::optional(builder.dtype(*operands.back())));
+    }
+    check_types(source, dtypes);
+    const NodeView view(node, std::move(operands), static_cast<int>(source.opset),
+                        contents_->folder, builder, budget);
     const Results results = converters().at(node.op_type())(builder, view);
     require(builder.graph().values.size() <= kMostTensors,
             "the graph grows past the limit of {} tensors", kMostTensors);
@@ -206,17 +243,23 @@ graph::Graph Model::import(const std::vector<TensorType>& input_types,
   const auto value_called = [&](const std::string& name) {
     return values.contains(name) ? &builder.graph().values[values.at(name)] : nullptr;
   };
-  const proto::GraphProto& source = contents_->model.graph();
-  for (int i = 0; i < source.node_size(); ++i) {
+  const std::span<const SourceNode> nodes = contents_->nodes;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
     try {
-      convert(source.node(i));
+      convert(nodes[i]);
     } catch (const Error& error) {
-      fail("{}: {}{}", to_string(origin_of(source.node(i))), error.what(),
-           explain_baked_size({source, i, inputs(), input_types, value_called}));
+      const std::string unequal = graph::note_unequal_sizes(inputs(), input_types);
+      fail("{}: {}{}", to_string(origin_of(nodes[i].proto)), error.what(),
+           unequal.empty()
+               ? explain_baked_size({nodes.first(i + 1), inputs(), input_types, value_called})
+               : unequal);
     }
   }
-  for (const auto& output : source.output()) builder.output(output.name(), find(output.name()));
-  return std::move(builder).finish();
+  for (const auto& output : contents_->model.graph().output())
+    builder.output(output.name(), find(output.name()));
+  graph::Graph graph = std::move(builder).finish();
+  graph.defaulted_inputs = std::move(defaulted);
+  return graph;
 }
 
 }  // namespace tw::onnx

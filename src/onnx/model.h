@@ -10,11 +10,8 @@
 
 namespace tw::onnx {
 
-inline constexpr int kOldestOpset = 11;
-inline constexpr int kNewestOpset = 25;
-
 /// What becomes of large weights in external files.
-enum class ExternalData : std::uint8_t { kRead, kMap };
+enum class ExternalData : std::uint8_t { kRead, kLeaveInFile };
 
 /// An ONNX file with its weights, whose shapes may still be symbolic.
 class Model {
@@ -25,16 +22,13 @@ class Model {
   const std::vector<graph::InputSpec>& inputs() const;
   std::vector<graph::OutputSpec> outputs() const;
 
-  /// The graph for these input types, with everything that is constant folded.
-  graph::Graph import(const std::vector<TensorType>& input_types,
-                      const FoldLimits& limits = {}) const;
+  /// The graph for these input types, with everything that is constant folded. An input that is
+  /// not among them keeps its default.
+  graph::Graph import(const graph::InputTypes& input_types, const FoldLimits& limits = {}) const;
 
   /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
   /// they are inputs of an imported graph, after the model's own, and nothing folds them.
   NamedTensors take_matrices();
-
-  /// Throws Error if a file that weights are still mapped from has been written to.
-  void require_files_unchanged() const;
 
  private:
   struct Contents;

@@ -8,6 +8,7 @@
 #include <limits>
 
 #include "onnx/limits.h"
+#include "onnx/newer_fields.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/memory.h"
@@ -29,6 +30,8 @@ class Census {
     require(nodes_ <= kMostNodes, "it is past the limit of {} nodes", kMostNodes);
     while (const std::uint32_t tag = in_.ReadTag()) {
       const auto* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
+      if (&type == proto::FunctionProto::descriptor() && tag >> 3 == newer::kFunctionDefaults)
+        field = proto::NodeProto::descriptor()->FindFieldByName("attribute");  // Of the same type.
       if (!skip(static_cast<WireType>(tag & 7), field, depth)) return false;
     }
     return in_.ConsumedEntireMessage();

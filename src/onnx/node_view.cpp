@@ -1,5 +1,9 @@
 #include "onnx/node_view.h"
 
+#include <fmt/format.h>
+
+#include <algorithm>
+
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -12,10 +16,7 @@ NodeView::NodeView(const proto::NodeProto& node, std::vector<std::optional<Value
       opset_(opset),
       folder_(folder),
       builder_(builder),
-      budget_(budget) {
-  require(input_count() <= kLongestList && output_count() <= kLongestList,
-          "it is past the limit of {} inputs or outputs", kLongestList);
-}
+      budget_(budget) {}
 
 ValueId NodeView::input(int index) const {
   require(has_input(index), "input {} is missing", index);
@@ -56,9 +57,13 @@ float NodeView::real(std::string_view name, float fallback) const {
   return found ? found->f() : fallback;
 }
 
-std::string NodeView::text(std::string_view name, const std::string& fallback) const {
+std::string NodeView::choice(std::string_view name,
+                             std::initializer_list<std::string_view> choices) const {
   const auto* found = attribute(name);
-  return found ? found->s() : fallback;
+  if (!found) return std::string(*choices.begin());
+  require(std::ranges::count(choices, found->s()) > 0, "{} '{}' is not one of {}", name, found->s(),
+          fmt::join(choices, ", "));
+  return found->s();
 }
 
 Shape NodeView::integers(std::string_view name, const Shape& fallback) const {

@@ -13,7 +13,7 @@ namespace tw::onnx {
 
 using graph::ValueId;
 
-/// One ONNX node with its operands looked up. Anything missing or mistyped throws Error.
+/// One ONNX node that suits its schema, with its operands looked up.
 class NodeView {
  public:
   NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands, int opset,
@@ -30,10 +30,12 @@ class NodeView {
   Tensor constant(int index) const;
   Shape constant_ints(int index) const { return constant(index).to<std::int64_t>(); }
 
+  int attribute_count() const { return node_.attribute_size(); }
   const proto::AttributeProto* attribute(std::string_view name) const;
   std::int64_t integer(std::string_view name, std::optional<std::int64_t> fallback = {}) const;
   float real(std::string_view name, float fallback) const;
-  std::string text(std::string_view name, const std::string& fallback) const;
+  /// A text that must be one of `choices`, of which the first is the default.
+  std::string choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
   Shape integers(std::string_view name, const Shape& fallback = {}) const;
   Tensor tensor(const proto::AttributeProto& attribute) const;
 

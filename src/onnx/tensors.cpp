@@ -4,7 +4,6 @@
 
 #include "support/error.h"
 #include "support/files.h"
-#include "support/mapped_file.h"
 
 namespace tw::onnx {
 namespace {
@@ -15,26 +14,28 @@ std::int64_t parse_number(const proto::StringStringEntryProto& entry) {
   const std::string& text = entry.value();
   std::int64_t number = 0;
   const auto parsed = std::from_chars(text.data(), text.data() + text.size(), number);
-  require(parsed.ec == std::errc(), "its external {} '{}' is not a number", entry.key(), text);
+  require(parsed.ec == std::errc() && parsed.ptr == text.data() + text.size(),
+          "its external {} '{}' is not a number", entry.key(), text);
   return number;
 }
 
-Tensor read_or_map(const TensorType& type, const std::filesystem::path& path, std::int64_t offset,
-                   MappedFiles* mapped) {
+Tensor read_or_leave(const TensorType& type, const std::filesystem::path& path, std::int64_t offset,
+                     OpenFiles* open) {
   // Smaller ones are copied, so that biases and the like do not tie a model to its file.
-  constexpr std::int64_t kLeastMapped = 2 << 20;
-  if (mapped == nullptr || type.bytes() < kLeastMapped || offset % size_of(type.dtype) != 0)
+  constexpr std::int64_t kLeastLeft = 2 << 20;
+  // Some exporters write a file for each weight, and a process may open only so many.
+  constexpr std::size_t kMostOpenFiles = 32;
+  if (open == nullptr || type.bytes() < kLeastLeft || !is_float(type.dtype) ||
+      (open->size() >= kMostOpenFiles && !open->contains(path)))
     return {type, read_file(path, offset, type.bytes())};
-  std::shared_ptr<const MappedFile> file = (*mapped)[path].lock();
-  if (!file) {
-    refuse_lfs_pointer(path);
-    require_range(path, size_of_file(path), offset, type.bytes());
-    (*mapped)[path] = file = std::make_shared<MappedFile>(path);
-  }
-  return {type, std::move(file), offset};
+  refuse_lfs_pointer(path);
+  require_range(path, size_of_file(path), offset, type.bytes());
+  std::shared_ptr<const OpenFile> file = (*open)[path].lock();
+  if (!file) (*open)[path] = file = std::make_shared<OpenFile>(path);
+  return {type, std::make_shared<FileRange>(std::move(file), offset, type.bytes())};
 }
 
-Tensor read_external(const Message& message, const DataFolder& folder, MappedFiles* mapped) {
+Tensor read_external(const Message& message, const DataFolder& folder, OpenFiles* open) {
   const TensorType type = type_of(message);
   const std::int64_t size = type.bytes();
   std::string location;
@@ -48,7 +49,7 @@ Tensor read_external(const Message& message, const DataFolder& folder, MappedFil
     }
   }
   return in_context([&] { return fmt::format("external data '{}'", location); },
-                    [&] { return read_or_map(type, folder.resolve(location), offset, mapped); });
+                    [&] { return read_or_leave(type, folder.resolve(location), offset, open); });
 }
 
 template <class Field>
@@ -80,8 +81,8 @@ TensorType type_of(const Message& message) {
   return {dtype_of(message.data_type()), {message.dims().begin(), message.dims().end()}};
 }
 
-Tensor read_tensor(Message message, const DataFolder& folder, MappedFiles* mapped) {
-  if (message.data_location() == Message::EXTERNAL) return read_external(message, folder, mapped);
+Tensor read_tensor(Message message, const DataFolder& folder, OpenFiles* open) {
+  if (message.data_location() == Message::EXTERNAL) return read_external(message, folder, open);
   const TensorType type = type_of(message);
   if (message.has_raw_data()) return {type, std::move(*message.mutable_raw_data())};
   switch (type.dtype) {

@@ -5,6 +5,7 @@
 #include <map>
 
 #include "onnx/data_folder.h"
+#include "support/file_range.h"
 #include "support/tensor.h"
 
 namespace tw::onnx {
@@ -16,12 +17,11 @@ DType dtype_of(std::int64_t code);
 
 TensorType type_of(const proto::TensorProto& message);
 
-/// The files that tensors have been left in. Each stays mapped for as long as one of those lives.
-using MappedFiles = std::map<std::filesystem::path, std::weak_ptr<const MappedFile>>;
+/// The files that tensors have been left in. Each stays open for as long as one of those lives.
+using OpenFiles = std::map<std::filesystem::path, std::weak_ptr<const OpenFile>>;
 
-/// Takes the tensor's data, from the message or from a file in `folder`. Given `mapped`, it leaves
+/// Takes the tensor's data, from the message or from a file in `folder`. Given `open`, it leaves
 /// large data in its file.
-Tensor read_tensor(proto::TensorProto message, const DataFolder& folder,
-                   MappedFiles* mapped = nullptr);
+Tensor read_tensor(proto::TensorProto message, const DataFolder& folder, OpenFiles* open = nullptr);
 
 }  // namespace tw::onnx

@@ -41,7 +41,7 @@ class Finder {
   int size() const { return static_cast<int>(graph_.nodes.size()); }
 
   std::string signature(const Node& node) const {
-    std::string text = to_string(node.op);
+    std::string text = to_string(node.op) + (graph_.values[node.outputs[0]].wide ? " wide" : "");
     for (const ValueId id : node.inputs) {
       text += (graph_.is_constant(id) ? " constant " : " ") + tw::to_string(graph_.type(id));
     }

@@ -28,10 +28,11 @@ std::map<ValueId, std::vector<Projection>> find_projections(const Graph& graph) 
     const ValueId product = node.outputs[0];
     // Joining copies the weight, so one that is shared would be stored twice.
     if (!graph.is_constant(weight) || graph.type(weight).rank() != 2 || uses[weight] != 1) continue;
+    if (graph.values[product].wide) continue;
     Projection& found = groups[node.inputs[0]].emplace_back(Projection{&node, product, {}});
     const Node* next = uses[product] == 1 ? user[product] : nullptr;
     const auto* add = next ? next->as<graph::Pointwise>() : nullptr;
-    if (!add || add->function != Function::kAdd) continue;
+    if (!add || add->function != Function::kAdd || graph.values[next->outputs[0]].wide) continue;
     const ValueId bias = next->inputs[next->inputs[0] == product ? 1 : 0];
     if (graph.is_constant(bias) && graph.type(bias).shape == Shape{graph.type(weight).shape[1]}) {
       found = {&node, next->outputs[0], bias};

@@ -7,12 +7,17 @@
 /// Graph to graph. Each pass keeps the outputs' meaning and the names of the values it keeps.
 namespace tw::passes {
 
-/// Computes equal things once, joins chains of reshapes, and drops the NaN guard after Softmax.
+/// Computes equal things once, and joins chains of reshapes.
 graph::Graph simplify(const graph::Graph& graph);
 
 /// Replaces the exporters' spellings of LayerNorm, the GELUs and attention by those operators.
 /// Anything that does not match exactly stays as it is.
 graph::Graph recognize(const graph::Graph& graph);
+
+/// Marks as wide what a target that works in float16 has to keep in float32: what the model itself
+/// casts to float32, statistics and sums until they are scaled down again, biases before Softmax,
+/// and constants out of float16's range. `own_precision` is that of most of the model.
+graph::Graph keep_range(graph::Graph graph, DType own_precision);
 
 /// Joins linear layers that read the same value, such as Q, K and V, into one and slices it:
 ///   x W1 + b1, x W2 + b2   becomes   y = x [W1 W2] + [b1 b2], y[:n1], y[n1:]
@@ -37,7 +42,8 @@ struct Partition {
 };
 
 /// Gives the host only index and mask arithmetic, embedding lookup, and patch extraction on the
-/// model's inputs.
+/// model's inputs. A gather on the device has constant indices, or else works along the last axis,
+/// with indices that the host has checked and made positive.
 Partition split_host(const graph::Graph& model);
 
 }  // namespace tw::passes

@@ -11,7 +11,7 @@ Rewriter::Rewriter(const Graph& old)
 ValueId Rewriter::lookup(ValueId old) {
   if (!is_bound(old)) {
     invariant(old_.is_constant(old), "%{} is used before it is rewritten", index_of(old));
-    bind(old, builder_.constant(*old_.values[old].constant));
+    bind(old, builder_.constant_of(old_.type(old).dtype, *old_.values[old].constant));
   }
   return *renamed_[old];
 }
@@ -26,6 +26,7 @@ std::vector<ValueId> Rewriter::lookup(const std::vector<ValueId>& old) {
 void Rewriter::bind(ValueId old, ValueId now) {
   renamed_[old] = now;
   builder_.suggest_name(now, old_.values[old].name);
+  if (old_.values[old].wide) builder_.mark_wide(now);
 }
 
 void Rewriter::copy_input(ValueId old) {

@@ -70,6 +70,7 @@ class Roller {
     }
     graph::Value value = graph_.values[sources[0]];
     if (!keep_constant) value.constant.reset();
+    value.wide = std::ranges::any_of(sources, [&](ValueId id) { return graph_.values[id].wide; });
     return body_.values.add(std::move(value));
   }
 
@@ -122,7 +123,8 @@ void inline_repeat(Rewriter& outer, const Node& loop, const Repeat& repeat) {
     IdVector<ValueId, ValueId> copies(body.values.size());
     for (const ValueId id : body.values.ids()) {
       if (body.is_constant(id))
-        copies[id] = b.constant(*body.values[id].constant, repeat.names[iteration][id]);
+        copies[id] = b.constant_of(body.type(id).dtype, *body.values[id].constant,
+                                   repeat.names[iteration][id]);
     }
     for (int input = 0; input < std::ssize(body.inputs); ++input) {
       copies[body.inputs[input]] =

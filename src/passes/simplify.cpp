@@ -26,7 +26,8 @@ class ValueNumbering {
     if (!constant) return value;
     auto& candidates = constants_[std::hash<std::string_view>()(constant->bytes())];
     for (const ValueId candidate : candidates) {
-      if (b.graph().values[candidate].constant == constant) return candidate;
+      if (b.dtype(candidate) == b.dtype(value) && b.graph().values[candidate].constant == constant)
+        return candidate;
     }
     return candidates.emplace_back(value);
   }
@@ -36,18 +37,9 @@ class ValueNumbering {
 };
 
 ValueId simplified(Builder& b, ValueId value) {
-  if (const auto outer = operands_of<graph::Reshape>(b, value); !outer.empty()) {
-    const auto inner = operands_of<graph::Reshape>(b, outer[0]);
-    return inner.empty() ? value : b.reshape(inner[0], b.shape(value));
-  }
-  // Where(IsNaN(p), 0, p) is there for fully masked rows, which our Softmax makes zero anyway.
-  const auto guard = operands_of(b, value, Function::kWhere);
-  if (!guard.empty() && !operands_of<graph::Softmax>(b, guard[2]).empty() &&
-      operands_of(b, guard[0], Function::kIsNaN) == std::vector{guard[2]} &&
-      uniform_value(b, guard[1]) == 0.0 && b.type(guard[2]) == b.type(value)) {
-    return guard[2];
-  }
-  return value;
+  const auto outer = operands_of<graph::Reshape>(b, value);
+  const auto inner = outer.empty() ? outer : operands_of<graph::Reshape>(b, outer[0]);
+  return inner.empty() ? value : b.reshape(inner[0], b.shape(value));
 }
 
 }  // namespace

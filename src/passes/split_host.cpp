@@ -1,6 +1,6 @@
 #include <algorithm>
-#include <numeric>
 
+#include "passes/gather_within_rows.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 #include "support/error.h"
@@ -47,31 +47,6 @@ IdVector<ValueId, Kind> classify(const Graph& graph) {
   return kinds;
 }
 
-/// Transfers are fixed at compile time, so the device cannot follow indices that arrive with the
-/// inputs. The host turns them into a one-hot matrix, and the device multiplies by that.
-ValueId gather_by_product(Builder& b, const Gather& op, ValueId data, ValueId indices,
-                          const Shape& result) {
-  const Shape shape = b.shape(data);
-  const std::int64_t count = b.type(data).count();
-  const bool slices = op.form == Gather::Form::kSlices;
-  const Shape picked =
-      slices ? Shape{shape[op.axis]}
-      : op.form == Gather::Form::kElements
-          ? shape
-          : Shape(shape.begin(), shape.begin() + op.axis + b.shape(indices).back());
-  const std::int64_t choices = element_count(picked);
-  const std::int64_t outer = slices ? element_count(std::span(shape).first(op.axis)) : 1;
-  std::vector<std::int64_t> numbers(choices);
-  std::iota(numbers.begin(), numbers.end(), 0);
-  const ValueId numbering = b.constant(Tensor::from({DType::kI64, picked}, numbers));
-  const ValueId chosen = b.add(Gather{op.form, slices ? 0 : op.axis}, {numbering, indices});
-  const ValueId matches = b.apply(Function::kEqual, {b.reshape(chosen, {b.type(chosen).count(), 1}),
-                                                     b.reshape(numbering, {choices})});
-  const ValueId one_hot = b.add(graph::Cast{b.dtype(data)}, {matches});
-  return b.reshape(b.matmul(one_hot, b.reshape(data, {outer, choices, count / outer / choices})),
-                   result);
-}
-
 Graph without_dynamic_gathers(const Graph& graph) {
   const auto kinds = classify(graph);
   Rewriter rewriter(graph);
@@ -80,7 +55,7 @@ Graph without_dynamic_gathers(const Graph& graph) {
     const auto* gather = node.as<Gather>();
     const ValueId result = node.outputs[0];
     if (!gather || kinds[result] != Kind::kDevice || graph.is_constant(node.inputs[1]) ||
-        !is_float(graph.type(result).dtype)) {
+        kinds[node.inputs[1]] == Kind::kDevice) {
       rewriter.copy(node);
       continue;
     }
@@ -88,8 +63,8 @@ Graph without_dynamic_gathers(const Graph& graph) {
     const auto in = rewriter.lookup(node.inputs);
     rewriter.bind(result, in_context([&] { return to_string(node.origin); },
                                      [&] {
-                                       return gather_by_product(rewriter.builder(), *gather, in[0],
-                                                                in[1], graph.type(result).shape);
+                                       return gather_within_rows(rewriter.builder(), *gather, in[0],
+                                                                 in[1], graph.type(result).shape);
                                      }));
   }
   return std::move(rewriter).finish();

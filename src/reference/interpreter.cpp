@@ -1,5 +1,7 @@
 #include "reference/interpreter.h"
 
+#include <algorithm>
+
 #include "graph/indexing.h"
 #include "graph/types.h"
 #include "reference/operators.h"
@@ -19,7 +21,7 @@ std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& 
     for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input) {
       results.push_back(operands[repeat.operand(input, iteration)]);
     }
-    results = run(*repeat.body, results);
+    results = run_unrounded(*repeat.body, results);
   }
   return results;
 }
@@ -60,9 +62,23 @@ std::string blame(const Graph& graph, const Node& node) {
   return text;
 }
 
+/// What only moves float16 can keep it, which halves the memory of a rearranged weight.
+std::vector<Tensor> widened(const Op& op, std::span<const Tensor> operands) {
+  const auto is_single = [](const Tensor& x) { return x.dtype() == DType::kF32; };
+  std::vector<Tensor> in(operands.begin(), operands.end());
+  if (std::holds_alternative<Cast>(op) || (only_moves(op) && std::ranges::none_of(in, is_single)))
+    return in;
+  for (Tensor& operand : in) {
+    if (operand.dtype() == DType::kF16) operand = operand.cast(DType::kF32);
+  }
+  return in;
+}
+
 }  // namespace
 
-Tensor evaluate(const Op& op, std::span<const Tensor> in) {
+Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
+  const std::vector<Tensor> held = widened(op, operands);
+  const std::span<const Tensor> in = held;
   std::vector<TensorType> types;
   for (const Tensor& operand : in) types.push_back(operand.type());
   const TensorType type = result_types(op, types)[0];
@@ -84,17 +100,26 @@ Tensor evaluate(const Op& op, std::span<const Tensor> in) {
       [&](const CumSum&) { return cumulative_sum(in[0]); },
       [&](const Softmax&) { return softmax(in[0]); },
       [&](const LayerNorm& o) { return layer_norm(in[0], in[1], in[2], o.epsilon); },
-      [&](const Attention& o) { return attention(in, o.scale); },
+      [&](const Attention& o) { return attention(o, in); },
       [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
 }
 
 std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs,
                         const Observer& observer) {
+  std::vector<Tensor> outputs = run_unrounded(graph, inputs, observer);
+  for (std::size_t i = 0; i < outputs.size(); ++i)
+    outputs[i] = outputs[i].cast(graph.type(graph.outputs[i].value).dtype);
+  return outputs;
+}
+
+std::vector<Tensor> run_unrounded(const Graph& graph, std::span<const Tensor> inputs,
+                                  const Observer& observer) {
   invariant(inputs.size() == graph.inputs.size(), "wrong number of inputs");
   IdVector<ValueId, std::optional<Tensor>> tensors(graph.values.size());
   for (const ValueId id : graph.values.ids()) tensors[id] = graph.values[id].constant;
   for (std::size_t i = 0; i < inputs.size(); ++i) {
-    invariant(inputs[i].type() == graph.type(graph.inputs[i]), "input {} has the wrong type", i);
+    invariant(inputs[i].shape() == graph.type(graph.inputs[i]).shape,
+              "input {} has the wrong shape", i);
     tensors[graph.inputs[i]] = inputs[i];
   }
   auto uses_left = use_counts(graph);

@@ -7,11 +7,12 @@
 #include "graph/graph.h"
 
 /// What each operator means, in plain loops that share nothing with any target's kernels. An
-/// operator computes in float32 or wider, and rounds once to its result type.
+/// operator computes in float32 or wider, and rounds once. A float16 result is held in float32
+/// until a Cast or an output, so that one ONNX node rounds once however it is spelled out.
 namespace tw::reference {
 
-/// Computes any operator but Repeat.
-Tensor evaluate(const graph::Op& op, std::span<const Tensor> in);
+/// Computes any operator but Repeat. Float16 operands and results may be held in float32.
+Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands);
 
 /// Sees each result of the graph's own nodes, in order.
 using Observer = std::function<void(const graph::Node&, graph::ValueId, const Tensor&)>;
@@ -19,5 +20,8 @@ using Observer = std::function<void(const graph::Node&, graph::ValueId, const Te
 /// `inputs` and the result follow the order of the graph's inputs and outputs.
 std::vector<Tensor> run(const graph::Graph& graph, std::span<const Tensor> inputs,
                         const Observer& observer = {});
+/// The same, with float16 outputs as they are held.
+std::vector<Tensor> run_unrounded(const graph::Graph& graph, std::span<const Tensor> inputs,
+                                  const Observer& observer = {});
 
 }  // namespace tw::reference

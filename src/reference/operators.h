@@ -14,6 +14,6 @@ Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result);
 Tensor cumulative_sum(const Tensor& x);
 Tensor softmax(const Tensor& x);
 Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float epsilon);
-Tensor attention(std::span<const Tensor> operands, float scale);
+Tensor attention(const graph::Attention& op, std::span<const Tensor> operands);
 
 }  // namespace tw::reference

@@ -53,6 +53,16 @@ double compute(Function function, double a, double b, double c) {
   throw InternalError("unknown pointwise function");
 }
 
+std::int64_t integer_power(std::int64_t base, std::int64_t exponent) {
+  if (exponent < 0) return convert<std::int64_t>(std::pow(base, exponent));
+  std::uint64_t result = 1;
+  for (auto square = static_cast<std::uint64_t>(base); exponent > 0; exponent /= 2) {
+    if (exponent % 2 != 0) result *= square;
+    square *= square;
+  }
+  return static_cast<std::int64_t>(result);
+}
+
 /// Exact for every int64, which a double is not. Overflow wraps.
 std::int64_t compute(Function function, std::int64_t a, std::int64_t b, std::int64_t c) {
   using enum Function;
@@ -67,6 +77,7 @@ std::int64_t compute(Function function, std::int64_t a, std::int64_t b, std::int
     case kSub: return static_cast<std::int64_t>(x - y);
     case kMul: return static_cast<std::int64_t>(x * y);
     case kDiv: return a / b;
+    case kPow: return integer_power(a, b);
     case kMod: return a % b != 0 && (a < 0) != (b < 0) ? a % b + b : a % b;
     case kFmod: return a % b;
     case kMax: return std::max(a, b);

@@ -24,17 +24,22 @@ Tensor map_rows(const Tensor& x, Rewrite rewrite) {
   return Tensor::from(x.type(), values);
 }
 
-template <class T>
+/// Holds any sum of int64 values, so that a mean is right where the sum would wrap.
+__extension__ using ExactSum = __int128;
+
+template <class T, class Sum>
 Tensor reduce_as(Reduction reduction, const Tensor& x, const TensorType& type, T lowest) {
   const std::vector<T> values = x.to<T>();
   const std::int64_t width = x.shape().back();
-  std::vector<T> result(type.count(), reduction == Reduction::kMax ? lowest : 0);
-  for (std::int64_t row = 0; row < std::ssize(result); ++row) {
-    for (const T value : std::span(values).subspan(row * width, width)) {
-      result[row] =
-          reduction == Reduction::kMax ? std::max(result[row], value) : result[row] + value;
+  std::vector<T> result(type.count(), lowest);
+  for (std::int64_t i = 0; i < std::ssize(result); ++i) {
+    Sum sum = 0;
+    for (const T value : std::span(values).subspan(i * width, width)) {
+      sum += value;
+      if (value > result[i] || std::isnan(value)) result[i] = value;
     }
-    if (reduction == Reduction::kMean && width > 0) result[row] /= static_cast<T>(width);
+    if (reduction == Reduction::kMean && width > 0) sum /= width;
+    if (reduction != Reduction::kMax) result[i] = static_cast<T>(sum);
   }
   return Tensor::from(type, result);
 }
@@ -85,22 +90,21 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
 }
 
 Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result) {
-  if (is_float(x.dtype())) return reduce_as(reduction, x, result, -kInfinity);
-  const bool boolean = x.dtype() == DType::kBool;
-  return reduce_as(reduction, x, result, boolean ? 0 : std::numeric_limits<std::int64_t>::min());
+  if (is_float(x.dtype())) return reduce_as<double, double>(reduction, x, result, -kInfinity);
+  const std::int64_t lowest = with_storage(x.dtype(), []<class Stored>(Stored) {
+    return convert<std::int64_t>(std::numeric_limits<Stored>::min());
+  });
+  return reduce_as<std::int64_t, ExactSum>(reduction, x, result, lowest);
 }
 
 Tensor cumulative_sum(const Tensor& x) {
   const auto scan = [](auto row) { std::partial_sum(row.begin(), row.end(), row.begin()); };
-  return is_float(x.dtype()) ? map_rows<double>(x, scan) : map_rows<std::int64_t>(x, scan);
+  // Unsigned, so that overflow wraps.
+  return is_float(x.dtype()) ? map_rows<double>(x, scan) : map_rows<std::uint64_t>(x, scan);
 }
 
 Tensor softmax(const Tensor& x) {
   return map_rows<double>(x, [](std::span<double> row) {
-    if (std::ranges::all_of(row, [](double value) { return value == -kInfinity; })) {
-      std::ranges::fill(row, 0);
-      return;
-    }
     const double largest = std::ranges::max(row);
     double sum = 0;
     for (double& value : row) sum += value = std::exp(value - largest);
@@ -121,14 +125,23 @@ Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float
   });
 }
 
-Tensor attention(std::span<const Tensor> operands, float scale) {
-  const DType wide = operands[0].dtype() == DType::kF64 ? DType::kF64 : DType::kF32;
-  Tensor scores = matmul(operands[0].cast(wide), operands[1].cast(wide));
-  scores = pointwise(Function::kMul, {{scores, Tensor::filled({wide, {}}, scale)}}, scores.type());
-  if (operands.size() == 4) {
-    scores = pointwise(Function::kAdd, {{scores, operands[3].cast(wide)}}, scores.type());
+Tensor attention(const graph::Attention& op, std::span<const Tensor> operands) {
+  using enum Function;
+  using enum graph::Attention::Operand;
+  const DType dtype = operands[kQuery].dtype();
+  const Tensor zero({dtype, {}});
+  // In float64, since the scale may be what keeps the product in range.
+  Tensor scores = matmul(operands[kQuery].cast(DType::kF64), operands[kKey].cast(DType::kF64));
+  const TensorType type{dtype, scores.shape()};
+  scores = pointwise(kMul, {{scores, Tensor::filled({DType::kF64, {}}, op.scale)}}, type);
+  if (operands.size() > kKeep) scores = pointwise(kWhere, {{operands[kKeep], scores, zero}}, type);
+  if (operands.size() > kMask) scores = pointwise(kAdd, {{scores, operands[kMask]}}, type);
+  Tensor weights = softmax(scores);
+  if (op.guarded) {
+    const Tensor undefined = pointwise(kIsNaN, {{weights}}, {DType::kBool, type.shape});
+    weights = pointwise(kWhere, {{undefined, zero, weights}}, type);
   }
-  return matmul(softmax(scores), operands[2].cast(wide)).cast(operands[0].dtype());
+  return matmul(weights, operands[kValue]);
 }
 
 }  // namespace tw::reference

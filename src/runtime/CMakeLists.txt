@@ -20,23 +20,26 @@ endif()
 include(CMakePackageConfigHelpers)
 find_package(Threads REQUIRED)
 
-# Makes the layer src/runtime/FOLDER public as tilewright::NAME.
+# Makes the layer src/FOLDER public as tilewright::NAME.
 function(tilewright_export_runtime folder name)
-  set(target tw_runtime_${folder})
+  string(REPLACE "/" "_" target "tw_${folder}")
   add_library(tilewright::${name} ALIAS ${target})
   set_target_properties(${target} PROPERTIES
     EXPORT_NAME ${name} OUTPUT_NAME tilewright_${name} POSITION_INDEPENDENT_CODE ON)
   install(TARGETS ${target} EXPORT tilewright)
 endfunction()
 
-tilewright_layer(runtime/core)
-tilewright_export_runtime(core runtime_core)
+tilewright_layer(os)
+tilewright_export_runtime(os os)
+
+tilewright_layer(runtime/core USES os)
+tilewright_export_runtime(runtime/core runtime_core)
 target_include_directories(tw_runtime_core PUBLIC
   $<BUILD_INTERFACE:${TILEWRIGHT_ROOT}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)
 target_compile_features(tw_runtime_core INTERFACE cxx_std_20)
 
 tilewright_layer(runtime/cpu USES runtime/core LIBRARIES Threads::Threads)
-tilewright_export_runtime(cpu runtime)
+tilewright_export_runtime(runtime/cpu runtime)
 
 if(EXISTS ${CMAKE_CURRENT_SOURCE_DIR}/cuda/CMakeLists.txt)
   add_subdirectory(cuda)

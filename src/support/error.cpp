@@ -2,7 +2,7 @@
 
 namespace tw {
 
-void throw_error(std::string_view message) {
+std::string printable(std::string_view message) {
   std::string shown;
   for (const unsigned char byte : message) {
     if ((byte < ' ' && byte != '\n') || byte == 0x7f) {
@@ -11,7 +11,7 @@ void throw_error(std::string_view message) {
       shown += static_cast<char>(byte);
     }
   }
-  throw Error(shown);
+  return shown;
 }
 
 }  // namespace tw

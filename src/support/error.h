@@ -17,11 +17,11 @@ class InternalError : public std::logic_error {
 
 /// Spells out control characters, since a name from a file could otherwise end the message early or
 /// steer the terminal.
-[[noreturn]] void throw_error(std::string_view message);
+std::string printable(std::string_view message);
 
 template <class... Args>
 [[noreturn]] void fail(fmt::format_string<Args...> format, Args&&... args) {
-  throw_error(fmt::format(format, std::forward<Args>(args)...));
+  throw Error(printable(fmt::format(format, std::forward<Args>(args)...)));
 }
 
 template <class... Args>

@@ -9,6 +9,7 @@
 
 #include "support/error.h"
 #include "support/file_batch.h"
+#include "support/file_ledger.h"
 #include "support/memory.h"
 
 namespace tw {
@@ -38,6 +39,7 @@ std::string read_range(const fs::path& path, std::int64_t offset, std::int64_t l
 }  // namespace
 
 std::int64_t size_of_file(const fs::path& path) {
+  FileLedger::note_read(path);  // Every reader but one starts here.
   std::error_code error;
   const auto size = fs::file_size(path, error);
   require(!error, "cannot read '{}': {}", path.string(), error.message());
@@ -73,6 +75,7 @@ std::string read_file(const fs::path& path, std::int64_t offset, std::int64_t le
 }
 
 std::string read_gzip_or_plain(const fs::path& path, std::int64_t limit) {
+  FileLedger::note_read(path);
   refuse_lfs_pointer(path);
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rb"), &gzclose);
   if (!file) fail("cannot read '{}': {}", path.string(), last_error());

@@ -44,6 +44,14 @@ inline constexpr int kFunctionCount = static_cast<int>(Function::kWhere) + 1;
 enum class Reduction : std::uint8_t { kSum, kMean, kMax };
 inline constexpr int kReductionCount = static_cast<int>(Reduction::kMax) + 1;
 
+/// What Softmax makes of a row that has NaN or +inf, or nothing but -inf. Packages store these
+/// numbers: append only.
+enum class BadRows : std::uint8_t {
+  kZerosIfMasked,  // Zeros for nothing but -inf, and otherwise NaN. Packages 1 and 2 have this.
+  kNaN,
+  kZeros,
+};
+
 std::string_view name_of(Function function);
 std::string_view name_of(Reduction reduction);
 int arity(Function function);

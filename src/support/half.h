@@ -7,6 +7,8 @@
 namespace tw {
 
 inline constexpr float kLargestHalf = 65504.0F;
+inline constexpr float kHalfOverflow = 65520.0F;  // Halfway to the next, if there were one.
+inline constexpr float kSmallestNormalHalf = 0x1p-14F;
 inline constexpr float kSmallestHalf = 0x1p-24F;
 
 /// IEEE binary16. Not `_Float16`, which clang 14 lacks on x86.
@@ -20,9 +22,9 @@ struct Half {
     const float magnitude = std::fabs(value);
     if (std::isnan(value)) {
       bits = 0x7E00;
-    } else if (magnitude >= 65520.0F) {
+    } else if (magnitude >= kHalfOverflow) {
       bits = 0x7C00;
-    } else if (magnitude < 0x1p-14F) {
+    } else if (magnitude < kSmallestNormalHalf) {
       // Floats in [0.5, 1) are 2^-24 apart, as subnormal halves are, so the addition rounds.
       bits = std::bit_cast<std::uint32_t>(magnitude + 0.5F) & 0x7FF;
     } else {
@@ -41,10 +43,22 @@ struct Half {
   }
 };
 
-/// Finite values beyond the range clip, so that a mask of -3.4e38 stays a finite mask.
+/// Rounds once. The nearest float could be a tie between two halves where the double is not.
+inline Half nearest_half(double value) {
+  const auto near = static_cast<float>(value);
+  const bool could_tie = (std::bit_cast<std::uint32_t>(near) & 0xFFF) == 0;
+  if (near == value || !could_tie || !std::isfinite(near)) return Half(near);
+  return Half(std::nextafter(near, value > near ? HUGE_VALF : -HUGE_VALF));
+}
+
+/// Whether a finite value would round to an infinite half.
+inline bool overflows_half(float value) {
+  return std::isfinite(value) && std::fabs(value) >= kHalfOverflow;
+}
+
+/// Finite values beyond the range clip, as the IPU's do.
 inline Half clipped_half(float value) {
-  const bool overflows = std::isfinite(value) && std::fabs(value) > kLargestHalf;
-  return Half(overflows ? std::copysign(kLargestHalf, value) : value);
+  return Half(overflows_half(value) ? std::copysign(kLargestHalf, value) : value);
 }
 
 }  // namespace tw

@@ -7,6 +7,7 @@
 #include <algorithm>
 #include <fstream>
 
+#include "os/cgroup.h"
 #include "support/error.h"
 
 namespace tw {
@@ -21,8 +22,7 @@ std::int64_t memory_limit() {
   getrlimit(RLIMIT_RSS, &resident);
   std::uint64_t limit = std::min<std::uint64_t>(
       (machine.totalram + machine.totalswap) * machine.mem_unit, resident.rlim_cur);
-  if (std::uint64_t container = 0; std::ifstream("/sys/fs/cgroup/memory.max") >> container)
-    limit = std::min(limit, container);
+  limit = std::min(limit, os::cgroup_memory_bytes().value_or(limit));
   return static_cast<std::int64_t>(limit);
 }
 

@@ -64,11 +64,31 @@ struct NpyHeader {
   Shape shape;
 };
 
+/// NumPy's other spellings of each code, between spaces.
+constexpr std::array<std::pair<std::string_view, std::string_view>, kCodes.size()> kSpellings{{
+    {"f4", " f float32 single "},
+    {"f2", " e float16 half "},
+    {"f8", " d float64 double float "},
+    {"i8", " l q p n int64 int long longlong intp int_ "},
+    {"i4", " i int32 intc "},
+    {"i1", " b int8 byte "},
+    {"u1", " B uint8 ubyte "},
+    {"b1", " ? bool bool_ "},
+    {"i2", " h int16 short "},
+    {"u2", " H uint16 ushort "},
+    {"u4", " I uint32 uintc "},
+    {"u8", " L Q P N uint64 uint ulong ulonglong uintp "},
+}};
+
+constexpr std::string_view kBlanks = " \t\r\n";
+
 /// The text after `'key':` in the header, which is a Python dictionary.
 std::string_view field(std::string_view header, std::string_view key) {
-  const std::size_t at = header.find(fmt::format("'{}'", key));
+  const std::size_t at =
+      std::min(header.find(fmt::format("'{}'", key)), header.find(fmt::format("\"{}\"", key)));
+  const std::size_t colon = header.find(':', at);
   const std::size_t value =
-      at == std::string_view::npos ? at : header.find_first_not_of(": ", at + key.size() + 2);
+      colon == std::string_view::npos ? colon : header.find_first_not_of(kBlanks, colon + 1);
   require(value != std::string_view::npos, "the header has no '{}'", key);
   return header.substr(value);
 }
@@ -78,29 +98,39 @@ Shape parse_shape(std::string_view text) {
           "the header's shape is not a tuple");
   Shape shape;
   for (const char* next = text.data() + 1; *next != ')';) {
-    if (*next == ',' || *next == ' ') {
+    if (*next == ',' || kBlanks.find(*next) != std::string_view::npos) {
       ++next;
       continue;
     }
     const auto parsed = std::from_chars(next, text.data() + text.size(), shape.emplace_back());
     require(parsed.ec == std::errc(), "the header's shape is not a tuple of 64-bit integers");
-    next = parsed.ptr;
+    next = parsed.ptr + (*parsed.ptr == 'L' ? 1 : 0);  // Python 2 marked long integers so.
   }
   return shape;
 }
 
+const ElementCode& parse_code(std::string_view descr) {
+  std::string_view name = descr.substr(descr.find_first_of("<>=|") == 0 ? 1 : 0);
+  require(name != "O", "it holds pickled Python objects; save an array of numbers");
+  for (const auto& [code, others] : kSpellings) {
+    if (others.find(fmt::format(" {} ", name)) != std::string_view::npos) name = code;
+  }
+  const auto* code = std::ranges::find(kCodes, name, &ElementCode::text);
+  require(code != kCodes.end(), "element type '{}' is not supported", descr.substr(0, 40));
+  return *code;
+}
+
 NpyHeader parse_header(std::string_view text) {
   std::string_view descr = field(text, "descr");
-  require(descr.starts_with('\''), "it is a structured array; save each field on its own");
-  descr = descr.substr(1, descr.find('\'', 1) - 1);
-  require(descr != "|O", "it holds pickled Python objects; save an array of numbers");
-  const auto* code =
-      std::ranges::find(kCodes, descr.substr(descr.empty() ? 0 : 1), &ElementCode::text);
-  require(code != kCodes.end(), "element type '{}' is not supported", descr.substr(0, 40));
+  if (descr.starts_with('u')) descr.remove_prefix(1);  // Python 2 marked Unicode strings so.
+  require(descr.starts_with('\'') || descr.starts_with('"'),
+          "it is a structured array; save each field on its own");
+  descr = descr.substr(1, descr.find(descr[0], 1) - 1);
+  const ElementCode& code = parse_code(descr);
   const std::string_view order = field(text, "fortran_order");
   require(order.starts_with("True") || order.starts_with("False"),
           "the header's fortran_order is neither True nor False");
-  return {*code, descr.starts_with('>'), order.starts_with("True"),
+  return {code, descr.starts_with('>'), order.starts_with("True"),
           parse_shape(field(text, "shape"))};
 }
 

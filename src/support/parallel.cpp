@@ -7,12 +7,18 @@
 #include <exception>
 #include <mutex>
 
+#include "os/cgroup.h"
+
 namespace tw {
+
+int default_thread_count() {
+  return std::min(omp_get_max_threads(), os::cgroup_cores().value_or(omp_get_max_threads()));
+}
 
 void set_thread_count(int threads) { omp_set_num_threads(threads); }
 
 ThreadLimit::ThreadLimit(int threads) : former_(omp_get_max_threads()) {
-  if (threads > 0) set_thread_count(threads);
+  set_thread_count(threads);
 }
 
 ThreadLimit::~ThreadLimit() { set_thread_count(former_); }

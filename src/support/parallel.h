@@ -5,10 +5,13 @@
 
 namespace tw {
 
-/// Sets how many threads parallel_for uses. The default is every core.
+/// OpenMP's own default, or fewer if the process has a CPU quota.
+int default_thread_count();
+
+/// Sets how many threads parallel_for uses.
 void set_thread_count(int threads);
 
-/// The same for this thread, and only while the object lives. Zero changes nothing.
+/// The same for this thread, and only while the object lives.
 class ThreadLimit {
  public:
   explicit ThreadLimit(int threads);

@@ -56,17 +56,21 @@ bool is_identity(const Strided& view, std::int64_t count) {
   return coalesced(view) == Strided{{count}, {1}};
 }
 
+std::pair<std::int64_t, std::int64_t> reach_of(const Strided& view) {
+  std::int64_t lowest = view.offset;
+  std::int64_t highest = view.offset;
+  for (std::size_t axis = 0; axis < view.shape.size(); ++axis)
+    (view.strides[axis] < 0 ? lowest : highest) += view.strides[axis] * (view.shape[axis] - 1);
+  return {lowest, highest};
+}
+
 bool stays_within(const Strided& view, std::int64_t count) {
   if (view.shape.size() != view.strides.size()) return false;
   if (element_count(view.shape) == 0) return true;
   if (view.offset < 0 || view.offset >= count) return false;
-  std::int64_t lowest = view.offset;
-  std::int64_t highest = view.offset;
-  for (std::size_t axis = 0; axis < view.shape.size(); ++axis) {
-    const std::int64_t stride = view.strides[axis];
-    if (stride < -kMaxElements || stride > kMaxElements) return false;
-    (stride < 0 ? lowest : highest) += stride * (view.shape[axis] - 1);
-  }
+  const auto too_long = [](auto stride) { return stride < -kMaxElements || stride > kMaxElements; };
+  if (std::ranges::any_of(view.strides, too_long)) return false;
+  const auto [lowest, highest] = reach_of(view);
   return lowest >= 0 && highest < count;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <utility>
 
 #include "support/tensor.h"
 
@@ -25,6 +26,8 @@ Strided sliced(const Shape& source, int axis, std::int64_t start, std::int64_t e
 Strided coalesced(const Strided& view);
 /// True if the view reads all `count` elements once, in order.
 bool is_identity(const Strided& view, std::int64_t count);
+/// The first and the last element that a view which is not empty reads.
+std::pair<std::int64_t, std::int64_t> reach_of(const Strided& view);
 /// True if every read lies in a source of `count` elements.
 bool stays_within(const Strided& view, std::int64_t count);
 

@@ -6,10 +6,9 @@
 #include <array>
 
 #include "support/error.h"
+#include "support/file_range.h"
 #include "support/ids.h"
-#include "support/mapped_file.h"
 #include "support/memory.h"
-#include "support/pages.h"
 
 namespace tw {
 namespace {
@@ -95,23 +94,40 @@ Tensor::Tensor(TensorType type) : type_(std::move(type)) { own(zeros(type_.bytes
 Tensor::Tensor(TensorType type, std::string bytes) : type_(std::move(type)) {
   require(std::ssize(bytes) == type_.bytes(), "{} needs {} bytes of data, but has {}",
           to_string(type_), type_.bytes(), bytes.size());
+  // Files and callers may hold any byte for true, but operators compare and count them.
+  if (type_.dtype == DType::kBool) {
+    for (char& byte : bytes) byte = static_cast<char>(byte != 0);
+  }
   own(std::move(bytes));
 }
 
-Tensor::Tensor(TensorType type, std::shared_ptr<const MappedFile> file, std::int64_t offset)
+Tensor::Tensor(TensorType type, std::shared_ptr<const FileRange> file)
     : type_(std::move(type)), storage_(std::make_shared<Storage>()) {
-  storage_->bytes = file->bytes(offset, type_.bytes());
+  storage_->size = type_.bytes();
   storage_->file = std::move(file);
 }
 
 void Tensor::own(std::string bytes) {
   storage_ = std::make_shared<Storage>();
-  storage_->own = std::move(bytes);
-  storage_->bytes = std::as_writable_bytes(std::span(storage_->own));
+  storage_->size = std::ssize(bytes);
+  storage_->bytes = std::move(bytes);
 }
 
-void Tensor::page_out() const {
-  if (storage_->file) discard_pages(storage_->bytes);
+void Tensor::Storage::load() {
+  const std::lock_guard lock(loading);
+  if (loaded) return;
+  bytes = zeros(size);
+  file->read(0, std::as_writable_bytes(std::span(bytes)));
+  loaded = true;
+}
+
+Tensor Tensor::part(std::int64_t first, std::int64_t count) const {
+  const TensorType type{dtype(), {count}};
+  const std::int64_t start = first * size_of(dtype());
+  if (!is_in_file()) return {type, std::string(bytes().substr(start, type.bytes()))};
+  Tensor result(type);
+  storage_->file->read(start, result.mutable_span<std::byte>());
+  return result;
 }
 
 Tensor Tensor::filled(TensorType type, double value) {

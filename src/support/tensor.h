@@ -2,10 +2,13 @@
 
 #include <tilewright/dtype.h>
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <map>
 #include <memory>
+#include <mutex>
 #include <span>
 #include <string>
 #include <string_view>
@@ -62,26 +65,29 @@ decltype(auto) with_storage(DType dtype, Work&& work) {
   }
 }
 
-/// A numeric conversion that is defined for every value: floats saturate into integers.
+/// A numeric conversion that is defined for every value: a float becomes the nearest int64
+/// towards zero, and narrower integers wrap.
 template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_same_v<From, To>) {
     return value;
   } else if constexpr (std::is_same_v<From, Half> || std::is_same_v<To, Half>) {
     if constexpr (std::is_same_v<To, Half>)
-      return Half(static_cast<float>(value));
+      return nearest_half(static_cast<double>(value));
     else
       return convert<To>(static_cast<float>(value));
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
-    constexpr From kLimit = 9.2e18;
+    using Limits = std::numeric_limits<std::int64_t>;
     if (std::isnan(value)) return 0;
-    return static_cast<To>(static_cast<std::int64_t>(std::fmin(std::fmax(value, -kLimit), kLimit)));
+    return static_cast<To>(value >= 0x1p63    ? Limits::max()
+                           : value <= -0x1p63 ? Limits::min()
+                                              : static_cast<std::int64_t>(value));
   } else {
     return static_cast<To>(value);  // NOLINT(bugprone-signed-char-misuse): int8 is a number.
   }
 }
 
-class MappedFile;
+class FileRange;
 
 /// Dense row-major data. Copies share their bytes, so write only to a tensor you just made.
 class Tensor {
@@ -91,8 +97,8 @@ class Tensor {
   explicit Tensor(TensorType type);
   /// Throws unless `bytes` has exactly the size of `type`.
   Tensor(TensorType type, std::string bytes);
-  /// Left in the file, from an `offset` that is aligned for the type.
-  Tensor(TensorType type, std::shared_ptr<const MappedFile> file, std::int64_t offset);
+  /// Left in its file until something asks for all of it, which may then throw Error.
+  Tensor(TensorType type, std::shared_ptr<const FileRange> file);
 
   template <class T>
   static Tensor from(TensorType type, const std::vector<T>& values) {
@@ -111,20 +117,21 @@ class Tensor {
   const TensorType& type() const { return type_; }
   DType dtype() const { return type_.dtype; }
   const Shape& shape() const { return type_.shape; }
-  std::int64_t count() const { return std::ssize(storage_->bytes) / size_of(type_.dtype); }
-  std::string_view bytes() const { return {span<char>().data(), storage_->bytes.size()}; }
+  std::int64_t count() const { return storage_->size / size_of(type_.dtype); }
+  std::string_view bytes() const { return storage_->whole(); }
   /// Whether another tensor has these bytes too.
   bool is_shared() const { return storage_.use_count() > 1; }
-  /// Bytes that are left in a file go out of memory until they are next read.
-  void page_out() const;
+  bool is_in_file() const { return storage_->file && !storage_->loaded; }
+  /// A copy of `count` elements, as a vector. The rest may stay in their file.
+  Tensor part(std::int64_t first, std::int64_t count) const;
 
   template <class T>
   std::span<const T> span() const {
-    return {reinterpret_cast<const T*>(storage_->bytes.data()), storage_->bytes.size() / sizeof(T)};
+    return {reinterpret_cast<const T*>(storage_->whole().data()), storage_->size / sizeof(T)};
   }
   template <class T>
   std::span<T> mutable_span() {
-    return {reinterpret_cast<T*>(storage_->bytes.data()), storage_->bytes.size() / sizeof(T)};
+    return {reinterpret_cast<T*>(storage_->whole().data()), storage_->size / sizeof(T)};
   }
 
   /// Every element, converted.
@@ -146,9 +153,17 @@ class Tensor {
 
  private:
   struct Storage {
-    std::span<std::byte> bytes;  // In one of the following.
-    std::string own;
-    std::shared_ptr<const MappedFile> file;
+    std::string& whole() {
+      if (file && !loaded) load();
+      return bytes;
+    }
+    void load();
+
+    std::int64_t size = 0;
+    std::string bytes;
+    std::shared_ptr<const FileRange> file;
+    std::mutex loading;
+    std::atomic<bool> loaded = false;  // Set under `loading`, and publishes `bytes`.
   };
 
   void own(std::string bytes);

@@ -58,6 +58,12 @@ Tensor Emitter::contents(BufferId buffer) {
 
 Tensor Emitter::read(const View& view) { return read_strided(contents(view.buffer), view.layout); }
 
+std::optional<Tensor> Emitter::in_file(const View& view) {
+  if (!is_constant(view)) return {};
+  Tensor whole = contents(view.buffer);
+  return whole.is_in_file() ? std::optional(std::move(whole)) : std::nullopt;
+}
+
 const kernels::PackedMatrix* Emitter::pack(const View& matrix) {
   const auto name = weight_names_.find(matrix.buffer);
   return program_.packed_weights

@@ -30,6 +30,8 @@ class Emitter {
   bool is_constant(const View& view) const;
   /// For a constant.
   Tensor read(const View& view);
+  /// All of the view's buffer, if that is a constant which is left in its file.
+  std::optional<Tensor> in_file(const View& view);
   const kernels::PackedMatrix* pack(const View& matrix);
 
   /// The task's name is only its kernel's so far.

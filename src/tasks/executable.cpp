@@ -6,7 +6,7 @@
 namespace tw::tasks {
 namespace {
 
-constexpr auto kPollInterval = std::chrono::milliseconds(50);
+constexpr auto kPollInterval = std::chrono::milliseconds(10);
 
 /// Dependencies are inferred from where the buffers lie relative to each other, since their real
 /// addresses change between runs. Outputs are taken to lie after the temporaries.
@@ -39,8 +39,15 @@ struct Executable::Kernel {
   const Task* task;
 
   void operator()() const {
-    executable->poll_if_due();
-    task->run(executable->frame_);
+    // The runtime cancels only the consumers of a task that throws, and other rows would go on.
+    if (executable->failed_.load(std::memory_order_relaxed)) return;
+    try {
+      executable->poll_if_due();
+      task->run(executable->frame_);
+    } catch (...) {
+      executable->failed_.store(true, std::memory_order_relaxed);
+      throw;
+    }
   }
 
   /// Fetches the task's first weights while its worker waits for the producers.
@@ -135,6 +142,7 @@ void Executable::poll_if_due() {
 NamedTensors Executable::run(Runtime& runtime, Workspace& workspace, std::span<const Tensor> inputs,
                              const Poll& poll) {
   NamedTensors results = bind(workspace, inputs);
+  failed_.store(false, std::memory_order_relaxed);
   poll_ = poll ? &poll : nullptr;
   caller_ = std::this_thread::get_id();
   next_poll_ = Clock::now() + kPollInterval;

@@ -2,6 +2,7 @@
 
 #include <tilewright/runtime.h>
 
+#include <atomic>
 #include <chrono>
 #include <thread>
 
@@ -50,6 +51,8 @@ class Executable {
   const Poll* poll_ = nullptr;
   std::thread::id caller_;
   Clock::time_point next_poll_;  // Only the caller's tasks use it.
+  /// Set by a task that throws. It only spares work, so it publishes nothing.
+  std::atomic<bool> failed_ = false;
 };
 
 }  // namespace tw::tasks

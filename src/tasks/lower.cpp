@@ -15,19 +15,19 @@ using kernels::Activation;
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, Weights& weights, int threads)
+  Lowering(const Graph& graph, std::size_t inputs, Weights& weights, int threads)
       : graph_(graph),
         uses_(use_counts(graph)),
         emitter_(weights, threads),
         views_(graph.values.size()),
         fed_by_(graph.values.size()) {
-    int inputs = 0;
-    for (const ValueId id : graph.inputs) {
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+      const ValueId id = graph.inputs[i];
       const Value& value = graph.values[id];
-      if (weights.contains(value.name)) {
+      if (i >= inputs) {
         views_[id] = emitter_.weight(value.name, value.type);
       } else {
-        views_[id] = emitter_.input(inputs++, value.type);
+        views_[id] = emitter_.input(static_cast<int>(i), value.type);
         fed_by_[id] = &value;
       }
     }
@@ -102,10 +102,8 @@ class Lowering {
     const bool moves_nothing =
         node.as<Reshape>() || node.as<Strided>() || (cast && cast->to == DType::kF32);
     const auto is_constant = [&](const View& x) { return emitter_.is_constant(x); };
-    const auto is_empty = [](const View& x) { return x.count() == 0; };
     if (!moves_nothing && std::ranges::all_of(in, is_constant))
       return define(result, fold(node, in));
-    if (std::ranges::any_of(in, is_empty)) return define(result, interpret(node, in));
     if (node.as<MatMul>()) {
       open_products_.emplace(result, Product(in[0], in[1], node.origin));
     } else {
@@ -115,8 +113,9 @@ class Lowering {
 
   View emit(const Node& node, const std::vector<View>& in) {
     const TensorType& type = graph_.type(node.outputs[0]);
-    const bool on_floats = std::ranges::all_of(
-        node.inputs, [&](ValueId id) { return held_as(graph_.type(id).dtype) == DType::kF32; });
+    const bool on_floats = !needs_float64(in) && std::ranges::all_of(node.inputs, [&](ValueId id) {
+      return held_as(graph_.type(id).dtype) == DType::kF32;
+    });
     return match(
         node.op, [&](const Reshape&) { return emitter_.reshaped(in[0], type.shape); },
         [&](const Strided& op) { return emitter_.through(in[0], op); },
@@ -133,12 +132,12 @@ class Lowering {
           return emit_pointwise(emitter_, op.function, in, type.shape);
         },
         [&](const Reduce& op) {
-          return is_float(type.dtype) ? emit_reduce(emitter_, op.reduction, in[0])
-                                      : interpret(node, in);
+          return on_floats && is_float(type.dtype) ? emit_reduce(emitter_, op.reduction, in[0])
+                                                   : interpret(node, in);
         },
         [&](const Softmax&) { return emit_softmax(emitter_, in[0]); },
         [&](const LayerNorm& op) { return emit_layer_norm(emitter_, op.epsilon, in); },
-        [&](const Attention& op) { return emit_attention(emitter_, op.scale, in); },
+        [&](const Attention& op) { return emit_attention(emitter_, op, in); },
         [&](const auto&) { return interpret(node, in); });
   }
 
@@ -149,11 +148,19 @@ class Lowering {
            (input != nullptr ? fmt::format(", indexed by input '{}'", input->name) : "");
   }
 
-  /// The types that the interpreter gets: a float16 or float64 model computes in F32 there too.
+  /// Float64 from an input or from an integer stays so until it reaches a float32 kernel that is
+  /// worth having, such as a product's. So index arithmetic in float64 is exact.
+  bool needs_float64(const std::vector<View>& in) const {
+    return std::ranges::any_of(in, [&](const View& x) {
+      return emitter_.dtype(x) == DType::kF64 && !emitter_.is_constant(x);
+    });
+  }
+
+  /// The types that the interpreter gets. Float16 may be held in float32, and must not be rounded.
   std::vector<DType> operand_types(const Node& node) const {
     std::vector<DType> dtypes;
     for (const ValueId id : node.inputs)
-      dtypes.push_back(is_float(graph_.type(id).dtype) ? DType::kF32 : graph_.type(id).dtype);
+      dtypes.push_back(graph_.type(id).dtype == DType::kF16 ? DType::kF32 : graph_.type(id).dtype);
     return dtypes;
   }
 
@@ -181,8 +188,8 @@ class Lowering {
 
 }  // namespace
 
-Program lower(const Graph& graph, Weights& weights, int threads) {
-  return Lowering(graph, weights, threads).run();
+Program lower(const Graph& graph, std::size_t inputs, Weights& weights, int threads) {
+  return Lowering(graph, inputs, weights, threads).run();
 }
 
 }  // namespace tw::tasks

@@ -6,9 +6,9 @@
 
 namespace tw::tasks {
 
-/// Cuts a graph without Repeat into tasks for `threads` threads. Those of its inputs that `weights`
-/// holds are constants; the others are the program's inputs, in order. It can run once `weights`
-/// has packed what it asks for.
-Program lower(const graph::Graph& graph, Weights& weights, int threads);
+/// Cuts a graph without Repeat into tasks for `threads` threads. Its first `inputs` inputs are the
+/// program's, and the others are constants that `weights` holds. It can run once `weights` has
+/// packed what it asks for.
+Program lower(const graph::Graph& graph, std::size_t inputs, Weights& weights, int threads);
 
 }  // namespace tw::tasks

@@ -30,7 +30,7 @@ View padded(Emitter& emitter, const View& x, const Shape& pads) {
   }
   View result = emitter.temporary({held_as(emitter.dtype(x)), shape});
   emitter.copy(emitter.constant({}).broadcast(shape), result);
-  if (x.count() > 0) emitter.copy(x, result.within(inside));
+  emitter.copy(x, result.within(inside));
   return result;
 }
 
@@ -41,13 +41,15 @@ DType held_as(DType dtype) {
 }
 
 View emit_cast(Emitter& emitter, const View& x, DType from, DType to) {
-  const bool keeps_values = to == DType::kF32 || to == DType::kF64;
-  if (keeps_values && held_as(from) == DType::kF32) return x;
-  return emitter.as(keeps_values ? DType::kF32 : to, x);
+  if (to == DType::kF64 && held_as(from) == DType::kF32) return x;
+  const bool is_exact = held_as(from) == DType::kF32 && emitter.dtype(x) != DType::kF64;
+  return to == DType::kF32 && is_exact ? x : emitter.as(to, x);
 }
 
 View emit_concat(Emitter& emitter, int axis, std::span<const View> parts, const TensorType& type) {
-  View out = emitter.temporary({held_as(type.dtype), type.shape});
+  const bool has_float64 =
+      std::ranges::any_of(parts, [&](const View& x) { return emitter.dtype(x) == DType::kF64; });
+  View out = emitter.temporary({has_float64 ? DType::kF64 : held_as(type.dtype), type.shape});
   std::int64_t first = 0;
   for (const View& part : parts) {
     emitter.copy(part, out.within(along(type.shape, axis, {first, part.extent(axis)})));
@@ -74,7 +76,7 @@ View emit_patches(Emitter& emitter, const graph::Patches& op, const View& x, con
 View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View> operands,
                  const TensorType& type, const std::string& context) {
   const DType stored = emitter.dtype(operands[0]);
-  const DType held = held_as(type.dtype);
+  const DType held = stored == DType::kF64 ? stored : held_as(type.dtype);
   const DType index_type = emitter.dtype(operands[1]);
   const View data = emitter.as_dense(stored, operands[0]);
   const View& indices = operands[1];
@@ -82,6 +84,8 @@ View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View
   const bool is_lookup = op.form == graph::Gather::Form::kSlices && op.axis == 0;
   const std::int64_t rows = is_lookup ? indices.count() : 1;
   const std::int64_t width = out.count() / rows;
+  // Such a table costs no memory, as long as no task declares that it reads all of it.
+  const std::optional<Tensor> in_file = is_lookup ? emitter.in_file(data) : std::nullopt;
   for (const Range& part : cut(rows, emitter.tiling().light_tasks(rows, width))) {
     const View results{out.buffer, {{part.count * width}, {1}, part.first * width}};
     const View positions = is_lookup ? emitter.reshaped(indices, {rows}).within({part}) : indices;
@@ -97,14 +101,20 @@ View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View
           });
       std::byte* to = frame.start_of<std::byte>(out.buffer) + part.first * width * size_of(held);
       for (const std::int64_t start : table.starts) {
-        transfer(
-            table.block,
-            frame.start_of<std::byte>(data.buffer) + (data.layout.offset + start) * size_of(stored),
-            stored, to, held);
+        const std::int64_t first = data.layout.offset + start;
+        if (in_file) {
+          transfer(table.block, in_file->part(first, table.block).span<std::byte>().data(), stored,
+                   to, held);
+        } else {
+          transfer(table.block, frame.start_of<std::byte>(data.buffer) + first * size_of(stored),
+                   stored, to, held);
+        }
         to += table.block * size_of(held);
       }
     };
-    emitter.add({"gather", {data, indices, positions}, results, run});
+    Task task{"gather", {indices, positions}, results, run};
+    if (!in_file) task.reads.push_back(data);
+    emitter.add(std::move(task));
   }
   return out;
 }
@@ -114,8 +124,9 @@ View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const Vie
   std::vector<View> views;
   for (std::size_t i = 0; i < operands.size(); ++i)
     views.push_back(emitter.as(dtypes[i], operands[i]));
-  View out = emitter.temporary({held_as(type.dtype), type.shape});
-  const auto run = [op, views, out, types = std::vector(dtypes.begin(), dtypes.end()),
+  const DType held = type.dtype == DType::kF64 ? type.dtype : held_as(type.dtype);
+  View out = emitter.temporary({held, type.shape});
+  const auto run = [op, views, out, held, types = std::vector(dtypes.begin(), dtypes.end()),
                     origin = emitter.origin()](const Frame& frame) {
     std::vector<Tensor> tensors;
     for (std::size_t i = 0; i < views.size(); ++i)
@@ -124,7 +135,7 @@ View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const Vie
     const Tensor result = in_context([&] { return to_string(origin); },
                                      [&] { return reference::evaluate(op, tensors); });
     transfer(result.count(), result.span<std::byte>().data(), result.dtype(),
-             frame.start_of<std::byte>(out.buffer), held_as(result.dtype()));
+             frame.start_of<std::byte>(out.buffer), held);
   };
   emitter.add({"interpret", views, out, run});
   return out;

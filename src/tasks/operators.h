@@ -9,7 +9,7 @@
 /// The tasks for each family of operators. Each function returns the view of its result.
 namespace tw::tasks {
 
-/// What a buffer holds for a value of this type: F32, unless it is an integer.
+/// What a kernel writes for a value of this type: F32, unless it is an integer.
 DType held_as(DType dtype);
 
 /// A matrix product that can still take in the pointwise operators after it.
@@ -38,7 +38,7 @@ class Product {
   std::optional<View> residual_;
 };
 
-View emit_attention(Emitter& emitter, float scale, std::span<const View> operands);
+View emit_attention(Emitter& emitter, const graph::Attention& op, std::span<const View> operands);
 
 View emit_pointwise(Emitter& emitter, Function function, std::span<const View> operands,
                     const Shape& shape);
@@ -53,7 +53,7 @@ View emit_patches(Emitter& emitter, const graph::Patches& op, const View& x, con
 View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View> operands,
                  const TensorType& type, const std::string& context);
 
-/// One task on the reference interpreter, for integer arithmetic and running sums.
+/// One task on the reference interpreter, for integer and float64 arithmetic and running sums.
 View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const View> operands,
                       std::span<const DType> dtypes, const TensorType& type);
 

@@ -62,9 +62,10 @@ struct ProductTile {
 
 /// Some queries of some heads.
 struct AttentionTile {
-  enum Operand : std::uint8_t { kOut, kQuery, kKey, kValue, kMask };
-  std::array<View, 5> views;
-  float scale;
+  enum Operand : std::uint8_t { kOut, kQuery, kKey, kValue, kMask, kKeep };
+  std::array<View, 6> views;
+  graph::Attention op;
+  bool keeps_all;
 
   void operator()(const Frame& frame) const {
     for_each_matrix(views, [&](const auto& offsets) {
@@ -75,11 +76,13 @@ struct AttentionTile {
                        .keys = views[kKey].extent(-2),
                        .size = views[kKey].extent(-1),
                        .value_size = views[kValue].extent(-1),
-                       .scale = scale,
+                       .scale = op.scale,
+                       .guarded = op.guarded,
                        .query = matrix(kQuery),
                        .key = matrix(kKey),
                        .value = matrix(kValue),
                        .mask = matrix(kMask),
+                       .keep = keeps_all ? kernels::Matrix{} : matrix(kKeep),
                        .out = frame.matrix<float>(views[kOut], offsets[kOut])});
     });
   }
@@ -173,16 +176,19 @@ View Product::emit(Emitter& emitter) const {
   return out.reshaped(shape_).value();
 }
 
-View emit_attention(Emitter& emitter, float scale, std::span<const View> operands) {
+View emit_attention(Emitter& emitter, const graph::Attention& op, std::span<const View> operands) {
   const Shape stack = graph::product_shape(
       graph::product_shape(operands[0].shape(), operands[1].shape()), operands[2].shape());
   const View query = over(stack, emitter.as(DType::kF32, operands[0]));
   const View key = over(stack, emitter.as(DType::kF32, operands[1])).transposed();
   const View value = over(stack, emitter.as(DType::kF32, operands[2]));
   const std::int64_t queries = query.extent(-2);
-  const View mask =
-      mask_by_query(emitter, operands.size() == 4 ? operands[3] : emitter.constant({}),
-                    with_matrix(stack, queries, key.extent(-2)));
+  using enum graph::Attention::Operand;
+  const Shape scores = with_matrix(stack, queries, key.extent(-2));
+  const View mask = mask_by_query(
+      emitter, operands.size() > kMask ? operands[kMask] : emitter.constant({}), scores);
+  const bool keeps_all = operands.size() <= kKeep;
+  const View keep = keeps_all ? mask : mask_by_query(emitter, operands[kKeep], scores);
   // Laid out as the queries are, so that joining the heads again moves nothing.
   View out = emitter.temporary({DType::kF32, stack}, axes_by_stride(query));
 
@@ -199,9 +205,13 @@ View emit_attention(Emitter& emitter, float scale, std::span<const View> operand
     for (const Box& heads : cut(outer_axes(stack), groups)) {
       const AttentionTile tile{
           {part_of(out, heads, rows, {}), part_of(query, heads, rows, {}), key.within(heads),
-           value.within(heads), part_of(mask, heads, rows, {})},
-          scale};
-      emitter.add({"attention", {tile.views.begin() + 1, tile.views.end()}, tile.views[0], tile});
+           value.within(heads), part_of(mask, heads, rows, {}), part_of(keep, heads, rows, {})},
+          op,
+          keeps_all};
+      emitter.add({"attention",
+                   {tile.views.begin() + 1, tile.views.end() - (keeps_all ? 1 : 0)},
+                   tile.views[0],
+                   tile});
     }
   }
   return out;

@@ -99,8 +99,8 @@ View emit_softmax(Emitter& emitter, const View& x) {
         const kernels::Extent extent = extent_of(tiles[0]);
         const kernels::Output result = output_at(frame, tiles[1], offsets[1]);
         std::vector<std::byte> sums(extent.rows * kFloatBytes);
-        kernels::softmax(extent, input_at(frame, tiles[0], offsets[0]), {}, 1, result,
-                         {sums.data(), kFloatBytes});
+        kernels::softmax(extent, input_at(frame, tiles[0], offsets[0]), {}, 1, BadRows::kNaN,
+                         result, {sums.data(), kFloatBytes});
         kernels::normalize(extent, {result.data, result.pitch}, {sums.data(), kFloatBytes}, result);
       });
   return out;

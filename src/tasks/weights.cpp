@@ -17,9 +17,10 @@ bool holds_all(const Strided& matrix, const TensorType& type) {
          (matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]});
 }
 
-/// In slabs along the source, so that little of a mapped or converted one is in memory at once.
+/// In slabs along the source, so that little is in memory at once of one that has to be converted,
+/// or read from its file.
 void fill(kernels::PackedMatrix& packed, const Tensor& source, const Strided& matrix) {
-  constexpr std::int64_t kSlabValues = 1 << 20;
+  constexpr std::int64_t kSlabValues = 1 << 18;
   const kernels::PanelShape panel = kernels::panel_shape();
   const std::int64_t slabs = ceil_div(element_count(matrix.shape), kSlabValues);
   const bool by_rows = std::abs(matrix.strides[0]) >= std::abs(matrix.strides[1]);
@@ -30,13 +31,17 @@ void fill(kernels::PackedMatrix& packed, const Tensor& source, const Strided& ma
           matrix.strides,
           matrix.offset + rows.first * matrix.strides[0] + columns.first * matrix.strides[1]};
       Tensor floats = source;
+      if (source.is_in_file()) {
+        const auto [first, last] = reach_of(slab);
+        floats = source.part(first, last - first + 1);
+        slab.offset -= first;
+      }
       if (source.dtype() != DType::kF32) {
-        floats = read_strided(source, slab).cast(DType::kF32);
+        floats = read_strided(floats, slab).cast(DType::kF32);
         slab = dense(slab.shape);
       }
       packed.fill({rows.first, rows.count, columns.first, columns.count},
                   {floats.span<float>().data() + slab.offset, slab.strides[0], slab.strides[1]});
-      source.page_out();
     }
   }
 }
@@ -108,7 +113,8 @@ void Weights::fill_forms(Weight& weight) {
   const auto is_whole = [&](const Form& form) { return holds_all(form.matrix, weight.type); };
   if (weight.read_plain || std::ranges::none_of(weight.forms, is_whole)) return;
   // The allocator might keep the memory, and the model would then be resident twice.
-  if (!weight.plain->is_shared()) discard_pages(weight.plain->mutable_span<std::byte>());
+  if (!weight.plain->is_shared() && !weight.plain->is_in_file())
+    discard_pages(weight.plain->mutable_span<std::byte>());
   weight.plain.reset();
 }
 

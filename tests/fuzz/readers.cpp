@@ -64,7 +64,8 @@ void try_model(const Path& path) {
   model.outputs();
   graph::Dimensions dimensions;
   for (const graph::InputSpec& input : model.inputs()) {
-    for (const auto& dimension : input.dimensions) {
+    if (!input.dimensions) continue;
+    for (const auto& dimension : *input.dimensions) {
       if (!dimension.symbol.empty()) dimensions[dimension.symbol] = 2;
     }
   }
@@ -74,7 +75,8 @@ void try_model(const Path& path) {
   if (!is_small(imported)) return;
   const passes::Partition partition =
       passes::split_host(passes::simplify(passes::recognize(passes::simplify(imported))));
-  graph::verify(passes::roll_layers(passes::merge_projections(partition.device)));
+  graph::verify(passes::roll_layers(
+      passes::merge_projections(passes::keep_range(partition.device, DType::kF32))));
   must_pass([&] { graph::deserialize(graph::serialize(partition.host)); });
   reference::run(imported, in_input_order(imported, seeded_inputs(imported)));
 }

@@ -155,6 +155,7 @@ KernelCall random_call(Rng& rng) {
       call.operands[i] = {static_cast<Operand::Form>(std::string_view("-FRCS").find(forms[i])),
                           static_cast<Address>(kInterleavedStart + 0x1000 + 0x8000 * i), 0,
                           2 * size()};
+      call.operands[i].wide = rng.integer(0, 5) == 0;
     }
     try {
       check_signature(call);
@@ -181,7 +182,8 @@ std::string result_against(char background, const KernelCall& call, sim::Sram& s
     if (!access.writes) std::memset(at, 0x3C, access.bytes);
   });
   std::string before(tile, kSramBytes);
-  sim::run_kernel(call, 0, Tile{0}, sram);
+  sim::Numerics numerics;
+  sim::run_kernel(call, 0, Tile{0}, sram, numerics);
   std::string written;
   for_each_run([&](char* at, const Access& access) {
     if (!access.writes) return;
@@ -198,7 +200,7 @@ TEST(KernelCalls, TouchOnlyWhatTheyDeclare) {
   sim::Sram sram(1);
   sram.mark_written(Tile{0}, kSramStart, kSramBytes);
   std::set<Kernel> tried;
-  for (int trial = 0; trial < 600; ++trial) {
+  for (int trial = 0; trial < 1500; ++trial) {
     const KernelCall call = random_call(rng);
     tried.insert(call.kernel);
     EXPECT_EQ(result_against('\x11', call, sram), result_against('\xFF', call, sram))

@@ -125,7 +125,7 @@ TEST_P(Kernels, LayerNormAndSoftmaxMatchTheReference) {
                 "layer norm");
 
     Tensor sums({DType::kF32, {5, 1}});
-    softmax(extent(x), in(x), {}, 1, out(found), out(sums));
+    softmax(extent(x), in(x), {}, 1, BadRows::kNaN, out(found), out(sums));
     EXPECT_EQ(std::ranges::max(found.to<float>()), 1) << "exponentials are stored unnormalised";
     normalize(extent(x), in(found), in(sums), out(found));
     expect_near(found, reference::evaluate(graph::Softmax{}, {{x}}), "softmax");

@@ -4,6 +4,14 @@ import numpy as np
 import onnxruntime
 from onnx import helper, numpy_helper
 
+OPERATORS = """
+Abs Add And Attention Cast CastLike Clip Concat Constant ConstantOfShape Conv CumSum Div Dropout
+Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual
+Identity IsNaN LayerNormalization Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or Pow Range
+Reciprocal ReduceL2 ReduceMax ReduceMean ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax
+Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor
+""".split()  # noqa: SIM905
+
 
 class Net:
     """`net.Add(x, y)` adds a node and returns its output. Numbers and arrays become constants."""
@@ -78,7 +86,7 @@ def onnx_runtime(model, inputs):
     options = onnxruntime.SessionOptions()
     options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.intra_op_num_threads = 1
-    options.log_severity_level = 3
+    options.log_severity_level = 4
     source = model.SerializeToString() if hasattr(model, "SerializeToString") else model
     session = onnxruntime.InferenceSession(source, options)
     names = [output.name for output in session.get_outputs()]
@@ -104,6 +112,22 @@ def agrees(tw, net, outputs, tiles=16, precision="f32", flags=()):
     found, report = tw.run(*arguments, "--tiles", tiles, "--precision", precision, *flags)
     assert_close(found, wanted, {"f32": 1e-4, "f16": 2e-2, "fp8": 0.15}[precision])
     return report
+
+
+def matches(tw, net, outputs, tolerance=1e-5, targets=("reference", "cpu", "ipu21"), flags=()):
+    """Asserts that each target gives what ONNX Runtime gives, element by element."""
+    model = net.model(*outputs)
+    arguments, wanted = tw.save(model, net.inputs), onnx_runtime(model, net.inputs)
+    for target in targets:
+        more = ["--tiles", 16, *flags] if target == "ipu21" else []
+        more += [] if target == "reference" else ["--check"]
+        found, _ = tw.run(*arguments, "--target", target, *more)
+        for name, value in wanted.items():
+            assert (found[name].dtype, found[name].shape) == (value.dtype, value.shape), name
+            if value.dtype.kind == "f":
+                np.testing.assert_allclose(found[name], value, tolerance, tolerance, err_msg=target)
+            else:
+                np.testing.assert_array_equal(found[name], value, err_msg=target)
 
 
 def cosine(a, b):

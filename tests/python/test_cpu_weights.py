@@ -1,4 +1,4 @@
-"""Large external weights, which the cpu target maps and packs a slab at a time."""
+"""Large external weights, which the cpu target leaves in their file and packs a slab at a time."""
 
 import os
 
@@ -63,15 +63,37 @@ def test_match_onnx_runtime(tmp_path, build, dtype, offset):
     running(tmp_path, build, dtype, offset)
 
 
-@pytest.mark.parametrize("size_change", [0, -4_096])
-def test_a_table_that_is_overwritten_is_refused(tmp_path, size_change):
+def overwrite_keeping_its_times(path):
+    before = path.stat()
+    with path.open("r+b") as file:
+        file.write(b"\1")
+    os.utime(path, ns=(before.st_atime_ns, before.st_mtime_ns))
+
+
+def overwrite_through_a_mapping(path):
+    np.memmap(path, np.float32, "r+")[:] *= 2
+
+
+@pytest.mark.parametrize("renamed", [False, True])
+@pytest.mark.parametrize(
+    "damage",
+    [overwrite_keeping_its_times, overwrite_through_a_mapping, lambda path: os.truncate(path, 0)],
+)
+def test_a_table_that_has_changed_is_refused(tmp_path, damage, renamed):
     run = running(tmp_path, tied_embedding)
     weights = tmp_path / "weights.bin"
-    before = weights.stat()
-    weights.write_bytes(bytes(before.st_size + size_change))
-    os.utime(weights, ns=(before.st_atime_ns, before.st_mtime_ns + 10**9))  # Clocks are coarse.
+    damage(weights.rename(tmp_path / "other") if renamed else weights)
     with pytest.raises(tilewright.Error, match=r"weights\.bin' has changed"):
         run()
+
+
+def test_a_weight_that_changes_before_it_is_packed(tmp_path):
+    net = Net()
+    session = tilewright.InferenceSession(save(tmp_path, net.model(product(net))), target="cpu")
+    overwrite_keeping_its_times(tmp_path / "weights.bin")
+    for _ in range(2):
+        with pytest.raises(tilewright.Error, match="has changed"):
+            session.run(net.inputs)
 
 
 def test_a_table_outlives_its_file(tmp_path):

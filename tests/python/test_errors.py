@@ -38,7 +38,7 @@ def test_lists_every_unsupported_operator(tw):
 def test_dimensions(tw, lookup):
     assert_names(tw.refuses("run", "model.onnx"), "'batch'", "'ids'", "--dim batch=N")
     assert_names(tw.refuses("run", "model.onnx", "--dim", "bacth=2"), "'bacth'", "batch")
-    assert_names(tw.refuses("run", "model.onnx", "--dim", "batch=0"), "'batch'", "positive")
+    assert_names(tw.refuses("run", "model.onnx", "--dim", "batch=-1"), "'batch'", "negative")
     assert_names(tw.refuses("run", "model.onnx", "--dim", f"batch={2**40}"), "'ids'", "limit")
     assert_names(
         tw.refuses("run", "model.onnx", "--dim", "batch=2", "--inputs", "in"), "'ids'", "--dim"
@@ -85,7 +85,7 @@ def test_empty_or_cut_file(tw, lookup, name, kept, cause):
 def test_damaged_package(tw, lookup, offset, cause):
     tw.call("compile", "model.onnx", "--inputs", "in", "--tiles", 16, "-o", "model.twp")
     data = bytearray((tw.folder / "model.twp").read_bytes())
-    data[offset] ^= 2
+    data[offset] ^= 8
     (tw.folder / "model.twp").write_bytes(data)
     assert_names(tw.refuses("run", "model.twp"), "model.twp", cause)
 

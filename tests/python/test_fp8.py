@@ -4,6 +4,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import tilewright
 from models import Net, agrees, cosine, onnx_runtime
 from plans import transformer, write_plan
 
@@ -38,7 +39,8 @@ def save_samples(folder, **tensors):
 @pytest.mark.parametrize("scale", [-12, 0, 3])
 def test_every_half_is_cast_exactly(tw, scale):
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
-    x = np.where(np.isnan(halves), 0, halves).astype(np.float32).reshape(-1, 32)
+    # Up to a sixteenth past the largest code, saturating is still rounding.
+    x = np.where(np.abs(halves) <= 255 * 2.0**scale, halves, 0).astype(np.float32).reshape(-1, 32)
     net = Net()
     y = net.MatMul(net.input("x", x), np.eye(32, dtype=np.float32), name="copy")
     save_samples(tw.folder / "samples", x=np.full_like(x, 240 * 2.0**scale))
@@ -162,3 +164,60 @@ def test_weights_that_fit_only_in_fp8(tw):
         "run", *arguments, "--precision", "f16", "--tiles", 16
     )
     agrees(tw, net, [x], 16, "fp8")
+
+
+def two_layers():
+    net = Net()
+    x = net.input("x", net.random(8, 64))
+    hidden = net.Relu(net.MatMul(x, net.random(64, 64, scale=0.125), name="first"))
+    return net.model(net.MatMul(hidden, net.random(64, 32, scale=0.125))), net
+
+
+def relative_error(found, wanted):
+    return np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
+
+
+@pytest.mark.parametrize("samples", [False, True])
+@pytest.mark.parametrize("warm_up", [0, 1e-3, 1e3])
+def test_a_session_calibrates_again(tw, warm_up, samples):
+    model, net = two_layers()
+    tw.save(model, {"x": net.random(8, 64, scale=warm_up)})
+    options = {"calibration": tw.folder / "in"} if samples else {}
+    session = tilewright.InferenceSession(
+        tw.folder / "model.onnx", precision="fp8", tiles=16, **options
+    )
+    session.run({"x": net.random(8, 64, scale=warm_up)})
+    for size in [1, 1.5, 3, 10, 1, 0.003]:
+        feed = {"x": net.random(8, 64, scale=size)}
+        assert relative_error(*session.run(feed), *onnx_runtime(model, feed).values()) < 0.1
+
+
+@pytest.mark.parametrize(("size", "runs"), [(1.3, True), (0.01, True), (50, False), (1e-5, False)])
+def test_a_package_refuses_inputs_far_from_its_calibration(tw, size, runs):
+    model, net = two_layers()
+    tw.call("compile", *tw.save(model, net.inputs), *FP8, "-o", "model.twp")
+    tw.save(model, {"x": net.random(8, 64, scale=size)})
+    if runs:
+        tw.call("run", "model.twp", "--inputs", "in", "--check", "--reference", "model.onnx")
+    else:
+        message = tw.refuses("run", "model.twp", "--inputs", "in")
+        assert "node 'first' (MatMul) has values up to" in message
+        assert "--calibrate" in message
+
+
+def test_calibration_sees_the_error_of_a_single_score(tw):
+    net = Net()
+    x, weight = net.random(1, 256), net.random(256, 1)
+    weight -= x.T * (x @ weight - 0.5) / (x @ x.T)  # A small score, from large terms.
+    y = net.MatMul(net.input("x", x), weight, name="score")
+    _, report = tw.run(*tw.save(net.model(y), net.inputs), *FP8, "--check")
+    assert report["f16_operators"] == ["score"]
+
+
+def test_a_product_that_needs_more_range_stays_in_f16(tw):
+    net = Net()
+    weights = net.Softmax(net.MatMul(net.input("q", net.random(2, 8, scale=0.01)), net.x(8, 1500)))
+    y = net.MatMul(weights, net.input("v", net.random(1500, 4) + 60), name="long")
+    endless = net.MatMul(net.input("e", np.float32([[1, np.inf]])), net.random(2, 3), name="inf")
+    _, report = tw.run(*tw.save(net.model(y, endless), net.inputs), *FP8, "--check")
+    assert report["f16_operators"] == ["long (values)", "inf"]

@@ -197,7 +197,7 @@ CONSTANTS = "limit of 2684"  # 2^28 elements, and a few for the model's own weig
         (lambda n: n.Add(ones(n, BIG, 1), ones(n, 1, BIG), name="big"), CONSTANTS),
         (lambda n: n.Trilu(wide(n, BIG, BIG), name="big"), CONSTANTS),
         (lambda n: n.Resize(n.x(1), "", "", [BIG * BIG], name="big"), CONSTANTS),
-        (lambda n: n.Resize(wide(n, BIG), "", "", [BIG + 1], mode="linear", name="big"), CONSTANTS),
+        (lambda n: n.Resize(wide(n, BIG), "", "", [2**26], mode="linear", name="big"), CONSTANTS),
         (lambda n: n.Attention(*[wide(n, 1, 1, BIG, 1)] * 3, is_causal=1, name="big"), CONSTANTS),
         (
             lambda n: n.MatMul(ones(n, 2**14, 2**10), ones(n, 2**10, 12000), name="big"),
@@ -233,7 +233,9 @@ def test_more_than_memory_holds(tw):
 
     net = Net()
     net.constants += [external(f"w{i}", [2**20], "w.bin") for i in range(100)]
-    assert "external data would take 400 MiB" in refusal(net, net.Add(net.x(1), "w0"))
+    assert "external data would take 400 MiB" in refusal(
+        net, net.Sum(*[f"w{i}" for i in range(100)])
+    )
 
     (tw.folder / "problem.json").write_bytes(gzip.compress(b"[" + b"[]," * 2**22 + b"[]]", 1))
     command = ["exchange", "schedule", "problem.json", "-o", "rows.json"]

@@ -9,15 +9,7 @@ import pytest
 from onnx import TensorProto, numpy_helper
 from onnx.backend.test.case.node import collect_testcases
 
-from models import assert_close
-
-OPERATORS = """
-Abs Add And Attention Cast CastLike Clip Concat Constant ConstantOfShape Conv CumSum Div Dropout
-Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual
-Identity IsNaN LayerNormalization Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or Pow Range
-Reciprocal ReduceL2 ReduceMax ReduceMean ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax
-Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor
-""".split()  # noqa: SIM905
+from models import OPERATORS, assert_close
 
 TYPES = {
     getattr(TensorProto, name)
@@ -35,7 +27,6 @@ FIRST_STATIC = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
 REFUSED = {
     r"tf_crop_and_resize": "tf_crop_and_resize",
     r"training_dropout": "training mode",
-    r"dropout_.*mask": "output 1",
     r"attention.*(nonpad|padded_kv|ext_cache)": "nonpad_kv_seqlen",
     r"attention.*(local|bidirectional)_window(?!_default)": "sliding windows",
     r"gemm_(linear_(vector|rank[34]|empty)|high_rank)": "must be a matrix",
@@ -70,7 +61,7 @@ def prepare(case):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, node = model.graph, model.graph.node[0]
-    model.opset_import[0].version = min(max(model.opset_import[0].version, 13), 25)
+    model.opset_import[0].version = min(max(model.opset_import[0].version, 11), 25)
     given, wanted = case.data_sets[0]
     inputs = {v.name: as_array(value) for v, value in zip(graph.input, given, strict=True)}
     for name in node.input[FIRST_STATIC.get(node.op_type, len(node.input)) :]:

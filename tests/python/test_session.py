@@ -153,7 +153,6 @@ def test_refused_runs_leave_it_usable(load, target):
         (feed | {"extra": ids}, "'extra'"),
         (feed | {"input_ids": ids[0]}, "wrong shape"),
         (feed | {"input_ids": ids[:, :2]}, "'sequence'"),
-        (tokens(2, 0), "'sequence' is 0"),
         (feed | {"input_ids": ids + 0.5}, "float64"),
         (feed | {"input_ids": ids.astype(str)}, "no model takes"),
         (feed | {"input_ids": None}, "no model takes"),

@@ -3,6 +3,7 @@
 #include <fcntl.h>
 #include <sys/resource.h>
 #include <sys/stat.h>
+#include <tilewright/swimlane.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -107,6 +108,24 @@ TEST_F(Writing, WritesIntoAPipeOrADescriptor) {
   write_file(fmt::format("/dev/fd/{}", appender), {", later"});
   close(appender);
   EXPECT_EQ(read_file(folder_ / "a"), "earlier, later");
+}
+
+TEST_F(Writing, TheRuntimesTraceFollowsALinkAndKeepsTheMode) {
+  fs::permissions(folder_ / "a", fs::perms::owner_read | fs::perms::owner_write);
+  fs::create_symlink("a", folder_ / "link");
+  write_chrome_trace({}, folder_ / "link");
+  EXPECT_TRUE(fs::is_symlink(folder_ / "link"));
+  EXPECT_THAT(read_file(folder_ / "a"), HasSubstr("traceEvents"));
+  EXPECT_EQ(fs::status(folder_ / "a").permissions(),
+            fs::perms::owner_read | fs::perms::owner_write);
+}
+
+TEST_F(Writing, ADescriptorOfOurOwnKeepsOnePosition) {
+  const int descriptor = open((folder_ / "a").c_str(), O_WRONLY | O_TRUNC);
+  write_file(fmt::format("/dev/fd/{}", descriptor), {"first, "});
+  ASSERT_EQ(write(descriptor, "second", 6), 6);
+  close(descriptor);
+  EXPECT_EQ(read_file(folder_ / "a"), "first, second");
 }
 
 }  // namespace

@@ -21,6 +21,8 @@ TEST(Half, ConvertsEveryValueAndRoundsEveryTieToEven) {
     ASSERT_EQ(Half(tie).bits, bits + bits % 2);
     ASSERT_EQ(Half(std::nextafter(tie, 0.0F)).bits, bits);
     ASSERT_EQ(Half(std::nextafter(tie, 1e9F)).bits, bits + 1);
+    ASSERT_EQ(nearest_half(std::nextafter(double{tie}, 0.0)).bits, bits);
+    ASSERT_EQ(nearest_half(std::nextafter(double{tie}, 1e9)).bits, bits + 1);
   }
 }
 

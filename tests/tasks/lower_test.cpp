@@ -36,7 +36,7 @@ void expect_reference_result(const graph::Graph& graph, Weights& weights) {
   const std::vector inputs{test::random_tensor(rng, graph.type(graph.inputs[0]).shape), weight()};
   Runtime runtime({.workers = 3});
   Workspace workspace;
-  Executable executable(lower(graph, weights, runtime.workers()), runtime);
+  Executable executable(lower(graph, 1, weights, runtime.workers()), runtime);
   weights.pack(runtime);
   const Tensor found = executable.run(runtime, workspace, std::span(inputs).first(1), {}).at("y");
   EXPECT_THAT(found.to<float>(), testing::Pointwise(testing::FloatNear(1e-4F),
@@ -58,17 +58,33 @@ TEST(Lowering, AWeightThatWasPackedCanStillBeReadAsItWas) {
 
 TEST(Lowering, BiasActivationAndResidualNeedNoTasks) {
   Weights weights({{"w", weight()}});
-  const Program program = lower(tied_layers(4, 8), weights, 1);
+  const Program program = lower(tied_layers(4, 8), 1, weights, 1);
   EXPECT_EQ(program.tasks.size(), 4);
 }
 
 TEST(Lowering, MoreLayersNeedNoMoreTemporaries) {
   Weights weights({{"w", weight()}});
   const auto bytes = [&](int layers) {
-    return place(lower(tied_layers(layers, 64), weights, 2)).bytes;
+    return place(lower(tied_layers(layers, 64), 1, weights, 2)).bytes;
   };
   EXPECT_EQ(bytes(3), 2 * 64 * kWidth * sizeof(float));
   EXPECT_EQ(bytes(20), bytes(3));
+}
+
+TEST(Lowering, ATaskThatThrowsAlsoStopsThoseThatDoNotDependOnIt) {
+  Weights weights({{"w", weight()}});
+  Program program = lower(tied_layers(1, 2000), 1, weights, 4);
+  ASSERT_GT(program.tasks.size(), 1);
+  int started = 0;
+  for (Task& task : program.tasks) task.run = [&](const Frame&) { fail("task {}", ++started); };
+  Runtime runtime({.workers = 1});
+  Workspace workspace;
+  Executable executable(std::move(program), runtime);
+  const std::vector inputs{Tensor({DType::kF32, {2000, kWidth}})};
+  for (const int runs : {1, 2}) {
+    EXPECT_THROW(executable.run(runtime, workspace, inputs, {}), Error);
+    EXPECT_EQ(started, runs);
+  }
 }
 
 }  // namespace

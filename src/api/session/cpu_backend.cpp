@@ -66,7 +66,8 @@ std::unique_ptr<Backend> load_for_cpu(const std::string& model, const SessionOpt
           "the cpu target computes in float32; another precision needs ipu21");
   require(!options.tiles && !options.effort && options.calibration.empty(),
           "tiles, effort and calibration apply to ipu21, not to the cpu target");
-  return std::make_unique<CpuBackend>(model, ModelSource(model, onnx::ExternalData::kMap), options);
+  return std::make_unique<CpuBackend>(model, ModelSource(model, onnx::ExternalData::kLeaveInFile),
+                                      options);
 }
 
 }  // namespace tw::session

@@ -5,6 +5,7 @@
 #include "api/report.h"
 #include "api/session/backend.h"
 #include "api/session/package_cache.h"
+#include "api/spoilage.h"
 #include "support/error.h"
 
 namespace tw::session {
@@ -37,16 +38,19 @@ class Ipu21Backend : public Backend {
   bool has_threads() const override { return packages_ && packages_->has_thread(); }
 
   NamedTensors run(const NamedTensors& inputs, const Poll& poll) override {
-    const std::vector<TensorType> types = graph::resolve(inputs_, {}, inputs);
-    if (packages_ && (!program_ || types != loaded_types_)) {
-      const std::string& bytes = packages_->get(types, inputs, poll);
-      program_.reset();
-      program_.emplace(ipu::decode(bytes));  // The simulator sees only what a .twp file would hold.
-      loaded_types_ = types;
-    }
+    const graph::InputTypes types = graph::resolve(inputs_, {}, inputs);
+    if (packages_ && (!program_ || types != loaded_types_))
+      load(packages_->get(types, inputs, poll), types);
     ipu::sim::Simulator::Hooks hooks;
     if (poll) hooks.progress = [&](double) { poll(); };
-    IpuProgram::Result result = program_->run(inputs, hooks);
+    IpuProgram::Result result;
+    try {
+      result = program_->run(inputs, hooks, packages_.has_value());
+    } catch (const OutOfCalibration&) {
+      if (!packages_) throw;
+      load(packages_->calibrate_again(types, inputs, poll), types);
+      result = program_->run(inputs, hooks);
+    }
     cycles_ = result.timing.total;
     for (auto& [name, output] : result.outputs) {
       // It is a constant of the host program, an input or another output.
@@ -67,6 +71,12 @@ class Ipu21Backend : public Backend {
   }
 
  private:
+  void load(const std::string& bytes, const graph::InputTypes& types) {
+    program_.reset();
+    program_.emplace(ipu::decode(bytes));  // The simulator sees only what a .twp file would hold.
+    loaded_types_ = types;
+  }
+
   void load_package(const std::string& path, const SessionOptions& options) {
     require(!options.effort && options.calibration.empty(),
             "effort and calibration apply when compiling, and '{}' is compiled already", path);
@@ -82,7 +92,7 @@ class Ipu21Backend : public Backend {
   std::vector<graph::InputSpec> inputs_;
   std::optional<PackageCache> packages_;  // Empty if the model is a package.
   std::optional<IpuProgram> program_;
-  std::vector<TensorType> loaded_types_;
+  graph::InputTypes loaded_types_;
   std::int64_t cycles_ = 0;
 };
 

@@ -7,6 +7,7 @@
 #include "api/tensor_files.h"
 #include "ipu/compile/compile.h"
 #include "support/error.h"
+#include "support/file_ledger.h"
 #include "support/parallel.h"
 
 namespace tw::session {
@@ -35,6 +36,7 @@ SessionOptions checked_for_compiler(SessionOptions options) {
     // It is read later, perhaps from another working directory.
     options.calibration = std::filesystem::absolute(options.calibration);
   }
+  if (options.threads == 0) options.threads = default_thread_count();
   if (options.cached_shapes == 0) options.cached_shapes = kDefaultCachedPackages;
   return options;
 }
@@ -44,21 +46,37 @@ SessionOptions checked_for_compiler(SessionOptions options) {
 PackageCache::PackageCache(const std::string& model, const SessionOptions& options)
     : options_(checked_for_compiler(options)), source_(model) {}
 
-const std::string& PackageCache::get(const std::vector<TensorType>& types,
-                                     const NamedTensors& inputs, const Poll& poll) {
+const std::string& PackageCache::get(const graph::InputTypes& types, const NamedTensors& inputs,
+                                     const Poll& poll) {
   if (const auto found = std::ranges::find(entries_, types, &Entry::types);
       found != entries_.end()) {
     entries_.splice(entries_.begin(), entries_, found);
     return found->bytes;
   }
+  return add(types, inputs, options_.calibration.empty(), poll);
+}
+
+const std::string& PackageCache::calibrate_again(const graph::InputTypes& types,
+                                                 const NamedTensors& inputs, const Poll& poll) {
+  // Earlier requests are no samples: a warm-up on small values would keep products out of FP8.
+  return add(types, inputs, true, poll);
+}
+
+const std::string& PackageCache::add(const graph::InputTypes& types, const NamedTensors& inputs,
+                                     bool is_sample, const Poll& poll) {
   if (compiler_.joinable()) await_compiler(poll);  // It was cancelled.
 
   std::packaged_task<std::string(std::stop_token)> task(
-      [this, types, inputs](const std::stop_token& stop) { return compile(types, inputs, stop); });
+      [this, types, inputs, is_sample, files = FileLedger::current()](const std::stop_token& stop) {
+        const FileLedger::Open open(files);
+        return compile(types, inputs, is_sample, stop);
+      });
   compiled_ = task.get_future();
   compiler_ = std::jthread(std::move(task));
   await_compiler(poll);
-  entries_.push_front({types, compiled_.get()});
+  Entry fresh{types, compiled_.get()};
+  entries_.remove_if([&](const Entry& entry) { return entry.types == types; });
+  entries_.push_front(std::move(fresh));
   if (std::ssize(entries_) > options_.cached_shapes) entries_.pop_back();
   return entries_.front().bytes;
 }
@@ -73,8 +91,8 @@ void PackageCache::await_compiler(const Poll& poll) {
   compiler_.join();
 }
 
-std::string PackageCache::compile(const std::vector<TensorType>& types, const NamedTensors& inputs,
-                                  const std::stop_token& stop) const {
+std::string PackageCache::compile(const graph::InputTypes& types, const NamedTensors& inputs,
+                                  bool is_sample, const std::stop_token& stop) const {
   const ThreadLimit limit(options_.threads);
   const graph::Graph model = source_.import(types);
   ipu::CompileOptions options{.target = {options_.tiles.value_or(ipu::kChipTiles)},
@@ -83,11 +101,9 @@ std::string PackageCache::compile(const std::vector<TensorType>& types, const Na
                               .progress = [&](std::string_view) {
                                 if (stop.stop_requested()) throw Abandoned();
                               }};
-  if (!options_.calibration.empty()) {
-    options.samples = read_samples(model, options_.calibration);
-  } else if (options.precision == DType::kF8) {
-    options.samples = {in_input_order(model, inputs)};
-  }
+  if (!options_.calibration.empty()) options.samples = read_samples(model, options_.calibration);
+  if (is_sample && options.precision == DType::kF8)
+    options.samples.push_back(in_input_order(model, inputs));
   return ipu::encode(ipu::compile(model, options).package);
 }
 

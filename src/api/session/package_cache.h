@@ -19,16 +19,21 @@ class PackageCache {
   bool has_thread() const { return compiler_.joinable(); }
 
   /// The bytes of the package for `types`, valid until the next call. `inputs` have those types.
-  const std::string& get(const std::vector<TensorType>& types, const NamedTensors& inputs,
+  const std::string& get(const graph::InputTypes& types, const NamedTensors& inputs,
                          const Poll& poll);
+  /// The same, compiled anew with `inputs` among the samples for FP8.
+  const std::string& calibrate_again(const graph::InputTypes& types, const NamedTensors& inputs,
+                                     const Poll& poll);
 
  private:
   struct Entry {
-    std::vector<TensorType> types;
+    graph::InputTypes types;
     std::string bytes;
   };
 
-  std::string compile(const std::vector<TensorType>& types, const NamedTensors& inputs,
+  const std::string& add(const graph::InputTypes& types, const NamedTensors& inputs, bool is_sample,
+                         const Poll& poll);
+  std::string compile(const graph::InputTypes& types, const NamedTensors& inputs, bool is_sample,
                       const std::stop_token& stop) const;
   void await_compiler(const Poll& poll);
 

@@ -7,6 +7,7 @@
 #include "api/session/turnstile.h"
 #include "api/tensor_files.h"
 #include "support/error.h"
+#include "support/file_ledger.h"
 #include "support/parallel.h"
 
 namespace tw {
@@ -43,15 +44,22 @@ session::Poll poll_for(const std::function<bool()>& should_stop) {
   };
 }
 
-std::unique_ptr<Backend> load_backend(const std::string& model, const SessionOptions& options) {
+/// For the parallel loops of the importer, the compiler and the simulator.
+int loop_threads(const SessionOptions& options) {
   constexpr int kMostThreads = 1024;
   require(options.threads >= 0 && options.threads <= kMostThreads,
           "threads is {}, but must be from 1 to {}, or 0 for every core", options.threads,
           kMostThreads);
+  return options.threads > 0 ? options.threads : default_thread_count();
+}
+
+std::unique_ptr<Backend> load_backend(const std::string& model, const SessionOptions& options,
+                                      FileLedger& files) {
   require(options.cached_shapes >= 0, "cached_shapes is {}, but cannot be negative",
           options.cached_shapes);
   Turnstile::watch_for_forks();
-  const ThreadLimit limit(options.threads);
+  const ThreadLimit limit(loop_threads(options));
+  const FileLedger::Open open(&files);
   return with_public_errors([&] {
     return options.target == Target::kCpu ? session::load_for_cpu(model, options)
                                           : session::load_for_ipu21(model, options);
@@ -72,18 +80,16 @@ std::vector<TensorInfo> to_infos(const std::vector<graph::OutputSpec>& specs) {
 std::vector<TensorInfo> to_infos(const std::vector<graph::InputSpec>& specs) {
   std::vector<graph::OutputSpec> declared;
   declared.reserve(specs.size());
-  for (const auto& [name, dtype, dimensions] : specs) declared.push_back({name, dtype, dimensions});
+  for (const auto& [name, dtype, dimensions, has_default] : specs) {
+    if (!has_default) declared.push_back({name, dtype, dimensions});
+  }
   return to_infos(declared);
 }
 
 Tensor to_tensor(const InputView& view) {
   require(static_cast<int>(view.dtype) < kDTypeCount, "no model takes this element type");
-  Tensor tensor({view.dtype, view.shape},
-                std::string(reinterpret_cast<const char*>(view.bytes.data()), view.bytes.size()));
-  if (view.dtype == DType::kBool) {
-    for (std::uint8_t& value : tensor.mutable_span<std::uint8_t>()) value = value != 0;
-  }
-  return tensor;
+  return {{view.dtype, view.shape},
+          std::string(reinterpret_cast<const char*>(view.bytes.data()), view.bytes.size())};
 }
 
 NamedTensors to_tensors(const std::vector<InputView>& views) {
@@ -106,8 +112,9 @@ OutputArray to_array(const std::string& name, const Tensor& tensor) {
 }  // namespace
 
 struct Session::State {
-  State(std::unique_ptr<Backend> backend, int thread_count)
-      : threads(thread_count),
+  State(std::unique_ptr<FileLedger> ledger, std::unique_ptr<Backend> backend, int thread_count)
+      : files(std::move(ledger)),
+        threads(thread_count),
         specs(backend->inputs()),
         inputs(to_infos(specs)),
         outputs(to_infos(backend->outputs())),
@@ -118,9 +125,11 @@ struct Session::State {
     const Turnstile::Turn turn(turnstile, {});
     require(last_run_finished, "there is no run to describe: none was made, or the last failed");
     const ThreadLimit limit(threads);
+    const FileLedger::Open open(files.get());
     return with_public_errors([&] { return (turn.backend().*question)(args...); });
   }
 
+  const std::unique_ptr<FileLedger> files;
   const int threads;
   const std::vector<graph::InputSpec> specs;
   const std::vector<TensorInfo> inputs;
@@ -129,8 +138,12 @@ struct Session::State {
   bool last_run_finished = false;  // Only for the thread whose turn it is.
 };
 
-Session::Session(const std::filesystem::path& model, const SessionOptions& options)
-    : state_(std::make_unique<State>(load_backend(model.string(), options), options.threads)) {}
+Session::Session(const std::filesystem::path& model, const SessionOptions& options) {
+  auto files = std::make_unique<FileLedger>();
+  auto backend = load_backend(model.string(), options, *files);
+  state_ = std::make_unique<State>(std::move(files), std::move(backend), loop_threads(options));
+}
+
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
@@ -144,6 +157,7 @@ std::vector<OutputArray> Session::run(const std::vector<InputView>& inputs,
     const session::Poll poll = poll_for(should_stop);
     const Turnstile::Turn turn(state_->turnstile, poll);
     const ThreadLimit limit(state_->threads);
+    const FileLedger::Open open(state_->files.get());
     state_->last_run_finished = false;
     const NamedTensors results =
         turn.backend().run(conform(state_->specs, to_tensors(inputs)), poll);

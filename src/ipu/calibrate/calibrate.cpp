@@ -14,7 +14,8 @@
 namespace tw::ipu::calibrate {
 namespace {
 
-// Errors are 1 - cosine. --check allows 0.01; other inputs than the samples need some of that.
+// Errors are as Agreement::loss gives them. --check allows 0.01; other inputs than the samples need
+// some of that.
 constexpr double kTolerableError = 0.0075;
 /// Once some products have to stay in F16, enough do to leave only this.
 constexpr double kAimedError = 0.004;
@@ -23,12 +24,25 @@ constexpr std::size_t kMostSuspects = 16;
 /// Products stay in F16 only while weights leave this share of a tile for everything else.
 constexpr double kScratchShare = 0.3;
 
+/// Partial sums, and other inputs than the samples, need the rest of F16's range.
+constexpr float kLargestFp8Sum = kLargestHalf / 4;
+
 using Names = std::set<std::string>;
 
 struct Product {
   std::vector<float> largest_left, largest_right;  // For each layer.
+  /// FP8 has no infinity, and its sums are F16. Only in F16 can a product's be F32, or scaled
+  /// first.
+  bool needs_more_range = false;
   double multiplies = 0;
   std::int64_t weights = 0;
+};
+
+/// The worst of a sample's outputs.
+struct Accuracy {
+  double error = 0;
+  double cosine = 1;
+  double relative_error = 0;
 };
 
 struct Suspect {
@@ -41,7 +55,7 @@ struct Suspect {
 /// The scales' sum must be in range too. Raising a scale only loses the smallest values.
 mid::ProductScales choose_scales(const Product& product) {
   using f143::kHighestScale, f143::kLowestScale;
-  mid::ProductScales scales;
+  mid::ProductScales scales{{}, {}, product.needs_more_range};
   for (std::size_t layer = 0; layer < product.largest_left.size(); ++layer) {
     int left = std::max(f143::scale_for(product.largest_left[layer]), kLowestScale);
     int right = std::max(f143::scale_for(product.largest_right[layer]), kLowestScale);
@@ -79,7 +93,11 @@ class Calibrator {
                                 capacity - mid::weight_bytes(graph_, DType::kF8));
     }
     for (auto& [name, scales] : result_.products) scales.spoiled = !in_fp8.contains(name);
-    result_.cosine = 1 - worst_error(in_fp8);
+    for (std::size_t sample = 0; sample < samples_.size(); ++sample) {
+      const Accuracy& found = accuracy_on(sample, in_fp8);
+      result_.cosine = std::min(result_.cosine, found.cosine);
+      result_.relative_error = std::max(result_.relative_error, found.relative_error);
+    }
     return std::move(result_);
   }
 
@@ -94,29 +112,48 @@ class Calibrator {
                                                {&product.largest_right, &site.right}}) {
           largest->resize(site.layers);
           (*largest)[site.layer] = std::max((*largest)[site.layer], largest_magnitude(*operand));
+          product.needs_more_range |= std::ranges::count_if(operand->span<float>(), [](float x) {
+                                        return std::fabs(x) == HUGE_VALF;
+                                      }) > 0;
         }
         product.weights = site.weights * site.layers;
         product.multiplies = static_cast<double>(element_count(
                                  graph::product_shape(site.left.shape(), site.right.shape()))) *
                              static_cast<double>(site.left.shape().back() * site.layers);
+        Tensor result = matmul(site.left, site.right);
+        product.needs_more_range |= largest_magnitude(result) > kLargestFp8Sum;
+        return result;
       }));
     }
   }
 
   double error_on(std::size_t sample, const Names& in_fp8) {
-    const auto [known, fresh] = errors_.try_emplace({sample, in_fp8}, 0);
+    return accuracy_on(sample, in_fp8).error;
+  }
+
+  const Accuracy& accuracy_on(std::size_t sample, const Names& in_fp8) {
+    const auto [known, fresh] = accuracies_.try_emplace({sample, in_fp8});
     if (!fresh || in_fp8.empty()) return known->second;
     progress_(fmt::format("calibrating: {} of {} products in FP8, sample {}", in_fp8.size(),
                           products_.size(), sample + 1));
     const auto outputs = execute(graph_, names_, samples_[sample], [&](const ProductSite& site) {
-      if (!in_fp8.contains(site.name)) return;
+      if (!in_fp8.contains(site.name)) return matmul(site.left, site.right);
       const mid::ProductScales& scales = result_.products.at(site.name);
-      site.left = rounded_to_fp8(site.left, scales.left[site.layer]);
-      site.right = rounded_to_fp8(site.right, scales.right[site.layer]);
+      return matmul(rounded_to_fp8(site.left, scales.left[site.layer]),
+                    rounded_to_fp8(site.right, scales.right[site.layer]));
     });
-    for (std::size_t i = 0; i < outputs.size(); ++i)
-      known->second = std::max(known->second, 1 - compare(outputs[i], exact_[sample][i]).cosine);
-    return known->second;
+    Accuracy& worst = known->second;
+    for (std::size_t i = 0; i < outputs.size(); ++i) {
+      const DType declared = graph_.type(graph_.outputs[i].value).dtype;
+      const Tensor& exact = exact_[sample][i];
+      const Agreement found =
+          compare(outputs[i], is_float(declared) ? exact : exact.cast(declared));
+      // No more than opposite results would give, so that errors can be subtracted.
+      worst = {std::max(worst.error, std::min(found.loss(), 2.0)),
+               std::min(worst.cosine, found.cosine),
+               std::max(worst.relative_error, found.relative_error)};
+    }
+    return worst;
   }
 
   double worst_error(const Names& in_fp8) {
@@ -172,7 +209,7 @@ class Calibrator {
   const std::function<void(std::string_view)>& progress_;
   std::map<std::string, Product> products_;
   std::vector<std::vector<Tensor>> exact_;  // The outputs for each sample.
-  std::map<std::pair<std::size_t, Names>, double> errors_;
+  std::map<std::pair<std::size_t, Names>, Accuracy> accuracies_;
   std::size_t worst_sample_ = 0;
   Result result_;
 };

@@ -16,6 +16,7 @@ struct Result {
   mid::Calibration products;
   /// Of the worst output on the worst sample, with the FP8 products rounded and all else exact.
   double cosine = 1;
+  double relative_error = 0;
 };
 
 /// Gives both operands of every product, in every layer, the smallest scale at which no sample

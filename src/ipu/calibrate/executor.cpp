@@ -4,6 +4,7 @@
 
 #include "graph/indexing.h"
 #include "ipu/calibrate/host_ops.h"
+#include "ipu/mid/mid.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 
@@ -26,7 +27,7 @@ Tensor running_sums(const Tensor& x) {
 struct Execution {
   const graph::Graph& graph;
   const mid::OperatorNames& names;
-  const std::function<void(const ProductSite&)>& visit;
+  const Multiply& multiply_site;
   int layer = 0;
   int layers = 1;
   /// The inputs from this one on are weights.
@@ -62,18 +63,31 @@ struct Execution {
       values.resize(repeat.carried);
       for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input)
         values.push_back(operands[repeat.operand(input, i)]);
-      values = Execution{*repeat.body, names,
-                         visit,        i,
-                         repeat.count, static_cast<std::size_t>(repeat.carried + repeat.invariants)}
-                   .run(values);
+      values =
+          Execution{*repeat.body,  names,
+                    multiply_site, i,
+                    repeat.count,  static_cast<std::size_t>(repeat.carried + repeat.invariants)}
+              .run(values);
     }
     return values;
   }
 
-  Tensor multiply(const std::string& name, Tensor left, Tensor right,
-                  std::int64_t weights = 0) const {
-    visit({name, layer, layers, left, right, weights});
-    return matmul(left, right);
+  Tensor multiply(const Node& node, const char* part, const Tensor& left,
+                  const Tensor& right) const {
+    if (mid::has_wide_operands(graph, node)) return matmul(left, right);
+    const std::int64_t weights = node.as<graph::MatMul>() ? weights_of(node) : 0;
+    return multiply_site({names.at(&node) + part, layer, layers, left, right, weights});
+  }
+
+  Tensor attend(const Node& node, const graph::Attention& op, const std::vector<Tensor>& in) const {
+    using enum graph::Attention::Operand;
+    Tensor scores = multiply(node, mid::kScoresSuffix, in[kQuery], in[kKey]);
+    if (in.size() > kKeep)
+      scores = pointwise(Function::kWhere, {{in[kKeep], scores, Tensor()}}, scores.shape());
+    const auto [values, sums] =
+        exponentials(scores, op.scale, in.size() > kMask ? &in[kMask] : nullptr,
+                     op.guarded ? BadRows::kZeros : BadRows::kNaN);
+    return normalize(multiply(node, mid::kValuesSuffix, values, in[kValue]), sums);
   }
 
   std::int64_t weights_of(const Node& node) const {
@@ -88,35 +102,28 @@ struct Execution {
 
   Tensor evaluate(const Node& node, const std::vector<Tensor>& in) const {
     const TensorType type{DType::kF32, graph.type(node.outputs[0]).shape};
-    const std::string& name = names.at(&node);
     return match(
         node.op, [&](const graph::Pointwise& op) { return pointwise(op.function, in, type.shape); },
-        [&](const graph::Cast& op) { return op.to == DType::kBool ? in[0].cast(op.to) : in[0]; },
+        [&](const graph::Cast& op) { return op.to == DType::kF64 ? in[0] : in[0].cast(op.to); },
         [&](const graph::Reshape& op) { return in[0].reshaped(op.shape); },
         [&](const Strided& op) { return read_strided(in[0], op); },
         [&](const graph::Concat& op) { return graph::concatenate(in, op.axis, type); },
         [&](const graph::Gather& op) {
-          return read_blocks(
-              in[0], block_table(op, in[0].shape(), graph.values[node.inputs[1]].constant.value()),
-              type);
+          const Tensor indices = graph.values[node.inputs[1]].constant.value_or(in[1]);
+          return read_blocks(in[0], block_table(op, in[0].shape(), indices), type);
         },
         [&](const graph::Patches& op) {
           return read_blocks(in[0], block_table(op, in[0].shape()), type);
         },
-        [&](const graph::MatMul&) { return multiply(name, in[0], in[1], weights_of(node)); },
+        [&](const graph::MatMul&) { return multiply(node, "", in[0], in[1]); },
         [&](const graph::Reduce& op) { return reduce(op.reduction, in[0]); },
         [&](const graph::CumSum&) { return running_sums(in[0]); },
         [&](const graph::Softmax&) {
-          const auto [values, sums] = exponentials(in[0], 1, nullptr);
+          const auto [values, sums] = exponentials(in[0], 1, nullptr, BadRows::kNaN);
           return normalize(values, sums);
         },
         [&](const graph::LayerNorm& op) { return layer_norm(in[0], in[1], in[2], op.epsilon); },
-        [&](const graph::Attention& op) {
-          const auto [values, sums] =
-              exponentials(multiply(name + mid::kScoresSuffix, in[0], in[1]), op.scale,
-                           in.size() == 4 ? &in[3] : nullptr);
-          return normalize(multiply(name + mid::kValuesSuffix, values, in[2]), sums);
-        },
+        [&](const graph::Attention& op) { return attend(node, op, in); },
         [&](const graph::Repeat&) -> Tensor {
           throw InternalError("a Repeat is not a single operator");
         });
@@ -126,9 +133,8 @@ struct Execution {
 }  // namespace
 
 std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names,
-                            std::span<const Tensor> inputs,
-                            const std::function<void(const ProductSite&)>& visit) {
-  return Execution{graph, names, visit}.run(inputs);
+                            std::span<const Tensor> inputs, const Multiply& multiply) {
+  return Execution{graph, names, multiply}.run(inputs);
 }
 
 }  // namespace tw::ipu::calibrate

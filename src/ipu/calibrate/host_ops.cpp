@@ -130,13 +130,13 @@ Tensor reduce(Reduction reduction, const Tensor& x) {
   return result;
 }
 
-Exponentials exponentials(const Tensor& x, float scale, const Tensor* mask) {
+Exponentials exponentials(const Tensor& x, float scale, const Tensor* mask, BadRows bad_rows) {
   const Rows in(x, x.shape());
   const Rows offsets(mask ? *mask : Tensor({DType::kF32, {1}}), x.shape());
   Exponentials result{Tensor(x.type()), Tensor({DType::kF32, as_column(x.shape())})};
   for_row_blocks(x.shape(), [&](const kernels::Extent& extent, std::int64_t row) {
-    kernels::softmax(extent, in.from(row), offsets.from(row), scale, rows_from(result.values, row),
-                     rows_from(result.sums, row));
+    kernels::softmax(extent, in.from(row), offsets.from(row), scale, bad_rows,
+                     rows_from(result.values, row), rows_from(result.sums, row));
   });
   return result;
 }

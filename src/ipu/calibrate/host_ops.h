@@ -17,9 +17,10 @@ struct Exponentials {
   Tensor values;
   Tensor sums;
 };
-Exponentials exponentials(const Tensor& x, float scale, const Tensor* mask);
+Exponentials exponentials(const Tensor& x, float scale, const Tensor* mask, BadRows bad_rows);
 Tensor normalize(const Tensor& x, const Tensor& sums);
 
+/// Among the finite values.
 float largest_magnitude(const Tensor& x);
 /// Each value as it would be after a cast to FP8.
 Tensor rounded_to_fp8(const Tensor& x, int scale);

@@ -13,7 +13,7 @@ namespace tw::ipu {
 namespace {
 
 emit::Interface interface_of(const graph::Graph& model, const passes::Partition& partition) {
-  emit::Interface result{graph::serialize(partition.host), {}};
+  emit::Interface result{graph::serialize(partition.host), {}, model.defaulted_inputs};
   for (std::size_t i = 0; i < model.outputs.size(); ++i) {
     const auto [on_host, index] = partition.results[i];
     result.outputs.push_back(
@@ -27,7 +27,7 @@ std::vector<calibrate::Sample> device_samples(const passes::Partition& partition
                                               const std::vector<calibrate::Sample>& samples) {
   std::vector<calibrate::Sample> prepared;
   for (const calibrate::Sample& sample : samples) {
-    prepared.push_back(reference::run(partition.host, sample));
+    prepared.push_back(reference::run_unrounded(partition.host, sample));
     prepared.back().resize(partition.device.inputs.size());
   }
   return prepared;
@@ -71,6 +71,8 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
   passes::Partition partition;
   graph_ = stages_.run("graph", [&] {
     partition = passes::split_host(passes::simplify(passes::recognize(passes::simplify(model))));
+    if (options.precision != DType::kF32)
+      partition.device = passes::keep_range(std::move(partition.device), own_precision(model));
     mid::check_weights_fit(partition.device, target, options.precision);
     return passes::roll_layers(passes::merge_projections(partition.device));
   });

@@ -36,6 +36,7 @@ class Emitter {
 
   void add_interface(const Interface& interface) {
     package_.host_program = interface.host_program;
+    package_.defaulted_inputs = interface.defaulted_inputs;
     for (const mid::ValueId id : plan_.inputs) package_.inputs.push_back(binding(id));
     package_.outputs = interface.outputs;
     auto next = plan_.outputs.begin();

@@ -12,6 +12,7 @@ struct Interface {
   std::string host_program;
   /// Without bindings. Those that the host does not make follow the order of the plan's outputs.
   std::vector<Package::Output> outputs;
+  std::vector<std::string> defaulted_inputs = {};
 };
 
 Package emit(const mid::Program& plan, const low::Program& program,

@@ -122,7 +122,7 @@ GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid)
       extent_{ceil_div(problem.batch, grid.batch), ceil_div(problem.rows, grid.rows),
               largest_part(problem.columns, grid.columns, kPanelColumns)},
       inner_(largest_part(problem.inner, grid.inner, strip_of(problem))),
-      product_{vector_type(problem.dtype), Order::kOutput, extent_} {}
+      product_{problem.sum_type(), Order::kOutput, extent_} {}
 
 OperandCell GemmShard::left(Pairing pairing) const {
   return {{problem_.dtype, Order::kPanels, {extent_[kMatrix], extent_[kRow], inner_}},
@@ -172,7 +172,8 @@ Cycles GemmShard::cycles() const {
                               .dtype = problem_.dtype,
                               .rows = static_cast<std::int32_t>(extent_[kRow]),
                               .columns = static_cast<std::int32_t>(extent_[kColumn]),
-                              .inner = static_cast<std::int32_t>(inner_)});
+                              .inner = static_cast<std::int32_t>(inner_),
+                              .operands = {Operand{.wide = problem_.wide_sums}}});
   return std::min(operand_cycles(Pairing::kLeft), operand_cycles(Pairing::kRight)) +
          extent_[kMatrix] * kernel.cycles + reduction_cycles(even_split());
 }

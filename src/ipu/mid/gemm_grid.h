@@ -16,7 +16,9 @@ struct GemmProblem {
   DType dtype;
   bool left_is_constant = false;
   bool right_is_constant = false;
+  bool wide_sums = false;  // F16 operands have an F32 result.
 
+  DType sum_type() const { return wide_sums ? DType::kF32 : vector_type(dtype); }
   auto operator<=>(const GemmProblem&) const = default;
 };
 

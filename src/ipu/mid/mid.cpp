@@ -126,7 +126,8 @@ KernelCall sized_call(const Program& program, const Compute& compute,
   const ShardFormat block = format(reshapes ? 1 : 0);
   call.rows = narrow(block.extent[kRow]);
   call.columns = narrow(block.extent[kColumn]);
-  if (call.kernel == kGemm) call.inner = narrow(format(1).extent[kColumn]);
+  if (call.kernel == kGemm || call.kernel == kSelect)
+    call.inner = narrow(format(1).extent[kColumn]);
   if (call.kernel == kCastToPanels) call.inner = narrow(block.padded_rows());
   if (call.kernel == kApplyMoments) call.inner = narrow(format(4).extent[kColumn] / kMomentValues);
   if (call.kernel == kSum) call.inner = narrow(format(1).extent[kMatrix] / block.extent[kMatrix]);

@@ -127,6 +127,10 @@ struct Options {
   GridShortlists* shortlists = nullptr;
 };
 
+/// Whether a MatMul or an Attention takes its operands in F32, whatever the precision. A wide
+/// MatMul of narrow operands has only its sums so.
+bool has_wide_operands(const graph::Graph& graph, const graph::Node& product);
+
 /// Throws DoesNotFit if the graph's weights alone are more than the tiles can hold.
 void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision);
 

@@ -1,7 +1,6 @@
 // Walks the graph, and hands each node to the planner of its family.
 
 #include <algorithm>
-#include <cmath>
 
 #include "graph/indexing.h"
 #include "ipu/mid/mid.h"
@@ -28,14 +27,24 @@ class Scope {
         graph_(graph),
         repeat_(repeat),
         sources_(graph.values.size()),
+        converted_(graph.values.size()),
         uses_(use_counts(graph)) {}
 
   void bind(GraphId id, Source source) { sources_[id] = std::move(source); }
 
   const Source& source(GraphId id) {
     if (!sources_[id])
-      bind(id, planner_.constant(graph_.values[id].name, {graph_.values[id].constant.value()}));
+      bind(id, planner_.constant(graph_.values[id].name, {graph_.values[id].constant.value()},
+                                 dtype_of(id)));
     return *sources_[id];
+  }
+
+  /// What the value is computed in. Moving it keeps the type that it is stored in. Only indices
+  /// from the host are integers, and F16 would not hold them.
+  DType dtype_of(GraphId id) const {
+    const DType declared = graph_.type(id).dtype;
+    const bool is_index = !is_float(declared) && declared != DType::kBool;
+    return graph_.values[id].wide || is_index ? DType::kF32 : planner_.precision();
   }
 
   void plan_nodes() {
@@ -62,10 +71,21 @@ class Scope {
     planner_.start_operator(node.origin, names_.at(&node), repeat_ ? repeat_->count : 1);
   }
 
-  std::vector<Source> sources(const Node& node) {
+  /// Converted once, however many read it so.
+  const Source& source(GraphId id, DType dtype) {
+    if (source(id).dtype == dtype) return source(id);
+    if (!converted_[id]) converted_[id] = plan_conversion(planner_, source(id), dtype);
+    return *converted_[id];
+  }
+
+  std::vector<Source> sources(const Node& node, DType dtype) {
     std::vector<Source> all;
     all.reserve(node.inputs.size());
-    for (const GraphId id : node.inputs) all.push_back(source(id));
+    for (const GraphId id : node.inputs) {
+      // Softmax takes a mask that is wider than its scores as it is.
+      const bool is_mask = node.as<graph::Attention>() && all.size() == graph::Attention::kMask;
+      all.push_back(source(id, is_mask && dtype == DType::kF16 ? source(id).dtype : dtype));
+    }
     return all;
   }
 
@@ -85,65 +105,75 @@ class Scope {
             "it computes {} from activations, but the device has only floating-point and boolean "
             "values",
             to_string(type));
-    for (const GraphId id : node.inputs)
-      require(graph_.type(id).count() > 0, "the device cannot work on an empty tensor");
-    const auto in = [&](int i) -> const Source& { return source(node.inputs[i]); };
+    const DType dtype = dtype_of(node.outputs[0]);
+    const auto stored = [&](int i) -> const Source& { return source(node.inputs[i]); };
+    const auto in = [&] { return source(node.inputs[0], dtype); };
     return match(
         node.op, [&](const graph::Pointwise& op) { return plan_function(op.function, node); },
-        [&](const graph::Cast& op) { return op.to == DType::kBool ? plan_nonzero(in(0)) : in(0); },
-        [&](const graph::Reshape& op) { return in(0).reshaped(op.shape); },
-        [&](const Strided& op) { return planner_.remap(in(0), op); },
-        [&](const graph::Concat& op) { return planner_.concatenate(sources(node), op.axis); },
+        [&](const graph::Cast& op) { return plan_cast(node.inputs[0], op.to); },
+        [&](const graph::Reshape& op) { return stored(0).reshaped(op.shape); },
+        [&](const Strided& op) { return planner_.remap(stored(0), op); },
+        [&](const graph::Concat& op) {
+          return planner_.concatenate(sources(node, dtype), op.axis);
+        },
         [&](const graph::Gather& op) {
           const auto& indices = graph_.values[node.inputs[1]].constant;
-          require(indices.has_value(),
-                  "the device cannot gather booleans by indices that depend on the inputs");
-          return look_up(in(0), block_table(op, in(0).shape, *indices), type.shape);
+          if (!indices) return plan_select(planner_, stored(0), stored(1));
+          return look_up(stored(0), block_table(op, stored(0).shape, *indices), type.shape);
         },
         [&](const graph::Patches& op) {
-          return look_up(in(0), block_table(op, in(0).shape), type.shape);
+          return look_up(stored(0), block_table(op, stored(0).shape), type.shape);
         },
-        [&](const graph::MatMul&) { return plan_matmul(planner_, in(0), in(1)); },
-        [&](const graph::Reduce& op) { return plan_reduce(planner_, op.reduction, in(0)); },
-        [&](const graph::CumSum&) { return plan_running_sums(in(0), node.origin.name); },
-        [&](const graph::Softmax&) { return plan_softmax(planner_, in(0)); },
+        [&](const graph::MatMul&) {
+          const auto both =
+              sources(node, has_wide_operands(graph_, node) ? dtype : planner_.precision());
+          return plan_matmul(planner_, both[0], both[1], dtype == DType::kF32);
+        },
+        [&](const graph::Reduce& op) { return plan_reduce(planner_, op.reduction, in()); },
+        [&](const graph::CumSum&) { return plan_running_sums(planner_, in()); },
+        [&](const graph::Softmax&) { return plan_softmax(planner_, in()); },
         [&](const graph::LayerNorm& op) {
-          return plan_layer_norm(planner_, in(0), in(1), in(2), op.epsilon);
+          const auto all = sources(node, dtype);
+          return plan_layer_norm(planner_, all[0], all[1], all[2], op.epsilon);
         },
         [&](const graph::Attention& op) {
-          return plan_attention(planner_, sources(node), op.scale);
+          return plan_attention(planner_, op, sources(node, dtype));
         },
         [&](const graph::Repeat&) -> Source {
           throw InternalError("a Repeat is not a single operator");
         });
   }
 
-  Argument argument(GraphId id, Function function) {
-    const auto& constant = graph_.values[id].constant;
-    if (!constant || constant->count() != 1) return source(id);
-    const float value = constant->to<float>()[0];
-    // An epsilon that is added, or used as a floor, must not vanish when the result is rounded.
-    const bool guards = planner_.precision() == DType::kF16 &&
-                        (function == Function::kAdd || function == Function::kMax);
-    return guards && value > 0 ? std::max(value, kSmallestHalf) : value;
-  }
-
   Source plan_function(Function function, const Node& node) {
+    const DType dtype = dtype_of(node.outputs[0]);
     std::vector<Argument> arguments;
     arguments.reserve(node.inputs.size());
-    for (const GraphId id : node.inputs) arguments.push_back(argument(id, function));
+    for (const GraphId id : node.inputs) {
+      const auto& constant = graph_.values[id].constant;
+      const bool is_number = constant && constant->count() == 1;
+      arguments.push_back(is_number ? Argument(constant->to<float>()[0]) : source(id, dtype));
+    }
     return plan_pointwise(planner_, Kernel::kPointwise, function, arguments,
-                          graph_.type(node.outputs[0]).shape);
+                          {dtype, graph_.type(node.outputs[0]).shape});
   }
 
-  bool joins_bias(const Shape& shape) {
+  /// Widening waits for a reader that needs it.
+  Source plan_cast(GraphId id, DType to) {
+    const Source& x = source(id);
+    if (to == DType::kBool) {
+      return plan_pointwise(planner_, Kernel::kPointwise, Function::kOr,
+                            std::array<Argument, 2>{x, 0.0F}, {x.dtype, x.shape});
+    }
+    const bool rounds =
+        to == DType::kF16 && x.dtype == DType::kF32 && is_float(graph_.type(id).dtype);
+    return rounds ? plan_rounding(planner_, x) : x;
+  }
+
+  bool joins_bias(const Shape& shape, DType dtype) {
     const RowGrids grids(as_rows(shape), planner_.tiles());
     const auto [one, rows, width] =
-        grids
-            .cell(grids.parse(grids.best_for_bias(planner_.precision(), 1)[0].text).value(),
-                  planner_.precision())
-            .extent;
-    const auto cost = [&](Cycles f16) { return in_type({f16}, planner_.precision()).cycles; };
+        grids.cell(grids.parse(grids.best_for_bias(dtype, 1)[0].text).value(), dtype).extent;
+    const auto cost = [&](Cycles f16) { return in_type({f16}, dtype).cycles; };
     return planner_.choose("bias", cheapest({{"fused", cost(cycles::bias_gelu(rows, width))},
                                              {"separate", cost(cycles::add_row(rows, width) +
                                                                cycles::gelu(rows * width))}})) ==
@@ -154,37 +184,25 @@ class Scope {
     const auto* first = add.as<graph::Pointwise>();
     const auto* second = gelu.as<graph::Pointwise>();
     if (!first || !second || first->function != Function::kAdd || !is_gelu(second->function) ||
-        gelu.inputs != add.outputs || uses_[add.outputs[0]] != 1) {
+        gelu.inputs != add.outputs || uses_[add.outputs[0]] != 1 ||
+        dtype_of(add.outputs[0]) != dtype_of(gelu.outputs[0])) {
       return {};
     }
+    const DType dtype = dtype_of(add.outputs[0]);
     const Shape& shape = graph_.type(add.outputs[0]).shape;
     for (const int bias : {1, 0}) {
       if (shape.empty() || graph_.type(add.inputs[bias]).shape != Shape{shape.back()}) continue;
       start(gelu);
-      if (!joins_bias(shape)) {
+      if (!joins_bias(shape, dtype)) {
         start(add);
         return {};
       }
-      const std::array<Argument, 2> arguments{source(add.inputs[1 - bias]),
-                                              source(add.inputs[bias])};
-      return plan_pointwise(planner_, Kernel::kBiasGelu, second->function, arguments, shape);
+      const std::array<Argument, 2> arguments{source(add.inputs[1 - bias], dtype),
+                                              source(add.inputs[bias], dtype)};
+      return plan_pointwise(planner_, Kernel::kBiasGelu, second->function, arguments,
+                            {dtype, shape});
     }
     return {};
-  }
-
-  Source plan_nonzero(const Source& x) {
-    return plan_pointwise(planner_, Kernel::kPointwise, Function::kOr,
-                          std::array<Argument, 2>{x, 0.0F}, x.shape);
-  }
-
-  /// As a product with a triangle of ones.
-  Source plan_running_sums(const Source& x, const std::string& name) {
-    const auto [one, rows, width] = as_rows(x.shape);
-    Tensor triangle({DType::kBool, {width, width}});
-    for (std::int64_t i = 0; i < triangle.count(); ++i)
-      triangle.mutable_span<std::uint8_t>()[i] = i / width <= i % width;
-    return plan_matmul(planner_, x.reshaped({rows, width}), planner_.constant(name, {triangle}))
-        .reshaped(x.shape);
   }
 
   Source look_up(const Source& data, graph::BlockTable table, const Shape& shape) {
@@ -192,7 +210,7 @@ class Scope {
     if (std::ranges::count(table.starts, graph::BlockTable::kPadding) > 0) {
       std::ranges::replace(table.starts, graph::BlockTable::kPadding, data.count());
       const Source zeros =
-          planner_.constant("zero padding", {Tensor({DType::kF32, {table.block}})});
+          planner_.constant("zero padding", {Tensor({DType::kF32, {table.block}})}, data.dtype);
       flat = planner_.concatenate(std::array{flat, zeros}, 0);
     }
     return {shape, data.dtype, looked_up(planner_.view(flat), std::move(table))};
@@ -242,7 +260,8 @@ class Scope {
       const GraphId first = node.inputs[repeat.operand(i, 0)];
       if (i < repeat.carried) {
         start_carried(i);
-        results.push_back(private_copy(source(first), "carried"));
+        results.push_back(
+            private_copy(source(first, inner.dtype_of(body.outputs[i].value)), "carried"));
         inner.bind(body.inputs[i], planner_.stored(results.back(), graph_.type(first).shape));
       } else if (i < repeat.carried + repeat.invariants) {
         inner.bind(body.inputs[i], source(first));
@@ -250,20 +269,23 @@ class Scope {
         std::vector<Tensor> layers(repeat.count);
         for (int layer = 0; layer < repeat.count; ++layer)
           layers[layer] = graph_.values[node.inputs[repeat.operand(i, layer)]].constant.value();
-        inner.bind(body.inputs[i], planner_.constant(graph_.values[first].name, layers));
+        inner.bind(body.inputs[i], planner_.constant(graph_.values[first].name, layers,
+                                                     inner.dtype_of(body.inputs[i])));
       }
     }
     planner_.flush();
 
     const auto first_op = static_cast<std::uint32_t>(planner_.program().ops.size());
     inner.plan_nodes();
-    if (body.outputs.size() > 1 ||
-        !update_in_place(inner.source(body.outputs[0].value), results[0])) {
+    const auto result = [&](int i) {
+      return inner.source(body.outputs[i].value, inner.dtype_of(body.outputs[i].value));
+    };
+    if (body.outputs.size() > 1 || !update_in_place(result(0), results[0])) {
       // Any result may be a view of a carried value, so all are read before one is overwritten.
       std::vector<ValueId> copies;
       for (int i = 0; i < std::ssize(body.outputs); ++i) {
         start_carried(i);
-        copies.push_back(private_copy(inner.source(body.outputs[i].value), "layer result"));
+        copies.push_back(private_copy(result(i), "layer result"));
       }
       planner_.flush();
       for (int i = 0; i < repeat.carried; ++i)
@@ -282,6 +304,7 @@ class Scope {
   const Graph& graph_;
   const graph::Repeat* repeat_;
   IdVector<GraphId, std::optional<Source>> sources_;
+  IdVector<GraphId, std::optional<Source>> converted_;  // To the other of F16 and F32.
   IdVector<GraphId, int> uses_;
 };
 
@@ -295,6 +318,12 @@ ValueId plan_output(Planner& planner, const Source& source) {
 
 }  // namespace
 
+bool has_wide_operands(const Graph& graph, const Node& product) {
+  const auto is_wide = [&](GraphId id) { return graph.values[id].wide; };
+  return is_wide(product.outputs[0]) &&
+         (product.as<graph::Attention>() || std::ranges::any_of(product.inputs, is_wide));
+}
+
 Program plan(const Graph& graph, const Target& target, const Options& options) {
   const std::int64_t left =
       kUsableBytes - kElementBytes - weight_bytes(graph, options.precision) / target.tiles;
@@ -303,7 +332,7 @@ Program plan(const Graph& graph, const Target& target, const Options& options) {
   const OperatorNames names = operator_names(graph);
   Scope scope(planner, names, graph, nullptr);
   for (const GraphId id : graph.inputs) {
-    scope.bind(id, {graph.type(id).shape, planner.precision(), nullptr,
+    scope.bind(id, {graph.type(id).shape, scope.dtype_of(id), nullptr,
                     std::make_shared<Unplaced>(Unplaced{graph.values[id].name})});
   }
   scope.plan_nodes();

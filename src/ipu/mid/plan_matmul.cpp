@@ -29,17 +29,11 @@ bool shares_right(const Source& right) {
 
 class Product {
  public:
-  explicit Product(Planner& planner) : planner_(planner), dtype_(planner.precision()) {
-    const ProductScales* found = planner.calibration();
-    if (!found) return;
-    // Accuracy decides this and not speed, so the search is given no second option.
-    const std::string chosen = planner.choose(
-        "precision", {{found->spoiled ? "f16" : "fp8"}}, [](const std::string& text) {
-          return text == "f16" || text == "fp8" ? std::optional<Cycles>(0) : std::nullopt;
-        });
-    if (chosen == "f16") return;
-    dtype_ = DType::kF8;
-    scales_ = *found;
+  Product(Planner& planner, DType dtype, bool wide_sums)
+      : planner_(planner),
+        dtype_(dtype == DType::kF16 && multiplies_in_fp8(planner) ? DType::kF8 : dtype),
+        wide_sums_(wide_sums && dtype_ == DType::kF16) {
+    if (dtype_ == DType::kF8) scales_ = *planner.calibration();
   }
 
   Source plan(const Source& left, const Source& right) {
@@ -62,8 +56,14 @@ class Product {
  private:
   GemmProblem problem_of(const Source& left, const Source& right) const {
     const Shape result = graph::product_shape(left.shape, right.shape);
-    GemmProblem problem{
-        1, 0, left.shape.back(), result.back(), dtype_, left.is_constant(), right.is_constant()};
+    GemmProblem problem{1,
+                        0,
+                        left.shape.back(),
+                        result.back(),
+                        dtype_,
+                        left.is_constant(),
+                        right.is_constant(),
+                        wide_sums_};
     if (!shares_right(right))
       problem.batch = element_count(std::span(result).first(result.size() - 2));
     problem.rows = element_count(result) / problem.columns / problem.batch;
@@ -140,16 +140,18 @@ class Product {
     const auto operands =
         plan_operands(planner_, {a, layouts.left(), shard.left(pairing).paired, scales_.left},
                       {b, layouts.right(), shard.right(pairing).paired, scales_.right});
-    const ValueId partials = planner_.add_value(layouts.partials(), planner_.precision(),
+    const ValueId partials = planner_.add_value(layouts.partials(), problem.sum_type(),
                                                 grid.inner > 1 ? "partial sums" : nullptr);
     Scales scales = scales_.left;
     for (std::size_t layer = 0; layer < scales.size(); ++layer)
       scales[layer] = static_cast<std::int8_t>(scales[layer] + scales_.right[layer]);
-    planner_.compute({.call = {.kernel = Kernel::kGemm,
-                               .dtype = dtype_,
-                               .operands = {kFullOperand, kFullOperand, kFullOperand}},
-                      .values = {partials, operands[0], operands[1]},
-                      .scales = scales});
+    planner_.compute(
+        {.call = {.kernel = Kernel::kGemm,
+                  .dtype = dtype_,
+                  .operands = {Operand{.form = Operand::Form::kFull, .wide = wide_sums_},
+                               kFullOperand, kFullOperand}},
+         .values = {partials, operands[0], operands[1]},
+         .scales = scales});
     return planner_.stored(
         grid.inner == 1 ? partials : plan_reduction(planner_, partials, problem, grid, layouts),
         result);
@@ -157,13 +159,23 @@ class Product {
 
   Planner& planner_;
   DType dtype_;
+  bool wide_sums_;
   ProductScales scales_;
 };
 
 }  // namespace
 
-Source plan_matmul(Planner& planner, const Source& left, const Source& right) {
-  return Product(planner).plan(left, right);
+bool multiplies_in_fp8(Planner& planner) {
+  const ProductScales* found = planner.calibration();
+  // Accuracy decides this and not speed, so the search is given no second option.
+  const auto either = [](const std::string& text) {
+    return text == "f16" || text == "fp8" ? std::optional<Cycles>(0) : std::nullopt;
+  };
+  return found && planner.choose("precision", {{found->spoiled ? "f16" : "fp8"}}, either) == "fp8";
+}
+
+Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums) {
+  return Product(planner, left.dtype, wide_sums).plan(left, right);
 }
 
 }  // namespace tw::ipu::mid

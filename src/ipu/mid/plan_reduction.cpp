@@ -25,7 +25,7 @@ class Reducer {
         "reduction", options(), [&](const std::string& text) { return estimate(text); });
     const auto split = parse_split(where);
     const Layout layout = split ? layouts.sums(*split) : grids_.layout(parse_rows(where).value());
-    const std::int64_t at_once = choose_stages(layout.format(0, planner_.precision()));
+    const std::int64_t at_once = choose_stages(layout.format(0, problem_.sum_type()));
 
     const Shape by_part{depth_, problem_.batch, problem_.rows * problem_.columns};
     const Source all = planner_.stored(partials, by_part);
@@ -45,7 +45,7 @@ class Reducer {
 
  private:
   ValueId add_up(const Source& parts, std::int64_t count, const Layout& layout) {
-    const DType dtype = planner_.precision();
+    const DType dtype = problem_.sum_type();
     Layout stacked = layout;
     for (std::int64_t& cut : stacked.cuts[kMatrix]) cut *= count;
     const ValueId stack = planner_.add_value(stacked, dtype, "partial sums to add");
@@ -67,7 +67,7 @@ class Reducer {
 
   std::optional<RowGrid> parse_rows(std::string_view text) const {
     // The kernel adds a whole cell as one run, so its rows may have no padding.
-    const bool dense = problem_.columns * size_of(planner_.precision()) % kVectorAlignment == 0;
+    const bool dense = problem_.columns * size_of(problem_.sum_type()) % kVectorAlignment == 0;
     return dense && text.starts_with(kRows) ? grids_.parse(text.substr(kRows.size()))
                                             : std::nullopt;
   }
@@ -76,7 +76,7 @@ class Reducer {
     if (const auto split = parse_split(text)) return shard_.reduction_cycles(*split);
     const auto grid = parse_rows(text);
     if (!grid) return {};
-    const ShardFormat cell = grids_.cell(*grid, planner_.precision());
+    const ShardFormat cell = grids_.cell(*grid, problem_.sum_type());
     const std::int64_t bytes = std::max(cell.bytes() * depth_, shard_.product().bytes());
     return kEmptyPhase + gather_cycles(bytes, bytes / kPanelBytes) + sum_cycles(cell, depth_);
   }
@@ -90,7 +90,7 @@ class Reducer {
         texts.push_back(fmt::format("{} {}x{}", kGroup, depth_ / across, across));
     }
     texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
-    for (const Option& rows : grids_.best_for_bias(planner_.precision(), 3))
+    for (const Option& rows : grids_.best_for_bias(problem_.sum_type(), 3))
       texts.push_back(fmt::format("{}{}", kRows, rows.text));
     std::vector<Option> found;
     for (const std::string& text : texts) {

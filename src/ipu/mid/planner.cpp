@@ -42,8 +42,8 @@ const ProductScales* Planner::calibration() const {
   return found == options_.calibration->end() ? nullptr : &found->second;
 }
 
-Source Planner::constant(std::string name, const std::vector<Tensor>& layers) const {
-  return {layers[0].shape(), precision(), nullptr,
+Source Planner::constant(std::string name, const std::vector<Tensor>& layers, DType dtype) const {
+  return {layers[0].shape(), dtype, nullptr,
           std::make_shared<Unplaced>(Unplaced{std::move(name), {layers}})};
 }
 

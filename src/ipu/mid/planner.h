@@ -3,6 +3,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "ipu/mid/gemm_grid.h"
@@ -20,6 +21,8 @@ struct Unplaced {
   std::vector<std::pair<Strided, std::shared_ptr<Unplaced>>> rearranged = {};
   /// Its FP8 forms, by the length of their rows.
   std::vector<std::pair<std::int64_t, std::shared_ptr<Unplaced>>> in_fp8 = {};
+  /// Its form in the other of F16 and F32.
+  std::shared_ptr<Unplaced> converted = {};
 };
 
 /// A tensor of the model, as the planner knows it.
@@ -44,7 +47,7 @@ class Planner {
   Planner(const Target& target, const Options& options, std::int64_t scratch_bytes);
 
   int tiles() const { return program_.target.tiles; }
-  /// Of everything but the operands of FP8 products.
+  /// Of everything but wide values and the operands of FP8 products.
   DType precision() const { return vector_type(program_.precision); }
   /// What one matrix product may take on a tile.
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
@@ -53,8 +56,14 @@ class Planner {
 
   /// What the work and the questions from here on belong to.
   void start_operator(graph::Origin origin, std::string name, int repeats);
-  void rename_operator(std::string name) { name_ = std::move(name); }
-  const std::string& operator_name() const { return name_; }
+  /// Runs `work`, whose questions are about a part of the operator, such as " (scores)".
+  template <class Work>
+  auto in_part(const char* suffix, const Work& work) {
+    const std::string whole = std::exchange(name_, name_ + suffix);
+    auto result = work();
+    name_ = whole;
+    return result;
+  }
   std::string choose(const char* aspect, std::vector<Option> options,
                      const Chooser::Unlisted& unlisted = {}) {
     return chooser_.choose({name_, aspect}, repeats_, std::move(options), unlisted);
@@ -66,7 +75,7 @@ class Planner {
         .find(problem, tiles(), scratch_bytes_);
   }
 
-  Source constant(std::string name, const std::vector<Tensor>& layers) const;
+  Source constant(std::string name, const std::vector<Tensor>& layers, DType dtype) const;
   Source as_fp8(const Source& constant, const Scales& scales) const;
   Source stored(ValueId value, Shape shape) const;
   Source remap(const Source& source, const Strided& map);

@@ -17,7 +17,6 @@ constexpr std::size_t kGridsOffered = 5;
 
 VectorOp::VectorOp(Planner& planner, const KernelCall& call, Shape shape)
     : planner_(planner), call_(call), shape_(std::move(shape)) {
-  call_.dtype = planner.precision();
   call_.operands[0].form = Form::kFull;
 }
 
@@ -26,7 +25,7 @@ VectorOp& VectorOp::add(const Source& source, Form form) {
   if (form == Form::kColumn) wanted.back() = 1;
   sources_[next_] = source.count() == element_count(wanted) ? source.reshaped(wanted)
                                                             : planner_.expand(source, wanted);
-  call_.operands[next_++].form = form;
+  call_.operands[next_++] = {.form = form, .wide = source.dtype != call_.dtype};
   return *this;
 }
 
@@ -79,8 +78,9 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
                   cycles::strided_copy(cell.extent[kRow], kPanelBytes / 8);
     } else if (current || !sources_[i]->unplaced) {
       // An operand on few tiles takes as long to send as its shards are large.
-      const std::int64_t bytes =
-          std::max(cell.bytes(), current ? current->format(0, call_.dtype).bytes() : 0);
+      const DType dtype = sources_[i]->dtype;
+      const std::int64_t bytes = std::max(ShardFormat{dtype, cell.order, cell.extent}.bytes(),
+                                          current ? current->format(0, dtype).bytes() : 0);
       cycles += gather_cycles(bytes, current && current->order != Order::kRows ? bytes / kPanelBytes
                                                                                : cell.extent[kRow]);
       needs_phase = true;
@@ -145,7 +145,8 @@ Compute VectorOp::prepare(const Layout& layout) const {
 
 Source VectorOp::emit(const Layout& layout) const {
   Compute compute = prepare(layout);
-  compute.values[0] = planner_.add_value(layout, call_.dtype);
+  compute.values[0] =
+      planner_.add_value(layout, call_.operands[0].wide ? DType::kF32 : call_.dtype);
   planner_.compute(compute);
   return planner_.stored(*compute.values[0], shape_);
 }

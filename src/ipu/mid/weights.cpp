@@ -35,7 +35,9 @@ IdVector<graph::ValueId, std::int64_t> constant_bytes(const graph::Graph& graph,
   for (const graph::ValueId id : graph.values.ids()) {
     const graph::Value& value = graph.values[id];
     if (value.constant && value.type.count() > 1 && is_float(value.type.dtype))
-      bytes[id] = value.type.count() * size_of(multiplied[id] ? precision : vector_type(precision));
+      bytes[id] = value.type.count() * size_of(value.wide       ? DType::kF32
+                                               : multiplied[id] ? precision
+                                                                : vector_type(precision));
   }
   return bytes;
 }

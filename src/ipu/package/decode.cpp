@@ -48,10 +48,12 @@ class TableLoader {
       require(
           c->operand_count() <= kMostOperands && next + c->operand_count() <= in.operands()->size(),
           "a call has too many operands");
-      for (Operand& operand : std::span(call.operands).first(c->operand_count())) {
+      call.bad_rows = static_cast<BadRows>(in.bad_rows());
+      for (int i = 0; i < c->operand_count(); ++i) {
         const stored::Operand* o = in.operands()->Get(next++);
-        operand = {static_cast<Operand::Form>(o->form()), o->address(), o->step(), o->pitch(),
-                   o->value()};
+        call.operands[i] = {
+            static_cast<Operand::Form>(o->form()), o->address(), o->step(), o->pitch(), o->value(),
+            (in.wide_operands() >> i & 1) != 0};
       }
       step.calls.push_back({static_cast<Tile>(c->tile()), call});
     }
@@ -114,9 +116,7 @@ class TableLoader {
            load(*o->binding())});
     }
     for (const stored::Probe* p : take(in.probes())) {
-      std::vector<std::string> names;
-      for (const flatbuffers::String* name : take(p->names())) names.push_back(take(name).str());
-      package.probes.push_back({p->step(), std::move(names), load(*p->binding())});
+      package.probes.push_back({p->step(), load_names(p->names()), load(*p->binding())});
     }
   }
 
@@ -138,11 +138,9 @@ class TableLoader {
       package.segments.push_back({static_cast<Tile>(s->tile()), s->address(), s->bytes(),
                                   s->offset(), s->weight(), s->layers()});
     }
-    for (const flatbuffers::String* name : take(in.weight_names()))
-      package.weight_names.push_back(take(name).str());
-    if (!in.f16_products()) return;
-    for (const flatbuffers::String* name : take(in.f16_products()))
-      package.f16_products.push_back(take(name).str());
+    package.weight_names = load_names(in.weight_names());
+    package.f16_products = load_names(in.f16_products());
+    package.defaulted_inputs = load_names(in.defaulted_inputs());
   }
 
   Notes load(const stored::Notes& in) {
@@ -158,8 +156,7 @@ class TableLoader {
       notes.phases.push_back(
           {p->step(), p->steps(), p->estimate(), p->payload_bytes(), p->fragments()});
     }
-    for (const flatbuffers::String* name : take(in.tensor_names()))
-      notes.tensor_names.push_back(take(name).str());
+    notes.tensor_names = load_names(in.tensor_names());
     for (const stored::Buffer* b : take(in.buffers())) {
       notes.buffers.push_back({static_cast<Tile>(b->tile()),
                                static_cast<Notes::Buffer::Kind>(b->kind()), b->address(),
@@ -169,6 +166,15 @@ class TableLoader {
   }
 
  private:
+  /// An optional list may be null.
+  std::vector<std::string> load_names(
+      const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* list) {
+    std::vector<std::string> names;
+    if (!list) return names;
+    for (const flatbuffers::String* name : take(list)) names.push_back(take(name).str());
+    return names;
+  }
+
   /// A FlatBuffer may name one list any number of times, and so be far larger once it is loaded.
   /// Ours never do, so their lists add up to less than the tables.
   template <class List>

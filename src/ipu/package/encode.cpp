@@ -49,8 +49,10 @@ Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
                         call.rows, call.columns, call.inner, call.parameter, count);
   });
   const KernelCall any = step.calls.empty() ? KernelCall() : step.calls[0].call;
+  std::uint8_t wide = 0;
+  for (int i = 0; i < kMostOperands; ++i) wide |= any.operands[i].wide ? 1 << i : 0;
   return stored::CreateComputeDirect(out, &calls, &operands, &step.scales, code(any.fusion),
-                                     any.ends_fusion);
+                                     any.ends_fusion, wide, code(any.bad_rows));
 }
 
 Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
@@ -137,11 +139,12 @@ std::string encode(const Package& package) {
   const auto text = [&](const std::string& name) { return out.CreateString(name); };
   const auto names = each(package.weight_names, text);
   const auto f16_products = each(package.f16_products, text);
+  const auto defaulted = each(package.defaulted_inputs, text);
   const auto notes = package.notes ? store(out, *package.notes) : 0;
   out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
                                          package.estimated_cycles, &package.tile_bytes, &inputs,
                                          &outputs, &probes, &steps, &loops, &segments, &names,
-                                         &f16_products, notes));
+                                         &f16_products, notes, &defaulted));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image});

@@ -126,6 +126,8 @@ struct Package {
 
   /// A serialized graph from the model's inputs to `inputs`, then any outputs that the host makes.
   std::string host_program;
+  /// Inputs of the model whose defaults were compiled in.
+  std::vector<std::string> defaulted_inputs;
   std::vector<Binding> inputs;
   std::vector<Output> outputs;
   std::vector<Probe> probes;
@@ -144,8 +146,8 @@ struct Package {
 /// the machine are the simulator's to enforce.
 void check(const Package& package);
 
-/// Version 2 added kernels and optional fields, so version 1 reads as it is.
-inline constexpr std::uint32_t kPackageVersion = 2;
+/// Versions 2 and 3 only added kernels and optional fields, so the earlier ones read as they are.
+inline constexpr std::uint32_t kPackageVersion = 3;
 
 /// The bytes of a .twp file. Equal packages give equal bytes.
 std::string encode(const Package& package);

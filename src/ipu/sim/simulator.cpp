@@ -39,10 +39,9 @@ void Simulator::find_rows() {
   }
 }
 
-void Simulator::write(const Binding& binding, const Tensor& tensor) {
-  require(tensor.count() == element_count(binding.shape),
-          "an input of {} does not suit the package", to_string(tensor.type()));
-  const Tensor converted = to_device_type(tensor, binding.dtype);
+void Simulator::write(const Binding& binding, const Tensor& converted) {
+  require(converted.count() == element_count(binding.shape),
+          "an input of {} does not suit the package", to_string(converted.type()));
   for (const Binding::Shard& shard : binding.shards) {
     const ShardFormat format = binding.format(shard);
     in_context([&] { return fmt::format("tile {}, before phase 0", index_of(shard.tile)); },
@@ -76,7 +75,8 @@ Tensor Simulator::read(const Binding& binding) const {
   return dense;
 }
 
-Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const Meter& meter) {
+Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const Meter& meter,
+                      RangeWatch watch) {
   require(inputs.size() == package_.inputs.size(), "the package takes {} inputs, not {}",
           package_.inputs.size(), inputs.size());
   // What an earlier inference left behind does not count as written. The bytes stay, though, so a
@@ -85,7 +85,11 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const 
                [&](std::int64_t tile) { sram_.forget_writes(static_cast<Tile>(tile)); });
   for (const Package::Segment& s : package_.segments)
     sram_.mark_written(s.tile, s.address, s.bytes);
-  for (std::size_t i = 0; i < inputs.size(); ++i) write(package_.inputs[i], inputs[i]);
+  watch_ = std::move(watch);
+  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const Binding& binding = package_.inputs[i];
+    write(binding, watch_.convert_input(i - std::ssize(inputs), inputs[i], binding.dtype));
+  }
   return execute(true, hooks, meter);
 }
 
@@ -125,7 +129,8 @@ std::string Simulator::describe(Position at) const {
       step.origin);
 }
 
-void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline) {
+template <class Work>
+void Simulator::for_each_call(const ComputeStep& step, Position at, Work work) const {
   parallel_for(package_.target.tiles, [&](std::int64_t i) {
     const auto tile = static_cast<Tile>(i);
     for (auto entry = std::ranges::lower_bound(step.calls, tile, {}, &TileCall::tile);
@@ -134,15 +139,28 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
           [&] {
             return fmt::format("tile {}, {}: kernel {}", i, describe(at), name_of(entry->call));
           },
-          [&] {
-            const KernelCall call = in_iteration(entry->call, at.iteration);
-            check_placement(call, row_elements_[i]);
-            const Price cost = price(call);
-            timeline.compute(tile, cost);
-            charges_[i].work += cost.cycles;
-            if (cost.assumed) charges_[i].assumed += cost.cycles;
-            if (with_data) run_kernel(call, step.scale(at.iteration), tile, sram_);
-          });
+          [&] { work(tile, in_iteration(entry->call, at.iteration)); });
+    }
+  });
+}
+
+void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline) {
+  for_each_call(step, at, [&](Tile tile, const KernelCall& call) {
+    check_placement(call, row_elements_[index_of(tile)]);
+    const Price cost = price(call);
+    timeline.compute(tile, cost);
+    charges_[index_of(tile)].work += cost.cycles;
+    if (cost.assumed) charges_[index_of(tile)].assumed += cost.cycles;
+  });
+  if (!with_data) return;
+  watch_.run_step(step, at.step, at.iteration, [&](int scale, Numerics& all) {
+    std::vector<Numerics> of_tiles(package_.target.tiles, all);
+    for_each_call(step, at, [&](Tile tile, const KernelCall& call) {
+      run_kernel(call, scale, tile, sram_, of_tiles[index_of(tile)]);
+    });
+    for (const Numerics& each : of_tiles) {
+      all.saturation.happened |= each.saturation.happened;
+      all.largest_cast = std::max(all.largest_cast, each.largest_cast);
     }
   });
 }

@@ -7,6 +7,7 @@
 
 #include "ipu/package/package.h"
 #include "ipu/sim/fabric.h"
+#include "ipu/sim/range_watch.h"
 #include "ipu/target/timeline.h"
 
 namespace tw::ipu::sim {
@@ -34,7 +35,10 @@ class Simulator {
   explicit Simulator(const Package& package);
 
   /// One inference. `inputs` has a tensor for each of the package's input bindings.
-  Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {}, const Meter& meter = {});
+  Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {}, const Meter& meter = {},
+             RangeWatch watch = RangeWatch());
+  /// Where values left their range in the last `run`.
+  std::vector<Strain> strains() const { return watch_.strains(); }
   /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
   Timing time(const Meter& meter = {}) { return execute(false, {}, meter); }
 
@@ -48,9 +52,12 @@ class Simulator {
   };
 
   void find_rows();
-  void write(const Binding& binding, const Tensor& tensor);
+  void write(const Binding& binding, const Tensor& converted);
   Timing execute(bool with_data, const Hooks& hooks, const Meter& meter);
   void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
+  /// Calls `work(tile, call)` for each call of the step, with the tiles in parallel.
+  template <class Work>
+  void for_each_call(const ComputeStep& step, Position at, Work work) const;
   void exchange(const ExchangeStep& step, Position at, bool with_data, Timeline& timeline);
   std::string describe(Position at) const;
 
@@ -58,6 +65,7 @@ class Simulator {
   Sram sram_;
   Fabric fabric_;
   std::vector<ElementSet> row_elements_;
+  RangeWatch watch_;
   std::vector<Charge> charges_;  // Of the step that is running.
 };
 

@@ -74,6 +74,13 @@ Cycles cast(const KernelCall& call) {
          padding;
 }
 
+Cycles conversion(const KernelCall& call) {
+  // As for a cast: where the two types pad a row differently, each row is a call of its own.
+  const std::int64_t width = round_up(call.columns, 4);
+  return round_up(call.columns, 2) == width ? cycles::cast_to_f16(call.rows * width)
+                                            : call.rows * cycles::cast_to_f16(width);
+}
+
 Price vector_kernel(const KernelCall& call) {
   const std::int64_t width = round_up(call.columns, 4);
   switch (call.kernel) {
@@ -85,7 +92,9 @@ Price vector_kernel(const KernelCall& call) {
     case Kernel::kSoftmax: {
       const Cycles plain = cycles::softmax(call.rows, call.columns);
       if (call.operands[2].form == Form::kNone) return {plain};
-      return {plain + cycles::add(call.rows * width) - cycles::kLaunch, true};
+      const DType mask = call.operands[2].wide ? DType::kF32 : DType::kF16;
+      return {plain + in_type({cycles::add(call.rows * width)}, mask).cycles - cycles::kLaunch,
+              true};
     }
     case Kernel::kNormalize:
       return {cycles::merge(call.rows, width, cycles::KeyBlock::kLast, true)};
@@ -98,6 +107,12 @@ Price vector_kernel(const KernelCall& call) {
     case Kernel::kCastToPanels: return {cast(call)};
     case Kernel::kMoments: return {cycles::moments(call.rows, width)};
     case Kernel::kApplyMoments: return {cycles::apply_moments(call.rows, width, call.inner)};
+    case Kernel::kConvert:
+    case Kernel::kRoundToHalf:
+      return {conversion(call), call.operands[0].wide || call.kernel == Kernel::kRoundToHalf};
+    case Kernel::kSelect: return {cycles::permute(call.rows * width), true};
+    // A load, an addition and a store for each value, with a row for each worker.
+    case Kernel::kRunningSums: return {cycles::strided_copy(call.rows, call.columns), true};
     default: throw InternalError("not a vector kernel");
   }
 }
@@ -141,12 +156,13 @@ Price price(const KernelCall& call) {
     case Kernel::kGemm: {
       const Address weights = call.operands[2].address;
       const bool executable = weights >= kSramStart && weights < kInterleavedStart;
-      return {
-          cycles::gemm(call.dtype == DType::kF32  ? cycles::Arithmetic::kF32
-                       : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8
-                                                  : cycles::Arithmetic::kF16,
-                       call.rows, call.inner, call.columns,
-                       executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved)};
+      return {cycles::gemm(call.dtype == DType::kF32  ? cycles::Arithmetic::kF32
+                           : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8
+                           : call.operands[0].wide    ? cycles::Arithmetic::kF16WithF32Sums
+                                                      : cycles::Arithmetic::kF16,
+                           call.rows, call.inner, call.columns,
+                           executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved),
+              call.operands[0].wide};
     }
     case Kernel::kCopy: return {copy(call)};
     case Kernel::kZero: return {cycles::zero(call.columns)};

@@ -37,7 +37,10 @@ bool is_segmented(Count rows, Count keys) {
 Cycles gemm(Arithmetic arithmetic, Count rows, Count inner, Count columns, Region weights) {
   if (arithmetic == Arithmetic::kF32)
     return 294 + up(inner, 8) * up(columns, 16) * (8 * rows + 266);
-  const Count panels = up(inner, arithmetic == Arithmetic::kFp8 ? 32 : 16) * up(columns, 16);
+  // F32 sums come at half the rate, which is taken to mean that a panel has half the columns.
+  const Count passes = arithmetic == Arithmetic::kF16WithF32Sums ? 2 : 1;
+  const Count panels =
+      up(inner, arithmetic == Arithmetic::kFp8 ? 32 : 16) * up(columns, 16) * passes;
   return 294 + panels * (4 * rows + 160 + slower_load(weights));
 }
 

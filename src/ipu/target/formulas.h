@@ -11,7 +11,7 @@ namespace tw::ipu::cycles {
 
 using Count = std::int64_t;
 
-enum class Arithmetic : std::uint8_t { kF32, kF16, kFp8 };
+enum class Arithmetic : std::uint8_t { kF32, kF16, kFp8, kF16WithF32Sums };
 /// Weights load faster from the interleaved region of SRAM.
 enum class Region : std::uint8_t { kInterleaved, kExecutable };
 

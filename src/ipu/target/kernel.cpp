@@ -12,18 +12,21 @@ using Form = Operand::Form;
 
 struct Signature {
   std::string_view name;
-  /// For each operand: F full, R one row, C one column, - none, ? full or none.
+  /// For each operand: F full, R one row, C one column, - none, ? full or none,
+  /// * full or one row.
   std::string_view operands;
+  /// The operands that may be wide.
+  std::string_view wide = {};
 };
 
 constexpr std::array<Signature, kKernelCount> kSignatures{{
-    {"gemm", "FFF--"},
+    {"gemm", "FFF--", "0"},
     {"sum", "FF---"},
     {"pointwise", ""},
     {"bias_gelu", "FFR--"},
     {"layernorm", "FFRR-"},
-    {"softmax", "FF?C-"},
-    {"normalize", "FFC--"},
+    {"softmax", "FF?C-", "2"},
+    {"normalize", "FFC--", "12"},
     {"row_sum", "CF---"},
     {"row_max", "CF---"},
     {"pack", "FF---"},
@@ -33,10 +36,18 @@ constexpr std::array<Signature, kKernelCount> kSignatures{{
     {"cast_panels", "FF---"},
     {"moments", "FF---"},
     {"apply_moments", "FFRRF"},
+    {"convert", "FF---", "01"},
+    {"round_to_half", "FF---", "1"},
+    {"select", "FF*--", "2"},
+    {"running_sums", "FF---"},
 }};
 
 bool suits(const KernelCall& call, int operand) {
   const Form form = call.operands[operand].form;
+  if (call.operands[operand].wide &&
+      (call.dtype != DType::kF16 || kSignatures[index_of(call.kernel)].wide.find(static_cast<char>(
+                                        '0' + operand)) == std::string_view::npos))
+    return false;
   if (call.kernel == Kernel::kPointwise) {
     if (operand == 0) return form == Form::kFull;
     return form <= Form::kScalar && (form != Form::kNone) == (operand <= arity(call.function));
@@ -46,6 +57,7 @@ bool suits(const KernelCall& call, int operand) {
     case 'R': return form == Form::kRow;
     case 'C': return form == Form::kColumn;
     case '?': return form == Form::kFull || form == Form::kNone;
+    case '*': return form == Form::kFull || form == Form::kRow;
     default: return form == Form::kNone;
   }
 }
@@ -65,6 +77,8 @@ Access dense_access(DType dtype, std::int64_t rows, std::int64_t columns, bool w
 bool takes_type(const KernelCall& call) {
   if (call.kernel == Kernel::kCast || call.kernel == Kernel::kCastToPanels)
     return call.dtype == DType::kF16;
+  if (call.kernel == Kernel::kConvert || call.kernel == Kernel::kRoundToHalf)
+    return call.operands[0].wide != call.operands[1].wide;
   return call.dtype == DType::kF32 || call.dtype == DType::kF16 ||
          (call.dtype == DType::kF8 && call.kernel == Kernel::kGemm);
 }
@@ -73,10 +87,12 @@ Access row_access(const KernelCall& call, int operand) {
   const Form form = call.operands[operand].form;
   const bool sums = form == Form::kColumn &&
                     (call.kernel == Kernel::kSoftmax || call.kernel == Kernel::kNormalize);
+  const std::int64_t columns =
+      call.kernel == Kernel::kSelect && operand == 1 ? call.inner : call.columns;
   const ShardFormat format{
-      sums ? DType::kF32 : call.dtype,
+      sums || call.operands[operand].wide ? DType::kF32 : call.dtype,
       Order::kRows,
-      {1, form == Form::kRow ? 1 : call.rows, form == Form::kColumn ? 1 : call.columns}};
+      {1, form == Form::kRow ? 1 : call.rows, form == Form::kColumn ? 1 : columns}};
   const bool writes = operand == 0 || (sums && call.kernel == Kernel::kSoftmax);
   return {format.extent[kRow],
           writes ? format.pitch() : format.extent[kColumn] * format.element_bytes(), format.pitch(),
@@ -91,7 +107,8 @@ Access access_of(const KernelCall& call, int operand) {
   switch (call.kernel) {
     case Kernel::kGemm: {
       if (result)
-        return panel_access(vector_type(call.dtype), Order::kOutput, call.rows, call.columns, true);
+        return panel_access(call.operands[0].wide ? DType::kF32 : vector_type(call.dtype),
+                            Order::kOutput, call.rows, call.columns, true);
       if (operand == 2)
         return panel_access(call.dtype, Order::kWeights, call.columns, call.inner, false);
       Access left = panel_access(call.dtype, Order::kPanels, call.rows, call.inner, false);
@@ -127,7 +144,7 @@ Access access_of(const KernelCall& call, int operand) {
 
 void check_signature(const KernelCall& call) {
   require(index_of(call.kernel) < kKernelCount && index_of(call.function) < kFunctionCount &&
-              takes_type(call),
+              call.bad_rows <= BadRows::kZeros && takes_type(call),
           "a call names an unknown kernel, function or type");
   for (const std::int64_t size : {call.rows, call.columns, call.inner}) {
     if (size < 1 || size > kSramBytes) fail("a {} call has an extent of {}", name_of(call), size);

@@ -29,8 +29,12 @@ enum class Kernel : std::uint8_t {
   kCastToPanels,  // FP8 result in panels of `inner` rows, x. Rows past `rows` are zeros.
   kMoments,       // kMomentValues F32 values for each row, x.
   kApplyMoments,  // result, x, gain, bias, the moments of `inner` parts; `parameter` is epsilon.
+  kConvert,       // result, x: between F16 and F32, so one of them is wide.
+  kRoundToHalf,   // result, wide x. As the model's own Cast, it overflows to infinity.
+  kSelect,        // result, x in rows of `inner`, F32 positions in those rows.
+  kRunningSums,   // result, x.
 };
-inline constexpr int kKernelCount = static_cast<int>(Kernel::kApplyMoments) + 1;
+inline constexpr int kKernelCount = static_cast<int>(Kernel::kRunningSums) + 1;
 inline constexpr int kMomentValues = 4;
 
 /// Two calls, one straight after the other on the same tile, that stand for one fused kernel.
@@ -59,6 +63,7 @@ struct Operand {
   std::int32_t step = 0;   // Bytes added to the address in each iteration of a Repeat.
   std::int32_t pitch = 0;  // Bytes between rows, for kCopy alone.
   float value = 0;
+  bool wide = false;  // It is F32 in an F16 call.
 
   bool in_memory() const { return form != Form::kNone && form != Form::kScalar; }
 };
@@ -77,6 +82,7 @@ struct KernelCall {
   std::int32_t inner = 1;
   float parameter = 0;
   std::array<Operand, kMostOperands> operands = {};
+  BadRows bad_rows = BadRows::kZerosIfMasked;  // For kSoftmax.
 };
 
 /// The call with each operand moved on by `iteration` steps.

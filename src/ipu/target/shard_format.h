@@ -73,7 +73,8 @@ constexpr DType vector_type(DType precision) {
   return precision == DType::kF8 ? DType::kF16 : precision;
 }
 
-/// A tensor in the device's arithmetic: booleans as 0 and 1, and finite values kept finite.
+/// A tensor in the device's arithmetic: booleans as 0 and 1, and finite values kept finite
+/// by clipping.
 Tensor to_device_type(const Tensor& tensor, DType dtype);
 
 }  // namespace tw::ipu

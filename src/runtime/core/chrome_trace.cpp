@@ -4,13 +4,13 @@
 
 #include <tilewright/runtime_error.h>
 
-#include <cerrno>
-#include <fstream>
 #include <iomanip>
-#include <random>
 #include <sstream>
 #include <string_view>
+#include <system_error>
 #include <unordered_map>
+
+#include "os/draft.h"
 
 namespace tw {
 namespace {
@@ -135,23 +135,15 @@ std::string runtime::chrome_trace(const Swimlane& swimlane) {
 }
 
 void write_chrome_trace(const Swimlane& swimlane, const std::filesystem::path& path) {
-  namespace fs = std::filesystem;
-  std::error_code error;
-  // A device or a pipe is written in place: renaming over it would replace it.
-  const bool in_place = fs::exists(path, error) && !fs::is_regular_file(path, error);
-  fs::path draft = path;
-  if (!in_place) draft += ".part" + std::to_string(std::random_device()());
-
-  errno = 0;
-  std::ofstream out(draft, std::ios::binary);
-  if (out) TraceWriter(out).write(swimlane);
-  out.close();
-  error.assign(out ? 0 : errno != 0 ? errno : EIO, std::generic_category());
-  if (!error && !in_place) fs::rename(draft, path, error);
-  if (!error) return;
-  std::error_code ignored;
-  if (!in_place) fs::remove(draft, ignored);
-  throw RuntimeError("cannot write '" + path.string() + "': " + error.message());
+  try {
+    os::Draft draft(path);
+    draft.append(runtime::chrome_trace(swimlane));
+    draft.flush();
+    draft.name_and_close();
+    draft.replace_target();
+  } catch (const std::system_error& error) {
+    throw RuntimeError("cannot write '" + path.string() + "': " + error.code().message());
+  }
 }
 
 }  // namespace tw

@@ -4,6 +4,8 @@
 #include <ctime>
 #include <thread>
 
+#include "os/cgroup.h"
+
 #ifdef __linux__
 #include <sched.h>
 #endif
@@ -25,11 +27,12 @@ int current_core() {
 }
 
 int usable_cores() {
+  int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
 #ifdef __linux__
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) return CPU_COUNT(&allowed);
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
 #endif
-  return std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+  return std::min(cores, os::cgroup_cores().value_or(cores));
 }
 
 }  // namespace tw::runtime

@@ -27,7 +27,7 @@ if(TILEWRIGHT_CUDA AND CMAKE_CUDA_COMPILER)
   set_source_files_properties(${driver} PROPERTIES LANGUAGE CXX)
   target_sources(tw_runtime_cuda PRIVATE ${driver})
   target_include_directories(tw_runtime_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})
-  tilewright_export_runtime(cuda cuda)
+  tilewright_export_runtime(runtime/cuda cuda)
   install(FILES tilewrightCuda.cmake DESTINATION ${CMAKE_INSTALL_LIBDIR}/cmake/tilewright)
 
   if(TILEWRIGHT_BENCH)
