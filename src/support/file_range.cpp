@@ -11,6 +11,7 @@
 
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/parallel.h"
 
 namespace tw {
 namespace {
@@ -62,9 +63,12 @@ FileRange::FileRange(std::shared_ptr<const OpenFile> file, std::int64_t offset, 
       offset_(offset),
       size_(size),
       checksums_(ceil_div(size, kBlockBytes)) {
-  for_each_block(0, size, [&](std::int64_t block, std::span<const std::byte> bytes) {
+  constexpr std::int64_t kShare = 8 * kBytesAtOnce;
+  const auto note = [&](std::int64_t block, std::span<const std::byte> bytes) {
     checksums_[block] = XXH3_64bits(bytes.data(), bytes.size());
-  });
+  };
+  parallel_for(ceil_div(size, kShare),
+               [&](std::int64_t i) { for_each_block(i * kShare, (i + 1) * kShare, note); });
 }
 
 void FileRange::read(std::int64_t first, std::span<std::byte> to) const {
