@@ -1,7 +1,7 @@
 """Packages and plans written by earlier builds still open, and give the same results.
 
-tests/data has one for each format version: `stored_model` compiled for 16 tiles, in FP8 from
-version 2 on, and the plan that made it. Never rewrite one.
+tests/data has the models below, compiled for 16 tiles in each format version, and the plan that made
+version2.twp. Never rewrite one.
 """
 
 import json
@@ -11,6 +11,7 @@ import numpy as np
 import pytest
 
 from models import Net, assert_close, onnx_runtime
+from plans import write_plan
 
 
 def stored_model():
@@ -46,3 +47,51 @@ def test_stored_plan(tw):
     again = json.loads((tw.folder / "again.json").read_text())["operators"]
     for name, choices in json.loads(stored.read_text())["operators"].items():
         assert choices.items() <= again[name].items()
+
+
+def wide_model():
+    """Needs every kernel and field that version 3 added."""
+    net = Net()
+    x = net.input("x", np.sin(np.arange(96, dtype=np.float32)).reshape(6, 16) * 300)
+    x = net.Div(x, net.Sqrt(net.ReduceMean(net.Mul(x, x), [1])))
+    keep = net.input("keep", np.arange(36).reshape(6, 6) % 7 > np.arange(6)[:, None] + 1)
+    weights = net.Softmax(net.Where(keep, net.MatMul(x, net.Transpose(x)), -np.inf))
+    x = net.MatMul(net.Where(net.IsNaN(weights), 0.0, weights), x)
+    x = net.Gather(net.CumSum(x, 0), net.input("rows", np.array([5, 0, 2])))
+    return net.model(net.Cast(x, to=10)), net.inputs
+
+
+def test_stored_package_with_float32_steps(tw):
+    model, inputs = wide_model()
+    tw.save(model, inputs)
+    found, _ = tw.run(DATA / "version3.twp", "--inputs", "in")
+    assert_close(found, onnx_runtime(model, inputs), 3e-3)
+
+
+def masked_model():
+    """Version 2 dropped the guard, and relied on its Softmax to give zeros."""
+    net = Net()
+    weights = net.Softmax(net.input("x", np.float32([[1, 2], [-np.inf, -np.inf]])))
+    return net.model(net.Where(net.IsNaN(weights), 0.0, weights)), net.inputs
+
+
+def test_stored_package_with_a_masked_row(tw):
+    model, inputs = masked_model()
+    tw.save(model, inputs)
+    found, _ = tw.run(DATA / "version2_masked.twp", "--inputs", "in")
+    assert_close(found, onnx_runtime(model, inputs), 1e-6)
+
+
+def test_choices_for_work_that_has_since_changed_are_moot(tw):
+    net = Net()
+    scores = net.MatMul(net.x(4, 8), net.random(8, 8), name="fused")
+    x = net.MatMul(net.Softmax(net.Where(np.eye(8, dtype=bool)[:4], -1.0, scores)), net.x(8, 8))
+    y = net.MatMul(x, net.random(8, 8, scale=1e6), name="wide")
+    choices = {
+        "fused": {"pairs": "left"},
+        "repeat from fused": {"owners": "4x1"},
+        "wide": {"precision": "fp8", "left": "direct then cast"},
+    }
+    flags = ["--tiles", 16, "--precision", "fp8", "--plan", write_plan(tw, choices), "--check"]
+    notes = tw.call("run", *tw.save(net.model(y), net.inputs), *flags).stderr
+    assert all(f"operator '{name}' does not apply" in notes for name in choices)

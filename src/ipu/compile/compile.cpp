@@ -8,6 +8,7 @@
 #include "ipu/emit/annotate.h"
 #include "passes/passes.h"
 #include "reference/interpreter.h"
+#include "support/json.h"
 
 namespace tw::ipu {
 namespace {
@@ -33,6 +34,20 @@ std::vector<calibrate::Sample> device_samples(const passes::Partition& partition
   return prepared;
 }
 
+/// The operators of the `rolled` graph. A plan from another version may also have choices, which
+/// are moot, for a node that is now fused or on the host, or for a Repeat that starts elsewhere.
+/// Only a later layer of a Repeat is left out, since whoever names one expects it to count.
+std::set<std::string> nameable_operators(const graph::Graph& model, const graph::Graph& unrolled,
+                                         const graph::Graph& rolled) {
+  std::set<std::string> names;
+  for (const graph::Node& node : model.nodes)
+    names.insert({valid_utf8(node.origin.name), valid_utf8("repeat from " + node.origin.name)});
+  for (const graph::Node& node : unrolled.nodes) names.erase(valid_utf8(node.origin.name));
+  for (const auto& [node, name] : mid::operator_names(rolled)) names.insert(name);
+  for (const graph::Output& output : model.outputs) names.insert(output.name);
+  return names;
+}
+
 }  // namespace
 
 DType own_precision(const graph::Graph& model) {
@@ -44,14 +59,11 @@ DType own_precision(const graph::Graph& model) {
   return halves > 0 ? DType::kF16 : DType::kF32;
 }
 
-void check_operators(const Plan& plan, const graph::Graph& graph) {
-  std::set<std::string> known;
-  for (const auto& [node, name] : mid::operator_names(graph)) known.insert(name);
-  for (const graph::Output& output : graph.outputs) known.insert(output.name);
+void Compiler::check_operators(const Plan& plan) const {
   for (const auto& [question, answer] : plan.choices) {
     // A part of an operator has its name, and then the part in brackets.
-    require(known.contains(question.op) ||
-                known.contains(question.op.substr(0, question.op.rfind(" ("))),
+    require(nameable_.contains(question.op) ||
+                nameable_.contains(question.op.substr(0, question.op.rfind(" ("))),
             "the plan names operator '{}', which this model does not have\n"
             "  help: --save-plan writes every name; layers that repeat go by those of the first",
             question.op);
@@ -77,7 +89,8 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
     return passes::roll_layers(passes::merge_projections(partition.device));
   });
   interface_ = interface_of(model, partition);
-  check_operators(options.plan, graph_);
+  nameable_ = nameable_operators(model, partition.device, graph_);
+  check_operators(options.plan);
   if (options.precision != DType::kF8) return;
 
   invariant(!options.samples.empty(), "FP8 needs a sample to calibrate on");

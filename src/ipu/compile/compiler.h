@@ -1,5 +1,8 @@
 #pragma once
 
+#include <set>
+#include <string>
+
 #include "ipu/compile/search.h"
 
 namespace tw::ipu {
@@ -15,6 +18,9 @@ class Compiler {
   const graph::Graph& graph() const { return graph_; }
   const mid::Calibration& calibration() const { return calibration_.products; }
 
+  /// Throws Error if the plan names an operator that the model does not have.
+  void check_operators(const Plan& plan) const;
+
   Compilation emit(const Build& built);
 
  private:
@@ -22,11 +28,9 @@ class Compiler {
   Stages stages_;
   emit::Interface interface_;
   graph::Graph graph_;
+  std::set<std::string> nameable_;  // By a plan.
   calibrate::Result calibration_;
   Search search_;
 };
-
-/// Throws Error if the plan names an operator that the graph does not have.
-void check_operators(const Plan& plan, const graph::Graph& graph);
 
 }  // namespace tw::ipu

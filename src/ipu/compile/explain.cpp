@@ -101,7 +101,7 @@ void price_runners_up(Explanation& explanation, const Build& built, Compiler& co
 Explained explain(const graph::Graph& model, const CompileOptions& options,
                   const ExplainOptions& wanted) {
   Compiler compiler(model, options);
-  if (wanted.against) check_operators(*wanted.against, compiler.graph());
+  if (wanted.against) compiler.check_operators(*wanted.against);
   const Build built = compiler.search().run();
   Explanation plan = describe(built, wanted.runners_up, wanted.only);
   price_runners_up(plan, built, compiler, options);

@@ -59,8 +59,10 @@ void require_pins(const mid::Program& plan, mid::Choices& pinned) {
   constexpr std::size_t kExamples = 7;
   for (const mid::Decision& decision : plan.decisions) {
     const auto pin = pinned.find(decision.question);
-    if (pin != pinned.end() && pin->second != decision.chosen.text && may_lapse(pin->second))
-      pinned.erase(pin);
+    if (pin == pinned.end() || pin->second == decision.chosen.text) continue;
+    const mid::Question precision{decision.question.op, "precision"};
+    const bool has_left_fp8 = pinned.contains(precision) && !find_decision(plan, precision);
+    if (may_lapse(pin->second) || has_left_fp8) pinned.erase(pin);
   }
   const mid::Decision* broken = broken_pin(plan, pinned);
   if (!broken) return;
