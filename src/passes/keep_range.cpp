@@ -32,6 +32,7 @@ struct Facts {
   bool shrinks = false;          // It is on its way to a root, a logarithm or a division.
   bool shrinks_at_once = false;  // And is only rearranged before that.
   bool is_bias = false;  // It is on its way into Softmax, where a rounding by 1 is too much.
+  bool clipped = false;  // It is on its way to the model's own guard against overflow.
   bool read_wide = false;
   // Found going forward again.
   Reach reach = Reach::kNone;
@@ -181,6 +182,14 @@ class RangeKeeper {
     return is_one_of(node, {Function::kMul}) && any_operand(node, may_be_small);
   }
 
+  /// Clipping near the end of the range is meant for sums that would overflow.
+  bool guards_overflow(const Node& node) const {
+    return is_one_of(node, {Function::kMax, Function::kMin}) && any_operand(node, [&](ValueId id) {
+             const double bound = std::fabs(scalar(id).value_or(0));
+             return bound >= kLargestHalf / 2 && bound <= kLargestHalf;
+           });
+  }
+
   void trace_needs(const Node& node) {
     const ValueId id = node.outputs[0];
     const Facts& result = facts_[id];
@@ -191,11 +200,13 @@ class RangeKeeper {
     const bool needed = is_always_wide(node) || (result.shrinks && result.grown) ||
                         (is_matmul && result.shrinks_at_once) ||
                         (scales_down(node) && any_operand_is(node, &Facts::grown));
-    wide(id) |= needed || in_bias;
+    const bool in_guard = guards_overflow(node) || (result.clipped && passes_size_on(node));
+    wide(id) |= needed || in_bias || in_guard || (is_matmul && result.clipped);
     const bool shrinks = scales_down(node) || is_one_of(node, {Function::kSqrt, Function::kLog});
     for (const ValueId operand : data_of(node)) {
       Facts& facts = facts_[operand];
       facts.shrinks |= shrinks || (needed && (!is_matmul || facts.is_power));
+      facts.clipped |= in_guard;
       facts.shrinks_at_once |= shrinks || (keeps_values(node) && result.shrinks_at_once);
       if (in_bias || (node.as<graph::Softmax>() && facts.biased)) need_as_bias(operand);
     }

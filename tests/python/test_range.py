@@ -242,6 +242,7 @@ def test_a_half_model_that_guards_its_own_overflow(tw):
     x = net.MatMul(
         net.input("x", np.abs(net.random(4, 16, scale=90))), np.abs(net.random(16, 9, scale=90))
     )
+    x = net.Add(x, net.input("residual", net.random(4, 9, scale=9000)))
     right_in_f16(tw, net, net.Mul(net.Clip(x, -64000.0, 64000.0), 1e-3), [])
 
 
