@@ -167,7 +167,9 @@ Results resize(Builder& b, const NodeView& node) {
       x = b.constant(Tensor({b.dtype(x), shape}));
       continue;
     }
-    node.reserve({axis.to});
+    constexpr std::int64_t kValuesForTaps = 8;  // About what a list of them takes.
+    node.reserve(mode == "nearest" ? Shape{axis.to}
+                                   : Shape{kValuesForTaps, std::max(axis.from, axis.to)});
     std::vector<double> centres(axis.to);
     for (std::int64_t j = 0; j < axis.to; ++j) centres[j] = source_coordinate(coordinates, axis, j);
     if (mode == "nearest") {
@@ -176,8 +178,6 @@ Results resize(Builder& b, const NodeView& node) {
       x = b.add(graph::Gather{graph::Gather::Form::kSlices, axis.index}, {x, indices});
       continue;
     }
-    constexpr std::int64_t kValuesForTaps = 8;  // A list of them, beside its contents.
-    node.reserve({kValuesForTaps, std::max(axis.from, axis.to)});
     std::vector<std::vector<Tap>> taps;
     taps.reserve(centres.size());
     for (const double centre : centres)

@@ -74,8 +74,9 @@ graph::InputSpec read_input(const proto::ValueInfoProto& info) {
   return spec;
 }
 
-/// Drops the initializers that nothing reads, which may then be of any type.
-void drop_unused_weights(proto::GraphProto& graph, const std::vector<SourceNode>& nodes) {
+/// Drops the initializers that nothing reads, which may then be of any type. Gives their names.
+std::unordered_set<std::string> drop_unused_weights(proto::GraphProto& graph,
+                                                    const std::vector<SourceNode>& nodes) {
   std::unordered_set<std::string_view> used;
   for (const SourceNode& node : nodes)
     used.insert(node.proto.input().begin(), node.proto.input().end());
@@ -89,12 +90,10 @@ void drop_unused_weights(proto::GraphProto& graph, const std::vector<SourceNode>
   for (const auto& weight : graph.initializer()) {
     if (!used.contains(weight.name())) dropped.insert(weight.name());
   }
-  const auto drop_from = [&](auto& list) {
-    const auto is_dropped = [&](const auto& entry) { return dropped.contains(entry.name()); };
-    list.erase(std::remove_if(list.begin(), list.end(), is_dropped), list.end());
-  };
-  drop_from(*graph.mutable_initializer());
-  drop_from(*graph.mutable_input());
+  auto& weights = *graph.mutable_initializer();
+  const auto is_dropped = [&](const auto& weight) { return dropped.contains(weight.name()); };
+  weights.erase(std::remove_if(weights.begin(), weights.end(), is_dropped), weights.end());
+  return dropped;
 }
 
 /// Any number of tensors may name the same bytes, so the files' sizes are no bound.
@@ -114,45 +113,61 @@ void require_memory_for_external_data(const proto::GraphProto& graph,
   require_memory(bytes, "the model's external data");
 }
 
+/// Nodes are converted again for each shape, by when their files may have changed.
+void embed_external_data(proto::NodeProto& node, const DataFolder& folder) {
+  for (proto::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.t().data_location() != proto::TensorProto::EXTERNAL) continue;
+    const Tensor tensor = read_tensor(attribute.t(), folder);
+    attribute.mutable_t()->clear_data_location();
+    attribute.mutable_t()->set_raw_data(std::string(tensor.bytes()));
+  }
+}
+
 }  // namespace
 
 struct Model::Contents {
-  explicit Contents(const std::filesystem::path& path)
-      : model(read_model_file(path)), folder(path) {}
-
   proto::ModelProto model;  // Its nodes and initializers have moved out.
   std::vector<SourceNode> nodes;
-  DataFolder folder;
   NamedTensors weights;
   std::map<std::string, TensorType> taken;
   std::vector<graph::InputSpec> inputs;
 };
 
 Model::Model(const std::filesystem::path& path, ExternalData data) {
-  auto contents = std::make_shared<Contents>(path);
+  auto contents = std::make_shared<Contents>();
+  contents->model = read_model_file(path);
+  const DataFolder folder(path);
   proto::GraphProto& graph = *contents->model.mutable_graph();
   std::vector<SourceNode> nodes = take_nodes(contents->model);
   refuse_unsupported(nodes);
   for (const SourceNode& node : nodes)
     in_context([&] { return to_string(origin_of(node.proto)); }, [&] { check_form(node); });
   contents->nodes = in_running_order(std::move(nodes));
-  drop_unused_weights(graph, contents->nodes);
+  const auto unused = drop_unused_weights(graph, contents->nodes);
   require_memory_for_external_data(graph, contents->nodes);
+  for (SourceNode& node : contents->nodes) {
+    in_context([&] { return to_string(origin_of(node.proto)); },
+               [&] { embed_external_data(node.proto, folder); });
+  }
   OpenFiles files;
   OpenFiles* const open = data == ExternalData::kLeaveInFile ? &files : nullptr;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
     contents->weights[name] =
         in_context([&] { return fmt::format("weight '{}'", name); },
-                   [&] { return read_tensor(std::move(weight), contents->folder, open); });
+                   [&] { return read_tensor(std::move(weight), folder, open); });
   }
   for (const auto& info : graph.input()) {
     // Before IR 4 every weight had to be listed as an input, and none could be replaced.
-    const bool has_default = contents->weights.contains(info.name());
+    const bool has_default =
+        contents->weights.contains(info.name()) || unused.contains(info.name());
     if (has_default && contents->model.ir_version() < 4) continue;
-    contents->inputs.push_back(in_context([&] { return fmt::format("input '{}'", info.name()); },
-                                          [&] { return read_input(info); }));
-    contents->inputs.back().has_default = has_default;
+    try {
+      contents->inputs.push_back(read_input(info));
+      contents->inputs.back().has_default = has_default;
+    } catch (const Error& error) {
+      require(unused.contains(info.name()), "input '{}': {}", info.name(), error.what());
+    }
   }
   contents_ = std::move(contents);
 }
@@ -229,8 +244,7 @@ graph::Graph Model::import(const graph::InputTypes& input_types, const FoldLimit
                                     : std::optional(builder.dtype(*operands.back())));
     }
     check_types(source, dtypes);
-    const NodeView view(node, std::move(operands), static_cast<int>(source.opset),
-                        contents_->folder, builder, budget);
+    const NodeView view(node, std::move(operands), static_cast<int>(source.opset), builder, budget);
     const Results results = converters().at(node.op_type())(builder, view);
     require(builder.graph().values.size() <= kMostTensors,
             "the graph grows past the limit of {} tensors", kMostTensors);

@@ -9,12 +9,10 @@
 namespace tw::onnx {
 
 NodeView::NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands,
-                   int opset, const DataFolder& folder, const graph::Builder& builder,
-                   FoldBudget& budget)
+                   int opset, const graph::Builder& builder, FoldBudget& budget)
     : node_(node),
       operands_(std::move(operands)),
       opset_(opset),
-      folder_(folder),
       builder_(builder),
       budget_(budget) {}
 
@@ -72,7 +70,7 @@ Shape NodeView::integers(std::string_view name, const Shape& fallback) const {
 }
 
 Tensor NodeView::tensor(const proto::AttributeProto& attribute) const {
-  Tensor stored = read_tensor(attribute.t(), folder_);
+  Tensor stored = read_tensor(attribute.t());
   budget_.allow_for(stored.type());
   return stored;
 }

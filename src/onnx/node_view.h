@@ -17,7 +17,7 @@ using graph::ValueId;
 class NodeView {
  public:
   NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands, int opset,
-           const DataFolder& folder, const graph::Builder& builder, FoldBudget& budget);
+           const graph::Builder& builder, FoldBudget& budget);
 
   int opset() const { return opset_; }
   int input_count() const { return static_cast<int>(operands_.size()); }
@@ -49,7 +49,6 @@ class NodeView {
   const proto::NodeProto& node_;
   std::vector<std::optional<ValueId>> operands_;
   int opset_;
-  const DataFolder& folder_;
   const graph::Builder& builder_;
   FoldBudget& budget_;
 };

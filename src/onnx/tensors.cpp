@@ -83,6 +83,10 @@ TensorType type_of(const Message& message) {
 
 Tensor read_tensor(Message message, const DataFolder& folder, OpenFiles* open) {
   if (message.data_location() == Message::EXTERNAL) return read_external(message, folder, open);
+  return read_tensor(std::move(message));
+}
+
+Tensor read_tensor(Message message) {
   const TensorType type = type_of(message);
   if (message.has_raw_data()) return {type, std::move(*message.mutable_raw_data())};
   switch (type.dtype) {

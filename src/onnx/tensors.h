@@ -20,8 +20,9 @@ TensorType type_of(const proto::TensorProto& message);
 /// The files that tensors have been left in. Each stays open for as long as one of those lives.
 using OpenFiles = std::map<std::filesystem::path, std::weak_ptr<const OpenFile>>;
 
-/// Takes the tensor's data, from the message or from a file in `folder`. Given `open`, it leaves
-/// large data in its file.
+/// Takes the data of a message that is not external.
+Tensor read_tensor(proto::TensorProto message);
+/// The same for any, from a file in `folder` if need be. Given `open`, it leaves large data there.
 Tensor read_tensor(proto::TensorProto message, const DataFolder& folder, OpenFiles* open = nullptr);
 
 }  // namespace tw::onnx

@@ -6,6 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto
+from onnx.numpy_helper import from_array
 
 import tilewright
 from models import Net, assert_close, onnx_runtime
@@ -94,6 +95,17 @@ def test_a_weight_that_changes_before_it_is_packed(tmp_path):
     for _ in range(2):
         with pytest.raises(tilewright.Error, match="has changed"):
             session.run(net.inputs)
+
+
+def test_an_external_constant_is_read_while_loading(tmp_path):
+    net = Net()
+    value = net.random(600)
+    y = net.Add(net.input("x", value[None], ["rows", 600]), net.Constant(value=from_array(value)))
+    options = {"location": "weights.bin", "convert_attribute": True}
+    onnx.save(net.model(y), tmp_path / "model.onnx", save_as_external_data=True, **options)
+    session = tilewright.InferenceSession(tmp_path / "model.onnx", target="cpu")
+    overwrite_through_a_mapping(tmp_path / "weights.bin")
+    np.testing.assert_array_equal(session.run(net.inputs)[0], 2 * value[None])
 
 
 def test_a_table_outlives_its_file(tmp_path):
