@@ -1,7 +1,7 @@
 """Packages and plans written by earlier builds still open, and give the same results.
 
-tests/data has the models below, compiled for 16 tiles in each format version, and the plan that made
-version2.twp. Never rewrite one.
+tests/data has the models below, compiled for 16 tiles in each format version, and the plan that
+made version2.twp. Never rewrite one.
 """
 
 import json
