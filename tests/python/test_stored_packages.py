@@ -89,7 +89,7 @@ def test_choices_for_work_that_has_since_changed_are_moot(tw):
     y = net.MatMul(x, net.random(8, 8, scale=1e6), name="wide")
     choices = {
         "fused": {"pairs": "left"},
-        "repeat from fused": {"owners": "4x1"},
+        "repeat from fused (value 2) (to float16)": {"owners": "4x1"},
         "wide": {"precision": "fp8", "left": "direct then cast"},
     }
     flags = ["--tiles", 16, "--precision", "fp8", "--plan", write_plan(tw, choices), "--check"]

@@ -61,9 +61,11 @@ DType own_precision(const graph::Graph& model) {
 
 void Compiler::check_operators(const Plan& plan) const {
   for (const auto& [question, answer] : plan.choices) {
-    // A part of an operator has its name, and then the part in brackets.
-    require(nameable_.contains(question.op) ||
-                nameable_.contains(question.op.substr(0, question.op.rfind(" ("))),
+    // A part of an operator has its name, and then the part in brackets. Parts may have parts.
+    std::string name = question.op;
+    while (!nameable_.contains(name) && name.find(" (") != std::string::npos)
+      name.resize(name.rfind(" ("));
+    require(nameable_.contains(name),
             "the plan names operator '{}', which this model does not have\n"
             "  help: --save-plan writes every name; layers that repeat go by those of the first",
             question.op);
