@@ -7,10 +7,11 @@ get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
 include(${top}/cmake/Settings.cmake)
 include(${top}/cmake/Dependencies.cmake)
 
-set(patterns support/* graph/* reference/* passes/* onnx/*
+set(patterns os/* support/* graph/* reference/* passes/* onnx/*
   kernels/fp8 kernels/gemm kernels/pack kernels/pointwise kernels/rows
   ipu/target/* ipu/package/* ipu/sim/* ipu/audit/audit ipu/audit/profile ipu/exchange/* ipu/compile/plan_file
-  trace/swimlane_file trace/swimlane_summary api/array_source api/ipu_program api/tensor_files)
+  trace/swimlane_file trace/swimlane_summary api/array_source api/ipu_program api/spoilage
+  api/tensor_files)
 list(TRANSFORM patterns REPLACE "(.+)" "${top}/src/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} *.cpp)
 # Only the compiler needs these.

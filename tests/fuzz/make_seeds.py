@@ -7,7 +7,7 @@ import sys
 from pathlib import Path
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, parser
 
 from conftest import Tilewright
 from models import Net
@@ -108,7 +108,19 @@ PROGRAMS = [
     (lambda n: n.ReduceSum(n.Where(n.Less(n.x(3, 5), 0.0), n.x(5), n.x(3, 1)), [1]), "f32"),
     (lambda n: n.LayerNormalization(n.Concat(n.x(3, 5), n.x(3, 2), axis=1), n.random(7)), "f16"),
     (lambda n: conv(n, pads=[1, 0, 0, 1]), "f32"),
+    (lambda n: n.Cast(n.CumSum(n.Gather(n.Neg(n.x(3, 5)), integers(n, 1)), 1), to=10), "f16"),
+    (lambda n: n.Tanh(n.Mul(n.Mul(n.x(2, 4), 6e4), 6e4)), "f16"),
 ]
+
+
+WITH_FUNCTIONS = """
+<ir_version: 10, opset_import: ["" : 18, "my" : 1]>
+main (float[2, 2] x) => (float[2, 2] y) { y = my.Outer <factor = 3.0> (x) }
+<domain: "my", opset_import: ["" : 18, "my" : 1]>
+Outer <factor> (a) => (b) { b = my.Inner <by: float = @factor> (a) }
+<domain: "my", opset_import: ["" : 18]>
+Inner <by: float = 0.5> (a, c) => (b) { b = Gemm <alpha: float = @by> (a, a, c) }
+"""
 
 
 def model_of(build):
@@ -119,6 +131,7 @@ def model_of(build):
 def write_models(folder):
     net, y = transformer(batch=1, tokens=2, heads=2, size=2)
     models = [model_of(build)[0] for build in IMPORTS] + [net.model(y), model_of(layers)[0]]
+    models.append(parser.parse_model(WITH_FUNCTIONS))
     for i, model in enumerate(models):
         (folder / f"{i}.onnx").write_bytes(model.SerializeToString())
 
