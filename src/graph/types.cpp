@@ -3,12 +3,12 @@
 #include <algorithm>
 
 #include "support/error.h"
+#include "support/shown.h"
 
 namespace tw::graph {
 namespace {
 
 using Operands = std::span<const TensorType>;
-using tw::to_string;
 
 void expect_count(Operands in, std::size_t count) {
   require(in.size() == count, "needs {} operands, but has {}", count, in.size());
@@ -16,13 +16,13 @@ void expect_count(Operands in, std::size_t count) {
 
 void expect_same_dtype(Operands in) {
   for (const TensorType& type : in) {
-    require(type.dtype == in[0].dtype, "operands of types {} and {} do not mix", to_string(in[0]),
-            to_string(type));
+    require(type.dtype == in[0].dtype, "operands of types {} and {} do not mix", shown(in[0]),
+            shown(type));
   }
 }
 
 void expect_float(const TensorType& type) {
-  require(is_float(type.dtype), "needs floating-point data, but has {}", to_string(type));
+  require(is_float(type.dtype), "needs floating-point data, but has {}", shown(type));
 }
 
 const TensorType& only_rows(Operands in) {
@@ -34,8 +34,7 @@ const TensorType& only_rows(Operands in) {
 TensorType infer(const Pointwise& op, Operands in) {
   expect_count(in, arity(op.function));
   const bool selects = op.function == Function::kWhere;
-  require(!selects || in[0].dtype == DType::kBool, "the condition is {}, not bool",
-          to_string(in[0]));
+  require(!selects || in[0].dtype == DType::kBool, "the condition is {}, not bool", shown(in[0]));
   if (op.function != Function::kPow) expect_same_dtype(in.subspan(selects ? 1 : 0));
   TensorType result{yields_bool(op.function) ? DType::kBool : in[selects ? 1 : 0].dtype, {}};
   for (const TensorType& type : in) result.shape = broadcast(result.shape, type.shape);
@@ -49,14 +48,14 @@ TensorType infer(const Cast& op, Operands in) {
 
 TensorType infer(const Reshape& op, Operands in) {
   expect_count(in, 1);
-  require(element_count(op.shape) == in[0].count(), "cannot reshape {} to {}",
-          to_string(in[0].shape), to_string(op.shape));
+  require(element_count(op.shape) == in[0].count(), "cannot reshape {} to {}", shown(in[0].shape),
+          shown(op.shape));
   return {in[0].dtype, op.shape};
 }
 
 TensorType infer(const Strided& op, Operands in) {
   expect_count(in, 1);
-  require(stays_within(op, in[0].count()), "reads outside its operand {}", to_string(in[0]));
+  require(stays_within(op, in[0].count()), "reads outside its operand {}", shown(in[0]));
   return {in[0].dtype, op.shape};
 }
 
@@ -67,8 +66,8 @@ TensorType infer(const Concat& op, Operands in) {
   for (const TensorType& type : in.subspan(1)) {
     Shape aligned = type.shape;
     if (type.rank() == result.rank()) aligned[op.axis] = result.shape[op.axis];
-    require(aligned == result.shape, "cannot join {} and {} along axis {}", to_string(in[0].shape),
-            to_string(type.shape), op.axis);
+    require(aligned == result.shape, "cannot join {} and {} along axis {}", shown(in[0].shape),
+            shown(type.shape), op.axis);
     result.shape[op.axis] += type.shape[op.axis];
   }
   return result;
@@ -79,8 +78,8 @@ TensorType infer(const Gather& op, Operands in) {
   const Shape& data = in[0].shape;
   const Shape& indices = in[1].shape;
   require(in[1].dtype == DType::kI64 || in[1].dtype == DType::kI32,
-          "the indices are {}, not int32 or int64", to_string(in[1]));
-  require(op.axis >= 0 && op.axis < in[0].rank(), "{} has no axis {}", to_string(data), op.axis);
+          "the indices are {}, not int32 or int64", shown(in[1]));
+  require(op.axis >= 0 && op.axis < in[0].rank(), "{} has no axis {}", shown(data), op.axis);
   Shape shape = indices;
   bool suits = true;
   if (op.form == Gather::Form::kSlices) {
@@ -100,7 +99,7 @@ TensorType infer(const Gather& op, Operands in) {
       shape.insert(shape.end(), data.begin() + op.axis + indices.back(), data.end());
     }
   }
-  require(suits, "indices {} do not suit data {}", to_string(indices), to_string(data));
+  require(suits, "indices {} do not suit data {}", shown(indices), shown(data));
   return {in[0].dtype, shape};
 }
 
@@ -109,7 +108,7 @@ TensorType infer(const Patches& op, Operands in) {
   const std::size_t axes = op.kernel.size();
   require(in[0].shape.size() == axes + 2 && op.strides.size() == axes &&
               op.dilations.size() == axes && op.pads.size() == 2 * axes,
-          "a kernel of {} does not suit input {}", to_string(op.kernel), to_string(in[0].shape));
+          "a kernel of {} does not suit input {}", shown(op.kernel), shown(in[0].shape));
   const auto within = [](const Shape& values, std::int64_t lowest) {
     return std::ranges::all_of(values, [=](auto v) { return v >= lowest && v <= kMaxElements; });
   };
@@ -120,8 +119,8 @@ TensorType infer(const Patches& op, Operands in) {
   for (std::size_t i = 0; i < axes; ++i) {
     const std::int64_t padded = in[0].shape[2 + i] + op.pads[i] + op.pads[axes + i];
     const std::int64_t span = (op.kernel[i] - 1) * op.dilations[i] + 1;
-    require(span <= padded, "a kernel of {} is larger than input {}", to_string(op.kernel),
-            to_string(in[0].shape));
+    require(span <= padded, "a kernel of {} is larger than input {}", shown(op.kernel),
+            shown(in[0].shape));
     shape.push_back((padded - span) / op.strides[i] + 1);
   }
   shape.push_back(in[0].shape[1] * element_count(op.kernel));
@@ -153,7 +152,7 @@ TensorType infer(const LayerNorm& /*op*/, Operands in) {
   expect_same_dtype(in);
   expect_float(only_rows(in.first(1)));
   const Shape row{in[0].shape.back()};
-  require(in[1].shape == row && in[2].shape == row, "gain and bias must be {}", to_string(row));
+  require(in[1].shape == row && in[2].shape == row, "gain and bias must be {}", shown(row));
   return in[0];
 }
 
@@ -165,7 +164,7 @@ TensorType infer(const Attention& /*op*/, Operands in) {
   const Shape scores = product_shape(in[0].shape, in[1].shape);
   for (const TensorType& mask : in.subspan(Attention::kMask)) {
     require(broadcast(scores, mask.shape) == scores, "the mask is larger than the scores, {}",
-            to_string(scores));
+            shown(scores));
   }
   return {in[0].dtype, product_shape(scores, in[2].shape)};
 }
@@ -192,7 +191,7 @@ std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {
 
 Shape product_shape(const Shape& left, const Shape& right) {
   require(left.size() >= 2 && right.size() >= 2 && left.back() == right[right.size() - 2],
-          "cannot multiply {} by {}", to_string(left), to_string(right));
+          "cannot multiply {} by {}", shown(left), shown(right));
   Shape shape = broadcast({left.begin(), left.end() - 2}, {right.begin(), right.end() - 2});
   shape.push_back(left[left.size() - 2]);
   shape.push_back(right.back());

@@ -4,6 +4,7 @@
 
 #include "onnx/converters.h"
 #include "support/error.h"
+#include "support/shown.h"
 
 namespace tw::onnx {
 namespace {
@@ -101,7 +102,7 @@ Results layer_norm(Builder& b, const NodeView& node) {
   const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, x);
   for (const ValueId id : {gain, bias}) {
     require(broadcast(shape, b.shape(id)) == shape, "a scale or bias of {} is larger than input {}",
-            to_string(b.shape(id)), to_string(shape));
+            shown(b.shape(id)), shown(shape));
   }
   Results results;
   if (std::max(b.rank(gain), b.rank(bias)) <= std::ssize(row)) {

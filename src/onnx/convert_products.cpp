@@ -6,6 +6,7 @@
 #include "onnx/converters.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/shown.h"
 
 namespace tw::onnx {
 namespace {
@@ -27,7 +28,7 @@ Results matmul(Builder& b, const NodeView& node) {
 Results gemm(Builder& b, const NodeView& node) {
   const auto operand = [&](int index, const char* flag) {
     require(b.rank(node.input(index)) == 2, "input {} must be a matrix, but is {}", index,
-            to_string(b.shape(node.input(index))));
+            shown(b.shape(node.input(index))));
     return b.transpose(node.input(index), node.integer(flag, 0) != 0 ? Shape{1, 0} : Shape{0, 1});
   };
   const ValueId left = operand(0, "transA");
@@ -35,22 +36,22 @@ Results gemm(Builder& b, const NodeView& node) {
   if (!node.has_input(2)) return {product};
   const Shape shape = b.shape(product);
   require(broadcast(shape, b.shape(node.input(2))) == shape, "C is {}, and so larger than Y, {}",
-          to_string(b.shape(node.input(2))), to_string(shape));
+          shown(b.shape(node.input(2))), shown(shape));
   const float beta = node.real("beta", 1);
   return {beta == 0 ? product : b.apply(kAdd, {product, scaled(b, node.input(2), beta)})};
 }
 
 graph::Patches read_window(const NodeView& node, const Shape& input, const Shape& weights) {
   require(input.size() >= 3 && weights.size() == input.size(), "weights {} do not suit input {}",
-          to_string(weights), to_string(input));
+          shown(weights), shown(input));
   const std::size_t axes = input.size() - 2;
   graph::Patches window{{weights.begin() + 2, weights.end()},
                         node.integers("strides", Shape(axes, 1)),
                         node.integers("dilations", Shape(axes, 1)),
                         node.integers("pads", Shape(2 * axes, 0))};
   require(node.integers("kernel_shape", window.kernel) == window.kernel,
-          "kernel_shape {} does not suit weights {}", to_string(node.integers("kernel_shape")),
-          to_string(weights));
+          "kernel_shape {} does not suit weights {}", shown(node.integers("kernel_shape")),
+          shown(weights));
   const std::string mode = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
   require(mode == "NOTSET" || window.pads == Shape(2 * axes, 0),
           "it has both pads and auto_pad '{}'", mode);
@@ -76,8 +77,7 @@ Results conv(Builder& b, const NodeView& node) {
   const std::int64_t groups = node.integer("group", 1);
   const std::int64_t filters = weights[0];
   require(groups > 0 && filters % groups == 0 && weights[1] * groups == input[1],
-          "weights {} in {} groups do not suit input {}", to_string(weights), groups,
-          to_string(input));
+          "weights {} in {} groups do not suit input {}", shown(weights), groups, shown(input));
   Shape result = b.shape(patches);  // [n, position..., filters]
   const std::int64_t inner = result.back() / groups;
   const std::int64_t rows = element_count(std::span(result).first(result.size() - 1));
@@ -89,7 +89,7 @@ Results conv(Builder& b, const NodeView& node) {
   ValueId y = b.reshape(b.swap_axes(b.matmul(left, right), 0, 1), result);
   if (node.has_input(2)) {
     require(b.shape(node.input(2)) == Shape{filters}, "a bias of {} does not suit {} filters",
-            to_string(b.shape(node.input(2))), filters);
+            shown(b.shape(node.input(2))), filters);
     y = b.apply(kAdd, {y, node.input(2)});
   }
   Shape channels_second(result.size());

@@ -7,6 +7,7 @@
 #include "onnx/converters.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "support/shown.h"
 
 namespace tw::onnx {
 namespace {
@@ -96,14 +97,14 @@ Results reshape(Builder& b, const NodeView& node) {
   Shape to = node.constant_ints(1);
   for (std::size_t i = 0; i < to.size(); ++i) {
     if (to[i] != 0 || node.integer("allowzero", 0) != 0) continue;
-    require(i < from.size(), "{} has no axis {} for a 0 to copy", to_string(from), i);
+    require(i < from.size(), "{} has no axis {} for a 0 to copy", shown(from), i);
     to[i] = from[i];
   }
   if (const auto open = std::ranges::find(to, -1); open != to.end()) {
     *open = 1;
     const std::int64_t known = element_count(to);
-    require(known > 0 && element_count(from) % known == 0, "cannot reshape {} to {}",
-            to_string(from), to_string(node.constant_ints(1)));
+    require(known > 0 && element_count(from) % known == 0, "cannot reshape {} to {}", shown(from),
+            shown(node.constant_ints(1)));
     *open = element_count(from) / known;
   }
   return {b.reshape(node.input(0), to)};
@@ -125,8 +126,7 @@ Results squeeze(Builder& b, const NodeView& node) {
     axes.insert(normalize_axis(axis, b.rank(node.input(0))));
   Shape to;
   for (int axis = 0; axis < std::ssize(from); ++axis) {
-    require(!axes.contains(axis) || from[axis] == 1, "axis {} of {} is not 1", axis,
-            to_string(from));
+    require(!axes.contains(axis) || from[axis] == 1, "axis {} of {} is not 1", axis, shown(from));
     if (axes.empty() ? from[axis] != 1 : !axes.contains(axis)) to.push_back(from[axis]);
   }
   return {b.reshape(node.input(0), to)};
@@ -138,7 +138,7 @@ Results unsqueeze(Builder& b, const NodeView& node) {
   std::set<int> axes;
   for (const auto axis : given)
     axes.insert(normalize_axis(axis, static_cast<int>(to.size() + given.size())));
-  require(axes.size() == given.size(), "axes {} repeat", to_string(given));
+  require(axes.size() == given.size(), "axes {} repeat", shown(given));
   for (const int axis : axes) to.insert(to.begin() + axis, 1);
   return {b.reshape(node.input(0), to)};
 }
@@ -163,7 +163,7 @@ Results slice(Builder& b, const NodeView& node) {
   std::set<int> seen;
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const int axis = normalize_axis(axes[i], b.rank(x));
-    require(seen.insert(axis).second, "axes {} repeat", to_string(axes));
+    require(seen.insert(axis).second, "axes {} repeat", shown(axes));
     const std::int64_t size = b.shape(x)[axis];
     const std::int64_t step = std::clamp(steps[i], -kMaxElements, kMaxElements);
     require(step != 0, "a step is zero");
@@ -206,7 +206,7 @@ Results split(Builder& b, const NodeView& node) {
     start += extent;
   }
   require(start == size && parts.size() == sizes.size(), "sizes {} do not add up to {}",
-          to_string(sizes), size);
+          shown(sizes), size);
   return parts;
 }
 
@@ -222,8 +222,8 @@ Results expand(Builder& b, const NodeView& node) {
 Results tile(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
   const Shape repeats = node.constant_ints(1);
-  require(std::ssize(repeats) == b.rank(x), "repeats {} do not suit {}", to_string(repeats),
-          to_string(b.shape(x)));
+  require(std::ssize(repeats) == b.rank(x), "repeats {} do not suit {}", shown(repeats),
+          shown(b.shape(x)));
   for (int axis = 0; axis < b.rank(x); ++axis) {
     Shape shape = b.shape(x);
     const std::int64_t outer = element_count(std::span(shape).first(axis));

@@ -4,6 +4,7 @@
 #include "reference/interpreter.h"
 #include "support/error.h"
 #include "support/memory.h"
+#include "support/shown.h"
 
 namespace tw::onnx {
 
@@ -13,7 +14,7 @@ void FoldBudget::spend(const Shape& shape) {
   require(spent_.elements <= limits_.elements,
           "with its result of shape {}, the constants computed while loading pass this model's "
           "limit of {} elements",
-          to_string(shape), limits_.elements);
+          shown(shape), limits_.elements);
   require_memory(count * std::int64_t{sizeof(double)}, "the constant");
 }
 

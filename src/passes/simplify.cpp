@@ -1,5 +1,4 @@
-#include <fmt/format.h>
-
+#include <map>
 #include <unordered_map>
 
 #include "passes/passes.h"
@@ -14,13 +13,23 @@ class ValueNumbering {
   ValueId first_equal(const Builder& b, ValueId value) {
     const Node* node = b.producer(value);
     if (!node) return value;
-    std::string key = to_string(node->op);
-    for (const ValueId operand : node->inputs)
-      key += fmt::format(" {}", index_of(number(b, operand)));
-    return computed_.emplace(std::move(key), value).first->second;
+    std::vector<ValueId> operands = node->inputs;
+    for (ValueId& operand : operands) operand = number(b, operand);
+    const auto [entry, fresh] = readers_.try_emplace(std::move(operands), Readers{value, {}});
+    if (fresh) return value;
+    auto& [first, by_operator] = entry->second;
+    if (by_operator.empty()) by_operator.emplace(to_string(b.producer(first)->op), first);
+    return by_operator.emplace(to_string(node->op), value).first->second;
   }
 
  private:
+  /// The results of the nodes with one list of operands. Most lists have one node, whose operator
+  /// then need not be spelled out.
+  struct Readers {
+    ValueId first;
+    std::unordered_map<std::string, ValueId> by_operator;
+  };
+
   ValueId number(const Builder& b, ValueId value) {
     const auto& constant = b.graph().values[value].constant;
     if (!constant) return value;
@@ -32,7 +41,7 @@ class ValueNumbering {
     return candidates.emplace_back(value);
   }
 
-  std::unordered_map<std::string, ValueId> computed_;
+  std::map<std::vector<ValueId>, Readers> readers_;
   std::unordered_map<std::size_t, std::vector<ValueId>> constants_;
 };
 

@@ -4,6 +4,7 @@
 #include <cstdlib>
 
 #include "support/error.h"
+#include "support/shown.h"
 
 namespace tw {
 
@@ -13,7 +14,7 @@ Strided transposed(const Shape& source, const Shape& permutation) {
   bool valid = sorted.size() == source.size();
   for (std::int64_t axis = 0; valid && axis < std::ssize(sorted); ++axis)
     valid = sorted[axis] == axis;
-  require(valid, "{} is not a permutation of {} axes", to_string(permutation), source.size());
+  require(valid, "{} is not a permutation of {} axes", shown(permutation), source.size());
   const Shape dense = dense_strides(source);
   Strided view;
   for (const std::int64_t axis : permutation) {

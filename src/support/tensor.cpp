@@ -9,6 +9,7 @@
 #include "support/file_range.h"
 #include "support/ids.h"
 #include "support/memory.h"
+#include "support/shown.h"
 
 namespace tw {
 namespace {
@@ -92,8 +93,8 @@ std::string to_string(const TensorType& type) {
 Tensor::Tensor(TensorType type) : type_(std::move(type)) { own(zeros(type_.bytes())); }
 
 Tensor::Tensor(TensorType type, std::string bytes) : type_(std::move(type)) {
-  require(std::ssize(bytes) == type_.bytes(), "{} needs {} bytes of data, but has {}",
-          to_string(type_), type_.bytes(), bytes.size());
+  require(std::ssize(bytes) == type_.bytes(), "{} needs {} bytes of data, but has {}", shown(type_),
+          type_.bytes(), bytes.size());
   // Files and callers may hold any byte for true, but operators compare and count them.
   if (type_.dtype == DType::kBool) {
     for (char& byte : bytes) byte = static_cast<char>(byte != 0);
