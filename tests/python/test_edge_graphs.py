@@ -8,7 +8,8 @@ import onnx
 import pytest
 
 import tilewright
-from edge_graphs import EdgeGraph, largest
+from edge_graphs import EdgeGraph
+from edge_steps import largest
 from models import OPERATORS, onnx_runtime
 
 SEEDS = int(os.environ.get("TILEWRIGHT_SEEDS", "1500"))
