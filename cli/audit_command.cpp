@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "api/ipu_program.h"
 #include "commands.h"
 #include "console.h"
-#include "ipu/audit/figures.h"
+#include "driver/ipu_program.h"
 #include "support/error.h"
+#include "targets/ipu21/audit/figures.h"
 
 namespace tw::cli {
 namespace {

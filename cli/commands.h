@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "ipu/exchange/relocation.h"
+#include "targets/ipu21/exchange/relocation.h"
 
 /// Each command takes its parsed flags. Refused input and a failed check throw Error.
 namespace tw::cli {

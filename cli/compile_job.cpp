@@ -4,7 +4,7 @@
 
 #include <iostream>
 
-#include "api/samples.h"
+#include "driver/samples.h"
 #include "support/error.h"
 #include "support/files.h"
 

@@ -1,9 +1,9 @@
 #pragma once
 
-#include "api/model.h"
 #include "commands.h"
 #include "console.h"
-#include "ipu/compile/compile.h"
+#include "driver/model.h"
+#include "targets/ipu21/compile/compile.h"
 
 namespace tw::cli {
 

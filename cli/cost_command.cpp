@@ -6,8 +6,8 @@
 
 #include "commands.h"
 #include "console.h"
-#include "ipu/target/cost.h"
 #include "support/error.h"
+#include "targets/ipu21/target/cost.h"
 
 namespace tw::cli {
 namespace {

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "api/ipu_program.h"
 #include "commands.h"
 #include "console.h"
 #include "destinations.h"
-#include "ipu/exchange/relocation.h"
-#include "ipu/package/exchange_files.h"
-#include "ipu/sim/check_rows.h"
+#include "driver/ipu_program.h"
 #include "support/error.h"
 #include "support/parallel.h"
+#include "targets/ipu21/exchange/relocation.h"
+#include "targets/ipu21/package/exchange_files.h"
+#include "targets/ipu21/sim/check_rows.h"
 
 namespace tw::cli {
 namespace {

@@ -4,9 +4,9 @@
 
 #include "compile_job.h"
 #include "destinations.h"
-#include "ipu/compile/explain.h"
 #include "summary.h"
 #include "support/error.h"
+#include "targets/ipu21/compile/explain.h"
 
 namespace tw::cli {
 namespace {

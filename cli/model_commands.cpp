@@ -2,10 +2,10 @@
 
 #include <fmt/format.h>
 
-#include "api/check.h"
-#include "api/report.h"
 #include "compile_job.h"
 #include "destinations.h"
+#include "driver/check.h"
+#include "driver/report.h"
 #include "run_steps.h"
 #include "summary.h"
 #include "support/error.h"

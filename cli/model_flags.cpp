@@ -6,8 +6,8 @@
 #include <memory>
 
 #include "commands.h"
-#include "ipu/compile/compile.h"
 #include "registry.h"
+#include "targets/ipu21/compile/compile.h"
 
 namespace tw::cli {
 namespace {

@@ -4,7 +4,7 @@
 #include <functional>
 #include <optional>
 
-#include "ipu/exchange/relocation.h"
+#include "targets/ipu21/exchange/relocation.h"
 
 namespace tw::cli {
 

@@ -2,9 +2,9 @@
 
 #include <fmt/format.h>
 
-#include "api/cpu_program.h"
-#include "api/report.h"
 #include "compile_job.h"
+#include "driver/cpu_program.h"
+#include "driver/report.h"
 #include "run_steps.h"
 #include "support/error.h"
 

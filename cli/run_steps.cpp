@@ -2,7 +2,7 @@
 
 #include <fmt/format.h>
 
-#include "api/tensor_files.h"
+#include "driver/tensor_files.h"
 
 namespace tw::cli {
 

@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <vector>
 
-#include "api/check.h"
 #include "commands.h"
 #include "console.h"
+#include "driver/check.h"
 
 /// What `run` does alike on every target.
 namespace tw::cli {

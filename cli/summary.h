@@ -1,7 +1,7 @@
 #pragma once
 
-#include "api/ipu_program.h"
 #include "console.h"
+#include "driver/ipu_program.h"
 
 namespace tw::cli {
 

@@ -7,8 +7,8 @@
 #include <optional>
 
 #include "console.h"
-#include "trace/swimlane_file.h"
-#include "trace/swimlane_summary.h"
+#include "report/swimlane_file.h"
+#include "report/swimlane_summary.h"
 
 namespace tw::cli {
 namespace {

@@ -12,7 +12,7 @@ set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
 nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp)
 target_compile_options(tilewright_python PRIVATE ${our_options})
 target_compile_definitions(tilewright_python PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tilewright_python PRIVATE tw_api_session)
+target_link_libraries(tilewright_python PRIVATE tw_driver_session)
 # Other modules in the process may have their own ONNX, protobuf or fmt.
 target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
 

@@ -10,7 +10,7 @@
 
 #include "measure.h"
 #include "paged_attention/attention.h"
-#include "trace/swimlane_summary.h"
+#include "report/swimlane_summary.h"
 
 namespace tw::bench {
 namespace {

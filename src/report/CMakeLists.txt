@@ -1,4 +1,4 @@
-tilewright_layer(report USES ipu/audit trace)
+tilewright_layer(report USES targets/ipu21/audit runtime/core)
 
 # The page's sources become string constants, so that the command needs no files beside it.
 file(GLOB page_files CONFIGURE_DEPENDS page/*)

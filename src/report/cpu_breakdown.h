@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "trace/swimlane_summary.h"
+#include "report/swimlane_summary.h"
 
 namespace tw::report {
 

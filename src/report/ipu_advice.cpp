@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <cmath>
 
-#include "ipu/audit/figures.h"
+#include "targets/ipu21/audit/figures.h"
 
 namespace tw::report {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "ipu/audit/audit.h"
 #include "report/advice.h"
 #include "report/ipu_breakdown.h"
+#include "targets/ipu21/audit/audit.h"
 
 namespace tw::report {
 

@@ -1,9 +1,9 @@
 #include "report/ipu_page.h"
 
-#include "ipu/audit/figures.h"
 #include "report/ipu_advice.h"
 #include "report/ipu_memory.h"
 #include "report/page.h"
+#include "targets/ipu21/audit/figures.h"
 
 namespace tw::report {
 namespace {

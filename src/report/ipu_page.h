@@ -3,7 +3,7 @@
 #include <string>
 #include <vector>
 
-#include "ipu/audit/profile.h"
+#include "targets/ipu21/audit/profile.h"
 
 namespace tw::report {
 

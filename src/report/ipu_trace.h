@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "ipu/audit/profile.h"
+#include "targets/ipu21/audit/profile.h"
 
 namespace tw::report {
 

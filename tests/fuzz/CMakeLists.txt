@@ -7,19 +7,19 @@ get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
 include(${top}/cmake/Settings.cmake)
 include(${top}/cmake/Dependencies.cmake)
 
-set(patterns os/* support/* graph/* reference/* passes/* onnx/*
-  kernels/fp8 kernels/gemm kernels/pack kernels/pointwise kernels/rows
-  ipu/target/* ipu/package/* ipu/sim/* ipu/audit/audit ipu/audit/profile ipu/exchange/* ipu/compile/plan_file
-  trace/swimlane_file trace/swimlane_summary api/array_source api/ipu_program api/spoilage
-  api/tensor_files)
+set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/profile exchange/* compile/plan_file)
+list(TRANSFORM ipu21 PREPEND targets/ipu21/)
+set(patterns os/* support/* io/* graph/* reference/* passes/* import/onnx/* kernels/pointwise
+  kernels/rows ${ipu21} report/swimlane_file report/swimlane_summary driver/array_source
+  driver/ipu_program driver/spoilage driver/tensor_files)
 list(TRANSFORM patterns REPLACE "(.+)" "${top}/src/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} *.cpp)
 # Only the compiler needs these.
-list(FILTER sources EXCLUDE REGEX "/ipu/exchange/(exchange|kernel_cycles|sharing)\\.cpp$")
+list(FILTER sources EXCLUDE REGEX "/ipu21/exchange/(exchange|kernel_cycles|sharing)\\.cpp$")
 
 add_custom_command(OUTPUT package_generated.h
-  COMMAND ${FLATC} --cpp ${top}/src/ipu/package/package.fbs
-  DEPENDS ${top}/src/ipu/package/package.fbs)
+  COMMAND ${FLATC} --cpp ${top}/src/targets/ipu21/package/package.fbs
+  DEPENDS ${top}/src/targets/ipu21/package/package.fbs)
 
 add_executable(fuzzer ${sources} package_generated.h)
 target_include_directories(fuzzer PRIVATE ${top}/src ${top}/include)
@@ -45,6 +45,6 @@ endforeach()
 
 # With emulated vectors and every sanitizer, the kernels take clang a quarter of an hour. What
 # matters in them is which memory they touch.
-list(FILTER sources INCLUDE REGEX "/src/kernels/")
+list(FILTER sources INCLUDE REGEX "/kernels/")
 set_source_files_properties(${sources} PROPERTIES
   COMPILE_OPTIONS "-march=native;-fno-sanitize=fuzzer,fuzzer-no-link,undefined")

@@ -7,10 +7,10 @@
 #include <limits>
 #include <vector>
 
-#include "ipu/package/container.h"
-#include "ipu/target/target.h"
 #include "support/error.h"
 #include "support/json.h"
+#include "targets/ipu21/package/container.h"
+#include "targets/ipu21/target/target.h"
 
 extern "C" std::size_t LLVMFuzzerMutate(std::uint8_t* data, std::size_t size, std::size_t room);
 

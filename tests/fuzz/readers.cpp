@@ -2,23 +2,23 @@
 
 #include <algorithm>
 
-#include "api/ipu_program.h"
-#include "api/tensor_files.h"
+#include "driver/ipu_program.h"
+#include "driver/tensor_files.h"
 #include "graph/serialize.h"
-#include "ipu/audit/audit.h"
-#include "ipu/compile/plan_file.h"
-#include "ipu/exchange/relocation.h"
-#include "ipu/package/exchange_files.h"
-#include "ipu/sim/check_rows.h"
-#include "onnx/model.h"
+#include "import/onnx/model.h"
+#include "io/npy.h"
+#include "io/npz.h"
 #include "passes/passes.h"
 #include "reference/interpreter.h"
+#include "report/swimlane_file.h"
+#include "report/swimlane_summary.h"
 #include "support/error.h"
 #include "support/files.h"
-#include "support/npy.h"
-#include "support/npz.h"
-#include "trace/swimlane_file.h"
-#include "trace/swimlane_summary.h"
+#include "targets/ipu21/audit/audit.h"
+#include "targets/ipu21/compile/plan_file.h"
+#include "targets/ipu21/exchange/relocation.h"
+#include "targets/ipu21/package/exchange_files.h"
+#include "targets/ipu21/sim/check_rows.h"
 
 namespace tw::fuzz {
 namespace {

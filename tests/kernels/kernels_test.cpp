@@ -1,8 +1,8 @@
-#include "kernels/kernels.h"
+#include "targets/ipu21/kernels/panels.h"
 
 #include "instruction_sets.h"
-#include "ipu/target/shard_format.h"
 #include "reference/interpreter.h"
+#include "targets/ipu21/target/shard_format.h"
 
 namespace tw::kernels {
 namespace {

@@ -1,8 +1,8 @@
 #include <algorithm>
 
-#include "api/builtin.h"
 #include "graph/serialize.h"
 #include "helpers.h"
+#include "import/builtin/builtin.h"
 #include "passes/passes.h"
 #include "reference/interpreter.h"
 

@@ -1,0 +1,72 @@
+#include "driver/check.h"
+
+#include <algorithm>
+
+#include "driver/tensor_files.h"
+#include "reference/interpreter.h"
+#include "support/error.h"
+
+namespace tw {
+namespace {
+
+std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
+                             const NamedTensors& probed, const std::string& output,
+                             double min_cosine) {
+  const graph::ValueId last = std::ranges::find(model.outputs, output, &graph::Output::name)->value;
+  std::string found;
+  reference::run(
+      model, in_input_order(model, inputs),
+      [&](const graph::Node& node, graph::ValueId id, const Tensor& wanted) {
+        if (!found.empty()) return;
+        const auto probe = probed.find(model.values[id].name);
+        const bool comparable = probe != probed.end() && probe->second.count() == wanted.count();
+        const auto shortfall =
+            comparable ? compare(probe->second, wanted).shortfall(min_cosine) : std::nullopt;
+        if (shortfall) {
+          found = fmt::format("the first to diverge is {}, which {}", to_string(node.origin),
+                              *shortfall);
+        } else if (id == last) {
+          found = fmt::format("the first to diverge is {}, which makes that output",
+                              to_string(node.origin));
+        }
+      });
+  return found.empty() ? "no node computes it" : found;
+}
+
+}  // namespace
+
+NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs) {
+  const std::vector<Tensor> results = reference::run(model, in_input_order(model, inputs));
+  NamedTensors outputs;
+  for (std::size_t i = 0; i < results.size(); ++i) outputs[model.outputs[i].name] = results[i];
+  return outputs;
+}
+
+CheckResult check(const graph::Graph& model, const NamedTensors& inputs,
+                  const NamedTensors& outputs, double min_cosine,
+                  const std::function<void(const Probe&)>& rerun) {
+  CheckResult result;
+  std::string worst_output;
+  Agreement worst;
+  for (const auto& [name, wanted] : run_reference(model, inputs)) {
+    require(outputs.contains(name) && outputs.at(name).type() == wanted.type(),
+            "the package has no output '{}' of {}; it was compiled from another model", name,
+            to_string(wanted.type()));
+    const Agreement agreement = compare(outputs.at(name), wanted);
+    result.min_cosine = std::min(result.min_cosine, agreement.cosine);
+    result.relative_error = std::max(result.relative_error, agreement.relative_error);
+    result.max_abs_error = std::max(result.max_abs_error, agreement.max_abs_error);
+    if (agreement.loss() <= worst.loss()) continue;
+    worst = agreement;
+    worst_output = name;
+  }
+  if (const auto shortfall = worst.shortfall(min_cosine)) {
+    NamedTensors probed;
+    rerun([&](const std::string& name, const Tensor& value) { probed[name] = value; });
+    result.failure = fmt::format("output '{}' {}; {}", worst_output, *shortfall,
+                                 first_divergence(model, inputs, probed, worst_output, min_cosine));
+  }
+  return result;
+}
+
+}  // namespace tw

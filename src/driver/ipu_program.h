@@ -1,0 +1,55 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+#include "targets/ipu21/audit/profile.h"
+#include "targets/ipu21/sim/simulator.h"
+
+namespace tw {
+
+/// Throws an Error that names the file.
+ipu::Package read_package(const std::filesystem::path& path);
+
+/// A package loaded on the simulator, with its host program.
+class IpuProgram {
+ public:
+  struct Result {
+    NamedTensors outputs;
+    ipu::Timing timing;
+  };
+
+  explicit IpuProgram(ipu::Package package);
+  IpuProgram(const IpuProgram&) = delete;
+  IpuProgram& operator=(const IpuProgram&) = delete;
+
+  const ipu::Package& package() const { return package_; }
+  /// Its inputs are the model's.
+  const graph::Graph& host_program() const { return host_; }
+  /// The ONNX nodes that run on the host.
+  std::vector<graph::Origin> host_nodes() const;
+  /// Row words rewritten in one pass through each Repeat, summed over tiles.
+  std::int64_t repeat_patch_words() const;
+
+  /// Throws Error if values that left their type's range have spoiled an output. A caller that
+  /// `can_calibrate` gets OutOfCalibration for smaller losses than others do.
+  Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {},
+             bool can_calibrate = false);
+  ipu::Timing time() { return simulator_.time(); }
+  /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
+  const ipu::audit::Profile& profile();
+
+ private:
+  NamedTensors read_outputs(const std::vector<Tensor>& of_host) const;
+
+  ipu::Package package_;
+  graph::Graph host_;
+  ipu::sim::Simulator simulator_;
+  std::optional<ipu::audit::Profile> profile_;
+};
+
+}  // namespace tw

@@ -1,0 +1,48 @@
+#pragma once
+
+#include <atomic>
+#include <mutex>
+#include <thread>
+
+#include "driver/session/backend.h"
+
+namespace tw::session {
+
+/// Admits one call at a time to a backend. In the child of a fork it admits none, if the fork left
+/// behind a call or threads of the backend.
+class Turnstile {
+ public:
+  explicit Turnstile(std::unique_ptr<Backend> backend);
+  Turnstile(const Turnstile&) = delete;
+  Turnstile& operator=(const Turnstile&) = delete;
+  ~Turnstile();
+
+  /// The use of the backend, for as long as this lives.
+  class Turn {
+   public:
+    Turn(Turnstile& turnstile, const Poll& poll);
+    Turn(const Turn&) = delete;
+    Turn& operator=(const Turn&) = delete;
+    ~Turn();
+
+    Backend& backend() const { return *turnstile_.backend_; }
+
+   private:
+    Turnstile& turnstile_;
+  };
+
+  /// Makes it safe to fork after the calling thread has used OpenMP. Call it before that.
+  static void watch_for_forks();
+
+ private:
+  static void after_fork_in_child();
+
+  std::unique_ptr<Backend> backend_;
+  std::timed_mutex mutex_;
+  /// Written under `mutex_`. A thread compares it only with its own id, so relaxed order will do.
+  std::atomic<std::thread::id> holder_;
+  /// Written only in a child, before it has a second thread.
+  bool orphaned_ = false;
+};
+
+}  // namespace tw::session

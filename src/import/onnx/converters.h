@@ -1,0 +1,31 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "graph/builder.h"
+#include "import/onnx/node_view.h"
+
+namespace tw::onnx {
+
+using graph::Builder;
+using Results = std::vector<ValueId>;
+
+/// Spells one ONNX operator in the graph's own.
+using Converter = std::function<Results(Builder&, const NodeView&)>;
+using Converters = std::map<std::string, Converter>;
+
+void add_pointwise_converters(Converters& table);
+void add_shape_converters(Converters& table);
+void add_axis_converters(Converters& table);
+void add_product_converters(Converters& table);
+void add_attention_converter(Converters& table);
+void add_resize_converter(Converters& table);
+
+inline ValueId scaled(Builder& b, ValueId x, double factor) {
+  return factor == 1 ? x : b.apply(Function::kMul, {x, b.scalar(factor, x)});
+}
+
+}  // namespace tw::onnx

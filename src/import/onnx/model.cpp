@@ -1,0 +1,279 @@
+#include "import/onnx/model.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <unordered_map>
+#include <unordered_set>
+
+#include "import/onnx/baked_sizes.h"
+#include "import/onnx/converters.h"
+#include "import/onnx/model_file.h"
+#include "import/onnx/schema.h"
+#include "support/error.h"
+#include "support/memory.h"
+
+namespace tw::onnx {
+namespace {
+
+const Converters& converters() {
+  static const Converters table = [] {
+    Converters all;
+    add_pointwise_converters(all);
+    add_shape_converters(all);
+    add_axis_converters(all);
+    add_product_converters(all);
+    add_attention_converter(all);
+    add_resize_converter(all);
+    return all;
+  }();
+  return table;
+}
+
+void check_opset(std::int64_t opset) {
+  require(opset != 0, "the model imports no standard opset");
+  require(opset >= kOldestOpset && opset <= kNewestOpset,
+          "the model uses opset {}; opsets {} to {} are supported", opset, kOldestOpset,
+          kNewestOpset);
+}
+
+void refuse_unsupported(const std::vector<SourceNode>& nodes) {
+  std::map<std::string, std::vector<std::string>> unsupported;
+  for (const auto& [node, opset] : nodes) {
+    if (is_standard(node.domain())) check_opset(opset);
+    if (is_standard(node.domain()) && converters().contains(node.op_type())) continue;
+    const std::string prefix = is_standard(node.domain()) ? "" : node.domain() + ".";
+    unsupported[prefix + node.op_type()].push_back(fmt::format("'{}'", origin_of(node).name));
+  }
+  std::string list;
+  for (auto& [type, names] : unsupported) {
+    constexpr std::size_t kShown = 8;
+    const std::size_t count = names.size();
+    names.resize(std::min(count, kShown));
+    list += fmt::format("\n  {}: {}", type, fmt::join(names, ", "));
+    if (count > kShown) list += fmt::format(" and {} more", count - kShown);
+  }
+  require(list.empty(), "the model uses unsupported operators:{}", list);
+}
+
+graph::InputSpec read_input(const proto::ValueInfoProto& info) {
+  const auto& type = info.type().tensor_type();
+  require(info.type().has_tensor_type(), "it is not a tensor");
+  graph::InputSpec spec{info.name(), dtype_of(type.elem_type()), {}};
+  if (!type.has_shape()) return spec;
+  auto& dimensions = spec.dimensions.emplace();
+  for (const auto& dim : type.shape().dim()) {
+    if (dim.has_dim_value() && dim.dim_value() >= 0) {
+      dimensions.push_back({dim.dim_value(), {}});
+    } else if (dim.dim_param().empty()) {
+      dimensions.push_back({0, fmt::format("{}.{}", info.name(), dimensions.size())});
+    } else {
+      dimensions.push_back({0, dim.dim_param()});
+    }
+  }
+  return spec;
+}
+
+/// Drops the initializers that nothing reads, which may then be of any type. Gives their names.
+std::unordered_set<std::string> drop_unused_weights(proto::GraphProto& graph,
+                                                    const std::vector<SourceNode>& nodes) {
+  std::unordered_set<std::string_view> used;
+  for (const SourceNode& node : nodes)
+    used.insert(node.proto.input().begin(), node.proto.input().end());
+  for (const auto& output : graph.output()) used.insert(output.name());
+  std::unordered_set<std::string> dropped;
+  for (const auto& weight : graph.sparse_initializer()) {
+    require(!used.contains(weight.values().name()), "weight '{}' is sparse, which is not supported",
+            weight.values().name());
+    dropped.insert(weight.values().name());
+  }
+  for (const auto& weight : graph.initializer()) {
+    if (!used.contains(weight.name())) dropped.insert(weight.name());
+  }
+  auto& weights = *graph.mutable_initializer();
+  const auto is_dropped = [&](const auto& weight) { return dropped.contains(weight.name()); };
+  weights.erase(std::remove_if(weights.begin(), weights.end(), is_dropped), weights.end());
+  return dropped;
+}
+
+/// Any number of tensors may name the same bytes, so the files' sizes are no bound.
+void require_memory_for_external_data(const proto::GraphProto& graph,
+                                      const std::vector<SourceNode>& nodes) {
+  std::int64_t bytes = 0;
+  const auto add = [&](const proto::TensorProto& tensor) {
+    try {
+      if (tensor.data_location() == proto::TensorProto::EXTERNAL) bytes += type_of(tensor).bytes();
+    } catch (const Error&) {  // Reading it will say where the fault is.
+    }
+  };
+  for (const proto::TensorProto& weight : graph.initializer()) add(weight);
+  for (const SourceNode& node : nodes) {
+    for (const auto& attribute : node.proto.attribute()) add(attribute.t());
+  }
+  require_memory(bytes, "the model's external data");
+}
+
+/// Nodes are converted again for each shape, by when their files may have changed.
+void embed_external_data(proto::NodeProto& node, const DataFolder& folder) {
+  for (proto::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.t().data_location() != proto::TensorProto::EXTERNAL) continue;
+    const Tensor tensor = read_tensor(attribute.t(), folder);
+    attribute.mutable_t()->clear_data_location();
+    attribute.mutable_t()->set_raw_data(std::string(tensor.bytes()));
+  }
+}
+
+}  // namespace
+
+struct Model::Contents {
+  proto::ModelProto model;  // Its nodes and initializers have moved out.
+  std::vector<SourceNode> nodes;
+  NamedTensors weights;
+  std::map<std::string, TensorType> taken;
+  std::vector<graph::InputSpec> inputs;
+};
+
+Model::Model(const std::filesystem::path& path, ExternalData data) {
+  auto contents = std::make_shared<Contents>();
+  contents->model = read_model_file(path);
+  const DataFolder folder(path);
+  proto::GraphProto& graph = *contents->model.mutable_graph();
+  std::vector<SourceNode> nodes = take_nodes(contents->model);
+  refuse_unsupported(nodes);
+  for (const SourceNode& node : nodes)
+    in_context([&] { return to_string(origin_of(node.proto)); }, [&] { check_form(node); });
+  contents->nodes = in_running_order(std::move(nodes));
+  const auto unused = drop_unused_weights(graph, contents->nodes);
+  require_memory_for_external_data(graph, contents->nodes);
+  for (SourceNode& node : contents->nodes) {
+    in_context([&] { return to_string(origin_of(node.proto)); },
+               [&] { embed_external_data(node.proto, folder); });
+  }
+  OpenFiles files;
+  OpenFiles* const open = data == ExternalData::kLeaveInFile ? &files : nullptr;
+  for (proto::TensorProto& weight : *graph.mutable_initializer()) {
+    const std::string name = weight.name();
+    contents->weights[name] =
+        in_context([&] { return fmt::format("weight '{}'", name); },
+                   [&] { return read_tensor(std::move(weight), folder, open); });
+  }
+  for (const auto& info : graph.input()) {
+    // Before IR 4 every weight had to be listed as an input, and none could be replaced.
+    const bool has_default =
+        contents->weights.contains(info.name()) || unused.contains(info.name());
+    if (has_default && contents->model.ir_version() < 4) continue;
+    try {
+      contents->inputs.push_back(read_input(info));
+      contents->inputs.back().has_default = has_default;
+    } catch (const Error& error) {
+      require(unused.contains(info.name()), "input '{}': {}", info.name(), error.what());
+    }
+  }
+  contents_ = std::move(contents);
+}
+
+const std::vector<graph::InputSpec>& Model::inputs() const { return contents_->inputs; }
+
+std::vector<graph::OutputSpec> Model::outputs() const {
+  std::vector<graph::OutputSpec> specs;
+  for (const auto& info : contents_->model.graph().output()) {
+    graph::OutputSpec& spec = specs.emplace_back(graph::OutputSpec{info.name(), {}, {}});
+    try {
+      spec.dtype = dtype_of(info.type().tensor_type().elem_type());
+      spec.dimensions = read_input(info).dimensions;
+    } catch (const Error&) {  // The nodes decide what an output is, so it need not be declared.
+    }
+  }
+  return specs;
+}
+
+NamedTensors Model::take_matrices() {
+  NamedTensors matrices;
+  for (const auto& [name, weight] : contents_->weights) {
+    const auto long_axes = std::ranges::count_if(weight.shape(), [](auto n) { return n > 1; });
+    if (!is_float(weight.dtype()) || long_axes < 2 || weight.count() == 0) continue;
+    contents_->taken[name] = weight.type();
+    matrices[name] = weight;
+  }
+  std::erase_if(contents_->weights,
+                [&](const auto& entry) { return matrices.contains(entry.first); });
+  return matrices;
+}
+
+graph::Graph Model::import(const graph::InputTypes& input_types, const FoldLimits& limits) const {
+  FoldBudget budget(limits);
+  for (const auto& [name, type] : contents_->taken) budget.allow_for(type);
+  for (const auto& [name, tensor] : contents_->weights) budget.allow_for(tensor.type());
+  graph::Builder builder([&](const graph::Op& op, std::span<const Tensor> operands) {
+    return budget.fold(op, operands);
+  });
+  std::unordered_map<std::string, ValueId> values;
+  const auto define = [&](const std::string& name, ValueId id) {
+    require(values.emplace(name, id).second, "tensor '{}' is defined twice", name);
+    builder.suggest_name(id, name);
+  };
+  const auto find = [&](const std::string& name) {
+    require(values.contains(name), "tensor '{}' is used before anything defines it", name);
+    return values.at(name);
+  };
+  std::vector<std::string> defaulted;
+  for (const graph::InputSpec& input : inputs()) {
+    const std::string& name = input.name;
+    if (input.has_default && !input_types.contains(name)) {
+      defaulted.push_back(name);
+      continue;
+    }
+    define(name, in_context([&] { return fmt::format("input '{}'", name); },
+                            [&] { return builder.input(name, input_types.at(name)); }));
+  }
+  for (const auto& [name, type] : contents_->taken) {
+    if (!input_types.contains(name)) define(name, builder.input(name, type));
+  }
+  for (const auto& [name, tensor] : contents_->weights) {
+    if (!input_types.contains(name)) define(name, builder.constant(tensor));
+  }
+
+  const auto convert = [&](const SourceNode& source) {
+    const proto::NodeProto& node = source.proto;
+    builder.set_origin(origin_of(node));
+    std::vector<std::optional<ValueId>> operands;
+    std::vector<std::optional<DType>> dtypes;
+    for (const std::string& name : node.input()) {
+      operands.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
+      dtypes.push_back(name.empty() ? std::nullopt
+                                    : std::optional(builder.dtype(*operands.back())));
+    }
+    check_types(source, dtypes);
+    const NodeView view(node, std::move(operands), static_cast<int>(source.opset), builder, budget);
+    const Results results = converters().at(node.op_type())(builder, view);
+    require(builder.graph().values.size() <= kMostTensors,
+            "the graph grows past the limit of {} tensors", kMostTensors);
+    for (int i = 0; i < node.output_size(); ++i) {
+      if (node.output(i).empty()) continue;
+      require(i < std::ssize(results), "output {} is not supported", i);
+      define(node.output(i), results[i]);
+    }
+  };
+  const auto value_called = [&](const std::string& name) {
+    return values.contains(name) ? &builder.graph().values[values.at(name)] : nullptr;
+  };
+  const std::span<const SourceNode> nodes = contents_->nodes;
+  for (std::size_t i = 0; i < nodes.size(); ++i) {
+    try {
+      convert(nodes[i]);
+    } catch (const Error& error) {
+      const std::string unequal = graph::note_unequal_sizes(inputs(), input_types);
+      fail("{}: {}{}", to_string(origin_of(nodes[i].proto)), error.what(),
+           unequal.empty()
+               ? explain_baked_size({nodes.first(i + 1), inputs(), input_types, value_called})
+               : unequal);
+    }
+  }
+  for (const auto& output : contents_->model.graph().output())
+    builder.output(output.name(), find(output.name()));
+  graph::Graph graph = std::move(builder).finish();
+  graph.defaulted_inputs = std::move(defaulted);
+  return graph;
+}
+
+}  // namespace tw::onnx

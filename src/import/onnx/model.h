@@ -1,0 +1,38 @@
+#pragma once
+
+#include <filesystem>
+#include <memory>
+#include <vector>
+
+#include "graph/graph.h"
+#include "graph/signature.h"
+#include "import/onnx/limits.h"
+
+namespace tw::onnx {
+
+/// What becomes of large weights in external files.
+enum class ExternalData : std::uint8_t { kRead, kLeaveInFile };
+
+/// An ONNX file with its weights, whose shapes may still be symbolic.
+class Model {
+ public:
+  /// Throws Error for a damaged file, missing weights or unsupported operators, listing them all.
+  explicit Model(const std::filesystem::path& path, ExternalData data = ExternalData::kRead);
+
+  const std::vector<graph::InputSpec>& inputs() const;
+  std::vector<graph::OutputSpec> outputs() const;
+
+  /// The graph for these input types, with everything that is constant folded. An input that is
+  /// not among them keeps its default.
+  graph::Graph import(const graph::InputTypes& input_types, const FoldLimits& limits = {}) const;
+
+  /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
+  /// they are inputs of an imported graph, after the model's own, and nothing folds them.
+  NamedTensors take_matrices();
+
+ private:
+  struct Contents;
+  std::shared_ptr<Contents> contents_;
+};
+
+}  // namespace tw::onnx

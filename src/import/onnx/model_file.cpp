@@ -1,0 +1,111 @@
+#include "import/onnx/model_file.h"
+
+#include <fcntl.h>
+#include <google/protobuf/io/coded_stream.h>
+#include <google/protobuf/io/zero_copy_stream_impl.h>
+
+#include <algorithm>
+#include <limits>
+
+#include "import/onnx/limits.h"
+#include "import/onnx/newer_fields.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "support/memory.h"
+
+namespace tw::onnx {
+namespace {
+
+namespace protobuf = google::protobuf;
+
+/// Counts what parsing would allocate. It seeks past the weights, so it takes next to no time.
+class Census {
+ public:
+  explicit Census(protobuf::io::ZeroCopyInputStream& stream) : in_(&stream) {}
+
+  /// False if the bytes are not a message.
+  bool walk(const protobuf::Descriptor& type, int depth) {
+    require(depth <= kDeepestMessage, "it is nested past the limit of {} levels", kDeepestMessage);
+    nodes_ += &type == proto::NodeProto::descriptor() ? 1 : 0;
+    require(nodes_ <= kMostNodes, "it is past the limit of {} nodes", kMostNodes);
+    while (const std::uint32_t tag = in_.ReadTag()) {
+      const auto* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
+      if (&type == proto::FunctionProto::descriptor() && tag >> 3 == newer::kFunctionDefaults)
+        field = proto::NodeProto::descriptor()->FindFieldByName("attribute");  // Of the same type.
+      if (!skip(static_cast<WireType>(tag & 7), field, depth)) return false;
+    }
+    return in_.ConsumedEntireMessage();
+  }
+
+ private:
+  enum class WireType : std::uint8_t { kVarint = 0, kEightBytes = 1, kSized = 2, kFourBytes = 5 };
+
+  bool skip(WireType wire_type, const protobuf::FieldDescriptor* field, int depth) {
+    if (field == nullptr || !field->is_packable()) ++entries_;
+    require(entries_ <= kMostEntries, "it is past the limit of {} fields", kMostEntries);
+    std::uint64_t number = 0;
+    int size = 0;
+    switch (wire_type) {
+      case WireType::kVarint: return in_.ReadVarint64(&number);
+      case WireType::kEightBytes: return in_.Skip(8);
+      case WireType::kFourBytes: return in_.Skip(4);
+      case WireType::kSized: break;
+      default: return false;
+    }
+    if (!in_.ReadVarintSizeAsInt(&size)) return false;
+    if (field == nullptr || field->message_type() == nullptr) return in_.Skip(size);
+    const auto outer = in_.PushLimit(size);
+    const bool whole = walk(*field->message_type(), depth + 1);
+    in_.PopLimit(outer);
+    return whole;
+  }
+
+  protobuf::io::CodedInputStream in_;
+  std::int64_t nodes_ = 0;
+  std::int64_t entries_ = 0;
+};
+
+template <class Read>
+bool with_stream(const std::filesystem::path& path, int buffer_bytes, Read read) {
+  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
+  if (descriptor < 0) return false;
+  protobuf::io::FileInputStream stream(descriptor, buffer_bytes);
+  stream.SetCloseOnDelete(true);
+  return read(stream);
+}
+
+std::string_view what_else_it_is(std::string_view start) {
+  if (start.find("<!DOCTYPE") != std::string_view::npos || start.starts_with("<!doctype") ||
+      start.starts_with("<html"))
+    return "a web page, not an ONNX model; download the raw file";
+  if (start.starts_with("PK"))
+    return "a zip archive, such as a PyTorch checkpoint, not an ONNX model";
+  return "cut short, damaged or not an ONNX model";
+}
+
+}  // namespace
+
+proto::ModelProto read_model_file(const std::filesystem::path& path) {
+  const std::string file = fmt::format("'{}'", path.string());
+  const std::int64_t size = size_of_file(path);
+  require(size <= std::numeric_limits<int>::max(),
+          "{} is past protobuf's limit of 2 GiB; save the model with external data", file);
+  const std::string start = read_file(path, 0, std::min<std::int64_t>(size, 64));
+  require(!start.empty(), "{} is empty", file);
+  require_memory(size, file);
+
+  proto::ModelProto model;
+  const auto count = [&](auto& stream) {
+    return in_context([&]() -> const std::string& { return file; },
+                      [&] { return Census(stream).walk(*proto::ModelProto::descriptor(), 0); });
+  };
+  // Streamed, so that the weights are in memory only once.
+  const auto parse = [&](auto& stream) { return model.ParseFromZeroCopyStream(&stream); };
+  require(with_stream(path, 1 << 13, count) && with_stream(path, 1 << 18, parse) &&
+              model.has_graph() && model.opset_import_size() > 0,
+          "{} is {}", file, what_else_it_is(start));
+  require(model.graph().output_size() > 0, "{} has no outputs", file);
+  return model;
+}
+
+}  // namespace tw::onnx

@@ -1,0 +1,63 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "targets/ipu21/package/package.h"
+#include "targets/ipu21/target/timeline.h"
+
+/// What a package spends on setup, from its own rows and a run of the simulator's clock.
+namespace tw::ipu::audit {
+
+struct PatchTrace {
+  Patch patch;
+  std::int32_t bytes_per_layer;  // How far the address that is really sent from moves.
+  /// The weight that it follows; empty if it holds a fixed address still against a moving base.
+  std::string tensor;
+};
+
+/// A row that sends words which move with the layer.
+struct RowAudit {
+  Tile tile;
+  int moving_words = 0;  // Words of the row that hold an address.
+  int stationary_words = 0;
+  int transitions = 0;  // Between the two kinds, in time order.
+  int messages = 0;
+  int patched_messages = 0;
+  int base_switches = 0;
+  bool uses_base = false;
+  std::string_view why_no_base = {};
+  std::vector<PatchTrace> patches = {};
+};
+
+struct PhaseAudit {
+  std::string origin;
+  int runs = 1;  // The layers of its Repeat.
+  // For one run.
+  std::int64_t repeat_patch_words = 0;
+  std::int64_t longest_repeat_list = 0;
+  std::int64_t sharing_patch_words = 0;
+  std::int64_t longest_sharing_list = 0;
+  std::int64_t tiles_patching = 0;
+  std::int64_t tiles_with_base = 0;
+  std::int64_t base_switches = 0;
+  Cycles horizon = 0;
+  /// For each run, exactly how much later patching made the barrier.
+  std::vector<Cycles> patch_delays = {};
+  std::vector<RowAudit> rows = {};
+};
+
+struct Audit {
+  Cycles cycles;
+  std::vector<PhaseAudit> phases;
+};
+
+/// Throws Error for a simulator fault, or if a send that moves does not walk through the layers of
+/// one weight in the package's memory map.
+Audit audit(const Package& package);
+/// The same, for a package whose clock has been run already.
+Audit audit(const Package& package, const Timing& timing);
+
+}  // namespace tw::ipu::audit

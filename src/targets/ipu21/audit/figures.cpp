@@ -1,0 +1,91 @@
+#include "targets/ipu21/audit/figures.h"
+
+#include <algorithm>
+#include <numeric>
+
+namespace tw::ipu::audit {
+namespace {
+
+Json row_json(const RowAudit& row) {
+  Json patches = Json::array();
+  for (const auto& [patch, bytes, tensor] : row.patches) {
+    patches.push_back({{"word", patch.offset},
+                       {"initial", patch.initial},
+                       {"step", patch.step},
+                       {"bytes_per_layer", bytes},
+                       {"tensor", tensor.empty() ? Json() : Json(tensor)}});
+  }
+  return {{"tile", row.tile},
+          {"moving_words", row.moving_words},
+          {"stationary_words", row.stationary_words},
+          {"transitions", row.transitions},
+          {"messages", row.messages},
+          {"patched_words_per_message", words_per_message(row)},
+          {"base_switches", row.base_switches},
+          {"uses_base", row.uses_base},
+          {"why_no_base", row.uses_base ? Json() : Json(row.why_no_base)},
+          {"patches", patches}};
+}
+
+}  // namespace
+
+Json figures(const std::vector<const PhaseAudit*>& phases) {
+  Json total = Json::object();
+  for (const Figure& column : kFigures) total[column.key] = 0;
+  for (const PhaseAudit* p : phases) {
+    const Cycles delay = std::ranges::max(p->patch_delays);
+    const std::array<std::int64_t, kFigures.size()> values{p->repeat_patch_words,
+                                                           p->longest_repeat_list,
+                                                           p->sharing_patch_words,
+                                                           p->longest_sharing_list,
+                                                           p->tiles_patching,
+                                                           p->tiles_with_base,
+                                                           p->base_switches,
+                                                           p->horizon,
+                                                           cycles::kPhaseOverhead + delay,
+                                                           delay};
+    for (std::size_t i = 0; i < values.size(); ++i) {
+      const auto so_far = total[kFigures[i].key].get<std::int64_t>();
+      total[kFigures[i].key] =
+          kFigures[i].is_longest ? std::max(so_far, values[i]) : so_far + values[i];
+    }
+  }
+  return total;
+}
+
+Json layer_figures(const Audit& audit) {
+  return figures(phases_where(audit, [](const PhaseAudit& p) { return p.runs > 1; }));
+}
+
+Cycles total_delay(const Audit& audit) {
+  Cycles total = 0;
+  for (const PhaseAudit& phase : audit.phases)
+    total = std::accumulate(phase.patch_delays.begin(), phase.patch_delays.end(), total);
+  return total;
+}
+
+double words_per_message(const RowAudit& row) {
+  return row.patched_messages == 0 ? 0
+                                   : static_cast<double>(row.patches.size()) / row.patched_messages;
+}
+
+Json audit_json(const Audit& audit) {
+  Json phases = Json::array();
+  for (const PhaseAudit& phase : audit.phases) {
+    Json entry = figures({&phase});
+    entry.update({{"phase", phases.size()},
+                  {"origin", phase.origin},
+                  {"runs", phase.runs},
+                  {"patch_delays", phase.patch_delays},
+                  {"rows", Json::array()}});
+    for (const RowAudit& row : phase.rows) entry["rows"].push_back(row_json(row));
+    phases.push_back(std::move(entry));
+  }
+  return {{"cycles", audit.cycles},
+          {"cycles_are", "modelled"},
+          {"patch_delay", total_delay(audit)},
+          {"layer", layer_figures(audit)},
+          {"phases", phases}};
+}
+
+}  // namespace tw::ipu::audit

@@ -1,0 +1,43 @@
+#pragma once
+
+#include <cstdint>
+#include <functional>
+#include <vector>
+
+#include "targets/ipu21/sim/simulator.h"
+
+namespace tw::ipu::audit {
+
+/// What every tile was charged in every step of one inference.
+struct Profile {
+  /// One execution of a step.
+  struct Run {
+    std::uint32_t step;
+    int iteration;
+    bool is_exchange;
+    // Indices into `columns`.
+    std::uint32_t work;  // Kernels, or before an exchange the patching.
+    std::uint32_t rows;
+    /// The critical path follows this tile, the last to reach the next barrier.
+    Tile critical_tile = {};
+    Cycles start = 0;    // On the critical path.
+    Cycles path = 0;     // The critical tile's work.
+    Cycles assumed = 0;  // Part of `path`.
+    Cycles horizon = 0;
+
+    /// When an exchange's rows start.
+    Cycles release() const { return start + path + (is_exchange ? cycles::kPhaseOverhead : 0); }
+    Cycles end() const { return release() + horizon; }
+  };
+
+  Timing timing;
+  /// Cycles for each tile. No two are equal, so a Repeat takes little more room than one layer.
+  std::vector<std::vector<Cycles>> columns;
+  std::vector<Run> runs;
+};
+
+/// `execute` runs or times `package` on a simulator, with the meter that it is given.
+Profile record_profile(const Package& package,
+                       const std::function<Timing(const sim::Simulator::Meter&)>& execute);
+
+}  // namespace tw::ipu::audit

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "targets/ipu21/mid/choices.h"
+
+namespace tw::ipu::calibrate {
+
+/// A product that could run in FP8.
+struct ProductSite {
+  const std::string& name;
+  int layer;
+  int layers;
+  const Tensor& left;
+  const Tensor& right;
+  /// How many constant values it has, in this layer.
+  std::int64_t weights;
+};
+
+using Multiply = std::function<Tensor(const ProductSite&)>;
+
+/// Runs the device's graph in F32 on the host's vectorised kernels. `multiply` computes each such
+/// product, of which attention has two.
+std::vector<Tensor> execute(const graph::Graph& graph, const mid::OperatorNames& names,
+                            std::span<const Tensor> inputs, const Multiply& multiply);
+
+}  // namespace tw::ipu::calibrate

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <set>
+#include <string>
+
+#include "targets/ipu21/compile/search.h"
+
+namespace tw::ipu {
+
+/// The pipeline, stopped after the search so that `explain` can ask about the plan as well.
+class Compiler {
+ public:
+  /// Runs the graph passes, and calibrates.
+  Compiler(const graph::Graph& model, const CompileOptions& options);
+
+  Search& search() { return search_; }
+  Stages& stages() { return stages_; }
+  const graph::Graph& graph() const { return graph_; }
+  const mid::Calibration& calibration() const { return calibration_.products; }
+
+  /// Throws Error if the plan names an operator that the model does not have.
+  void check_operators(const Plan& plan) const;
+
+  Compilation emit(const Build& built);
+
+ private:
+  const CompileOptions& options_;
+  Stages stages_;
+  emit::Interface interface_;
+  graph::Graph graph_;
+  std::set<std::string> nameable_;  // By a plan.
+  calibrate::Result calibration_;
+  Search search_;
+};
+
+}  // namespace tw::ipu

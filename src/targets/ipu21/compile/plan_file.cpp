@@ -1,0 +1,84 @@
+#include "targets/ipu21/compile/plan_file.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <array>
+
+#include "support/error.h"
+#include "support/json.h"
+
+namespace tw::ipu {
+namespace {
+
+constexpr std::string_view kFormat = "tilewright-plan";
+constexpr std::array<std::string_view, 4> kKeys{"format", "version", "most_fragments", "operators"};
+constexpr std::array<std::string_view, 15> kAspects{
+    "precision", "passes", "grid",   "pairs", "left",      "right", "reduction", "partials",
+    "blocks",    "bias",   "owners", "fuse",  "fuse cast", "merge", "prefetch"};
+
+/// People write a count as a number, and yes as true.
+std::string answer_of(const Json& value, const std::string& aspect) {
+  if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
+  if (value.is_number_integer()) return value.dump();
+  require(value.is_string(), "'{}' must be text, not of type {}", aspect, value.type_name());
+  return value;
+}
+
+void add_operator(const std::string& name, const Json& answers, Plan& plan) {
+  require(answers.is_object(), "its choices must be an object, not of type {}",
+          answers.type_name());
+  for (const auto& entry : answers.items()) {
+    require(std::ranges::count(kAspects, entry.key()) > 0,
+            "there is no choice called '{}'; there are {}", entry.key(), fmt::join(kAspects, ", "));
+    plan.choices.push_back({{name, entry.key()}, answer_of(entry.value(), entry.key())});
+  }
+}
+
+}  // namespace
+
+std::string to_json(const Plan& plan) {
+  std::map<std::string, std::size_t> position;
+  std::vector<std::pair<std::string, std::vector<std::string>>> operators;
+  for (const auto& [question, answer] : plan.choices) {
+    const auto [entry, fresh] = position.try_emplace(question.op, operators.size());
+    if (fresh) operators.push_back({Json(question.op).dump(), {}});
+    operators[entry->second].second.push_back(
+        fmt::format("{}: {}", Json(question.aspect).dump(), Json(answer).dump()));
+  }
+  std::vector<std::string> lines;
+  lines.reserve(operators.size());
+  for (const auto& [name, answers] : operators)
+    lines.push_back(fmt::format("\n    {}: {{{}}}", name, fmt::join(answers, ", ")));
+  return fmt::format(
+      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n{}  \"operators\": {{{}\n  }}\n}}\n", kFormat,
+      kPlanVersion,
+      plan.most_fragments ? fmt::format("  \"most_fragments\": {},\n", *plan.most_fragments) : "",
+      fmt::join(lines, ","));
+}
+
+Plan parse_plan(std::string_view text) {
+  const Json document = parse_edited_json(text);
+  require(document.is_object() && document.value("format", Json()) == kFormat,
+          "this is not a plan: it lacks \"format\": \"{}\"", kFormat);
+  const std::int64_t version = integer_member(document, "version", 1, kMaxElements);
+  require(version == kPlanVersion,
+          "the plan has format version {}, but this tilewright reads version {}", version,
+          kPlanVersion);
+  for (const auto& entry : document.items())
+    require(std::ranges::count(kKeys, entry.key()) > 0, "a plan has no key '{}'; it has {}",
+            entry.key(), fmt::join(kKeys, ", "));
+  Plan plan;
+  if (document.contains("most_fragments"))
+    plan.most_fragments = integer_member(document, "most_fragments", 1, kMaxElements);
+  const Json& operators = member(document, "operators");
+  require(operators.is_object(), "'operators' must be an object, not of type {}",
+          operators.type_name());
+  for (const auto& entry : operators.items()) {
+    in_context([&] { return fmt::format("operator '{}'", entry.key()); },
+               [&] { add_operator(entry.key(), entry.value(), plan); });
+  }
+  return plan;
+}
+
+}  // namespace tw::ipu

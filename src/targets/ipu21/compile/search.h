@@ -1,0 +1,65 @@
+#pragma once
+
+#include <optional>
+
+#include "targets/ipu21/compile/build.h"
+#include "targets/ipu21/mid/gemm_grid.h"
+
+namespace tw::ipu {
+
+/// Finds a plan in three levels. The planner's estimates shortlist each choice. The low estimate of
+/// the whole plan then tries changing one choice at a time, the most promising first. The closest
+/// calls are finally scheduled, and the scheduled time decides. Nothing depends on a clock.
+class Search {
+ public:
+  /// The arguments must outlive the search.
+  Search(const graph::Graph& graph, const mid::Calibration& calibration,
+         const CompileOptions& options, Stages& stages);
+
+  /// The result can be emitted. Throws mid::DoesNotFit, or Error for a pinned choice that cannot
+  /// be.
+  Build run();
+
+  /// `base` with one answer changed. What follows from it is planned anew, unless it was pinned or
+  /// improved on. Nothing if that answer is not possible.
+  std::optional<Candidate> vary(const Candidate& base, const mid::Question& question,
+                                const std::string& answer);
+
+  int plans_estimated() const { return plans_estimated_; }
+  int plans_scheduled() const { return plans_scheduled_; }
+
+ private:
+  struct Change {
+    mid::Question question;
+    std::string answer;
+  };
+  struct CloseCall {
+    Change change;
+    /// What scheduling might gain, if the estimate is off.
+    Cycles hope;
+  };
+
+  Candidate price(mid::Options planning, const low::Options& lowering);
+  Candidate first_candidate(std::size_t& leanness, const low::Options& lowering);
+  std::vector<Change> most_promising(
+      const Candidate& best, const std::map<mid::Question, std::vector<std::string>>& tried) const;
+  Candidate descend(Candidate best);
+  void note_close_call(const Candidate& kept, const Candidate& rival, Change change);
+  Build decide_close_calls(Build best);
+  bool keeps_pins(const Candidate& candidate) const;
+
+  const graph::Graph& graph_;
+  const mid::Calibration& calibration_;
+  const CompileOptions& options_;
+  Stages& stages_;
+  mid::Choices pinned_;
+  mid::GridShortlists shortlists_;
+  low::Estimator estimator_;
+  /// Memory to leave free on each tile, for the gaps that placement cannot avoid.
+  std::int64_t margin_bytes_;
+  std::map<mid::Question, CloseCall> close_calls_;
+  int plans_estimated_ = 0;
+  int plans_scheduled_ = 0;
+};
+
+}  // namespace tw::ipu

@@ -1,0 +1,99 @@
+#include "targets/ipu21/emit/annotate.h"
+
+#include <algorithm>
+#include <map>
+#include <numeric>
+
+#include "targets/ipu21/place/needs.h"
+
+namespace tw::ipu::emit {
+namespace {
+
+/// For each step of the low program and for its end, the first step of the package. They differ
+/// once a phase has been split.
+std::vector<std::uint32_t> package_steps(const low::Program& program,
+                                         const exchange::Schedule& schedule) {
+  std::vector<std::uint32_t> starts(program.steps.size() + 1, 1);
+  for (std::size_t i = 1; i < schedule.steps.size(); ++i) {
+    if (schedule.steps[i] == schedule.steps[i - 1]) ++starts[schedule.steps[i]];
+  }
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+  return starts;
+}
+
+void note_operators(const mid::Program& plan, const low::Estimate& estimate,
+                    const low::Program& program, const std::vector<std::uint32_t>& starts,
+                    Notes& notes) {
+  std::map<std::string, std::uint32_t> numbers;
+  for (std::size_t i = 0; i < plan.ops.size(); ++i) {
+    const mid::Op& op = plan.ops[i];
+    const auto [entry, fresh] = numbers.try_emplace(op.name, numbers.size());
+    if (fresh) notes.operators.push_back({op.name, op.origin.op_type});
+    if (i < estimate.by_op.size()) notes.operators[entry->second].estimate += estimate.by_op[i];
+    notes.step_operators.resize(starts[program.op_ends[i]], entry->second);
+  }
+  for (const mid::Decision& decision : plan.decisions) {
+    // A part of an operator has its name, and then the part in brackets.
+    const std::string& name = decision.question.op;
+    const std::size_t part = numbers.contains(name) ? name.size() : name.rfind(" (");
+    const auto found = numbers.find(name.substr(0, part));
+    if (found == numbers.end()) continue;
+    notes.operators[found->second].choices.push_back(
+        {decision.question.aspect + name.substr(part), decision.chosen.text});
+  }
+}
+
+void note_phases(const low::Estimate& estimate, const low::Program& program,
+                 const std::vector<std::uint32_t>& starts, Notes& notes) {
+  for (const low::Estimate::Phase& phase : estimate.phases) {
+    for (std::uint32_t step = phase.op == 0 ? 0 : program.op_ends[phase.op - 1];
+         step < program.op_ends[phase.op]; ++step) {
+      if (!std::holds_alternative<low::Exchange>(program.steps[step].work)) continue;
+      notes.phases.push_back({starts[step], starts[step + 1] - starts[step], phase.cycles,
+                              phase.payload_bytes, phase.fragments});
+    }
+  }
+}
+
+void note_buffers(const mid::Program& plan, const low::Program& program,
+                  const place::Placement& placement, const std::vector<std::uint32_t>& starts,
+                  Notes& notes) {
+  using Kind = Notes::Buffer::Kind;
+  IdVector<mid::ValueId, bool> fetched(plan.values.size());
+  for (const mid::Op& op : plan.ops) {
+    if (const auto* move = std::get_if<mid::Move>(&op.work)) {
+      for (const mid::Fetch& fetch : move->fetches) fetched[fetch.to] = true;
+    }
+  }
+  for (const mid::Value& value : plan.values) notes.tensor_names.push_back(value.name);
+
+  const auto needs = place::find_needs(program, plan);
+  const int last_step = static_cast<int>(program.steps.size()) - 1;
+  for (const low::BufferId id : program.buffers.ids()) {
+    const low::Buffer& buffer = program.buffers[id];
+    const int first = std::max(needs[id].first, 0);
+    const int last = std::min(needs[id].last, last_step);
+    if (buffer.kind == low::Buffer::Kind::kWeight || first > last) continue;
+    const Kind kind = buffer.kind == low::Buffer::Kind::kInput     ? Kind::kInput
+                      : buffer.kind == low::Buffer::Kind::kStaging ? Kind::kStaging
+                      : fetched[buffer.value]                      ? Kind::kWeightCopy
+                                                                   : Kind::kActivation;
+    notes.buffers.push_back(
+        {buffer.tile, kind, placement.addresses[id], static_cast<std::uint32_t>(buffer.bytes),
+         static_cast<std::uint32_t>(buffer.value), starts[first], starts[last + 1] - 1});
+  }
+}
+
+}  // namespace
+
+Notes annotate(const mid::Program& plan, const low::Estimate& estimate, const low::Program& program,
+               const place::Placement& placement, const exchange::Schedule& schedule) {
+  const std::vector<std::uint32_t> starts = package_steps(program, schedule);
+  Notes notes;
+  note_operators(plan, estimate, program, starts, notes);
+  note_phases(estimate, program, starts, notes);
+  note_buffers(plan, program, placement, starts, notes);
+  return notes;
+}
+
+}  // namespace tw::ipu::emit

@@ -1,0 +1,121 @@
+#include "targets/ipu21/exchange/relocation.h"
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/parallel.h"
+#include "targets/ipu21/exchange/encode_row.h"
+#include "targets/ipu21/exchange/scheduler.h"
+
+namespace tw::ipu::exchange {
+namespace {
+
+using Sequence = std::vector<ScheduledPhase>;
+
+/// A phase is large if its deliveries are more than one part in this many of the effort.
+constexpr std::int64_t kLargeShareOfEffort = 8;
+/// Sending in the order that switching needs lengthens a large phase by about one part in this
+/// many.
+constexpr Cycles kSwitchingLossParts = 32;
+
+bool moves(const Transfer& transfer) { return transfer.drift != Transfer::kStationary; }
+
+Traffic part_of(const Traffic& traffic, bool moving) {
+  Traffic part{traffic.phase,
+               moving ? traffic.iterations : 1,
+               {},
+               {},
+               moving ? traffic.drifts : decltype(traffic.drifts)()};
+  for (const Transfer& transfer : traffic.transfers) {
+    if (moves(transfer) != moving) continue;
+    part.transfers.emplace_back(transfer).first_destination = part.destinations.size();
+    std::ranges::copy(traffic.destinations_of(transfer), std::back_inserter(part.destinations));
+  }
+  return part;
+}
+
+ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
+                             const Options& options) {
+  const Timetable timetable = make_timetable(traffic, tiles, relocation == Relocation::kSwitch,
+                                             options.effort, options.most_attempts);
+  ScheduledPhase phase{std::move(traffic), PhaseRows(tiles), timetable.horizon()};
+  parallel_for(tiles, [&](std::int64_t tile) {
+    Row& row = phase.rows[tile] =
+        encode_row(timetable.tiles[tile], phase.traffic, relocation != Relocation::kPatch);
+    row.patcher = options.patcher_for(std::ssize(row.patches));
+  });
+  return phase;
+}
+
+Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, bool with_patches = true) {
+  Cycles total = 0;
+  for (const std::vector<Cycles>& arrival : arrivals) {
+    for (const ScheduledPhase& phase : sequence) {
+      Cycles last = 0;
+      for (std::size_t tile = 0; tile < arrival.size(); ++tile) {
+        const Row& row = phase.rows[tile];
+        last = std::max(
+            last, (&phase == &sequence.front() ? arrival[tile] : 0) +
+                      (with_patches ? patch_cycles(row.patcher, std::ssize(row.patches)) : 0));
+      }
+      total += last + cycles::kPhaseOverhead + phase.horizon;
+    }
+  }
+  return total;
+}
+
+}  // namespace
+
+Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const Options& options,
+                        bool may_split) {
+  const int tiles = static_cast<int>(arrivals[0].size());
+  const auto moving = std::ranges::count_if(traffic.transfers, moves);
+  const bool mixed = moving > 0 && moving < std::ssize(traffic.transfers);
+  const auto build = [&](Relocation relocation) {
+    Sequence sequence;
+    if (relocation != Relocation::kSplit || !mixed) {
+      sequence.push_back(schedule_with(traffic, tiles, relocation, options));
+      return sequence;
+    }
+    for (const bool part : {true, false})
+      sequence.push_back(schedule_with(part_of(traffic, part), tiles, relocation, options));
+    return sequence;
+  };
+  if (options.relocation) return build(*options.relocation);
+
+  // kPatch is no candidate: kBase has the same timetable, and patches a row wherever that is
+  // better.
+  Sequence best = build(Relocation::kBase);
+  Cycles best_time = time_of(best, arrivals);
+  const auto consider = [&](Relocation relocation) {
+    Sequence other = build(relocation);
+    const Cycles time = time_of(other, arrivals);
+    if (time >= best_time) return;
+    best = std::move(other);
+    best_time = time;
+  };
+  // Another way may also just happen to schedule better, but a large phase is too slow to gamble
+  // on. There the patches themselves must be worth removing.
+  // A phase on its own, which may not be split, has the time.
+  const bool large =
+      may_split && kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
+  const auto patching_exceeds = [&](Cycles cycles) {
+    return best_time - time_of(best, arrivals, false) > cycles * std::ssize(arrivals);
+  };
+  // With no patch left, no tile has anything to switch between.
+  if (large
+          ? patching_exceeds(best[0].horizon / kSwitchingLossParts)
+          : std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
+    consider(Relocation::kSwitch);
+  if (mixed && may_split && (!large || patching_exceeds(cycles::kPhaseOverhead)))
+    consider(Relocation::kSplit);
+  return best;
+}
+
+ScheduledPhase schedule_phase(const Traffic& traffic, int tiles, const Options& options) {
+  require(options.relocation != Relocation::kSplit,
+          "a rows file has one phase for each of the problem's, so none can be split");
+  return std::move(schedule_phase(traffic, {std::vector<Cycles>(tiles)}, options, false)[0]);
+}
+
+}  // namespace tw::ipu::exchange

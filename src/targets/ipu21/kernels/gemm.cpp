@@ -1,0 +1,155 @@
+#include "targets/ipu21/kernels/panels.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "targets/ipu21/kernels/gemm.cpp"
+#include <hwy/foreach_target.h>
+
+#include "kernels/vector-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tw::kernels::HWY_NAMESPACE {
+namespace {
+
+constexpr std::int64_t kGroup = 16;  // Output columns of one weight panel.
+template <class T>
+constexpr std::int64_t kStrip = 32 / sizeof(T);
+
+// Twelve accumulators, two weight vectors and a broadcast fill AVX2's sixteen registers.
+constexpr int kVectors = kLanes == kGroup ? 1 : 2;
+constexpr int kBlockRows = 12 / kVectors;
+
+/// The running sums of F16 products are kept as halves, which is where they get rounded.
+HWY_INLINE void store_sum(V value, float* to, Saturation* /*saturation*/) { store(value, to); }
+HWY_INLINE void store_sum(V value, Half* to, Saturation* saturation) {
+  store(saturated(value, saturation), to);
+}
+
+/// sums[kRows][16] += left[kRows][strip] x weights[strip][16]
+template <std::int64_t kWidth, int kRows, class T>
+HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_RESTRICT weights,
+                           T* HWY_RESTRICT sums, Saturation* saturation) {
+  for (std::int64_t column = 0; column < kGroup; column += kVectors * kLanes) {
+    // NOLINTNEXTLINE(modernize-avoid-c-arrays): std::array drops the target attribute.
+    V total[kRows * kVectors];
+    const auto at = [&](int i) {
+      return sums + i / kVectors * kGroup + column + i % kVectors * kLanes;
+    };
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) total[i] = load(at(i));
+#pragma GCC unroll 2
+    for (std::int64_t k = 0; k < kWidth; ++k) {
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows * kVectors; ++i) {
+        total[i] =
+            hn::MulAdd(splat(left[i / kVectors * kWidth + k]),
+                       load(weights + k * kGroup + column + i % kVectors * kLanes), total[i]);
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) store_sum(total[i], at(i), saturation);
+  }
+}
+
+/// Streams all rows through one weight panel, in the tallest blocks that fit.
+template <std::int64_t kWidth, int kRows = kBlockRows, class T>
+HWY_INLINE void stream_rows(const float* left, const float* weights, T* sums, std::int64_t rows,
+                            Saturation* saturation) {
+  for (; rows >= kRows; rows -= kRows, left += kRows * kWidth, sums += kRows * kGroup) {
+    accumulate<kWidth, kRows>(left, weights, sums, saturation);
+  }
+  if constexpr (kRows > 1) stream_rows<kWidth, kRows - 1>(left, weights, sums, rows, saturation);
+}
+
+/// From [16][strip] as stored to [strip][16].
+template <std::int64_t kWidth>
+HWY_INLINE void transpose_panel(const float* HWY_RESTRICT from, float* HWY_RESTRICT to) {
+#if HWY_TARGET == HWY_SCALAR
+  for (std::int64_t i = 0; i < kGroup * kWidth; ++i) to[i % kWidth * kGroup + i / kWidth] = from[i];
+#else
+  const hn::FixedTag<float, 4> quad;
+  for (std::int64_t column = 0; column < kGroup; column += 4) {
+    for (std::int64_t k = 0; k < kWidth; k += 4) {
+      const auto row = [&](int i)
+                           HWY_ATTR { return hn::LoadU(quad, from + (column + i) * kWidth + k); };
+      const auto even_low = hn::InterleaveLower(quad, row(0), row(2));
+      const auto even_high = hn::InterleaveUpper(quad, row(0), row(2));
+      const auto odd_low = hn::InterleaveLower(quad, row(1), row(3));
+      const auto odd_high = hn::InterleaveUpper(quad, row(1), row(3));
+      float* corner = to + k * kGroup + column;
+      hn::StoreU(hn::InterleaveLower(quad, even_low, odd_low), quad, corner);
+      hn::StoreU(hn::InterleaveUpper(quad, even_low, odd_low), quad, corner + kGroup);
+      hn::StoreU(hn::InterleaveLower(quad, even_high, odd_high), quad, corner + 2 * kGroup);
+      hn::StoreU(hn::InterleaveUpper(quad, even_high, odd_high), quad, corner + 3 * kGroup);
+    }
+  }
+#endif
+}
+
+/// `read_left` and `read_right` widen `In` values to floats. The sums are of type T.
+template <class In, class T, class Read>
+void multiply(const PanelProduct& p, Read read_left, Read read_right) {
+  constexpr std::int64_t kWidth = kStrip<In>;
+  std::vector<float> left(p.rows * kWidth);
+  std::vector<T> sums(p.columns * p.rows);  // [column group][row][16]
+  HWY_ALIGN std::array<float, kGroup * kWidth> stored;
+  HWY_ALIGN std::array<float, kGroup * kWidth> weights;
+  for (std::int64_t k = 0; k < p.inner; k += kWidth) {
+    read_left(reinterpret_cast<const In*>(p.left) + k * p.rows, std::ssize(left), left.data());
+    for (std::int64_t column = 0; column < p.columns; column += kGroup) {
+      read_right(reinterpret_cast<const In*>(p.right) + k * p.columns + column * kWidth,
+                 kGroup * kWidth, stored.data());
+      transpose_panel<kWidth>(stored.data(), weights.data());
+      stream_rows<kWidth>(left.data(), weights.data(), &sums[column * p.rows], p.rows,
+                          p.saturation);
+    }
+  }
+  // An infinity times the weights' padding would leave NaN there, for a later product to read.
+  for (std::int64_t row = 1; row <= p.rows; ++row)
+    std::fill_n(sums.data() + (p.columns - kGroup) * p.rows + row * kGroup - p.padding, p.padding,
+                T{});
+  for (std::int64_t column = 0; column < p.columns; column += kStrip<T>) {
+    const T* from = &sums[column / kGroup * kGroup * p.rows + column % kGroup];
+    for (std::int64_t row = 0; row < p.rows; ++row) {
+      std::memcpy(p.out + (column * p.rows + row * kStrip<T>)*sizeof(T), from + row * kGroup,
+                  kStrip<T> * sizeof(T));
+    }
+  }
+}
+
+template <class In, class T>
+void multiply(const PanelProduct& p) {
+  const auto read = [](const In* from, std::int64_t count, float* to)
+                        HWY_ATTR { widen(from, count, to); };
+  multiply<In, T>(p, read, read);
+}
+
+struct F143Reader {
+  std::array<float, 256> values;
+  void operator()(const std::uint8_t* from, std::int64_t count, float* to) const {
+    for (std::int64_t i = 0; i < count; ++i) to[i] = values[from[i]];
+  }
+};
+
+}  // namespace
+
+void gemm(const PanelProduct& product) {
+  if (product.dtype == DType::kF8) {
+    return multiply<std::uint8_t, Half>(product, F143Reader{f143_values(0)},
+                                        F143Reader{f143_values(product.scale)});
+  }
+  if (product.dtype == DType::kF32) return multiply<float, float>(product);
+  product.wide_sums ? multiply<Half, float>(product) : multiply<Half, Half>(product);
+}
+
+}  // namespace tw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tw::kernels {
+
+HWY_EXPORT(gemm);
+
+void gemm(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(gemm)(product); }
+
+}  // namespace tw::kernels
+#endif

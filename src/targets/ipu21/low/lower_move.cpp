@@ -1,0 +1,153 @@
+#include "targets/ipu21/low/lower_move.h"
+
+#include <algorithm>
+#include <map>
+#include <tuple>
+
+#include "support/parallel.h"
+
+namespace tw::ipu::low {
+namespace {
+
+class MoveLowering {
+ public:
+  MoveLowering(const PieceSources& sources, IdVector<BufferId, Buffer>& buffers)
+      : sources_(sources), buffers_(buffers) {}
+
+  void add(const mid::Conversion& conversion, const Options& options) {
+    const mid::Layout& layout = sources_.plan.values[conversion.to].layout;
+    std::vector<CellFill> fills(layout.cells());
+    parallel_for(layout.cells(), [&](std::int64_t cell) {
+      fills[cell] = plan_fill(sources_, conversion, static_cast<int>(cell), options);
+    });
+    for (int cell = 0; cell < layout.cells(); ++cell)
+      add_cell(fills[cell], replicas(conversion.to, cell));
+  }
+
+  void add(const mid::Fetch& fetch) {
+    const auto& homes = sources_.plan.values[fetch.from].weight->homes;
+    for (std::size_t i = 0; i < homes.size(); ++i) {
+      const Piece piece{
+          {sources_.shards[fetch.from][i], static_cast<std::uint32_t>(homes[i].share_offset)},
+          static_cast<std::uint32_t>(homes[i].offset),
+          static_cast<std::uint32_t>(homes[i].bytes)};
+      deliver({piece}, replicas(fetch.to, homes[i].cell));
+    }
+  }
+
+  MoveSteps finish() && {
+    const auto message = [](const Delivery& d) {
+      return std::tie(d.piece.from, d.piece.bytes, d.occurrence);
+    };
+    std::ranges::stable_sort(deliveries_, {}, message);
+    for (auto first = deliveries_.begin(); first != deliveries_.end();) {
+      const auto last = std::find_if(first, deliveries_.end(), [&](const Delivery& d) {
+        return message(d) != message(*first);
+      });
+      add_message({first, last});
+      first = last;
+    }
+    for (auto& [to, pieces] : local_) {
+      std::ranges::copy(copy_calls(std::move(pieces), buffers_[to].tile, to),
+                        std::back_inserter(steps_.before.calls));
+    }
+    return std::move(steps_);
+  }
+
+ private:
+  /// A piece for every buffer of a group.
+  struct Delivery {
+    Piece piece;
+    std::uint32_t group;
+    /// A tile hears a message once, so the nth request for it shares a send only with other nth
+    /// ones.
+    std::uint32_t occurrence;
+  };
+
+  std::vector<BufferId> replicas(mid::ValueId value, int cell) const {
+    const std::int64_t count = sources_.plan.values[value].layout.replicas;
+    const auto first = sources_.shards[value].begin() + cell * count;
+    return {first, first + count};
+  }
+
+  void add_cell(const CellFill& fill, std::vector<BufferId> targets) {
+    const std::vector<Call> copies = copy_calls(fill.rearrangements, {}, {});
+    for (BufferId& target : targets) {
+      const Buffer cell = buffers_[target];
+      if (fill.zero_bytes > 0) {
+        const Operand range{.form = Operand::Form::kFull, .address = fill.zero_offset};
+        steps_.before.calls.push_back({cell.tile,
+                                       {.kernel = Kernel::kZero,
+                                        .columns = static_cast<std::int32_t>(fill.zero_bytes),
+                                        .operands = {range}},
+                                       {target}});
+      }
+      if (copies.empty()) continue;
+      const BufferId staging = buffers_.add({.kind = Buffer::Kind::kStaging,
+                                             .tile = cell.tile,
+                                             .value = cell.value,
+                                             .bytes = fill.staging_bytes});
+      for (const Call& copy : copies)
+        steps_.after.calls.push_back({cell.tile, copy.call, {target, staging}});
+      target = staging;
+    }
+    deliver(fill.deliveries, std::move(targets));
+  }
+
+  void deliver(std::vector<Piece> pieces, std::vector<BufferId> targets) {
+    std::ranges::stable_sort(pieces, {}, [](const Piece& p) { return std::tie(p.from, p.bytes); });
+    std::uint32_t occurrence = 0;
+    for (std::size_t i = 0; i < pieces.size(); ++i) {
+      const bool repeats =
+          i > 0 && pieces[i].from == pieces[i - 1].from && pieces[i].bytes == pieces[i - 1].bytes;
+      occurrence = repeats ? occurrence + 1 : 0;
+      deliveries_.push_back({pieces[i], static_cast<std::uint32_t>(groups_.size()), occurrence});
+    }
+    groups_.push_back(std::move(targets));
+  }
+
+  /// Deliveries of the same bytes become one multicast.
+  void add_message(std::span<const Delivery> same) {
+    const Piece& piece = same[0].piece;
+    const Tile sender = buffers_[piece.from.buffer].tile;
+    std::vector<Ref>& destinations = steps_.exchange.destinations;
+    const std::size_t first = destinations.size();
+    std::vector<Ref> own;
+    for (const Delivery& delivery : same) {
+      for (const BufferId buffer : groups_[delivery.group]) {
+        (buffers_[buffer].tile == sender ? own : destinations)
+            .push_back({buffer, delivery.piece.to});
+      }
+    }
+    if (destinations.size() > first) {
+      if (!own.empty()) {  // Loopback is free, but only beside another listener.
+        destinations.push_back(own.back());
+        own.pop_back();
+      }
+      steps_.exchange.transfers.push_back(
+          {piece.from, static_cast<std::int32_t>(piece.bytes / kWordBytes),
+           static_cast<std::uint32_t>(first),
+           static_cast<std::uint32_t>(destinations.size() - first)});
+    }
+    for (const Ref& to : own) local_[to.buffer].push_back({piece.from, to.offset, piece.bytes});
+  }
+
+  const PieceSources& sources_;
+  IdVector<BufferId, Buffer>& buffers_;
+  std::vector<std::vector<BufferId>> groups_;
+  std::vector<Delivery> deliveries_;
+  std::map<BufferId, std::vector<Piece>> local_;
+  MoveSteps steps_;
+};
+
+}  // namespace
+
+MoveSteps lower_move(const mid::Move& move, const PieceSources& sources, const Options& options,
+                     IdVector<BufferId, Buffer>& buffers) {
+  MoveLowering lowering(sources, buffers);
+  for (const mid::Conversion& conversion : move.conversions) lowering.add(conversion, options);
+  for (const mid::Fetch& fetch : move.fetches) lowering.add(fetch);
+  return std::move(lowering).finish();
+}
+
+}  // namespace tw::ipu::low

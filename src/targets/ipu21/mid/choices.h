@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <map>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "graph/graph.h"
+#include "targets/ipu21/target/target.h"
+
+/// The planner puts every choice to a Chooser, as text. The search, plan files and `explain` see
+/// only these questions and answers, so they need to know nothing about any operator.
+namespace tw::ipu::mid {
+
+struct Question {
+  std::string op;
+  std::string aspect;
+
+  auto operator<=>(const Question&) const = default;
+};
+
+using Choices = std::map<Question, std::string>;
+
+struct Option {
+  std::string text;
+  /// Cycles of the part that the question is about, for one layer, on its busiest tile.
+  Cycles estimate = 0;
+};
+
+struct Decision {
+  Question question;
+  Option chosen;
+  /// The planner's own favourite comes first.
+  std::vector<Option> options;
+  int repeats = 1;
+};
+
+class Chooser {
+ public:
+  /// Prices an answer that is possible though it is not on the shortlist.
+  using Unlisted = std::function<std::optional<Cycles>(const std::string&)>;
+
+  explicit Chooser(const Choices& wanted) : wanted_(wanted) {}
+
+  /// The wanted answer if it is possible, and otherwise the first option. An operator that asks
+  /// again, for its next pass, gets the answer that it had before.
+  std::string choose(const Question& question, int repeats, std::vector<Option> options,
+                     const Unlisted& unlisted = {});
+
+  std::vector<Decision> take_decisions() { return std::move(decisions_); }
+
+ private:
+  const Choices& wanted_;
+  Choices answered_;
+  std::vector<Decision> decisions_;
+};
+
+/// The `most` cheapest, in order. Ties keep the order that they had.
+std::vector<Option> cheapest(std::vector<Option> options, std::size_t most = 64);
+
+/// "4x90x4" as its numbers, each from 1 to a million. Empty for any other text.
+std::vector<std::int64_t> parse_counts(std::string_view text);
+
+/// A different name for each node of a graph and of its loop bodies, taken from its ONNX node.
+using OperatorNames = std::map<const graph::Node*, std::string>;
+OperatorNames operator_names(const graph::Graph& graph);
+
+/// What the names of attention's two products end in.
+inline constexpr const char* kScoresSuffix = " (scores)";
+inline constexpr const char* kValuesSuffix = " (values)";
+
+}  // namespace tw::ipu::mid

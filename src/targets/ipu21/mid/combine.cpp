@@ -1,0 +1,124 @@
+#include "targets/ipu21/mid/combine.h"
+
+#include <algorithm>
+
+#include "targets/ipu21/mid/traffic.h"
+#include "targets/ipu21/target/cost.h"
+
+namespace tw::ipu::mid {
+namespace {
+
+/// A saving of less than one part in this many is not worth trading listed costs for assumed ones.
+constexpr Cycles kAssumedMargin = 20;
+
+/// On one tile.
+constexpr std::int64_t kSmallMoveBytes = 12 << 10;
+
+bool overlap(const std::vector<ValueId>& a, const std::vector<ValueId>& b) {
+  return std::ranges::find_first_of(a, b) != a.end();
+}
+
+/// The last Move of `earlier`, if `op` can run with it.
+Move* move_to_join(std::span<Op> earlier, const Op& op) {
+  const auto reads = values_read(op);
+  const auto writes = values_written(op);
+  for (auto other = earlier.rbegin(); other != earlier.rend(); ++other) {
+    const auto written = values_written(*other);
+    if (overlap(written, reads) || overlap(written, writes) || overlap(values_read(*other), writes))
+      break;
+    if (auto* move = std::get_if<Move>(&other->work)) return move;
+  }
+  return nullptr;
+}
+
+bool wants_to_join(const Program& program, const Op& op, int repeats, Chooser& chooser) {
+  std::int64_t bytes = 0;
+  for (const ValueId id : values_written(op))
+    bytes += program.values[id].layout.format(0, program.values[id].dtype).bytes();
+  const Option yes{"yes", 0};
+  const Option no{"no", kEmptyPhase};
+  return (bytes <= kSmallMoveBytes
+              ? chooser.choose({op.name, "merge"}, repeats, {yes, no})
+              : chooser.choose({op.name, "prefetch"}, repeats, {no, yes})) == yes.text;
+}
+
+Cycles pair_cycles(const Program& program, const Compute& first, const Compute& second,
+                   Fusion fusion) {
+  Cycles total = 0;
+  for (const Compute* part : {&first, &second}) {
+    KernelCall call = sized_call(program, *part, {});
+    call.fusion = fusion;
+    call.ends_fusion = part == &second;
+    total += price(call).cycles;
+  }
+  return total;
+}
+
+/// The fused kernel that two neighbours could be, given how often each value is read.
+Fusion possible_fusion(const Compute& first, const Compute& second,
+                       const IdVector<ValueId, int>& readers) {
+  const auto operand =
+      std::ranges::find(second.values.begin() + 1, second.values.end(), first.values[0]);
+  if (first.call.fusion != Fusion::kNone || operand == second.values.end() ||
+      second.call.operands[operand - second.values.begin()].form != Operand::Form::kFull) {
+    return Fusion::kNone;
+  }
+  const Fusion fusion = fusion_of(first.call, second.call);
+  // The listed kernels never store the value in the middle.
+  return fusion == Fusion::kUnlisted || readers[*first.values[0]] == 1 ? fusion : Fusion::kNone;
+}
+
+}  // namespace
+
+void merge_moves(Program& program, Chooser& chooser) {
+  std::vector<Op> ops;
+  std::vector<Loop> stretches = with_straight_stretches(program.loops, program.ops.size());
+  for (Loop& stretch : stretches) {
+    const auto first = static_cast<std::uint32_t>(ops.size());
+    for (Op& op : std::span(program.ops).subspan(stretch.first, stretch.end - stretch.first)) {
+      const auto* move = std::get_if<Move>(&op.work);
+      Move* earlier = move ? move_to_join(std::span(ops).subspan(first), op) : nullptr;
+      if (earlier && wants_to_join(program, op, stretch.count, chooser)) {
+        std::ranges::copy(move->conversions, std::back_inserter(earlier->conversions));
+        std::ranges::copy(move->fetches, std::back_inserter(earlier->fetches));
+      } else {
+        ops.push_back(std::move(op));
+      }
+    }
+    stretch = {first, static_cast<std::uint32_t>(ops.size()), stretch.count};
+  }
+  for (std::size_t i = 0; i < program.loops.size(); ++i) program.loops[i] = stretches[2 * i + 1];
+  program.ops = std::move(ops);
+}
+
+void fuse_kernels(Program& program, Chooser& chooser) {
+  IdVector<ValueId, int> readers(program.values.size());
+  for (const ValueId id : program.outputs) ++readers[id];
+  for (const Op& op : program.ops) {
+    for (const ValueId id : values_read(op)) ++readers[id];
+  }
+  for (const Loop& stretch : with_straight_stretches(program.loops, program.ops.size())) {
+    for (std::uint32_t i = stretch.first; i + 1 < stretch.end; ++i) {
+      auto* first = std::get_if<Compute>(&program.ops[i].work);
+      auto* second = std::get_if<Compute>(&program.ops[i + 1].work);
+      const Fusion fusion =
+          first && second ? possible_fusion(*first, *second, readers) : Fusion::kNone;
+      if (fusion == Fusion::kNone) continue;
+      const Option no{"no", pair_cycles(program, *first, *second, Fusion::kNone)};
+      const Option yes{"yes", pair_cycles(program, *first, *second, fusion)};
+      const bool offered =
+          fusion != Fusion::kUnlisted || kAssumedMargin * cycles::kLaunch >= no.estimate;
+      const std::string chosen = chooser.choose(
+          {program.ops[i + 1].name, second->call.kernel == Kernel::kCast ? "fuse cast" : "fuse"},
+          stretch.count, offered ? cheapest({no, yes}) : std::vector{no},
+          [&](const std::string& text) {
+            return text == yes.text ? std::optional(yes.estimate) : std::nullopt;
+          });
+      if (chosen == no.text) continue;
+      first->call.fusion = second->call.fusion = fusion;
+      second->call.ends_fusion = true;
+    }
+  }
+}
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,104 @@
+#include "targets/ipu21/mid/layout.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+
+#include "support/ids.h"
+
+namespace tw::ipu::mid {
+
+Cuts even_cuts(std::int64_t extent, std::int64_t parts, std::int64_t unit) {
+  const std::int64_t units = ceil_div(extent, unit);
+  parts = std::min(parts, units);
+  Cuts cuts;
+  for (std::int64_t i = 0; i <= parts; ++i)
+    cuts.push_back(std::min(extent, ceil_div(i * units, parts) * unit));
+  return cuts;
+}
+
+int Layout::cell_at(const Index3& position) const {
+  const Index3 size = grid();
+  return static_cast<int>((position[kMatrix] * size[kRow] + position[kRow]) * size[kColumn] +
+                          position[kColumn]);
+}
+
+int Layout::cell_holding(const Index3& element) const {
+  const auto part = [&](Axis axis) {
+    return std::ranges::upper_bound(cuts[axis], element[axis]) - cuts[axis].begin() - 1;
+  };
+  return cell_at({part(kMatrix), part(kRow), part(kColumn)});
+}
+
+Index3 Layout::position(int cell) const {
+  const Index3 size = grid();
+  return {cell / size[kColumn] / size[kRow], cell / size[kColumn] % size[kRow],
+          cell % size[kColumn]};
+}
+
+Index3 Layout::origin(int cell) const {
+  const Index3 at = position(cell);
+  return {cuts[kMatrix][at[kMatrix]], cuts[kRow][at[kRow]], cuts[kColumn][at[kColumn]]};
+}
+
+Index3 Layout::extent(int cell) const {
+  const Index3 at = position(cell);
+  const auto length = [&](Axis axis) { return cuts[axis][at[axis] + 1] - cuts[axis][at[axis]]; };
+  return {length(kMatrix), length(kRow), length(kColumn)};
+}
+
+Layout on_first_tiles(Order order, std::array<Cuts, 3> cuts) {
+  Layout layout{order, std::move(cuts), 1, {}};
+  for (int cell = 0; cell < layout.cells(); ++cell)
+    layout.owners.push_back(static_cast<Tile>(cell));
+  return layout;
+}
+
+Layout collapsed(const Layout& layout, Axis axis) {
+  Layout result{layout.order, layout.cuts, static_cast<int>(layout.grid()[axis]), {}};
+  result.cuts[axis] = {0, 1};
+  for (int cell = 0; cell < result.cells(); ++cell) {
+    for (Index3 at = result.position(cell); at[axis] < result.replicas; ++at[axis]) {
+      result.owners.push_back(layout.owners[layout.cell_at(at)]);
+    }
+  }
+  return result;
+}
+
+Layout shared_out(const Layout& layout, const Index3& shares, const Index3& units) {
+  Layout result{layout.order, {Cuts{0}, Cuts{0}, Cuts{0}}, 1, {}};
+  std::array<std::vector<std::pair<std::int64_t, std::int64_t>>, 3> parents;  // (part, share of it)
+  for (const Axis axis : {kMatrix, kRow, kColumn}) {
+    const Cuts& whole = layout.cuts[axis];
+    for (std::int64_t part = 0; part + 1 < std::ssize(whole); ++part) {
+      const Cuts finer = even_cuts(whole[part + 1] - whole[part], shares[axis], units[axis]);
+      for (std::int64_t share = 0; share + 1 < std::ssize(finer); ++share) {
+        result.cuts[axis].push_back(whole[part] + finer[share + 1]);
+        parents[axis].emplace_back(part, share);
+      }
+    }
+  }
+  for (const auto& [matrix, matrix_share] : parents[kMatrix]) {
+    for (const auto& [row, row_share] : parents[kRow]) {
+      for (const auto& [column, column_share] : parents[kColumn]) {
+        result.owners.push_back(layout.owners_of(layout.cell_at(
+            {matrix, row,
+             column}))[(matrix_share * shares[kRow] + row_share) * shares[kColumn] + column_share]);
+      }
+    }
+  }
+  return result;
+}
+
+std::string to_string(const Layout& layout) {
+  constexpr std::array<const char*, kOrderCount> kOrders{"rows", "panels", "output panels",
+                                                         "weight panels"};
+  const Index3 shape = layout.shape();
+  const Index3 grid = layout.grid();
+  const Index3 first = layout.extent(0);
+  return fmt::format("[{}] as {} of {} in {}{}", fmt::join(shape, ","), fmt::join(grid, "x"),
+                     fmt::join(first, "x"), kOrders[index_of(layout.order)],
+                     layout.replicas > 1 ? fmt::format(", {} replicas", layout.replicas) : "");
+}
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,150 @@
+#pragma once
+
+#include <iosfwd>
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+#include "support/error.h"
+#include "targets/ipu21/mid/choices.h"
+#include "targets/ipu21/mid/layout.h"
+#include "targets/ipu21/mid/view.h"
+#include "targets/ipu21/package/package.h"
+#include "targets/ipu21/target/kernel.h"
+
+/// The plan: each value's precision, owners and element order, each operator's kernel and grid,
+/// and the conversions between them. It knows no addresses and no single transfers.
+namespace tw::ipu::mid {
+
+/// A program that needs more of a tile's memory than there is. A leaner plan may still fit.
+class DoesNotFit : public Error {
+ public:
+  using Error::Error;
+};
+
+/// The scale of an FP8 tensor in each iteration of its Repeat, or one for all.
+using Scales = std::vector<std::int8_t>;
+
+/// A tensor of the model, and what to make of it. The search plans often, so that waits for emit.
+struct Constant {
+  std::vector<Tensor> layers;      // One for each iteration of its Repeat, or one for all.
+  std::vector<Strided> maps = {};  // To apply one after another.
+  Scales scales = {};              // Empty unless it is to be FP8.
+};
+
+/// Constant data that stays in SRAM, stored once.
+struct Weight {
+  /// Part of a cell's bytes, kept on whichever tile had room.
+  struct Home {
+    int cell;
+    std::int64_t offset;
+    std::int64_t bytes;
+    Tile tile;
+    /// Where it starts in that tile's share, which may span several cells.
+    std::int64_t share_offset;
+  };
+  Constant data;
+  /// Empty if each cell lives on its owner. Otherwise only a Fetch can read the weight.
+  std::vector<Home> homes;
+};
+
+struct Value {
+  std::string name;
+  DType dtype;
+  Layout layout;
+  std::optional<Weight> weight = {};
+};
+
+/// Fills `to` with the elements of a view.
+struct Conversion {
+  ValueId to;
+  ViewPtr from;
+};
+
+/// Fills `to` from the homes of a weight that has the same layout.
+struct Fetch {
+  ValueId to;
+  ValueId from;
+};
+
+/// Transfers that do not depend on each other, and so share an exchange phase.
+struct Move {
+  std::vector<Conversion> conversions;
+  std::vector<Fetch> fetches;
+};
+
+/// A kernel on every tile that owns a cell of the result, using the cells which that tile holds.
+struct Compute {
+  KernelCall call;  // Without extents or addresses.
+  std::array<std::optional<ValueId>, kMostOperands> values = {};
+  /// The model's name for the result in each iteration, if it is one of the model's tensors.
+  std::vector<std::string> names = {};
+  /// Of a cast's result, or of an FP8 product.
+  Scales scales = {};
+};
+
+inline constexpr Operand kFullOperand{Operand::Form::kFull};
+
+struct Op {
+  std::variant<Move, Compute> work;
+  graph::Origin origin;
+  std::string name = {};  // Of its operator, in questions.
+};
+
+struct Program {
+  Target target;
+  DType precision = DType::kF32;
+  IdVector<ValueId, Value> values;
+  std::vector<Op> ops;
+  std::vector<Loop> loops;      // Over `ops`.
+  std::vector<ValueId> inputs;  // In the order of the graph's.
+  std::vector<ValueId> outputs;
+  std::vector<Decision> decisions;
+};
+
+struct ProductScales {
+  Scales left, right;
+  /// FP8 would cost too much accuracy here.
+  bool spoiled = false;
+};
+/// By the name of the product.
+using Calibration = std::map<std::string, ProductScales>;
+
+class GridShortlists;
+
+struct Options {
+  DType precision = DType::kF32;
+  /// The share of the memory left by weights that one matrix product may take on a tile.
+  double scratch_share = 0.6;
+  /// How often a product that needs more may be halved, to run in passes.
+  int most_halvings = 0;
+  /// Answers that replace the planner's own, where they are possible.
+  Choices choices = {};
+  /// Under FP8, a product that has no scales here runs in F16.
+  const Calibration* calibration = nullptr;
+  GridShortlists* shortlists = nullptr;
+};
+
+/// Whether a MatMul or an Attention takes its operands in F32, whatever the precision. A wide
+/// MatMul of narrow operands has only its sums so.
+bool has_wide_operands(const graph::Graph& graph, const graph::Node& product);
+
+/// Throws DoesNotFit if the graph's weights alone are more than the tiles can hold.
+void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision);
+
+/// Throws Error for an operator that the device cannot run.
+Program plan(const graph::Graph& graph, const Target& target, const Options& options);
+
+/// The call, with its extents, on the tile that holds these cells of its operands.
+KernelCall sized_call(const Program& program, const Compute& compute,
+                      const std::array<int, kMostOperands>& cells);
+
+std::vector<ValueId> values_read(const Op& op);
+std::vector<ValueId> values_written(const Op& op);
+
+void verify(const Program& program);
+void print(std::ostream& out, const Program& program);
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,181 @@
+#include <algorithm>
+
+#include "graph/types.h"
+#include "targets/ipu21/mid/operators.h"
+#include "targets/ipu21/mid/plan_operands.h"
+#include "targets/ipu21/mid/plan_reduction.h"
+#include "targets/ipu21/mid/row_grids.h"
+
+namespace tw::ipu::mid {
+namespace {
+
+/// `x` with the batch axes of `result`.
+Source with_batch(Planner& planner, const Source& x, Shape result) {
+  std::copy(x.shape.end() - 2, x.shape.end(), result.end() - 2);
+  return planner.expand(x, result);
+}
+
+Source swap_last_axes(Planner& planner, const Source& x) {
+  Strided map{x.shape, dense_strides(x.shape)};
+  std::swap(map.shape.back(), map.shape[map.shape.size() - 2]);
+  std::swap(map.strides.back(), map.strides[map.strides.size() - 2]);
+  return planner.remap(x, map);
+}
+
+/// One right operand for the whole batch makes it a single taller product.
+bool shares_right(const Source& right) {
+  return right.count() == right.shape.back() * right.shape.end()[-2];
+}
+
+class Product {
+ public:
+  Product(Planner& planner, DType dtype, bool wide_sums)
+      : planner_(planner),
+        dtype_(dtype == DType::kF16 && multiplies_in_fp8(planner) ? DType::kF8 : dtype),
+        wide_sums_(wide_sums && dtype_ == DType::kF16) {
+    if (dtype_ == DType::kF8) scales_ = *planner.calibration();
+  }
+
+  Source plan(const Source& left, const Source& right) {
+    const RowGrid passes = choose_passes(left, right);
+    const auto rank = static_cast<int>(std::max(left.shape.size(), right.shape.size()));
+    const Cuts rows = even_cuts(left.shape.end()[-2], passes.down);
+    const Cuts columns = even_cuts(right.shape.back(), passes.across, kPanelColumns);
+    std::vector<Source> bands;
+    for (std::size_t row = 1; row < rows.size(); ++row) {
+      const Source band = planner_.slice(left, -2, rows[row - 1], rows[row]);
+      std::vector<Source> blocks;
+      for (std::size_t column = 1; column < columns.size(); ++column)
+        blocks.push_back(
+            multiply(band, planner_.slice(right, -1, columns[column - 1], columns[column])));
+      bands.push_back(planner_.concatenate(blocks, rank - 1));
+    }
+    return planner_.concatenate(bands, rank - 2);
+  }
+
+ private:
+  GemmProblem problem_of(const Source& left, const Source& right) const {
+    const Shape result = graph::product_shape(left.shape, right.shape);
+    GemmProblem problem{1,
+                        0,
+                        left.shape.back(),
+                        result.back(),
+                        dtype_,
+                        left.is_constant(),
+                        right.is_constant(),
+                        wide_sums_};
+    if (!shares_right(right))
+      problem.batch = element_count(std::span(result).first(result.size() - 2));
+    problem.rows = element_count(result) / problem.columns / problem.batch;
+    return problem;
+  }
+
+  /// A product that needs too much memory runs block by block: this many down and across.
+  RowGrid choose_passes(const Source& left, const Source& right) {
+    constexpr std::int64_t kMostPasses = 128;
+    const GemmProblem whole = problem_of(left, right);
+    const std::int64_t rows = left.shape.end()[-2];
+    const auto part = [&](RowGrid passes) {
+      GemmProblem problem = whole;
+      problem.rows = whole.rows / rows * ceil_div(rows, passes.down);
+      problem.columns = even_cuts(whole.columns, passes.across, kPanelColumns)[1];
+      return problem;
+    };
+    const auto estimate = [&](RowGrid passes) {
+      return passes.down * passes.across * planner_.grids(part(passes))[0].cycles;
+    };
+    std::vector<Option> options;
+    RowGrid passes;
+    for (int halvings = 0;; ++halvings) {
+      options.insert(options.begin(), {to_string(passes), estimate(passes)});
+      const GemmProblem problem = part(passes);
+      if (halvings == planner_.most_halvings() ||
+          planner_.grids(problem)[0].bytes <= planner_.scratch_bytes())
+        break;
+      (problem.rows > problem.columns && passes.down < rows ? passes.down : passes.across) *= 2;
+    }
+    const auto parse = [](const std::string& text) -> std::optional<RowGrid> {
+      const auto counts = parse_counts(text);
+      if (counts.size() != 2 || counts[0] * counts[1] > kMostPasses) return {};
+      return RowGrid{counts[0], counts[1]};
+    };
+    return parse(planner_.choose("passes", options,
+                                 [&](const std::string& text) {
+                                   const auto found = parse(text);
+                                   return found ? std::optional(estimate(*found)) : std::nullopt;
+                                 }))
+        .value();
+  }
+
+  GemmGrid choose_grid(const GemmProblem& problem) {
+    std::vector<Option> options;
+    for (const RatedGrid& rated : planner_.grids(problem))
+      options.push_back({rated.grid.to_string(problem), rated.cycles});
+    const auto parse = [&](const std::string& text) {
+      return GemmGrid::parse(text, problem, planner_.tiles());
+    };
+    return parse(planner_.choose("grid", options,
+                                 [&](const std::string& text) {
+                                   const auto grid = parse(text);
+                                   return grid ? std::optional(GemmShard(problem, *grid).cycles())
+                                               : std::nullopt;
+                                 }))
+        .value();
+  }
+
+  Source multiply(const Source& left, const Source& right) {
+    const Shape result = graph::product_shape(left.shape, right.shape);
+    const GemmProblem problem = problem_of(left, right);
+    const GemmGrid grid = choose_grid(problem);
+    const GemmShard shard(problem, grid);
+    const std::string shared =
+        planner_.choose("pairs", cheapest({{"left", shard.operand_cycles(Pairing::kLeft)},
+                                           {"right", shard.operand_cycles(Pairing::kRight)}}));
+    const Pairing pairing = shared == "left" ? Pairing::kLeft : Pairing::kRight;
+    const GemmLayouts layouts(problem, grid, pairing);
+
+    const Source a = with_batch(planner_, left, result);
+    const Source b =
+        swap_last_axes(planner_, shares_right(right) ? right : with_batch(planner_, right, result));
+    const auto operands =
+        plan_operands(planner_, {a, layouts.left(), shard.left(pairing).paired, scales_.left},
+                      {b, layouts.right(), shard.right(pairing).paired, scales_.right});
+    const ValueId partials = planner_.add_value(layouts.partials(), problem.sum_type(),
+                                                grid.inner > 1 ? "partial sums" : nullptr);
+    Scales scales = scales_.left;
+    for (std::size_t layer = 0; layer < scales.size(); ++layer)
+      scales[layer] = static_cast<std::int8_t>(scales[layer] + scales_.right[layer]);
+    planner_.compute(
+        {.call = {.kernel = Kernel::kGemm,
+                  .dtype = dtype_,
+                  .operands = {Operand{.form = Operand::Form::kFull, .wide = wide_sums_},
+                               kFullOperand, kFullOperand}},
+         .values = {partials, operands[0], operands[1]},
+         .scales = scales});
+    return planner_.stored(
+        grid.inner == 1 ? partials : plan_reduction(planner_, partials, problem, grid, layouts),
+        result);
+  }
+
+  Planner& planner_;
+  DType dtype_;
+  bool wide_sums_;
+  ProductScales scales_;
+};
+
+}  // namespace
+
+bool multiplies_in_fp8(Planner& planner) {
+  const ProductScales* found = planner.calibration();
+  // Accuracy decides this and not speed, so the search is given no second option.
+  const auto either = [](const std::string& text) {
+    return text == "f16" || text == "fp8" ? std::optional<Cycles>(0) : std::nullopt;
+  };
+  return found && planner.choose("precision", {{found->spoiled ? "f16" : "fp8"}}, either) == "fp8";
+}
+
+Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums) {
+  return Product(planner, left.dtype, wide_sums).plan(left, right);
+}
+
+}  // namespace tw::ipu::mid

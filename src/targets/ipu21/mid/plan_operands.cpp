@@ -1,0 +1,131 @@
+#include "targets/ipu21/mid/plan_operands.h"
+
+#include <algorithm>
+
+namespace tw::ipu::mid {
+namespace {
+
+using Cast = Route::Cast;
+
+/// One operand on its way. Each step does nothing unless the route has it.
+class Journey {
+ public:
+  Journey(Planner& planner, OperandRequest request, const char* side)
+      : planner_(planner),
+        source_(std::move(request.source)),
+        layout_(std::move(request.layout)),
+        scales_(std::move(request.scales)),
+        cell_{layout_.format(0, scales_.empty() ? source_.dtype : DType::kF8), layout_.replicas,
+              request.paired} {
+    if (!source_.is_constant()) {
+      choose_route(side);
+    } else if (!scales_.empty()) {
+      source_ = planner_.as_fp8(source_, scales_);
+    }
+  }
+
+  void cast_at_producer() {
+    if (route_.cast != Cast::kAtProducer) return;
+    const ValueId stored = values_read(*source_.view)[0];
+    const ValueId result = cast(stored, Order::kRows);
+    source_ = {source_.shape, DType::kF8, with_value(source_.view, result)};
+  }
+
+  void transpose() {
+    if (!source_.unplaced) source_.view = planner_.contiguous_view(source_);
+  }
+
+  void gather_on_relays() {
+    if (!route_.relay) return;
+    Layout shares = shared_out(layout_, cell_.shares(route_), cell_.units());
+    if (route_.cast == Cast::kOnRelay || route_.cast == Cast::kAfterReplication)
+      shares.order = Order::kRows;
+    source_ = planner_.stored(planner_.place(source_, shares), source_.shape);
+  }
+
+  void cast_on_relays() {
+    if (route_.cast != Cast::kOnRelay) return;
+    source_ =
+        planner_.stored(cast(std::get<ValueId>(source_.view->step), layout_.order), source_.shape);
+  }
+
+  void replicate() {
+    Layout layout = layout_;
+    if (route_.cast == Cast::kAfterReplication) layout.order = Order::kRows;
+    arrived_ = planner_.place(source_, layout);
+  }
+
+  ValueId finish() {
+    return route_.cast == Cast::kAfterReplication ? cast(arrived_, layout_.order) : arrived_;
+  }
+
+ private:
+  /// The one value that the source is a view of, if its FP8 copy could be moved in whole words.
+  const Value* castable_producer() const {
+    if (scales_.empty() || !source_.view || values_read(*source_.view).size() != 1) return nullptr;
+    const Value& value = planner_.program().values[values_read(*source_.view)[0]];
+    const Cuts& cuts = value.layout.cuts[kColumn];
+    const auto whole_words = [](std::int64_t n) { return n % kWordBytes == 0; };
+    const bool same_rows = source_.view->operands.empty() && cuts.back() == source_.shape.back();
+    const bool aligned =
+        same_rows || (whole_words(cuts.back()) && whole_words(source_.shape.back()) &&
+                      keeps_groups(*source_.view, kWordBytes));
+    return aligned && value.layout.order == Order::kRows && value.layout.replicas == 1 &&
+                   std::all_of(cuts.begin(), cuts.end() - 1, whole_words)
+               ? &value
+               : nullptr;
+  }
+
+  void choose_route(const char* side) {
+    const bool written_by_host = source_.unplaced && !source_.unplaced->value;
+    std::vector<Route> routes = general_routes(cell_.format.dtype);
+    const Value* producer = castable_producer();
+    if (producer)
+      routes.insert(routes.end(), {{false, Cast::kAtProducer}, {true, Cast::kAtProducer}});
+    std::vector<Option> options;
+    for (const Route route : routes) {
+      options.push_back({to_string(route), cell_.estimate(route, written_by_host)});
+      if (route.cast == Cast::kAtProducer)
+        options.back().estimate += cast_cycles(producer->layout.format(0, DType::kF8));
+    }
+    const std::string chosen = planner_.choose(side, cheapest(options));
+    route_ = routes[std::ranges::find(options, chosen, &Option::text) - options.begin()];
+  }
+
+  ValueId cast(ValueId rows, Order order) {
+    Layout layout = planner_.program().values[rows].layout;
+    layout.order = order;
+    const ValueId result = planner_.add_value(layout, DType::kF8, "in FP8");
+    planner_.compute(
+        {.call = {.kernel = order == Order::kRows ? Kernel::kCast : Kernel::kCastToPanels,
+                  .dtype = DType::kF16,
+                  .operands = {kFullOperand, kFullOperand}},
+         .values = {result, rows},
+         .scales = scales_});
+    return result;
+  }
+
+  Planner& planner_;
+  Source source_;
+  Layout layout_;
+  Scales scales_;
+  OperandCell cell_;
+  Route route_;
+  ValueId arrived_{};
+};
+
+}  // namespace
+
+std::array<ValueId, 2> plan_operands(Planner& planner, OperandRequest left, OperandRequest right) {
+  std::array both{Journey(planner, std::move(left), "left"),
+                  Journey(planner, std::move(right), "right")};
+  for (const auto step :
+       {&Journey::cast_at_producer, &Journey::transpose, &Journey::gather_on_relays,
+        &Journey::cast_on_relays, &Journey::replicate}) {
+    for (Journey& journey : both) (journey.*step)();
+    planner.flush();
+  }
+  return {both[0].finish(), both[1].finish()};
+}
+
+}  // namespace tw::ipu::mid

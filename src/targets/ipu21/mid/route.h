@@ -1,0 +1,44 @@
+#pragma once
+
+#include <string>
+#include <vector>
+
+#include "targets/ipu21/mid/layout.h"
+#include "targets/ipu21/target/kernel.h"
+
+namespace tw::ipu::mid {
+
+/// How an activation becomes an operand of a product, which many tiles need at once.
+struct Route {
+  enum class Cast : std::uint8_t { kNone, kAtProducer, kOnRelay, kAfterReplication };
+  /// Each tile that needs a cell first assembles a share of it, and then multicasts that. The
+  /// scattered pieces reach one tile and not all, and the shares are long enough for paired mode.
+  bool relay = false;
+  Cast cast = Cast::kNone;
+};
+
+std::string to_string(Route route);
+
+/// The routes that any source can take to an operand of `dtype`.
+std::vector<Route> general_routes(DType dtype);
+
+/// The largest cell of an operand.
+struct OperandCell {
+  ShardFormat format;
+  std::int64_t replicas = 1;
+  /// Its replicas are whole pairs of tiles.
+  bool paired = false;
+
+  /// The smallest shares: whole panels, and for weights whole groups of rows.
+  Index3 units() const;
+  /// How many shares relay tiles cut each axis into.
+  Index3 shares(Route route) const;
+  /// Without a cast at the producer, which depends on the producer's layout.
+  Cycles estimate(Route route, bool written_by_host = false) const;
+  Cycles estimate_as_constant() const;
+};
+
+/// From F16 rows to `result`, for all its matrices.
+Cycles cast_cycles(const ShardFormat& result);
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,154 @@
+#include "targets/ipu21/mid/vector_op.h"
+
+#include <algorithm>
+
+#include "targets/ipu21/mid/row_grids.h"
+#include "targets/ipu21/mid/traffic.h"
+#include "targets/ipu21/target/cost.h"
+
+namespace tw::ipu::mid {
+namespace {
+
+using Form = Operand::Form;
+
+constexpr std::size_t kGridsOffered = 5;
+
+}  // namespace
+
+VectorOp::VectorOp(Planner& planner, const KernelCall& call, Shape shape)
+    : planner_(planner), call_(call), shape_(std::move(shape)) {
+  call_.operands[0].form = Form::kFull;
+}
+
+VectorOp& VectorOp::add(const Source& source, Form form) {
+  Shape wanted = form == Form::kRow ? Shape{shape_.back()} : shape_;
+  if (form == Form::kColumn) wanted.back() = 1;
+  sources_[next_] = source.count() == element_count(wanted) ? source.reshaped(wanted)
+                                                            : planner_.expand(source, wanted);
+  call_.operands[next_++] = {.form = form, .wide = source.dtype != call_.dtype};
+  return *this;
+}
+
+VectorOp& VectorOp::add(const Argument& argument) {
+  if (const auto* number = std::get_if<float>(&argument)) {
+    call_.operands[next_++] = {.form = Form::kScalar, .value = *number};
+    return *this;
+  }
+  const auto& source = std::get<Source>(argument);
+  const Index3 own = as_rows(source.shape);
+  const Index3 all = as_rows(shape_);
+  return add(source, own == all                     ? Form::kFull
+                     : own[kColumn] != all[kColumn] ? Form::kColumn
+                     : own[kRow] == 1               ? Form::kRow
+                                                    : Form::kFull);
+}
+
+std::vector<std::pair<std::string, Layout>> VectorOp::producers() const {
+  constexpr std::array kNames{"producer", "second producer", "third producer"};
+  const bool takes_any_order = call_.kernel == Kernel::kPointwise &&
+                               std::ranges::none_of(call_.operands, [](const Operand& operand) {
+                                 return operand.form == Form::kRow || operand.form == Form::kColumn;
+                               });
+  std::vector<std::pair<std::string, Layout>> found;
+  for (int i = 1; i < next_; ++i) {
+    const Layout* current =
+        call_.operands[i].form == Form::kFull ? planner_.current_layout(*sources_[i]) : nullptr;
+    if (!current || current->replicas != 1 || current->shape() != as_rows(shape_)) continue;
+    Layout& layout = found.emplace_back(kNames.at(found.size()), *current).second;
+    if (!takes_any_order || layout.order != Order::kOutput) layout.order = Order::kRows;
+  }
+  return found;
+}
+
+Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) const {
+  Cycles cycles = 0;
+  bool needs_phase = false;  // Constants can come with an earlier one.
+  for (int i = 1; i < next_; ++i) {
+    if (!sources_[i]) continue;
+    const Form form = call_.operands[i].form;
+    const Layout* current = planner_.current_layout(*sources_[i]);
+    if (form != Form::kFull) {
+      cycles +=
+          (form == Form::kRow ? cell.pitch() : cell.extent[kRow] * kVectorAlignment) / kWordBytes;
+      needs_phase |= !sources_[i]->is_constant();
+    } else if (current && layout && current->cuts == layout->cuts &&
+               current->owners == layout->owners) {
+      if (current->order != layout->order)
+        cycles += ceil_div(cell.padded_columns() * cell.element_bytes(), kPanelBytes) *
+                  cycles::strided_copy(cell.extent[kRow], kPanelBytes / 8);
+    } else if (current || !sources_[i]->unplaced) {
+      // An operand on few tiles takes as long to send as its shards are large.
+      const DType dtype = sources_[i]->dtype;
+      const std::int64_t bytes = std::max(ShardFormat{dtype, cell.order, cell.extent}.bytes(),
+                                          current ? current->format(0, dtype).bytes() : 0);
+      cycles += gather_cycles(bytes, current && current->order != Order::kRows ? bytes / kPanelBytes
+                                                                               : cell.extent[kRow]);
+      needs_phase = true;
+    }
+  }
+  return cycles + (needs_phase ? kEmptyPhase : 0);
+}
+
+Layout VectorOp::choose_owners(const BlockCost& cost) const {
+  const RowGrids grids(as_rows(shape_), planner_.tiles());
+  const auto kept = producers();
+  const auto estimate = [&](const ShardFormat& cell, std::int64_t across, const Layout* layout) {
+    KernelCall call = call_;
+    call.rows = static_cast<std::int32_t>(cell.extent[kRow]);
+    call.columns = static_cast<std::int32_t>(cell.extent[kColumn]);
+    return arrival_cycles(cell, layout) + (cost ? cost(call, across) : price(call).cycles);
+  };
+  const auto kept_as = [&](RowGrid grid) -> const Layout* {
+    for (const auto& [name, layout] : kept) {
+      if (layout.grid() == Index3{1, grid.down, grid.across} && layout == grids.layout(grid))
+        return &layout;
+    }
+    return nullptr;
+  };
+
+  std::vector<Option> options;
+  for (const RowGrid grid : grids.all()) {
+    if (!kept_as(grid))
+      options.push_back(
+          {to_string(grid), estimate(grids.cell(grid, call_.dtype), grid.across, nullptr)});
+  }
+  options = cheapest(options, kGridsOffered);
+  for (auto entry = kept.rbegin(); entry != kept.rend(); ++entry) {
+    const Layout& layout = entry->second;
+    options.insert(options.begin(), {entry->first, estimate(layout.format(0, call_.dtype),
+                                                            layout.grid()[kColumn], &layout)});
+  }
+  const std::string chosen =
+      planner_.choose("owners", cheapest(options), [&](const std::string& text) {
+        const auto grid = grids.parse(text);
+        return grid ? std::optional(
+                          estimate(grids.cell(*grid, call_.dtype), grid->across, kept_as(*grid)))
+                    : std::nullopt;
+      });
+  for (const auto& [name, layout] : kept) {
+    if (name == chosen) return layout;
+  }
+  return grids.layout(grids.parse(chosen).value());
+}
+
+Compute VectorOp::prepare(const Layout& layout) const {
+  Compute compute{call_};
+  for (int i = 1; i < next_; ++i) {
+    const Form form = call_.operands[i].form;
+    if (!sources_[i]) continue;
+    compute.values[i] = planner_.place(
+        *sources_[i],
+        form == Form::kFull ? layout : collapsed(layout, form == Form::kRow ? kRow : kColumn));
+  }
+  return compute;
+}
+
+Source VectorOp::emit(const Layout& layout) const {
+  Compute compute = prepare(layout);
+  compute.values[0] =
+      planner_.add_value(layout, call_.operands[0].wide ? DType::kF32 : call_.dtype);
+  planner_.compute(compute);
+  return planner_.stored(*compute.values[0], shape_);
+}
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,154 @@
+#include "targets/ipu21/mid/weights.h"
+
+#include <fmt/format.h>
+
+#include <algorithm>
+#include <numeric>
+
+namespace tw::ipu::mid {
+namespace {
+
+/// Each piece is a message with its own sender; much smaller ones cost more in gaps than they save.
+constexpr std::int64_t kSmallestPiece = 512;
+/// A tile may hold one part in this many more than its even share of a weight.
+constexpr std::int64_t kTolerableExcess = 12;
+
+IdVector<graph::ValueId, bool> product_operands(const graph::Graph& graph) {
+  IdVector<graph::ValueId, bool> found(graph.values.size());
+  for (const graph::Node& node : graph.nodes) {
+    if (node.as<graph::MatMul>()) found[node.inputs[0]] = found[node.inputs[1]] = true;
+    const auto* repeat = node.as<graph::Repeat>();
+    if (!repeat) continue;
+    const auto inner = product_operands(*repeat->body);
+    for (int input = 0; input < std::ssize(repeat->body->inputs); ++input) {
+      for (int layer = 0; inner[repeat->body->inputs[input]] && layer < repeat->count; ++layer)
+        found[node.inputs[repeat->operand(input, layer)]] = true;
+    }
+  }
+  return found;
+}
+
+/// For each value. Under FP8, the operands of products are taken to be in FP8.
+IdVector<graph::ValueId, std::int64_t> constant_bytes(const graph::Graph& graph, DType precision) {
+  IdVector<graph::ValueId, std::int64_t> bytes(graph.values.size());
+  const IdVector<graph::ValueId, bool> multiplied = product_operands(graph);
+  for (const graph::ValueId id : graph.values.ids()) {
+    const graph::Value& value = graph.values[id];
+    if (value.constant && value.type.count() > 1 && is_float(value.type.dtype))
+      bytes[id] = value.type.count() * size_of(value.wide       ? DType::kF32
+                                               : multiplied[id] ? precision
+                                                                : vector_type(precision));
+  }
+  return bytes;
+}
+
+}  // namespace
+
+std::int64_t weight_bytes(const graph::Graph& graph, DType precision) {
+  const auto bytes = constant_bytes(graph, precision);
+  std::int64_t total = std::accumulate(bytes.begin(), bytes.end(), std::int64_t{0});
+  for (const graph::Node& node : graph.nodes) {
+    if (const auto* repeat = node.as<graph::Repeat>())
+      total += weight_bytes(*repeat->body, precision);
+  }
+  return total;
+}
+
+void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision) {
+  const std::int64_t total = weight_bytes(graph, precision);
+  const std::int64_t each = ceil_div(total, target.tiles);
+  if (each <= kUsableBytes) return;
+
+  const auto bytes = constant_bytes(graph, precision);
+  std::vector<graph::ValueId> largest = graph.values.ids();
+  std::ranges::stable_sort(largest, std::greater(), [&](graph::ValueId id) { return bytes[id]; });
+  std::string message = fmt::format(
+      "the model does not fit: its weights alone take {} bytes in {}\n"
+      "  tile 0, like each of the {} tiles, needs {} bytes for them, but has {}\n",
+      total, name_of(precision), target.tiles, each, kUsableBytes);
+  for (const graph::ValueId id :
+       std::span(largest).first(std::min<std::size_t>(3, largest.size()))) {
+    if (bytes[id] > 0)
+      message += fmt::format("  note: '{}' takes {} bytes\n", graph.values[id].name, bytes[id]);
+  }
+  std::vector<std::string> remedies;
+  for (const auto& [narrower, flag] : {std::pair{precision, ""},
+                                       {DType::kF16, "--precision f16 on "},
+                                       {DType::kF8, "--precision fp8 on "}}) {
+    const std::int64_t tiles = ceil_div(weight_bytes(graph, narrower), kUsableBytes);
+    if (tiles < kChipTiles && (*flag == 0 || size_of(narrower) < size_of(precision)))
+      remedies.push_back(fmt::format("{}more than {} tiles", flag, tiles));
+  }
+  message += remedies.empty()
+                 ? fmt::format("  help: use a smaller model; all {} tiles hold {} bytes",
+                               kChipTiles, std::int64_t{kChipTiles} * kUsableBytes)
+                 : fmt::format("  help: use {}", fmt::join(remedies, ", or "));
+  throw DoesNotFit(message);
+}
+
+WeightBalancer::WeightBalancer(int tiles) : stored_(tiles) {}
+
+std::vector<Tile> WeightBalancer::emptiest(std::size_t count) const {
+  std::vector<Tile> tiles(stored_.size());
+  for (std::size_t i = 0; i < tiles.size(); ++i) tiles[i] = static_cast<Tile>(i);
+  if (count == tiles.size()) return tiles;
+  std::ranges::nth_element(tiles, tiles.begin() + count, {},
+                           [&](Tile tile) { return std::pair(stored_[index_of(tile)], tile); });
+  tiles.resize(count);
+  std::ranges::sort(tiles);
+  return tiles;
+}
+
+std::vector<Weight::Home> WeightBalancer::find_homes(const Layout& layout, DType dtype,
+                                                     int layers) {
+  Cuts cells{0};  // Where each cell ends, with all of them laid end to end.
+  for (int cell = 0; cell < layout.cells(); ++cell)
+    cells.push_back(cells.back() + layout.format(cell, dtype).bytes());
+  const std::int64_t total = cells.back();
+  const std::int64_t count =
+      std::clamp<std::int64_t>(total / kSmallestPiece, 1, std::ssize(stored_));
+  const bool even_enough = cells[1] * count <= total + total / kTolerableExcess;
+  if (layout.replicas == 1 && even_enough) {
+    add_load(layout, dtype, layers);
+    return {};
+  }
+
+  // Whole pieces of each cell where that is even enough, since each piece is one more message.
+  // A small cell is a piece of its own, or one sender would serve several groups in turn.
+  const std::int64_t per_cell = std::max<std::int64_t>(1, count / layout.cells());
+  const std::int64_t piece = ceil_div(cells[1], per_cell);
+  const bool by_cell = piece * count <= total + total / kTolerableExcess ||
+                       (count < std::ssize(stored_) / 2 && piece < 2 * kSmallestPiece);
+  Cuts shares = by_cell ? Cuts{0} : even_cuts(total, count, kPanelBytes);
+  for (int cell = 0; by_cell && cell < layout.cells(); ++cell) {
+    const Cuts pieces = even_cuts(cells[cell + 1] - cells[cell], per_cell, kPanelBytes);
+    for (std::size_t i = 1; i < pieces.size(); ++i) shares.push_back(cells[cell] + pieces[i]);
+  }
+
+  const std::vector<Tile> tiles = emptiest(shares.size() - 1);
+  std::vector<Weight::Home> homes;
+  int cell = 0;
+  std::size_t share = 0;
+  for (std::int64_t at = 0; at < total;) {
+    const std::int64_t end = std::min(cells[cell + 1], shares[share + 1]);
+    homes.push_back({cell, at - cells[cell], end - at, tiles[share], at - shares[share]});
+    stored_[index_of(tiles[share])] += (end - at) * layers;
+    at = end;
+    if (at == cells[cell + 1]) ++cell;
+    if (at == shares[share + 1]) ++share;
+  }
+  return homes;
+}
+
+void WeightBalancer::choose_owners(Layout& layout, DType dtype, int layers) {
+  layout.owners = emptiest(layout.cells());
+  add_load(layout, dtype, layers);
+}
+
+void WeightBalancer::add_load(const Layout& layout, DType dtype, int layers) {
+  for (int cell = 0; cell < layout.cells(); ++cell) {
+    stored_[index_of(layout.owners[cell])] += layout.format(cell, dtype).bytes() * layers;
+  }
+}
+
+}  // namespace tw::ipu::mid

@@ -1,0 +1,231 @@
+#include <map>
+
+#include "package_generated.h"
+#include "support/error.h"
+#include "targets/ipu21/package/container.h"
+#include "targets/ipu21/package/package.h"
+
+namespace tw::ipu {
+namespace {
+
+/// One for each iteration, of each step by which the sources of a phase move.
+constexpr std::int64_t kMostDriftEntries = 1 << 24;
+
+Index3 load_index(const stored::Index3& index) {
+  return {index.matrix(), index.row(), index.column()};
+}
+
+class TableLoader {
+ public:
+  explicit TableLoader(std::size_t table_bytes) : bytes_left_(table_bytes) {}
+
+  Binding load(const stored::Binding& in) {
+    Binding binding{static_cast<DType>(in.dtype()),
+                    static_cast<Order>(in.order()),
+                    load_index(*in.shape()),
+                    {}};
+    for (const stored::Shard* s : take(in.shards())) {
+      binding.shards.push_back({static_cast<Tile>(s->tile()), s->address(), load_index(s->origin()),
+                                load_index(s->extent())});
+    }
+    return binding;
+  }
+
+  ComputeStep load(const stored::Compute& in) {
+    ComputeStep step;
+    if (in.scales()) step.scales.assign(take(in.scales()).begin(), in.scales()->end());
+    std::uint32_t next = 0;
+    for (const stored::Call* c : take(in.calls())) {
+      KernelCall call{static_cast<Kernel>(c->kernel()),
+                      static_cast<DType>(c->dtype()),
+                      static_cast<Function>(c->function()),
+                      static_cast<Fusion>(in.fusion()),
+                      in.ends_fusion(),
+                      c->rows(),
+                      c->columns(),
+                      c->inner(),
+                      c->parameter()};
+      require(
+          c->operand_count() <= kMostOperands && next + c->operand_count() <= in.operands()->size(),
+          "a call has too many operands");
+      call.bad_rows = static_cast<BadRows>(in.bad_rows());
+      for (int i = 0; i < c->operand_count(); ++i) {
+        const stored::Operand* o = in.operands()->Get(next++);
+        call.operands[i] = {
+            static_cast<Operand::Form>(o->form()), o->address(), o->step(), o->pitch(), o->value(),
+            (in.wide_operands() >> i & 1) != 0};
+      }
+      step.calls.push_back({static_cast<Tile>(c->tile()), call});
+    }
+    return step;
+  }
+
+  Traffic load_traffic(const stored::Exchange& in, std::uint32_t phase) {
+    Traffic traffic;
+    std::map<std::int32_t, std::int32_t> drift_of_step;
+    traffic.phase = phase;
+    traffic.iterations = in.iterations();
+    require(in.iterations() >= 1 && in.iterations() <= static_cast<int>(kSramBytes),
+            "a phase has an invalid iteration count");
+    std::uint32_t next = 0;
+    for (const stored::Transfer* t : take(in.transfers())) {
+      const auto [known, fresh] = drift_of_step.try_emplace(t->step());
+      if (fresh) known->second = traffic.intern(drift(t->step(), traffic.iterations));
+      traffic.transfers.push_back({static_cast<Tile>(t->source()), false, t->address(), t->words(),
+                                   known->second, next, t->destination_count()});
+      next += t->destination_count();
+    }
+    traffic.destinations.reserve(in.destinations()->size());
+    for (const std::uint32_t packed : take(in.destinations())) {
+      traffic.destinations.push_back({static_cast<Tile>(packed >> kDestinationAddressBits),
+                                      packed % (1U << kDestinationAddressBits) * kWordBytes});
+    }
+    return traffic;
+  }
+
+  ExchangeStep load(const stored::Exchange& in, std::uint32_t phase) {
+    ExchangeStep step{{}, load_traffic(in, phase)};
+    for (const stored::RowSite* row : take(in.rows())) {
+      step.rows.push_back({row->address(),
+                           row->words(),
+                           {},
+                           {},
+                           row->by_workers() ? Patcher::kWorkers : Patcher::kSupervisor,
+                           row->base_step(),
+                           row->enters_moving()});
+    }
+    const auto load_patches = [&](const auto& patches,
+                                  std::vector<Patch> ExchangeStep::RowSite::*list) {
+      for (const stored::Patch* p : patches) {
+        require(p->tile() < step.rows.size(), "a patch is for a tile that is not in use");
+        (step.rows[p->tile()].*list).push_back({p->offset(), p->initial(), p->step()});
+      }
+    };
+    load_patches(take(in.patches()), &ExchangeStep::RowSite::patches);
+    load_patches(take(in.sharing_patches()), &ExchangeStep::RowSite::sharing_patches);
+    return step;
+  }
+
+  void load_interface(const stored::Package& in, Package& package) {
+    for (const stored::Binding* input : take(in.inputs())) package.inputs.push_back(load(*input));
+    for (const stored::Output* o : take(in.outputs())) {
+      package.outputs.push_back(
+          {take(o->name()).str(),
+           {static_cast<DType>(o->dtype()), {take(o->shape()).begin(), o->shape()->end()}},
+           o->host_index(),
+           load(*o->binding())});
+    }
+    for (const stored::Probe* p : take(in.probes())) {
+      package.probes.push_back({p->step(), load_names(p->names()), load(*p->binding())});
+    }
+  }
+
+  void load_program(const stored::Package& in, Package& package) {
+    std::uint32_t phases = 0;
+    for (const stored::Step* s : take(in.steps())) {
+      require((s->compute() != nullptr) != (s->exchange() != nullptr),
+              "a step is of no known kind");
+      Step& step = package.steps.emplace_back(Step{{}, take(s->origin()).str()});
+      if (s->compute()) {
+        step.work = load(*s->compute());
+      } else {
+        step.work = load(*s->exchange(), phases++);
+      }
+    }
+    for (const stored::Loop* l : take(in.loops()))
+      package.loops.push_back({l->first(), l->end(), l->count()});
+    for (const stored::Segment* s : take(in.segments())) {
+      package.segments.push_back({static_cast<Tile>(s->tile()), s->address(), s->bytes(),
+                                  s->offset(), s->weight(), s->layers()});
+    }
+    package.weight_names = load_names(in.weight_names());
+    package.f16_products = load_names(in.f16_products());
+    package.defaulted_inputs = load_names(in.defaulted_inputs());
+  }
+
+  Notes load(const stored::Notes& in) {
+    Notes notes;
+    for (const stored::Operator* o : take(in.operators())) {
+      Notes::Operator& op = notes.operators.emplace_back(
+          Notes::Operator{take(o->name()).str(), take(o->type()).str(), o->estimate()});
+      for (const stored::Choice* c : take(o->choices()))
+        op.choices.push_back({take(c->aspect()).str(), take(c->answer()).str()});
+    }
+    notes.step_operators.assign(in.step_operators()->begin(), in.step_operators()->end());
+    for (const stored::PhaseEstimate* p : take(in.phases())) {
+      notes.phases.push_back(
+          {p->step(), p->steps(), p->estimate(), p->payload_bytes(), p->fragments()});
+    }
+    notes.tensor_names = load_names(in.tensor_names());
+    for (const stored::Buffer* b : take(in.buffers())) {
+      notes.buffers.push_back({static_cast<Tile>(b->tile()),
+                               static_cast<Notes::Buffer::Kind>(b->kind()), b->address(),
+                               b->bytes(), b->tensor(), b->first(), b->last()});
+    }
+    return notes;
+  }
+
+ private:
+  /// An optional list may be null.
+  std::vector<std::string> load_names(
+      const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* list) {
+    std::vector<std::string> names;
+    if (!list) return names;
+    for (const flatbuffers::String* name : take(list)) names.push_back(take(name).str());
+    return names;
+  }
+
+  /// A FlatBuffer may name one list any number of times, and so be far larger once it is loaded.
+  /// Ours never do, so their lists add up to less than the tables.
+  template <class List>
+  const List& take(const List* list) {
+    using Element = std::remove_pointer_t<typename List::return_type>;
+    // The verifier checks only that a list's length is aligned.
+    require(
+        list->size() == 0 || reinterpret_cast<std::uintptr_t>(list->Data()) % alignof(Element) == 0,
+        "a list in the package's tables is misaligned");
+    const std::size_t bytes = list->size() * sizeof(Element);
+    require(bytes <= bytes_left_, "the package's tables overlap");
+    bytes_left_ -= bytes;
+    return *list;
+  }
+
+  std::vector<std::int32_t> drift(std::int32_t step, int iterations) {
+    std::vector<std::int32_t> bytes(step == 0 ? 0 : iterations);
+    drift_entries_ += std::ssize(bytes);
+    require(drift_entries_ <= kMostDriftEntries, "the package's sources move in too many ways");
+    for (std::size_t i = 0; i < bytes.size(); ++i) bytes[i] = static_cast<std::int32_t>(i * step);
+    return bytes;
+  }
+
+  std::int64_t drift_entries_ = 0;
+  std::size_t bytes_left_;
+};
+
+}  // namespace
+
+Package decode(std::string_view bytes) {
+  const Sections sections = unwrap(bytes);
+  require(sections.tables.size() < FLATBUFFERS_MAX_BUFFER_SIZE,
+          "the package's tables are past the limit of 2 GiB");
+  flatbuffers::Verifier verifier(reinterpret_cast<const std::uint8_t*>(sections.tables.data()),
+                                 sections.tables.size());
+  require(stored::VerifyPackageBuffer(verifier), "the package's tables are malformed");
+  const stored::Package& in = *stored::GetPackage(sections.tables.data());
+
+  Package package;
+  package.target.tiles = in.tiles();
+  package.precision = static_cast<DType>(in.precision());
+  package.estimated_cycles = in.estimated_cycles();
+  package.tile_bytes.assign(in.tile_bytes()->begin(), in.tile_bytes()->end());
+  package.host_program = sections.host_program;
+  package.image = sections.image;
+  TableLoader loader(sections.tables.size());
+  loader.load_interface(in, package);
+  loader.load_program(in, package);
+  if (in.notes()) package.notes = loader.load(*in.notes());
+  check(package);
+  return package;
+}
+
+}  // namespace tw::ipu

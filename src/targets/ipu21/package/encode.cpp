@@ -1,0 +1,153 @@
+#include "package_generated.h"
+#include "support/error.h"
+#include "targets/ipu21/package/container.h"
+#include "targets/ipu21/package/package.h"
+
+namespace tw::ipu {
+namespace {
+
+using Writer = flatbuffers::FlatBufferBuilder;
+using flatbuffers::Offset;
+
+template <class Enum>
+auto code(Enum value) {
+  return static_cast<std::underlying_type_t<Enum>>(value);
+}
+
+template <class Item, class Convert>
+auto each(const std::vector<Item>& items, Convert convert) {
+  std::vector<decltype(convert(items[0]))> result;
+  result.reserve(items.size());
+  for (const Item& item : items) result.push_back(convert(item));
+  return result;
+}
+
+stored::Index3 store(const Index3& index) {
+  return {static_cast<std::int32_t>(index[0]), static_cast<std::int32_t>(index[1]),
+          static_cast<std::int32_t>(index[2])};
+}
+
+Offset<stored::Binding> store(Writer& out, const Binding& binding) {
+  const auto shards = each(binding.shards, [](const Binding::Shard& s) {
+    return stored::Shard(code(s.tile), s.address, store(s.origin), store(s.extent));
+  });
+  const stored::Index3 shape = store(binding.shape);
+  return stored::CreateBindingDirect(out, code(binding.dtype), code(binding.order), &shape,
+                                     &shards);
+}
+
+Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
+  std::vector<stored::Operand> operands;
+  const auto calls = each(step.calls, [&](const TileCall& entry) {
+    const KernelCall& call = entry.call;
+    int count = kMostOperands;
+    while (count > 0 && call.operands[count - 1].form == Operand::Form::kNone) --count;
+    for (const Operand& o : std::span(call.operands).first(count)) {
+      operands.emplace_back(code(o.form), o.address, o.step, o.pitch, o.value);
+    }
+    return stored::Call(code(entry.tile), code(call.kernel), code(call.dtype), code(call.function),
+                        call.rows, call.columns, call.inner, call.parameter, count);
+  });
+  const KernelCall any = step.calls.empty() ? KernelCall() : step.calls[0].call;
+  std::uint8_t wide = 0;
+  for (int i = 0; i < kMostOperands; ++i) wide |= any.operands[i].wide ? 1 << i : 0;
+  return stored::CreateComputeDirect(out, &calls, &operands, &step.scales, code(any.fusion),
+                                     any.ends_fusion, wide, code(any.bad_rows));
+}
+
+Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
+  std::vector<stored::RowSite> rows;
+  std::vector<stored::Patch> patches;
+  std::vector<stored::Patch> sharing_patches;
+  for (const ExchangeStep::RowSite& row : step.rows) {
+    for (const Patch& patch : row.patches) {
+      invariant(patch.values.empty(), "a package's patches follow a constant step");
+      patches.emplace_back(rows.size(), patch.offset, patch.initial, patch.step);
+    }
+    for (const Patch& patch : row.sharing_patches)
+      sharing_patches.emplace_back(rows.size(), patch.offset, patch.initial, 0);
+    rows.emplace_back(row.address, row.words, row.base_step, row.enters_moving,
+                      row.patcher == Patcher::kWorkers);
+  }
+  const Traffic& traffic = step.traffic;
+  std::vector<std::uint32_t> destinations;
+  const auto transfers = each(traffic.transfers, [&](const Transfer& t) {
+    for (const Destination& to : traffic.destinations_of(t)) {
+      destinations.push_back(code(to.tile) << kDestinationAddressBits | to.address / kWordBytes);
+    }
+    const auto step_bytes = static_cast<std::int32_t>(traffic.source_address(t, 1) - t.address);
+    return stored::Transfer(code(t.source), t.address, t.words, step_bytes, t.destination_count);
+  });
+  return stored::CreateExchangeDirect(out, &rows, &patches, &sharing_patches, traffic.iterations,
+                                      &transfers, &destinations);
+}
+
+Offset<stored::Step> store(Writer& out, const Step& step) {
+  if (const auto* compute = std::get_if<ComputeStep>(&step.work)) {
+    return stored::CreateStepDirect(out, step.origin.c_str(), store(out, *compute));
+  }
+  return stored::CreateStepDirect(out, step.origin.c_str(), 0,
+                                  store(out, std::get<ExchangeStep>(step.work)));
+}
+
+Offset<stored::Output> store(Writer& out, const Package::Output& output) {
+  return stored::CreateOutputDirect(out, output.name.c_str(), code(output.type.dtype),
+                                    &output.type.shape, output.host_index,
+                                    store(out, output.binding));
+}
+
+Offset<stored::Probe> store(Writer& out, const Package::Probe& probe) {
+  const auto names = out.CreateVectorOfStrings(probe.names);
+  return stored::CreateProbe(out, probe.step, names, store(out, probe.binding));
+}
+
+Offset<stored::Notes> store(Writer& out, const Notes& notes) {
+  const auto operators = each(notes.operators, [&](const Notes::Operator& op) {
+    const auto choices = each(op.choices, [&](const Notes::Choice& choice) {
+      return stored::CreateChoiceDirect(out, choice.aspect.c_str(), choice.answer.c_str());
+    });
+    return stored::CreateOperatorDirect(out, op.name.c_str(), op.type.c_str(), op.estimate,
+                                        &choices);
+  });
+  const auto phases = each(notes.phases, [](const Notes::Phase& p) {
+    return stored::PhaseEstimate(p.step, p.steps, p.estimate, p.payload_bytes, p.fragments);
+  });
+  const auto names =
+      each(notes.tensor_names, [&](const std::string& name) { return out.CreateString(name); });
+  const auto buffers = each(notes.buffers, [](const Notes::Buffer& b) {
+    return stored::Buffer(code(b.tile), code(b.kind), b.address, b.bytes, b.tensor, b.first,
+                          b.last);
+  });
+  return stored::CreateNotesDirect(out, &operators, &notes.step_operators, &phases, &names,
+                                   &buffers);
+}
+
+}  // namespace
+
+std::string encode(const Package& package) {
+  Writer out;
+  const auto table = [&](const auto& item) { return store(out, item); };
+  const auto inputs = each(package.inputs, table);
+  const auto outputs = each(package.outputs, table);
+  const auto probes = each(package.probes, table);
+  const auto steps = each(package.steps, table);
+  const auto loops =
+      each(package.loops, [](const Loop& l) { return stored::Loop(l.first, l.end, l.count); });
+  const auto segments = each(package.segments, [](const Package::Segment& s) {
+    return stored::Segment(code(s.tile), s.address, s.bytes, s.offset, s.weight, s.layers);
+  });
+  const auto text = [&](const std::string& name) { return out.CreateString(name); };
+  const auto names = each(package.weight_names, text);
+  const auto f16_products = each(package.f16_products, text);
+  const auto defaulted = each(package.defaulted_inputs, text);
+  const auto notes = package.notes ? store(out, *package.notes) : 0;
+  out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
+                                         package.estimated_cycles, &package.tile_bytes, &inputs,
+                                         &outputs, &probes, &steps, &loops, &segments, &names,
+                                         &f16_products, notes, &defaulted));
+  return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
+               package.host_program,
+               package.image});
+}
+
+}  // namespace tw::ipu

@@ -1,0 +1,164 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "targets/ipu21/package/notes.h"
+#include "targets/ipu21/package/problem.h"
+#include "targets/ipu21/target/kernel.h"
+
+namespace tw::ipu {
+
+/// Where a tensor's blocks lie in SRAM.
+struct Binding {
+  struct Shard {
+    Tile tile;
+    Address address;
+    Index3 origin;
+    Index3 extent;
+  };
+  DType dtype = DType::kF32;
+  Order order = Order::kRows;
+  Index3 shape = {};
+  std::vector<Shard> shards;
+
+  ShardFormat format(const Shard& shard) const { return {dtype, order, shard.extent}; }
+};
+
+struct TileCall {
+  Tile tile;
+  KernelCall call;
+};
+
+/// Kernel calls, in order of tile and then of execution.
+struct ComputeStep {
+  std::vector<TileCall> calls;
+  /// The scale of a cast's result, or of an FP8 product: one for each iteration, or one for all.
+  std::vector<std::int8_t> scales = {};
+
+  int scale(int iteration) const { return scales.empty() ? 0 : scales[iteration % scales.size()]; }
+};
+
+struct ExchangeStep {
+  /// A row in a tile's SRAM. A tile with no words sits the phase out.
+  struct RowSite {
+    Address address = 0;
+    std::uint32_t words = 0;
+    std::vector<Patch> patches = {};
+    /// The words to set because other phases use the same copy of the row.
+    std::vector<Patch> sharing_patches = {};
+    Patcher patcher = Patcher::kSupervisor;
+    /// Register m6 holds this many bytes for each iteration so far.
+    std::int32_t base_step = 0;
+    /// Whether OUTGOING_BASE is m6 on entry, or zero.
+    bool enters_moving = false;
+
+    Address moving_base(int iteration) const { return static_cast<Address>(base_step) * iteration; }
+    Address entry_base(int iteration) const { return enters_moving ? moving_base(iteration) : 0; }
+  };
+  std::vector<RowSite> rows;
+  /// What the rows were asked to do, kept so that they can be checked. The simulator ignores it.
+  Traffic traffic;
+};
+
+struct Step {
+  std::variant<ComputeStep, ExchangeStep> work;
+  std::string origin;  // The ONNX node.
+};
+
+/// Steps [first, end) run `count` times.
+struct Loop {
+  std::uint32_t first = 0;
+  std::uint32_t end = 0;
+  std::int32_t count = 1;
+};
+
+/// Cuts steps [0, steps) into `loops`, which are in order, and the stretches between them.
+std::vector<Loop> with_straight_stretches(const std::vector<Loop>& loops, std::size_t steps);
+/// The loop that holds `step`, or else that step alone, run once.
+Loop loop_around(const std::vector<Loop>& loops, std::uint32_t step);
+
+/// Calls `visit(step, iteration)` in the order of execution.
+template <class Visit>
+void for_each_execution(const std::vector<Loop>& loops, std::size_t steps, Visit visit) {
+  for (const Loop& loop : with_straight_stretches(loops, steps)) {
+    for (int iteration = 0; iteration < loop.count; ++iteration) {
+      for (std::uint32_t step = loop.first; step < loop.end; ++step) visit(step, iteration);
+    }
+  }
+}
+
+/// A compiled program: all that the simulator needs, and nothing of the compiler.
+struct Package {
+  /// Bytes of `image` that the loader puts in a tile's SRAM: weights and rows.
+  struct Segment {
+    Tile tile;
+    Address address;
+    std::uint32_t bytes;
+    std::uint64_t offset;
+    std::int32_t weight = -1;  // An index into `weight_names`, or -1 for rows.
+    std::int32_t layers = 1;   // Equal slices, one for each iteration of a Repeat.
+  };
+  struct Output {
+    std::string name;
+    TensorType type;
+    std::int32_t host_index = -1;  // Among the host program's outputs, or -1 if `binding` holds it.
+    Binding binding = {};
+  };
+  /// A tensor of the model that can be read once `step` has run. It has a name for each iteration.
+  struct Probe {
+    std::uint32_t step;
+    std::vector<std::string> names;
+    Binding binding;
+  };
+
+  Target target;
+  DType precision = DType::kF32;
+  /// In an FP8 package, the products that are not in FP8.
+  std::vector<std::string> f16_products;
+  Cycles estimated_cycles = 0;
+  /// The most that each tile holds at once, with rows and reserved memory.
+  std::vector<std::uint32_t> tile_bytes;
+
+  /// A serialized graph from the model's inputs to `inputs`, then any outputs that the host makes.
+  std::string host_program;
+  /// Inputs of the model whose defaults were compiled in.
+  std::vector<std::string> defaulted_inputs;
+  std::vector<Binding> inputs;
+  std::vector<Output> outputs;
+  std::vector<Probe> probes;
+
+  std::vector<Step> steps;
+  std::vector<Loop> loops;
+  std::vector<Segment> segments;
+  std::vector<std::string> weight_names;
+  std::string image;
+
+  /// Early packages have none.
+  std::optional<Notes> notes;
+};
+
+/// Throws Error for a table that points outside the package, the tiles or their SRAM. The rules of
+/// the machine are the simulator's to enforce.
+void check(const Package& package);
+
+/// Versions 2 and 3 only added kernels and optional fields, so the earlier ones read as they are.
+inline constexpr std::uint32_t kPackageVersion = 3;
+
+/// The bytes of a .twp file. Equal packages give equal bytes.
+std::string encode(const Package& package);
+/// Throws Error for anything but a whole, undamaged package of a version that we know.
+Package decode(std::string_view bytes);
+
+/// The problem and rows of every exchange phase, numbered in program order.
+struct ExchangeExport {
+  Problem problem;
+  std::vector<PhaseRows> rows;
+};
+ExchangeExport export_exchanges(const Package& package);
+
+}  // namespace tw::ipu

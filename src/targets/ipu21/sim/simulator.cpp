@@ -1,0 +1,192 @@
+#include "targets/ipu21/sim/simulator.h"
+
+#include <algorithm>
+
+#include "support/overloaded.h"
+#include "support/parallel.h"
+#include "targets/ipu21/sim/run_kernel.h"
+#include "targets/ipu21/sim/tile_memory.h"
+
+namespace tw::ipu::sim {
+
+Simulator::Simulator(const Package& package)
+    : package_(package),
+      sram_(package.target.tiles),
+      fabric_(package.target.tiles),
+      row_elements_(package.target.tiles) {
+  find_rows();
+  for (const Package::Segment& s : package.segments) {
+    in_context([&] { return fmt::format("tile {}, while loading", index_of(s.tile)); },
+               [&] { check_tensor_range(s.address, s.bytes, 0); });
+    std::memcpy(sram_.at(s.tile, s.address), &package.image[s.offset], s.bytes);
+  }
+}
+
+void Simulator::find_rows() {
+  for (const Step& step : package_.steps) {
+    const auto* exchange = std::get_if<ExchangeStep>(&step.work);
+    for (std::size_t tile = 0; exchange && tile < exchange->rows.size(); ++tile) {
+      const ExchangeStep::RowSite& row = exchange->rows[tile];
+      if (row.words == 0) continue;
+      const std::int64_t fetched = std::int64_t{row.words} * kWordBytes + kFetchAhead;
+      require(
+          row.address % kRowAlignment == 0 && row.address >= kRowsStart &&
+              row.address + fetched <= kInterleavedStart,
+          "tile {}, phase {}: misplaced row: {:#x} is misaligned or not in free executable memory",
+          tile, exchange->traffic.phase, row.address);
+      row_elements_[tile] |= elements_of(row.address, fetched);
+    }
+  }
+}
+
+void Simulator::write(const Binding& binding, const Tensor& converted) {
+  require(converted.count() == element_count(binding.shape),
+          "an input of {} does not suit the package", to_string(converted.type()));
+  for (const Binding::Shard& shard : binding.shards) {
+    const ShardFormat format = binding.format(shard);
+    in_context([&] { return fmt::format("tile {}, before phase 0", index_of(shard.tile)); },
+               [&] {
+                 check_tensor_range(shard.address, format.bytes(),
+                                    row_elements_[index_of(shard.tile)]);
+               });
+    write_shard(converted, binding.shape, shard.origin, format,
+                std::span(sram_.at(shard.tile, shard.address), format.bytes()));
+    sram_.mark_written(shard.tile, shard.address, format.bytes());
+  }
+}
+
+Tensor Simulator::read(const Binding& binding) const {
+  Tensor dense({binding.dtype, {binding.shape.begin(), binding.shape.end()}});
+  for (const Binding::Shard& shard : binding.shards) {
+    const ShardFormat format = binding.format(shard);
+    const bool by_rows = format.order == Order::kRows;  // Their padding may be unwritten.
+    const std::int64_t bytes =
+        by_rows ? shard.extent[kColumn] * format.element_bytes() : format.bytes();
+    for (std::int64_t at = 0; at < format.bytes(); at += by_rows ? format.pitch() : bytes) {
+      const auto unwritten = sram_.first_unwritten(shard.tile, shard.address + at, bytes);
+      require(
+          !unwritten,
+          "tile {}, after the last phase: the host reads address {:#x}, which nothing has written",
+          index_of(shard.tile), unwritten.value_or(0));
+    }
+    read_shard(std::span(sram_.at(shard.tile, shard.address), format.bytes()), format, shard.origin,
+               binding.shape, dense);
+  }
+  return dense;
+}
+
+Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const Meter& meter,
+                      RangeWatch watch) {
+  require(inputs.size() == package_.inputs.size(), "the package takes {} inputs, not {}",
+          package_.inputs.size(), inputs.size());
+  // What an earlier inference left behind does not count as written. The bytes stay, though, so a
+  // program that damages its own weights or rows goes wrong here as it would on a chip.
+  parallel_for(package_.target.tiles,
+               [&](std::int64_t tile) { sram_.forget_writes(static_cast<Tile>(tile)); });
+  for (const Package::Segment& s : package_.segments)
+    sram_.mark_written(s.tile, s.address, s.bytes);
+  watch_ = std::move(watch);
+  for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
+    const Binding& binding = package_.inputs[i];
+    write(binding, watch_.convert_input(i - std::ssize(inputs), inputs[i], binding.dtype));
+  }
+  return execute(true, hooks, meter);
+}
+
+Timing Simulator::execute(bool with_data, const Hooks& hooks, const Meter& meter) {
+  double total = 0;
+  for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t, int) { ++total; });
+  double done = 0;
+  Timeline timeline(package_.target.tiles);
+  for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t i, int iteration) {
+    const Position at{i, iteration};
+    charges_.assign(package_.target.tiles, {});
+    match(
+        package_.steps[i].work,
+        [&](const ComputeStep& step) { compute(step, at, with_data, timeline); },
+        [&](const ExchangeStep& step) { exchange(step, at, with_data, timeline); });
+    if (meter) meter(i, iteration, charges_);
+    if (hooks.progress) hooks.progress(++done / total);
+    if (!hooks.probe) return;
+    for (const Package::Probe& probe : package_.probes) {
+      if (probe.step == i && iteration < std::ssize(probe.names))
+        hooks.probe(probe.names[iteration], read(probe.binding));
+    }
+  });
+  return std::move(timeline).finish();
+}
+
+std::string Simulator::describe(Position at) const {
+  const auto is_exchange = [](const Step& step) {
+    return std::holds_alternative<ExchangeStep>(step.work);
+  };
+  const Step& step = package_.steps[at.step];
+  return fmt::format(
+      "{}phase {}{}, {}", is_exchange(step) ? "" : "before ",
+      std::count_if(package_.steps.begin(), package_.steps.begin() + at.step, is_exchange),
+      loop_around(package_.loops, at.step).count > 1 ? fmt::format(", iteration {}", at.iteration)
+                                                     : "",
+      step.origin);
+}
+
+template <class Work>
+void Simulator::for_each_call(const ComputeStep& step, Position at, Work work) const {
+  parallel_for(package_.target.tiles, [&](std::int64_t i) {
+    const auto tile = static_cast<Tile>(i);
+    for (auto entry = std::ranges::lower_bound(step.calls, tile, {}, &TileCall::tile);
+         entry != step.calls.end() && entry->tile == tile; ++entry) {
+      in_context(
+          [&] {
+            return fmt::format("tile {}, {}: kernel {}", i, describe(at), name_of(entry->call));
+          },
+          [&] { work(tile, in_iteration(entry->call, at.iteration)); });
+    }
+  });
+}
+
+void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline) {
+  for_each_call(step, at, [&](Tile tile, const KernelCall& call) {
+    check_placement(call, row_elements_[index_of(tile)]);
+    const Price cost = price(call);
+    timeline.compute(tile, cost);
+    charges_[index_of(tile)].work += cost.cycles;
+    if (cost.assumed) charges_[index_of(tile)].assumed += cost.cycles;
+  });
+  if (!with_data) return;
+  watch_.run_step(step, at.step, at.iteration, [&](int scale, Numerics& all) {
+    std::vector<Numerics> of_tiles(package_.target.tiles, all);
+    for_each_call(step, at, [&](Tile tile, const KernelCall& call) {
+      run_kernel(call, scale, tile, sram_, of_tiles[index_of(tile)]);
+    });
+    for (const Numerics& each : of_tiles) {
+      all.saturation.happened |= each.saturation.happened;
+      all.largest_cast = std::max(all.largest_cast, each.largest_cast);
+    }
+  });
+}
+
+void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
+                         Timeline& timeline) {
+  const auto patched_row = [&](Tile tile) -> RowEntry {
+    const ExchangeStep::RowSite& row = step.rows[index_of(tile)];
+    if (row.words == 0) return {};
+    const std::span words(reinterpret_cast<isa::Word*>(sram_.at(tile, row.address)), row.words);
+    apply_patches(row.sharing_patches, 0, words);
+    apply_patches(row.patches, at.iteration, words);
+    Cycles& patching = charges_[index_of(tile)].work;
+    patching = patch_cycles(row.patcher, std::ssize(row.patches) + std::ssize(row.sharing_patches));
+    timeline.patch(tile, patching);
+    return {words, row.patches, 0, row.entry_base(at.iteration), row.moving_base(at.iteration)};
+  };
+  fabric_.execute(describe(at), patched_row, [&](Tile tile) {
+    const ElementSet rows = row_elements_[index_of(tile)];
+    for (const Stream& s : fabric_.effects(tile).streams)
+      check_tensor_range(s.address, s.bytes(), rows);
+    for (const Write& w : fabric_.writes(tile)) check_tensor_range(w.to, w.bytes(), rows);
+  });
+  timeline.exchange(
+      [&](Tile tile) { return charges_[index_of(tile)].row = fabric_.effects(tile).end; });
+  if (with_data) fabric_.deliver(sram_);
+}
+
+}  // namespace tw::ipu::sim

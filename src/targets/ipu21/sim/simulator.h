@@ -1,0 +1,72 @@
+#pragma once
+
+#include <functional>
+#include <span>
+#include <string>
+#include <vector>
+
+#include "targets/ipu21/package/package.h"
+#include "targets/ipu21/sim/fabric.h"
+#include "targets/ipu21/sim/range_watch.h"
+#include "targets/ipu21/target/timeline.h"
+
+namespace tw::ipu::sim {
+
+/// A chip with a package loaded. A fault is an Error that names the tile, the phase and the
+/// address.
+class Simulator {
+ public:
+  /// What one run of a step cost one tile.
+  struct Charge {
+    Cycles work = 0;     // In kernels, or before an exchange in patching.
+    Cycles assumed = 0;  // The part of `work` whose price is assumed.
+    Cycles row = 0;
+  };
+  /// Called after each step with a charge for each tile.
+  using Meter = std::function<void(std::uint32_t step, int iteration, std::span<const Charge>)>;
+  struct Hooks {
+    /// Sees each of the model's tensors that the program computes, as a stack of matrices.
+    std::function<void(const std::string& name, const Tensor& value)> probe;
+    /// Called after each step with the fraction of the steps that have run.
+    std::function<void(double)> progress;
+  };
+
+  /// `package` must outlive the simulator.
+  explicit Simulator(const Package& package);
+
+  /// One inference. `inputs` has a tensor for each of the package's input bindings.
+  Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {}, const Meter& meter = {},
+             RangeWatch watch = RangeWatch());
+  /// Where values left their range in the last `run`.
+  std::vector<Strain> strains() const { return watch_.strains(); }
+  /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
+  Timing time(const Meter& meter = {}) { return execute(false, {}, meter); }
+
+  /// Reads a tensor after `run`.
+  Tensor read(const Binding& binding) const;
+
+ private:
+  struct Position {
+    std::uint32_t step;
+    int iteration;
+  };
+
+  void find_rows();
+  void write(const Binding& binding, const Tensor& converted);
+  Timing execute(bool with_data, const Hooks& hooks, const Meter& meter);
+  void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
+  /// Calls `work(tile, call)` for each call of the step, with the tiles in parallel.
+  template <class Work>
+  void for_each_call(const ComputeStep& step, Position at, Work work) const;
+  void exchange(const ExchangeStep& step, Position at, bool with_data, Timeline& timeline);
+  std::string describe(Position at) const;
+
+  const Package& package_;
+  Sram sram_;
+  Fabric fabric_;
+  std::vector<ElementSet> row_elements_;
+  RangeWatch watch_;
+  std::vector<Charge> charges_;  // Of the step that is running.
+};
+
+}  // namespace tw::ipu::sim

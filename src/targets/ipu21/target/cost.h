@@ -1,0 +1,35 @@
+#pragma once
+
+#include "targets/ipu21/target/formulas.h"
+#include "targets/ipu21/target/kernel.h"
+
+namespace tw::ipu {
+
+struct Price {
+  Cycles cycles = 0;
+  /// No published formula covers this call; it is priced from the nearest ones.
+  bool assumed = false;
+};
+
+/// An F16 vector kernel's price in `dtype`. F32 is assumed to cost twice as much.
+Price in_type(Price f16, DType dtype);
+
+/// Who rewrites a row's words. Packages store these numbers: append only.
+enum class Patcher : std::uint8_t { kSupervisor, kWorkers };
+
+inline Cycles patch_cycles(Patcher patcher, std::int64_t words) {
+  return patcher == Patcher::kWorkers ? cycles::patch_by_workers(words)
+                                      : cycles::patch_by_supervisor(words);
+}
+
+inline Patcher cheaper_patcher(std::int64_t words) {
+  return cycles::patch_by_workers(words) < cycles::patch_by_supervisor(words)
+             ? Patcher::kWorkers
+             : Patcher::kSupervisor;
+}
+
+/// The one price of a call, for planner and simulator alike. An address below SRAM is an offset
+/// in a buffer that has no place yet, which is taken to be in the interleaved region.
+Price price(const KernelCall& call);
+
+}  // namespace tw::ipu

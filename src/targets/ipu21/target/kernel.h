@@ -1,0 +1,117 @@
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+
+#include "support/function.h"
+#include "targets/ipu21/target/shard_format.h"
+#include "targets/ipu21/target/target.h"
+
+namespace tw::ipu {
+
+/// Each lists its operands; the first is always written. Every kernel but kCopy also zeroes the
+/// padding at the end of its result's rows. Packages store these numbers: append only.
+enum class Kernel : std::uint8_t {
+  kGemm,       // result, left, right: rows x inner x columns, in kOutput, kPanels, kWeights order.
+  kSum,        // result, stack: adds `inner` partials of `columns` values, one after another.
+  kPointwise,  // result, then the operands of `function`.
+  kBiasGelu,   // result, x, bias.
+  kLayerNorm,  // result, x, gain, bias; `parameter` is epsilon.
+  kSoftmax,    // exponentials, x, mask or none, F32 row sums (written); `parameter` scales x.
+  kNormalize,  // result, x, F32 row sums.
+  kRowSum,     // result, x; `parameter` scales the sum.
+  kRowMax,     // result, x.
+  kPack,       // result, x: the transpose of x, in kOutput order.
+  kCopy,       // to, from: `rows` runs of `columns` bytes.
+  kZero,       // result: `columns` bytes.
+  kCast,       // FP8 result, x.
+  kCastToPanels,  // FP8 result in panels of `inner` rows, x. Rows past `rows` are zeros.
+  kMoments,       // kMomentValues F32 values for each row, x.
+  kApplyMoments,  // result, x, gain, bias, the moments of `inner` parts; `parameter` is epsilon.
+  kConvert,       // result, x: between F16 and F32, so one of them is wide.
+  kRoundToHalf,   // result, wide x. As the model's own Cast, it overflows to infinity.
+  kSelect,        // result, x in rows of `inner`, F32 positions in those rows.
+  kRunningSums,   // result, x.
+};
+inline constexpr int kKernelCount = static_cast<int>(Kernel::kRunningSums) + 1;
+inline constexpr int kMomentValues = 4;
+
+/// Two calls, one straight after the other on the same tile, that stand for one fused kernel.
+/// Packages store these numbers: append only.
+enum class Fusion : std::uint8_t {
+  kNone,
+  kUnlisted,  // No formula is published for the pair.
+  kGeluCast,
+  kBiasGeluCast,
+  kNormCast,
+  kSoftmaxCast,
+  kAddNorm,
+};
+
+struct Operand {
+  /// Packages store these numbers: append only.
+  enum class Form : std::uint8_t {
+    kNone,
+    kFull,
+    kRow,     // One row, used for every row.
+    kColumn,  // One value for each row.
+    kScalar,  // `value`, held in the call itself.
+  };
+  Form form = Form::kNone;
+  Address address = 0;
+  std::int32_t step = 0;   // Bytes added to the address in each iteration of a Repeat.
+  std::int32_t pitch = 0;  // Bytes between rows, for kCopy alone.
+  float value = 0;
+  bool wide = false;  // It is F32 in an F16 call.
+
+  bool in_memory() const { return form != Form::kNone && form != Form::kScalar; }
+};
+
+inline constexpr int kMostOperands = 5;
+
+/// One launch on one tile.
+struct KernelCall {
+  Kernel kernel = Kernel::kZero;
+  DType dtype = DType::kF32;
+  Function function = Function::kAdd;
+  Fusion fusion = Fusion::kNone;
+  bool ends_fusion = false;
+  std::int32_t rows = 1;
+  std::int32_t columns = 1;
+  std::int32_t inner = 1;
+  float parameter = 0;
+  std::array<Operand, kMostOperands> operands = {};
+  BadRows bad_rows = BadRows::kZerosIfMasked;  // For kSoftmax.
+};
+
+/// The call with each operand moved on by `iteration` steps.
+inline KernelCall in_iteration(KernelCall call, int iteration) {
+  for (Operand& operand : call.operands)
+    operand.address += static_cast<Address>(operand.step) * iteration;
+  return call;
+}
+
+/// The bytes that a call touches through one operand: `rows` runs, `pitch` apart.
+struct Access {
+  std::int64_t rows = 1;
+  std::int64_t bytes = 0;
+  std::int64_t pitch = 0;
+  bool writes = false;
+  int alignment = kVectorAlignment;
+  /// Bytes after the last run that are loaded, but whose values do not matter.
+  int overread = 0;
+
+  std::int64_t span() const { return (rows - 1) * pitch + bytes + overread; }
+};
+Access access_of(const KernelCall& call, int operand);
+
+/// Throws Error unless the call has the operands, type and sizes that its kernel takes.
+void check_signature(const KernelCall& call);
+
+/// What kind of fused kernel `first` and then `second` make, or kNone if they cannot be one.
+Fusion fusion_of(const KernelCall& first, const KernelCall& second);
+
+std::string name_of(const KernelCall& call);
+
+}  // namespace tw::ipu
