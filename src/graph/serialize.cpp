@@ -155,7 +155,7 @@ std::string serialize(const Graph& graph) {
 
 Graph deserialize(std::string_view bytes) {
   try {
-    return read_graph(parse_json(bytes, Json::input_format_t::msgpack));
+    return read_graph(parse_msgpack(bytes));
   } catch (const Json::exception& error) {
     fail("the stored graph is malformed: {}", error.what());
   }

@@ -60,5 +60,6 @@ endif()
 if(TILEWRIGHT_BENCH)
   add_subdirectory(${TILEWRIGHT_ROOT}/examples/paged_attention
     ${PROJECT_BINARY_DIR}/examples/paged_attention)
-  add_subdirectory(${TILEWRIGHT_ROOT}/bench/runtime ${PROJECT_BINARY_DIR}/bench/runtime)
+  add_subdirectory(${TILEWRIGHT_ROOT}/bench/runtime ${PROJECT_BINARY_DIR}/bench/runtime
+    EXCLUDE_FROM_ALL)
 endif()

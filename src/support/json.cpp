@@ -11,40 +11,52 @@
 namespace tw {
 namespace {
 
-/// Counts depth while parsing. The library's own callback hook makes long lists quadratic.
-class ShallowReader : public nlohmann::detail::json_sax_dom_parser<Json> {
+[[noreturn]] void refuse(const Json::exception& error) {
+  const std::string_view message = error.what();  // "[json.exception.kind] text"
+  fail("{}", message.substr(message.find("] ") + 2));
+}
+
+/// Reads a document once before it is built, since building recurses. The library's own callback
+/// could do this as it builds, but makes long lists quadratic.
+class Inspector final : public nlohmann::json_sax<Json> {
  public:
-  using Base = nlohmann::detail::json_sax_dom_parser<Json>;
-  using Base::Base;
-  bool start_object(std::size_t size) { return enter() && Base::start_object(size); }
-  bool start_array(std::size_t size) { return enter() && Base::start_array(size); }
-  bool end_object() { return leave() && Base::end_object(); }
-  bool end_array() { return leave() && Base::end_array(); }
+  explicit Inspector(bool needs_unique_keys) : needs_unique_keys_(needs_unique_keys) {}
+
+  bool start_object(std::size_t /*size*/) override { return enter(); }
+  bool start_array(std::size_t /*size*/) override { return enter(); }
+  bool end_object() override { return leave(); }
+  bool end_array() override { return leave(); }
+  bool key(std::string& name) override {
+    require(!needs_unique_keys_ || keys_.back().insert(name).second,
+            "'{}' appears twice in one object", name);
+    return true;
+  }
+  bool parse_error(std::size_t /*position*/, const std::string& /*token*/,
+                   const Json::exception& error) override {
+    refuse(error);
+  }
+
+  bool null() override { return true; }
+  bool boolean(bool /*value*/) override { return true; }
+  bool number_integer(number_integer_t /*value*/) override { return true; }
+  bool number_unsigned(number_unsigned_t /*value*/) override { return true; }
+  bool number_float(number_float_t /*value*/, const std::string& /*text*/) override { return true; }
+  bool string(std::string& /*value*/) override { return true; }
+  bool binary(binary_t& /*value*/) override { return true; }
 
  private:
-  bool enter() { return ++depth_ <= kDeepestJson; }
-  bool leave() { return --depth_ >= 0; }
-  int depth_ = 0;
-};
-
-class UniqueKeyReader : public ShallowReader {
- public:
-  using ShallowReader::ShallowReader;
-  bool start_object(std::size_t size) {
+  bool enter() {
     keys_.emplace_back();
-    return ShallowReader::start_object(size);
+    require(keys_.size() <= kDeepestJson, "it is nested past the limit of {} levels", kDeepestJson);
+    return true;
   }
-  bool end_object() {
+  bool leave() {
     keys_.pop_back();
-    return ShallowReader::end_object();
-  }
-  bool key(std::string& name) {
-    require(keys_.back().insert(name).second, "'{}' appears twice in one object", name);
-    return ShallowReader::key(name);
+    return true;
   }
 
- private:
-  std::vector<std::set<std::string>> keys_;  // Of each object that is open.
+  bool needs_unique_keys_;
+  std::vector<std::set<std::string>> keys_;  // Of each object or list that is open.
 };
 
 /// Roughly. A few bytes of text can become a hundred, and gzip multiplies that by a thousand.
@@ -54,30 +66,23 @@ std::int64_t tree_bytes(std::string_view text) {
   return bytes;
 }
 
-template <class Reader>
-Json parse(std::string_view bytes, Json::input_format_t format, bool with_comments) {
+Json parse(std::string_view bytes, Json::input_format_t format, bool is_edited) {
   require(!bytes.empty(), "the file is empty");
-  if (format == Json::input_format_t::json) require_memory(tree_bytes(bytes), "its JSON");
-  try {
-    Json document;
-    Reader reader(document);
-    require(Json::sax_parse(bytes, &reader, format, true, with_comments),
-            "it is nested past the limit of {} levels", kDeepestJson);
-    return document;
-  } catch (const Json::exception& error) {
-    const std::string_view message = error.what();  // "[json.exception.kind] text"
-    fail("{}", message.substr(message.find("] ") + 2));
-  }
+  const bool is_text = format == Json::input_format_t::json;
+  if (is_text) require_memory(tree_bytes(bytes), "its JSON");
+  Inspector inspector(is_edited);
+  Json::sax_parse(bytes, &inspector, format, true, is_edited);
+  return is_text ? Json::parse(bytes, nullptr, true, is_edited) : Json::from_msgpack(bytes);
 }
 
 }  // namespace
 
-Json parse_json(std::string_view bytes, Json::input_format_t format) {
-  return parse<ShallowReader>(bytes, format, false);
-}
-
+Json parse_json(std::string_view text) { return parse(text, Json::input_format_t::json, false); }
 Json parse_edited_json(std::string_view text) {
-  return parse<UniqueKeyReader>(text, Json::input_format_t::json, true);
+  return parse(text, Json::input_format_t::json, true);
+}
+Json parse_msgpack(std::string_view bytes) {
+  return parse(bytes, Json::input_format_t::msgpack, false);
 }
 
 std::string valid_utf8(const std::string& text) {

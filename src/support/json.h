@@ -11,7 +11,8 @@ using Json = nlohmann::json;
 inline constexpr int kDeepestJson = 32;
 
 /// Throws Error for a syntax error, or for nesting past kDeepestJson.
-Json parse_json(std::string_view bytes, Json::input_format_t format = Json::input_format_t::json);
+Json parse_json(std::string_view text);
+Json parse_msgpack(std::string_view bytes);
 
 /// For a file that people edit: a key that an object has twice is an error too.
 Json parse_edited_json(std::string_view text);

@@ -38,23 +38,12 @@ void add_operator(const std::string& name, const Json& answers, Plan& plan) {
 }  // namespace
 
 std::string to_json(const Plan& plan) {
-  std::map<std::string, std::size_t> position;
-  std::vector<std::pair<std::string, std::vector<std::string>>> operators;
-  for (const auto& [question, answer] : plan.choices) {
-    const auto [entry, fresh] = position.try_emplace(question.op, operators.size());
-    if (fresh) operators.push_back({Json(question.op).dump(), {}});
-    operators[entry->second].second.push_back(
-        fmt::format("{}: {}", Json(question.aspect).dump(), Json(answer).dump()));
-  }
-  std::vector<std::string> lines;
-  lines.reserve(operators.size());
-  for (const auto& [name, answers] : operators)
-    lines.push_back(fmt::format("\n    {}: {{{}}}", name, fmt::join(answers, ", ")));
-  return fmt::format(
-      "{{\n  \"format\": \"{}\",\n  \"version\": {},\n{}  \"operators\": {{{}\n  }}\n}}\n", kFormat,
-      kPlanVersion,
-      plan.most_fragments ? fmt::format("  \"most_fragments\": {},\n", *plan.most_fragments) : "",
-      fmt::join(lines, ","));
+  nlohmann::ordered_json document{{"format", kFormat}, {"version", kPlanVersion}};
+  if (plan.most_fragments) document["most_fragments"] = *plan.most_fragments;
+  auto& operators = document["operators"] = nlohmann::ordered_json::object();
+  for (const auto& [question, answer] : plan.choices)
+    operators[question.op][question.aspect] = answer;
+  return document.dump(2) + '\n';
 }
 
 Plan parse_plan(std::string_view text) {

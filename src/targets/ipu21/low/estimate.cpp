@@ -1,9 +1,11 @@
 #include "targets/ipu21/low/estimate.h"
 
+#define XXH_INLINE_ALL
+#include <xxhash.h>
+
 #include <algorithm>
 #include <numeric>
 
-#include "support/hash.h"
 #include "support/overloaded.h"
 #include "targets/ipu21/mid/footprint.h"
 #include "targets/ipu21/target/cost.h"
@@ -13,6 +15,32 @@ namespace {
 
 using mid::ValueId;
 using Part = Estimator::Part;
+
+/// Chains xxHash over integers, enumerators and lists of them.
+class Hash {
+ public:
+  template <class... Parts>
+  Hash& add(const Parts&... parts) {
+    (add_one(parts), ...);
+    return *this;
+  }
+  std::uint64_t value() const { return state_; }
+
+ private:
+  template <class Part>
+  void add_one(const Part& part) {
+    if constexpr (std::is_scalar_v<Part>) {
+      const auto word = static_cast<std::uint64_t>(part);
+      state_ = XXH3_64bits_withSeed(&word, sizeof word, state_);
+    } else if constexpr (std::is_scalar_v<typename Part::value_type>) {
+      state_ = XXH3_64bits_withSeed(part.data(), std::span(part).size_bytes(), state_);
+    } else {
+      for (const auto& item : part) add_one(item);
+    }
+  }
+
+  std::uint64_t state_ = 0;
+};
 
 /// Names work by all that its cost depends on, and by nothing that differs between equal plans.
 class Keys {
