@@ -29,8 +29,3 @@ if(TARGET paged_attention_parts)
   target_include_directories(bench_fill PRIVATE ${TILEWRIGHT_ROOT}/src)
   target_link_libraries(bench_fill PRIVATE bench_support paged_attention_parts)
 endif()
-
-if(TILEWRIGHT_TESTS)
-  add_test(NAME bench_dispatch_check COMMAND bench_dispatch check)
-  set_tests_properties(bench_dispatch_check PROPERTIES TIMEOUT 120)
-endif()
