@@ -45,6 +45,9 @@ struct ExplainFlags {
   std::string only;
 };
 
+std::vector<std::string> dump_stages();
+std::string effort_help();
+
 void explain(const ModelFlags& model, const ExplainFlags& flags);
 void run(const ModelFlags& model, const RunFlags& flags);
 void compile(const ModelFlags& model, const std::string& output);

@@ -2,8 +2,9 @@
 
 #include <algorithm>
 
-#include "compile_job.h"
 #include "destinations.h"
+#include "driver/compile_job.h"
+#include "model_request.h"
 #include "summary.h"
 #include "support/error.h"
 #include "targets/ipu21/compile/explain.h"
@@ -217,15 +218,25 @@ void explain(const ModelFlags& model, const ExplainFlags& flags) {
   if (!flags.against.empty()) wanted.against = read_plan(flags.against);
   Progress progress;
   Report report;
-  CompileJob job(model, progress);
-  ipu::Explained explained = ipu::explain(job.model().graph, job.options(), wanted);
+  const Stopwatch watch;
+  require(!driver::ModelFile{model.model}.is_package(), "'{}' is compiled already", model.model);
+  const ModelRequest request = read_request(model);
+  const driver::ModelSource source(request.model);
+  const NamedTensors given = read_inputs(source.inputs(), request.files);
+  driver::CompileJob job = make_compile_job(
+      source, request.options,
+      input_types(request.model, source.inputs(), request.dimensions, given), given);
+  job.options.progress = [&](std::string_view activity) { progress.update(activity); };
+  ipu::Explained explained = ipu::explain(job.model, job.options, wanted);
   require(std::ranges::any_of(
               explained.plan.operators,
               [&](const auto& op) { return op.name.find(flags.only) != std::string::npos; }) ||
               flags.only.empty(),
           "no operator has '{}' in its name", flags.only);
-  job.finish(explained.compilation, report);
-  IpuProgram program(std::move(explained.compilation.package));
+  report.json["compile_seconds"] = watch.seconds();
+  driver::Compiled compiled{std::move(explained.compilation), job.options.samples.size()};
+  finish_compiling(model, compiled, given.empty(), report);
+  IpuProgram program(std::move(compiled.compilation.package));
   summarize(program, program.time(), report);
   add_kernels(explained.plan, report);
   add_operators(explained.plan, flags.only, report);

@@ -2,11 +2,12 @@
 
 #include <fmt/format.h>
 
-#include "compile_job.h"
+#include <algorithm>
+
 #include "destinations.h"
 #include "driver/check.h"
-#include "driver/report.h"
-#include "run_steps.h"
+#include "driver/ipu21_backend.h"
+#include "model_request.h"
 #include "summary.h"
 #include "support/error.h"
 #include "support/files.h"
@@ -14,144 +15,151 @@
 namespace tw::cli {
 namespace {
 
-struct Compiled {
-  LoadedModel model;
-  std::string bytes;
+/// A backend, prepared for the shapes that the flags give.
+class Prepared {
+ public:
+  Prepared(const ModelFlags& flags, const RunFlags& run, Report& report)
+      : request(read_request(flags, run)),
+        backend(load_backend(request.model, request.options)),
+        given(backend->read_inputs(request.files)),
+        types(input_types(request.model, backend->inputs(), request.dimensions, given)) {
+    backend->prepare(types, given, hooks);
+    report.json["compile_seconds"] = request.model.is_package() ? 0 : watch_.seconds();
+    if (chip() != nullptr && chip()->compiled())
+      finish_compiling(flags, *chip()->compiled(), given.empty(), report);
+  }
+
+  /// Null on another target.
+  driver::Ipu21Backend* chip() const { return dynamic_cast<driver::Ipu21Backend*>(backend.get()); }
+
+ private:
+  Stopwatch watch_;
+  Progress progress_;
+
+ public:
+  const driver::Hooks hooks{
+      .progress = [this](std::string_view activity) { progress_.update(activity); }};
+  const ModelRequest request;
+  const std::unique_ptr<driver::Backend> backend;
+  const NamedTensors given;
+  const graph::InputTypes types;
 };
 
-Compiled load_and_compile(const ModelFlags& flags, Progress& progress, Report& report) {
-  CompileJob job(flags, progress);
-  const ipu::Compilation compilation = ipu::compile(job.model().graph, job.options());
-  std::string bytes = ipu::encode(compilation.package);
-  job.finish(compilation, report);
-  return {std::move(job.model()), std::move(bytes)};
+NamedTensors given_or_seeded(const Prepared& model, Report& report) {
+  const bool seeded = model.given.empty() && !model.types.empty();
+  report.json["seeded_inputs"] = seeded;
+  if (seeded) report.line("inputs", "seeded random values, since no files were given");
+  return seeded ? model.backend->seeded_inputs(model.types) : model.given;
 }
 
-ipu::Package load_package(const ModelFlags& flags) {
-  ipu::Package package = read_package(flags.model);
-  require(flags.tiles.value_or(package.target.tiles) == package.target.tiles &&
-              precision(flags).value_or(package.precision) == package.precision,
-          "'{}' was compiled for {} tiles in {}; compile the model again to change that",
-          flags.model, package.target.tiles, name_of(package.precision));
-  require(flags.dimensions.empty() && flags.dump.empty() && !flags.exchange.relocation &&
-              !flags.exchange.patcher,
-          "--dim, --dump, --relocation and --patcher apply when compiling, and '{}' is compiled "
-          "already",
-          flags.model);
-  require(!steers_compiler(flags),
-          "--calibrate, --effort, --plan, --save-plan and --cost-model apply when compiling, and "
-          "'{}' is compiled already",
-          flags.model);
-  return package;
+/// Reports the median time, and returns the last result.
+NamedTensors timed_runs(const Prepared& model, const NamedTensors& inputs, int runs,
+                        Report& report) {
+  NamedTensors outputs;
+  std::vector<double> seconds;
+  for (int run = 0; run < runs; ++run) {
+    outputs = {};
+    const Stopwatch watch;
+    outputs = model.backend->run(inputs, model.hooks);
+    seconds.push_back(watch.seconds());
+  }
+  std::ranges::sort(seconds);
+  report.json["run_seconds"] = (seconds[(runs - 1) / 2] + seconds[runs / 2]) / 2;
+  return outputs;
 }
 
-/// The model that a package is checked against, at the package's shapes.
-graph::Graph load_reference(const std::string& model, const NamedTensors& inputs) {
-  require(!model.empty(),
-          "a package does not hold its model; name that with --reference MODEL to check it");
-  return tw::load_model(model, inputs);
+void describe_target(const Prepared& model, Report& report) {
+  const int threads = model.request.options.threads;
+  if (model.chip() != nullptr) {
+    summarize(model.chip()->program(), model.chip()->timing(), report);
+  } else if (model.request.options.interprets) {
+    report.json["target"] = "reference";
+    report.line("target", "the reference interpreter");
+  } else {
+    report.json.update({{"target", "cpu"}, {"threads", threads}});
+    report.line("target",
+                fmt::format("cpu, {} thread{}, in float32", threads, threads == 1 ? "" : "s"));
+  }
 }
 
-void run_on_reference(const ModelFlags& model, const RunFlags& flags) {
-  require(!is_package(model) && !flags.check && !model.tiles && model.precision.empty() &&
-              model.dump.empty(),
-          "the reference interpreter takes a model as it is: no package, --check, --tiles, "
-          "--precision or --dump");
-  require(!steers_compiler(model), "the reference interpreter has no plan and no FP8 scales");
-  require(flags.report.empty() && flags.trace.empty(),
-          "the reference interpreter has no timeline; --report and --trace need --target ipu21 or "
-          "cpu");
-  const Stopwatch watch;
-  const LoadedModel loaded = load_model(model);
-  Report report;
-  report.json = {{"target", "reference"}, {"compile_seconds", watch.seconds()}};
-  report.line("target", "the reference interpreter");
-  const NamedTensors inputs = given_or_seeded(loaded.inputs, loaded.graph, report);
-  finish(model, flags,
-         timed_runs(flags.runs, report, [&](int) { return run_reference(loaded.graph, inputs); }),
-         report);
-}
-
-void write_pages(IpuProgram& program, const std::string& title, const RunFlags& flags,
-                 Progress& progress, Report& report) {
+void write_pages(const Prepared& model, const RunFlags& flags, Report& report) {
   if (!flags.report.empty()) {
-    progress.update("writing the report");
-    write_report(program, title, flags.report);
+    model.hooks.progress("writing the report");
+    model.backend->write_report(flags.report, report.json["run_seconds"].get<double>());
     report.line("report", flags.report);
   }
   if (!flags.trace.empty()) {
-    progress.update("writing the trace");
-    write_trace(program, title, flags.trace);
+    model.hooks.progress("writing the trace");
+    model.backend->write_trace(flags.trace);
     report.line("trace", flags.trace);
   }
 }
 
-void run_on_simulator(const ModelFlags& model, const RunFlags& flags) {
-  Progress progress;
-  Report report;
-  report.json["compile_seconds"] = 0.0;
-  LoadedModel loaded;
-  IpuProgram program([&] {
-    if (is_package(model)) return load_package(model);
-    Compiled compiled = load_and_compile(model, progress, report);
-    loaded = std::move(compiled.model);
-    return ipu::decode(compiled.bytes);  // The simulator sees only what a .twp file would hold.
-  }());
-  if (is_package(model)) loaded.inputs = read_inputs(program.host_program(), input_files(model));
-  const NamedTensors inputs = given_or_seeded(loaded.inputs, program.host_program(), report);
-  if (flags.check && (is_package(model) || !flags.reference.empty()))
-    loaded.graph = load_reference(flags.reference, inputs);
-  if (!flags.check) loaded = {};
-
-  const IpuProgram::Result result = timed_runs(flags.runs, report, [&](int run) {
-    return program.run(inputs, {{}, [&](double done) {
-                                  progress.update(fmt::format("simulating: {:.0f}%",
-                                                              100 * (run + done) / flags.runs));
-                                }});
-  });
-  summarize(program, result.timing, report);
-  std::optional<std::string> failure;
-  if (flags.check) {
-    progress.update("checking against the reference");
-    const CheckResult checked =
-        check(loaded.graph, inputs, result.outputs,
-              flags.min_cosine.value_or(default_min_cosine(program.package().precision)),
-              [&](const Probe& probe) {
-                program.run(inputs, {probe, {}});
-              });
-    report_check(checked, report);
-    failure = checked.failure;
-  }
-  write_pages(program, model.model, flags, progress, report);
-  finish(model, flags, result.outputs, report);
-  require(!failure, "the check failed: {}", failure.value_or(""));
+void report_check(const driver::CheckResult& result, Report& report) {
+  report.line("check", fmt::format("{}: cosine {:.7f} or more against the reference, relative "
+                                   "error {:.2g} or less, largest error {:.2g}",
+                                   result.failure ? "FAILED" : "passed", result.min_cosine,
+                                   result.relative_error, result.max_abs_error));
+  report.json.update({{"min_cosine", result.min_cosine},
+                      {"relative_error", result.relative_error},
+                      {"max_abs_error", result.max_abs_error},
+                      {"check_passed", !result.failure}});
 }
 
-}  // namespace
-
-void run(const ModelFlags& model, const RunFlags& flags) {
+void require_sound(const ModelFlags& model, const RunFlags& flags) {
   require(flags.runs >= 1, "--runs is {}, but must be at least 1", flags.runs);
   const double cosine = flags.min_cosine.value_or(1);
   require(cosine > -1 && cosine <= 1, "--min-cosine is {}, but must be above -1 and at most 1",
           cosine);
-  announce_results({flags.report, flags.trace, model.save_plan});
-  if (flags.target == "cpu") return run_on_cpu(model, flags);
-  flags.target == "reference" ? run_on_reference(model, flags) : run_on_simulator(model, flags);
+  require(!flags.check || flags.target != "reference",
+          "the reference interpreter is what --check compares with");
+  require(!flags.check || !flags.reference.empty() || !driver::ModelFile{model.model}.is_package(),
+          "a package does not hold its model; name that with --reference MODEL to check it");
 }
 
-void compile(const ModelFlags& model, const std::string& output) {
-  announce_results({output, model.save_plan});
-  Progress progress;
+}  // namespace
+
+void run(const ModelFlags& model_flags, const RunFlags& flags) {
+  require_sound(model_flags, flags);
+  announce_results({flags.report, flags.trace, model_flags.save_plan});
   Report report;
-  const std::string bytes = load_and_compile(model, progress, report).bytes;
-  progress.update("timing the package");
-  IpuProgram program(ipu::decode(bytes));
+  const Prepared model(model_flags, flags, report);
+  const NamedTensors inputs = given_or_seeded(model, report);
+  const NamedTensors outputs = timed_runs(model, inputs, flags.runs, report);
+  describe_target(model, report);
+
+  driver::CheckResult checked;
+  if (flags.check) {
+    model.hooks.progress("checking against the reference");
+    const driver::ModelFile reference{flags.reference.empty() ? model_flags.model
+                                                              : flags.reference};
+    checked = check(*model.backend, reference, inputs, outputs, flags.min_cosine);
+    report_check(checked, report);
+  }
+  write_pages(model, flags, report);
+  if (!flags.outputs_folder.empty()) write_outputs(flags.outputs_folder, outputs);
+  report.line("wall time",
+              fmt::format("{:.2f} s to compile, {:.3g} s for an inference on this host",
+                          report.json["compile_seconds"].get<double>(),
+                          report.json["run_seconds"].get<double>()));
+  report.print(model_flags.json);
+  require(!checked.failure, "the check failed: {}", checked.failure.value_or(""));
+}
+
+void compile(const ModelFlags& flags, const std::string& output) {
+  announce_results({output, flags.save_plan});
+  require(!driver::ModelFile{flags.model}.is_package(), "'{}' is compiled already", flags.model);
+  Report report;
+  const Prepared model(flags, {}, report);
+  model.hooks.progress("timing the package");
+  IpuProgram& program = model.chip()->program();
   summarize(program, program.time(), report);
+  const std::string bytes = ipu::encode(program.package());
   write_file(output, {bytes});
   report.line("wrote", fmt::format("{}: {} bytes, compiled in {:.2f} s", output,
                                    with_commas(std::ssize(bytes)),
                                    report.json["compile_seconds"].get<double>()));
-  report.print(model.json);
+  report.print(flags.json);
 }
 
 }  // namespace tw::cli

@@ -3,6 +3,9 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <iostream>
+
+#include "support/files.h"
 
 namespace tw::cli {
 namespace {
@@ -53,7 +56,49 @@ void summarize_host(const IpuProgram& program, Report& report) {
   if (!names.empty()) report.line("on host", fmt::format("{}", fmt::join(names, ", ")));
 }
 
+void report_calibration(const ModelFlags& flags, const ipu::calibrate::Result& calibration,
+                        std::size_t samples, bool seeded, Report& report) {
+  const char* source = !flags.calibrate.empty() ? "samples"
+                       : seeded                 ? "seeded inputs"
+                                                : "own inputs";
+  const std::string where =
+      !flags.calibrate.empty()
+          ? fmt::format("{} sample{} in '{}'", samples, samples == 1 ? "" : "s", flags.calibrate)
+          : fmt::format("{}, since --calibrate was not given",
+                        seeded ? "seeded random inputs" : "this run's own inputs");
+  report.line("fp8",
+              fmt::format("scales calibrated on {}; cosine {:.4f} and relative error {:.2g} there",
+                          where, calibration.cosine, calibration.relative_error));
+  Json scales = Json::object();
+  for (const auto& [name, product] : calibration.products) {
+    if (!product.spoiled) scales[name] = {{"left", product.left}, {"right", product.right}};
+  }
+  report.json["calibration"] = {{"source", source},
+                                {"samples", samples},
+                                {"cosine", calibration.cosine},
+                                {"relative_error", calibration.relative_error},
+                                {"scales", scales}};
+}
+
 }  // namespace
+
+void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled, bool seeded,
+                      Report& report) {
+  const ipu::Compilation& compilation = compiled.compilation;
+  for (const auto& [op, aspect] : compilation.unused_choices)
+    std::cerr << fmt::format(
+        "note: the plan's '{}' for operator '{}' does not apply, given the other choices\n", aspect,
+        op);
+  if (!flags.save_plan.empty()) write_file(flags.save_plan, {ipu::to_json(compilation.plan)});
+  const int effort = flags.effort.value_or(ipu::kDefaultEffort);
+  report.line("search", fmt::format("effort {}: {} plans estimated, {} scheduled", effort,
+                                    compilation.plans_estimated, compilation.plans_scheduled));
+  report.json.update({{"effort", effort},
+                      {"plans_estimated", compilation.plans_estimated},
+                      {"plans_scheduled", compilation.plans_scheduled}});
+  if (compiled.samples > 0)
+    report_calibration(flags, compilation.calibration, compiled.samples, seeded, report);
+}
 
 void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report) {
   const ipu::Package& package = program.package();

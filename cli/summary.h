@@ -1,9 +1,15 @@
 #pragma once
 
+#include "commands.h"
 #include "console.h"
+#include "driver/background_compiler.h"
 #include "driver/ipu_program.h"
 
 namespace tw::cli {
+
+/// Saves the plan if that was asked for, and reports on the search and the calibration.
+void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled, bool seeded,
+                      Report& report);
 
 /// The target, what runs on the host, modelled cycles and memory.
 void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report);

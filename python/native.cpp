@@ -53,8 +53,19 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
   }
 }
 
+/// NumPy has no bfloat16, and float32 holds each exactly.
+void widen_bfloat16(OutputArray& output) {
+  auto wide = std::make_shared<std::vector<std::uint32_t>>(output.bytes.size() / 2);
+  const auto* halves = reinterpret_cast<const std::uint16_t*>(output.bytes.data());
+  for (std::size_t i = 0; i < wide->size(); ++i) (*wide)[i] = std::uint32_t{halves[i]} << 16;
+  output.dtype = DType::kF32;
+  output.bytes = std::as_writable_bytes(std::span(*wide));
+  output.owner = std::move(wide);
+}
+
 /// The array shares the output's bytes.
 nb::object to_numpy(OutputArray& output) {
+  if (output.dtype == DType::kBF16) widen_bfloat16(output);
   using Owner = std::shared_ptr<void>;
   const nb::capsule owner(new Owner(std::move(output.owner)),
                           [](void* held) noexcept { delete static_cast<Owner*>(held); });
@@ -115,6 +126,7 @@ void bind_types(nb::module_& module) {
       .value("int8", DType::kI8)
       .value("uint8", DType::kU8)
       .value("bool", DType::kBool)
+      .value("bfloat16", DType::kBF16)
       .value("fp8", DType::kF8);
   nb::enum_<Target>(module, "Target").value("ipu21", Target::kIpu21).value("cpu", Target::kCpu);
   nb::class_<TensorInfo::Dimension>(module, "Dimension")
@@ -126,11 +138,19 @@ void bind_types(nb::module_& module) {
       .def_ro("shape", &TensorInfo::shape);
 }
 
-void load(Session* self, const std::filesystem::path& model, Target target, int threads,
-          int cached_shapes, bool profile, std::optional<DType> precision, std::optional<int> tiles,
+/// `model` is bytes or a path.
+void load(Session* self, nb::handle model, Target target, int threads, int cached_shapes,
+          bool profile, std::optional<DType> precision, std::optional<int> tiles,
           std::optional<int> effort, const std::optional<std::filesystem::path>& calibration) {
-  new (self) Session(model, {target, threads, cached_shapes, profile, precision, tiles, effort,
-                             calibration.value_or("")});
+  const SessionOptions options{target,    threads, cached_shapes, profile,
+                               precision, tiles,   effort,        calibration.value_or("")};
+  const auto make = [&](const auto& source) {
+    const ReleasedGil gil;
+    new (self) Session(source, options);
+  };
+  if (!nb::isinstance<nb::bytes>(model)) return make(nb::cast<std::filesystem::path>(model));
+  const auto bytes = nb::borrow<nb::bytes>(model);
+  make(std::span(static_cast<const std::byte*>(bytes.data()), bytes.size()));
 }
 
 void bind_session(nb::module_& module) {
@@ -138,8 +158,7 @@ void bind_session(nb::module_& module) {
   const nb::call_guard<ReleasedGil> without_gil;
   nb::class_<Session>(module, "Session")
       .def("__init__", load, "model"_a, "target"_a, "threads"_a, "cached_shapes"_a, "profile"_a,
-           "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none(),
-           without_gil)
+           "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none())
       .def("inputs", &Session::inputs)
       .def("outputs", &Session::outputs)
       .def("run", run, "feed"_a)

@@ -36,7 +36,11 @@ def built_units(build: Path) -> list[Unit]:
     units = []
     for entry in json.loads((build / "compile_commands.json").read_text()):
         file = entry["file"]
-        if file.endswith((".cpp", ".cxx")) and "/nanobind" not in file and "/generated/" not in file:
+        if (
+            file.endswith((".cpp", ".cxx"))
+            and "/nanobind" not in file
+            and "/generated/" not in file
+        ):
             words = shlex.split(entry["command"])
             units.append(Unit(file, words[1 : words.index("-o")], Path(entry["directory"])))
     return units

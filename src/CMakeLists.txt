@@ -15,9 +15,11 @@ target_compile_definitions(tw_import_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 tilewright_layer(import/builtin USES reference)
 
 tilewright_layer(kernels USES support LIBRARIES hwy::hwy)
+tilewright_layer(targets/cpu/kernels USES kernels LIBRARIES hwy::hwy)
 tilewright_layer(targets/ipu21/kernels USES kernels LIBRARIES hwy::hwy)
 # Highway includes each file once for every instruction set.
-set_target_properties(tw_kernels tw_targets_ipu21_kernels PROPERTIES UNITY_BUILD OFF)
+set_target_properties(tw_kernels tw_targets_cpu_kernels tw_targets_ipu21_kernels
+  PROPERTIES UNITY_BUILD OFF)
 # The kernels keep arrays of vectors, which scalable vector types do not allow. A processor that
 # stops at SSSE3 is rare enough to take the portable code.
 target_compile_definitions(tw_kernels PUBLIC
@@ -41,10 +43,11 @@ tilewright_layer(targets/ipu21/low USES targets/ipu21/mid)
 tilewright_layer(targets/ipu21/place USES targets/ipu21/low)
 tilewright_layer(targets/ipu21/exchange USES targets/ipu21/place)
 tilewright_layer(targets/ipu21/emit USES targets/ipu21/exchange targets/ipu21/kernels)
-tilewright_layer(targets/ipu21/calibrate USES targets/ipu21/mid targets/ipu21/kernels)
+tilewright_layer(targets/ipu21/calibrate USES reference targets/ipu21/mid targets/ipu21/kernels)
 tilewright_layer(targets/ipu21/compile USES targets/ipu21/emit targets/ipu21/calibrate passes)
 
-tilewright_layer(targets/cpu USES reference kernels runtime/cpu LIBRARIES ${XXHASH_LIBRARY})
+tilewright_layer(tiled USES passes runtime/core LIBRARIES ${XXHASH_LIBRARY})
+tilewright_layer(targets/cpu USES tiled targets/cpu/kernels runtime/cpu LIBRARIES ${XXHASH_LIBRARY})
 
 add_subdirectory(report)
 

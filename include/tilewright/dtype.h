@@ -15,6 +15,7 @@ enum class DType : std::uint8_t {
   kU8,
   kBool,
   kF8,  // Only a device holds these: no model takes or gives them.
+  kBF16,
 };
 
 }  // namespace tw

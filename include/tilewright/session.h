@@ -125,6 +125,8 @@ class Session {
  public:
   /// `model` is an ONNX file, "builtin:NAME", or for ipu21 a .twp package.
   explicit Session(const std::filesystem::path& model, const SessionOptions& options = {});
+  /// What an ONNX file without external data, or a package, would hold. It is not read afterwards.
+  explicit Session(std::span<const std::byte> model, const SessionOptions& options = {});
   /// A session that was moved from can only be assigned to or destroyed.
   Session(Session&&) noexcept;
   Session& operator=(Session&&) noexcept;

@@ -7,7 +7,9 @@ from numpy.typing import ArrayLike, NDArray
 
 from ._native import DType, Error
 
-_NATIVE_TYPES = {np.dtype(each.name): each for each in DType if each is not DType.fp8}
+_NATIVE_TYPES = {
+    np.dtype(each.name): each for each in DType if each not in (DType.fp8, DType.bfloat16)
+}
 
 
 def _in_native_type(name: str, array: NDArray[Any]) -> NDArray[Any]:
@@ -15,7 +17,7 @@ def _in_native_type(name: str, array: NDArray[Any]) -> NDArray[Any]:
     reordered = array.dtype.newbyteorder("=")
     if reordered in _NATIVE_TYPES:
         return array.astype(reordered)
-    if array.dtype.kind == "f":
+    if array.dtype.kind == "f" or array.dtype.name == "bfloat16":
         return array.astype(np.float64)
     if array.dtype.kind not in "iu":
         raise Error(f"input '{name}' has elements of type {array.dtype}, which no model takes")

@@ -19,6 +19,7 @@ class DType(enum.Enum):
     uint8 = 6
     bool = 7
     fp8 = 8
+    bfloat16 = 9
 
 class Target(enum.Enum):
     ipu21 = 0
@@ -41,7 +42,7 @@ class TensorInfo:
 class Session:
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | bytes,
         target: Target,
         threads: int,
         cached_shapes: int,

@@ -5,6 +5,7 @@ import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, Literal, TypeVar, overload
 
 from numpy.typing import ArrayLike, NDArray
@@ -15,6 +16,7 @@ from ._native import DType, Error
 
 _Choice = TypeVar("_Choice")
 _PRECISIONS = {None: None, "f32": DType.float32, "f16": DType.float16, "fp8": DType.fp8}
+_PICKLE_VERSION = 1
 _ONNX_SPELLINGS = {DType.float32: "float", DType.float64: "double"}
 
 
@@ -50,16 +52,23 @@ def _count(option: str, given: int) -> int:
     return int(given)
 
 
+def _from_anywhere(path: str | os.PathLike[str]) -> str:
+    """Whoever unpickles a session may have another working directory."""
+    text = os.fsdecode(path)
+    return text if text.startswith("builtin:") else str(Path(text).absolute())
+
+
 class InferenceSession:
     """A model that is loaded once and run many times.
 
     Any thread may call it, and calls take turns. Whatever it refuses is a tilewright.Error, after
-    which it is still usable.
+    which it is still usable. A pickle holds the model's path or bytes and the options, and loads
+    the model again.
     """
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: str | os.PathLike[str] | bytes | bytearray | memoryview,
         *,
         target: Literal["ipu21", "cpu"] = "ipu21",
         threads: int = 0,
@@ -73,7 +82,8 @@ class InferenceSession:
         """Loads a model. The last four options steer the compiler of ipu21.
 
         Args:
-            model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package.
+            model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package. Or the bytes of
+                such a file, if it has no external data.
             target: The simulated chip, or this machine's cores.
             threads: Host threads. Zero is one for each core. Results do not depend on it.
             cached_shapes: How many sets of input shapes stay compiled. Zero is 32 on cpu, and 4 on
@@ -85,8 +95,10 @@ class InferenceSession:
             calibration: A folder of samples to choose FP8 scales from. The default is the inputs
                 that cause a compile.
         """
-        if not isinstance(model, str | os.PathLike):
-            raise TypeError(f"model must be a path, not {type(model).__name__}")
+        if isinstance(model, bytearray | memoryview):
+            model = bytes(model)
+        if not isinstance(model, str | os.PathLike | bytes):
+            raise TypeError(f"model must be a path or bytes, not {type(model).__name__}")
         self._session = _native.Session(
             model,
             _choose("target", target, _native.Target.__members__),
@@ -99,6 +111,28 @@ class InferenceSession:
             calibration,
         )
         self._output_places = {info.name: i for i, info in enumerate(self._session.outputs())}
+        self._arguments = {
+            "model": model if isinstance(model, bytes) else _from_anywhere(model),
+            "target": target,
+            "threads": threads,
+            "cached_shapes": cached_shapes,
+            "profile": profile,
+            "precision": precision,
+            "tiles": tiles,
+            "effort": effort,
+            "calibration": _from_anywhere(calibration) if calibration else None,
+        }
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {"version": _PICKLE_VERSION, "arguments": self._arguments}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        if state["version"] != _PICKLE_VERSION:
+            raise Error(
+                f"the pickle has format version {state['version']}, "
+                f"but this tilewright reads version {_PICKLE_VERSION}"
+            )
+        InferenceSession.__init__(self, **state["arguments"])
 
     def get_inputs(self) -> list[NodeArg]:
         return [_node_arg(info) for info in self._session.inputs()]

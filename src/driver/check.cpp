@@ -4,10 +4,20 @@
 
 #include "driver/tensor_files.h"
 #include "reference/interpreter.h"
+#include "support/agreement.h"
 #include "support/error.h"
 
-namespace tw {
+namespace tw::driver {
 namespace {
+
+graph::Graph import_for(const ModelFile& model, const NamedTensors& inputs) {
+  const ModelSource source(model);
+  for (const graph::InputSpec& spec : source.inputs()) {
+    require(inputs.contains(spec.name) || spec.has_default,
+            "'{}' needs input '{}', which the package does not take", model.name, spec.name);
+  }
+  return source.import(graph::resolve(source.inputs(), {}, inputs));
+}
 
 std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
                              const NamedTensors& probed, const std::string& output,
@@ -42,9 +52,10 @@ NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs
   return outputs;
 }
 
-CheckResult check(const graph::Graph& model, const NamedTensors& inputs,
-                  const NamedTensors& outputs, double min_cosine,
-                  const std::function<void(const Probe&)>& rerun) {
+CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,
+                  const NamedTensors& outputs, std::optional<double> given_cosine) {
+  const graph::Graph model = import_for(file, inputs);
+  const double min_cosine = given_cosine.value_or(default_min_cosine(backend.precision_for(model)));
   CheckResult result;
   std::string worst_output;
   Agreement worst;
@@ -62,11 +73,13 @@ CheckResult check(const graph::Graph& model, const NamedTensors& inputs,
   }
   if (const auto shortfall = worst.shortfall(min_cosine)) {
     NamedTensors probed;
-    rerun([&](const std::string& name, const Tensor& value) { probed[name] = value; });
+    backend.run(inputs, {.probe = [&](const std::string& name, const Tensor& value) {
+                  probed[name] = value;
+                }});
     result.failure = fmt::format("output '{}' {}; {}", worst_output, *shortfall,
                                  first_divergence(model, inputs, probed, worst_output, min_cosine));
   }
   return result;
 }
 
-}  // namespace tw
+}  // namespace tw::driver

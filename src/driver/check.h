@@ -1,13 +1,11 @@
 #pragma once
 
-#include <functional>
 #include <optional>
 #include <string>
 
-#include "graph/graph.h"
-#include "support/agreement.h"
+#include "driver/backend.h"
 
-namespace tw {
+namespace tw::driver {
 
 NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs);
 
@@ -20,14 +18,10 @@ struct CheckResult {
   std::optional<std::string> failure;
 };
 
-/// Sees one of the model's tensors, by its name.
-using Probe = std::function<void(const std::string& name, const Tensor& value)>;
+/// Compares `outputs`, which the backend gave for `inputs`, with the reference interpreter's on
+/// `file` as it is imported, before any pass. If they differ, it runs the backend again to find
+/// where. The cosine defaults to that of the backend's precision.
+CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,
+                  const NamedTensors& outputs, std::optional<double> given_cosine);
 
-/// Compares `outputs`, which a target gave for `inputs`, with the reference interpreter's on the
-/// model as it was imported, before any pass. If they differ, `rerun` has to run the target again
-/// and show every tensor that it stores.
-CheckResult check(const graph::Graph& model, const NamedTensors& inputs,
-                  const NamedTensors& outputs, double min_cosine,
-                  const std::function<void(const Probe&)>& rerun);
-
-}  // namespace tw
+}  // namespace tw::driver

@@ -1,14 +1,36 @@
 #include "driver/model_source.h"
 
-namespace tw {
+#include <algorithm>
 
-ModelSource::ModelSource(const std::string& model, onnx::ExternalData data) {
-  constexpr std::string_view kPrefix = "builtin:";
-  if (model.starts_with(kPrefix)) {
-    builtin_ = &find_builtin(model.substr(kPrefix.size()));
+#include "driver/tensor_files.h"
+#include "support/error.h"
+#include "targets/ipu21/package/container.h"
+
+namespace tw::driver {
+namespace {
+
+constexpr std::string_view kBuiltinPrefix = "builtin:";
+
+bool has_open_shape(const graph::InputSpec& input) {
+  return !input.dimensions || std::ranges::any_of(*input.dimensions, [](const auto& each) {
+    return !each.symbol.empty();
+  });
+}
+
+}  // namespace
+
+bool ModelFile::is_package() const {
+  return bytes ? ipu::starts_as_package(*bytes) : name.ends_with(".twp");
+}
+bool ModelFile::is_builtin() const { return !bytes && name.starts_with(kBuiltinPrefix); }
+
+ModelSource::ModelSource(const ModelFile& model, onnx::ExternalData data) {
+  if (model.is_builtin()) {
+    builtin_ = &find_builtin(model.name.substr(kBuiltinPrefix.size()));
     inputs_ = builtin_->inputs();
   } else {
-    inputs_ = file_.emplace(model, data).inputs();
+    file_ = model.bytes ? onnx::Model(onnx::Bytes{*model.bytes}) : onnx::Model(model.name, data);
+    inputs_ = file_->inputs();
   }
 }
 
@@ -20,8 +42,29 @@ graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {
   return file_ ? file_->import(input_types) : builtin_->build(input_types.begin()->second.shape[0]);
 }
 
+std::optional<graph::Graph> ModelSource::import_symbolic(const graph::InputTypes& example) const {
+  if (!file_ || std::ranges::none_of(inputs_, has_open_shape)) return {};
+  try {
+    return file_->import_symbolic(example);
+  } catch (const Error&) {
+    return {};
+  }
+}
+
+NamedTensors ModelSource::seeded(const graph::InputTypes& input_types) const {
+  graph::Graph graph;
+  if (file_) {
+    graph = file_->import(input_types);
+    graph.inputs.resize(input_types.size());  // Without the weights that have been taken.
+  } else {  // It has no table to index, so its weights need not be drawn.
+    for (const auto& [name, type] : input_types)
+      graph.inputs.push_back(graph.values.add({name, type, {}}));
+  }
+  return seeded_inputs(graph);
+}
+
 NamedTensors ModelSource::take_matrices() {
   return file_ ? file_->take_matrices() : NamedTensors();
 }
 
-}  // namespace tw
+}  // namespace tw::driver

@@ -7,20 +7,37 @@
 #include "import/builtin/builtin.h"
 #include "import/onnx/model.h"
 
-namespace tw {
+namespace tw::driver {
 
-/// An ONNX file or "builtin:NAME", whose shapes may still be symbolic.
+/// Where a model or a package is.
+struct ModelFile {
+  /// A path or "builtin:NAME". With bytes, only what messages and reports call it.
+  std::string name;
+  /// They need to last only until it has been loaded.
+  std::optional<std::string_view> bytes = {};
+
+  bool is_package() const;
+  bool is_builtin() const;
+};
+
+/// An ONNX model or a built-in one, whose shapes may still be symbolic.
 class ModelSource {
  public:
-  explicit ModelSource(const std::string& model,
-                       onnx::ExternalData data = onnx::ExternalData::kRead);
+  explicit ModelSource(const ModelFile& model, onnx::ExternalData data = onnx::ExternalData::kRead);
 
-  bool is_builtin() const { return builtin_ != nullptr; }
   const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
   std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types. Its inputs follow the order of `inputs`.
   graph::Graph import(const graph::InputTypes& input_types) const;
+  /// The same for all types at which the model takes the same path as at `example`. Nothing if its
+  /// shapes are fixed, or if only `import` can follow it or say what is wrong.
+  std::optional<graph::Graph> import_symbolic(const graph::InputTypes& example) const;
+  /// For specialising such a graph.
+  graph::Folder folder() const { return file_.value().folder(); }
+
+  /// See `seeded_inputs`.
+  NamedTensors seeded(const graph::InputTypes& input_types) const;
 
   /// See onnx::Model::take_matrices. A built-in model gives none.
   NamedTensors take_matrices();
@@ -31,4 +48,4 @@ class ModelSource {
   std::vector<graph::InputSpec> inputs_;
 };
 
-}  // namespace tw
+}  // namespace tw::driver

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "driver/model.h"
+#include "driver/tensor_files.h"
 #include "support/error.h"
 
 namespace tw {

@@ -122,6 +122,31 @@ NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const Inpu
   return found.empty() ? found : conform(inputs, std::move(found));
 }
 
+std::vector<graph::InputSpec> fixed_inputs(const graph::Graph& graph) {
+  std::vector<graph::InputSpec> specs;
+  for (const graph::ValueId id : graph.inputs) {
+    std::vector<graph::InputSpec::Dimension> dimensions;
+    for (const std::int64_t extent : graph.type(id).shape) dimensions.push_back({extent, {}});
+    specs.push_back({graph.values[id].name, graph.type(id).dtype, std::move(dimensions)});
+  }
+  return specs;
+}
+
+NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files) {
+  auto specs = fixed_inputs(graph);
+  for (const std::string& name : graph.defaulted_inputs) specs.push_back({name, {}, {}, true});
+  const NamedTensors found = read_arrays(specs, files);
+  for (const std::string& name : graph.defaulted_inputs) {
+    require(!found.contains(name),
+            "input '{}' has a file, but its default was fixed when the model was compiled\n"
+            "  help: compile it again with the input files",
+            name);
+  }
+  NamedTensors inputs = found.empty() ? found : conform(specs, found);
+  graph::resolve(specs, {}, inputs);  // Refuses a wrong shape or type.
+  return inputs;
+}
+
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs) {
   std::set<std::string> files;
   for (const auto& [name, tensor] : outputs) {
@@ -132,8 +157,11 @@ void write_outputs(const std::filesystem::path& folder, const NamedTensors& outp
   std::filesystem::create_directories(folder, error);
   require(!error, "cannot create '{}': {}", folder.string(), error.message());
   FileBatch batch;
-  for (const auto& [name, tensor] : outputs)
+  for (const auto& [name, output] : outputs) {
+    // NumPy has no bfloat16, and float32 holds each exactly.
+    const Tensor tensor = output.dtype() == DType::kBF16 ? output.cast(DType::kF32) : output;
     batch.add(folder / file_name(name), {npy_header(tensor.type()), tensor.bytes()});
+  }
   batch.commit();
 }
 

@@ -28,6 +28,11 @@ NamedTensors read_arrays(const std::vector<graph::InputSpec>& inputs, const Inpu
 /// The same, in their declared types.
 NamedTensors read_inputs(const std::vector<graph::InputSpec>& inputs, const InputFiles& files);
 
+/// The inputs of a graph, at the shapes that it has.
+std::vector<graph::InputSpec> fixed_inputs(const graph::Graph& graph);
+/// Reads the inputs of a graph whose shapes are fixed already.
+NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files);
+
 /// Writes NAME.npy for each. A slash in a name becomes an underscore. If one cannot be written, no
 /// earlier file is replaced.
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs);

@@ -5,7 +5,6 @@
 
 #include "graph/types.h"
 #include "support/error.h"
-#include "support/overloaded.h"
 
 namespace tw::graph {
 namespace {
@@ -46,12 +45,6 @@ void print_indented(std::ostream& out, const Graph& graph, const std::string& in
 
 }  // namespace
 
-bool only_moves(const Op& op) {
-  return std::holds_alternative<Reshape>(op) || std::holds_alternative<Strided>(op) ||
-         std::holds_alternative<Concat>(op) || std::holds_alternative<Gather>(op) ||
-         std::holds_alternative<Patches>(op);
-}
-
 IdVector<ValueId, int> use_counts(const Graph& graph) {
   IdVector<ValueId, int> counts(graph.values.size());
   for (const Node& node : graph.nodes) {
@@ -59,42 +52,6 @@ IdVector<ValueId, int> use_counts(const Graph& graph) {
   }
   for (const Output& output : graph.outputs) ++counts[output.value];
   return counts;
-}
-
-std::string to_string(const Op& op) {
-  using fmt::format;
-  using tw::to_string;
-  return match(
-      op, [](const Pointwise& o) { return std::string(name_of(o.function)); },
-      [](const Cast& o) { return format("cast<{}>", name_of(o.to)); },
-      [](const Reshape& o) { return format("reshape<{}>", to_string(o.shape)); },
-      [](const Strided& o) {
-        return format("strided<{} by {} from {}>", to_string(o.shape), to_string(o.strides),
-                      o.offset);
-      },
-      [](const Concat& o) { return format("concat<{}>", o.axis); },
-      [](const Gather& o) {
-        const char* form = o.form == Gather::Form::kSlices     ? ""
-                           : o.form == Gather::Form::kElements ? "_elements"
-                                                               : "_tuples";
-        return format("gather{}<{}>", form, o.axis);
-      },
-      [](const Patches& o) {
-        return format("patches<{} strides {} dilations {} pads {}>", to_string(o.kernel),
-                      to_string(o.strides), to_string(o.dilations), to_string(o.pads));
-      },
-      [](const MatMul&) { return std::string("matmul"); },
-      [](const Reduce& o) { return format("reduce<{}>", name_of(o.reduction)); },
-      [](const CumSum&) { return std::string("cumsum"); },
-      [](const Softmax&) { return std::string("softmax"); },
-      [](const LayerNorm& o) { return format("layernorm<{}>", o.epsilon); },
-      [](const Attention& o) {
-        return format("attention<{}{}>", o.scale, o.guarded ? ", guarded" : "");
-      },
-      [](const Repeat& o) {
-        return format("repeat<{} times, {} carried, {} invariant>", o.count, o.carried,
-                      o.invariants);
-      });
 }
 
 std::string to_string(const Origin& origin) {

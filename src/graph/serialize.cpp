@@ -10,21 +10,18 @@
 namespace tw::graph {
 namespace {
 
-/// The attributes of each operator, in stored order.
-auto fields(Pointwise& op) { return std::tie(op.function); }
-auto fields(Cast& op) { return std::tie(op.to); }
-auto fields(Reshape& op) { return std::tie(op.shape); }
-auto fields(Strided& op) { return std::tie(op.shape, op.strides, op.offset); }
-auto fields(Concat& op) { return std::tie(op.axis); }
-auto fields(Gather& op) { return std::tie(op.form, op.axis); }
-auto fields(Patches& op) { return std::tie(op.kernel, op.strides, op.dilations, op.pads); }
-auto fields(MatMul& /*op*/) { return std::tie(); }
-auto fields(Reduce& op) { return std::tie(op.reduction); }
-auto fields(CumSum& /*op*/) { return std::tie(); }
-auto fields(Softmax& /*op*/) { return std::tie(); }
-auto fields(LayerNorm& op) { return std::tie(op.epsilon); }
-auto fields(Attention& op) { return std::tie(op.scale, op.guarded); }
-std::tuple<> fields(Repeat& /*op*/) { fail("a stored graph cannot hold a Repeat"); }
+bool is_known(Function function) { return index_of(function) < kFunctionCount; }
+bool is_known(DType dtype) { return is_model_type(dtype); }
+bool is_known(Reduction reduction) { return index_of(reduction) < kReductionCount; }
+bool is_known(Gather::Form form) { return form <= Gather::Form::kTuples; }
+bool is_known(Generate::Rule rule) { return rule <= Generate::Rule::kTriangle; }
+
+template <class Kind>
+auto fields(Kind& op) {
+  const auto row = traits(op);
+  require(row.role != Role::kStructure, "a stored graph cannot hold a Repeat");
+  return row.fields;
+}
 
 /// The library would cast a float of any size to an integer.
 template <class T>
@@ -36,14 +33,7 @@ void read(const Json& json, T& value) {
             "the stored graph has something else in place of an integer");
     json.get_to(value);
   }
-  if constexpr (std::is_enum_v<T>) {
-    constexpr std::size_t kCount = std::is_same_v<T, Function> ? kFunctionCount
-                                   : std::is_same_v<T, DType>  ? kDTypeCount
-                                   : std::is_same_v<T, Reduction>
-                                       ? kReductionCount
-                                       : index_of(Gather::Form::kTuples) + 1;
-    require(index_of(value) < kCount, "unknown code {}", index_of(value));
-  }
+  if constexpr (std::is_enum_v<T>) require(is_known(value), "unknown code {}", index_of(value));
 }
 
 Json write_attributes(Op op) {
@@ -96,7 +86,7 @@ Graph read_graph(const Json& json) {
     if (entry.contains("data")) {
       const auto& data = entry.at("data").get_binary();
       const TensorType held{entry.contains("held_wide") ? DType::kF32 : type.dtype, type.shape};
-      require(held == type || type.dtype == DType::kF16, "only float16 can be held in float32");
+      require(held == type || is_half(type.dtype), "only 16-bit floats can be held in float32");
       ids.push_back(
           builder.constant_of(type.dtype, {held, {data.begin(), data.end()}}, entry.at("name")));
     } else {

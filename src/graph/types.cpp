@@ -147,7 +147,7 @@ TensorType infer(const Softmax& /*op*/, Operands in) {
   return in[0];
 }
 
-TensorType infer(const LayerNorm& /*op*/, Operands in) {
+TensorType infer(const Norm& /*op*/, Operands in) {
   expect_count(in, 3);
   expect_same_dtype(in);
   expect_float(only_rows(in.first(1)));
@@ -156,17 +156,77 @@ TensorType infer(const LayerNorm& /*op*/, Operands in) {
   return in[0];
 }
 
-TensorType infer(const Attention& /*op*/, Operands in) {
+/// The shape that keys or values would have if each query head had its own.
+Shape for_each_query_head(Shape stack, const Shape& queries, std::int64_t group) {
+  if (group == 1) return stack;
+  require(group > 1 && group <= kMaxElements && stack.size() >= 3 && queries.size() >= 3 &&
+              stack.end()[-3] * group == queries.end()[-3],
+          "queries {} cannot share the heads of {} in groups of {}", shown(queries), shown(stack),
+          group);
+  stack.end()[-3] *= group;
+  return stack;
+}
+
+TensorType infer(const Attention& op, Operands in) {
   require(in.size() >= 3 && in.size() <= 5, "needs 3 to 5 operands, but has {}", in.size());
   expect_same_dtype(in.first(std::min<std::size_t>(in.size(), Attention::kKeep)));
   expect_float(in[0]);
   require(in.size() < 5 || in.back().dtype == DType::kBool, "what it keeps is not bool");
-  const Shape scores = product_shape(in[0].shape, in[1].shape);
+  const Shape scores =
+      product_shape(in[0].shape, for_each_query_head(in[1].shape, in[0].shape, op.group));
   for (const TensorType& mask : in.subspan(Attention::kMask)) {
     require(broadcast(scores, mask.shape) == scores, "the mask is larger than the scores, {}",
             shown(scores));
   }
-  return {in[0].dtype, product_shape(scores, in[2].shape)};
+  const auto within = [](std::int64_t keys) {
+    return keys >= Attention::kAllKeys && keys <= kMaxElements;
+  };
+  require(op.past >= 0 && within(op.past) && within(op.before) && within(op.after),
+          "its window is out of range");
+  return {in[0].dtype,
+          product_shape(scores, for_each_query_head(in[2].shape, in[0].shape, op.group))};
+}
+
+TensorType infer(const Conv& op, Operands in) {
+  require(in.size() == 2 || in.size() == 3, "needs 2 or 3 operands, but has {}", in.size());
+  expect_same_dtype(in);
+  expect_float(in[0]);
+  const Shape& weights = in[1].shape;
+  TensorType result = infer(op.window, in.first(1));
+  require(in[1].rank() == in[0].rank() &&
+              Shape(weights.begin() + 2, weights.end()) == op.window.kernel && op.groups > 0 &&
+              op.groups <= kMaxElements && weights[0] % op.groups == 0 &&
+              weights[1] * op.groups == in[0].shape[1],
+          "weights {} in {} groups do not suit input {}", shown(weights), op.groups,
+          shown(in[0].shape));
+  require(in.size() == 2 || in[2].shape == Shape{weights[0]},
+          "a bias of {} does not suit {} filters", shown(in.back().shape), weights[0]);
+  result.shape.pop_back();
+  result.shape.insert(result.shape.begin() + 1, weights[0]);
+  return result;
+}
+
+TensorType infer(const Rotary& /*op*/, Operands in) {
+  expect_count(in, 3);
+  expect_same_dtype(in);
+  expect_float(only_rows(in.first(1)));
+  Shape angles = in[0].shape;
+  angles.back() = only_rows(in.subspan(1, 1)).shape.back();
+  require(in[1] == in[2] && 2 * angles.back() <= in[0].shape.back() &&
+              broadcast(angles, in[1].shape) == angles,
+          "cosines {} and sines {} do not suit {}", shown(in[1].shape), shown(in[2].shape),
+          shown(in[0].shape));
+  return in[0];
+}
+
+TensorType infer(const Generate& op, Operands in) {
+  expect_count(in, 0);
+  const bool suits =
+      op.rule == Generate::Rule::kListed  ? std::ssize(op.numbers) == element_count(op.shape)
+      : op.rule == Generate::Rule::kRange ? op.numbers.size() == 2 && op.shape.size() == 1
+                                          : op.numbers.size() == 1 && op.shape.size() == 2;
+  require(suits, "{} numbers do not make a tensor of {}", op.numbers.size(), shown(op.shape));
+  return {op.dtype, op.shape};
 }
 
 std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {

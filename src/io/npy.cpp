@@ -42,7 +42,7 @@ struct ElementCode {
 };
 
 /// The first follow the order of DType.
-constexpr std::array<ElementCode, kDTypeCount + 4> kCodes{{
+constexpr std::array<ElementCode, 12> kCodes{{
     {"f4", DType::kF32},
     {"f2", DType::kF16},
     {"f8", DType::kF64},

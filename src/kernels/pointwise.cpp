@@ -58,6 +58,8 @@ HWY_INLINE V gelu(Function form, V x, const Extent& extent) {
 float by_library(Function function, float a, float b) {
   if (function == Function::kPow) return std::pow(a, b);
   if (function == Function::kLog) return std::log(a);
+  if (function == Function::kSin) return std::sin(a);
+  if (function == Function::kCos) return std::cos(a);
   const float rest = std::fmod(a, b);
   return function == Function::kMod && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
 }
@@ -101,6 +103,9 @@ HWY_INLINE V compute(Function function, V a, V b, V c, const Extent& extent,
     case kWhere: return hn::IfThenElse(is_true(a), b, c);
     case kPow:
     case kLog:
+    case kSin:
+    case kCos:
+    case kCount:
     case kMod:
     case kFmod: break;
   }

@@ -133,7 +133,7 @@ class RangeKeeper {
     const graph::Value& value = graph_.values[id];
     if (!is_float(value.type.dtype)) return;
     Facts& facts = facts_[id];
-    wide(id) = facts.declared = is_half_model_ && value.type.dtype != DType::kF16;
+    wide(id) = facts.declared = is_half_model_ && !is_half(value.type.dtype);
     if (!value.constant || value.constant->dtype() == DType::kF16) return;
     const double largest = largest_magnitude(*value.constant);
     // One layer's bias may be tiny by chance, which must not set it apart from the other layers.
@@ -163,8 +163,9 @@ class RangeKeeper {
   bool is_always_wide(const Node& node) const {
     using enum Function;
     const auto* cast = node.as<graph::Cast>();
+    const auto* pointwise = node.as<graph::Pointwise>();
     return is_sum(node) || (cast && cast->to == DType::kBool) ||
-           is_one_of(node, {kSqrt, kLog, kFloor, kMod, kFmod, kEqual, kLess, kLessOrEqual}) ||
+           (pointwise && needs_float32(pointwise->function)) ||
            (is_one_of(node, {kDiv}) && !graph_.is_constant(node.inputs[1])) ||
            (is_one_of(node, {kPow}) && scalar(node.inputs[1]).value_or(0) < 1) ||
            (node.as<graph::Softmax>() && any_operand_is(node, &Facts::biased));
@@ -232,8 +233,8 @@ class RangeKeeper {
       if (!graph_.is_constant(operand)) least = std::min(least, facts_[operand].reach);
     }
     // In a float32 model, what the model widens again stays so as far as the next product.
-    const bool widens = node.as<graph::Cast>() && graph_.type(node.inputs[0]).dtype == DType::kF16;
-    result.declared |= is_float(graph_.type(id).dtype) && graph_.type(id).dtype != DType::kF16 &&
+    const bool widens = node.as<graph::Cast>() && is_half(graph_.type(node.inputs[0]).dtype);
+    result.declared |= is_float(graph_.type(id).dtype) && !is_half(graph_.type(id).dtype) &&
                        !is_product(node) && (widens || any_operand_is(node, &Facts::declared));
     const auto is_huge_constant = [&](ValueId operand) {
       return graph_.is_constant(operand) && facts_[operand].reach == Reach::kHuge;

@@ -1,18 +1,34 @@
 #pragma once
 
+#include <functional>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
+#include "graph/signature.h"
 
 /// Graph to graph. Each pass keeps the outputs' meaning and the names of the values it keeps.
 namespace tw::passes {
 
+/// Whether a target runs the operator as it is.
+using Supports = std::function<bool(const graph::Op&)>;
+
+/// What every target does first: decomposes what it does not support, and recognises what it does.
+/// Throws Error for an operator that has no decomposition. Shapes may be symbolic here, and in
+/// `simplify` and `recognize`.
+graph::Graph legalize(const graph::Graph& graph, const Supports& supports);
+
+/// A symbolic graph at these input types, with all that follows from them folded by `folder`.
+/// Nothing if a guard fails, and Error if the model cannot take them. Weights need not be named.
+std::optional<graph::Graph> specialize(const graph::Graph& graph, const graph::InputTypes& types,
+                                       const graph::Folder& folder);
+
 /// Computes equal things once, and joins chains of reshapes.
 graph::Graph simplify(const graph::Graph& graph);
 
-/// Replaces the exporters' spellings of LayerNorm, the GELUs and attention by those operators.
+/// Replaces the exporters' spellings of LayerNorm, the GELUs and attention by those operators,
+/// where the target supports them.
 /// Anything that does not match exactly stays as it is.
-graph::Graph recognize(const graph::Graph& graph);
+graph::Graph recognize(const graph::Graph& graph, const Supports& supports);
 
 /// Marks as wide what a target that works in float16 has to keep in float32: what the model itself
 /// casts to float32, statistics and sums until they are scaled down again, biases before Softmax,

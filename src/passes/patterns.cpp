@@ -31,7 +31,7 @@ std::optional<double> uniform_value(const Builder& b, ValueId value) {
 
 std::optional<Scaled> as_scaled(const Builder& b, ValueId value) {
   const auto suits = [&](ValueId x, std::optional<double> factor) {
-    return factor && std::isnormal(*factor) && b.type(x) == b.type(value);
+    return factor && std::isnormal(*factor) && b.same_type(x, value);
   };
   for (const auto& [x, c] : either_order(b, value, Function::kMul)) {
     if (const auto factor = uniform_value(b, c); suits(x, factor)) return Scaled{x, *factor};
@@ -43,12 +43,14 @@ std::optional<Scaled> as_scaled(const Builder& b, ValueId value) {
   return {};
 }
 
-Graph recognize(const Graph& graph) {
-  return rewrite(graph, [](Builder& b, ValueId value) {
+Graph recognize(const Graph& graph, const Supports& supports) {
+  return rewrite(graph, [&](Builder& b, ValueId value) {
     if (!is_float(b.dtype(value))) return value;
     for (const auto recognizer : {recognize_gelu, recognize_layer_norm, recognize_attention}) {
       const auto found = recognizer(b, value);
-      if (found && b.type(*found) == b.type(value)) return *found;
+      const Node* node = found ? b.producer(*found) : nullptr;
+      if (found && b.same_type(*found, value) && (node == nullptr || supports(node->op)))
+        return *found;
     }
     return value;
   });

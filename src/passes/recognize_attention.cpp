@@ -35,7 +35,7 @@ ValueId without_casts(const Builder& b, ValueId value, bool only_widening) {
 std::optional<ValueId> without_guard(const Builder& b, ValueId value) {
   const auto in = operands_of(b, value, kWhere);
   if (in.empty() || operands_of(b, in[0], kIsNaN) != std::vector{in[2]} ||
-      uniform_value(b, in[1]) != 0.0 || b.type(in[2]) != b.type(value))
+      uniform_value(b, in[1]) != 0.0 || !b.same_type(in[2], value))
     return {};
   return in[2];
 }
@@ -59,7 +59,7 @@ std::optional<Scores> as_scores(Builder& b, ValueId value, int masks_left) {
   }
   if (masks_left == 0) return {};
   const auto before_mask = [&](ValueId inner) {
-    return b.type(inner) == b.type(value) ? as_scores(b, inner, masks_left - 1) : std::nullopt;
+    return b.same_type(inner, value) ? as_scores(b, inner, masks_left - 1) : std::nullopt;
   };
   for (const auto& [inner, mask] : either_order(b, value, kAdd)) {
     auto scores = before_mask(inner);

@@ -45,7 +45,9 @@ Product as_product(const Builder& b, ValueId value, std::optional<ValueId> x) {
 
 /// Equal, to within how the model's type stores a constant.
 bool is_near(double found, double wanted, DType dtype) {
-  return std::fabs(found / wanted - 1) < (dtype == DType::kF16 ? 1e-3 : 1e-5);
+  return std::fabs(found / wanted - 1) < (dtype == DType::kBF16  ? 4e-3
+                                          : dtype == DType::kF16 ? 1e-3
+                                                                 : 1e-5);
 }
 
 /// x, if `value` is function(factor * x).

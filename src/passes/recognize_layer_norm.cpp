@@ -6,7 +6,7 @@ namespace tw::passes {
 namespace {
 
 using enum Function;
-using graph::LayerNorm;
+using graph::Norm;
 
 std::optional<ValueId> mean_of(const Builder& b, ValueId value) {
   const auto in = operands_of<graph::Reduce>(b, value);
@@ -34,8 +34,8 @@ std::optional<ValueId> normalisation(Builder& b, ValueId value) {
   for (const auto& [variance, constant] : either_order(b, root[0], kAdd)) {
     const auto epsilon = uniform_value(b, constant);
     if (!epsilon || !is_variance(b, variance, quotient[0])) continue;
-    const TensorType row{b.dtype(x), {b.shape(x).back()}};
-    return b.add(LayerNorm{static_cast<float>(*epsilon)},
+    const TensorType row{b.dtype(x), {b.dims(x).back().pinned()}};
+    return b.add(Norm{static_cast<float>(*epsilon)},
                  {x, b.constant(Tensor::filled(row, 1)), b.constant(Tensor::filled(row, 0))});
   }
   return {};
@@ -44,12 +44,12 @@ std::optional<ValueId> normalisation(Builder& b, ValueId value) {
 /// Absorbs a multiplication into the gain, or an addition into the bias.
 std::optional<ValueId> absorb(Builder& b, ValueId value, Function function) {
   for (const auto& [norm, row] : either_order(b, value, function)) {
-    auto in = operands_of<LayerNorm>(b, norm);
-    if (in.empty() || !b.graph().is_constant(row) || b.type(row) != b.type(in[1])) continue;
+    auto in = operands_of<Norm>(b, norm);
+    if (in.empty() || !b.graph().is_constant(row) || !b.same_type(row, in[1])) continue;
     if (uniform_value(b, in[2]) != 0.0 || (function == kMul && uniform_value(b, in[1]) != 1.0))
       continue;
     in[function == kMul ? 1 : 2] = row;
-    const LayerNorm op = *b.producer(norm)->as<LayerNorm>();
+    const Norm op = *b.producer(norm)->as<Norm>();
     return b.add(op, in);
   }
   return {};

@@ -5,8 +5,10 @@
 
 namespace tw::passes {
 
-Rewriter::Rewriter(const Graph& old)
-    : old_(old), builder_(reference::evaluate), renamed_(old.values.size()) {}
+Rewriter::Rewriter(const Graph& old) : Rewriter(old, Builder(reference::evaluate, old.symbols)) {}
+
+Rewriter::Rewriter(const Graph& old, Builder builder)
+    : old_(old), builder_(std::move(builder)), renamed_(old.values.size()) {}
 
 ValueId Rewriter::lookup(ValueId old) {
   if (!is_bound(old)) {
@@ -30,7 +32,9 @@ void Rewriter::bind(ValueId old, ValueId now) {
 }
 
 void Rewriter::copy_input(ValueId old) {
-  bind(old, builder_.input(old_.values[old].name, old_.type(old)));
+  const graph::Value& value = old_.values[old];
+  bind(old, builder_.input(value.name, value.type.dtype,
+                           value.dims.empty() ? value.type.shape : value.dims));
 }
 
 void Rewriter::copy_inputs() {
@@ -39,7 +43,7 @@ void Rewriter::copy_inputs() {
 
 void Rewriter::copy(const Node& node) {
   builder_.set_origin(node.origin);
-  const auto results = builder_.add_node(node.op, lookup(node.inputs));
+  const auto results = builder_.add_node(node.op, lookup(node.inputs), node.sizes);
   for (std::size_t i = 0; i < results.size(); ++i) bind(node.outputs[i], results[i]);
 }
 

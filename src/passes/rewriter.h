@@ -16,7 +16,9 @@ using graph::ValueId;
 /// Builds a new graph from parts of an old one, remembering what each old value became.
 class Rewriter {
  public:
+  /// Folds with the reference interpreter, and keeps the old graph's symbols.
   explicit Rewriter(const Graph& old);
+  Rewriter(const Graph& old, Builder builder);
 
   Builder& builder() { return builder_; }
 

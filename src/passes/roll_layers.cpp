@@ -15,7 +15,7 @@ Graph hoist_preamble(Graph graph) {
   IdVector<ValueId, bool> late(graph.values.size());
   for (const Node& node : graph.nodes) {
     const bool is_late =
-        node.as<graph::MatMul>() || node.as<graph::LayerNorm>() || node.as<graph::Attention>() ||
+        (role_of(node.op) == graph::Role::kLayer && !node.as<graph::Softmax>()) ||
         std::ranges::any_of(node.inputs, [&](ValueId id) -> bool { return late[id]; });
     for (const ValueId id : node.outputs) late[id] = is_late;
   }

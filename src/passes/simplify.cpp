@@ -13,23 +13,15 @@ class ValueNumbering {
   ValueId first_equal(const Builder& b, ValueId value) {
     const Node* node = b.producer(value);
     if (!node) return value;
-    std::vector<ValueId> operands = node->inputs;
-    for (ValueId& operand : operands) operand = number(b, operand);
-    const auto [entry, fresh] = readers_.try_emplace(std::move(operands), Readers{value, {}});
-    if (fresh) return value;
-    auto& [first, by_operator] = entry->second;
-    if (by_operator.empty()) by_operator.emplace(to_string(b.producer(first)->op), first);
-    return by_operator.emplace(to_string(node->op), value).first->second;
+    std::vector<std::int64_t> key = key_of(node->op);
+    key.push_back(std::ssize(node->sizes));
+    for (const graph::Dim& size : node->sizes)
+      key.insert(key.end(), {size.form().first, size.form().second});
+    for (const ValueId operand : node->inputs) key.push_back(index_of(number(b, operand)));
+    return first_.try_emplace(std::move(key), value).first->second;
   }
 
  private:
-  /// The results of the nodes with one list of operands. Most lists have one node, whose operator
-  /// then need not be spelled out.
-  struct Readers {
-    ValueId first;
-    std::unordered_map<std::string, ValueId> by_operator;
-  };
-
   ValueId number(const Builder& b, ValueId value) {
     const auto& constant = b.graph().values[value].constant;
     if (!constant) return value;
@@ -41,14 +33,14 @@ class ValueNumbering {
     return candidates.emplace_back(value);
   }
 
-  std::map<std::vector<ValueId>, Readers> readers_;
+  std::map<std::vector<std::int64_t>, ValueId> first_;
   std::unordered_map<std::size_t, std::vector<ValueId>> constants_;
 };
 
 ValueId simplified(Builder& b, ValueId value) {
   const auto outer = operands_of<graph::Reshape>(b, value);
   const auto inner = outer.empty() ? outer : operands_of<graph::Reshape>(b, outer[0]);
-  return inner.empty() ? value : b.reshape(inner[0], b.shape(value));
+  return inner.empty() ? value : b.reshape(inner[0], b.dims(value));
 }
 
 }  // namespace

@@ -33,8 +33,7 @@ Kind kind_of_result(const Graph& graph, const Node& node, const IdVector<ValueId
   if (node.as<graph::Patches>()) return Kind::kInputData;
   if (node.as<Gather>() && graph.is_constant(first)) return Kind::kInputData;
   if (node.as<graph::Cast>() && !is_float(graph.type(first).dtype)) return most;
-  const bool layer = node.as<graph::MatMul>() || node.as<graph::Softmax>() ||
-                     node.as<graph::LayerNorm>() || node.as<graph::Attention>();
+  const bool layer = role_of(node.op) == graph::Role::kLayer;
   return most == Kind::kIndex && !layer ? Kind::kIndex : Kind::kDevice;
 }
 

@@ -14,16 +14,27 @@ namespace {
 
 using namespace graph;
 
-std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& operands) {
-  std::vector<Tensor> results(operands.begin(), operands.begin() + repeat.carried);
-  for (int iteration = 0; iteration < repeat.count; ++iteration) {
-    results.resize(repeat.carried);
-    for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input) {
-      results.push_back(operands[repeat.operand(input, iteration)]);
+std::int64_t all_counts(std::span<const TensorType> types) {
+  std::int64_t count = 0;
+  for (const TensorType& type : types) count += type.count();
+  return count;
+}
+
+Tensor generated(const Generate& op, const TensorType& type) {
+  if (op.rule == Generate::Rule::kListed) return Tensor::from(type, op.numbers);
+  Tensor result(type);
+  with_storage(type.dtype, [&]<class Stored>(Stored) {
+    const std::span<Stored> elements = result.mutable_span<Stored>();
+    const std::int64_t columns = type.shape.back();
+    for (std::int64_t i = 0; i < std::ssize(elements); ++i) {
+      elements[i] =
+          convert<Stored>(op.rule == Generate::Rule::kRange
+                              ? static_cast<std::int64_t>(
+                                    op.numbers[0] + static_cast<std::uint64_t>(i) * op.numbers[1])
+                              : std::int64_t{i % columns - i / columns <= op.numbers[0]});
     }
-    results = run_unrounded(*repeat.body, results);
-  }
-  return results;
+  });
+  return result;
 }
 
 /// About how many 8-byte values an operator holds while it works: widened operands, or a table.
@@ -39,10 +50,14 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
       },
       [&](const Patches&) -> Count { return result.count(); },
       [&](const MatMul&) -> Count { return (in[0].count() + in[1].count() + result.count()) / 2; },
-      [&](const Attention&) -> Count {
-        return 3 * element_count(product_shape(in[0].shape, in[1].shape));
+      [&](const Attention&) -> Count { return all_counts(in) + result.count(); },
+      [&](const Conv& o) -> Count {
+        const Count table =
+            element_count(o.window.kernel) * (result.count() / result.shape[0] / result.shape[1]);
+        return all_counts(in) + result.count() + table;
       },
-      [](const Strided&) -> Count { return 0; }, [](const Concat&) -> Count { return 0; },
+      [](const Generate&) -> Count { return 0; }, [](const Strided&) -> Count { return 0; },
+      [](const Concat&) -> Count { return 0; },
       [&](const auto&) -> Count { return in[0].count(); });
 }
 
@@ -69,10 +84,64 @@ std::vector<Tensor> widened(const Op& op, std::span<const Tensor> operands) {
   if (std::holds_alternative<Cast>(op) || (only_moves(op) && std::ranges::none_of(in, is_single)))
     return in;
   for (Tensor& operand : in) {
-    if (operand.dtype() == DType::kF16) operand = operand.cast(DType::kF32);
+    if (is_half(operand.dtype())) operand = operand.cast(DType::kF32);
   }
   return in;
 }
+
+/// Through the model, or through one pass of a Repeat.
+struct Walk {
+  const Evaluator& evaluator;
+  const Repeat* within = nullptr;
+  int pass = 0;
+
+  std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs,
+                          const Observer& observer) const {
+    invariant(!graph.symbols, "the graph still has symbolic shapes");
+    invariant(inputs.size() == graph.inputs.size(), "wrong number of inputs");
+    IdVector<ValueId, std::optional<Tensor>> tensors(graph.values.size());
+    for (const ValueId id : graph.values.ids()) tensors[id] = graph.values[id].constant;
+    for (std::size_t i = 0; i < inputs.size(); ++i) {
+      invariant(inputs[i].shape() == graph.type(graph.inputs[i]).shape,
+                "input {} has the wrong shape", i);
+      tensors[graph.inputs[i]] = inputs[i];
+    }
+    auto uses_left = use_counts(graph);
+    for (const Node& node : graph.nodes) {
+      std::vector<Tensor> operands;
+      for (const ValueId id : node.inputs) {
+        operands.push_back(tensors[id].value());
+        if (--uses_left[id] == 0) tensors[id].reset();
+      }
+      const std::vector<Tensor> results =
+          in_context([&] { return blame(graph, node); },
+                     [&] {
+                       const auto* inner = node.as<Repeat>();
+                       return inner ? run_repeat(*inner, operands)
+                                    : std::vector{evaluator({graph, node, within, pass}, operands)};
+                     });
+      for (std::size_t i = 0; i < results.size(); ++i) {
+        if (observer) observer(node, node.outputs[i], results[i]);
+        tensors[node.outputs[i]] = results[i];
+      }
+    }
+    std::vector<Tensor> outputs;
+    for (const Output& output : graph.outputs) outputs.push_back(tensors[output.value].value());
+    return outputs;
+  }
+
+  std::vector<Tensor> run_repeat(const Repeat& repeat, const std::vector<Tensor>& operands) const {
+    std::vector<Tensor> results(operands.begin(), operands.begin() + repeat.carried);
+    for (int iteration = 0; iteration < repeat.count; ++iteration) {
+      results.resize(repeat.carried);
+      for (int input = repeat.carried; input < std::ssize(repeat.body->inputs); ++input) {
+        results.push_back(operands[repeat.operand(input, iteration)]);
+      }
+      results = Walk{evaluator, &repeat, iteration}.run(*repeat.body, results, {});
+    }
+    return results;
+  }
+};
 
 }  // namespace
 
@@ -98,9 +167,11 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const MatMul&) { return matmul(in[0], in[1]); },
       [&](const Reduce& o) { return reduce(o.reduction, in[0], type); },
       [&](const CumSum&) { return cumulative_sum(in[0]); },
-      [&](const Softmax&) { return softmax(in[0]); },
-      [&](const LayerNorm& o) { return layer_norm(in[0], in[1], in[2], o.epsilon); },
-      [&](const Attention& o) { return attention(o, in); },
+      [&](const Softmax&) { return softmax(in[0]); }, [&](const Norm& o) { return norm(o, in); },
+      [&](const Attention& o) { return attention(o, in, type); },
+      [&](const Conv& o) { return convolution(o, in, type); },
+      [&](const Rotary& o) { return rotary(o, in); },
+      [&](const Generate& o) { return generated(o, type); },
       [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
 }
 
@@ -114,35 +185,15 @@ std::vector<Tensor> run(const Graph& graph, std::span<const Tensor> inputs,
 
 std::vector<Tensor> run_unrounded(const Graph& graph, std::span<const Tensor> inputs,
                                   const Observer& observer) {
-  invariant(inputs.size() == graph.inputs.size(), "wrong number of inputs");
-  IdVector<ValueId, std::optional<Tensor>> tensors(graph.values.size());
-  for (const ValueId id : graph.values.ids()) tensors[id] = graph.values[id].constant;
-  for (std::size_t i = 0; i < inputs.size(); ++i) {
-    invariant(inputs[i].shape() == graph.type(graph.inputs[i]).shape,
-              "input {} has the wrong shape", i);
-    tensors[graph.inputs[i]] = inputs[i];
-  }
-  auto uses_left = use_counts(graph);
-  for (const Node& node : graph.nodes) {
-    std::vector<Tensor> operands;
-    for (const ValueId id : node.inputs) {
-      operands.push_back(tensors[id].value());
-      if (--uses_left[id] == 0) tensors[id].reset();
-    }
-    const std::vector<Tensor> results = in_context(
-        [&] { return blame(graph, node); },
-        [&] {
-          const auto* repeat = node.as<Repeat>();
-          return repeat ? run_repeat(*repeat, operands) : std::vector{evaluate(node.op, operands)};
-        });
-    for (std::size_t i = 0; i < results.size(); ++i) {
-      if (observer) observer(node, node.outputs[i], results[i]);
-      tensors[node.outputs[i]] = results[i];
-    }
-  }
-  std::vector<Tensor> outputs;
-  for (const Output& output : graph.outputs) outputs.push_back(tensors[output.value].value());
-  return outputs;
+  const Evaluator plain = [](const Site& site, std::span<const Tensor> operands) {
+    return evaluate(site.node.op, operands);
+  };
+  return Walk{plain}.run(graph, inputs, observer);
+}
+
+std::vector<Tensor> run_with(const Graph& graph, std::span<const Tensor> inputs,
+                             const Evaluator& evaluator) {
+  return Walk{evaluator}.run(graph, inputs, {});
 }
 
 }  // namespace tw::reference

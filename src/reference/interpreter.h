@@ -24,4 +24,16 @@ std::vector<Tensor> run(const graph::Graph& graph, std::span<const Tensor> input
 std::vector<Tensor> run_unrounded(const graph::Graph& graph, std::span<const Tensor> inputs,
                                   const Observer& observer = {});
 
+/// A node that is about to run, in the model or in an iteration of a Repeat.
+struct Site {
+  const graph::Graph& graph;
+  const graph::Node& node;
+  const graph::Repeat* repeat;
+  int iteration;
+};
+using Evaluator = std::function<Tensor(const Site&, std::span<const Tensor> operands)>;
+/// The same again, with another way of computing each operator.
+std::vector<Tensor> run_with(const graph::Graph& graph, std::span<const Tensor> inputs,
+                             const Evaluator& evaluator);
+
 }  // namespace tw::reference

@@ -13,7 +13,12 @@ Tensor matmul(const Tensor& left, const Tensor& right);
 Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result);
 Tensor cumulative_sum(const Tensor& x);
 Tensor softmax(const Tensor& x);
-Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float epsilon);
-Tensor attention(const graph::Attention& op, std::span<const Tensor> operands);
+
+Tensor attention(const graph::Attention& op, std::span<const Tensor> operands,
+                 const TensorType& result);
+Tensor norm(const graph::Norm& op, std::span<const Tensor> operands);
+Tensor convolution(const graph::Conv& op, std::span<const Tensor> operands,
+                   const TensorType& result);
+Tensor rotary(const graph::Rotary& op, std::span<const Tensor> operands);
 
 }  // namespace tw::reference

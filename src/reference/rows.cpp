@@ -112,36 +112,4 @@ Tensor softmax(const Tensor& x) {
   });
 }
 
-Tensor layer_norm(const Tensor& x, const Tensor& gain, const Tensor& bias, float epsilon) {
-  const auto g = gain.to<double>();
-  const auto b = bias.to<double>();
-  return map_rows<double>(x, [&](std::span<double> row) {
-    const auto width = static_cast<double>(row.size());
-    const double mean = std::accumulate(row.begin(), row.end(), 0.0) / width;
-    double variance = 0;
-    for (const double value : row) variance += (value - mean) * (value - mean) / width;
-    const double deviation = std::sqrt(variance + epsilon);
-    for (std::size_t i = 0; i < row.size(); ++i) row[i] = (row[i] - mean) / deviation * g[i] + b[i];
-  });
-}
-
-Tensor attention(const graph::Attention& op, std::span<const Tensor> operands) {
-  using enum Function;
-  using enum graph::Attention::Operand;
-  const DType dtype = operands[kQuery].dtype();
-  const Tensor zero({dtype, {}});
-  // In float64, since the scale may be what keeps the product in range.
-  Tensor scores = matmul(operands[kQuery].cast(DType::kF64), operands[kKey].cast(DType::kF64));
-  const TensorType type{dtype, scores.shape()};
-  scores = pointwise(kMul, {{scores, Tensor::filled({DType::kF64, {}}, op.scale)}}, type);
-  if (operands.size() > kKeep) scores = pointwise(kWhere, {{operands[kKeep], scores, zero}}, type);
-  if (operands.size() > kMask) scores = pointwise(kAdd, {{scores, operands[kMask]}}, type);
-  Tensor weights = softmax(scores);
-  if (op.guarded) {
-    const Tensor undefined = pointwise(kIsNaN, {{weights}}, {DType::kBool, type.shape});
-    weights = pointwise(kWhere, {{undefined, zero, weights}}, type);
-  }
-  return matmul(weights, operands[kValue]);
-}
-
 }  // namespace tw::reference

@@ -1,36 +1,15 @@
 #include "support/function.h"
 
-#include <array>
-
-#include "support/ids.h"
-
 namespace tw {
-namespace {
 
-struct Traits {
-  std::string_view name;
-  int arity;
-  bool yields_bool = false;
-};
-
-constexpr std::array<Traits, kFunctionCount> kTraits{{
-    {"add", 2},         {"sub", 2},          {"mul", 2},
-    {"div", 2},         {"pow", 2},          {"max", 2},
-    {"min", 2},         {"mod", 2},          {"fmod", 2},
-    {"and", 2, true},   {"or", 2, true},     {"xor", 2, true},
-    {"equal", 2, true}, {"less", 2, true},   {"less_or_equal", 2, true},
-    {"not", 1, true},   {"is_nan", 1, true}, {"neg", 1},
-    {"abs", 1},         {"floor", 1},        {"sqrt", 1},
-    {"exp", 1},         {"log", 1},          {"erf", 1},
-    {"tanh", 1},        {"sigmoid", 1},      {"gelu_erf", 1},
-    {"gelu_tanh", 1},   {"gelu_quick", 1},   {"where", 3},
-}};
-
-}  // namespace
-
-std::string_view name_of(Function function) { return kTraits.at(index_of(function)).name; }
-int arity(Function function) { return kTraits.at(index_of(function)).arity; }
-bool yields_bool(Function function) { return kTraits.at(index_of(function)).yields_bool; }
+static_assert(
+    [] {
+      for (std::size_t row = 0; row < kFunctionTraits.size(); ++row) {
+        if (index_of(kFunctionTraits[row].function) != row) return false;
+      }
+      return true;
+    }(),
+    "the traits must follow the order of the functions");
 
 bool is_gelu(Function function) {
   return function == Function::kGeluErf || function == Function::kGeluTanh ||

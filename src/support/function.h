@@ -1,7 +1,10 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <string_view>
+
+#include "support/ids.h"
 
 namespace tw {
 
@@ -37,8 +40,75 @@ enum class Function : std::uint8_t {
   kGeluTanh,
   kGeluQuick,  // x * sigmoid(1.702 x)
   kWhere,
+  kSin,
+  kCos,
+  kCount,
 };
-inline constexpr int kFunctionCount = static_cast<int>(Function::kWhere) + 1;
+inline constexpr int kFunctionCount = static_cast<int>(Function::kCount);
+
+struct FunctionTraits {
+  /// What targets price it as.
+  enum Work : std::uint8_t { kOneAdd, kTwoAdds, kOneGelu, kTwoGelus };
+  enum Flags : std::uint8_t {
+    kYieldsBool = 1,
+    /// It turns on its operand's last bits, or on one far from 1, so float16 will not do.
+    kNeedsFloat32 = 2,
+  };
+
+  /// No row can be left out, or leave out its work.
+  constexpr FunctionTraits(Function function, std::string_view name, int arity, Work work,
+                           int flags = 0, std::string_view onnx = {})
+      : function(function), name(name), arity(arity), work(work), flags(flags), onnx(onnx) {}
+
+  Function function;
+  std::string_view name;
+  int arity;
+  Work work;
+  int flags;
+  /// If an ONNX operator is this function of one float, with no attributes, its name. The importer
+  /// then needs nothing more.
+  std::string_view onnx;
+};
+
+inline constexpr auto kFunctionTraits = [] {
+  using enum Function;
+  using enum FunctionTraits::Work;
+  using enum FunctionTraits::Flags;
+  return std::array<FunctionTraits, kFunctionCount>{{
+      {kAdd, "add", 2, kOneAdd},
+      {kSub, "sub", 2, kOneAdd},
+      {kMul, "mul", 2, kOneAdd},
+      {kDiv, "div", 2, kOneGelu},
+      {kPow, "pow", 2, kTwoGelus},
+      {kMax, "max", 2, kOneAdd},
+      {kMin, "min", 2, kOneAdd},
+      {kMod, "mod", 2, kTwoGelus, kNeedsFloat32},
+      {kFmod, "fmod", 2, kTwoGelus, kNeedsFloat32},
+      {kAnd, "and", 2, kOneAdd, kYieldsBool},
+      {kOr, "or", 2, kOneAdd, kYieldsBool},
+      {kXor, "xor", 2, kOneAdd, kYieldsBool},
+      {kEqual, "equal", 2, kOneAdd, kYieldsBool | kNeedsFloat32},
+      {kLess, "less", 2, kOneAdd, kYieldsBool | kNeedsFloat32},
+      {kLessOrEqual, "less_or_equal", 2, kOneAdd, kYieldsBool | kNeedsFloat32},
+      {kNot, "not", 1, kOneAdd, kYieldsBool},
+      {kIsNaN, "is_nan", 1, kOneAdd, kYieldsBool, "IsNaN"},
+      {kNeg, "neg", 1, kOneAdd},
+      {kAbs, "abs", 1, kOneAdd},
+      {kFloor, "floor", 1, kOneAdd, kNeedsFloat32, "Floor"},
+      {kSqrt, "sqrt", 1, kOneGelu, kNeedsFloat32, "Sqrt"},
+      {kExp, "exp", 1, kOneGelu, 0, "Exp"},
+      {kLog, "log", 1, kOneGelu, kNeedsFloat32, "Log"},
+      {kErf, "erf", 1, kOneGelu, 0, "Erf"},
+      {kTanh, "tanh", 1, kOneGelu, 0, "Tanh"},
+      {kSigmoid, "sigmoid", 1, kOneGelu, 0, "Sigmoid"},
+      {kGeluErf, "gelu_erf", 1, kOneGelu},
+      {kGeluTanh, "gelu_tanh", 1, kOneGelu},
+      {kGeluQuick, "gelu_quick", 1, kOneGelu},
+      {kWhere, "where", 3, kTwoAdds},
+      {kSin, "sin", 1, kTwoGelus, kNeedsFloat32, "Sin"},
+      {kCos, "cos", 1, kTwoGelus, kNeedsFloat32, "Cos"},
+  }};
+}();
 
 /// Packages store these numbers: append only.
 enum class Reduction : std::uint8_t { kSum, kMean, kMax };
@@ -52,10 +122,18 @@ enum class BadRows : std::uint8_t {
   kZeros,
 };
 
-std::string_view name_of(Function function);
-std::string_view name_of(Reduction reduction);
-int arity(Function function);
-bool yields_bool(Function function);
+inline const FunctionTraits& traits_of(Function function) {
+  return kFunctionTraits.at(index_of(function));
+}
+inline std::string_view name_of(Function function) { return traits_of(function).name; }
+inline int arity(Function function) { return traits_of(function).arity; }
+inline bool yields_bool(Function function) {
+  return (traits_of(function).flags & FunctionTraits::kYieldsBool) != 0;
+}
+inline bool needs_float32(Function function) {
+  return (traits_of(function).flags & FunctionTraits::kNeedsFloat32) != 0;
+}
 bool is_gelu(Function function);
+std::string_view name_of(Reduction reduction);
 
 }  // namespace tw

@@ -23,8 +23,9 @@ std::string zeros(std::int64_t bytes) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, kDTypeCount + 1> kNames{
-      "float32", "float16", "float64", "int64", "int32", "int8", "uint8", "bool", "fp8"};
+  constexpr std::array<std::string_view, index_of(DType::kBF16) + 1> kNames{
+      "float32", "float16", "float64", "int64", "int32",
+      "int8",    "uint8",   "bool",    "fp8",   "bfloat16"};
   return kNames.at(index_of(dtype));
 }
 
@@ -33,7 +34,7 @@ int size_of(DType dtype) {
 }
 
 bool is_float(DType dtype) {
-  return dtype == DType::kF32 || dtype == DType::kF16 || dtype == DType::kF64;
+  return dtype == DType::kF32 || dtype == DType::kF64 || is_half(dtype);
 }
 
 std::int64_t element_count(std::span<const std::int64_t> shape) {

@@ -15,16 +15,19 @@
 #include <type_traits>
 #include <vector>
 
+#include "support/bfloat16.h"
 #include "support/half.h"
 
 namespace tw {
 
-/// The types that a model can have.
-inline constexpr int kDTypeCount = static_cast<int>(DType::kBool) + 1;
+/// Whether a model can have it. Any number may be asked about.
+inline bool is_model_type(DType dtype) { return dtype <= DType::kBF16 && dtype != DType::kF8; }
 
 std::string_view name_of(DType dtype);
 int size_of(DType dtype);
 bool is_float(DType dtype);
+/// Between casts, values of these types may be held in float32.
+inline bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
 using Shape = std::vector<std::int64_t>;
 
@@ -57,6 +60,7 @@ decltype(auto) with_storage(DType dtype, Work&& work) {
   switch (dtype) {
     case DType::kF32: return work(float{});
     case DType::kF16: return work(Half{});
+    case DType::kBF16: return work(BFloat16{});
     case DType::kF64: return work(double{});
     case DType::kI64: return work(std::int64_t{});
     case DType::kI32: return work(std::int32_t{});
@@ -71,11 +75,12 @@ template <class To, class From>
 To convert(From value) {
   if constexpr (std::is_same_v<From, To>) {
     return value;
-  } else if constexpr (std::is_same_v<From, Half> || std::is_same_v<To, Half>) {
-    if constexpr (std::is_same_v<To, Half>)
-      return nearest_half(static_cast<double>(value));
-    else
-      return convert<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<From, Half> || std::is_same_v<From, BFloat16>) {
+    return convert<To>(static_cast<float>(value));
+  } else if constexpr (std::is_same_v<To, Half>) {
+    return nearest_half(static_cast<double>(value));
+  } else if constexpr (std::is_same_v<To, BFloat16>) {
+    return BFloat16(static_cast<double>(value));
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<std::int64_t>;
     if (std::isnan(value)) return 0;

@@ -74,7 +74,10 @@ void try_model(const Path& path) {
   graph::verify(imported);
   if (!is_small(imported)) return;
   const passes::Partition partition =
-      passes::split_host(passes::simplify(passes::recognize(passes::simplify(imported))));
+      passes::split_host(passes::legalize(imported, [](const graph::Op& op) {
+        return role_of(op) != graph::Role::kLayer || std::holds_alternative<graph::MatMul>(op) ||
+               std::holds_alternative<graph::Softmax>(op);
+      }));
   graph::verify(passes::roll_layers(
       passes::merge_projections(passes::keep_range(partition.device, DType::kF32))));
   must_pass([&] { graph::deserialize(graph::serialize(partition.host)); });

@@ -121,8 +121,7 @@ TEST_P(Kernels, LayerNormAndSoftmaxMatchTheReference) {
     const Tensor bias = random_tensor(rng_, {43}).cast(dtype);
     Tensor found(x.type());
     layer_norm(extent(x), in(x), in(gain), in(bias), 0.5F, out(found));
-    expect_near(found, reference::evaluate(graph::LayerNorm{0.5F}, {{x, gain, bias}}),
-                "layer norm");
+    expect_near(found, reference::evaluate(graph::Norm{0.5F}, {{x, gain, bias}}), "layer norm");
 
     Tensor sums({DType::kF32, {5, 1}});
     softmax(extent(x), in(x), {}, 1, BadRows::kNaN, out(found), out(sums));

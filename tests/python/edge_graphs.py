@@ -11,7 +11,7 @@ import numpy as np
 from onnx.reference import ReferenceEvaluator
 from onnxruntime.capi import onnxruntime_pybind11_state as errors
 
-from edge_steps import STEPS, TYPES, Unsuited, attention, largest, need
+from edge_steps import STEPS, TYPES, Unsuited, largest, need
 from models import Net, onnx_runtime
 
 REFUSALS = (
@@ -23,8 +23,14 @@ REFUSALS = (
 )
 
 
+def is_disputed(node):
+    """ONNX Runtime differs from the standard's own code for some fully masked rows of Attention,
+    and where a symmetric Resize falls exactly on a pixel."""
+    texts = {attribute.s for attribute in node.attribute}
+    return node.op_type == "Attention" or texts >= {b"half_pixel_symmetric", b"nearest"}
+
+
 def agrees_with_onnx(model, inputs, found):
-    """ONNX Runtime's Attention differs from the standard's own code for some fully masked rows."""
     with np.errstate(all="ignore"):
         standard = ReferenceEvaluator(model).run(None, inputs)
     pairs = zip(standard, found.values(), strict=True)
@@ -56,6 +62,7 @@ class EdgeGraph:
         self.rng, self.opset = self.net.rng, self.net.opset
         self.awkward = self.pick([[], [np.nan], [np.inf, -np.inf], ["large"], [np.nan, np.inf, 0]])
         self.empty = self.chance(0.1)
+        self.symbolic = self.chance()  # Whether inputs leave their shapes open.
         self.largest = 0.0  # Of all that was given or computed.
         self.has_halves = False
         self.outputs = []
@@ -89,7 +96,7 @@ class EdgeGraph:
             limits = {"float64": 1e37, "int32": 2**31 - 2}
             for array in found.values():
                 need(array.size <= 4000 and largest(array) < limits.get(array.dtype.name, np.inf))
-            if function is attention:
+            if is_disputed(net.nodes[-1]):
                 need(agrees_with_onnx(net.model(*names), net.inputs, found))
         except (Unsuited, *REFUSALS):
             net.nodes, net.constants, net.declared, net.inputs = before
@@ -147,7 +154,9 @@ class EdgeGraph:
         self.note(array)
         if self.chance() if constant is None else constant:
             return self.net.operand(array)
-        return self.net.input(f"x{len(self.net.inputs)}", array)
+        name = f"x{len(self.net.inputs)}"
+        symbols = [f"{name}_{axis}" for axis in range(array.ndim)]
+        return self.net.input(name, array, symbols if self.symbolic else None)
 
     def tensor(self, shape, dtype, plain=False):
         return self.give(self.values(list(shape), dtype, plain))

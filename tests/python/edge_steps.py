@@ -40,8 +40,8 @@ def largest(array):
 
 @step()
 def smooth(g, net, x):
-    op = g.pick(["Erf", "Sigmoid", "Tanh", "Gelu", "Exp"])
-    need(op != "Exp" or largest(x.array) < 9 or x.exact)
+    op = g.pick(["Erf", "Sigmoid", "Tanh", "Gelu", "Exp", "Sin", "Cos"])
+    need(op not in ("Exp", "Sin", "Cos") or largest(x.array) < 9 or x.exact)
     attributes = g.some(approximate=["none", "tanh"]) if op == "Gelu" else {}
     return getattr(net, op)(x.name, **attributes)
 
@@ -93,6 +93,8 @@ def choice(g, net, x):
     op = g.pick(["Max", "Min", "And", "Or", "Xor", "Where", "Clip"])
     if op == "Clip":
         low, high = (g.tensor([], x.dtype, plain=True) if g.chance(0.8) else "" for _ in range(2))
+        # Before opset 12 ONNX Runtime clips float16 to float32's limits.
+        need((low and high) or x.dtype != np.float16 or g.opset >= 12)
         return net.Clip(x.name, low, high)
     operands = [x.name, g.tensor(g.beside(x.shape), x.dtype)][:: g.pick([1, -1])]
     if op == "Where":
@@ -162,6 +164,28 @@ def layer_norm(g, net, x):
     attributes = {"axis": axis, "epsilon": g.pick([0.01, 0.5])} | g.some(stash_type=[1])
     outputs = g.pick([1, 1, 3]) if x.is_finite else 1
     return net.LayerNormalization(x.name, *row, outputs=outputs, **attributes)
+
+
+@step()
+def rms_norm(g, net, x):
+    need(x.size > 0 and largest(x.array) < 10 and x.exact and x.is_finite)
+    axis = g.axis(x.ndim)
+    attributes = {"axis": axis, "epsilon": g.pick([0.01, 0.5])} | g.some(stash_type=[1])
+    return net.RMSNormalization(x.name, g.tensor(x.shape[axis:], x.dtype), **attributes)
+
+
+@step()
+def rotary_embedding(g, net, x):
+    takes_products(g, x)
+    need(x.ndim in (3, 4) and x.size > 0 and x.shape[-1] % 2 == 0)
+    attributes = g.some(interleaved=[0, 1], rotary_embedding_dim=[0, 2])
+    if x.ndim == 3:
+        attributes["num_heads"] = g.pick([1, x.shape[-1] // 2])
+    turned = attributes.get("rotary_embedding_dim") or x.shape[-1] // attributes.get("num_heads", 1)
+    tokens = [x.shape[0], x.shape[-2]]
+    positions = [g.give(g.rng.integers(0, 20, tokens))] if g.chance() else []
+    caches = [g.tensor([*([20] if positions else tokens), turned // 2], x.dtype) for _ in range(2)]
+    return net.RotaryEmbedding(x.name, *caches, *positions, **attributes)
 
 
 def takes_products(g, x):
@@ -275,7 +299,8 @@ def resize(g, net, x):
     kept = list(x.shape[:-2])
     if g.opset >= 18 and g.chance():
         attributes["axes"], kept = [x.ndim - 2, x.ndim - 1], []
-        attributes |= g.some(antialias=[0, 1]) if mode != "nearest" else {}
+    if g.opset >= 18 and mode != "nearest":
+        attributes |= g.some(antialias=[0, 1])
     nothing = np.zeros(0, np.float32) if g.opset < 13 else ""
     if g.chance():
         scales = [1.0] * len(kept) + [g.pick([0.5, 0.7, 1.5, 2.0, 3.0]) for _ in range(2)]

@@ -139,7 +139,7 @@ def test_package_is_reproducible_and_runs_alone(tw):
 @pytest.mark.parametrize(
     ("stage", "text"),
     [
-        ("graph", "repeat<3 times"),
+        ("graph", "repeat<3, 1, 0>"),
         ("mid", "= gemm("),
         ("low", "words: b"),
         ("place", "rows end at"),

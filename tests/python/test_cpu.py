@@ -90,7 +90,7 @@ def test_an_index_out_of_range_names_its_input(tw):
 @pytest.mark.parametrize(
     ("flags", "cause"),
     [
-        ("--precision f16", "computes in f32"),
+        ("--precision f16", "computes in float32"),
         ("--tiles 64", "ipu21 only"),
         ("--effort 2", "ipu21 only"),
         ("--trace missing/trace.json", "missing"),
@@ -99,3 +99,13 @@ def test_an_index_out_of_range_names_its_input(tw):
 )
 def test_refusals(tw, flags, cause):
     assert cause in tw.refuses("run", *tw.save(encoder(), tokens(1, 4)), *CPU, *flags.split())
+
+
+def test_dumps_show_the_graph_and_the_tile_program(tw):
+    arguments = ["run", *tw.save(encoder(), tokens(2, 4)), *CPU]
+    assert "= matmul(" in tw.call(*arguments, "--dump", "graph").stdout
+    tiles = tw.call(*arguments, "--dump", "tiles").stdout
+    assert tiles.count(" then tanh(_) then add(") == 3
+    assert "output 'pooled_out0'" in tiles and "  step 1: [" in tiles
+    assert "it has graph and tiles" in tw.refuses(*arguments, "--dump", "mid")
+    assert "no stage 'tiles'" in tw.refuses(*arguments[:4], "--dump", "tiles")

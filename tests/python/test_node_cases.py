@@ -28,7 +28,6 @@ REFUSED = {
     r"tf_crop_and_resize": "tf_crop_and_resize",
     r"training_dropout": "training mode",
     r"attention.*(nonpad|padded_kv|ext_cache)": "nonpad_kv_seqlen",
-    r"attention.*(local|bidirectional)_window(?!_default)": "sliding windows",
     r"gemm_(linear_(vector|rank[34]|empty)|high_rank)": "must be a matrix",
 }
 

@@ -1,7 +1,9 @@
 """tilewright.InferenceSession, beside ONNX Runtime's and the command."""
 
+import copy
 import gc
 import json
+import pickle
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -202,7 +204,7 @@ def test_refused_models(tmp_path):
         with pytest.raises(tilewright.Error, match=message):
             tilewright.InferenceSession(model)
     with pytest.raises(TypeError, match="must be a path"):
-        tilewright.InferenceSession(damaged)
+        tilewright.InferenceSession(7)
 
 
 @pytest.mark.parametrize("precision", ["f32", "fp8"])
@@ -277,3 +279,35 @@ def test_threads_do_not_disturb_each_other(load, target, share):
 
     with ThreadPoolExecutor(3) as pool:
         list(pool.map(work, range(3)))
+
+
+@pytest.mark.parametrize("form", [bytes, bytearray, memoryview, "path"])
+def test_bytes_and_pickles_give_the_same_results(tw, target, form, monkeypatch):
+    feed, options = tokens(2, 5), {"target": target} | ({"tiles": 16} if target == "ipu21" else {})
+    tw.save(ENCODER)
+    monkeypatch.chdir(tw.folder)
+    wanted = tilewright.InferenceSession("model.onnx", **options).run(feed)
+    model = "model.onnx" if form == "path" else form(ENCODER.SerializeToString())
+    session = tilewright.InferenceSession(model, **options)
+    pickled = pickle.dumps(session)
+    monkeypatch.chdir("/")
+    for each in (session, pickle.loads(pickled), copy.deepcopy(session)):
+        for found, value in zip(each.run(feed), wanted, strict=True):
+            np.testing.assert_array_equal(found, value)
+
+
+def test_bytes_may_be_a_package_but_have_no_external_data(tw):
+    feed = tokens(2, 5)
+    tw.call("compile", *tw.save(ENCODER, feed), "--tiles", 16, "-o", "model.twp")
+    session = tilewright.InferenceSession((tw.folder / "model.twp").read_bytes())
+    assert_close(by_name(session, session.run(feed)), onnx_runtime(ENCODER, feed), 1e-4)
+
+    path = tw.folder / "apart.onnx"
+    onnx.save(copy.deepcopy(ENCODER), path, save_as_external_data=True, size_threshold=0)
+    for model, message in [
+        (path.read_bytes(), "give the model's path"),
+        (b"", "is empty"),
+        (ENCODER.SerializeToString()[:500], "cut short"),
+    ]:
+        with pytest.raises(tilewright.Error, match=message):
+            tilewright.InferenceSession(model, target="cpu")

@@ -128,24 +128,28 @@ def test_a_child_makes_its_own_session(script, target):
     assert printed == "child\n"
 
 
-@pytest.mark.parametrize(("target", "threads"), [("ipu21", 2), ("cpu", 1)])
-def test_a_child_inherits_a_session_without_threads(script, target, threads):
+@pytest.mark.parametrize(("target", "threads"), [("ipu21", 2), ("cpu", 1), ("cpu", 3)])
+def test_a_child_inherits_a_session(script, target, threads):
     printed = script(f"""
         session = load("{target}", threads={threads})
         check(session)
         in_child(lambda: (check(session), check(session, rows=5), print("child")))
+        check(session, rows=7)
     """)
     assert printed == "child\n"
 
 
-def test_a_child_is_refused_a_session_whose_threads_stayed_behind(script):
+def test_a_grandchild_inherits_a_session_that_has_not_run_and_may_drop_it(script):
     printed = script("""
-        session = load("cpu", threads=2)
-        check(session)
-        in_child(lambda: print(refusal(lambda: check(session))))
-        check(session)
+        sessions = [load("cpu", threads=2), load("cpu", threads=2)]
+        def child():
+            check(sessions[0])
+            in_child(lambda: (check(sessions[0], rows=3), sessions.clear(), print("grandchild")))
+            sessions.clear()
+        in_child(child)
+        check(sessions[1])
     """)
-    assert "made before a fork" in printed
+    assert printed == "grandchild\n"
 
 
 def test_a_child_is_refused_a_session_that_was_running(script):
@@ -161,7 +165,7 @@ def test_a_child_is_refused_a_session_that_was_running(script):
         except KeyboardInterrupt:
             print("stopped")
     """)
-    assert "made before a fork" in printed and printed.endswith("stopped\n")
+    assert "when the process forked" in printed and printed.endswith("stopped\n")
 
 
 @pytest.mark.parametrize("target", ["ipu21", "cpu"])

@@ -13,8 +13,8 @@
 namespace tw {
 namespace {
 
-using session::Backend;
-using session::Turnstile;
+using driver::Backend;
+using driver::Turnstile;
 
 /// Carries a stop through the layers, which would reword an Error or try another way after one.
 struct Stop {
@@ -33,7 +33,7 @@ decltype(auto) with_public_errors(const Work& work) {
   }
 }
 
-session::Poll poll_for(const std::function<bool()>& should_stop) {
+driver::Poll poll_for(const std::function<bool()>& should_stop) {
   if (!should_stop) return {};
   return [&should_stop] {
     try {
@@ -42,28 +42,6 @@ session::Poll poll_for(const std::function<bool()>& should_stop) {
       throw Stop{std::current_exception()};
     }
   };
-}
-
-/// For the parallel loops of the importer, the compiler and the simulator.
-int loop_threads(const SessionOptions& options) {
-  constexpr int kMostThreads = 1024;
-  require(options.threads >= 0 && options.threads <= kMostThreads,
-          "threads is {}, but must be from 1 to {}, or 0 for every core", options.threads,
-          kMostThreads);
-  return options.threads > 0 ? options.threads : default_thread_count();
-}
-
-std::unique_ptr<Backend> load_backend(const std::string& model, const SessionOptions& options,
-                                      FileLedger& files) {
-  require(options.cached_shapes >= 0, "cached_shapes is {}, but cannot be negative",
-          options.cached_shapes);
-  Turnstile::watch_for_forks();
-  const ThreadLimit limit(loop_threads(options));
-  const FileLedger::Open open(&files);
-  return with_public_errors([&] {
-    return options.target == Target::kCpu ? session::load_for_cpu(model, options)
-                                          : session::load_for_ipu21(model, options);
-  });
 }
 
 std::vector<TensorInfo> to_infos(const std::vector<graph::OutputSpec>& specs) {
@@ -87,7 +65,7 @@ std::vector<TensorInfo> to_infos(const std::vector<graph::InputSpec>& specs) {
 }
 
 Tensor to_tensor(const InputView& view) {
-  require(static_cast<int>(view.dtype) < kDTypeCount, "no model takes this element type");
+  require(is_model_type(view.dtype), "no model takes this element type");
   return {{view.dtype, view.shape},
           std::string(reinterpret_cast<const char*>(view.bytes.data()), view.bytes.size())};
 }
@@ -120,6 +98,16 @@ struct Session::State {
         outputs(to_infos(backend->outputs())),
         turnstile(std::move(backend)) {}
 
+  static std::unique_ptr<State> load(const driver::ModelFile& model, const SessionOptions& given) {
+    const driver::Options options = validated({given}, model);
+    Turnstile::watch_for_forks();
+    const ThreadLimit limit(options.threads);
+    auto files = std::make_unique<FileLedger>();
+    const FileLedger::Open open(files.get());
+    auto backend = with_public_errors([&] { return load_backend(model, options); });
+    return std::make_unique<State>(std::move(files), std::move(backend), options.threads);
+  }
+
   template <class Question, class... Args>
   auto of_last_run(Question question, const Args&... args) {
     const Turnstile::Turn turn(turnstile, {});
@@ -138,11 +126,14 @@ struct Session::State {
   bool last_run_finished = false;  // Only for the thread whose turn it is.
 };
 
-Session::Session(const std::filesystem::path& model, const SessionOptions& options) {
-  auto files = std::make_unique<FileLedger>();
-  auto backend = load_backend(model.string(), options, *files);
-  state_ = std::make_unique<State>(std::move(files), std::move(backend), loop_threads(options));
-}
+Session::Session(const std::filesystem::path& model, const SessionOptions& options)
+    : state_(State::load({model.string()}, options)) {}
+
+Session::Session(std::span<const std::byte> model, const SessionOptions& options)
+    : state_(
+          State::load({"model in memory",
+                       std::string_view(reinterpret_cast<const char*>(model.data()), model.size())},
+                      options)) {}
 
 Session::Session(Session&&) noexcept = default;
 Session& Session::operator=(Session&&) noexcept = default;
@@ -154,13 +145,13 @@ const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs
 std::vector<OutputArray> Session::run(const std::vector<InputView>& inputs,
                                       const std::function<bool()>& should_stop) {
   return with_public_errors([&] {
-    const session::Poll poll = poll_for(should_stop);
+    const driver::Poll poll = poll_for(should_stop);
     const Turnstile::Turn turn(state_->turnstile, poll);
     const ThreadLimit limit(state_->threads);
     const FileLedger::Open open(state_->files.get());
     state_->last_run_finished = false;
     const NamedTensors results =
-        turn.backend().run(conform(state_->specs, to_tensors(inputs)), poll);
+        turn.backend().run(conform(state_->specs, to_tensors(inputs)), {.poll = poll});
     std::vector<OutputArray> arrays;
     arrays.reserve(state_->outputs.size());
     for (const TensorInfo& output : state_->outputs)
@@ -174,7 +165,7 @@ std::int64_t Session::cycles() const { return state_->of_last_run(&Backend::cycl
 std::string Session::audit() const { return state_->of_last_run(&Backend::audit); }
 
 void Session::write_report(const std::filesystem::path& path) const {
-  state_->of_last_run(&Backend::write_report, path);
+  state_->of_last_run(&Backend::write_report, path, std::nullopt);
 }
 
 void Session::write_trace(const std::filesystem::path& path) const {

@@ -8,7 +8,7 @@
 
 #include "support/error.h"
 
-namespace tw::session {
+namespace tw::driver {
 namespace {
 
 struct Census {
@@ -44,7 +44,8 @@ void Turnstile::watch_for_forks() {
 void Turnstile::after_fork_in_child() {
   for (Turnstile* each : census().turnstiles) {
     const std::unique_lock idle(each->mutex_, std::try_to_lock);
-    each->orphaned_ = each->orphaned_ || !idle || each->backend_->has_threads();
+    each->orphaned_ = each->orphaned_ || !idle;
+    each->lacks_threads_ = true;
   }
   census().mutex.unlock();
 }
@@ -56,15 +57,15 @@ Turnstile::Turnstile(std::unique_ptr<Backend> backend) : backend_(std::move(back
 
 Turnstile::~Turnstile() {
   // Destroying it would join threads that this process does not have.
-  if (orphaned_) static_cast<void>(backend_.release());
+  if (lacks_threads_) static_cast<void>(backend_.release());
   const std::lock_guard lock(census().mutex);
   census().turnstiles.erase(this);
 }
 
 Turnstile::Turn::Turn(Turnstile& turnstile, const Poll& poll) : turnstile_(turnstile) {
   require(!turnstile.orphaned_,
-          "this session was made before a fork, which left its threads behind\n"
-          "  help: make the session after the fork, or give it one thread and fork between runs");
+          "this session was in the middle of a call when the process forked\n"
+          "  help: fork between runs, or make the session after the fork");
   require(turnstile.holder_.load(std::memory_order_relaxed) != std::this_thread::get_id(),
           "a session cannot be called from within its own run");
   if (!poll) {
@@ -72,6 +73,10 @@ Turnstile::Turn::Turn(Turnstile& turnstile, const Poll& poll) : turnstile_(turns
   } else if (!turnstile.mutex_.try_lock()) {
     while (!turnstile.mutex_.try_lock_for(kPollInterval)) poll();
   }
+  std::unique_lock held(turnstile.mutex_, std::adopt_lock);
+  if (turnstile.lacks_threads_) turnstile.backend_->replace_threads();
+  turnstile.lacks_threads_ = false;
+  held.release();
   turnstile.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
@@ -80,4 +85,4 @@ Turnstile::Turn::~Turn() {
   turnstile_.mutex_.unlock();
 }
 
-}  // namespace tw::session
+}  // namespace tw::driver

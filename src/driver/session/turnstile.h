@@ -4,12 +4,12 @@
 #include <mutex>
 #include <thread>
 
-#include "driver/session/backend.h"
+#include "driver/backend.h"
 
-namespace tw::session {
+namespace tw::driver {
 
-/// Admits one call at a time to a backend. In the child of a fork it admits none, if the fork left
-/// behind a call or threads of the backend.
+/// Admits one call at a time to a backend. In the child of a fork the backend gets new threads, but
+/// if the fork came during a call, its state is halfway and no call is admitted.
 class Turnstile {
  public:
   explicit Turnstile(std::unique_ptr<Backend> backend);
@@ -41,8 +41,9 @@ class Turnstile {
   std::timed_mutex mutex_;
   /// Written under `mutex_`. A thread compares it only with its own id, so relaxed order will do.
   std::atomic<std::thread::id> holder_;
-  /// Written only in a child, before it has a second thread.
+  // Set only in a child, before it has a second thread.
   bool orphaned_ = false;
+  bool lacks_threads_ = false;  // Cleared under `mutex_`.
 };
 
-}  // namespace tw::session
+}  // namespace tw::driver

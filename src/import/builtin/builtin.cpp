@@ -101,7 +101,7 @@ class ModelBuilder {
   ValueId layer_norm(const std::string& name, ValueId x) {
     Tensor gain({DType::kF32, {model_.width}});
     for (float& value : gain.mutable_span<float>()) value = 0.5F + rng_.uniform();
-    return node(name, "LayerNormalization", graph::LayerNorm{model_.epsilon},
+    return node(name, "LayerNormalization", graph::Norm{model_.epsilon},
                 {x, b_.constant(gain, name + ".weight"), bias(name + ".bias", {model_.width})});
   }
 

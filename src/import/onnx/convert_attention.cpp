@@ -1,4 +1,4 @@
-// Spelled out in plain operators. The usual forms are recognised again with all other spellings.
+// Attention, and the rotary embedding that goes before it.
 
 #include <algorithm>
 #include <cmath>
@@ -12,116 +12,120 @@ namespace {
 
 using enum Function;
 
-constexpr float kMinusInfinity = -std::numeric_limits<float>::infinity();
-
-/// To [batch, heads, sequence, size].
-ValueId split_heads(Builder& b, const NodeView& node, int index, const char* heads_attribute) {
-  const ValueId x = node.input(index);
-  require(b.rank(x) == b.rank(node.input(0)) && (b.rank(x) == 3 || b.rank(x) == 4),
-          "Q, K and V must all have rank 3, or all rank 4");
+/// From [batch, sequence, heads * size], if it is that, to [batch, heads, sequence, size].
+ValueId split_heads(Builder& b, const NodeView& node, ValueId x, const char* heads_attribute) {
   if (b.rank(x) == 4) return x;
-  const Shape shape = b.shape(x);
+  const Dims shape = b.dims(x);
   const std::int64_t heads = node.integer(heads_attribute);
   require(heads > 0, "{} is not positive", heads_attribute);
   return b.swap_axes(b.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), 1, 2);
 }
 
-/// Repeats each key or value head for the query heads that share it.
-ValueId share_heads(Builder& b, ValueId x, std::int64_t heads) {
-  const Shape s = b.shape(x);
-  require(s[1] > 0 && heads % s[1] == 0, "{} query heads cannot share {} key heads", heads, s[1]);
-  const ValueId spread =
-      b.expand(b.reshape(x, {s[0], s[1], 1, s[2] * s[3]}), {s[0], s[1], heads / s[1], s[2] * s[3]});
-  return b.reshape(spread, {s[0], heads, s[2], s[3]});
+ValueId join_heads(Builder& b, ValueId x) {
+  const Dims shape = b.dims(x);
+  return b.reshape(b.swap_axes(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
 }
 
-/// The attention's own mask, as something to add to `scores`.
-ValueId additive_mask(Builder& b, ValueId mask, ValueId scores) {
-  mask = b.dtype(mask) == DType::kBool
-             ? b.apply(kWhere, {mask, b.scalar(0, scores), b.scalar(kMinusInfinity, scores)})
-             : b.add(graph::Cast{b.dtype(scores)}, {mask});
+/// The attention's own mask, as something to add to the scores, which have the type of `like`.
+ValueId additive_mask(Builder& b, ValueId mask, ValueId like, const Dim& keys) {
+  const ValueId hidden = b.scalar(-std::numeric_limits<double>::infinity(), like);
+  mask = b.dtype(mask) == DType::kBool ? b.apply(kWhere, {mask, b.scalar(0, like), hidden})
+                                       : b.cast(mask, b.dtype(like));
   if (b.rank(mask) == 0) mask = b.reshape(mask, {1});
-  Shape missing = b.shape(mask);  // Keys past the end of a short mask are hidden.
-  if (missing.back() != 1) {
-    missing.back() = b.shape(scores).back() - missing.back();
-    require(missing.back() >= 0, "the mask is longer than the {} keys", b.shape(scores).back());
-    mask = b.add(graph::Concat{b.rank(mask) - 1},
-                 {mask, b.expand(b.scalar(kMinusInfinity, mask), missing)});
-  }
-  require(broadcast(b.shape(scores), b.shape(mask)) == b.shape(scores),
-          "the mask is larger than the scores, {}", to_string(b.shape(scores)));
-  return mask;
+  Dims missing = b.dims(mask);  // Keys past the end of a short mask are hidden.
+  if (missing.back() == keys || missing.back() == 1) return mask;
+  missing.back() = keys - missing.back();
+  require(missing.back() >= 0, "the mask is longer than the {} keys", keys.example());
+  return b.add(graph::Concat{b.rank(mask) - 1}, {mask, b.expand(hidden, missing)});
 }
 
-ValueId causal_mask(Builder& b, const NodeView& node, ValueId scores, std::int64_t past) {
-  const Shape shape{b.shape(scores)[2], b.shape(scores)[3]};
-  node.reserve(shape);
-  std::vector<float> mask(element_count(shape));
-  for (std::int64_t i = 0; i < std::ssize(mask); ++i) {
-    if (i % shape[1] > i / shape[1] + past) mask[i] = kMinusInfinity;
-  }
-  return b.constant(Tensor::from({b.dtype(scores), shape}, mask));
+std::int64_t window_size(const NodeView& node, const char* name) {
+  const std::int64_t size = node.integer(name, -1);
+  require(size >= -1, "{} is {}, but must be -1 or more", name, size);
+  return std::min(size, kMaxElements);
 }
 
-/// A query whose `bias` hides every key gets zeros in `rows`, where Softmax has given NaN.
-ValueId without_hidden_queries(Builder& b, ValueId rows, ValueId bias) {
-  const ValueId hidden = b.apply(
-      kEqual, {b.add(graph::Reduce{Reduction::kMax}, {bias}), b.scalar(kMinusInfinity, bias)});
-  const auto& known = b.graph().values[hidden].constant;
-  if (known && std::ranges::count(known->span<std::uint8_t>(), 1) == 0) return rows;
-  return b.apply(kWhere, {hidden, b.scalar(0, rows), rows});
+graph::Attention read_form(const NodeView& node, const Dims& q, const Dims& k) {
+  require(k[1] > 0 && q[1] % k[1] == 0, "{} query heads cannot share {} key heads", q[1].example(),
+          k[1].example());
+  const auto size = static_cast<float>(std::max<std::int64_t>(q[3].pinned(), 1));
+  graph::Attention op{.scale = node.real("scale", 1 / std::sqrt(size)),
+                      .soft_cap = std::max(node.real("softcap", 0), 0.0F),
+                      .group = std::max<std::int64_t>((q[1] / k[1]).pinned(), 1),
+                      .before = window_size(node, "left_window_size"),
+                      .after = window_size(node, "right_window_size")};
+  if (node.integer("is_causal", 0) != 0) op.after = 0;
+  op.zeros_if_hidden = node.has_input(3) || op.has_window();
+  return op;
 }
 
 Results attention(Builder& b, const NodeView& node) {
   require(!node.has_input(6), "input nonpad_kv_seqlen is not supported");
-  require(node.integer("left_window_size", -1) < 0 && node.integer("right_window_size", -1) < 0,
-          "sliding windows are not supported");
   require(node.has_input(4) == node.has_input(5), "it has only one of past_key and past_value");
-  const ValueId q = split_heads(b, node, 0, "q_num_heads");
-  ValueId k = split_heads(b, node, 1, "kv_num_heads");
-  ValueId v = split_heads(b, node, 2, "kv_num_heads");
-  const std::int64_t fresh = b.shape(k)[2];
+  const int rank = b.rank(node.input(0));
+  require(
+      (rank == 3 || rank == 4) && b.rank(node.input(1)) == rank && b.rank(node.input(2)) == rank,
+      "Q, K and V must all have rank 3, or all rank 4");
+  const ValueId q = split_heads(b, node, node.input(0), "q_num_heads");
+  ValueId k = split_heads(b, node, node.input(1), "kv_num_heads");
+  ValueId v = split_heads(b, node, node.input(2), "kv_num_heads");
+  const Dim fresh = b.dims(k)[2];
   if (node.has_input(4)) {
     k = b.add(graph::Concat{2}, {node.input(4), k});
     v = b.add(graph::Concat{2}, {node.input(5), v});
   }
-  const Shape query = b.shape(q);
+  graph::Attention op = read_form(node, b.dims(q), b.dims(k));
+  const Dim past = op.has_window() ? b.dims(k)[2] - fresh : 0;
+  op.past = past.example();
 
-  // The schema scales before the product, which may be what keeps that in range.
-  const float scale =
-      node.real("scale", 1 / std::sqrt(static_cast<float>(std::max<std::int64_t>(query[3], 1))));
-  const float before = std::fabs(scale) < 1 ? scale : 1;
-  const ValueId keys = b.swap_axes(share_heads(b, k, query[1]), 2, 3);
-  const ValueId raw = scaled(b, b.matmul(scaled(b, q, before), keys), before == 1 ? scale : 1);
-  ValueId capped = raw;
-  if (const float cap = node.real("softcap", 0); cap > 0)
-    capped = scaled(b, b.apply(kTanh, {scaled(b, raw, 1 / cap)}), cap);
+  // V may have a type of its own. The operator takes one that holds both.
+  const DType dtype = b.dtype(q) == b.dtype(v)                                 ? b.dtype(q)
+                      : b.dtype(q) == DType::kF64 || b.dtype(v) == DType::kF64 ? DType::kF64
+                                                                               : DType::kF32;
+  std::vector<ValueId> operands{b.cast(q, dtype), b.swap_axes(b.cast(k, dtype), 2, 3),
+                                b.cast(v, dtype)};
+  if (node.has_input(3))
+    operands.push_back(additive_mask(b, node.input(3), operands[0], b.dims(k)[2]));
+  const ValueId y = b.cast(b.add(op, operands, {past}), b.dtype(q));
+  Results results{rank == 3 ? join_heads(b, y) : y, k, v};
 
-  std::optional<ValueId> bias;
-  if (node.has_input(3)) bias = additive_mask(b, node.input(3), raw);
-  if (node.integer("is_causal", 0) != 0) {
-    const ValueId causal = causal_mask(b, node, raw, b.shape(k)[2] - fresh);
-    bias = bias ? b.apply(kAdd, {*bias, causal}) : causal;
-  }
-  const ValueId masked = bias ? b.apply(kAdd, {capped, *bias}) : capped;
-  ValueId probabilities = b.add(graph::Softmax{}, {masked});
-  const ValueId values = share_heads(b, v, query[1]);
-  ValueId y = b.matmul(b.add(graph::Cast{b.dtype(v)}, {probabilities}), values);
-  y = b.add(graph::Cast{b.dtype(q)}, {y});
-  if (bias) {
-    y = without_hidden_queries(b, y, *bias);
-    probabilities = without_hidden_queries(b, probabilities, *bias);
-  }
-  if (b.rank(node.input(0)) == 3)
-    y = b.reshape(b.swap_axes(y, 1, 2), {query[0], query[2], query[1] * b.shape(v)[3]});
-  const Results stages{raw, capped, masked, probabilities};
   const std::int64_t stage = node.integer("qk_matmul_output_mode", 0);
-  require(stage >= 0 && stage < std::ssize(stages), "qk_matmul_output_mode {} is unknown", stage);
-  return {y, k, v, stages[stage]};
+  require(stage >= 0 && stage <= 3, "qk_matmul_output_mode {} is unknown", stage);
+  if (node.output_count() > 3) {
+    const graph::AttentionStages all = graph::spell_attention(b, op, operands, past);
+    const Results stages{all.scores, all.capped, all.masked, all.probabilities};
+    results.push_back(b.cast(stages[stage], b.dtype(q)));
+  }
+  return results;
+}
+
+Results rotary_embedding(Builder& b, const NodeView& node) {
+  const int rank = b.rank(node.input(0));
+  require(rank == 3 || rank == 4, "X has rank {}, but must have rank 3 or 4", rank);
+  const ValueId x = split_heads(b, node, node.input(0), "num_heads");
+  const std::int64_t given = node.integer("rotary_embedding_dim", 0);
+  const Dim turned = given == 0 ? b.dims(x).back() : given;
+  const auto angles = [&](ValueId cache) {
+    require(b.rank(cache) == (node.has_input(3) ? 2 : 3) && 2 * b.dims(cache).back() == turned,
+            "a cache of {} does not suit {} rotated elements {} position_ids",
+            to_string(b.dims(cache).example()), turned.example(),
+            node.has_input(3) ? "with" : "without");
+    if (node.has_input(3)) {
+      require(b.rank(node.input(3)) == 2, "position_ids must be [batch, sequence]");
+      cache = b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {cache, node.input(3)});
+    }
+    const Dims shape = b.dims(cache);
+    return b.reshape(cache, {shape[0], 1, shape[1], shape[2]});
+  };
+  const ValueId y = b.add(graph::Rotary{node.integer("interleaved", 0) != 0},
+                          {x, angles(node.input(1)), angles(node.input(2))});
+  return {rank == 3 ? join_heads(b, y) : y};
 }
 
 }  // namespace
 
-void add_attention_converter(Converters& table) { table["Attention"] = attention; }
+void add_attention_converters(Converters& table) {
+  table.insert({{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}});
+}
 
 }  // namespace tw::onnx

@@ -13,14 +13,14 @@ using enum Function;
 
 /// Merges `axis` and all after it into one.
 ValueId merge_from(Builder& b, ValueId x, int axis) {
-  Shape shape = b.shape(x);
-  shape[axis] = element_count(std::span(shape).subspan(axis));
+  Dims shape = b.dims(x);
+  shape[axis] = graph::product(std::span(shape).subspan(axis));
   shape.resize(axis + 1);
   return b.reshape(x, shape);
 }
 
 ValueId reduce(Builder& b, const NodeView& node, Reduction reduction, ValueId x) {
-  const Shape shape = b.shape(x);
+  const Dims shape = b.dims(x);
   const int rank = b.rank(x);
   std::set<int> axes;
   for (const auto axis : node.ints_from("axes", 1)) axes.insert(normalize_axis(axis, rank));
@@ -29,7 +29,7 @@ ValueId reduce(Builder& b, const NodeView& node, Reduction reduction, ValueId x)
   }
   if (axes.empty()) return x;
   Shape order;
-  Shape result;
+  Dims result;
   for (int axis = 0; axis < rank; ++axis) {
     if (!axes.contains(axis)) {
       order.push_back(axis);
@@ -63,7 +63,7 @@ Results softmax(Builder& b, const NodeView& node) {
   const int last = b.rank(x) - 1;
   const int axis = normalize_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), last + 1);
   if (node.opset() < 13)
-    return {b.reshape(b.add(graph::Softmax{}, {merge_from(b, x, axis)}), b.shape(x))};
+    return {b.reshape(b.add(graph::Softmax{}, {merge_from(b, x, axis)}), b.dims(x))};
   return {b.swap_axes(b.add(graph::Softmax{}, {b.swap_axes(x, axis, last)}), axis, last)};
 }
 
@@ -73,14 +73,14 @@ Results cumulative_sum(Builder& b, const NodeView& node) {
   require(given.size() == 1, "the axis is not a scalar");
   const int axis = normalize_axis(given[0], last + 1);
   ValueId x = b.swap_axes(node.input(0), axis, last);
-  const std::int64_t width = b.shape(x).back();
+  const Dim width = b.dims(x).back();
   if (width == 0) return {node.input(0)};
   const auto oriented = [&](ValueId v) {
     return node.integer("reverse", 0) != 0 ? b.slice(v, last, width - 1, width, -1) : v;
   };
   x = b.add(graph::CumSum{}, {oriented(x)});
   if (node.integer("exclusive", 0) != 0) {
-    Shape column = b.shape(x);
+    Dims column = b.dims(x);
     column.back() = 1;
     x = b.add(graph::Concat{last},
               {b.expand(b.scalar(0, x), column), b.slice(x, last, 0, width - 1)});
@@ -88,35 +88,44 @@ Results cumulative_sum(Builder& b, const NodeView& node) {
   return {b.swap_axes(oriented(x), axis, last)};
 }
 
-Results layer_norm(Builder& b, const NodeView& node) {
-  const Shape shape = b.shape(node.input(0));
-  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
-  const Shape row(shape.begin() + axis, shape.end());
-  const ValueId x = merge_from(b, node.input(0), axis);
-  const float epsilon = node.real("epsilon", 1e-5F);
-  const auto normalize = [&](ValueId gain, ValueId bias) {
-    const auto as_row = [&](ValueId v) { return merge_from(b, b.expand(v, row), 0); };
-    return b.reshape(b.add(graph::LayerNorm{epsilon}, {x, as_row(gain), as_row(bias)}), shape);
-  };
-  const ValueId gain = node.input(1);
-  const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, x);
+/// Normalises `x` over the axes from `axis` on.
+ValueId normalized(Builder& b, const graph::Norm& op, ValueId x, int axis, ValueId gain,
+                   ValueId bias) {
+  const Dims shape = b.dims(x);
+  const Dims row(shape.begin() + axis, shape.end());
   for (const ValueId id : {gain, bias}) {
-    require(broadcast(shape, b.shape(id)) == shape, "a scale or bias of {} is larger than input {}",
-            shown(b.shape(id)), shown(shape));
+    require(broadcast_dims(shape, b.dims(id)) == shape,
+            "a scale or bias of {} is larger than input {}", shown(b.graph().type(id).shape),
+            shown(shape.example()));
   }
-  Results results;
-  if (std::max(b.rank(gain), b.rank(bias)) <= std::ssize(row)) {
-    results = {normalize(gain, bias)};
-  } else {
-    results = {
-        b.apply(kAdd, {b.apply(kMul, {normalize(b.scalar(1, x), b.scalar(0, x)), gain}), bias})};
-  }
+  const auto normalize = [&](ValueId row_gain, ValueId row_bias) {
+    const auto as_row = [&](ValueId v) { return merge_from(b, b.expand(v, row), 0); };
+    return b.reshape(b.add(op, {merge_from(b, x, axis), as_row(row_gain), as_row(row_bias)}),
+                     shape);
+  };
+  if (std::max(b.rank(gain), b.rank(bias)) <= std::ssize(row) && b.dtype(gain) == b.dtype(x))
+    return normalize(gain, bias);
+  const ValueId normal = b.cast(normalize(b.scalar(1, x), b.scalar(0, x)), b.dtype(gain));
+  return b.apply(kAdd, {b.apply(kMul, {normal, gain}), bias});
+}
+
+Results rms_norm(Builder& b, const NodeView& node) {
+  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
+  return {normalized(b, {node.real("epsilon", 1e-5F), false}, node.input(0), axis, node.input(1),
+                     b.scalar(0, node.input(1)))};
+}
+
+Results layer_norm(Builder& b, const NodeView& node) {
+  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
+  const float epsilon = node.real("epsilon", 1e-5F);
+  const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, node.input(0));
+  Results results{normalized(b, {epsilon}, node.input(0), axis, node.input(1), bias)};
   if (node.output_count() == 1) return results;
 
   require(node.integer("stash_type", 1) == 1, "statistics are supported only in float32");
-  Shape statistics = shape;
+  Dims statistics = b.dims(node.input(0));
   std::fill(statistics.begin() + axis, statistics.end(), 1);
-  const ValueId wide = b.add(graph::Cast{DType::kF32}, {x});
+  const ValueId wide = b.cast(merge_from(b, node.input(0), axis), DType::kF32);
   const ValueId mean = b.add(graph::Reduce{Reduction::kMean}, {wide});
   const ValueId centred = b.apply(kSub, {wide, mean});
   const ValueId variance =
@@ -138,6 +147,7 @@ void add_axis_converters(Converters& table) {
       {"Softmax", softmax},
       {"CumSum", cumulative_sum},
       {"LayerNormalization", layer_norm},
+      {"RMSNormalization", rms_norm},
   });
 }
 

@@ -30,9 +30,10 @@ Converter variadic(Function function) {
 }
 
 double largest_float(DType dtype) {
-  return dtype == DType::kF16   ? kLargestHalf
-         : dtype == DType::kF32 ? std::numeric_limits<float>::max()
-                                : std::numeric_limits<double>::max();
+  return dtype == DType::kF16    ? kLargestHalf
+         : dtype == DType::kBF16 ? kLargestBFloat16
+         : dtype == DType::kF32  ? std::numeric_limits<float>::max()
+                                 : std::numeric_limits<double>::max();
 }
 
 Results clip(Builder& b, const NodeView& node) {
@@ -60,7 +61,7 @@ Results dropout(Builder& b, const NodeView& node) {
           "training mode is not supported");
   if (node.output_count() == 1) return {node.input(0)};
   const ValueId kept = b.constant(Tensor::filled({DType::kBool, {}}, 1));
-  return {node.input(0), b.expand(kept, b.shape(node.input(0)))};
+  return {node.input(0), b.expand(kept, b.dims(node.input(0)))};
 }
 
 }  // namespace
@@ -81,16 +82,8 @@ void add_pointwise_converters(Converters& table) {
       {"LessOrEqual", direct(kLessOrEqual)},
       {"Greater", swapped(kLess)},
       {"GreaterOrEqual", swapped(kLessOrEqual)},
-      {"IsNaN", direct(kIsNaN)},
       {"Neg", direct(kNeg)},
       {"Abs", direct(kAbs)},
-      {"Floor", direct(kFloor)},
-      {"Sqrt", direct(kSqrt)},
-      {"Exp", direct(kExp)},
-      {"Log", direct(kLog)},
-      {"Erf", direct(kErf)},
-      {"Tanh", direct(kTanh)},
-      {"Sigmoid", direct(kSigmoid)},
       {"Where", direct(kWhere)},
       {"Max", variadic(kMax)},
       {"Min", variadic(kMin)},
@@ -99,6 +92,9 @@ void add_pointwise_converters(Converters& table) {
       {"Gelu", gelu},
       {"Dropout", dropout},
   });
+  for (const FunctionTraits& function : kFunctionTraits) {
+    if (!function.onnx.empty()) table.emplace(function.onnx, direct(function.function));
+  }
   table["Identity"] = [](Builder&, const NodeView& node) -> Results { return {node.input(0)}; };
   table["Mod"] = [](Builder& b, const NodeView& node) -> Results {
     const std::int64_t fmod = node.integer("fmod", 0);

@@ -5,7 +5,6 @@
 #include <set>
 
 #include "import/onnx/converters.h"
-#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/shown.h"
 
@@ -13,6 +12,8 @@ namespace tw::onnx {
 namespace {
 
 using graph::Gather;
+using graph::product;
+using Rule = graph::Generate::Rule;
 
 template <class T>
 Tensor vector_of(DType dtype, const std::vector<T>& values) {
@@ -20,10 +21,11 @@ Tensor vector_of(DType dtype, const std::vector<T>& values) {
 }
 
 /// Counts a negative position from the end, then clamps it.
-std::int64_t clamp_position(std::int64_t at, std::int64_t size, std::int64_t low,
-                            std::int64_t high) {
+Dim clamp_position(const Dim& at, const Dim& size, const Dim& low, const Dim& high) {
   return std::max(low, std::min(at < 0 ? at + size : at, high));
 }
+
+Dim divided_up(const Dim& whole, std::int64_t part) { return (whole + (part - 1)) / part; }
 
 Results constant(Builder& b, const NodeView& node) {
   require(node.attribute_count() == 1, "it has {} values, but must have one",
@@ -46,7 +48,7 @@ Results constant(Builder& b, const NodeView& node) {
 Results constant_of_shape(Builder& b, const NodeView& node) {
   const auto* value = node.attribute("value");
   const ValueId fill = b.reshape(b.constant(value ? node.tensor(*value) : Tensor()), {});
-  return {b.expand(fill, node.constant_ints(0))};
+  return {b.expand(fill, node.sizes(0))};
 }
 
 std::int64_t steps_between(double start, double limit, double delta) {
@@ -80,60 +82,76 @@ Tensor range_as(const NodeView& node, DType dtype) {
 
 Results range(Builder& b, const NodeView& node) {
   const DType dtype = b.dtype(node.input(0));
+  if (!is_float(dtype)) {
+    const Dims start = node.sizes(0);
+    const Dims limit = node.sizes(1);
+    const Shape delta = node.constant_ints(2);
+    const auto is_small = [](const Dim& x) { return x >= -kMaxElements && x <= kMaxElements; };
+    if ((!start.is_fixed() || !limit.is_fixed()) && start.size() == 1 && limit.size() == 1 &&
+        delta.size() == 1 && delta[0] != 0 && is_small(start[0]) && is_small(limit[0]) &&
+        is_small(delta[0])) {
+      const Dim distance = delta[0] > 0 ? limit[0] - start[0] : start[0] - limit[0];
+      const Dim count = divided_up(std::max<Dim>(distance, 0), std::abs(delta[0]));
+      return {b.generate(Rule::kRange, dtype, {count}, {start[0], delta[0]})};
+    }
+  }
   return {b.constant(is_float(dtype) ? range_as<double>(node, dtype)
                                      : range_as<std::int64_t>(node, dtype))};
 }
 
 Results shape(Builder& b, const NodeView& node) {
-  const Shape all = b.shape(node.input(0));
+  const Dims all = b.dims(node.input(0));
   const std::int64_t rank = std::ssize(all);
-  const std::int64_t start = clamp_position(node.integer("start", 0), rank, 0, rank);
-  const std::int64_t end = clamp_position(node.integer("end", rank), rank, start, rank);
-  return {b.constant(vector_of(DType::kI64, Shape(all.begin() + start, all.begin() + end)))};
+  const std::int64_t start = clamp_position(node.integer("start", 0), rank, 0, rank).pinned();
+  const std::int64_t end = clamp_position(node.integer("end", rank), rank, start, rank).pinned();
+  return {b.generate(Rule::kListed, DType::kI64, {end - start},
+                     Dims(all.begin() + start, all.begin() + end))};
 }
 
 Results reshape(Builder& b, const NodeView& node) {
-  const Shape from = b.shape(node.input(0));
-  Shape to = node.constant_ints(1);
+  const Dims from = b.dims(node.input(0));
+  const Dims given = node.sizes(1);
+  Dims to = given;
   for (std::size_t i = 0; i < to.size(); ++i) {
     if (to[i] != 0 || node.integer("allowzero", 0) != 0) continue;
-    require(i < from.size(), "{} has no axis {} for a 0 to copy", shown(from), i);
+    require(i < from.size(), "{} has no axis {} for a 0 to copy", shown(from.example()), i);
     to[i] = from[i];
   }
-  if (const auto open = std::ranges::find(to, -1); open != to.end()) {
+  if (const auto open = std::find(to.begin(), to.end(), -1); open != to.end()) {
     *open = 1;
-    const std::int64_t known = element_count(to);
-    require(known > 0 && element_count(from) % known == 0, "cannot reshape {} to {}", shown(from),
-            shown(node.constant_ints(1)));
-    *open = element_count(from) / known;
+    const std::int64_t known = element_count(to.example());
+    require(known > 0 && element_count(from.example()) % known == 0, "cannot reshape {} to {}",
+            shown(from.example()), shown(given.example()));
+    *open = product(from) / product(to);
   }
   return {b.reshape(node.input(0), to)};
 }
 
 Results flatten(Builder& b, const NodeView& node) {
-  const Shape from = b.shape(node.input(0));
+  const Dims from = b.dims(node.input(0));
   const int rank = b.rank(node.input(0));
   const std::int64_t given = node.integer("axis", 1);
   const int axis = given == rank ? rank : normalize_axis(given, rank);
-  return {b.reshape(node.input(0), {element_count(std::span(from).first(axis)),
-                                    element_count(std::span(from).subspan(axis))})};
+  return {b.reshape(node.input(0), {product(std::span(from).first(axis)),
+                                    product(std::span(from).subspan(axis))})};
 }
 
 Results squeeze(Builder& b, const NodeView& node) {
-  const Shape from = b.shape(node.input(0));
+  const Dims from = b.dims(node.input(0));
   std::set<int> axes;
   for (const auto axis : node.ints_from("axes", 1))
     axes.insert(normalize_axis(axis, b.rank(node.input(0))));
-  Shape to;
+  Dims to;
   for (int axis = 0; axis < std::ssize(from); ++axis) {
-    require(!axes.contains(axis) || from[axis] == 1, "axis {} of {} is not 1", axis, shown(from));
+    require(!axes.contains(axis) || from[axis] == 1, "axis {} of {} is not 1", axis,
+            shown(from.example()));
     if (axes.empty() ? from[axis] != 1 : !axes.contains(axis)) to.push_back(from[axis]);
   }
   return {b.reshape(node.input(0), to)};
 }
 
 Results unsqueeze(Builder& b, const NodeView& node) {
-  Shape to = b.shape(node.input(0));
+  Dims to = b.dims(node.input(0));
   const Shape given = node.ints_from("axes", 1);
   std::set<int> axes;
   for (const auto axis : given)
@@ -151,8 +169,8 @@ Results transpose(Builder& b, const NodeView& node) {
 
 Results slice(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
-  const Shape starts = node.constant_ints(1);
-  const Shape ends = node.constant_ints(2);
+  const Dims starts = node.sizes(1);
+  const Dims ends = node.sizes(2);
   Shape axes(starts.size());
   std::iota(axes.begin(), axes.end(), 0);
   if (node.has_input(3)) axes = node.constant_ints(3);
@@ -164,19 +182,17 @@ Results slice(Builder& b, const NodeView& node) {
   for (std::size_t i = 0; i < starts.size(); ++i) {
     const int axis = normalize_axis(axes[i], b.rank(x));
     require(seen.insert(axis).second, "axes {} repeat", shown(axes));
-    const std::int64_t size = b.shape(x)[axis];
+    const Dim size = b.dims(x)[axis];
     const std::int64_t step = std::clamp(steps[i], -kMaxElements, kMaxElements);
     require(step != 0, "a step is zero");
-    const std::int64_t last = step > 0 ? size : size - 1;
-    const std::int64_t start = clamp_position(starts[i], size, 0, last);
+    const Dim last = step > 0 ? size : size - 1;
+    const Dim start = clamp_position(starts[i], size, 0, last);
     // To ONNX Runtime the largest integer means "as far as it goes", in either direction.
     const bool open = ends[i] == std::numeric_limits<std::int64_t>::max() ||
                       ends[i] == std::numeric_limits<std::int32_t>::max();
-    const std::int64_t end =
-        open && step < 0 ? -1 : clamp_position(ends[i], size, step > 0 ? 0 : -1, last);
-    const std::int64_t distance =
-        std::clamp<std::int64_t>(step > 0 ? end - start : start - end, 0, size);
-    x = b.slice(x, axis, start, ceil_div(distance, std::abs(step)), step);
+    const Dim end = open && step < 0 ? -1 : clamp_position(ends[i], size, step > 0 ? 0 : -1, last);
+    const Dim distance = std::clamp<Dim>(step > 0 ? end - start : start - end, 0, size);
+    x = b.slice(x, axis, start, divided_up(distance, std::abs(step)), step);
   }
   return {x};
 }
@@ -184,8 +200,8 @@ Results slice(Builder& b, const NodeView& node) {
 Results split(Builder& b, const NodeView& node) {
   const ValueId x = node.input(0);
   const int axis = normalize_axis(node.integer("axis", 0), b.rank(x));
-  const std::int64_t size = b.shape(x)[axis];
-  Shape sizes = node.ints_from("split", 1);
+  const Dim size = b.dims(x)[axis];
+  Dims sizes = node.has_input(1) ? node.sizes(1) : node.integers("split");
   const std::int64_t count = node.output_count();
   const bool counted = node.attribute("num_outputs") != nullptr;
   require(!counted || sizes.empty(), "it has both sizes and num_outputs");
@@ -193,20 +209,20 @@ Results split(Builder& b, const NodeView& node) {
       sizes.empty() ? node.integer("num_outputs", count) : std::ssize(sizes);
   require(wanted == count, "it makes {} parts, but has {} outputs", wanted, count);
   if (sizes.empty()) {
-    require(counted || size % count == 0, "{} cannot be split evenly in {}", size, count);
-    for (std::int64_t i = 0, left = size; i < node.output_count(); ++i) {
-      left -= sizes.emplace_back(std::min(left, ceil_div(size, node.output_count())));
-    }
+    require(counted || size % count == 0, "{} cannot be split evenly in {}", size.example(), count);
+    const Dim each = counted ? divided_up(size, count) : size / count;
+    for (Dim left = size; std::ssize(sizes) < count;)
+      left = left - sizes.emplace_back(std::min(left, each));
   }
   Results parts;
-  std::int64_t start = 0;
-  for (const std::int64_t extent : sizes) {
+  Dim start = 0;
+  for (const Dim& extent : sizes) {
     if (extent < 0 || extent > size - start) break;
     parts.push_back(b.slice(x, axis, start, extent));
-    start += extent;
+    start = start + extent;
   }
   require(start == size && parts.size() == sizes.size(), "sizes {} do not add up to {}",
-          shown(sizes), size);
+          shown(sizes.example()), size.example());
   return parts;
 }
 
@@ -216,21 +232,21 @@ Results concat(Builder& b, const NodeView& node) {
 }
 
 Results expand(Builder& b, const NodeView& node) {
-  return {b.expand(node.input(0), broadcast(b.shape(node.input(0)), node.constant_ints(1)))};
+  return {b.expand(node.input(0), broadcast_dims(b.dims(node.input(0)), node.sizes(1)))};
 }
 
 Results tile(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
-  const Shape repeats = node.constant_ints(1);
-  require(std::ssize(repeats) == b.rank(x), "repeats {} do not suit {}", shown(repeats),
-          shown(b.shape(x)));
+  const Dims repeats = node.sizes(1);
+  require(std::ssize(repeats) == b.rank(x), "repeats {} do not suit {}", shown(repeats.example()),
+          shown(b.graph().type(x).shape));
   for (int axis = 0; axis < b.rank(x); ++axis) {
-    Shape shape = b.shape(x);
-    const std::int64_t outer = element_count(std::span(shape).first(axis));
-    const std::int64_t inner = element_count(std::span(shape).subspan(axis));
-    if (repeats[axis] == 1) continue;
-    x = b.add(Strided{{outer, repeats[axis], inner}, {inner, 0, 1}}, {x});
-    shape[axis] *= repeats[axis];
+    if (repeats[axis].is_fixed() && repeats[axis] == 1) continue;
+    Dims shape = b.dims(x);
+    const Dim outer = product(std::span(shape).first(axis));
+    const Dim inner = product(std::span(shape).subspan(axis));
+    x = b.strided(x, {outer, repeats[axis], inner}, {inner, 0, 1});
+    shape[axis] = shape[axis] * repeats[axis];
     x = b.reshape(x, shape);
   }
   return {x};
@@ -246,18 +262,16 @@ Converter gather(Gather::Form form, const char* axis_attribute) {
 
 Results trilu(Builder& b, const NodeView& node) {
   const ValueId x = node.input(0);
-  const Shape shape = b.shape(x);
-  const std::int64_t rows = shape[normalize_axis(-2, b.rank(x))];
-  const Shape diagonal = node.has_input(1) ? node.constant_ints(1) : Shape{0};
-  require(diagonal.size() == 1, "the diagonal is not a scalar");
+  const Dims shape = b.dims(x);
+  const Dim rows = shape[normalize_axis(-2, b.rank(x))];
+  const Dims given = node.has_input(1) ? node.sizes(1) : Dims{0};
+  require(given.size() == 1, "the diagonal is not a scalar");
+  const Dim diagonal = std::clamp<Dim>(given[0], -kMaxElements, kMaxElements);
   const bool upper = node.integer("upper", 1) != 0;
-  node.reserve({rows, shape.back()});
-  Tensor keep({DType::kBool, {rows, shape.back()}});
-  for (std::int64_t i = 0; i < keep.count(); ++i) {
-    const std::int64_t above = i % shape.back() - i / shape.back();
-    keep.mutable_span<std::uint8_t>()[i] = upper ? above >= diagonal[0] : above <= diagonal[0];
-  }
-  return {b.apply(Function::kWhere, {b.constant(keep), x, b.scalar(0, x)})};
+  const ValueId below = b.generate(Rule::kTriangle, DType::kBool, {rows, shape.back()},
+                                   {upper ? diagonal - 1 : diagonal});
+  const ValueId zero = b.scalar(0, x);
+  return {b.apply(Function::kWhere, {below, upper ? zero : x, upper ? x : zero})};
 }
 
 }  // namespace

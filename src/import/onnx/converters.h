@@ -5,12 +5,13 @@
 #include <string>
 #include <vector>
 
-#include "graph/builder.h"
+#include "graph/decompose.h"
 #include "import/onnx/node_view.h"
 
 namespace tw::onnx {
 
 using graph::Builder;
+using graph::scaled;
 using Results = std::vector<ValueId>;
 
 /// Spells one ONNX operator in the graph's own.
@@ -21,11 +22,7 @@ void add_pointwise_converters(Converters& table);
 void add_shape_converters(Converters& table);
 void add_axis_converters(Converters& table);
 void add_product_converters(Converters& table);
-void add_attention_converter(Converters& table);
+void add_attention_converters(Converters& table);
 void add_resize_converter(Converters& table);
-
-inline ValueId scaled(Builder& b, ValueId x, double factor) {
-  return factor == 1 ? x : b.apply(Function::kMul, {x, b.scalar(factor, x)});
-}
 
 }  // namespace tw::onnx

@@ -32,6 +32,9 @@ DataFolder::DataFolder(const fs::path& model)
 }
 
 fs::path DataFolder::resolve(const std::string& location) const {
+  require(!allowed_.empty(),
+          "a model that is given as bytes has no folder to find it in\n"
+          "  help: give the model's path");
   const fs::path relative = fs::path(location).lexically_normal();
   require(!relative.empty() && relative.is_relative() && *relative.begin() != ".." &&
               location.find('\0') == std::string::npos,

@@ -12,6 +12,8 @@ namespace tw::onnx {
 ///   REPO/blobs, if the model is under REPO/snapshots, as in a Hugging Face cache.
 class DataFolder {
  public:
+  /// For a model that is no file, and so has no folder.
+  DataFolder() = default;
   explicit DataFolder(const std::filesystem::path& model);
 
   /// The real path for a tensor's `location`. Throws Error if that is anywhere else.

@@ -22,13 +22,16 @@ Tensor FoldBudget::fold(const graph::Op& op, std::span<const Tensor> operands) {
   if (std::holds_alternative<graph::Reshape>(op))  // It shares its operand's bytes.
     return reference::evaluate(op, operands);
   std::vector<TensorType> types;
-  for (const Tensor& operand : operands)  // Some float16 ones may be held in float32.
-    types.push_back(
-        {operand.dtype() == DType::kF16 ? DType::kF32 : operand.dtype(), operand.shape()});
+  for (const Tensor& operand : operands)  // Some 16-bit ones may be held in float32.
+    types.push_back({is_half(operand.dtype()) ? DType::kF32 : operand.dtype(), operand.shape()});
   const TensorType result = graph::result_types(op, types)[0];
   spend(result.shape);
   if (std::holds_alternative<graph::MatMul>(op))
     spent_.operations += result.count() * types[0].shape.back();
+  if (std::holds_alternative<graph::Conv>(op))
+    spent_.operations += result.count() * (types[1].count() / types[1].shape[0]);
+  if (std::holds_alternative<graph::Attention>(op))
+    spent_.operations += (types[0].count() + result.count()) * types[1].shape.back();
   if (std::holds_alternative<graph::Reduce>(op)) spent_.operations += types[0].count();
   require(spent_.operations <= limits_.operations,
           "the constants computed while loading take more than the limit of {} operations",

@@ -3,32 +3,17 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <unordered_map>
 #include <unordered_set>
 
-#include "import/onnx/baked_sizes.h"
-#include "import/onnx/converters.h"
+#include "import/onnx/conversion.h"
 #include "import/onnx/model_file.h"
+#include "import/onnx/node_view.h"
 #include "import/onnx/schema.h"
 #include "support/error.h"
 #include "support/memory.h"
 
 namespace tw::onnx {
 namespace {
-
-const Converters& converters() {
-  static const Converters table = [] {
-    Converters all;
-    add_pointwise_converters(all);
-    add_shape_converters(all);
-    add_axis_converters(all);
-    add_product_converters(all);
-    add_attention_converter(all);
-    add_resize_converter(all);
-    return all;
-  }();
-  return table;
-}
 
 void check_opset(std::int64_t opset) {
   require(opset != 0, "the model imports no standard opset");
@@ -41,7 +26,7 @@ void refuse_unsupported(const std::vector<SourceNode>& nodes) {
   std::map<std::string, std::vector<std::string>> unsupported;
   for (const auto& [node, opset] : nodes) {
     if (is_standard(node.domain())) check_opset(opset);
-    if (is_standard(node.domain()) && converters().contains(node.op_type())) continue;
+    if (is_standard(node.domain()) && has_converter(node.op_type())) continue;
     const std::string prefix = is_standard(node.domain()) ? "" : node.domain() + ".";
     unsupported[prefix + node.op_type()].push_back(fmt::format("'{}'", origin_of(node).name));
   }
@@ -125,27 +110,31 @@ void embed_external_data(proto::NodeProto& node, const DataFolder& folder) {
 
 }  // namespace
 
-struct Model::Contents {
+struct Model::Contents : CheckedModel {
   proto::ModelProto model;  // Its nodes and initializers have moved out.
-  std::vector<SourceNode> nodes;
-  NamedTensors weights;
-  std::map<std::string, TensorType> taken;
-  std::vector<graph::InputSpec> inputs;
 };
 
-Model::Model(const std::filesystem::path& path, ExternalData data) {
-  auto contents = std::make_shared<Contents>();
-  contents->model = read_model_file(path);
-  const DataFolder folder(path);
-  proto::GraphProto& graph = *contents->model.mutable_graph();
-  std::vector<SourceNode> nodes = take_nodes(contents->model);
+Model::Model(const std::filesystem::path& path, ExternalData data)
+    : contents_(std::make_shared<Contents>()) {
+  contents_->model = read_model_file(path);
+  take_apart(DataFolder(path), data);
+}
+
+Model::Model(const Bytes& bytes) : contents_(std::make_shared<Contents>()) {
+  contents_->model = read_model_bytes(bytes.data);
+  take_apart(DataFolder(), ExternalData::kRead);
+}
+
+void Model::take_apart(const DataFolder& folder, ExternalData data) {
+  proto::GraphProto& graph = *contents_->model.mutable_graph();
+  std::vector<SourceNode> nodes = take_nodes(contents_->model);
   refuse_unsupported(nodes);
   for (const SourceNode& node : nodes)
     in_context([&] { return to_string(origin_of(node.proto)); }, [&] { check_form(node); });
-  contents->nodes = in_running_order(std::move(nodes));
-  const auto unused = drop_unused_weights(graph, contents->nodes);
-  require_memory_for_external_data(graph, contents->nodes);
-  for (SourceNode& node : contents->nodes) {
+  contents_->nodes = in_running_order(std::move(nodes));
+  const auto unused = drop_unused_weights(graph, contents_->nodes);
+  require_memory_for_external_data(graph, contents_->nodes);
+  for (SourceNode& node : contents_->nodes) {
     in_context([&] { return to_string(origin_of(node.proto)); },
                [&] { embed_external_data(node.proto, folder); });
   }
@@ -153,23 +142,23 @@ Model::Model(const std::filesystem::path& path, ExternalData data) {
   OpenFiles* const open = data == ExternalData::kLeaveInFile ? &files : nullptr;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
-    contents->weights[name] =
+    contents_->weights[name] =
         in_context([&] { return fmt::format("weight '{}'", name); },
                    [&] { return read_tensor(std::move(weight), folder, open); });
   }
   for (const auto& info : graph.input()) {
     // Before IR 4 every weight had to be listed as an input, and none could be replaced.
     const bool has_default =
-        contents->weights.contains(info.name()) || unused.contains(info.name());
-    if (has_default && contents->model.ir_version() < 4) continue;
+        contents_->weights.contains(info.name()) || unused.contains(info.name());
+    if (has_default && contents_->model.ir_version() < 4) continue;
     try {
-      contents->inputs.push_back(read_input(info));
-      contents->inputs.back().has_default = has_default;
+      contents_->inputs.push_back(read_input(info));
+      contents_->inputs.back().has_default = has_default;
     } catch (const Error& error) {
       require(unused.contains(info.name()), "input '{}': {}", info.name(), error.what());
     }
   }
-  contents_ = std::move(contents);
+  for (const auto& info : graph.output()) contents_->outputs.push_back(info.name());
 }
 
 const std::vector<graph::InputSpec>& Model::inputs() const { return contents_->inputs; }
@@ -201,79 +190,18 @@ NamedTensors Model::take_matrices() {
 }
 
 graph::Graph Model::import(const graph::InputTypes& input_types, const FoldLimits& limits) const {
-  FoldBudget budget(limits);
-  for (const auto& [name, type] : contents_->taken) budget.allow_for(type);
-  for (const auto& [name, tensor] : contents_->weights) budget.allow_for(tensor.type());
-  graph::Builder builder([&](const graph::Op& op, std::span<const Tensor> operands) {
-    return budget.fold(op, operands);
-  });
-  std::unordered_map<std::string, ValueId> values;
-  const auto define = [&](const std::string& name, ValueId id) {
-    require(values.emplace(name, id).second, "tensor '{}' is defined twice", name);
-    builder.suggest_name(id, name);
-  };
-  const auto find = [&](const std::string& name) {
-    require(values.contains(name), "tensor '{}' is used before anything defines it", name);
-    return values.at(name);
-  };
-  std::vector<std::string> defaulted;
-  for (const graph::InputSpec& input : inputs()) {
-    const std::string& name = input.name;
-    if (input.has_default && !input_types.contains(name)) {
-      defaulted.push_back(name);
-      continue;
-    }
-    define(name, in_context([&] { return fmt::format("input '{}'", name); },
-                            [&] { return builder.input(name, input_types.at(name)); }));
-  }
-  for (const auto& [name, type] : contents_->taken) {
-    if (!input_types.contains(name)) define(name, builder.input(name, type));
-  }
-  for (const auto& [name, tensor] : contents_->weights) {
-    if (!input_types.contains(name)) define(name, builder.constant(tensor));
-  }
+  return convert_model(*contents_, input_types, limits, nullptr);
+}
 
-  const auto convert = [&](const SourceNode& source) {
-    const proto::NodeProto& node = source.proto;
-    builder.set_origin(origin_of(node));
-    std::vector<std::optional<ValueId>> operands;
-    std::vector<std::optional<DType>> dtypes;
-    for (const std::string& name : node.input()) {
-      operands.push_back(name.empty() ? std::nullopt : std::optional(find(name)));
-      dtypes.push_back(name.empty() ? std::nullopt
-                                    : std::optional(builder.dtype(*operands.back())));
-    }
-    check_types(source, dtypes);
-    const NodeView view(node, std::move(operands), static_cast<int>(source.opset), builder, budget);
-    const Results results = converters().at(node.op_type())(builder, view);
-    require(builder.graph().values.size() <= kMostTensors,
-            "the graph grows past the limit of {} tensors", kMostTensors);
-    for (int i = 0; i < node.output_size(); ++i) {
-      if (node.output(i).empty()) continue;
-      require(i < std::ssize(results), "output {} is not supported", i);
-      define(node.output(i), results[i]);
-    }
+graph::Graph Model::import_symbolic(const graph::InputTypes& example) const {
+  return convert_model(*contents_, example, {}, std::make_shared<graph::Symbols>());
+}
+
+graph::Folder Model::folder() const {
+  return [budget = contents_->budget({})](const graph::Op& op,
+                                          std::span<const Tensor> operands) mutable {
+    return budget.fold(op, operands);
   };
-  const auto value_called = [&](const std::string& name) {
-    return values.contains(name) ? &builder.graph().values[values.at(name)] : nullptr;
-  };
-  const std::span<const SourceNode> nodes = contents_->nodes;
-  for (std::size_t i = 0; i < nodes.size(); ++i) {
-    try {
-      convert(nodes[i]);
-    } catch (const Error& error) {
-      const std::string unequal = graph::note_unequal_sizes(inputs(), input_types);
-      fail("{}: {}{}", to_string(origin_of(nodes[i].proto)), error.what(),
-           unequal.empty()
-               ? explain_baked_size({nodes.first(i + 1), inputs(), input_types, value_called})
-               : unequal);
-    }
-  }
-  for (const auto& output : contents_->model.graph().output())
-    builder.output(output.name(), find(output.name()));
-  graph::Graph graph = std::move(builder).finish();
-  graph.defaulted_inputs = std::move(defaulted);
-  return graph;
 }
 
 }  // namespace tw::onnx

@@ -4,7 +4,7 @@
 #include <memory>
 #include <vector>
 
-#include "graph/graph.h"
+#include "graph/builder.h"
 #include "graph/signature.h"
 #include "import/onnx/limits.h"
 
@@ -13,11 +13,20 @@ namespace tw::onnx {
 /// What becomes of large weights in external files.
 enum class ExternalData : std::uint8_t { kRead, kLeaveInFile };
 
+class DataFolder;
+
+/// What an ONNX file would hold.
+struct Bytes {
+  std::string_view data;
+};
+
 /// An ONNX file with its weights, whose shapes may still be symbolic.
 class Model {
  public:
   /// Throws Error for a damaged file, missing weights or unsupported operators, listing them all.
   explicit Model(const std::filesystem::path& path, ExternalData data = ExternalData::kRead);
+  /// It cannot have external data.
+  explicit Model(const Bytes& bytes);
 
   const std::vector<graph::InputSpec>& inputs() const;
   std::vector<graph::OutputSpec> outputs() const;
@@ -25,6 +34,11 @@ class Model {
   /// The graph for these input types, with everything that is constant folded. An input that is
   /// not among them keeps its default.
   graph::Graph import(const graph::InputTypes& input_types, const FoldLimits& limits = {}) const;
+  /// The same with symbolic shapes, for all input types at which the nodes decide as they do at
+  /// `example`. Throws Error also where only `import` can go on, as for a size computed in floats.
+  graph::Graph import_symbolic(const graph::InputTypes& example) const;
+  /// Computes constants within this model's limits.
+  graph::Folder folder() const;
 
   /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
   /// they are inputs of an imported graph, after the model's own, and nothing folds them.
@@ -32,6 +46,9 @@ class Model {
 
  private:
   struct Contents;
+
+  void take_apart(const DataFolder& folder, ExternalData data);
+
   std::shared_ptr<Contents> contents_;
 };
 

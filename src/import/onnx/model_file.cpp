@@ -83,29 +83,48 @@ std::string_view what_else_it_is(std::string_view start) {
   return "cut short, damaged or not an ONNX model";
 }
 
-}  // namespace
-
-proto::ModelProto read_model_file(const std::filesystem::path& path) {
-  const std::string file = fmt::format("'{}'", path.string());
-  const std::int64_t size = size_of_file(path);
+/// `open(buffer_bytes, read)` calls `read` on a new stream of the model, whose first bytes are
+/// `start`.
+template <class Open>
+proto::ModelProto parse_model(const std::string& name, std::int64_t size, std::string_view start,
+                              Open open) {
   require(size <= std::numeric_limits<int>::max(),
-          "{} is past protobuf's limit of 2 GiB; save the model with external data", file);
-  const std::string start = read_file(path, 0, std::min<std::int64_t>(size, 64));
-  require(!start.empty(), "{} is empty", file);
-  require_memory(size, file);
+          "{} is past protobuf's limit of 2 GiB; save the model with external data", name);
+  require(!start.empty(), "{} is empty", name);
+  require_memory(size, name);
 
   proto::ModelProto model;
   const auto count = [&](auto& stream) {
-    return in_context([&]() -> const std::string& { return file; },
+    return in_context([&]() -> const std::string& { return name; },
                       [&] { return Census(stream).walk(*proto::ModelProto::descriptor(), 0); });
   };
   // Streamed, so that the weights are in memory only once.
   const auto parse = [&](auto& stream) { return model.ParseFromZeroCopyStream(&stream); };
-  require(with_stream(path, 1 << 13, count) && with_stream(path, 1 << 18, parse) &&
-              model.has_graph() && model.opset_import_size() > 0,
-          "{} is {}", file, what_else_it_is(start));
-  require(model.graph().output_size() > 0, "{} has no outputs", file);
+  require(open(1 << 13, count) && open(1 << 18, parse) && model.has_graph() &&
+              model.opset_import_size() > 0,
+          "{} is {}", name, what_else_it_is(start));
+  require(model.graph().output_size() > 0, "{} has no outputs", name);
   return model;
+}
+
+constexpr std::int64_t kTellingBytes = 64;
+
+}  // namespace
+
+proto::ModelProto read_model_file(const std::filesystem::path& path) {
+  const std::int64_t size = size_of_file(path);
+  return parse_model(
+      fmt::format("'{}'", path.string()), size, read_file(path, 0, std::min(size, kTellingBytes)),
+      [&](int buffer_bytes, auto read) { return with_stream(path, buffer_bytes, read); });
+}
+
+proto::ModelProto read_model_bytes(std::string_view bytes) {
+  return parse_model("the model in memory", std::ssize(bytes), bytes.substr(0, kTellingBytes),
+                     [&](int, auto read) {
+                       protobuf::io::ArrayInputStream stream(bytes.data(),
+                                                             static_cast<int>(bytes.size()));
+                       return read(stream);
+                     });
 }
 
 }  // namespace tw::onnx

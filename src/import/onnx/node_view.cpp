@@ -28,13 +28,21 @@ std::vector<ValueId> NodeView::inputs() const {
 }
 
 Tensor NodeView::constant(int index) const {
-  const auto& constant = builder_.graph().values[input(index)].constant;
-  require(constant.has_value(),
+  const graph::Value& value = builder_.graph().values[input(index)];
+  require(!value.constant || value.type.count() <= kLongestList,
+          "input '{}' is past the limit of {} values", node_.input(index), kLongestList);
+  if (value.constant) return *value.constant;
+  const std::optional<Dims> sizes = builder_.elements(input(index));
+  require(sizes.has_value(),
           "input '{}' must be known at compile time, but depends on the model's data",
           node_.input(index));
-  require(constant->count() <= kLongestList, "input '{}' is past the limit of {} values",
-          node_.input(index), kLongestList);
-  return *constant;
+  return Tensor::from(builder_.type(input(index)), sizes->pinned());
+}
+
+Dims NodeView::sizes(int index) const {
+  std::optional<Dims> listed;
+  if (!builder_.graph().is_constant(input(index))) listed = builder_.elements(input(index));
+  return listed ? *listed : constant_ints(index);
 }
 
 const proto::AttributeProto* NodeView::attribute(std::string_view name) const {

@@ -11,6 +11,8 @@
 
 namespace tw::onnx {
 
+using graph::Dim;
+using graph::Dims;
 using graph::ValueId;
 
 /// One ONNX node that suits its schema, with its operands looked up.
@@ -29,6 +31,8 @@ class NodeView {
   /// An operand that decides a shape, and so must be known at compile time.
   Tensor constant(int index) const;
   Shape constant_ints(int index) const { return constant(index).to<std::int64_t>(); }
+  /// The same for integers that may follow symbolic dimensions.
+  Dims sizes(int index) const;
 
   int attribute_count() const { return node_.attribute_size(); }
   const proto::AttributeProto* attribute(std::string_view name) const;

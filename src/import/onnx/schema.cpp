@@ -12,6 +12,7 @@
 
 #include "import/onnx/limits.h"
 #include "support/error.h"
+#include "support/function.h"
 
 namespace tw::onnx {
 namespace {
@@ -37,7 +38,7 @@ struct Row {
 const std::vector<Row> kRows{
     {"Abs", 11, "number"},
     {"Neg Relu", 11, "signed"},
-    {"Erf Exp Floor IsNaN Log Reciprocal Sigmoid Sqrt Tanh", 11, "float"},
+    {"Reciprocal", 11, "float"},
     {"Gelu", 20, "float", "approximate:STRING"},
     {"Add Sub Mul Div Greater Less", 11, "number number"},
     {"GreaterOrEqual LessOrEqual", 12, "number number"},
@@ -71,6 +72,8 @@ const std::vector<Row> kRows{
     {"Attention", 24, "float float float2 any? float? float2? int64?", "+", 4},
     {"Attention", 25, "float float float2 any? float? float2? int64?",
      "+ left_window_size:INT right_window_size:INT", 4},
+    {"RotaryEmbedding", 23, "float float float int64?",
+     "interleaved:INT num_heads:INT rotary_embedding_dim:INT"},
     {"Resize", 11, "any float? float32? int64?",
      "coordinate_transformation_mode:STRING cubic_coeff_a:FLOAT exclude_outside:INT "
      "extrapolation_value:FLOAT mode:STRING nearest_mode:STRING"},
@@ -86,6 +89,7 @@ const std::vector<Row> kRows{
     {"Softmax", 11, "float", "axis:INT"},
     // Standard from 17, but ONNX Runtime's optimiser has always written it.
     {"LayerNormalization", 11, "float float float?", "axis:INT epsilon:FLOAT stash_type:INT", 3},
+    {"RMSNormalization", 23, "float float2", "axis:INT epsilon:FLOAT stash_type:INT"},
 
     {"Constant", 11, "", "sparse_value:SPARSE_TENSOR value:TENSOR"},
     {"Constant", 12, "",
@@ -117,11 +121,11 @@ const std::vector<Row> kRows{
 const auto kTypeClasses = [] {
   using enum DType;
   return std::map<std::string, std::vector<DType>>{
-      {"any", {kF16, kF32, kF64, kI8, kU8, kI32, kI64, kBool}},
-      {"number", {kF16, kF32, kF64, kI8, kU8, kI32, kI64}},
-      {"signed", {kF16, kF32, kF64, kI8, kI32, kI64}},
-      {"large", {kF16, kF32, kF64, kI32, kI64}},
-      {"float", {kF16, kF32, kF64}},
+      {"any", {kF16, kBF16, kF32, kF64, kI8, kU8, kI32, kI64, kBool}},
+      {"number", {kF16, kBF16, kF32, kF64, kI8, kU8, kI32, kI64}},
+      {"signed", {kF16, kBF16, kF32, kF64, kI8, kI32, kI64}},
+      {"large", {kF16, kBF16, kF32, kF64, kI32, kI64}},
+      {"float", {kF16, kBF16, kF32, kF64}},
       {"index", {kI32, kI64}},
       {"float32", {kF32}},
       {"int64", {kI64}},
@@ -179,6 +183,11 @@ const Schema& schema_of(const SourceNode& node) {
         versions.emplace(row.since,
                          parse_row(row, versions.empty() ? nullptr : &versions.rbegin()->second));
       }
+    }
+    for (const FunctionTraits& function : kFunctionTraits) {
+      if (!function.onnx.empty())
+        all[std::string(function.onnx)].emplace(11,
+                                                parse_row({function.onnx, 11, "float"}, nullptr));
     }
     return all;
   }();

@@ -65,6 +65,7 @@ DType dtype_of(std::int64_t code) {
   switch (code) {
     case Message::FLOAT: return DType::kF32;
     case Message::FLOAT16: return DType::kF16;
+    case Message::BFLOAT16: return DType::kBF16;
     case Message::DOUBLE: return DType::kF64;
     case Message::INT64: return DType::kI64;
     case Message::INT32: return DType::kI32;
@@ -93,7 +94,8 @@ Tensor read_tensor(Message message) {
     case DType::kF32: return from_field(type, message.float_data());
     case DType::kF64: return from_field(type, message.double_data());
     case DType::kI64: return from_field(type, message.int64_data());
-    case DType::kF16: {  // Each int32 holds the bits of one value.
+    case DType::kF16:
+    case DType::kBF16: {  // Each int32 holds the bits of one value.
       const std::vector<std::uint16_t> bits(message.int32_data().begin(),
                                             message.int32_data().end());
       return {type, std::string(reinterpret_cast<const char*>(bits.data()), 2 * bits.size())};

@@ -4,9 +4,16 @@
 #include <cmath>
 
 #include "support/arithmetic.h"
+#include "support/overloaded.h"
+#include "targets/cpu/kernels/dense.h"
 
 namespace tw::cpu {
 namespace {
+
+using tiled::Box;
+using tiled::cut;
+using tiled::Range;
+using tiled::View;
 
 /// A block of fewer rows uses each weight too little to hide the time of fetching it.
 constexpr std::int64_t kFewestRows = 16;
@@ -29,28 +36,62 @@ constexpr std::int64_t kMostTasksPerThread = 2;
 constexpr std::int64_t kFewestValues = 2'048;
 constexpr std::int64_t kMostValues = 1 << 18;
 
-}  // namespace
+Shape outer_axes(const View& stack) { return {stack.shape().begin(), stack.shape().end() - 2}; }
 
-std::vector<Range> cut(std::int64_t extent, std::int64_t parts, std::int64_t unit) {
-  const std::int64_t units = ceil_div(extent, unit);
-  parts = std::min(parts, units);
-  std::vector<Range> ranges;
-  for (std::int64_t part = 0; part < parts; ++part) {
-    const std::int64_t first = part * units / parts * unit;
-    ranges.push_back({first, std::min((part + 1) * units / parts * unit, extent) - first});
-  }
-  return ranges;
+Box with(Box box, std::initializer_list<Range> more) {
+  box.insert(box.end(), more);
+  return box;
 }
 
-std::vector<Box> cut(const Shape& shape, std::int64_t parts) {
-  std::vector<Box> boxes{{}};
-  for (const std::int64_t extent : shape) {
-    std::vector<Box> finer;
-    const std::vector<Range> ranges = cut(extent, ceil_div(parts, std::ssize(boxes)));
-    for (const Box& box : boxes) {
-      for (const Range& range : ranges) finer.emplace_back(box).push_back(range);
+}  // namespace
+
+std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
+  const View& out = whole.out;
+  const auto cut_rows = [&](const View& x) {
+    return cut_lightly(x, {x.shape().begin(), x.shape().end() - 1});
+  };
+  return match(
+      whole.work, [&](const tiled::Product& op) { return cut_product(op, out); },
+      [&](const tiled::Attention& op) { return cut_attention(op, out); },
+      [&](const tiled::Norm& op) { return cut_rows(op.x); },
+      [&](const tiled::Softmax& op) { return cut_rows(op.x); },
+      [&](const tiled::Reduce& op) { return cut_rows(op.x); },
+      [&](const tiled::Gather& op) { return op.is_lookup() ? cut_rows(out) : std::vector<Box>(1); },
+      [](const tiled::Interpret&) { return std::vector<Box>(1); },
+      [&](const auto&) { return cut_lightly(out, out.shape()); });
+}
+
+std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) const {
+  const std::int64_t columns = out.extent(-1);
+  const std::int64_t all_rows = out.count() / columns;
+  const std::vector<Box> groups = cut(outer_axes(out), row_blocks(all_rows) * 2);
+  const std::vector<Range> rows =
+      cut(out.extent(-2), ceil_div(row_blocks(all_rows), std::ssize(groups)));
+  const std::int64_t blocks = std::ssize(groups) * std::ssize(rows);
+  const std::vector<Range> parts =
+      cut(columns, column_blocks(blocks, all_rows, op.left.extent(-1), columns),
+          kernels::panel_shape().width());
+  std::vector<Box> boxes;
+  for (const Box& group : groups) {
+    for (const Range& block : rows) {
+      for (const Range& part : parts) boxes.push_back(with(group, {block, part}));
     }
-    boxes = std::move(finer);
+  }
+  return boxes;
+}
+
+std::vector<Box> Tiling::cut_attention(const tiled::Attention& op, const View& out) const {
+  const std::int64_t queries = out.extent(-2);
+  const double work =
+      static_cast<double>(op.query.count() + out.count()) * static_cast<double>(op.key.extent(-2));
+  const std::vector<Range> rows = cut(queries, row_blocks(queries), kernels::queries_at_once());
+  const std::int64_t sequences = out.rank() > 3 ? out.extent(0) : 1;
+  const std::vector<Box> heads =
+      cut(outer_axes(out), std::max(parts_of_each(std::ssize(rows), work),
+                                    row_blocks(sequences * queries) / std::ssize(rows)));
+  std::vector<Box> boxes;
+  for (const Range& block : rows) {
+    for (const Box& some : heads) boxes.push_back(with(some, {block}));
   }
   return boxes;
 }
@@ -79,14 +120,11 @@ std::int64_t Tiling::column_blocks(std::int64_t blocks, std::int64_t rows, std::
   return round_up(ceil_div(height * columns, kMostResults), shared);
 }
 
-std::int64_t Tiling::head_groups(std::int64_t blocks, double work) const {
-  return parts_of_each(blocks, work);
-}
-
-std::int64_t Tiling::light_tasks(std::int64_t rows, std::int64_t columns) const {
-  const std::int64_t values = rows * columns;
-  const std::int64_t wanted = std::max(row_blocks(rows), threads_);
-  return std::max(ceil_div(values, kMostValues), std::min(wanted, values / kFewestValues));
+std::vector<Box> Tiling::cut_lightly(const View& read, const Shape& axes) const {
+  const std::int64_t values = read.count();
+  const std::int64_t wanted = std::max(row_blocks(values / read.extent(-1)), threads_);
+  return cut(axes,
+             std::max(ceil_div(values, kMostValues), std::min(wanted, values / kFewestValues)));
 }
 
 }  // namespace tw::cpu

@@ -1,17 +1,9 @@
 #pragma once
 
-#include <cstdint>
-#include <vector>
+#include "tiled/tiling.h"
 
-#include "targets/cpu/view.h"
-
+/// The cpu target: tile programs on the task runtime.
 namespace tw::cpu {
-
-/// `extent` in at most `parts` ranges of nearly equal length, which start at multiples of `unit`.
-std::vector<Range> cut(std::int64_t extent, std::int64_t parts, std::int64_t unit = 1);
-
-/// A shape in about `parts` boxes, cut along its first axes first.
-std::vector<Box> cut(const Shape& shape, std::int64_t parts);
 
 /// How work is cut into tasks for some number of threads. None of it affects a result.
 ///
@@ -21,17 +13,19 @@ class Tiling {
  public:
   explicit Tiling(int threads) : threads_(threads) {}
 
+  std::vector<tiled::Box> operator()(const tiled::Tile& whole) const;
+
+ private:
+  std::vector<tiled::Box> cut_product(const tiled::Product& op, const tiled::View& out) const;
+  std::vector<tiled::Box> cut_attention(const tiled::Attention& op, const tiled::View& out) const;
+  /// For an operator that does little with each value that it reads.
+  std::vector<tiled::Box> cut_lightly(const tiled::View& read, const Shape& axes) const;
+
   std::int64_t row_blocks(std::int64_t rows) const;
   /// Into how many parts to cut the columns of a product, which has `blocks` blocks of rows.
   std::int64_t column_blocks(std::int64_t blocks, std::int64_t rows, std::int64_t inner,
                              std::int64_t columns) const;
-  /// Into how many groups to cut the heads, whose queries are in `blocks` blocks. `work` is the
-  /// multiply-adds of all.
-  std::int64_t head_groups(std::int64_t blocks, double work) const;
-  /// Tasks for an operator that does little with each value.
-  std::int64_t light_tasks(std::int64_t rows, std::int64_t columns) const;
-
- private:
+  /// Into how many parts to cut each of `blocks`. `work` is the multiply-adds of all.
   std::int64_t parts_of_each(std::int64_t blocks, double work) const;
 
   std::int64_t threads_;

@@ -1,11 +1,12 @@
 #include "targets/cpu/weights.h"
 
+#include <fmt/format.h>
 #include <xxhash.h>
 
 #include <algorithm>
 
 #include "support/arithmetic.h"
-#include "targets/cpu/tiling.h"
+#include "tiled/tiling.h"
 
 namespace tw::cpu {
 namespace {
@@ -24,8 +25,9 @@ void fill(kernels::PackedMatrix& packed, const Tensor& source, const Strided& ma
   const kernels::PanelShape panel = kernels::panel_shape();
   const std::int64_t slabs = ceil_div(element_count(matrix.shape), kSlabValues);
   const bool by_rows = std::abs(matrix.strides[0]) >= std::abs(matrix.strides[1]);
-  for (const Range& rows : cut(matrix.shape[0], by_rows ? slabs : 1, panel.depth)) {
-    for (const Range& columns : cut(matrix.shape[1], by_rows ? 1 : slabs, panel.width())) {
+  for (const tiled::Range& rows : tiled::cut(matrix.shape[0], by_rows ? slabs : 1, panel.depth)) {
+    for (const tiled::Range& columns :
+         tiled::cut(matrix.shape[1], by_rows ? 1 : slabs, panel.width())) {
       Strided slab{
           {rows.count, columns.count},
           matrix.strides,
@@ -38,7 +40,7 @@ void fill(kernels::PackedMatrix& packed, const Tensor& source, const Strided& ma
       }
       if (source.dtype() != DType::kF32) {
         floats = read_strided(floats, slab).cast(DType::kF32);
-        slab = dense(slab.shape);
+        slab = tiled::dense(slab.shape);
       }
       packed.fill({rows.first, rows.count, columns.first, columns.count},
                   {floats.span<float>().data() + slab.offset, slab.strides[0], slab.strides[1]});
@@ -59,6 +61,30 @@ std::size_t first_block_for(const NamedTensors& weights) {
 Weights::Weights(NamedTensors weights) : pool_(first_block_for(weights), huge_pages()) {
   for (auto& entry : weights)
     weights_[entry.first] = {entry.second.type(), std::move(entry.second)};
+}
+
+tiled::WeightSource Weights::source() {
+  return {[this](const std::string& name) { return weights_.at(name).type; },
+          [this](const std::string& name) { return plain(name); }};
+}
+
+void Weights::adopt_matrices(graph::Graph& graph, bool may_add) {
+  constexpr std::int64_t kFewestValues = 1 << 12;
+  for (const graph::ValueId id : graph.values.ids()) {
+    graph::Value& value = graph.values[id];
+    if (!value.constant || !is_float(value.type.dtype) || value.type.rank() < 2 ||
+        value.type.count() < kFewestValues)
+      continue;
+    const Tensor& tensor = *value.constant;
+    const XXH128_hash_t hash = XXH3_128bits(tensor.bytes().data(), tensor.bytes().size());
+    std::string name =
+        fmt::format("{} {:016x}{:016x}", to_string(tensor.type()), hash.high64, hash.low64);
+    if (!may_add && !weights_.contains(name)) continue;
+    weights_.try_emplace(name, Weight{tensor.type(), tensor});
+    value.name = std::move(name);
+    value.constant.reset();
+    graph.inputs.push_back(id);
+  }
 }
 
 const Tensor& Weights::restored(Weight& weight) {

@@ -8,8 +8,9 @@
 #include <string>
 #include <tuple>
 
-#include "kernels/dense.h"
 #include "support/strided.h"
+#include "targets/cpu/kernels/dense.h"
+#include "tiled/lower.h"
 
 namespace tw::cpu {
 
@@ -22,7 +23,13 @@ class Weights {
 
   explicit Weights(NamedTensors weights);
 
-  bool contains(const std::string& name) const { return weights_.contains(name); }
+  /// It refers to this object.
+  tiled::WeightSource source();
+
+  /// Turns the graph's constant matrices into weights, so that it can be kept without them. Those
+  /// that are not here yet are added only if `may_add`, since a weight is never freed.
+  void adopt_matrices(graph::Graph& graph, bool may_add);
+
   Tensor plain(const std::string& name);
   /// `matrix` has two axes. A new one is empty until `pack`.
   Packed packed(const std::string& name, const Strided& matrix);

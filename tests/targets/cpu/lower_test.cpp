@@ -1,8 +1,7 @@
-#include "targets/cpu/lower.h"
-
 #include "helpers.h"
 #include "reference/interpreter.h"
 #include "targets/cpu/executable.h"
+#include "targets/cpu/tiling.h"
 
 namespace tw::cpu {
 namespace {
@@ -31,13 +30,23 @@ Tensor weight() {
   return test::random_tensor(rng, {kWidth, kWidth}, 0.05F);
 }
 
+tiled::Program lowered(const graph::Graph& graph, Weights& weights, int threads) {
+  return tile(tiled::lower(graph, 1, weights.source()), Tiling(threads));
+}
+
+Executable bound(const tiled::Program& program, Weights& weights, Runtime& runtime) {
+  const tiled::Placement placement = place(program);
+  BoundProgram result(program, placement, weights);
+  weights.pack(runtime);
+  return {std::move(result), schedule(program, placement), runtime};
+}
+
 void expect_reference_result(const graph::Graph& graph, Weights& weights) {
   Rng rng(3);
   const std::vector inputs{test::random_tensor(rng, graph.type(graph.inputs[0]).shape), weight()};
   Runtime runtime({.workers = 3});
   Workspace workspace;
-  Executable executable(lower(graph, 1, weights, runtime.workers()), runtime);
-  weights.pack(runtime);
+  Executable executable = bound(lowered(graph, weights, runtime.workers()), weights, runtime);
   const Tensor found = executable.run(runtime, workspace, std::span(inputs).first(1), {}).at("y");
   EXPECT_THAT(found.to<float>(), testing::Pointwise(testing::FloatNear(1e-4F),
                                                     reference::run(graph, inputs)[0].to<float>()));
@@ -58,32 +67,35 @@ TEST(Lowering, AWeightThatWasPackedCanStillBeReadAsItWas) {
 
 TEST(Lowering, BiasActivationAndResidualNeedNoTasks) {
   Weights weights({{"w", weight()}});
-  const Program program = lower(tied_layers(4, 8), 1, weights, 1);
+  const tiled::Program program = lowered(tied_layers(4, 8), weights, 1);
   EXPECT_EQ(program.tasks.size(), 4);
 }
 
 TEST(Lowering, MoreLayersNeedNoMoreTemporaries) {
   Weights weights({{"w", weight()}});
   const auto bytes = [&](int layers) {
-    return place(lower(tied_layers(layers, 64), 1, weights, 2)).bytes;
+    return place(lowered(tied_layers(layers, 64), weights, 2)).bytes;
   };
   EXPECT_EQ(bytes(3), 2 * 64 * kWidth * sizeof(float));
   EXPECT_EQ(bytes(20), bytes(3));
 }
 
 TEST(Lowering, ATaskThatThrowsAlsoStopsThoseThatDoNotDependOnIt) {
-  Weights weights({{"w", weight()}});
-  Program program = lower(tied_layers(1, 2000), 1, weights, 4);
-  ASSERT_GT(program.tasks.size(), 1);
-  int started = 0;
-  for (Task& task : program.tasks) task.run = [&](const Frame&) { fail("task {}", ++started); };
+  constexpr std::int64_t kRows = 2000;
+  graph::Builder b;
+  const graph::ValueId ids = b.input("ids", {DType::kI64, {kRows}});
+  b.output("y", b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {b.constant(weight()), ids}));
+  Weights weights({});
   Runtime runtime({.workers = 1});
+  const tiled::Program program = lowered(std::move(b).finish(), weights, 4);
+  ASSERT_GT(program.tasks.size(), 1);
+  Executable executable = bound(program, weights, runtime);
+  std::vector inputs{Tensor({DType::kI64, {kRows}})};
+  inputs[0].mutable_span<std::int64_t>()[0] = kWidth;
   Workspace workspace;
-  Executable executable(std::move(program), runtime);
-  const std::vector inputs{Tensor({DType::kF32, {2000, kWidth}})};
-  for (const int runs : {1, 2}) {
+  for (int run = 0; run < 2; ++run) {
     EXPECT_THROW(executable.run(runtime, workspace, inputs, {}), Error);
-    EXPECT_EQ(started, runs);
+    EXPECT_THAT(workspace.outputs[0].to<float>(), testing::Each(0));
   }
 }
 

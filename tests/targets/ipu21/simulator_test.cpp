@@ -29,7 +29,7 @@ class Simulation : public testing::Test {
 
   double error_of(IpuProgram& program) {
     const NamedTensors given = inputs();
-    return compare(program.run(given).outputs.at("y"), run_reference(model_, given).at("y"))
+    return compare(program.run(given).outputs.at("y"), driver::run_reference(model_, given).at("y"))
         .max_abs_error;
   }
 

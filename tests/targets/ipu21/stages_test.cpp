@@ -107,7 +107,7 @@ TEST_F(Stages, StagingShortensRowsAndKeepsTheResult) {
   build({.most_fragments = 8});
   EXPECT_LT(longest_rows(), direct_rows);
   EXPECT_TRUE(IpuProgram(package_).run(inputs).outputs.at("y") == direct);
-  EXPECT_LT(compare(direct, run_reference(model_, inputs).at("y")).max_abs_error, 1e-4);
+  EXPECT_LT(compare(direct, driver::run_reference(model_, inputs).at("y")).max_abs_error, 1e-4);
 }
 
 }  // namespace

@@ -7,8 +7,8 @@
 #include "graph/types.h"
 #include "support/agreement.h"
 #include "support/f143.h"
-#include "targets/ipu21/calibrate/executor.h"
-#include "targets/ipu21/calibrate/host_ops.h"
+#include "targets/ipu21/calibrate/products.h"
+#include "targets/ipu21/calibrate/rounding.h"
 #include "targets/ipu21/mid/weights.h"
 
 namespace tw::ipu::calibrate {
@@ -72,8 +72,12 @@ mid::ProductScales choose_scales(const Product& product) {
 class Calibrator {
  public:
   Calibrator(const graph::Graph& graph, std::span<const Sample> samples,
-             const std::function<void(std::string_view)>& progress)
-      : graph_(graph), names_(mid::operator_names(graph)), samples_(samples), progress_(progress) {}
+             const graph::Folder& evaluate, const std::function<void(std::string_view)>& progress)
+      : graph_(graph),
+        names_(mid::operator_names(graph)),
+        samples_(samples),
+        evaluate_(evaluate),
+        progress_(progress) {}
 
   Result run(const Target& target, const mid::Choices& pinned) && {
     measure_ranges();
@@ -102,28 +106,34 @@ class Calibrator {
   }
 
  private:
+  Tensor matmul(const Tensor& left, const Tensor& right) const {
+    return evaluate_(graph::MatMul{}, {{left, right}});
+  }
+
   void measure_ranges() {
     for (const Sample& sample : samples_) {
       progress_(fmt::format("calibrating: ranges in sample {} of {}", exact_.size() + 1,
                             samples_.size()));
-      exact_.push_back(execute(graph_, names_, sample, [&](const ProductSite& site) {
-        Product& product = products_[site.name];
-        for (const auto& [largest, operand] : {std::pair{&product.largest_left, &site.left},
-                                               {&product.largest_right, &site.right}}) {
-          largest->resize(site.layers);
-          (*largest)[site.layer] = std::max((*largest)[site.layer], largest_magnitude(*operand));
-          product.needs_more_range |= std::ranges::count_if(operand->span<float>(), [](float x) {
-                                        return std::fabs(x) == HUGE_VALF;
-                                      }) > 0;
-        }
-        product.weights = site.weights * site.layers;
-        product.multiplies = static_cast<double>(element_count(
-                                 graph::product_shape(site.left.shape(), site.right.shape()))) *
-                             static_cast<double>(site.left.shape().back() * site.layers);
-        Tensor result = matmul(site.left, site.right);
-        product.needs_more_range |= largest_magnitude(result) > kLargestFp8Sum;
-        return result;
-      }));
+      exact_.push_back(
+          run_with_products(graph_, names_, sample, evaluate_, [&](const ProductSite& site) {
+            Product& product = products_[site.name];
+            for (const auto& [largest, operand] : {std::pair{&product.largest_left, &site.left},
+                                                   {&product.largest_right, &site.right}}) {
+              largest->resize(site.layers);
+              (*largest)[site.layer] =
+                  std::max((*largest)[site.layer], largest_magnitude(*operand));
+              product.needs_more_range |=
+                  std::ranges::count_if(operand->span<float>(),
+                                        [](float x) { return std::fabs(x) == HUGE_VALF; }) > 0;
+            }
+            product.weights = site.weights * site.layers;
+            product.multiplies = static_cast<double>(element_count(
+                                     graph::product_shape(site.left.shape(), site.right.shape()))) *
+                                 static_cast<double>(site.left.shape().back() * site.layers);
+            Tensor result = matmul(site.left, site.right);
+            product.needs_more_range |= largest_magnitude(result) > kLargestFp8Sum;
+            return result;
+          }));
     }
   }
 
@@ -136,12 +146,13 @@ class Calibrator {
     if (!fresh || in_fp8.empty()) return known->second;
     progress_(fmt::format("calibrating: {} of {} products in FP8, sample {}", in_fp8.size(),
                           products_.size(), sample + 1));
-    const auto outputs = execute(graph_, names_, samples_[sample], [&](const ProductSite& site) {
-      if (!in_fp8.contains(site.name)) return matmul(site.left, site.right);
-      const mid::ProductScales& scales = result_.products.at(site.name);
-      return matmul(rounded_to_fp8(site.left, scales.left[site.layer]),
-                    rounded_to_fp8(site.right, scales.right[site.layer]));
-    });
+    const auto outputs = run_with_products(
+        graph_, names_, samples_[sample], evaluate_, [&](const ProductSite& site) {
+          if (!in_fp8.contains(site.name)) return matmul(site.left, site.right);
+          const mid::ProductScales& scales = result_.products.at(site.name);
+          return matmul(rounded_to_fp8(site.left, scales.left[site.layer]),
+                        rounded_to_fp8(site.right, scales.right[site.layer]));
+        });
     Accuracy& worst = known->second;
     for (std::size_t i = 0; i < outputs.size(); ++i) {
       const DType declared = graph_.type(graph_.outputs[i].value).dtype;
@@ -206,6 +217,7 @@ class Calibrator {
   const graph::Graph& graph_;
   mid::OperatorNames names_;
   std::span<const Sample> samples_;
+  const graph::Folder& evaluate_;
   const std::function<void(std::string_view)>& progress_;
   std::map<std::string, Product> products_;
   std::vector<std::vector<Tensor>> exact_;  // The outputs for each sample.
@@ -217,9 +229,9 @@ class Calibrator {
 }  // namespace
 
 Result calibrate(const graph::Graph& graph, std::span<const Sample> samples, const Target& target,
-                 const mid::Choices& pinned,
+                 const mid::Choices& pinned, const graph::Folder& evaluate,
                  const std::function<void(std::string_view)>& progress) {
-  return Calibrator(graph, samples, progress).run(target, pinned);
+  return Calibrator(graph, samples, evaluate, progress).run(target, pinned);
 }
 
 }  // namespace tw::ipu::calibrate

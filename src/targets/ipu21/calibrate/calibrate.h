@@ -5,6 +5,7 @@
 #include <string_view>
 #include <vector>
 
+#include "graph/builder.h"
 #include "targets/ipu21/mid/mid.h"
 
 namespace tw::ipu::calibrate {
@@ -21,8 +22,10 @@ struct Result {
 
 /// Gives both operands of every product, in every layer, the smallest scale at which no sample
 /// saturates. If FP8 then costs too much accuracy, finds the products to blame and keeps them in
-/// F16. A product whose precision is among the `pinned` choices is left as they say.
+/// F16. A product whose precision is among the `pinned` choices is left as they say. `evaluate`
+/// computes an operator, as the reference interpreter does or faster.
 Result calibrate(const graph::Graph& graph, std::span<const Sample> samples, const Target& target,
-                 const mid::Choices& pinned, const std::function<void(std::string_view)>& progress);
+                 const mid::Choices& pinned, const graph::Folder& evaluate,
+                 const std::function<void(std::string_view)>& progress);
 
 }  // namespace tw::ipu::calibrate

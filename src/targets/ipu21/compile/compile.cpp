@@ -54,7 +54,7 @@ DType own_precision(const graph::Graph& model) {
   std::int64_t halves = 0;
   for (const graph::Value& value : model.values) {
     if (is_float(value.type.dtype))
-      halves += value.type.dtype == DType::kF16 ? value.type.count() : -value.type.count();
+      halves += is_half(value.type.dtype) ? value.type.count() : -value.type.count();
   }
   return halves > 0 ? DType::kF16 : DType::kF32;
 }
@@ -84,7 +84,7 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
           "--effort is {}, but must be from 0 to {}", options.effort, kMostEffort);
   passes::Partition partition;
   graph_ = stages_.run("graph", [&] {
-    partition = passes::split_host(passes::simplify(passes::recognize(passes::simplify(model))));
+    partition = passes::split_host(passes::legalize(model, mid::supports));
     if (options.precision != DType::kF32)
       partition.device = passes::keep_range(std::move(partition.device), own_precision(model));
     mid::check_weights_fit(partition.device, target, options.precision);
@@ -99,7 +99,7 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
   mid::plan(graph_, target, {DType::kF8});  // Refuses what the device cannot run.
   calibration_ = calibrate::calibrate(graph_, device_samples(partition, options.samples), target,
                                       {options.plan.choices.begin(), options.plan.choices.end()},
-                                      options.progress);
+                                      options.evaluate, options.progress);
 }
 
 Compilation Compiler::emit(const Build& built) {

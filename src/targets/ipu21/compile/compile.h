@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "reference/interpreter.h"
 #include "targets/ipu21/calibrate/calibrate.h"
 #include "targets/ipu21/compile/plan_file.h"
 #include "targets/ipu21/exchange/relocation.h"
@@ -31,6 +32,8 @@ struct CompileOptions {
   Plan plan = {};
   /// Inputs of the model, to choose FP8 scales from. FP8 needs at least one.
   std::vector<calibrate::Sample> samples = {};
+  /// What calibration computes operators with.
+  graph::Folder evaluate = reference::evaluate;
   /// The stage to print to `dump`, if any.
   std::string dump_stage = {};
   std::ostream* dump = nullptr;

@@ -24,13 +24,6 @@ int claim_to_name(const graph::Node* node) {
   return node->as<graph::Reshape>() || node->as<Strided>() || node->as<graph::Repeat>() ? 2 : 1;
 }
 
-std::string kind_of(const graph::Node& node) {
-  if (const auto* pointwise = node.as<graph::Pointwise>())
-    return std::string(name_of(pointwise->function));
-  const std::string text = to_string(node.op);
-  return text.substr(0, text.find_first_of(" <([{"));
-}
-
 }  // namespace
 
 std::string Chooser::choose(const Question& question, int repeats, std::vector<Option> options,
@@ -84,7 +77,7 @@ OperatorNames operator_names(const graph::Graph& graph) {
         valid_utf8((node->as<graph::Repeat>() ? "repeat from " : "") + node->origin.name);
     std::string name = own;
     while (!taken.insert(name).second) {
-      const std::string stem = fmt::format("{} ({}", own, kind_of(*node));
+      const std::string stem = fmt::format("{} ({}", own, name_of(node->op));
       const int count = ++counts[stem];
       name = count == 1 ? stem + ")" : fmt::format("{} {})", stem, count);
     }

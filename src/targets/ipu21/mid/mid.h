@@ -127,6 +127,10 @@ struct Options {
   GridShortlists* shortlists = nullptr;
 };
 
+/// Whether the planner takes the operator as it is. A fused one that is not named here is
+/// decomposed.
+bool supports(const graph::Op& op);
+
 /// Whether a MatMul or an Attention takes its operands in F32, whatever the precision. A wide
 /// MatMul of narrow operands has only its sums so.
 bool has_wide_operands(const graph::Graph& graph, const graph::Node& product);

@@ -1,6 +1,7 @@
 // Walks the graph, and hands each node to the planner of its family.
 
 #include <algorithm>
+#include <cmath>
 
 #include "graph/indexing.h"
 #include "support/json.h"
@@ -132,15 +133,15 @@ class Scope {
         [&](const graph::Reduce& op) { return plan_reduce(planner_, op.reduction, in()); },
         [&](const graph::CumSum&) { return plan_running_sums(planner_, in()); },
         [&](const graph::Softmax&) { return plan_softmax(planner_, in()); },
-        [&](const graph::LayerNorm& op) {
+        [&](const graph::Norm& op) {
           const auto all = sources(node, dtype);
           return plan_layer_norm(planner_, all[0], all[1], all[2], op.epsilon);
         },
         [&](const graph::Attention& op) {
           return plan_attention(planner_, op, sources(node, dtype));
         },
-        [&](const graph::Repeat&) -> Source {
-          throw InternalError("a Repeat is not a single operator");
+        [&](const auto&) -> Source {
+          throw InternalError(fmt::format("{} has not been decomposed", name_of(node.op)));
         });
   }
 
@@ -317,6 +318,16 @@ ValueId plan_output(Planner& planner, const Source& source) {
 }
 
 }  // namespace
+
+bool supports(const graph::Op& op) {
+  if (const auto* norm = std::get_if<graph::Norm>(&op)) return norm->centred;
+  if (const auto* attention = std::get_if<graph::Attention>(&op)) {
+    return std::isnormal(attention->scale) &&
+           key_of(op) == key_of(graph::Attention{attention->scale, attention->guarded});
+  }
+  return role_of(op) != graph::Role::kLayer || std::holds_alternative<graph::MatMul>(op) ||
+         std::holds_alternative<graph::Softmax>(op);
+}
 
 bool has_wide_operands(const Graph& graph, const Node& product) {
   const auto is_wide = [&](GraphId id) { return graph.values[id].wide; };

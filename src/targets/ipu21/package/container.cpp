@@ -44,10 +44,13 @@ std::string wrap(const Sections& sections) {
   return bytes;
 }
 
+bool starts_as_package(std::string_view bytes) {
+  return bytes.starts_with(std::string_view(kMagic.data(), kMagic.size()));
+}
+
 Sections unwrap(std::string_view bytes) {
   require(!bytes.empty(), "the file is empty");
-  require(bytes.starts_with(std::string_view(kMagic.data(), kMagic.size())),
-          "this is not a tilewright package");
+  require(starts_as_package(bytes), "this is not a tilewright package");
   Header header{};
   require(bytes.size() >= sizeof header, "the package is cut short in its header");
   std::memcpy(&header, bytes.data(), sizeof header);

@@ -16,6 +16,7 @@ inline constexpr int kDestinationAddressBits = 18;
 
 /// Adds the header: magic, version, checksum and sizes.
 std::string wrap(const Sections& sections);
+bool starts_as_package(std::string_view bytes);
 /// Checks the header. The result points into `bytes`.
 Sections unwrap(std::string_view bytes);
 

@@ -103,8 +103,7 @@ void check(const Package& package) {
           "the tile count or the precision is invalid");
   for (const Binding& input : package.inputs) check_binding(input, tiles);
   for (const Package::Output& output : package.outputs) {
-    require(index_of(output.type.dtype) < kDTypeCount, "output '{}' has an unknown type",
-            output.name);
+    require(is_model_type(output.type.dtype), "output '{}' has an unknown type", output.name);
     if (output.host_index >= 0) continue;
     check_binding(output.binding, tiles);
     require(output.type.count() == element_count(output.binding.shape),

@@ -9,27 +9,6 @@ namespace {
 
 using Form = Operand::Form;
 
-/// How many GELUs' worth of work a function is taken to be; none if it is as light as an addition.
-int weight_in_gelus(Function function) {
-  using enum Function;
-  switch (function) {
-    case kPow:
-    case kMod:
-    case kFmod: return 2;
-    case kDiv:
-    case kSqrt:
-    case kExp:
-    case kLog:
-    case kErf:
-    case kTanh:
-    case kSigmoid:
-    case kGeluErf:
-    case kGeluTanh:
-    case kGeluQuick: return 1;
-    default: return 0;
-  }
-}
-
 bool is_unusual_norm(const KernelCall& call) { return call.columns < 96 || call.columns % 8 != 0; }
 
 Price pointwise(const KernelCall& call, std::int64_t width) {
@@ -37,8 +16,10 @@ Price pointwise(const KernelCall& call, std::int64_t width) {
     return std::ranges::count(call.operands, form, &Operand::form);
   };
   const bool by_rows = count(Form::kRow) + count(Form::kColumn) > 0;
-  const int gelus = weight_in_gelus(call.function);
-  if (gelus > 0) {
+  using enum FunctionTraits::Work;
+  const FunctionTraits::Work work = traits_of(call.function).work;
+  if (work == kOneGelu || work == kTwoGelus) {
+    const int gelus = work == kTwoGelus ? 2 : 1;
     return {
         gelus * (by_rows ? cycles::bias_gelu(call.rows, width) : cycles::gelu(call.rows * width)),
         call.function != Function::kGeluTanh};
@@ -46,7 +27,7 @@ Price pointwise(const KernelCall& call, std::int64_t width) {
   const Cycles add = by_rows ? cycles::add_row(call.rows, width) : cycles::add(call.rows * width);
   const bool listed =
       call.function == Function::kAdd && count(Form::kColumn) + count(Form::kScalar) == 0;
-  return {call.function == Function::kWhere ? 2 * add : add, !listed};
+  return {work == kTwoAdds ? 2 * add : add, !listed};
 }
 
 /// The faster loop loads and stores at once, so it needs its operands in different elements.

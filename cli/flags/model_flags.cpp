@@ -1,0 +1,146 @@
+// The flags of the commands that take a model.
+
+#include <charconv>
+#include <memory>
+
+#include "commands.h"
+#include "registry.h"
+
+namespace tw::cli {
+namespace {
+
+/// A flag that is "auto", or one of `names`, which follow the order of the enumeration.
+template <class Enum>
+void add_choice(CLI::App* command, const char* flag, std::optional<Enum>& choice,
+                std::vector<std::string> names, const char* description) {
+  const auto choose = [&choice, names](const std::string& name) {
+    if (name != "auto") choice = static_cast<Enum>(std::ranges::find(names, name) - names.begin());
+  };
+  names.insert(names.begin(), "auto");
+  command->add_option_function<std::string>(flag, choose, description)->check(CLI::IsMember(names));
+}
+
+void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
+  const auto assignment = [](const std::string& text) {
+    return text.find('=') == std::string::npos ? "needs the form NAME=VALUE" : "";
+  };
+  const auto number = [](const std::string& text) {
+    const char* end = text.data() + text.size();
+    std::int64_t value = 0;
+    const auto parsed = std::from_chars(text.data() + (text.rfind('=') + 1), end, value);
+    return parsed.ec == std::errc() && parsed.ptr == end ? "" : "needs a whole number after the =";
+  };
+  command
+      ->add_option("MODEL", model.model,
+                   "FILE.onnx, FILE.twp, builtin:vit-small or builtin:siglip-so400m")
+      ->required();
+  command
+      ->add_option("--inputs", model.inputs_folder,
+                   "Read NAME.npy for each input, from a folder or an .npz file")
+      ->type_name("DIR");
+  command->add_option("--input", model.inputs, "Read one input")
+      ->type_name("NAME=FILE.npy")
+      ->allow_extra_args(false)
+      ->check(assignment);
+  command->add_option("--dim", model.dimensions, "Set a symbolic dimension")
+      ->type_name("NAME=N")
+      ->allow_extra_args(false)
+      ->check(assignment)
+      ->check(number);
+  command
+      ->add_option("--precision", model.precision, "Device arithmetic (default: the model's own)")
+      ->check(CLI::IsMember({"f32", "f16", "fp8"}));
+  command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
+  command
+      ->add_option("--calibrate", model.calibrate,
+                   "Choose FP8 scales from the samples in DIR (default: from the inputs)")
+      ->type_name("DIR");
+  command->add_option("--effort", model.effort, effort_help());
+  command
+      ->add_option("--plan", model.plan, "Keep the choices in this plan, and search for the rest")
+      ->type_name("FILE.json");
+  command->add_option("--save-plan", model.save_plan, "Write every choice that was made")
+      ->type_name("FILE.json");
+  command
+      ->add_option(
+          "--cost-model", model.cost_model,
+          "How estimates price an exchange; per-fragment is a known bad one, for comparison")
+      ->check(CLI::IsMember({"payload", "per-fragment"}));
+  command->add_option("--dump", model.dump, "Print a stage's result; cpu has graph and tiles")
+      ->check(CLI::IsMember(dump_stages()));
+  add_relocation(command, model.exchange);
+  registry.add_threads(command);
+  add_json(command, model.json);
+}
+
+void add_run(CLI::App& app, Registry& registry) {
+  const auto model = std::make_shared<ModelFlags>();
+  const auto flags = std::make_shared<RunFlags>();
+  CLI::App* run = registry.command(app, "run", "Compile a model and run it", [=, &registry] {
+    model->threads = registry.threads;
+    cli::run(*model, *flags);
+  });
+  add_model_flags(run, registry, *model);
+  run->add_option(
+         "--target", flags->target,
+         "The simulated chip (default), this machine's cores, or the reference interpreter")
+      ->check(CLI::IsMember({"ipu21", "cpu", "reference"}));
+  run->add_option("--outputs", flags->outputs_folder, "Write DIR/NAME.npy for each output")
+      ->type_name("DIR");
+  run->add_option("--runs", flags->runs, "Inferences to run; the median time is reported");
+  CLI::Option* check =
+      run->add_flag("--check", flags->check, "Compare with the reference interpreter");
+  run->add_option("--min-cosine", flags->min_cosine,
+                  "The cosine that --check asks of each output, which also bounds its relative "
+                  "error (default: 0.99999 in f32, 0.999 in f16, 0.99 in fp8)")
+      ->needs(check);
+  run->add_option("--reference", flags->reference, "The model to check a package against")
+      ->type_name("MODEL")
+      ->needs(check);
+  run->add_option("--report", flags->report, "Write a page that shows where the time went")
+      ->type_name("FILE.html");
+  run->add_option("--trace", flags->trace, "Write a trace for Perfetto")->type_name("FILE.json");
+}
+
+void add_compile(CLI::App& app, Registry& registry) {
+  const auto model = std::make_shared<ModelFlags>();
+  const auto output = std::make_shared<std::string>();
+  CLI::App* compile = registry.command(app, "compile", "Compile a model to a package",
+                                       [=] { cli::compile(*model, *output); });
+  add_model_flags(compile, registry, *model);
+  compile->add_option("-o,--output", *output, "The package to write")
+      ->type_name("FILE.twp")
+      ->required();
+}
+
+void add_explain(CLI::App& app, Registry& registry) {
+  const auto model = std::make_shared<ModelFlags>();
+  const auto flags = std::make_shared<ExplainFlags>();
+  CLI::App* explain = registry.command(
+      app, "explain", "Show a plan's choices, their runners-up, and estimates beside schedules",
+      [=] { cli::explain(*model, *flags); });
+  add_model_flags(explain, registry, *model);
+  explain->add_option("--against", flags->against, "Break down the difference from this plan")
+      ->type_name("PLAN.json");
+  explain->add_option("--runners-up", flags->runners_up,
+                      "How many to price for each choice (default: 2, or 0 with --against)");
+  explain->add_option("--operator", flags->only, "Show only operators with this in their name")
+      ->type_name("TEXT");
+}
+
+}  // namespace
+
+void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
+  add_choice(command, "--relocation", options.relocation, {"patch", "base", "switch", "split"},
+             "How rows follow weights through a Repeat");
+  add_choice(command, "--patcher", options.patcher, {"supervisor", "workers"},
+             "Who applies patch lists");
+}
+
+void add_model_commands(CLI::App& app, Registry& registry) {
+  add_run(app, registry);
+  add_compile(app, registry);
+  add_explain(app, registry);
+}
+
+}  // namespace tw::cli

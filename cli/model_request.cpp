@@ -1,0 +1,86 @@
+#include "model_request.h"
+
+#include <fmt/format.h>
+
+#include <iostream>
+
+#include "support/error.h"
+#include "support/files.h"
+#include "targets/ipu21/compile/compile.h"
+
+namespace tw::cli {
+namespace {
+
+InputFiles input_files(const ModelFlags& flags) {
+  InputFiles files{flags.inputs_folder, {}};
+  for (const std::string& text : flags.inputs) {
+    const std::string name = text.substr(0, text.find('='));
+    require(files.named.emplace(name, text.substr(name.size() + 1)).second,
+            "input '{}' is given twice", name);
+  }
+  return files;
+}
+
+graph::Dimensions dimensions(const ModelFlags& flags) {
+  graph::Dimensions dimensions;
+  for (const std::string& text : flags.dimensions) {
+    const std::string name = text.substr(0, text.rfind('='));
+    require(dimensions.emplace(name, std::stoll(text.substr(name.size() + 1))).second,
+            "dimension '{}' is given twice", name);
+  }
+  return dimensions;
+}
+
+std::optional<DType> precision(const ModelFlags& flags) {
+  if (flags.precision.empty()) return {};
+  return flags.precision == "fp8"   ? DType::kF8
+         : flags.precision == "f16" ? DType::kF16
+                                    : DType::kF32;
+}
+
+}  // namespace
+
+std::vector<std::string> dump_stages() {
+  std::vector<std::string> stages(ipu::kStages.begin(), ipu::kStages.end());
+  stages.emplace_back("tiles");
+  return stages;
+}
+
+std::string effort_help() {
+  return fmt::format("How long to search, from 0 to {} (default: {})", ipu::kMostEffort,
+                     ipu::kDefaultEffort);
+}
+
+ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
+  driver::Options options;
+  options.target = run.target == "cpu" ? Target::kCpu : Target::kIpu21;
+  options.interprets = run.target == "reference";
+  options.threads = flags.threads.value_or(0);
+  options.profile = !run.report.empty() || !run.trace.empty();
+  options.precision = precision(flags);
+  options.tiles = flags.tiles;
+  options.effort = flags.effort;
+  options.calibration = flags.calibrate;
+  options.dump_stage = flags.dump;
+  options.dump = flags.json ? &std::cerr : &std::cout;
+  options.verifies = run.check || !flags.dump.empty();
+  options.exchange = flags.exchange;
+  if (!flags.cost_model.empty()) {
+    options.cost_model = flags.cost_model == "per-fragment" ? ipu::low::CostModel::kPerFragment
+                                                            : ipu::low::CostModel::kPayload;
+  }
+  if (!flags.plan.empty()) options.plan = read_plan(flags.plan);
+  options.saves_plan = !flags.save_plan.empty();
+  options.recalibrates = false;
+  options.from_flags = true;
+  const driver::ModelFile model{flags.model};
+  return {model, validated(std::move(options), model), input_files(flags), dimensions(flags)};
+}
+
+ipu::Plan read_plan(const std::string& path) {
+  const std::string text = read_gzip_or_plain(path, ipu::kLargestPlanFile);
+  return in_context([&] { return fmt::format("'{}'", path); },
+                    [&] { return ipu::parse_plan(text); });
+}
+
+}  // namespace tw::cli

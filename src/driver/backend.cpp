@@ -1,0 +1,26 @@
+#include "driver/backend.h"
+
+#include "driver/ipu21_backend.h"
+#include "support/error.h"
+
+namespace tw::driver {
+
+DType Backend::precision_for(const graph::Graph& model) const { return ipu::own_precision(model); }
+std::int64_t Backend::cycles() { fail("only the ipu21 target has modelled cycles"); }
+std::string Backend::audit() { fail("only the ipu21 target has an audit"); }
+
+std::unique_ptr<Backend> load_backend(const ModelFile& model, const Options& options) {
+  if (options.interprets) return load_for_reference(model);
+  if (options.target == Target::kCpu) return load_for_cpu(model, options);
+  return std::make_unique<Ipu21Backend>(model, options);
+}
+
+graph::InputTypes input_types(const ModelFile& model, const std::vector<graph::InputSpec>& inputs,
+                              graph::Dimensions dimensions, const NamedTensors& given) {
+  require(dimensions.empty() || !model.is_package(),
+          "'{}' is compiled already, and --dim applies when compiling", model.name);
+  if (model.is_builtin() && given.empty()) dimensions.emplace("batch", 1);
+  return graph::resolve(inputs, dimensions, given);
+}
+
+}  // namespace tw::driver

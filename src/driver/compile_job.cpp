@@ -1,0 +1,31 @@
+#include "driver/compile_job.h"
+
+#include "driver/samples.h"
+#include "driver/tensor_files.h"
+#include "targets/cpu/evaluate.h"
+
+namespace tw::driver {
+
+CompileJob make_compile_job(const ModelSource& source, const Options& options,
+                            const graph::InputTypes& types, const NamedTensors& inputs,
+                            bool adds_sample) {
+  CompileJob job{source.import(types), {}};
+  job.options = {.target = {options.tiles.value_or(ipu::kChipTiles)},
+                 .precision = options.precision.value_or(ipu::own_precision(job.model)),
+                 .exchange = options.exchange,
+                 .effort = options.effort.value_or(ipu::kDefaultEffort),
+                 .cost_model = options.cost_model.value_or(ipu::low::CostModel::kPayload),
+                 .plan = options.plan.value_or(ipu::Plan()),
+                 .evaluate = cpu::evaluate,
+                 .dump_stage = options.dump_stage,
+                 .dump = options.dump};
+  if (job.options.precision != DType::kF8) return job;
+  if (!options.calibration.empty())
+    job.options.samples = read_samples(job.model, options.calibration);
+  if (options.calibration.empty() || adds_sample)
+    job.options.samples.push_back(
+        in_input_order(job.model, inputs.empty() ? seeded_inputs(job.model) : inputs));
+  return job;
+}
+
+}  // namespace tw::driver

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <tilewright/session.h>
+
+#include <iosfwd>
+
+#include "driver/model_source.h"
+#include "targets/ipu21/compile/plan_file.h"
+#include "targets/ipu21/exchange/relocation.h"
+#include "targets/ipu21/low/load.h"
+
+namespace tw::driver {
+
+/// All that steers a backend: a session's options, and those that only the command line has.
+struct Options : SessionOptions {
+  /// The reference interpreter, whatever the target says.
+  bool interprets = false;
+  /// The stage to print to `dump`, if any.
+  std::string dump_stage = {};
+  std::ostream* dump = nullptr;
+  /// Whether to verify each tile program, which takes about as long as a run of the reference.
+  bool verifies = false;
+
+  ipu::exchange::Options exchange = {};
+  std::optional<ipu::low::CostModel> cost_model = {};
+  std::optional<ipu::Plan> plan = {};
+  bool saves_plan = false;
+  /// Whether inputs that are far from the FP8 samples cause a new compile, and not an error.
+  bool recalibrates = true;
+
+  /// Whether messages name an option as its flag.
+  bool from_flags = false;
+};
+
+/// The same with every default filled in that does not depend on the model. Throws Error for a
+/// value that is out of range, or that does not apply to the target or to a package.
+Options validated(Options options, const ModelFile& model);
+
+}  // namespace tw::driver

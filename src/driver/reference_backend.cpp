@@ -1,0 +1,48 @@
+#include "driver/backend.h"
+#include "driver/check.h"
+#include "support/error.h"
+
+namespace tw::driver {
+namespace {
+
+class ReferenceBackend : public Backend {
+ public:
+  explicit ReferenceBackend(const ModelFile& model) : source_(model) {}
+
+  const std::vector<graph::InputSpec>& inputs() const override { return source_.inputs(); }
+  std::vector<graph::OutputSpec> outputs() const override { return source_.outputs(); }
+  NamedTensors seeded_inputs(const graph::InputTypes& types) const override {
+    return source_.seeded(types);
+  }
+
+  void prepare(const graph::InputTypes& types, const NamedTensors& /*inputs*/,
+               const Hooks& /*hooks*/) override {
+    if (types == types_) return;
+    graph_ = source_.import(types);
+    types_ = types;
+  }
+  NamedTensors run(const NamedTensors& inputs, const Hooks& hooks) override {
+    prepare(graph::resolve(source_.inputs(), {}, inputs), inputs, hooks);
+    return run_reference(graph_, inputs);
+  }
+
+  void write_report(const std::filesystem::path& path, std::optional<double> /*seconds*/) override {
+    write_trace(path);
+  }
+  void write_trace(const std::filesystem::path& /*path*/) override {
+    fail("the reference interpreter has no timeline");
+  }
+
+ private:
+  ModelSource source_;
+  std::optional<graph::InputTypes> types_;
+  graph::Graph graph_;
+};
+
+}  // namespace
+
+std::unique_ptr<Backend> load_for_reference(const ModelFile& model) {
+  return std::make_unique<ReferenceBackend>(model);
+}
+
+}  // namespace tw::driver

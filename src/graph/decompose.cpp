@@ -1,0 +1,163 @@
+#include "graph/decompose.h"
+
+#include <algorithm>
+#include <cmath>
+#include <limits>
+#include <numeric>
+
+#include "support/overloaded.h"
+
+namespace tw::graph {
+namespace {
+
+using Values = std::vector<ValueId>;
+
+constexpr double kHidden = -std::numeric_limits<double>::infinity();
+
+/// Repeats each key or value head for the query heads that share it.
+ValueId share_heads(Builder& b, ValueId x, std::int64_t group) {
+  if (group == 1) return x;
+  Dims shape = b.dims(x);
+  const Dim heads = product(std::span(shape).first(shape.size() - 2));
+  const Dim each = product(std::span(shape).last(2));
+  shape.end()[-3] = shape.end()[-3] * group;
+  return b.reshape(b.expand(b.reshape(x, {heads, 1, each}), {heads, group, each}), shape);
+}
+
+/// The same for keys that come transposed. It transposes last, which a target's attention may
+/// absorb.
+ValueId share_key_heads(Builder& b, ValueId keys, std::int64_t group) {
+  if (group == 1) return keys;
+  const int last = b.rank(keys) - 1;
+  return b.swap_axes(share_heads(b, b.swap_axes(keys, last - 1, last), group), last - 1, last);
+}
+
+ValueId window_mask(Builder& b, const Attention& op, const Dim& past, ValueId scores) {
+  const Dims all = b.dims(scores);
+  const auto up_to = [&](const Dim& diagonal) {
+    return b.generate(Generate::Rule::kTriangle, DType::kBool, {all.end()[-2], all.back()},
+                      {diagonal});
+  };
+  ValueId mask = b.scalar(0, scores);
+  if (op.after != Attention::kAllKeys)
+    mask = b.apply(Function::kWhere, {up_to(past + op.after), mask, b.scalar(kHidden, scores)});
+  if (op.before != Attention::kAllKeys) {
+    mask =
+        b.apply(Function::kWhere, {up_to(past - op.before - 1), b.scalar(kHidden, scores), mask});
+  }
+  return mask;
+}
+
+/// A query whose `bias` hides every key gets zeros in `rows`, where Softmax has given NaN.
+ValueId without_hidden_queries(Builder& b, ValueId rows, ValueId bias) {
+  const ValueId hidden =
+      b.apply(Function::kEqual, {b.add(Reduce{Reduction::kMax}, {bias}), b.scalar(kHidden, bias)});
+  const auto& known = b.graph().values[hidden].constant;
+  if (known && std::ranges::count(known->span<std::uint8_t>(), 1) == 0) return rows;
+  return b.apply(Function::kWhere, {hidden, b.scalar(0, rows), rows});
+}
+
+/// In float32 at least, since the squares would leave the range of float16.
+ValueId spell_norm(Builder& b, const Norm& op, const Values& in) {
+  using enum Function;
+  const DType dtype = b.dtype(in[0]);
+  const auto mean = [&](ValueId x) { return b.add(Reduce{Reduction::kMean}, {x}); };
+  const auto wide = [&](ValueId x) { return is_half(dtype) ? b.cast(x, DType::kF32) : x; };
+  ValueId x = wide(in[0]);
+  if (op.centred) x = b.apply(kSub, {x, mean(x)});
+  const ValueId variance = b.apply(kAdd, {mean(b.apply(kMul, {x, x})), b.scalar(op.epsilon, x)});
+  const ValueId normal = b.apply(kDiv, {x, b.apply(kSqrt, {variance})});
+  return b.cast(b.apply(kAdd, {b.apply(kMul, {normal, wide(in[1])}), wide(in[2])}), dtype);
+}
+
+ValueId spell_conv(Builder& b, const Conv& op, const Values& in) {
+  const ValueId patches = b.add(op.window, {in[0]});
+  const Dim filters = b.dims(in[1])[0];
+  Dims result = b.dims(patches);  // [n, position..., filters]
+  const Dim inner = result.back() / op.groups;
+  const Dim rows = product(std::span(result).first(result.size() - 1));
+  result.back() = filters;
+
+  const ValueId left = b.swap_axes(b.reshape(patches, {rows, op.groups, inner}), 0, 1);
+  const ValueId right =
+      b.swap_axes(b.reshape(in[1], {op.groups, filters / op.groups, inner}), 1, 2);
+  ValueId y = b.reshape(b.swap_axes(b.matmul(left, right), 0, 1), result);
+  if (in.size() > 2) y = b.apply(Function::kAdd, {y, in[2]});
+  Shape channels_second(result.size());
+  std::iota(channels_second.begin(), channels_second.end(), 0);
+  std::rotate(channels_second.begin() + 1, channels_second.end() - 1, channels_second.end());
+  return b.transpose(y, channels_second);
+}
+
+ValueId spell_rotary(Builder& b, const Rotary& op, const Values& in) {
+  using enum Function;
+  const ValueId x = in[0];
+  const int last = b.rank(x) - 1;
+  const Dim pairs = b.dims(in[1]).back();
+  const std::int64_t step = op.interleaved ? 2 : 1;
+  const ValueId first = b.slice(x, last, 0, pairs, step);
+  const ValueId second = b.slice(x, last, op.interleaved ? 1 : pairs, pairs, step);
+  const auto times = [&](ValueId a, ValueId c) { return b.apply(kMul, {a, c}); };
+  Values parts{b.apply(kSub, {times(first, in[1]), times(second, in[2])}),
+               b.apply(kAdd, {times(first, in[2]), times(second, in[1])})};
+  if (op.interleaved) {
+    Dims turned = b.dims(first);
+    const Dims column{product(turned), 1};
+    turned.back() = 2 * pairs;
+    const ValueId mixed =
+        b.add(Concat{1}, {b.reshape(parts[0], column), b.reshape(parts[1], column)});
+    parts = {b.reshape(mixed, turned)};
+  }
+  parts.push_back(b.slice(x, last, 2 * pairs, b.dims(x).back() - 2 * pairs));
+  return b.add(Concat{last}, parts);
+}
+
+}  // namespace
+
+AttentionStages spell_attention(Builder& b, const Attention& op, const Values& in,
+                                const Dim& past) {
+  using enum Function;
+  using enum Attention::Operand;
+  AttentionStages stages{};
+  // A scale below 1 goes first, since it may be what keeps the product in range.
+  const float first_scale = std::fabs(op.scale) < 1 ? op.scale : 1;
+  const ValueId keys = share_key_heads(b, in[kKey], op.group);
+  stages.scores = scaled(b, b.matmul(scaled(b, in[kQuery], first_scale), keys),
+                         first_scale == 1 ? op.scale : 1);
+  ValueId x = stages.scores;
+  if (op.soft_cap > 0) x = scaled(b, b.apply(kTanh, {scaled(b, x, 1 / op.soft_cap)}), op.soft_cap);
+  stages.capped = x;
+  if (in.size() > kKeep) x = b.apply(kWhere, {in[kKeep], x, b.scalar(0, x)});
+
+  std::optional<ValueId> bias;
+  if (in.size() > kMask) bias = in[kMask];
+  if (op.has_window()) {
+    const ValueId window = window_mask(b, op, past, x);
+    bias = bias ? b.apply(kAdd, {*bias, window}) : window;
+  }
+  stages.masked = bias ? b.apply(kAdd, {x, *bias}) : x;
+  x = b.add(Softmax{}, {stages.masked});
+  if (op.guarded) x = b.apply(kWhere, {b.apply(kIsNaN, {x}), b.scalar(0, x), x});
+  stages.probabilities = x;
+  stages.result = b.matmul(x, share_heads(b, in[kValue], op.group));
+  if (bias && op.zeros_if_hidden) {
+    stages.result = without_hidden_queries(b, stages.result, *bias);
+    stages.probabilities = without_hidden_queries(b, stages.probabilities, *bias);
+  }
+  return stages;
+}
+
+std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, const Dims& sizes) {
+  using Result = std::optional<ValueId>;
+  return match(
+      op,
+      [&](const Attention& o) -> Result {
+        return spell_attention(b, o, in, sizes.empty() ? o.past : sizes[0]).result;
+      },
+      [&](const Norm& o) -> Result { return spell_norm(b, o, in); },
+      [&](const Conv& o) -> Result { return spell_conv(b, o, in); },
+      [&](const Rotary& o) -> Result { return spell_rotary(b, o, in); },
+      [](const auto&) -> Result { return {}; });
+}
+
+}  // namespace tw::graph

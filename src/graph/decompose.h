@@ -1,0 +1,28 @@
+#pragma once
+
+#include "graph/builder.h"
+
+/// The one way in which each fused operator is spelled in plain ones. The reference interpreter
+/// computes them directly, so a check also tests these.
+namespace tw::graph {
+
+/// Nothing for an operator that is plain. `sizes` are as in Node.
+std::optional<ValueId> decompose(Builder& b, const Op& op, const std::vector<ValueId>& operands,
+                                 const Dims& sizes);
+
+/// What attention passes through, which ONNX can give as outputs.
+struct AttentionStages {
+  ValueId scores;
+  ValueId capped;
+  ValueId masked;
+  ValueId probabilities;
+  ValueId result;
+};
+AttentionStages spell_attention(Builder& b, const Attention& op,
+                                const std::vector<ValueId>& operands, const Dim& past);
+
+inline ValueId scaled(Builder& b, ValueId x, double factor) {
+  return factor == 1 ? x : b.apply(Function::kMul, {x, b.scalar(factor, x)});
+}
+
+}  // namespace tw::graph

@@ -1,0 +1,211 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <tuple>
+#include <variant>
+#include <vector>
+
+#include "support/function.h"
+#include "support/ids.h"
+#include "support/strided.h"
+
+/// The graph's operators. Those that work along an axis take the last one; the importer transposes
+/// around them.
+namespace tw::graph {
+
+enum class ValueId : std::uint32_t {};
+struct Graph;
+
+/// Operands broadcast against each other.
+struct Pointwise {
+  Function function;
+};
+struct Cast {
+  DType to;
+};
+struct Reshape {
+  Shape shape;
+};
+struct Concat {
+  int axis;
+};
+
+/// (data, indices), as ONNX's Gather, GatherElements and GatherND.
+struct Gather {
+  enum class Form : std::uint8_t { kSlices, kElements, kTuples };
+  Form form;
+  int axis;  // For kTuples, the number of batch axes.
+};
+
+/// The windows of a convolution: [n, c, size...] to [n, position..., c * kernel volume].
+struct Patches {
+  Shape kernel, strides, dilations;
+  Shape pads;  // Before each axis, then after each.
+};
+
+/// [batch..., m, k] x [batch..., k, n]. The batch axes broadcast.
+struct MatMul {};
+/// Leaves a last axis of extent 1.
+struct Reduce {
+  Reduction reduction;
+};
+/// Inclusive running sums.
+struct CumSum {};
+/// A row with NaN or +inf, or of nothing but -inf, gives NaN throughout.
+struct Softmax {};
+
+/// (x, gain, bias).
+struct Norm {
+  float epsilon;
+  /// Whether the mean is taken off first, as in LayerNorm and not in RMSNorm.
+  bool centred = true;
+};
+
+/// (q, k transposed, v[, mask[, keep]]): softmax(where(keep, scale * q k, 0) + mask) v. So a score
+/// that is not kept is replaced by the mask, whatever it was.
+struct Attention {
+  enum Operand : std::uint8_t { kQuery, kKey, kValue, kMask, kKeep };
+  static constexpr std::int64_t kAllKeys = -1;
+
+  float scale;
+  /// Whether probabilities that would be NaN are zeros.
+  bool guarded = false;
+  /// Whether a query gets zeros if its mask and window hide every key.
+  bool zeros_if_hidden = false;
+  /// If positive, a scaled score s becomes soft_cap * tanh(s / soft_cap).
+  float soft_cap = 0;
+  /// This many neighbouring heads of q, its third axis from the end, share one of k and v.
+  std::int64_t group = 1;
+  /// Query i is at key `past + i`, and sees so many keys before and after that. To the mask of the
+  /// others -inf is added. So causal attention has an `after` of 0.
+  std::int64_t past = 0;
+  std::int64_t before = kAllKeys;
+  std::int64_t after = kAllKeys;
+
+  bool has_window() const { return before != kAllKeys || after != kAllKeys; }
+};
+
+/// Runs `body` once for each layer.
+///   body inputs:  carried values, invariants, weights
+///   body outputs: the next carried values, then any others that are used after the loop
+///   operands:     the first carried values, invariants, then `count` constants for each weight
+struct Repeat {
+  std::shared_ptr<const Graph> body;
+  int count;
+  int carried;
+  int invariants;
+  /// What each value of the body was called in each layer.
+  std::vector<IdVector<ValueId, std::string>> names;
+
+  /// The operand that feeds body input `input` in `iteration`, unless it is carried there.
+  int operand(int input, int iteration) const {
+    const int shared = carried + invariants;
+    return input < shared ? input : shared + (input - shared) * count + iteration;
+  }
+};
+
+/// (x [n, c, size...], weights [filters, c / groups, kernel...][, bias]): [n, filters,
+/// position...].
+struct Conv {
+  Patches window;
+  std::int64_t groups = 1;
+};
+
+/// (x, cos, sin): turns pair i of each row of x by the angle whose cosine and sine are element i of
+/// the others' rows, which broadcast. With p pairs, pair i is elements i and p + i, or if they are
+/// interleaved, 2i and 2i + 1. The rest of the row stays as it is.
+struct Rotary {
+  bool interleaved = false;
+};
+
+/// A tensor that follows from a few numbers. It is a node only while those are symbolic.
+struct Generate {
+  enum class Rule : std::uint8_t {
+    kListed,    // The numbers are the elements.
+    kRange,     // The first element, and the step.
+    kTriangle,  // Whether column - row is at most the number.
+  };
+  Rule rule;
+  DType dtype;
+  Shape shape;
+  Shape numbers;
+};
+
+/// Packages store the index of the alternative: append only.
+using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
+                        CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate>;
+
+enum class Role : std::uint8_t {
+  kMove,       // It only picks and arranges the elements of its data.
+  kLight,      // It does a little with each element.
+  kLayer,      // It makes up a model's layers, and is never mere index or mask arithmetic.
+  kStructure,  // It holds other nodes.
+};
+
+template <class... Fields>
+struct Traits {
+  Traits(std::string_view name, Role role, Fields&... fields)
+      : name(name), role(role), fields(fields...) {}
+
+  std::string_view name;
+  Role role;
+  /// Its attributes, in the order in which packages store them and dumps show them.
+  std::tuple<Fields&...> fields;
+};
+
+/// The operator `Kind`, const or not.
+template <class T, class Kind>
+concept Is = std::is_same_v<std::remove_const_t<T>, Kind>;
+
+std::string_view name_of(Gather::Form form);
+
+// The table of operators. Printing, storing and comparing them need no more than this.
+auto traits(Is<Pointwise> auto& o) { return Traits(name_of(o.function), Role::kLight, o.function); }
+auto traits(Is<Cast> auto& o) { return Traits("cast", Role::kLight, o.to); }
+auto traits(Is<Reshape> auto& o) { return Traits("reshape", Role::kMove, o.shape); }
+auto traits(Is<Strided> auto& o) {
+  return Traits("strided", Role::kMove, o.shape, o.strides, o.offset);
+}
+auto traits(Is<Concat> auto& o) { return Traits("concat", Role::kMove, o.axis); }
+auto traits(Is<Gather> auto& o) { return Traits(name_of(o.form), Role::kMove, o.form, o.axis); }
+auto traits(Is<Patches> auto& o) {
+  return Traits("patches", Role::kMove, o.kernel, o.strides, o.dilations, o.pads);
+}
+auto traits(Is<MatMul> auto& /*op*/) { return Traits("matmul", Role::kLayer); }
+auto traits(Is<Reduce> auto& o) { return Traits("reduce", Role::kLight, o.reduction); }
+auto traits(Is<CumSum> auto& /*op*/) { return Traits("cumsum", Role::kLight); }
+auto traits(Is<Softmax> auto& /*op*/) { return Traits("softmax", Role::kLayer); }
+auto traits(Is<Norm> auto& o) {
+  return Traits(o.centred ? "layernorm" : "rmsnorm", Role::kLayer, o.epsilon, o.centred);
+}
+auto traits(Is<Attention> auto& o) {
+  return Traits("attention", Role::kLayer, o.scale, o.guarded, o.zeros_if_hidden, o.soft_cap,
+                o.group, o.past, o.before, o.after);
+}
+auto traits(Is<Repeat> auto& o) {
+  return Traits("repeat", Role::kStructure, o.count, o.carried, o.invariants);
+}
+auto traits(Is<Conv> auto& o) {
+  return Traits("conv", Role::kLayer, o.window.kernel, o.window.strides, o.window.dilations,
+                o.window.pads, o.groups);
+}
+auto traits(Is<Rotary> auto& o) { return Traits("rotary", Role::kLayer, o.interleaved); }
+auto traits(Is<Generate> auto& o) {
+  return Traits("generate", Role::kLight, o.rule, o.dtype, o.shape, o.numbers);
+}
+
+std::string_view name_of(const Op& op);
+Role role_of(const Op& op);
+inline bool only_moves(const Op& op) { return role_of(op) == Role::kMove; }
+
+/// The operator and all its attributes: two operators but Repeat are equal if these are.
+std::string to_string(const Op& op);
+/// The same as numbers, which are quicker to make and to compare.
+std::vector<std::int64_t> key_of(const Op& op);
+
+/// The attributes that may follow symbolic dimensions, in the order of Node::sizes.
+std::vector<std::int64_t*> sizes_in(Op& op);
+
+}  // namespace tw::graph

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <map>
+
+#include "passes/passes.h"
+#include "passes/rewriter.h"
+
+namespace tw::passes {
+namespace {
+
+/// The inputs' shapes give each symbol its value. Nothing if they differ where the graph has one
+/// symbol or a fixed size.
+std::optional<graph::Symbols::Values> values_at(const Graph& graph,
+                                                const graph::InputTypes& types) {
+  std::vector<std::int64_t> symbols;
+  std::vector<std::pair<bool, std::int64_t>> forms;
+  std::size_t named = 0;
+  for (const ValueId id : graph.inputs) {
+    const graph::Value& input = graph.values[id];
+    const auto given = types.find(input.name);
+    if (given == types.end()) continue;  // A weight.
+    ++named;
+    const Shape& shape = given->second.shape;
+    const graph::Dims dims = input.dims.empty() ? input.type.shape : input.dims;
+    if (given->second.dtype != input.type.dtype || shape.size() != dims.size()) return {};
+    for (std::size_t axis = 0; axis < shape.size(); ++axis) {
+      const auto known = std::ranges::find(forms, dims[axis].form());
+      if (dims[axis].is_fixed() || known != forms.end()) {
+        const bool fixed = dims[axis].is_fixed();
+        if (shape[axis] != (fixed ? dims[axis].example() : symbols[known - forms.begin()]))
+          return {};
+      } else {
+        forms.push_back(dims[axis].form());
+        symbols.push_back(shape[axis]);
+      }
+    }
+  }
+  if (named != types.size()) return {};
+  return graph.symbols ? graph.symbols->evaluate(symbols) : graph::Symbols::Values();
+}
+
+}  // namespace
+
+std::optional<Graph> specialize(const Graph& graph, const graph::InputTypes& types,
+                                const graph::Folder& folder) {
+  const auto values = values_at(graph, types);
+  if (!values) return {};
+  if (!graph.symbols) return graph;
+  const auto shape_of = [&](ValueId id) {
+    const graph::Value& value = graph.values[id];
+    return value.dims.empty() ? value.type.shape : values->of(value.dims);
+  };
+
+  Rewriter rewriter(graph, Builder(folder));
+  Builder& b = rewriter.builder();
+  for (const ValueId id : graph.inputs)
+    rewriter.bind(id, b.input(graph.values[id].name, {graph.type(id).dtype, shape_of(id)}));
+  const IdVector<ValueId, int> uses = use_counts(graph);
+  std::map<ValueId, int> reads_left;  // Of each folded value, for which several old ones may stand.
+  for (const Node& node : graph.nodes) {
+    graph::Op op = node.op;
+    if (!node.sizes.empty()) {
+      const auto sizes = sizes_in(op);
+      for (std::size_t i = 0; i < sizes.size(); ++i) *sizes[i] = values->of(node.sizes[i]);
+    }
+    b.set_origin(node.origin);
+    const std::vector<ValueId> operands = rewriter.lookup(node.inputs);
+    const ValueId result = b.add(op, operands);
+    // Operands that no longer suit one another are an Error by now, unless they broadcast anew.
+    if (b.graph().type(result).shape != shape_of(node.outputs[0])) return {};
+    rewriter.bind(node.outputs[0], result);
+
+    const bool is_new = std::ranges::count(operands, result) == 0;
+    if (b.graph().is_constant(result) && (is_new || reads_left.contains(result)))
+      reads_left[result] += uses[node.outputs[0]];
+    for (const ValueId id : operands) {
+      if (reads_left.contains(id) && --reads_left[id] == 0) b.release(id);
+    }
+  }
+  return std::move(rewriter).finish();
+}
+
+}  // namespace tw::passes

@@ -1,0 +1,262 @@
+#include "targets/cpu/bound_program.h"
+
+#include "graph/indexing.h"
+#include "reference/interpreter.h"
+#include "support/arithmetic.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+#include "support/parallel.h"
+
+namespace tw::cpu {
+namespace {
+
+using tiled::Buffer;
+using tiled::BufferId;
+using tiled::Frame;
+
+kernels::Matrix matrix_if(const Frame& frame, const std::optional<tiled::View>& stack,
+                          std::int64_t index) {
+  return stack ? matrix_of(frame, *stack, index) : kernels::Matrix{};
+}
+
+kernels::Extent extent_of(const tiled::View& view) {
+  return {DType::kF32, view.extent(-2), view.extent(-1)};
+}
+
+/// A tile of a dense result has either whole rows or only one.
+kernels::Output results_of(const Frame& frame, const tiled::View& out, std::int64_t index) {
+  return {reinterpret_cast<std::byte*>(matrix_of<float>(frame, out, index).data),
+          out.extent(-1) * std::int64_t{sizeof(float)}};
+}
+
+// Each of these makes one matrix of a tile.
+
+void run_matrix(const Frame& frame, const tiled::Attention& op, const tiled::View& out,
+                std::int64_t i) {
+  kernels::attend({.queries = out.extent(-2),
+                   .keys = op.key.extent(-2),
+                   .size = op.key.extent(-1),
+                   .value_size = out.extent(-1),
+                   .scale = op.form.scale,
+                   .guarded = op.form.guarded,
+                   .zeros_if_hidden = op.form.zeros_if_hidden,
+                   .window = {op.form.past, op.form.before, op.form.after},
+                   .query = matrix_of(frame, op.query, i),
+                   .key = matrix_of(frame, op.key, i),
+                   .value = matrix_of(frame, op.value, i),
+                   .mask = matrix_if(frame, op.mask, i),
+                   .keep = matrix_if(frame, op.keep, i),
+                   .out = matrix_of<float>(frame, out, i)});
+}
+
+void run_matrix(const Frame& frame, const tiled::Norm& op, const tiled::View& out, std::int64_t i) {
+  kernels::normalize_rows({out.extent(-2), out.extent(-1), op.form.epsilon,
+                           matrix_of(frame, op.x, i), frame.first_of(op.gain),
+                           frame.first_of(op.bias), matrix_of<float>(frame, out, i),
+                           op.form.centred});
+}
+
+void run_matrix(const Frame& frame, const tiled::Softmax& op, const tiled::View& out,
+                std::int64_t i) {
+  const kernels::Extent extent = extent_of(out);
+  const kernels::Output result = results_of(frame, out, i);
+  std::vector<std::byte> sums(extent.rows * sizeof(float));
+  kernels::softmax(extent, rows_of(frame, op.x, i), {}, 1, BadRows::kNaN, result,
+                   {sums.data(), sizeof(float)});
+  kernels::normalize(extent, {result.data, result.pitch}, {sums.data(), sizeof(float)}, result);
+}
+
+void run_matrix(const Frame& frame, const tiled::Reduce& op, const tiled::View& out,
+                std::int64_t i) {
+  const kernels::Input in = rows_of(frame, op.x, i);
+  if (op.reduction == Reduction::kMax)
+    return kernels::row_max(extent_of(op.x), in, results_of(frame, out, i));
+  const float scale =
+      op.reduction == Reduction::kMean ? 1 / static_cast<float>(op.x.extent(-1)) : 1;
+  kernels::row_sum(extent_of(op.x), in, scale, results_of(frame, out, i));
+}
+
+void run_matrix(const Frame& frame, const tiled::Pointwise& op, const tiled::View& out,
+                std::int64_t i) {
+  apply_steps(frame, op.expression.steps, out, i);
+}
+
+void run_matrix(const Frame& frame, const tiled::Copy& op, const tiled::View& out, std::int64_t i) {
+  kernels::copy(out.extent(-2), out.extent(-1), matrix_of(frame, op.from, i),
+                matrix_of<float>(frame, out, i));
+}
+
+std::byte* first_byte(Tensor tensor) { return tensor.mutable_span<std::byte>().data(); }
+
+}  // namespace
+
+BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, Weights& weights)
+    : program_(std::move(program)),
+      placement_(std::move(placement)),
+      frame_(program_.buffers.size()) {
+  for (const auto& [matrix] : program_.weights) {
+    const Buffer& source = program_.buffers[matrix.buffer];
+    packed_.add(source.contents ? weights.packed(*source.contents, matrix.layout)
+                                : weights.packed(source.weight_name, matrix.layout));
+  }
+  hold_constants(weights);
+  tiles_.reserve(program_.tasks.size());
+  for (const tiled::Task& task : program_.tasks) {
+    BoundTile& bound =
+        tiles_.emplace_back(BoundTile{part_of(program_.operators[task.op].whole, task.box)});
+    const auto* product = std::get_if<tiled::Product>(&bound.tile.work);
+    if (product == nullptr) continue;
+    bound.fused = fused_steps(product->epilogue);
+    if (const auto* columns = std::get_if<tiled::Product::Columns>(&product->right))
+      bound.weights = packed_[columns->weight]->panel(0, columns->first);
+  }
+}
+
+/// Keeps those that tasks read. A table that is only looked up in may stay in its file.
+void BoundProgram::hold_constants(Weights& weights) {
+  enum class Use : std::uint8_t { kNone, kLookups, kRead };
+  IdVector<BufferId, Use> uses(program_.buffers.size());
+  for (const tiled::Operator& op : program_.operators) {
+    const auto* gather = std::get_if<tiled::Gather>(&op.whole.work);
+    Use use =
+        gather != nullptr && gather->is_lookup() ? Use::kLookups : Use::kRead;  // Of the first.
+    for (const tiled::View& view : accesses(op.whole).reads)
+      uses[view.buffer] = std::max(uses[view.buffer], std::exchange(use, Use::kRead));
+  }
+  for (const BufferId id : program_.buffers.ids()) {
+    Buffer& buffer = program_.buffers[id];
+    if (buffer.kind != Buffer::Kind::kConstant) continue;
+    if (uses[id] == Use::kNone) {
+      buffer.contents.reset();
+      continue;
+    }
+    if (!buffer.contents) buffer.contents = weights.plain(buffer.weight_name);
+    if (uses[id] == Use::kRead || !buffer.contents->is_in_file())
+      frame_.set(id, first_byte(*buffer.contents));
+  }
+}
+
+NamedTensors BoundProgram::begin_run(Workspace& workspace, std::span<const Tensor> inputs) {
+  auto* temporaries = reinterpret_cast<std::byte*>(
+      workspace.temporaries.at_least(ceil_div(placement_.bytes, sizeof(float))));
+  NamedTensors results;
+  workspace.outputs.resize(program_.outputs.size());
+  for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
+    const tiled::Program::Output& output = program_.outputs[i];
+    Tensor& tensor = workspace.outputs[i];
+    if (tensor.is_shared() || tensor.type() != output.type) tensor = Tensor(output.type);
+    results[output.name] = tensor;
+  }
+  for (const BufferId id : program_.buffers.ids()) {
+    const Buffer& buffer = program_.buffers[id];
+    switch (buffer.kind) {
+      using enum Buffer::Kind;
+      case kTemporary: frame_.set(id, temporaries + placement_.offsets[id]); break;
+      case kInput: frame_.set(id, first_byte(inputs[buffer.index])); break;
+      case kOutput: frame_.set(id, first_byte(workspace.outputs[buffer.index])); break;
+      case kConstant: break;
+    }
+  }
+  return results;
+}
+
+void BoundProgram::run_task(std::size_t task) const {
+  const BoundTile& bound = tiles_[task];
+  const tiled::View& out = bound.tile.out;
+  const auto each_matrix = [&](const auto& op) {
+    for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i)
+      run_matrix(frame_, op, out, i);
+  };
+  match(
+      bound.tile.work, [&](const tiled::Product& op) { multiply(op, bound); },
+      [&](const tiled::Gather& op) { gather(op, out); },
+      [&](const tiled::Interpret& op) {
+        interpret(op, out, program_.operators[program_.tasks[task].op].origin);
+      },
+      [&](const tiled::Copy& op) {
+        const DType from = program_.dtype(op.from);
+        const DType to = program_.dtype(out);
+        from == DType::kF32&& to == DType::kF32 ? each_matrix(op)
+                                                : frame_.convert({op.from, out}, from, to);
+      },
+      each_matrix);
+}
+
+void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) const {
+  const tiled::View& out = bound.tile.out;
+  const auto* columns = std::get_if<tiled::Product::Columns>(&op.right);
+  const auto rest = std::span(op.epilogue.steps).subspan(bound.fused.count);
+  for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i) {
+    kernels::linear({.rows = out.extent(-2),
+                     .inner = op.left.extent(-1),
+                     .columns = out.extent(-1),
+                     .left = matrix_of(frame_, op.left, i),
+                     .right = columns ? kernels::Matrix{}
+                                      : matrix_of(frame_, std::get<tiled::View>(op.right), i),
+                     .packed = columns ? packed_[columns->weight].get() : nullptr,
+                     .first_packed_column = columns ? columns->first : 0,
+                     .bias = matrix_if(frame_, bound.fused.bias, i).data,
+                     .activation = bound.fused.activation,
+                     .residual = matrix_if(frame_, bound.fused.residual, i),
+                     .out = matrix_of<float>(frame_, out, i)});
+    if (!rest.empty()) apply_steps(frame_, rest, out, i);
+  }
+}
+
+void BoundProgram::gather(const tiled::Gather& op, const tiled::View& out) const {
+  const auto table_for = [&](const tiled::View& indices) {
+    return graph::block_table(op.form, op.data.shape(),
+                              frame_.read(indices, program_.dtype(indices)));
+  };
+  const graph::BlockTable table = in_context(
+      [&] { return op.context; },
+      [&] {
+        try {
+          return table_for(op.indices);
+        } catch (const Error&) {  // Again, so that the position counts from the first index.
+          return table_for(op.all_indices);
+        }
+      });
+  const DType stored = program_.dtype(op.data);
+  const DType held = program_.dtype(out);
+  const std::byte* data = frame_.start_of<std::byte>(op.data.buffer);
+  std::byte* to = frame_.start_of<std::byte>(out.buffer) + out.layout.offset * size_of(held);
+  for (const std::int64_t start : table.starts) {
+    const std::int64_t first = op.data.layout.offset + start;
+    if (data != nullptr) {
+      tiled::convert_run(table.block, data + first * size_of(stored), stored, to, held);
+    } else {
+      const Tensor row = program_.buffers[op.data.buffer].contents->part(first, table.block);
+      tiled::convert_run(table.block, row.span<std::byte>().data(), stored, to, held);
+    }
+    to += table.block * size_of(held);
+  }
+}
+
+void BoundProgram::interpret(const tiled::Interpret& op, const tiled::View& out,
+                             const graph::Origin& origin) const {
+  std::vector<Tensor> operands;
+  operands.reserve(op.operands.size());
+  for (const tiled::View& view : op.operands)
+    operands.push_back(frame_.read(view, program_.dtype(view)));
+  const ThreadLimit alone(1);
+  frame_.write(out, program_.dtype(out),
+               in_context([&] { return to_string(origin); },
+                          [&] { return reference::evaluate(op.op, operands); }));
+}
+
+NamedTensors BoundProgram::run_in_order(Workspace& workspace, std::span<const Tensor> inputs,
+                                        const Probe& probe) {
+  NamedTensors results = begin_run(workspace, inputs);
+  auto named = program_.tensors.begin();
+  for (std::size_t first = 0, end = 0; first < tiles_.size(); first = end) {
+    const tiled::OperatorId op = program_.tasks[first].op;
+    while (end < tiles_.size() && program_.tasks[end].op == op) ++end;
+    parallel_for(end - first, [&](std::int64_t i) { run_task(first + i); });
+    for (; probe && named != program_.tensors.end() && named->after == op; ++named)
+      probe(named->name, frame_.read(named->view, program_.dtype(named->view)));
+  }
+  return results;
+}
+
+}  // namespace tw::cpu

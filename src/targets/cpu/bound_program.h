@@ -1,0 +1,62 @@
+#pragma once
+
+#include <span>
+
+#include "targets/cpu/expression.h"
+#include "targets/cpu/weights.h"
+#include "tiled/place.h"
+
+namespace tw::cpu {
+
+/// Memory that the programs of one model use in turn.
+struct Workspace {
+  AlignedFloats temporaries{0, huge_pages()};
+  /// The last results. Those that the caller has dropped are written again.
+  std::vector<Tensor> outputs;
+};
+
+/// A tile program with this processor's kernels and packed weights. It can run once `weights` has
+/// packed what it asks for.
+class BoundProgram {
+ public:
+  using Probe = std::function<void(const std::string& name, const Tensor& value)>;
+
+  BoundProgram(tiled::Program program, tiled::Placement placement, Weights& weights);
+
+  const tiled::Program& program() const { return program_; }
+
+  /// Points the buffers at one run's memory, and returns the outputs that the tasks will fill.
+  NamedTensors begin_run(Workspace& workspace, std::span<const Tensor> inputs);
+  void run_task(std::size_t task) const;
+  /// The weights that the task reads first, if it has any.
+  const kernels::PackedMatrix::Panel& first_weights(std::size_t task) const {
+    return tiles_[task].weights;
+  }
+
+  /// A whole run without the task runtime: operator by operator, with a parallel loop over its
+  /// tasks. `probe`, if it is set, sees each of the model's tensors.
+  NamedTensors run_in_order(Workspace& workspace, std::span<const Tensor> inputs,
+                            const Probe& probe);
+
+ private:
+  /// What a task would otherwise work out each time.
+  struct BoundTile {
+    tiled::Tile tile;
+    FusedSteps fused = {};
+    kernels::PackedMatrix::Panel weights = {};
+  };
+
+  void hold_constants(Weights& weights);
+  void multiply(const tiled::Product& op, const BoundTile& bound) const;
+  void gather(const tiled::Gather& op, const tiled::View& out) const;
+  void interpret(const tiled::Interpret& op, const tiled::View& out,
+                 const graph::Origin& origin) const;
+
+  tiled::Program program_;
+  tiled::Placement placement_;
+  IdVector<tiled::WeightId, Weights::Packed> packed_;
+  std::vector<BoundTile> tiles_;
+  tiled::Frame frame_;
+};
+
+}  // namespace tw::cpu

@@ -1,0 +1,72 @@
+#pragma once
+
+#include <cstdint>
+
+#include "targets/cpu/kernels/matrix.h"
+#include "targets/cpu/kernels/packed_matrix.h"
+
+/// F32 kernels for the cpu target. A result depends only on its own row and column of the operands,
+/// bit for bit, so a caller may cut the work into any tiles.
+namespace tw::kernels {
+
+enum class Activation : std::uint8_t { kNone, kRelu, kGeluErf, kGeluTanh, kGeluQuick };
+
+/// out = activation(left x right + bias) + residual. The rows of the last three are dense.
+struct Linear {
+  std::int64_t rows;
+  std::int64_t inner;
+  std::int64_t columns;
+  Matrix left;
+  Matrix right = {};
+  /// Instead of `right`: these columns, from the start of a panel on.
+  const PackedMatrix* packed = nullptr;
+  std::int64_t first_packed_column = 0;
+  const float* bias = nullptr;
+  Activation activation = Activation::kNone;
+  Matrix residual = {};
+  MutableMatrix out;
+};
+void linear(const Linear& product);
+
+/// out = softmax(where(keep, scale * query x key', 0) + mask) x value.
+struct Head {
+  /// Query i is at key `past + i`. Keys further from that get -inf added. Negative is no limit.
+  struct Window {
+    std::int64_t past = 0;
+    std::int64_t before = -1;
+    std::int64_t after = -1;
+  };
+
+  std::int64_t queries;
+  std::int64_t keys;
+  std::int64_t size;        // Of a query or key.
+  std::int64_t value_size;  // Of a value or result.
+  float scale;
+  bool guarded = false;          // Whether weights that would be NaN are zeros.
+  bool zeros_if_hidden = false;  // For a query whose mask and window hide every key.
+  Window window = {};
+  Matrix query;
+  Matrix key;
+  Matrix value;
+  Matrix mask;       // [queries, keys], if any. Its row stride must be 0 or 1.
+  Matrix keep = {};  // Likewise.
+  MutableMatrix out;
+};
+void attend(const Head& head);
+/// Fewer queries than this take as long.
+std::int64_t queries_at_once();
+
+/// LayerNorm or RMSNorm of dense rows.
+struct RowNorm {
+  std::int64_t rows;
+  std::int64_t columns;
+  float epsilon;
+  Matrix x;
+  const float* gain;
+  const float* bias;
+  MutableMatrix out;
+  bool centred = true;
+};
+void normalize_rows(const RowNorm& norm);
+
+}  // namespace tw::kernels

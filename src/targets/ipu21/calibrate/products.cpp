@@ -1,0 +1,88 @@
+#include "targets/ipu21/calibrate/products.h"
+
+#include <algorithm>
+#include <limits>
+
+#include "reference/interpreter.h"
+#include "targets/ipu21/mid/mid.h"
+
+namespace tw::ipu::calibrate {
+namespace {
+
+using reference::Site;
+
+class ProductFinder {
+ public:
+  ProductFinder(const mid::OperatorNames& names, const graph::Folder& evaluate,
+                const Multiply& multiply)
+      : names_(names), evaluate_(evaluate), multiply_(multiply) {}
+
+  Tensor operator()(const Site& site, std::span<const Tensor> operands) const {
+    const auto* attention = site.node.as<graph::Attention>();
+    if ((!attention && !site.node.as<graph::MatMul>()) ||
+        mid::has_wide_operands(site.graph, site.node))
+      return evaluate_(site.node.op, operands);
+    std::vector<Tensor> in;
+    for (const Tensor& x : operands) in.push_back(is_float(x.dtype()) ? x.cast(DType::kF32) : x);
+    const Tensor result =
+        attention ? attend(site, *attention, in) : multiply(site, "", in[0], in[1]);
+    return operands[0].dtype() == DType::kF64 ? result.cast(DType::kF64) : result;
+  }
+
+ private:
+  static std::int64_t weights_of(const Site& site) {
+    const std::vector<graph::ValueId>& inputs = site.graph.inputs;
+    const auto first = site.repeat ? inputs.begin() + site.repeat->carried + site.repeat->invariants
+                                   : inputs.end();
+    std::int64_t count = 0;
+    for (const graph::ValueId id : site.node.inputs) {
+      if (site.graph.is_constant(id) || std::count(first, inputs.end(), id) > 0)
+        count += site.graph.type(id).count();
+    }
+    return count;
+  }
+
+  Tensor multiply(const Site& site, const char* part, const Tensor& left,
+                  const Tensor& right) const {
+    return multiply_({names_.at(&site.node) + part, site.iteration,
+                      site.repeat ? site.repeat->count : 1, left, right,
+                      site.node.as<graph::MatMul>() ? weights_of(site) : 0});
+  }
+
+  Tensor apply(Function function, const std::vector<Tensor>& operands) const {
+    return evaluate_(graph::Pointwise{function}, operands);
+  }
+
+  /// The device multiplies by weights whose largest is 1, and divides by their sum afterwards.
+  Tensor attend(const Site& site, const graph::Attention& op, const std::vector<Tensor>& in) const {
+    using enum Function;
+    using enum graph::Attention::Operand;
+    Tensor x = apply(kMul, {multiply(site, mid::kScoresSuffix, in[kQuery], in[kKey]),
+                            Tensor::filled({}, op.scale)});
+    if (in.size() > kKeep) x = apply(kWhere, {in[kKeep], x, Tensor()});
+    if (in.size() > kMask) x = apply(kAdd, {x, in[kMask]});
+    x = evaluate_(graph::Softmax{}, {{x}});
+    if (op.guarded) x = apply(kWhere, {apply(kIsNaN, {x}), Tensor(), x});
+    const Tensor largest = apply(kMax, {evaluate_(graph::Reduce{Reduction::kMax}, {{x}}),
+                                        Tensor::filled({}, std::numeric_limits<float>::min())});
+    return apply(
+        kMul, {multiply(site, mid::kValuesSuffix, apply(kDiv, {x, largest}), in[kValue]), largest});
+  }
+
+  const mid::OperatorNames& names_;
+  const graph::Folder& evaluate_;
+  const Multiply& multiply_;
+};
+
+}  // namespace
+
+std::vector<Tensor> run_with_products(const graph::Graph& graph, const mid::OperatorNames& names,
+                                      std::span<const Tensor> inputs, const graph::Folder& evaluate,
+                                      const Multiply& multiply) {
+  std::vector<Tensor> outputs =
+      reference::run_with(graph, inputs, ProductFinder(names, evaluate, multiply));
+  for (Tensor& output : outputs) output = output.cast(DType::kF32);
+  return outputs;
+}
+
+}  // namespace tw::ipu::calibrate

@@ -1,0 +1,239 @@
+#include "tiled/lower.h"
+
+#include <algorithm>
+
+#include "reference/interpreter.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+#include "tiled/open_product.h"
+#include "tiled/operators.h"
+
+namespace tw::tiled {
+namespace {
+
+using graph::Graph;
+using graph::Node;
+using graph::Value;
+using graph::ValueId;
+
+class Lowering {
+ public:
+  Lowering(const Graph& graph, std::size_t inputs, const WeightSource& weights)
+      : graph_(graph),
+        uses_(use_counts(graph)),
+        reads_left_(uses_),
+        emitter_(weights),
+        views_(graph.values.size()),
+        folded_(graph.values.size()),
+        fed_by_(graph.values.size()) {
+    for (std::size_t i = 0; i < graph.inputs.size(); ++i) {
+      const ValueId id = graph.inputs[i];
+      const Value& value = graph.values[id];
+      if (i >= inputs) {
+        views_[id] = emitter_.weight(value.name);
+      } else {
+        views_[id] = emitter_.input(static_cast<int>(i), value.type);
+        fed_by_[id] = &value;
+      }
+    }
+  }
+
+  Program run() && {
+    for (const Node& node : graph_.nodes) {
+      for (const ValueId id : node.inputs) {
+        if (fed_by_[node.outputs[0]] == nullptr) fed_by_[node.outputs[0]] = fed_by_[id];
+      }
+      if (!try_fuse(node)) in_context([&] { return to_string(node.origin); }, [&] { add(node); });
+      for (const ValueId id : node.inputs) {
+        if (--reads_left_[id] == 0) folded_[id].reset();
+      }
+    }
+    for (const graph::Output& output : graph_.outputs)
+      emitter_.output(output.name, graph_.type(output.value), view(output.value));
+    return std::move(emitter_).finish();
+  }
+
+ private:
+  /// Emits the value's product if that is still open.
+  View view(ValueId id) {
+    if (auto product = open_products_.extract(id)) define(id, product.mapped().emit(emitter_));
+    if (!views_[id]) views_[id] = emitter_.constant(contents(id));
+    return *views_[id];
+  }
+
+  void define(ValueId id, const View& result) {
+    views_[id] = result;
+    emitter_.name(graph_.values[id].name, result);
+  }
+
+  /// Of a constant. One that is only folded further never gets a buffer, which would keep it alive.
+  Tensor contents(ValueId id) const {
+    if (folded_[id]) return *folded_[id];
+    return graph_.is_constant(id) ? *graph_.values[id].constant : emitter_.read(views_[id].value());
+  }
+  bool is_constant(ValueId id) const {
+    return folded_[id] || graph_.is_constant(id) ||
+           (views_[id] && emitter_.is_constant(*views_[id]));
+  }
+
+  std::optional<float> scalar(ValueId id) const {
+    const auto& constant = graph_.values[id].constant;
+    if (!constant || constant->count() != 1) return {};
+    return constant->to<float>()[0];
+  }
+  bool squares(const Node& node) const {
+    return node.as<graph::Pointwise>()->function == Function::kPow &&
+           scalar(node.inputs[1]) == 2.0F;
+  }
+
+  /// Gives the node to an open product that only it reads.
+  bool try_fuse(const Node& node) {
+    for (auto id = node.inputs.rbegin(); id != node.inputs.rend(); ++id) {
+      if (uses_[*id] != 1 || !open_products_.contains(*id) || !try_take(*id, node)) continue;
+      auto product = open_products_.extract(*id);
+      product.key() = node.outputs[0];
+      open_products_.insert(std::move(product));
+      return true;
+    }
+    return false;
+  }
+
+  bool try_take(ValueId open, const Node& node) {
+    OpenProduct& product = open_products_.at(open);
+    const TensorType& type = graph_.type(node.outputs[0]);
+    if (node.as<graph::Reshape>()) return product.try_reshape(type.shape);
+    const auto* pointwise = node.as<graph::Pointwise>();
+    if (pointwise == nullptr || type.shape != product.shape() || !is_float(type.dtype))
+      return false;
+    constexpr Expression::SoFar kSoFar;
+    if (squares(node)) return product.try_apply({Function::kMul, {kSoFar, kSoFar}});
+    Expression::Step step{pointwise->function, {}};
+    for (const ValueId id : node.inputs) {
+      if (held_as(graph_.type(id).dtype) != DType::kF32) return false;
+      if (id == open) {
+        step.arguments.emplace_back(kSoFar);
+      } else if (const auto number = scalar(id)) {
+        step.arguments.emplace_back(*number);
+      } else {
+        step.arguments.emplace_back(view(id));
+        // Float64 from an input stays so through all but a sum with the product.
+        if (emitter_.dtype(view(id)) == DType::kF64 && !is_constant(id) &&
+            step.function != Function::kAdd)
+          return false;
+      }
+    }
+    return product.try_apply(std::move(step));
+  }
+
+  void add(const Node& node) {
+    const ValueId result = node.outputs[0];
+    const auto* cast = node.as<graph::Cast>();
+    const bool moves_nothing =
+        node.as<graph::Reshape>() || node.as<Strided>() || (cast && cast->to == DType::kF32);
+    // A view of a weight costs nothing, but a view of what was folded would keep that alive.
+    if (std::ranges::all_of(node.inputs, [&](ValueId id) { return is_constant(id); }) &&
+        (!moves_nothing || folded_[node.inputs[0]])) {
+      folded_[result] = fold(node);
+      return;
+    }
+    std::vector<View> in;
+    for (const ValueId id : node.inputs) in.push_back(view(id));
+    emitter_.set_origin(node.origin);
+    if (node.as<graph::MatMul>()) {
+      open_products_.emplace(result, OpenProduct(in[0], in[1], node.origin));
+    } else {
+      define(result, emit(node, in));
+    }
+  }
+
+  View emit(const Node& node, const std::vector<View>& in) {
+    const TensorType& type = graph_.type(node.outputs[0]);
+    const bool on_floats = !needs_float64(in) && std::ranges::all_of(node.inputs, [&](ValueId id) {
+      return held_as(graph_.type(id).dtype) == DType::kF32;
+    });
+    return match(
+        node.op, [&](const graph::Reshape&) { return emitter_.reshaped(in[0], type.shape); },
+        [&](const Strided& op) { return emitter_.through(in[0], op); },
+        [&](const graph::Cast& op) {
+          return emit_cast(emitter_, in[0], graph_.type(node.inputs[0]).dtype, op.to);
+        },
+        [&](const graph::Concat& op) { return emit_concat(emitter_, op.axis, in, type); },
+        [&](const graph::Patches& op) { return emit_patches(emitter_, op, in[0], type.shape); },
+        [&](const graph::Gather& op) { return emit_gather(emitter_, op, in, type, blame(node)); },
+        [&](const graph::Pointwise& op) {
+          if (!on_floats) return interpret(node, in);
+          if (squares(node))
+            return emit_pointwise(emitter_, Function::kMul, {{in[0], in[0]}}, type.shape);
+          return emit_pointwise(emitter_, op.function, in, type.shape);
+        },
+        [&](const graph::Reduce& op) {
+          return on_floats && is_float(type.dtype) ? emit_reduce(emitter_, op.reduction, in[0])
+                                                   : interpret(node, in);
+        },
+        [&](const graph::Softmax&) { return emit_softmax(emitter_, in[0]); },
+        [&](const graph::Norm& op) { return emit_norm(emitter_, op, in); },
+        [&](const graph::Attention& op) { return emit_attention(emitter_, op, in, type.shape); },
+        [&](const auto&) { return interpret(node, in); });
+  }
+
+  /// For an index that is out of range.
+  std::string blame(const Node& gather) const {
+    const Value* input = fed_by_[gather.inputs[1]];
+    return to_string(gather.origin) +
+           (input != nullptr ? fmt::format(", indexed by input '{}'", input->name) : "");
+  }
+
+  /// Float64 from an input or from an integer stays so until it reaches a float32 kernel that is
+  /// worth having, such as a product's. So index arithmetic in float64 is exact.
+  bool needs_float64(const std::vector<View>& in) const {
+    return std::ranges::any_of(in, [&](const View& x) {
+      return emitter_.dtype(x) == DType::kF64 && !emitter_.is_constant(x);
+    });
+  }
+
+  /// The types that the interpreter gets. 16-bit floats may be held in float32, and must not be
+  /// rounded.
+  std::vector<DType> operand_types(const Node& node) const {
+    std::vector<DType> dtypes;
+    for (const ValueId id : node.inputs)
+      dtypes.push_back(is_half(graph_.type(id).dtype) ? DType::kF32 : graph_.type(id).dtype);
+    return dtypes;
+  }
+
+  View interpret(const Node& node, const std::vector<View>& in) {
+    return emit_interpreted(emitter_, node.op, in, operand_types(node),
+                            graph_.type(node.outputs[0]));
+  }
+
+  /// For what follows from the weights alone, which the importer has left to us.
+  Tensor fold(const Node& node) const {
+    const std::vector<DType> dtypes = operand_types(node);
+    std::vector<Tensor> operands;
+    for (std::size_t i = 0; i < dtypes.size(); ++i)
+      operands.push_back(contents(node.inputs[i]).cast(dtypes[i]));
+    return reference::evaluate(node.op, operands);
+  }
+
+  const Graph& graph_;
+  const IdVector<ValueId, int> uses_;
+  IdVector<ValueId, int> reads_left_;
+  Emitter emitter_;
+  IdVector<ValueId, std::optional<View>> views_;
+  IdVector<ValueId, std::optional<Tensor>> folded_;
+  IdVector<ValueId, const Value*> fed_by_;  // One of the inputs that a value depends on, if any.
+  std::map<ValueId, OpenProduct> open_products_;
+};
+
+}  // namespace
+
+bool supports(const graph::Op& op) {
+  if (const auto* attention = std::get_if<graph::Attention>(&op)) return attention->soft_cap == 0;
+  return role_of(op) != graph::Role::kLayer || std::holds_alternative<graph::MatMul>(op) ||
+         std::holds_alternative<graph::Softmax>(op) || std::holds_alternative<graph::Norm>(op);
+}
+
+Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights) {
+  return Lowering(graph, inputs, weights).run();
+}
+
+}  // namespace tw::tiled

@@ -1,0 +1,94 @@
+// Operators that move or convert values, and those that are left to the interpreter.
+
+#include <algorithm>
+
+#include "tiled/operators.h"
+
+namespace tw::tiled {
+namespace {
+
+Box along(const Shape& shape, int axis, Range range) {
+  Box box;
+  for (int i = 0; i < axis; ++i) box.push_back({0, shape[i]});
+  box.push_back(range);
+  return box;
+}
+
+View padded(Emitter& emitter, const View& x, const Shape& pads) {
+  if (std::ranges::all_of(pads, [](std::int64_t pad) { return pad == 0; })) return x;
+  const std::size_t axes = pads.size() / 2;
+  Shape shape = x.shape();
+  Box inside = along(shape, 1, {0, shape[1]});
+  for (std::size_t i = 0; i < axes; ++i) {
+    inside.push_back({pads[i], shape[2 + i]});
+    shape[2 + i] += pads[i] + pads[axes + i];
+  }
+  View result = emitter.temporary({held_as(emitter.dtype(x)), shape});
+  emitter.copy(emitter.constant({}).broadcast(shape), result);
+  emitter.copy(x, result.within(inside));
+  return result;
+}
+
+}  // namespace
+
+DType held_as(DType dtype) {
+  return is_float(dtype) || dtype == DType::kBool ? DType::kF32 : dtype;
+}
+
+View emit_cast(Emitter& emitter, const View& x, DType from, DType to) {
+  if (to == DType::kF64 && held_as(from) == DType::kF32) return x;
+  const bool is_exact = held_as(from) == DType::kF32 && emitter.dtype(x) != DType::kF64;
+  return to == DType::kF32 && is_exact ? x : emitter.as(to, x);
+}
+
+View emit_concat(Emitter& emitter, int axis, std::span<const View> parts, const TensorType& type) {
+  const bool has_float64 =
+      std::ranges::any_of(parts, [&](const View& x) { return emitter.dtype(x) == DType::kF64; });
+  View out = emitter.temporary({has_float64 ? DType::kF64 : held_as(type.dtype), type.shape});
+  std::int64_t first = 0;
+  for (const View& part : parts) {
+    emitter.copy(part, out.within(along(type.shape, axis, {first, part.extent(axis)})));
+    first += part.extent(axis);
+  }
+  return out;
+}
+
+View emit_patches(Emitter& emitter, const graph::Patches& op, const View& x, const Shape& shape) {
+  const View image = padded(emitter, x, op.pads);
+  const int axes = static_cast<int>(op.kernel.size());
+  View windows{image.buffer, {shape, {image.stride(0)}, image.layout.offset}};
+  windows.layout.shape.back() = image.extent(1);  // Now [n, position..., c], and then [kernel...].
+  for (int i = 0; i < axes; ++i)
+    windows.layout.strides.push_back(image.stride(2 + i) * op.strides[i]);
+  windows.layout.strides.push_back(image.stride(1));
+  for (int i = 0; i < axes; ++i) {
+    windows.layout.shape.push_back(op.kernel[i]);
+    windows.layout.strides.push_back(image.stride(2 + i) * op.dilations[i]);
+  }
+  return emitter.reshaped(windows, shape);
+}
+
+View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View> operands,
+                 const TensorType& type, const std::string& context) {
+  const DType stored = emitter.dtype(operands[0]);
+  const DType held = stored == DType::kF64 ? stored : held_as(type.dtype);
+  Gather gather{op, emitter.as_dense(stored, operands[0]), operands[1], operands[1], context};
+  const std::int64_t rows = gather.is_lookup() ? operands[1].count() : 1;
+  if (gather.is_lookup()) gather.indices = emitter.reshaped(operands[1], {rows});
+  View out = emitter.temporary({held, type.shape});
+  emitter.add(std::move(gather), {out.buffer, dense({rows, out.count() / rows})});
+  return out;
+}
+
+View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const View> operands,
+                      std::span<const DType> dtypes, const TensorType& type) {
+  std::vector<View> views;
+  for (std::size_t i = 0; i < operands.size(); ++i)
+    views.push_back(emitter.as(dtypes[i], operands[i]));
+  const DType held = type.dtype == DType::kF64 ? type.dtype : held_as(type.dtype);
+  View out = emitter.temporary({held, type.shape});
+  emitter.add(Interpret{op, std::move(views)}, out);
+  return out;
+}
+
+}  // namespace tw::tiled

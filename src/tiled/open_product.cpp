@@ -1,0 +1,73 @@
+#include "tiled/open_product.h"
+
+#include "graph/types.h"
+
+namespace tw::tiled {
+namespace {
+
+/// A longer epilogue saves little more, and keeps more operands alive.
+constexpr std::size_t kMostSteps = 6;
+
+}  // namespace
+
+OpenProduct::OpenProduct(View left, View right, graph::Origin origin)
+    : left_(std::move(left)),
+      right_(std::move(right)),
+      origin_(std::move(origin)),
+      shape_(graph::product_shape(left_.shape(), right_.shape())) {}
+
+bool OpenProduct::is_flat() const {
+  return right_.count() == right_.extent(-2) * right_.extent(-1);
+}
+
+Shape OpenProduct::stack() const {
+  return is_flat() ? Shape{element_count(shape_) / shape_.back(), shape_.back()} : shape_;
+}
+
+bool OpenProduct::try_reshape(const Shape& shape) {
+  if (!is_flat() || shape.empty() || shape.back() != shape_.back()) return false;
+  shape_ = shape;
+  return true;
+}
+
+bool OpenProduct::try_apply(Expression::Step step) {
+  if (epilogue_.steps.size() == kMostSteps) return false;
+  for (Expression::Argument& argument : step.arguments) {
+    View* view = std::get_if<View>(&argument);
+    if (view == nullptr) continue;
+    const View spread = view->broadcast(shape_);
+    const auto rows = is_flat() ? spread.reshaped(stack()) : spread;
+    if (!rows || (!rows->has_dense_rows() && rows->stride(-1) != 0)) return false;
+    *view = *rows;
+  }
+  epilogue_.steps.push_back(std::move(step));
+  return true;
+}
+
+View OpenProduct::emit(Emitter& emitter) const {
+  emitter.set_origin(origin_);
+  const std::int64_t inner = left_.extent(-1);
+  const Shape shape = stack();
+  const auto floats = [&](const View& view) { return emitter.as(DType::kF32, view); };
+  Product product{
+      is_flat() ? emitter.reshaped(floats(left_), {shape[0], inner}) : floats(left_).over(shape),
+      {},
+      epilogue_};
+  const View right =
+      is_flat() ? right_.reshaped({inner, shape.back()}).value() : right_.over(shape);
+  if (is_flat() && emitter.is_constant(right)) {
+    product.right = Product::Columns{emitter.pack(right)};
+  } else {
+    product.right = floats(right);
+  }
+  for (Expression::Step& step : product.epilogue.steps) {
+    for (Expression::Argument& argument : step.arguments) {
+      if (View* view = std::get_if<View>(&argument)) *view = floats(*view);
+    }
+  }
+  const View out = emitter.temporary({DType::kF32, shape});
+  emitter.add(std::move(product), out);
+  return out.reshaped(shape_).value();
+}
+
+}  // namespace tw::tiled

@@ -1,0 +1,33 @@
+#pragma once
+
+#include "tiled/emitter.h"
+
+namespace tw::tiled {
+
+/// A matrix product that can still take the pointwise operators after it into its epilogue.
+class OpenProduct {
+ public:
+  OpenProduct(View left, View right, graph::Origin origin);
+
+  /// Each returns false, and changes nothing, if that is not possible.
+  bool try_reshape(const Shape& shape);
+  /// The step's views broadcast to `shape()`.
+  bool try_apply(Expression::Step step);
+
+  const Shape& shape() const { return shape_; }
+  View emit(Emitter& emitter) const;
+
+ private:
+  /// Whether all rows share one right operand, and so make one matrix.
+  bool is_flat() const;
+  /// Of the operator's result.
+  Shape stack() const;
+
+  View left_;
+  View right_;
+  graph::Origin origin_;
+  Shape shape_;
+  Expression epilogue_;
+};
+
+}  // namespace tw::tiled

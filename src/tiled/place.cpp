@@ -1,0 +1,80 @@
+#include "tiled/place.h"
+
+#include <map>
+
+#include "support/arithmetic.h"
+
+namespace tw::tiled {
+namespace {
+
+constexpr std::int64_t kCacheLine = 64;
+/// A buffer takes over a freed one up to this many times its size, if there is none of its own.
+constexpr std::int64_t kMostSlack = 2;
+/// A buffer that just misses a freed one is taken to be growing, and gets this share more than it
+/// needs. The slots of a tensor that grows step by step then add up to a few times the last.
+constexpr std::int64_t kGrowthShare = 4;
+
+/// A buffer takes over a whole freed one, of its own size if possible. A tile then overwrites only
+/// its own rows of the old buffer, whose readers it mostly follows anyway; packing buffers tightly
+/// would make it wait for other rows.
+class Slots {
+ public:
+  struct Slot {
+    std::int64_t bytes = 0;
+    std::int64_t offset = 0;
+  };
+
+  Slot take(std::int64_t bytes) {
+    const auto fit = freed_.lower_bound(bytes);
+    if (fit != freed_.end() && fit->first <= kMostSlack * bytes) {
+      const Slot slot{fit->first, fit->second};
+      freed_.erase(fit);
+      return slot;
+    }
+    const std::int64_t spare = round_up(bytes / kGrowthShare, kCacheLine);
+    if (fit != freed_.begin() && std::prev(fit)->first + spare > bytes) bytes += spare;
+    return {bytes, std::exchange(end_, end_ + bytes)};
+  }
+  void free(const Slot& slot) { freed_.emplace(slot.bytes, slot.offset); }
+  std::int64_t end() const { return end_; }
+
+ private:
+  std::multimap<std::int64_t, std::int64_t> freed_;  // Size and offset, the oldest of a size first.
+  std::int64_t end_ = 0;
+};
+
+}  // namespace
+
+Placement place(const Program& program) {
+  std::vector<std::vector<BufferId>> used;  // By each operator, with its result last.
+  IdVector<BufferId, std::size_t> last_user(program.buffers.size());
+  for (const Operator& op : program.operators) {
+    std::vector<BufferId>& buffers = used.emplace_back();
+    for (const View& view : accesses(op.whole).reads) buffers.push_back(view.buffer);
+    buffers.push_back(op.whole.out.buffer);
+    for (const BufferId id : buffers) last_user[id] = used.size() - 1;
+  }
+
+  Placement placement{IdVector<BufferId, std::int64_t>(program.buffers.size())};
+  IdVector<BufferId, Slots::Slot> live(program.buffers.size());
+  Slots slots;
+  for (std::size_t op = 0; op < used.size(); ++op) {
+    const BufferId result = used[op].back();
+    if (program.buffers[result].kind == Buffer::Kind::kTemporary && live[result].bytes == 0) {
+      live[result] = slots.take(round_up(program.buffers[result].bytes(), kCacheLine));
+      placement.offsets[result] = live[result].offset;
+    }
+    for (const BufferId id : used[op]) {
+      if (last_user[id] == op && live[id].bytes > 0) slots.free(std::exchange(live[id], {}));
+    }
+  }
+  std::int64_t end = placement.bytes = slots.end();
+  for (const BufferId id : program.buffers.ids()) {
+    if (program.buffers[id].kind == Buffer::Kind::kOutput)
+      placement.offsets[id] =
+          std::exchange(end, end + round_up(program.buffers[id].bytes(), kCacheLine));
+  }
+  return placement;
+}
+
+}  // namespace tw::tiled

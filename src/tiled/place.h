@@ -1,0 +1,17 @@
+#pragma once
+
+#include "tiled/program.h"
+
+namespace tw::tiled {
+
+/// Where each temporary lies in one block of memory. Outputs have memory of their own, and are
+/// given offsets past that block only so that all written bytes have an address.
+struct Placement {
+  IdVector<BufferId, std::int64_t> offsets;
+  std::int64_t bytes = 0;
+};
+
+/// Temporaries that are never live together, in the order of the operators, may share their bytes.
+Placement place(const Program& program);
+
+}  // namespace tw::tiled

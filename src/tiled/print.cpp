@@ -1,0 +1,108 @@
+#include <fmt/format.h>
+#include <fmt/ostream.h>
+
+#include <algorithm>
+
+#include "support/error.h"
+#include "support/overloaded.h"
+#include "tiled/schedule.h"
+
+namespace tw::tiled {
+namespace {
+
+std::string text_of(const View& view) {
+  std::string text = fmt::format("b{}{}", index_of(view.buffer), to_string(view.shape()));
+  if (!view.is_dense()) text += " by " + to_string(view.layout.strides);
+  if (view.layout.offset != 0) text += fmt::format(" from {}", view.layout.offset);
+  return text;
+}
+
+std::string text_of(const Expression& expression) {
+  std::vector<std::string> steps;
+  for (const auto& [function, arguments] : expression.steps) {
+    std::vector<std::string> shown(arguments.size());
+    std::ranges::transform(arguments, shown.begin(), [](const Expression::Argument& argument) {
+      return match(
+          argument, [](Expression::SoFar) { return std::string("_"); },
+          [](float number) { return fmt::to_string(number); },
+          [](const View& view) { return text_of(view); });
+    });
+    steps.push_back(fmt::format("{}({})", name_of(function), fmt::join(shown, ", ")));
+  }
+  return fmt::format("{}", fmt::join(steps, " then "));
+}
+
+std::string text_of(const Tile& tile) {
+  std::vector<std::string> operands;
+  for (const View& view : accesses(tile).reads) operands.push_back(text_of(view));
+  const auto call = [&](std::string_view name) {
+    return fmt::format("{}({})", name, fmt::join(operands, ", "));
+  };
+  return match(
+      tile.work,
+      [&](const Product& op) {
+        const auto* columns = std::get_if<Product::Columns>(&op.right);
+        operands.resize(2);
+        if (columns != nullptr) operands[1] = fmt::format("w{}", index_of(columns->weight));
+        return call("product") + (op.epilogue.steps.empty() ? "" : " then " + text_of(op.epilogue));
+      },
+      [](const Pointwise& op) { return text_of(op.expression); },
+      [&](const Attention& op) { return call(to_string(op.form)); },
+      [&](const Norm& op) { return call(to_string(op.form)); },
+      [&](const Reduce& op) { return call(to_string(graph::Reduce{op.reduction})); },
+      [&](const Gather& op) {
+        operands.resize(2);
+        return call(to_string(op.form));
+      },
+      [&](const Interpret& op) { return call("interpret " + to_string(op.op)); },
+      [&](const auto&) { return call(kernel_name(tile.work)); });
+}
+
+std::string describe(const Program& program, const Placement& placement, BufferId id) {
+  const Buffer& buffer = program.buffers[id];
+  switch (buffer.kind) {
+    case Buffer::Kind::kInput: return fmt::format("input {}", buffer.index);
+    case Buffer::Kind::kOutput:
+      return fmt::format("output '{}'", program.outputs[buffer.index].name);
+    case Buffer::Kind::kTemporary: return fmt::format("temporary at {}", placement.offsets[id]);
+    default:
+      return buffer.weight_name.empty() ? "constant"
+                                        : fmt::format("weight '{}'", buffer.weight_name);
+  }
+}
+
+}  // namespace
+
+void print(std::ostream& out, const Program& program, const Placement& placement,
+           const Schedule& schedule) {
+  fmt::print(out, "{} operators in {} tasks, with {} bytes of temporaries\n",
+             program.operators.size(), program.tasks.size(), placement.bytes);
+  for (const BufferId id : program.buffers.ids()) {
+    fmt::print(out, "b{} = {}[{}], {}\n", index_of(id), name_of(program.buffers[id].dtype),
+               program.buffers[id].count, printable(describe(program, placement, id)));
+  }
+  for (const WeightId id : program.weights.ids())
+    fmt::print(out, "w{} = packed {}\n", index_of(id), text_of(program.weights[id].matrix));
+
+  std::optional<OperatorId> last;
+  for (std::size_t i = 0; i < schedule.steps.size(); ++i) {
+    const Schedule::Step& step = schedule.steps[i];
+    std::vector<std::string> ranges;
+    if (step.task) {
+      const Task& task = program.tasks[*step.task];
+      const Operator& op = program.operators[task.op];
+      if (std::exchange(last, task.op) != task.op)
+        fmt::print(out, "{} = {}  # {}\n", text_of(op.whole.out), text_of(op.whole),
+                   printable(op.origin.name));
+      for (const Range& range : task.box)
+        ranges.push_back(fmt::format("{}:{}", range.first, range.first + range.count));
+    }
+    std::vector<std::size_t> producers = step.producers;
+    std::ranges::sort(producers);
+    fmt::print(out, "  step {}: {}{}{}\n", i,
+               step.task ? fmt::format("[{}]", fmt::join(ranges, ", ")) : "join",
+               producers.empty() ? "" : " after ", fmt::join(producers, ", "));
+  }
+}
+
+}  // namespace tw::tiled

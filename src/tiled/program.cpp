@@ -1,0 +1,105 @@
+#include "tiled/program.h"
+
+#include "support/overloaded.h"
+
+namespace tw::tiled {
+namespace {
+
+/// How an operand follows a box of the result.
+enum class Follows : std::uint8_t { kAll, kRows, kColumns, kStack, kNothing };
+
+/// Calls `visit(view, follows)` on each operand of the work, which may be const.
+template <class AnyWork, class Visit>
+void for_each_operand(AnyWork& work, Visit visit) {
+  using enum Follows;
+  const auto in_expression = [&](auto& expression) {
+    for (auto& step : expression.steps) {
+      for (auto& argument : step.arguments) {
+        if (auto* view = std::get_if<View>(&argument)) visit(*view, kAll);
+      }
+    }
+  };
+  match(
+      work,
+      [&](graph::Is<Product> auto& op) {
+        visit(op.left, kRows);
+        if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
+        in_expression(op.epilogue);
+      },
+      [&](graph::Is<Attention> auto& op) {
+        visit(op.query, kRows);
+        visit(op.key, kStack);
+        visit(op.value, kStack);
+        if (op.mask) visit(*op.mask, kRows);
+        if (op.keep) visit(*op.keep, kRows);
+      },
+      [&](graph::Is<Norm> auto& op) {
+        visit(op.x, kRows);
+        visit(op.gain, kNothing);
+        visit(op.bias, kNothing);
+      },
+      [&](graph::Is<Softmax> auto& op) { visit(op.x, kRows); },
+      [&](graph::Is<Reduce> auto& op) { visit(op.x, kRows); },
+      [&](graph::Is<Pointwise> auto& op) { in_expression(op.expression); },
+      [&](graph::Is<Copy> auto& op) { visit(op.from, kAll); },
+      [&](graph::Is<Gather> auto& op) {
+        visit(op.data, kNothing);
+        visit(op.indices, op.is_lookup() ? kRows : kNothing);
+        visit(op.all_indices, kNothing);
+      },
+      [&](graph::Is<Interpret> auto& op) {
+        for (auto& view : op.operands) visit(view, kNothing);
+      });
+}
+
+/// `rank` is that of the result.
+void narrow(View& view, Follows follows, const Box& box, std::size_t rank) {
+  for (std::size_t axis = 0; axis < box.size() && follows != Follows::kNothing; ++axis) {
+    const bool is_rows = axis + 2 == rank;
+    const bool is_columns = axis + 1 == rank;
+    if ((is_rows && (follows == Follows::kColumns || follows == Follows::kStack)) ||
+        (is_columns && (follows == Follows::kRows || follows == Follows::kStack)))
+      continue;
+    view.layout.offset += box[axis].first * view.layout.strides[axis];
+    view.layout.shape[axis] = box[axis].count;
+  }
+}
+
+}  // namespace
+
+Tile part_of(const Tile& whole, const Box& box) {
+  const std::size_t rank = whole.out.rank();
+  Tile part{whole.work, whole.out.within(box)};
+  for_each_operand(part.work,
+                   [&](View& view, Follows follows) { narrow(view, follows, box, rank); });
+  if (auto* product = std::get_if<Product>(&part.work); product && box.size() == rank) {
+    if (auto* columns = std::get_if<Product::Columns>(&product->right))
+      columns->first += box.back().first;
+  }
+  if (auto* attention = std::get_if<Attention>(&part.work); attention && box.size() + 1 >= rank)
+    attention->form.past += box[rank - 2].first;
+  return part;
+}
+
+Accesses accesses(const Tile& whole, const Box& box) {
+  Accesses found{{}, whole.out.within(box)};
+  for_each_operand(whole.work, [&](const View& view, Follows follows) {
+    narrow(found.reads.emplace_back(view), follows, box, whole.out.rank());
+  });
+  return found;
+}
+
+std::string_view kernel_name(const Work& work) {
+  using Name = std::string_view;
+  return match(
+      work, [](const Product&) -> Name { return "gemm"; },
+      [](const Attention&) -> Name { return "attention"; },
+      [](const Norm& op) -> Name { return op.form.centred ? "layer_norm" : "rms_norm"; },
+      [](const Softmax&) -> Name { return "softmax"; },
+      [](const Reduce&) -> Name { return "reduce"; },
+      [](const Pointwise& op) { return name_of(op.expression.steps.back().function); },
+      [](const Copy&) -> Name { return "copy"; }, [](const Gather&) -> Name { return "gather"; },
+      [](const Interpret&) -> Name { return "interpret"; });
+}
+
+}  // namespace tw::tiled

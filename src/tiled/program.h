@@ -1,0 +1,161 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <variant>
+#include <vector>
+
+#include "graph/graph.h"
+#include "tiled/view.h"
+
+/// A tile program: a model at one set of shapes, as tasks that each make a box of one operator's
+/// result. It is plain data, which a target binds to its own kernels.
+namespace tw::tiled {
+
+enum class WeightId : std::uint32_t {};
+enum class OperatorId : std::uint32_t {};
+
+struct Buffer {
+  enum class Kind : std::uint8_t { kTemporary, kInput, kOutput, kConstant };
+  Kind kind = Kind::kTemporary;
+  DType dtype = DType::kF32;
+  std::int64_t count = 0;
+  int index = 0;  // Among the inputs or the outputs.
+  /// A constant is one of the model's weights, which all its programs share, or else is here.
+  std::string weight_name = {};
+  std::optional<Tensor> contents = {};  // Left out if nothing needs it.
+
+  std::int64_t bytes() const { return count * size_of(dtype); }
+  bool is_written() const { return kind == Kind::kTemporary || kind == Kind::kOutput; }
+};
+
+/// A constant right operand, which a target keeps in the order in which its kernel reads it.
+struct Weight {
+  View matrix;
+};
+
+/// Pointwise functions, one after another. Its views have the shape of the result.
+struct Expression {
+  /// The last step's result. Before the first step of an epilogue, the product.
+  struct SoFar {};
+  using Argument = std::variant<SoFar, float, View>;
+  struct Step {
+    Function function;
+    std::vector<Argument> arguments;
+  };
+
+  std::vector<Step> steps;
+};
+
+// The kinds of work. Arithmetic is on float32 views, which have the leading axes of the result
+// unless it says otherwise.
+
+/// [stack..., rows, inner] x [stack..., inner, columns], and then the epilogue.
+struct Product {
+  struct Columns {
+    WeightId weight;
+    std::int64_t first = 0;
+  };
+  View left;
+  std::variant<View, Columns> right;
+  Expression epilogue;
+};
+/// Each head has keys and values of its own here, so the group is 1. Keys are [keys, size].
+struct Attention {
+  graph::Attention form;
+  View query, key, value;
+  std::optional<View> mask, keep;
+};
+/// The gain and the bias are one row.
+struct Norm {
+  graph::Norm form;
+  View x, gain, bias;
+};
+struct Softmax {
+  View x;
+};
+struct Reduce {
+  Reduction reduction;
+  View x;
+};
+struct Pointwise {
+  Expression expression;
+};
+/// Between any two types, as Cast converts.
+struct Copy {
+  View from;
+};
+/// The data is dense. A lookup takes rows of it, one for each index, and so can be cut into tiles.
+struct Gather {
+  graph::Gather form;
+  View data;
+  View indices;
+  View all_indices;     // As the model has them, to say where one is out of range.
+  std::string context;  // Which goes in front of that error.
+
+  bool is_lookup() const { return form.form == graph::Gather::Form::kSlices && form.axis == 0; }
+};
+/// On the reference interpreter: integer and float64 arithmetic, and running sums.
+struct Interpret {
+  graph::Op op;
+  std::vector<View> operands;
+};
+
+using Work =
+    std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather, Interpret>;
+
+/// Work and where its result goes: all of an operator, or a task's part of it.
+struct Tile {
+  Work work;
+  View out;
+};
+
+struct Operator {
+  Tile whole;
+  graph::Origin origin;
+};
+
+/// Only a product, a pointwise operator and a copy may be cut along their last axis, and what is
+/// interpreted or is no lookup may not be cut at all.
+struct Task {
+  OperatorId op;
+  Box box;
+};
+
+/// Running the tasks in order computes the model.
+struct Program {
+  /// One of the model's tensors, which is whole once the operator has run.
+  struct Named {
+    std::string name;
+    View view;
+    OperatorId after;
+  };
+  struct Output {
+    std::string name;
+    TensorType type;
+  };
+
+  IdVector<BufferId, Buffer> buffers;
+  IdVector<WeightId, Weight> weights;
+  IdVector<OperatorId, Operator> operators;
+  std::vector<Task> tasks;  // Those of an operator are together, in the order of the operators.
+  std::vector<Output> outputs;
+  std::vector<Named> tensors;
+
+  DType dtype(const View& view) const { return buffers[view.buffer].dtype; }
+};
+
+/// The work that makes one box of the result.
+Tile part_of(const Tile& whole, const Box& box);
+
+struct Accesses {
+  std::vector<View> reads;  // Not the weights, which nothing writes.
+  View writes;
+};
+/// Placement, dependencies and the verifier all go by this.
+Accesses accesses(const Tile& whole, const Box& box = {});
+
+/// As reports and traces call it.
+std::string_view kernel_name(const Work& work);
+
+}  // namespace tw::tiled
