@@ -34,7 +34,6 @@ graph::Graph GraphCache::at(const graph::InputTypes& types, const std::function<
     }
   }
   const auto legalized = [&](const graph::Graph& imported) {
-    ++imports_;
     if (poll) poll();
     return passes::legalize(imported, supports_);
   };

@@ -20,8 +20,6 @@ class GraphCache {
   /// Its first inputs are those of `types`. `poll` is called between steps.
   graph::Graph at(const graph::InputTypes& types, const std::function<void()>& poll);
 
-  int imports() const { return imports_; }
-
  private:
   struct Variant {
     std::vector<std::string> given;  // Which of the inputs.
@@ -35,7 +33,6 @@ class GraphCache {
   passes::Supports supports_;
   Keep keep_;
   std::list<Variant> variants_;  // The most recently used first.
-  int imports_ = 0;
   /// Whether only a static import has been able to follow the model.
   bool needs_static_shapes_ = false;
 };

@@ -84,8 +84,10 @@ std::vector<Box> Tiling::cut_attention(const tiled::Attention& op, const View& o
   const std::int64_t queries = out.extent(-2);
   const double work =
       static_cast<double>(op.query.count() + out.count()) * static_cast<double>(op.key.extent(-2));
-  const std::vector<Range> rows = cut(queries, row_blocks(queries), kernels::queries_at_once());
   const std::int64_t sequences = out.rank() > 3 ? out.extent(0) : 1;
+  // Whole sequences go first, as the products around it cut them.
+  const std::vector<Range> rows = cut(queries, ceil_div(row_blocks(sequences * queries), sequences),
+                                      kernels::queries_at_once());
   const std::vector<Box> heads =
       cut(outer_axes(out), std::max(parts_of_each(std::ssize(rows), work),
                                     row_blocks(sequences * queries) / std::ssize(rows)));
