@@ -1,4 +1,4 @@
-"""What the benchmarks of the IPU compiler share: running it, its peer, and the models."""
+"""What the benchmarks share: running the command, ONNX Runtime, and the models."""
 
 import json
 import os
@@ -30,7 +30,8 @@ class Refused(Exception):
 
 def tilewright(*arguments: object) -> Report:
     """The command's JSON report, with its peak memory added."""
-    command = [str(TILEWRIGHT), *map(str, arguments), "--threads", str(THREADS), "--json"]
+    threads = [] if "--threads" in arguments else ["--threads", str(THREADS)]
+    command = [str(TILEWRIGHT), *map(str, arguments), *threads, "--json"]
     with tempfile.TemporaryFile("w+") as out, tempfile.TemporaryFile("w+") as errors:
         _, status, usage = os.wait4(subprocess.Popen(command, stdout=out, stderr=errors).pid, 0)
         out.seek(0)

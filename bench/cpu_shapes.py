@@ -76,7 +76,9 @@ def hungry_graphs() -> Iterator[tuple[str, list[NodeProto], Tensors, Tensors]]:
     for tokens in (16_000, 60_000):
         node = helper.make_node("Attention", ["x"] * 3, ["y"], is_causal=1)
         yield f"Causal attention, {tokens:,} tokens", [node], {"x": random(1, 1, tokens, 16)}, {}
-    nodes = [helper.make_node("Concat", [f"x{i}", "x0"], [f"x{i + 1}"], axis=0) for i in range(2000)]
+    nodes = [
+        helper.make_node("Concat", [f"x{i}", "x0"], [f"x{i + 1}"], axis=0) for i in range(2000)
+    ]
     yield "2,000 Concats of a row of 64", nodes, {"x0": random(1, 64)}, {}
     for kind, shape in (("vector", [2**20]), ("matrix", [2**10, 2**10])):
         nodes = [helper.make_node("Add", [f"c{i}", "step"], [f"c{i + 1}"]) for i in range(200)]
@@ -101,7 +103,9 @@ def measure_peaks() -> bool:
             seconds, peak = json.loads(subprocess.check_output(list(map(str, command))))
         met = peak <= MOST_MEGABYTES * 1e6
         passed &= met
-        print(f"| {title} | {seconds:.2f} | {peak / 1e6:.0f}{'' if met else ' MISSED'} |", flush=True)
+        print(
+            f"| {title} | {seconds:.2f} | {peak / 1e6:.0f}{'' if met else ' MISSED'} |", flush=True
+        )
     return passed
 
 

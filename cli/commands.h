@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tilewright/generator.h>
+
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -51,6 +53,24 @@ std::string effort_help();
 void explain(const ModelFlags& model, const ExplainFlags& flags);
 void run(const ModelFlags& model, const RunFlags& flags);
 void compile(const ModelFlags& model, const std::string& output);
+
+struct GenerateFlags {
+  std::string model;
+  std::vector<std::string> prompts;
+  GenerateOptions options;
+  std::string target = "cpu";
+  std::string precision;
+  std::int64_t cache_tokens = 0;
+  bool no_gating = false;
+  std::string fill;
+  std::string dump;
+  std::string report;
+  std::string trace;
+  std::optional<int> threads;
+  bool json = false;
+};
+
+void generate_tokens(const GenerateFlags& flags);
 
 struct ExchangeFlags {
   std::string package;

@@ -9,7 +9,7 @@ endif()
 # Our warnings are for our own code, and not for nanobind's library.
 get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp)
+nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp generator.cpp)
 target_compile_options(tilewright_python PRIVATE ${our_options})
 target_compile_definitions(tilewright_python PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilewright_python PRIVATE tw_driver_session)

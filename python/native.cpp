@@ -1,23 +1,14 @@
-// tilewright._native: tw::Session, nearly as it is. The Python beside it gives the public
-// interface.
+// tilewright._native: tw::Session and tw::Generator, nearly as they are. The Python beside it gives
+// the public interface.
 
-#include <nanobind/nanobind.h>
 #include <nanobind/ndarray.h>
-#include <nanobind/stl/filesystem.h>
-#include <nanobind/stl/optional.h>
-#include <nanobind/stl/string.h>
-#include <nanobind/stl/vector.h>
-#include <tilewright/session.h>
 
 #include <cstring>
 
-#include "gil.h"
+#include "bindings.h"
 
 namespace tw::python {
 namespace {
-
-namespace nb = nanobind;
-using namespace nb::literals;
 
 /// Keeps an array's memory in place. It is made and destroyed with the GIL.
 class Borrowed {
@@ -63,18 +54,6 @@ void widen_bfloat16(OutputArray& output) {
   output.owner = std::move(wide);
 }
 
-/// The array shares the output's bytes.
-nb::object to_numpy(OutputArray& output) {
-  if (output.dtype == DType::kBF16) widen_bfloat16(output);
-  using Owner = std::shared_ptr<void>;
-  const nb::capsule owner(new Owner(std::move(output.owner)),
-                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
-  const std::vector<std::size_t> shape(output.shape.begin(), output.shape.end());
-  return nb::ndarray<nb::numpy>(output.bytes.data(), shape.size(), shape.data(), owner, nullptr,
-                                dlpack_type(output.dtype))
-      .cast();
-}
-
 /// `feed` has a name, a DType and a C-contiguous array for each input.
 nb::list run(Session& session, const nb::list& feed) {
   std::vector<Borrowed> borrowed(feed.size());
@@ -85,13 +64,8 @@ nb::list run(Session& session, const nb::list& feed) {
     inputs.push_back(
         borrowed[i].view(nb::cast<std::string>(entry[0]), nb::cast<DType>(entry[1]), entry[2]));
   }
-  std::vector<OutputArray> outputs;
-  try {
-    ReleasedGil gil;
-    outputs = session.run(inputs, [&gil] { return gil.interrupted(); });
-  } catch (const Cancelled&) {
-    throw nb::python_error();  // What the signal handler raised.
-  }
+  std::vector<OutputArray> outputs =
+      interruptible([&](const auto& should_stop) { return session.run(inputs, should_stop); });
   nb::list arrays;
   for (OutputArray& output : outputs) arrays.append(to_numpy(output));
   return arrays;
@@ -169,6 +143,18 @@ void bind_session(nb::module_& module) {
 }
 
 }  // namespace
+
+nb::object to_numpy(OutputArray& output) {
+  if (output.dtype == DType::kBF16) widen_bfloat16(output);
+  using Owner = std::shared_ptr<void>;
+  const nb::capsule owner(new Owner(std::move(output.owner)),
+                          [](void* held) noexcept { delete static_cast<Owner*>(held); });
+  const std::vector<std::size_t> shape(output.shape.begin(), output.shape.end());
+  return nb::ndarray<nb::numpy>(output.bytes.data(), shape.size(), shape.data(), owner, nullptr,
+                                dlpack_type(output.dtype))
+      .cast();
+}
+
 }  // namespace tw::python
 
 NB_MODULE(_native, module) {
@@ -178,4 +164,5 @@ NB_MODULE(_native, module) {
   tw::python::bind_error(module);
   tw::python::bind_types(module);
   tw::python::bind_session(module);
+  tw::python::bind_generator(module);
 }

@@ -13,6 +13,7 @@ tilewright_layer(passes USES reference)
 tilewright_layer(import/onnx USES reference LIBRARIES ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
 target_compile_definitions(tw_import_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 tilewright_layer(import/builtin USES reference)
+tilewright_layer(import/hub USES graph io LIBRARIES ${XXHASH_LIBRARY})
 
 tilewright_layer(kernels USES support LIBRARIES hwy::hwy)
 tilewright_layer(targets/cpu/kernels USES kernels LIBRARIES hwy::hwy)
@@ -53,5 +54,6 @@ add_subdirectory(report)
 
 tilewright_layer(driver
   USES io import/onnx import/builtin targets/cpu targets/ipu21/compile report)
+tilewright_layer(generate USES driver import/hub)
 
 add_subdirectory(driver/session)

@@ -7,7 +7,7 @@ list(FILTER sources EXCLUDE REGEX "/tests/session/")
 add_subdirectory(session)
 add_executable(unit_tests ${sources})
 target_include_directories(unit_tests PRIVATE ${CMAKE_CURRENT_SOURCE_DIR})
-target_link_libraries(unit_tests PRIVATE tw_driver hwy::hwy GTest::gmock GTest::gtest_main)
+target_link_libraries(unit_tests PRIVATE tw_generate hwy::hwy GTest::gmock GTest::gtest_main)
 # The time is spent in the libraries under test, so these files need no optimising.
 target_compile_options(unit_tests PRIVATE -O0)
 add_test(NAME unit_tests COMMAND unit_tests --gtest_brief=1)

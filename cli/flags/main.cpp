@@ -24,6 +24,7 @@ class CommandLine {
     app_.set_version_flag("--version", "tilewright " TILEWRIGHT_VERSION);
     app_.require_subcommand(1);
     add_model_commands(app_, registry_);
+    add_generate_command(app_, registry_);
     add_audit();
     add_exchange();
     add_cost();
@@ -145,6 +146,9 @@ class CommandLine {
     show(app_.get_subcommand("explain"),
          {"explain builtin:vit-small --operator mlp --save-plan plan.json",
           "explain builtin:vit-small --effort 0 --against plan.json"});
+    show(app_.get_subcommand("generate"),
+         {"generate builtin:smollm2-135m --tokens 1,2,3 --tokens 4,5 --max-new-tokens 8",
+          "generate builtin:smollm2-135m --tokens 1,2,3 --precision int8 --report step.html"});
     show(app_.get_subcommand("audit"), {compile, "audit vit.twp", "audit vit.twp --phase 1"});
     CLI::App* exchange = app_.get_subcommand("exchange");
     show(exchange, {compile, save, schedule, "exchange simulate problem.json scheduled.json"});

@@ -30,5 +30,6 @@ void add_relocation(CLI::App* command, ipu::exchange::Options& options);
 
 /// The commands that take a model.
 void add_model_commands(CLI::App& app, Registry& registry);
+void add_generate_command(CLI::App& app, Registry& registry);
 
 }  // namespace tw::cli

@@ -2,10 +2,12 @@
 
 session = tilewright.InferenceSession("model.onnx", target="cpu")
 outputs = session.run(None, {"input_ids": ids})
+new_tokens = tilewright.Generator("HuggingFaceTB/SmolLM2-135M-Instruct").generate([[1, 2, 3]])
 """
 
+from ._generator import Generator
 from ._native import Error
 from ._native import version as __version__
 from ._session import InferenceSession, NodeArg
 
-__all__ = ["Error", "InferenceSession", "NodeArg", "__version__"]
+__all__ = ["Error", "Generator", "InferenceSession", "NodeArg", "__version__"]

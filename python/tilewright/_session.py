@@ -1,20 +1,19 @@
 """The public session, in the manner of ONNX Runtime's."""
 
 import json
-import operator
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeVar, overload
+from typing import Any, Literal, overload
 
 from numpy.typing import ArrayLike, NDArray
 
 from . import _native
+from ._arguments import choose, count
 from ._arrays import to_input
 from ._native import DType, Error
 
-_Choice = TypeVar("_Choice")
 _PRECISIONS = {None: None, "f32": DType.float32, "f16": DType.float16, "fp8": DType.fp8}
 _PICKLE_VERSION = 1
 _ONNX_SPELLINGS = {DType.float32: "float", DType.float64: "double"}
@@ -38,18 +37,6 @@ def _node_arg(info: _native.TensorInfo) -> NodeArg:
         None if dtype is None else f"tensor({_ONNX_SPELLINGS.get(dtype, dtype.name)})",
         None if shape is None else [each.symbol or each.size for each in shape],
     )
-
-
-def _choose(option: str, given: str | None, choices: Mapping[Any, _Choice]) -> _Choice:
-    if given not in choices:
-        raise Error(f"{option} is {given!r}, but must be one of {', '.join(map(repr, choices))}")
-    return choices[given]
-
-
-def _count(option: str, given: int) -> int:
-    if abs(operator.index(given)) >= 2**31:
-        raise Error(f"{option} is {given}, which is far out of range")
-    return int(given)
 
 
 def _from_anywhere(path: str | os.PathLike[str]) -> str:
@@ -101,13 +88,13 @@ class InferenceSession:
             raise TypeError(f"model must be a path or bytes, not {type(model).__name__}")
         self._session = _native.Session(
             model,
-            _choose("target", target, _native.Target.__members__),
-            _count("threads", threads),
-            _count("cached_shapes", cached_shapes),
+            choose("target", target, _native.Target.__members__),
+            count("threads", threads),
+            count("cached_shapes", cached_shapes),
             bool(profile),
-            _choose("precision", precision, _PRECISIONS),
-            None if tiles is None else _count("tiles", tiles),
-            None if effort is None else _count("effort", effort),
+            choose("precision", precision, _PRECISIONS),
+            None if tiles is None else count("tiles", tiles),
+            None if effort is None else count("effort", effort),
             calibration,
         )
         self._output_places = {info.name: i for i, info in enumerate(self._session.outputs())}

@@ -1,5 +1,6 @@
 #include "driver/backend.h"
 
+#include "driver/cpu_backend.h"
 #include "driver/ipu21_backend.h"
 #include "support/error.h"
 
@@ -11,7 +12,7 @@ std::string Backend::audit() { fail("only the ipu21 target has an audit"); }
 
 std::unique_ptr<Backend> load_backend(const ModelFile& model, const Options& options) {
   if (options.interprets) return load_for_reference(model);
-  if (options.target == Target::kCpu) return load_for_cpu(model, options);
+  if (options.target == Target::kCpu) return std::make_unique<CpuBackend>(model, options);
   return std::make_unique<Ipu21Backend>(model, options);
 }
 

@@ -1,19 +1,14 @@
 #pragma once
 
-#include <chrono>
 #include <functional>
 #include <memory>
 
 #include "driver/options.h"
+#include "driver/resident.h"
 #include "driver/tensor_files.h"
 
 /// The one way to load, run and check a model, for the command line and for sessions alike.
 namespace tw::driver {
-
-/// Called on the calling thread during long work, which it ends by throwing.
-using Poll = std::function<void()>;
-/// How often a thread that only waits calls it.
-inline constexpr std::chrono::milliseconds kPollInterval{10};
 
 /// Sees one of the model's tensors, by its name.
 using Probe = std::function<void(const std::string& name, const Tensor& value)>;
@@ -28,10 +23,8 @@ struct Hooks {
 };
 
 /// A model on a target, for inputs of any shape that it takes. One thread at a time calls it.
-class Backend {
+class Backend : public Resident {
  public:
-  virtual ~Backend() = default;
-
   virtual const std::vector<graph::InputSpec>& inputs() const = 0;
   virtual std::vector<graph::OutputSpec> outputs() const = 0;
 
@@ -50,9 +43,6 @@ class Backend {
   /// The precision that a check holds the results to. `model` is what it checks against.
   virtual DType precision_for(const graph::Graph& model) const;
 
-  /// In the child of a fork, between calls: replaces the threads that stayed with the parent.
-  virtual void replace_threads() {}
-
   // Only after a run that finished. A failed write leaves any earlier file whole.
   virtual std::int64_t cycles();
   /// What `tilewright audit --json` prints.
@@ -70,7 +60,6 @@ graph::InputTypes input_types(const ModelFile& model, const std::vector<graph::I
                               graph::Dimensions dimensions, const NamedTensors& given);
 
 // For `load_backend`.
-std::unique_ptr<Backend> load_for_cpu(const ModelFile& model, const Options& options);
 std::unique_ptr<Backend> load_for_reference(const ModelFile& model);
 
 }  // namespace tw::driver

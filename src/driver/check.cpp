@@ -16,7 +16,7 @@ graph::Graph import_for(const ModelFile& model, const NamedTensors& inputs) {
     require(inputs.contains(spec.name) || spec.has_default,
             "'{}' needs input '{}', which the package does not take", model.name, spec.name);
   }
-  return source.import(graph::resolve(source.inputs(), {}, inputs));
+  return source.import_for(inputs);
 }
 
 std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,

@@ -38,7 +38,7 @@ graph::Graph GraphCache::at(const graph::InputTypes& types, const std::function<
     return passes::legalize(imported, supports_);
   };
   std::optional<graph::Graph> symbolic;
-  if (!needs_static_shapes_) symbolic = source_.import_symbolic(types);
+  if (!needs_static_shapes_) symbolic = source_.import_symbolic(types, decisions_);
   if (symbolic) {
     Variant fresh{names_in(types), legalized(*symbolic)};
     symbolic.reset();
@@ -49,7 +49,7 @@ graph::Graph GraphCache::at(const graph::InputTypes& types, const std::function<
       return std::move(*graph);
     }
   }
-  graph::Graph graph = legalized(source_.import(types));
+  graph::Graph graph = legalized(source_.import_piece(types, decisions_));
   needs_static_shapes_ = variants_.empty();
   return graph;
 }

@@ -14,8 +14,14 @@ class GraphCache {
   /// Sees a symbolic graph before it is kept, and whether that is the first.
   using Keep = std::function<void(graph::Graph& graph, bool is_first)>;
 
-  GraphCache(const ModelSource& source, passes::Supports supports, Keep keep)
-      : source_(source), supports_(std::move(supports)), keep_(std::move(keep)) {}
+  GraphCache(const ModelSource& source, graph::Decisions decisions, passes::Supports supports,
+             Keep keep)
+      : source_(source),
+        decisions_(std::move(decisions)),
+        supports_(std::move(supports)),
+        keep_(std::move(keep)) {}
+
+  const graph::Decisions& decisions() const { return decisions_; }
 
   /// Its first inputs are those of `types`. `poll` is called between steps.
   graph::Graph at(const graph::InputTypes& types, const std::function<void()>& poll);
@@ -30,6 +36,7 @@ class GraphCache {
                                          const graph::InputTypes& types) const;
 
   const ModelSource& source_;
+  graph::Decisions decisions_;
   passes::Supports supports_;
   Keep keep_;
   std::list<Variant> variants_;  // The most recently used first.

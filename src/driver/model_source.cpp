@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "driver/tensor_files.h"
+#include "reference/interpreter.h"
 #include "support/error.h"
 #include "targets/ipu21/package/container.h"
 
@@ -38,14 +39,31 @@ std::vector<graph::OutputSpec> ModelSource::outputs() const {
   return file_ ? file_->outputs() : builtin_->outputs();
 }
 
-graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {
-  return file_ ? file_->import(input_types) : builtin_->build(input_types.begin()->second.shape[0]);
+graph::Graph ModelSource::import_piece(const graph::InputTypes& input_types,
+                                       const graph::Decisions& decisions) const {
+  return file_ ? file_->import(input_types, {}, &decisions)
+               : builtin_->build(input_types.begin()->second.shape[0]);
 }
 
-std::optional<graph::Graph> ModelSource::import_symbolic(const graph::InputTypes& example) const {
+graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {
+  return file_ ? file_->import(input_types) : import_piece(input_types, {});
+}
+
+graph::Graph ModelSource::import_for(const NamedTensors& inputs) const {
+  const graph::InputTypes types = graph::resolve(inputs_, {}, inputs);
+  for (graph::Decisions decisions;;) {
+    graph::Graph graph = import_piece(types, decisions);
+    if (!is_undecided(graph)) return graph;
+    graph::decide(decisions, graph.outputs[0].name,
+                  reference::run(graph, in_input_order(graph, inputs))[0]);
+  }
+}
+
+std::optional<graph::Graph> ModelSource::import_symbolic(const graph::InputTypes& example,
+                                                         const graph::Decisions& decisions) const {
   if (!file_ || std::ranges::none_of(inputs_, has_open_shape)) return {};
   try {
-    return file_->import_symbolic(example);
+    return file_->import_symbolic(example, &decisions);
   } catch (const Error&) {
     return {};
   }
@@ -54,7 +72,7 @@ std::optional<graph::Graph> ModelSource::import_symbolic(const graph::InputTypes
 NamedTensors ModelSource::seeded(const graph::InputTypes& input_types) const {
   graph::Graph graph;
   if (file_) {
-    graph = file_->import(input_types);
+    graph = import_piece(input_types, {});
     graph.inputs.resize(input_types.size());  // Without the weights that have been taken.
   } else {  // It has no table to index, so its weights need not be drawn.
     for (const auto& [name, type] : input_types)

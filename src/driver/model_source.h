@@ -29,10 +29,17 @@ class ModelSource {
   std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types. Its inputs follow the order of `inputs`.
+  /// It is undecided if it needs more decisions.
+  graph::Graph import_piece(const graph::InputTypes& input_types,
+                            const graph::Decisions& decisions) const;
+  /// The whole of it, for a target that cannot decide as it runs.
   graph::Graph import(const graph::InputTypes& input_types) const;
+  /// The whole of it, as the reference interpreter decides it for these inputs.
+  graph::Graph import_for(const NamedTensors& inputs) const;
   /// The same for all types at which the model takes the same path as at `example`. Nothing if its
   /// shapes are fixed, or if only `import` can follow it or say what is wrong.
-  std::optional<graph::Graph> import_symbolic(const graph::InputTypes& example) const;
+  std::optional<graph::Graph> import_symbolic(const graph::InputTypes& example,
+                                              const graph::Decisions& decisions) const;
   /// For specialising such a graph.
   graph::Folder folder() const { return file_.value().folder(); }
 
@@ -41,6 +48,8 @@ class ModelSource {
 
   /// See onnx::Model::take_matrices. A built-in model gives none.
   NamedTensors take_matrices();
+  /// See onnx::Model.
+  void keep_whole_caches() { file_.value().keep_whole_caches(); }
 
  private:
   const VisionTransformer* builtin_ = nullptr;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <tilewright/runtime.h>
 #include <tilewright/session.h>
 
 #include <iosfwd>
@@ -20,6 +21,9 @@ struct Options : SessionOptions {
   std::ostream* dump = nullptr;
   /// Whether to verify each tile program, which takes about as long as a run of the reference.
   bool verifies = false;
+  bool gating = true;
+  /// With one, the task runtime has a dedicated dispatcher.
+  std::optional<FillPolicy> fill = {};
 
   ipu::exchange::Options exchange = {};
   std::optional<ipu::low::CostModel> cost_model = {};

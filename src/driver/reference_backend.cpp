@@ -18,12 +18,13 @@ class ReferenceBackend : public Backend {
   void prepare(const graph::InputTypes& types, const NamedTensors& /*inputs*/,
                const Hooks& /*hooks*/) override {
     if (types == types_) return;
-    graph_ = source_.import(types);
+    graph_ = source_.import_piece(types, {});
     types_ = types;
   }
   NamedTensors run(const NamedTensors& inputs, const Hooks& hooks) override {
     prepare(graph::resolve(source_.inputs(), {}, inputs), inputs, hooks);
-    return run_reference(graph_, inputs);
+    return is_undecided(graph_) ? run_reference(source_.import_for(inputs), inputs)
+                                : run_reference(graph_, inputs);
   }
 
   void write_report(const std::filesystem::path& path, std::optional<double> /*seconds*/) override {

@@ -239,6 +239,8 @@ ValueId Builder::transpose(ValueId x, const Shape& permutation) {
 }
 
 ValueId Builder::swap_axes(ValueId x, int a, int b) {
+  require(std::max(a, b) < rank(x), "an operand of rank {} has no axis {}", rank(x),
+          std::max(a, b));
   Shape permutation(rank(x));
   std::iota(permutation.begin(), permutation.end(), 0);
   std::swap(permutation[a], permutation[b]);
@@ -260,6 +262,7 @@ ValueId Builder::expand(ValueId x, const Dims& shape) {
 
 ValueId Builder::slice(ValueId x, int axis, const Dim& start, const Dim& extent,
                        std::int64_t step) {
+  require(axis >= 0 && axis < rank(x), "an operand of rank {} has no axis {}", rank(x), axis);
   Dims shape = dims(x);
   Dims strides = dense_steps(shape);
   const Dim offset = start * strides[axis];

@@ -112,7 +112,72 @@ ValueId spell_rotary(Builder& b, const Rotary& op, const Values& in) {
   return b.add(Concat{last}, parts);
 }
 
+/// Each entry of the cache takes the fresh one that falls on it, if any does.
+ValueId spell_overwrite(Builder& b, const Overwrite& op, const Values& in) {
+  using enum Function;
+  const Dims shape = b.dims(in[0]);
+  const Dim length = shape[op.axis];
+  const auto number = [&](const Dim& size) {
+    return b.generate(Generate::Rule::kListed, DType::kI64, {}, {size});
+  };
+  const auto range = [&](const Dim& count, const Dim& step) {
+    return b.generate(Generate::Rule::kRange, DType::kI64, {count}, {0, step});
+  };
+  const Dim fresh = b.dims(in[1])[op.axis];
+  const ValueId starts = b.reshape(in[2], {shape[0], 1, 1});
+  ValueId places = b.apply(kSub, {range(length, 1), starts});
+  if (op.wraps) places = b.apply(kMod, {places, number(length)});
+  const ValueId nearest = b.apply(kMax, {b.apply(kMin, {places, number(fresh - 1)}), number(0)});
+
+  // As tables of whole entries: [batch, runs, length, entry].
+  const Dim runs = product(std::span(shape).subspan(1, op.axis - 1));
+  const Dim entry = product(std::span(shape).subspan(op.axis + 1));
+  const ValueId firsts = b.reshape(range(shape[0] * runs, fresh), {shape[0], runs, 1});
+  const ValueId taken =
+      b.add(Gather{Gather::Form::kSlices, 0},
+            {b.reshape(in[1], {shape[0] * runs * fresh, entry}), b.apply(kAdd, {firsts, nearest})});
+  const ValueId is_fresh = b.reshape(b.apply(kEqual, {places, nearest}), {shape[0], 1, length, 1});
+  return b.reshape(b.apply(kWhere, {is_fresh, taken, b.reshape(in[0], b.dims(taken))}), shape);
+}
+
+/// Bytes [..., n] as floats [..., n * 8 / bits].
+ValueId unpacked(Builder& b, ValueId bytes, int bits) {
+  const ValueId wide = b.cast(bytes, DType::kF32);
+  if (bits == 8) return wide;
+  std::vector<float> shifts;
+  for (int bit = 0; bit < 8; bit += bits) shifts.push_back(std::ldexp(1.0F, -bit));
+  Dims shape = b.dims(bytes);
+  const ValueId shifted =
+      b.apply(Function::kMul, {b.reshape(wide, {product(shape), 1}),
+                               b.constant(Tensor::from({DType::kF32, {8 / bits}}, shifts))});
+  shape.back() = shape.back() * (8 / bits);
+  return b.reshape(
+      b.apply(Function::kFmod, {b.apply(Function::kFloor, {shifted}), b.scalar(1 << bits, wide)}),
+      shape);
+}
+
 }  // namespace
+
+ValueId dequantized(Builder& b, const QuantizedMatMul& op, std::span<const ValueId> in,
+                    const Dim& width) {
+  Dims shape = b.dims(in[1]);
+  const int last = b.rank(in[1]) - 1;
+  const Dim blocks = shape.back();
+  const Dim all_blocks = product(shape);
+  const ValueId scales = b.reshape(b.cast(in[1], DType::kF32), {all_blocks, 1});
+  ValueId zeros = b.scalar(1 << (op.bits - 1), scales);
+  if (in.size() > 2) {
+    zeros = is_float(b.dtype(in[2])) ? b.cast(in[2], DType::kF32)
+                                     : b.slice(unpacked(b, in[2], op.bits), last, 0, blocks);
+    zeros = b.reshape(zeros, {all_blocks, 1});
+  }
+  ValueId codes = unpacked(b, in[0], op.bits);
+  shape.back() = blocks * op.block - b.dims(codes).back();  // The last block may be short.
+  codes = b.add(Concat{last}, {codes, b.expand(b.scalar(0, codes), shape)});
+  const ValueId steps = b.apply(Function::kSub, {b.reshape(codes, {all_blocks, op.block}), zeros});
+  const ValueId rows = b.reshape(b.apply(Function::kMul, {steps, scales}), b.dims(codes));
+  return b.cast(b.slice(rows, last, 0, width), b.dtype(in[1]));
+}
 
 AttentionStages spell_attention(Builder& b, const Attention& op, const Values& in,
                                 const Dim& past) {
@@ -157,6 +222,11 @@ std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, con
       [&](const Norm& o) -> Result { return spell_norm(b, o, in); },
       [&](const Conv& o) -> Result { return spell_conv(b, o, in); },
       [&](const Rotary& o) -> Result { return spell_rotary(b, o, in); },
+      [&](const Overwrite& o) -> Result { return spell_overwrite(b, o, in); },
+      [&](const QuantizedMatMul& o) -> Result {
+        const ValueId rows = dequantized(b, o, std::span(in).subspan(1), b.dims(in[0]).back());
+        return b.matmul(in[0], b.swap_axes(rows, 0, 1));
+      },
       [](const auto&) -> Result { return {}; });
 }
 

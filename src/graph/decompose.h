@@ -21,6 +21,10 @@ struct AttentionStages {
 AttentionStages spell_attention(Builder& b, const Attention& op,
                                 const std::vector<ValueId>& operands, const Dim& past);
 
+/// The rows [..., width] that codes stand for, in the type of their scales. See QuantizedMatMul.
+ValueId dequantized(Builder& b, const QuantizedMatMul& op, std::span<const ValueId> codes_to_zeros,
+                    const Dim& width);
+
 inline ValueId scaled(Builder& b, ValueId x, double factor) {
   return factor == 1 ? x : b.apply(Function::kMul, {x, b.scalar(factor, x)});
 }

@@ -131,7 +131,8 @@ Shape Symbols::Values::of(const Dims& dims) const {
   return shape;
 }
 
-std::optional<Symbols::Values> Symbols::evaluate(std::span<const std::int64_t> symbols) const {
+std::optional<Symbols::Values> Symbols::evaluate_unguarded(
+    std::span<const std::int64_t> symbols) const {
   Values values;
   std::vector<std::int64_t>& known = values.expressions_;
   for (const Expression* expression : expressions_) {
@@ -151,6 +152,13 @@ std::optional<Symbols::Values> Symbols::evaluate(std::span<const std::int64_t> s
       known.push_back(static_cast<std::int64_t>(sum));
     }
   }
+  return values;
+}
+
+std::optional<Symbols::Values> Symbols::evaluate(std::span<const std::int64_t> symbols) const {
+  std::optional<Values> values = evaluate_unguarded(symbols);
+  if (!values) return {};
+  const std::vector<std::int64_t>& known = values->expressions_;
   for (const auto& [left, is_less, right, outcome] : guards_) {
     if ((is_less ? known[left] < known[right] : known[left] == known[right]) != outcome) return {};
   }

@@ -95,6 +95,8 @@ class Symbols {
   };
   /// Nothing if a guard fails.
   std::optional<Values> evaluate(std::span<const std::int64_t> symbols) const;
+  /// For a caller that has another way of knowing that the graph holds there.
+  std::optional<Values> evaluate_unguarded(std::span<const std::int64_t> symbols) const;
 
  private:
   friend class Dim;

@@ -54,6 +54,11 @@ IdVector<ValueId, int> use_counts(const Graph& graph) {
   return counts;
 }
 
+void drop_unused_inputs(Graph& graph) {
+  const IdVector<ValueId, int> uses = use_counts(graph);
+  std::erase_if(graph.inputs, [&](ValueId id) { return uses[id] == 0; });
+}
+
 std::string to_string(const Origin& origin) {
   return fmt::format("node '{}' ({})", origin.name, origin.op_type);
 }

@@ -64,6 +64,20 @@ struct Graph {
   bool is_constant(ValueId id) const { return values[id].constant.has_value(); }
 };
 
+/// The values of tensors that depend on data and yet decide the graph: an If's condition, or a
+/// shape.
+using Decisions = NamedTensors;
+/// Where the importer lacks one, the graph ends. Its one output is then that tensor, with this in
+/// front of its name. No model's output starts so.
+inline constexpr char kAsks = '\0';
+inline bool is_question(const std::string& output) { return output.starts_with(kAsks); }
+inline bool is_undecided(const Graph& graph) { return is_question(graph.outputs[0].name); }
+inline void decide(Decisions& decisions, const std::string& question, const Tensor& answer) {
+  decisions[question.substr(1)] = answer;
+}
+
+void drop_unused_inputs(Graph& graph);
+
 /// How many operands and outputs name each value.
 IdVector<ValueId, int> use_counts(const Graph& graph);
 

@@ -133,9 +133,42 @@ struct Generate {
   Shape numbers;
 };
 
+/// (data, indices, updates), as ONNX's ScatterND with no reduction.
+struct Scatter {};
+
+/// (cache, fresh, starts [batch]): the cache, with `fresh` written along `axis` from each batch
+/// entry's start on. This is ONNX's TensorScatter.
+struct Overwrite {
+  int axis;
+  bool wraps = false;
+};
+
+/// (x [..., k], codes [n, bytes], scales [n, blocks][, zeros]): x times the matrix whose element
+/// (k, n) is (code - zero) * scale, for the block of k. Neighbouring codes share a byte, the first
+/// in its low bits. Zeros are floats like the scales, or packed like the codes, or else the middle
+/// code.
+struct QuantizedMatMul {
+  enum Operand : std::uint8_t { kLeft, kCodes, kScales, kZeros };
+
+  int bits;
+  std::int64_t block;
+};
+
+/// (q [rows, heads, size], k and v [rows, shared heads, size][, first key [rows]]). Each row is a
+/// token of some sequence. Its key and value join that sequence's cache, and it attends to all up
+/// to its own. Only the step of a Decoder has this.
+struct CachedAttention {
+  enum Operand : std::uint8_t { kQuery, kKey, kValue, kFirstKey };
+
+  int layer;
+  float scale;
+  float soft_cap = 0;  // As in Attention.
+};
+
 /// Packages store the index of the alternative: append only.
 using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
-                        CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate>;
+                        CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter,
+                        Overwrite, QuantizedMatMul, CachedAttention>;
 
 enum class Role : std::uint8_t {
   kMove,       // It only picks and arranges the elements of its data.
@@ -194,6 +227,14 @@ auto traits(Is<Conv> auto& o) {
 auto traits(Is<Rotary> auto& o) { return Traits("rotary", Role::kLayer, o.interleaved); }
 auto traits(Is<Generate> auto& o) {
   return Traits("generate", Role::kLight, o.rule, o.dtype, o.shape, o.numbers);
+}
+auto traits(Is<Scatter> auto& /*op*/) { return Traits("scatter", Role::kLight); }
+auto traits(Is<Overwrite> auto& o) { return Traits("overwrite", Role::kLayer, o.axis, o.wraps); }
+auto traits(Is<QuantizedMatMul> auto& o) {
+  return Traits("quantized_matmul", Role::kLayer, o.bits, o.block);
+}
+auto traits(Is<CachedAttention> auto& o) {
+  return Traits("cached_attention", Role::kLayer, o.layer, o.scale, o.soft_cap);
 }
 
 std::string_view name_of(const Op& op);

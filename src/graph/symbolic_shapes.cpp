@@ -74,6 +74,8 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
         shape = product_dims(product_dims(in[0], with_shared_heads(in[1], o.group)),
                              with_shared_heads(in[2], o.group));
       },
+      [&](const QuantizedMatMul&) { shape.back() = in[QuantizedMatMul::kCodes][0]; },
+      [&](const CachedAttention&) { shape.back() = in[CachedAttention::kValue].back(); },
       [&](const Reduce&) { shape.back() = 1; },
       [](const Repeat&) { throw InternalError("a Repeat has no symbolic shapes"); },
       [](const auto&) {});

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/shown.h"
 
@@ -227,6 +228,62 @@ TensorType infer(const Generate& op, Operands in) {
                                           : op.numbers.size() == 1 && op.shape.size() == 2;
   require(suits, "{} numbers do not make a tensor of {}", op.numbers.size(), shown(op.shape));
   return {op.dtype, op.shape};
+}
+
+TensorType infer(const Scatter& /*op*/, Operands in) {
+  expect_count(in, 3);
+  const TensorType slices = infer(Gather{Gather::Form::kTuples, 0}, in.first(2));
+  require(in[2] == slices, "the updates are {}, but the indices need {}", shown(in[2]),
+          shown(slices));
+  return in[0];
+}
+
+TensorType infer(const Overwrite& op, Operands in) {
+  expect_count(in, 3);
+  require(op.axis > 0, "it cannot write along the batch axis");
+  infer(Concat{op.axis}, in.first(2));
+  require(in[1].shape[op.axis] <= in[0].shape[op.axis], "{} does not fit a cache of {}",
+          shown(in[1].shape), shown(in[0].shape));
+  require(in[2] == TensorType{DType::kI64, {in[0].shape[0]}},
+          "the starts are {}, but must be one int64 for each of {} sequences", shown(in[2]),
+          in[0].shape[0]);
+  return in[0];
+}
+
+TensorType infer(const QuantizedMatMul& op, Operands in) {
+  using enum QuantizedMatMul::Operand;
+  require(in.size() == 3 || in.size() == 4, "needs 3 or 4 operands, but has {}", in.size());
+  require((op.bits == 2 || op.bits == 4 || op.bits == 8) && op.block >= 16 &&
+              op.block <= kMaxElements && (op.block & (op.block - 1)) == 0,
+          "codes of {} bits in blocks of {} are not supported", op.bits, op.block);
+  TensorType result = in[kLeft];
+  expect_float(result);
+  require(result.rank() >= 2 && in[kCodes].rank() == 2, "it needs matrices");
+  const std::int64_t columns = in[kCodes].shape[0];
+  const std::int64_t blocks = ceil_div(std::exchange(result.shape.back(), columns), op.block);
+  const auto packed = [&](std::int64_t count) {
+    return TensorType{DType::kU8, {columns, ceil_div(count * op.bits, 8)}};
+  };
+  const TensorType scales{result.dtype, {columns, blocks}};
+  require(in[kCodes] == packed(blocks * op.block) && in[kScales] == scales &&
+              (in.size() == 3 || in[kZeros] == scales || in[kZeros] == packed(blocks)),
+          "its codes, scales or zero points do not suit {} in blocks of {}", shown(in[kLeft]),
+          op.block);
+  return result;
+}
+
+TensorType infer(const CachedAttention& op, Operands in) {
+  require(in.size() == 3 || in.size() == 4, "needs 3 or 4 operands, but has {}", in.size());
+  expect_same_dtype(in.first(3));
+  expect_float(in[0]);
+  const Shape& q = in[0].shape;
+  const Shape& k = in[1].shape;
+  const Shape& v = in[2].shape;
+  require(op.layer >= 0 && q.size() == 3 && k.size() == 3 && v.size() == 3 && k[1] > 0 &&
+              q[1] % k[1] == 0 && k == Shape{q[0], k[1], q[2]} && v == Shape{q[0], k[1], v[2]} &&
+              (in.size() == 3 || in[3] == TensorType{DType::kI64, {q[0]}}),
+          "queries {} do not suit keys {} and values {}", shown(q), shown(k), shown(v));
+  return {in[0].dtype, {q[0], q[1], v[2]}};
 }
 
 std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {

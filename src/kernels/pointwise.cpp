@@ -97,6 +97,7 @@ HWY_INLINE V compute(Function function, V a, V b, V c, const Extent& extent,
     case kErf: return error_function(a);
     case kTanh: return hn::IfThenElse(hn::IsNaN(a), a, hn::Tanh(kD, clamp(a, 10)));
     case kSigmoid: return sigmoid(a);
+    case kSilu: return hn::Mul(a, sigmoid(a));
     case kGeluErf:
     case kGeluTanh:
     case kGeluQuick: return gelu(function, a, extent);

@@ -21,11 +21,17 @@ graph::Graph legalize(const graph::Graph& graph, const Supports& supports);
 /// Nothing if a guard fails, and Error if the model cannot take them. Weights need not be named.
 std::optional<graph::Graph> specialize(const graph::Graph& graph, const graph::InputTypes& types,
                                        const graph::Folder& folder);
+/// The two halves of that. The first gives nothing if the types differ where the graph has one
+/// symbol or a fixed size.
+std::optional<Shape> symbols_at(const graph::Graph& graph, const graph::InputTypes& types);
+std::optional<graph::Graph> specialize(const graph::Graph& graph,
+                                       const graph::Symbols::Values& values,
+                                       const graph::Folder& folder);
 
 /// Computes equal things once, and joins chains of reshapes.
 graph::Graph simplify(const graph::Graph& graph);
 
-/// Replaces the exporters' spellings of LayerNorm, the GELUs and attention by those operators,
+/// Replaces the exporters' spellings of norms, the GELUs, SiLU and attention by those operators,
 /// where the target supports them.
 /// Anything that does not match exactly stays as it is.
 graph::Graph recognize(const graph::Graph& graph, const Supports& supports);

@@ -1,4 +1,4 @@
-// Every GELU is a product of x, a number and a gate of x, multiplied in whatever order.
+// Every GELU, and SiLU, is a product of x, a number and a gate of x, multiplied in whatever order.
 
 #include <cmath>
 #include <numbers>
@@ -66,6 +66,7 @@ struct Gate {
 
 std::optional<Gate> as_gate(const Builder& b, ValueId value) {
   if (const auto x = argument(b, value, kSigmoid, 1.702)) return Gate{kGeluQuick, *x, 1};
+  if (const auto in = operands_of(b, value, kSigmoid); !in.empty()) return Gate{kSilu, in[0], 1};
   for (const auto& [curve, one] : either_order(b, value, kAdd)) {
     if (uniform_value(b, one) != 1.0) continue;
     if (const auto x = argument(b, curve, kErf, 1 / std::numbers::sqrt2))

@@ -23,19 +23,29 @@ bool is_variance(const Builder& b, ValueId value, ValueId centred) {
          (!raised.empty() && raised[0] == centred && uniform_value(b, raised[1]) == 2.0);
 }
 
-/// (x - mean) / sqrt(variance + epsilon)
+/// x and the root, if `value` is x / root or x * (1 / root).
+std::vector<ValueId> as_quotient(const Builder& b, ValueId value) {
+  for (const auto& [x, factor] : either_order(b, value, kMul)) {
+    const auto inverse = operands_of(b, factor, kDiv);
+    if (!inverse.empty() && uniform_value(b, inverse[0]) == 1.0) return {x, inverse[1]};
+  }
+  return operands_of(b, value, kDiv);
+}
+
+/// x / sqrt(mean(x * x) + epsilon), where x may have had its mean taken off.
 std::optional<ValueId> normalisation(Builder& b, ValueId value) {
-  const auto quotient = operands_of(b, value, kDiv);
+  const auto quotient = as_quotient(b, value);
   if (quotient.empty()) return {};
   const auto difference = operands_of(b, quotient[0], kSub);
   const auto root = operands_of(b, quotient[1], kSqrt);
-  if (difference.empty() || root.empty() || mean_of(b, difference[1]) != difference[0]) return {};
-  const ValueId x = difference[0];
+  if (root.empty()) return {};
+  const bool centred = !difference.empty() && mean_of(b, difference[1]) == difference[0];
+  const ValueId x = centred ? difference[0] : quotient[0];
   for (const auto& [variance, constant] : either_order(b, root[0], kAdd)) {
     const auto epsilon = uniform_value(b, constant);
     if (!epsilon || !is_variance(b, variance, quotient[0])) continue;
     const TensorType row{b.dtype(x), {b.dims(x).back().pinned()}};
-    return b.add(Norm{static_cast<float>(*epsilon)},
+    return b.add(Norm{static_cast<float>(*epsilon), centred},
                  {x, b.constant(Tensor::filled(row, 1)), b.constant(Tensor::filled(row, 0))});
   }
   return {};

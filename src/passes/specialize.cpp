@@ -5,12 +5,8 @@
 #include "passes/rewriter.h"
 
 namespace tw::passes {
-namespace {
 
-/// The inputs' shapes give each symbol its value. Nothing if they differ where the graph has one
-/// symbol or a fixed size.
-std::optional<graph::Symbols::Values> values_at(const Graph& graph,
-                                                const graph::InputTypes& types) {
+std::optional<Shape> symbols_at(const Graph& graph, const graph::InputTypes& types) {
   std::vector<std::int64_t> symbols;
   std::vector<std::pair<bool, std::int64_t>> forms;
   std::size_t named = 0;
@@ -35,19 +31,23 @@ std::optional<graph::Symbols::Values> values_at(const Graph& graph,
     }
   }
   if (named != types.size()) return {};
-  return graph.symbols ? graph.symbols->evaluate(symbols) : graph::Symbols::Values();
+  return symbols;
 }
-
-}  // namespace
 
 std::optional<Graph> specialize(const Graph& graph, const graph::InputTypes& types,
                                 const graph::Folder& folder) {
-  const auto values = values_at(graph, types);
-  if (!values) return {};
+  const auto symbols = symbols_at(graph, types);
+  if (!symbols) return {};
   if (!graph.symbols) return graph;
+  const auto values = graph.symbols->evaluate(*symbols);
+  return values ? specialize(graph, *values, folder) : std::nullopt;
+}
+
+std::optional<Graph> specialize(const Graph& graph, const graph::Symbols::Values& values,
+                                const graph::Folder& folder) {
   const auto shape_of = [&](ValueId id) {
     const graph::Value& value = graph.values[id];
-    return value.dims.empty() ? value.type.shape : values->of(value.dims);
+    return value.dims.empty() ? value.type.shape : values.of(value.dims);
   };
 
   Rewriter rewriter(graph, Builder(folder));
@@ -60,7 +60,7 @@ std::optional<Graph> specialize(const Graph& graph, const graph::InputTypes& typ
     graph::Op op = node.op;
     if (!node.sizes.empty()) {
       const auto sizes = sizes_in(op);
-      for (std::size_t i = 0; i < sizes.size(); ++i) *sizes[i] = values->of(node.sizes[i]);
+      for (std::size_t i = 0; i < sizes.size(); ++i) *sizes[i] = values.of(node.sizes[i]);
     }
     b.set_origin(node.origin);
     const std::vector<ValueId> operands = rewriter.lookup(node.inputs);

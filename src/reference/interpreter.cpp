@@ -56,6 +56,7 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
             element_count(o.window.kernel) * (result.count() / result.shape[0] / result.shape[1]);
         return all_counts(in) + result.count() + table;
       },
+      [&](const QuantizedMatMul&) -> Count { return all_counts(in) + 4 * in[1].count(); },
       [](const Generate&) -> Count { return 0; }, [](const Strided&) -> Count { return 0; },
       [](const Concat&) -> Count { return 0; },
       [&](const auto&) -> Count { return in[0].count(); });
@@ -172,6 +173,10 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const Conv& o) { return convolution(o, in, type); },
       [&](const Rotary& o) { return rotary(o, in); },
       [&](const Generate& o) { return generated(o, type); },
+      [&](const Scatter&) { return scatter(in); },
+      [&](const Overwrite& o) { return overwrite(o, in); },
+      [&](const QuantizedMatMul& o) { return quantized_matmul(o, in); },
+      [](const CachedAttention&) -> Tensor { fail("only a decoder's step has a cache"); },
       [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
 }
 

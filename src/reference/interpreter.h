@@ -11,7 +11,8 @@
 /// until a Cast or an output, so that one ONNX node rounds once however it is spelled out.
 namespace tw::reference {
 
-/// Computes any operator but Repeat. Float16 operands and results may be held in float32.
+/// Computes any operator but Repeat and CachedAttention.
+/// Float16 operands and results may be held in float32.
 Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands);
 
 /// Sees each result of the graph's own nodes, in order.

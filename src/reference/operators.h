@@ -21,4 +21,8 @@ Tensor convolution(const graph::Conv& op, std::span<const Tensor> operands,
                    const TensorType& result);
 Tensor rotary(const graph::Rotary& op, std::span<const Tensor> operands);
 
+Tensor scatter(std::span<const Tensor> operands);
+Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> operands);
+Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> operands);
+
 }  // namespace tw::reference

@@ -49,6 +49,7 @@ double compute(Function function, double a, double b, double c) {
              (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (a + 0.044715 * a * a * a)));
     case kGeluQuick: return a * sigmoid(1.702 * a);
     case kWhere: return a != 0 ? b : c;
+    case kSilu: return a * sigmoid(a);
     case kSin: return std::sin(a);
     case kCos: return std::cos(a);
     case kCount: break;

@@ -42,7 +42,8 @@ Json blocks_json(const Swimlane& swimlane, const CpuBreakdown& breakdown) {
 
 }  // namespace
 
-std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds) {
+std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
+                     const std::optional<Reading>& reading) {
   const CpuBreakdown breakdown = break_down(swimlane);
   const trace::SwimlaneSummary& summary = breakdown.summary;
   const trace::CriticalPath& path = summary.critical_path;
@@ -56,6 +57,10 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
        {"cores", swimlane.cores},
        {"tasks", summary.tasks},
        {"run_seconds", run_seconds},
+       {"reading", reading ? Json{{"weights", reading->weight_bytes},
+                                  {"cache", reading->cache_bytes},
+                                  {"bandwidth", reading->bytes_per_second}}
+                           : Json()},
        {"recorded", path.total()},
        {"busy", breakdown.busy},
        {"longest_chain", breakdown.longest_chain},

@@ -2,11 +2,20 @@
 
 #include <tilewright/swimlane.h>
 
+#include <optional>
 #include <string>
 
 namespace tw::report {
 
+/// What a decoder's step reads, and how fast this machine could.
+struct Reading {
+  std::int64_t weight_bytes;
+  std::int64_t cache_bytes;
+  double bytes_per_second;
+};
+
 /// The HTML report of a run on the task runtime. `run_seconds` is the median of the timed runs.
-std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds);
+std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
+                     const std::optional<Reading>& reading = {});
 
 }  // namespace tw::report

@@ -6,6 +6,8 @@
 #include <span>
 #include <vector>
 
+#include "support/byte_source.h"
+
 namespace tw {
 
 /// A file that can be read even after it has been renamed or removed.
@@ -28,13 +30,12 @@ class OpenFile {
 /// Bytes that stay in their file, and are read as they were when the object was made, or not at
 /// all. A mapping could not promise that: it changes with the file, and raises SIGBUS if that is
 /// cut short. Nor can times of change, which a writer may keep. So each block has a checksum.
-class FileRange {
+class FileRange : public ByteSource {
  public:
   FileRange(std::shared_ptr<const OpenFile> file, std::int64_t offset, std::int64_t size);
 
-  /// `first` counts from the start of the range. Throws Error if those bytes have changed. Any
-  /// thread may call it.
-  void read(std::int64_t first, std::span<std::byte> to) const;
+  /// `first` counts from the start of the range. Throws Error if those bytes have changed.
+  void read(std::int64_t first, std::span<std::byte> to) const override;
 
  private:
   /// Calls `visit(block number, its bytes)` for each block that has some of [first, end).

@@ -42,6 +42,7 @@ enum class Function : std::uint8_t {
   kWhere,
   kSin,
   kCos,
+  kSilu,  // x * sigmoid(x)
   kCount,
 };
 inline constexpr int kFunctionCount = static_cast<int>(Function::kCount);
@@ -107,6 +108,7 @@ inline constexpr auto kFunctionTraits = [] {
       {kWhere, "where", 3, kTwoAdds},
       {kSin, "sin", 1, kTwoGelus, kNeedsFloat32, "Sin"},
       {kCos, "cos", 1, kTwoGelus, kNeedsFloat32, "Cos"},
+      {kSilu, "silu", 1, kOneGelu},
   }};
 }();
 

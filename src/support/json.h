@@ -4,6 +4,9 @@
 #include <nlohmann/json.hpp>
 #include <string_view>
 
+#include "support/error.h"
+#include "support/files.h"
+
 namespace tw {
 
 using Json = nlohmann::json;
@@ -16,6 +19,15 @@ Json parse_msgpack(std::string_view bytes);
 
 /// For a file that people edit: a key that an object has twice is an error too.
 Json parse_edited_json(std::string_view text);
+
+/// Gives `interpret` of the file's JSON. Any Error names the file.
+template <class Interpret>
+auto read_json_file(const std::filesystem::path& path, std::int64_t limit,
+                    const Interpret& interpret) {
+  const std::string text = read_gzip_or_plain(path, limit);
+  return in_context([&] { return fmt::format("'{}'", path.string()); },
+                    [&] { return interpret(parse_edited_json(text)); });
+}
 
 /// With U+FFFD for whatever JSON cannot hold.
 std::string valid_utf8(const std::string& text);

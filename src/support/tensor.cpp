@@ -5,8 +5,8 @@
 #include <algorithm>
 #include <array>
 
+#include "support/byte_source.h"
 #include "support/error.h"
-#include "support/file_range.h"
 #include "support/ids.h"
 #include "support/memory.h"
 #include "support/shown.h"
@@ -103,7 +103,7 @@ Tensor::Tensor(TensorType type, std::string bytes) : type_(std::move(type)) {
   own(std::move(bytes));
 }
 
-Tensor::Tensor(TensorType type, std::shared_ptr<const FileRange> file)
+Tensor::Tensor(TensorType type, std::shared_ptr<const ByteSource> file)
     : type_(std::move(type)), storage_(std::make_shared<Storage>()) {
   storage_->size = type_.bytes();
   storage_->file = std::move(file);

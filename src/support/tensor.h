@@ -92,7 +92,7 @@ To convert(From value) {
   }
 }
 
-class FileRange;
+class ByteSource;
 
 /// Dense row-major data. Copies share their bytes, so write only to a tensor you just made.
 class Tensor {
@@ -102,8 +102,8 @@ class Tensor {
   explicit Tensor(TensorType type);
   /// Throws unless `bytes` has exactly the size of `type`.
   Tensor(TensorType type, std::string bytes);
-  /// Left in its file until something asks for all of it, which may then throw Error.
-  Tensor(TensorType type, std::shared_ptr<const FileRange> file);
+  /// Left in its file, or other source, until something asks for all of it, which may throw.
+  Tensor(TensorType type, std::shared_ptr<const ByteSource> file);
 
   template <class T>
   static Tensor from(TensorType type, const std::vector<T>& values) {
@@ -166,7 +166,7 @@ class Tensor {
 
     std::int64_t size = 0;
     std::string bytes;
-    std::shared_ptr<const FileRange> file;
+    std::shared_ptr<const ByteSource> file;
     std::mutex loading;
     std::atomic<bool> loaded = false;  // Set under `loading`, and publishes `bytes`.
   };

@@ -36,6 +36,12 @@ View Emitter::constant(const Tensor& tensor) {
   return view;
 }
 
+View Emitter::cache(int layer, const CacheShape& shape) {
+  program_.caches.resize(std::max<std::size_t>(program_.caches.size(), layer + 1));
+  program_.caches[layer] = shape;
+  return add_buffer({.kind = Buffer::Kind::kCache, .index = layer}, {shape.heads});
+}
+
 View Emitter::temporary(const TensorType& type, const Shape& order) {
   View view = add_buffer({.dtype = type.dtype}, type.shape);
   std::int64_t stride = 1;
@@ -131,7 +137,9 @@ Program Emitter::finish() && {
   for (const Operator& op : program_.operators) {
     for (const View& view : accesses(op.whole).reads) is_needed[view.buffer] = true;
   }
-  for (const Weight& weight : program_.weights) is_needed[weight.matrix.buffer] = true;
+  for (const Weight& weight : program_.weights) {
+    for (const View& part : weight.parts) is_needed[part.buffer] = true;
+  }
   for (const BufferId id : program_.buffers.ids()) {
     if (!is_needed[id]) program_.buffers[id].contents.reset();
   }

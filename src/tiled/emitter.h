@@ -18,13 +18,14 @@ class Emitter {
   View input(int index, const TensorType& type);
   View weight(const std::string& name);
   View constant(const Tensor& tensor);
+  View cache(int layer, const CacheShape& shape);
   /// `order` lists the axes from the outermost in memory; by default they are in order.
   View temporary(const TensorType& type, const Shape& order = {});
 
   bool is_constant(const View& view) const;
   /// For a constant.
   Tensor read(const View& view) const;
-  WeightId pack(const View& matrix) { return program_.weights.add({matrix}); }
+  WeightId pack(Weight weight) { return program_.weights.add(std::move(weight)); }
 
   void add(Work work, View out) {
     program_.operators.add({{std::move(work), std::move(out)}, origin_});

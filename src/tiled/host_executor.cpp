@@ -12,8 +12,9 @@ namespace {
 class HostExecutor {
  public:
   HostExecutor(const Program& program, const Placement& placement, const WeightSource& weights,
-               std::span<const Tensor> inputs)
+               std::span<const Tensor> inputs, HostCache* cache)
       : program_(program),
+        cache_(cache),
         temporaries_(placement.bytes, std::byte{0xFF}),
         frame_(program.buffers.size()) {
     for (const Program::Output& output : program.outputs)
@@ -25,6 +26,7 @@ class HostExecutor {
       if (buffer.kind == Buffer::Kind::kOutput)
         held = outputs_.at(program.outputs[buffer.index].name);
       if (!buffer.weight_name.empty()) held = weights.contents(buffer.weight_name);
+      if (buffer.kind == Buffer::Kind::kCache) continue;
       frame_.set(id, held ? held_.emplace_back(*held).mutable_span<std::byte>().data()
                           : temporaries_.data() + placement.offsets[id]);
     }
@@ -33,6 +35,7 @@ class HostExecutor {
   void run(const Task& task) const {
     const Operator& op = program_.operators[task.op];
     const Tile tile = part_of(op.whole, task.box);
+    if (const auto* fresh = std::get_if<Append>(&tile.work)) return append(*fresh, tile.out);
     const Tensor result =
         in_context([&] { return to_string(op.origin); }, [&] { return compute(tile); });
     frame_.write(tile.out, program_.dtype(tile.out), result);
@@ -70,14 +73,60 @@ class HostExecutor {
   }
 
   Tensor multiply(const Product& op, const Shape& shape) const {
-    const View right = match(
-        op.right, [](const View& view) { return view; },
-        [&](const Product::Columns& columns) {
-          const View& matrix = program_.weights[columns.weight].matrix;
-          return matrix.within({{0, matrix.extent(0)}, {columns.first, shape.back()}});
-        });
-    const std::array operands{read(op.left), read(right).cast(DType::kF32)};
-    return apply(op.epilogue, reference::evaluate(graph::MatMul{}, operands), shape);
+    std::vector<Tensor> operands{
+        op.norm ? evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias}) : read(op.left)};
+    graph::Op product = graph::MatMul{};
+    if (const auto* columns = std::get_if<Product::Columns>(&op.right)) {
+      const auto& [parts, quantized] = program_.weights[columns->weight];
+      const Range own{columns->first, shape.back()};
+      if (quantized) product = *quantized;
+      for (const View& part : parts) {
+        const Tensor x = read(part.within(quantized ? Box{own} : Box{{0, part.extent(0)}, own}));
+        operands.push_back(is_float(x.dtype()) ? x.cast(DType::kF32) : x);
+      }
+    } else {
+      operands.push_back(read(std::get<View>(op.right)));
+    }
+    return apply(op.epilogue, reference::evaluate(product, operands), shape);
+  }
+
+  HostCache::Key key_in(const View& cache, std::int64_t head, const Place& place) const {
+    return {program_.buffers[cache.buffer].index, cache.layout.offset + head, place.sequence,
+            place.position};
+  }
+
+  void append(const Append& op, const View& cache) const {
+    for (std::int64_t head = 0; head < cache.extent(0); ++head) {
+      for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
+        const HostCache::Key at = key_in(cache, head, cache_->places[row]);
+        cache_->keys[at] = read(op.key.within({{head, 1}, {row, 1}}).transposed());
+        cache_->values[at] = read(op.value.within({{head, 1}, {row, 1}}));
+      }
+    }
+  }
+
+  Tensor attend_to_pages(const PagedAttention& op, const Shape& shape) const {
+    const auto firsts = op.first_keys ? read(*op.first_keys).to<std::int64_t>()
+                                      : std::vector<std::int64_t>(cache_->places.size());
+    std::vector<Tensor> results;
+    for (std::int64_t i = 0; i < shape[0] * shape[1]; ++i) {
+      const std::int64_t head = i / shape[1];
+      const std::int64_t row = i % shape[1];
+      const Place own = cache_->places[op.first_row + row];
+      std::vector<Tensor> keys;
+      std::vector<Tensor> values;
+      for (Place at{own.sequence, firsts[op.first_row + row]}; at.position <= own.position;
+           ++at.position) {
+        keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
+        values.push_back(cache_->values.at(key_in(op.cache, head, at)));
+      }
+      const std::array operands{read(op.query.within({{head, 1}, {row, 1}})),
+                                reference::evaluate(graph::Concat{2}, keys),
+                                reference::evaluate(graph::Concat{1}, values)};
+      results.push_back(reference::evaluate(
+          graph::Attention{.scale = op.form.scale, .soft_cap = op.form.soft_cap}, operands));
+    }
+    return reference::evaluate(graph::Concat{0}, results);
   }
 
   Tensor attend(const Attention& op) const {
@@ -95,6 +144,11 @@ class HostExecutor {
         [&](const Norm& op) {
           return evaluate(op.form, {op.x, op.gain, op.bias});
         },
+        [&](const Rotation& op) {
+          return evaluate(op.form, {op.x, op.cosines, op.sines});
+        },
+        [&](const PagedAttention& op) { return attend_to_pages(op, shape); },
+        [](const Append&) -> Tensor { throw InternalError("a cache is no tensor"); },
         [&](const Softmax& op) { return evaluate(graph::Softmax{}, {op.x}); },
         [&](const Reduce& op) { return evaluate(graph::Reduce{op.reduction}, {op.x}); },
         [&](const Pointwise& op) { return apply(op.expression, {}, shape); },
@@ -106,6 +160,7 @@ class HostExecutor {
   }
 
   const Program& program_;
+  HostCache* cache_;
   std::vector<std::byte> temporaries_;
   NamedTensors outputs_;
   std::vector<Tensor> held_;
@@ -116,7 +171,7 @@ class HostExecutor {
 
 NamedTensors run_on_host(const Program& program, const Placement& placement,
                          const Schedule& schedule, const WeightSource& weights,
-                         std::span<const Tensor> inputs, std::uint64_t seed) {
+                         std::span<const Tensor> inputs, std::uint64_t seed, HostCache* cache) {
   const std::vector<Schedule::Step>& steps = schedule.steps;
   std::vector<std::vector<std::size_t>> consumers(steps.size());
   std::vector<std::size_t> pending(steps.size());
@@ -127,7 +182,7 @@ NamedTensors run_on_host(const Program& program, const Placement& placement,
     if (pending[step] == 0) ready.push_back(step);
   }
 
-  HostExecutor executor(program, placement, weights, inputs);
+  HostExecutor executor(program, placement, weights, inputs, cache);
   Rng rng(seed);
   while (!ready.empty()) {
     std::swap(ready[rng.integer(0, std::ssize(ready) - 1)], ready.back());

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <span>
 
 #include "tiled/lower.h"
@@ -8,11 +9,19 @@
 
 namespace tw::tiled {
 
+/// A decoder's keys and values, by layer, head, sequence and position.
+struct HostCache {
+  using Key = std::tuple<int, std::int64_t, int, std::int64_t>;
+  std::map<Key, Tensor> keys, values;
+  std::vector<Place> places;  // Of the next run's rows.
+};
+
 /// Runs any tile program on the reference interpreter, one task at a time, in a legal order that
 /// `seed` picks. Temporaries start as NaN and lie where they were placed. So this shows a fault in
 /// lowering, tiling, placing or scheduling, with no need for the target or its kernels.
 NamedTensors run_on_host(const Program& program, const Placement& placement,
                          const Schedule& schedule, const WeightSource& weights,
-                         std::span<const Tensor> inputs, std::uint64_t seed);
+                         std::span<const Tensor> inputs, std::uint64_t seed,
+                         HostCache* cache = nullptr);
 
 }  // namespace tw::tiled

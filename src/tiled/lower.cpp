@@ -16,6 +16,11 @@ using graph::Node;
 using graph::Value;
 using graph::ValueId;
 
+template <class... Kinds>
+bool is_one_of(const graph::Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
+
 class Lowering {
  public:
   Lowering(const Graph& graph, std::size_t inputs, const WeightSource& weights)
@@ -141,9 +146,18 @@ class Lowering {
     emitter_.set_origin(node.origin);
     if (node.as<graph::MatMul>()) {
       open_products_.emplace(result, OpenProduct(in[0], in[1], node.origin));
+    } else if (const auto weight = quantized_weight(node, in)) {
+      open_products_.emplace(result, OpenProduct(in[0], *weight, node.origin));
     } else {
       define(result, emit(node, in));
     }
+  }
+
+  std::optional<Weight> quantized_weight(const Node& node, const std::vector<View>& in) const {
+    const auto* op = node.as<graph::QuantizedMatMul>();
+    const auto can_pack = [&](const View& x) { return emitter_.is_constant(x); };
+    if (op == nullptr || !std::all_of(in.begin() + 1, in.end(), can_pack)) return {};
+    return Weight{{in.begin() + 1, in.end()}, *op};
   }
 
   View emit(const Node& node, const std::vector<View>& in) {
@@ -173,6 +187,10 @@ class Lowering {
         [&](const graph::Softmax&) { return emit_softmax(emitter_, in[0]); },
         [&](const graph::Norm& op) { return emit_norm(emitter_, op, in); },
         [&](const graph::Attention& op) { return emit_attention(emitter_, op, in, type.shape); },
+        [&](const graph::Rotary& op) { return emit_rotation(emitter_, op, in); },
+        [&](const graph::CachedAttention& op) {
+          return emit_cached_attention(emitter_, op, in, type.shape);
+        },
         [&](const auto&) { return interpret(node, in); });
   }
 
@@ -228,12 +246,13 @@ class Lowering {
 
 bool supports(const graph::Op& op) {
   if (const auto* attention = std::get_if<graph::Attention>(&op)) return attention->soft_cap == 0;
-  return role_of(op) != graph::Role::kLayer || std::holds_alternative<graph::MatMul>(op) ||
-         std::holds_alternative<graph::Softmax>(op) || std::holds_alternative<graph::Norm>(op);
+  return role_of(op) != graph::Role::kLayer ||
+         is_one_of<graph::MatMul, graph::QuantizedMatMul, graph::Softmax, graph::Norm,
+                   graph::Rotary, graph::Overwrite, graph::CachedAttention>(op);
 }
 
 Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights) {
-  return Lowering(graph, inputs, weights).run();
+  return with_norms_on_load(Lowering(graph, inputs, weights).run());
 }
 
 }  // namespace tw::tiled

@@ -14,10 +14,19 @@ OpenProduct::OpenProduct(View left, View right, graph::Origin origin)
     : left_(std::move(left)),
       right_(std::move(right)),
       origin_(std::move(origin)),
-      shape_(graph::product_shape(left_.shape(), right_.shape())) {}
+      shape_(graph::product_shape(left_.shape(), std::get<View>(right_).shape())) {}
+
+OpenProduct::OpenProduct(View left, Weight right, graph::Origin origin)
+    : left_(std::move(left)),
+      right_(std::move(right)),
+      origin_(std::move(origin)),
+      shape_(left_.shape()) {
+  shape_.back() = std::get<Weight>(right_).parts[0].extent(0);
+}
 
 bool OpenProduct::is_flat() const {
-  return right_.count() == right_.extent(-2) * right_.extent(-1);
+  const View* right = std::get_if<View>(&right_);
+  return right == nullptr || right->count() == right->extent(-2) * right->extent(-1);
 }
 
 Shape OpenProduct::stack() const {
@@ -53,12 +62,16 @@ View OpenProduct::emit(Emitter& emitter) const {
       is_flat() ? emitter.reshaped(floats(left_), {shape[0], inner}) : floats(left_).over(shape),
       {},
       epilogue_};
-  const View right =
-      is_flat() ? right_.reshaped({inner, shape.back()}).value() : right_.over(shape);
-  if (is_flat() && emitter.is_constant(right)) {
-    product.right = Product::Columns{emitter.pack(right)};
+  if (const View* given = std::get_if<View>(&right_)) {
+    const View right =
+        is_flat() ? given->reshaped({inner, shape.back()}).value() : given->over(shape);
+    if (is_flat() && emitter.is_constant(right)) {
+      product.right = Product::Columns{emitter.pack({{right}})};
+    } else {
+      product.right = floats(right);
+    }
   } else {
-    product.right = floats(right);
+    product.right = Product::Columns{emitter.pack(std::get<Weight>(right_))};
   }
   for (Expression::Step& step : product.epilogue.steps) {
     for (Expression::Argument& argument : step.arguments) {

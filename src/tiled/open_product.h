@@ -8,6 +8,8 @@ namespace tw::tiled {
 class OpenProduct {
  public:
   OpenProduct(View left, View right, graph::Origin origin);
+  /// By a weight that is quantised.
+  OpenProduct(View left, Weight right, graph::Origin origin);
 
   /// Each returns false, and changes nothing, if that is not possible.
   bool try_reshape(const Shape& shape);
@@ -24,7 +26,7 @@ class OpenProduct {
   Shape stack() const;
 
   View left_;
-  View right_;
+  std::variant<View, Weight> right_;
   graph::Origin origin_;
   Shape shape_;
   Expression epilogue_;

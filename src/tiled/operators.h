@@ -13,6 +13,9 @@ DType held_as(DType dtype);
 
 View emit_attention(Emitter& emitter, graph::Attention form, std::span<const View> operands,
                     const Shape& shape);
+View emit_rotation(Emitter& emitter, const graph::Rotary& form, std::span<const View> operands);
+View emit_cached_attention(Emitter& emitter, const graph::CachedAttention& form,
+                           std::span<const View> operands, const Shape& shape);
 
 View emit_pointwise(Emitter& emitter, Function function, std::span<const View> operands,
                     const Shape& shape);
@@ -29,5 +32,9 @@ View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View
 
 View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const View> operands,
                       std::span<const DType> dtypes, const TensorType& type);
+
+/// Moves each norm of a few rows that only products read into those products. So what a worker
+/// waits for next is a product, whose weights it can fetch meanwhile.
+Program with_norms_on_load(Program program);
 
 }  // namespace tw::tiled

@@ -70,7 +70,7 @@ Placement place(const Program& program) {
   }
   std::int64_t end = placement.bytes = slots.end();
   for (const BufferId id : program.buffers.ids()) {
-    if (program.buffers[id].kind == Buffer::Kind::kOutput)
+    if (program.buffers[id].is_written() && program.buffers[id].kind != Buffer::Kind::kTemporary)
       placement.offsets[id] =
           std::exchange(end, end + round_up(program.buffers[id].bytes(), kCacheLine));
   }

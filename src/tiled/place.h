@@ -4,7 +4,7 @@
 
 namespace tw::tiled {
 
-/// Where each temporary lies in one block of memory. Outputs have memory of their own, and are
+/// Where each temporary lies in one block of memory. Outputs and caches have their own, and are
 /// given offsets past that block only so that all written bytes have an address.
 struct Placement {
   IdVector<BufferId, std::int64_t> offsets;

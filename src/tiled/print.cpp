@@ -43,12 +43,14 @@ std::string text_of(const Tile& tile) {
       [&](const Product& op) {
         const auto* columns = std::get_if<Product::Columns>(&op.right);
         operands.resize(2);
+        if (op.norm) operands[0] = fmt::format("{}({})", to_string(op.norm->form), operands[0]);
         if (columns != nullptr) operands[1] = fmt::format("w{}", index_of(columns->weight));
         return call("product") + (op.epilogue.steps.empty() ? "" : " then " + text_of(op.epilogue));
       },
       [](const Pointwise& op) { return text_of(op.expression); },
       [&](const Attention& op) { return call(to_string(op.form)); },
       [&](const Norm& op) { return call(to_string(op.form)); },
+      [&](const PagedAttention& op) { return call(to_string(op.form)); },
       [&](const Reduce& op) { return call(to_string(graph::Reduce{op.reduction})); },
       [&](const Gather& op) {
         operands.resize(2);
@@ -62,6 +64,7 @@ std::string describe(const Program& program, const Placement& placement, BufferI
   const Buffer& buffer = program.buffers[id];
   switch (buffer.kind) {
     case Buffer::Kind::kInput: return fmt::format("input {}", buffer.index);
+    case Buffer::Kind::kCache: return fmt::format("cache {}", buffer.index);
     case Buffer::Kind::kOutput:
       return fmt::format("output '{}'", program.outputs[buffer.index].name);
     case Buffer::Kind::kTemporary: return fmt::format("temporary at {}", placement.offsets[id]);
@@ -81,8 +84,11 @@ void print(std::ostream& out, const Program& program, const Placement& placement
     fmt::print(out, "b{} = {}[{}], {}\n", index_of(id), name_of(program.buffers[id].dtype),
                program.buffers[id].count, printable(describe(program, placement, id)));
   }
-  for (const WeightId id : program.weights.ids())
-    fmt::print(out, "w{} = packed {}\n", index_of(id), text_of(program.weights[id].matrix));
+  for (const WeightId id : program.weights.ids()) {
+    const auto& [parts, quantized] = program.weights[id];
+    fmt::print(out, "w{} = packed {}{}\n", index_of(id), text_of(parts[0]),
+               quantized ? " for " + to_string(*quantized) : "");
+  }
 
   std::optional<OperatorId> last;
   for (std::size_t i = 0; i < schedule.steps.size(); ++i) {

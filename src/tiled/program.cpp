@@ -6,7 +6,7 @@ namespace tw::tiled {
 namespace {
 
 /// How an operand follows a box of the result.
-enum class Follows : std::uint8_t { kAll, kRows, kColumns, kStack, kNothing };
+enum class Follows : std::uint8_t { kAll, kRows, kColumns, kStack, kFirstAxis, kNothing };
 
 /// Calls `visit(view, follows)` on each operand of the work, which may be const.
 template <class AnyWork, class Visit>
@@ -25,6 +25,9 @@ void for_each_operand(AnyWork& work, Visit visit) {
         visit(op.left, kRows);
         if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
         in_expression(op.epilogue);
+        if (!op.norm) return;
+        visit(op.norm->gain, kNothing);
+        visit(op.norm->bias, kNothing);
       },
       [&](graph::Is<Attention> auto& op) {
         visit(op.query, kRows);
@@ -37,6 +40,18 @@ void for_each_operand(AnyWork& work, Visit visit) {
         visit(op.x, kRows);
         visit(op.gain, kNothing);
         visit(op.bias, kNothing);
+      },
+      [&](graph::Is<Rotation> auto& op) {
+        for (auto* view : {&op.x, &op.cosines, &op.sines}) visit(*view, kRows);
+      },
+      [&](graph::Is<Append> auto& op) {
+        visit(op.key, kFirstAxis);
+        visit(op.value, kFirstAxis);
+      },
+      [&](graph::Is<PagedAttention> auto& op) {
+        visit(op.query, kRows);
+        visit(op.cache, kFirstAxis);
+        if (op.first_keys) visit(*op.first_keys, kNothing);
       },
       [&](graph::Is<Softmax> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Reduce> auto& op) { visit(op.x, kRows); },
@@ -57,7 +72,8 @@ void narrow(View& view, Follows follows, const Box& box, std::size_t rank) {
   for (std::size_t axis = 0; axis < box.size() && follows != Follows::kNothing; ++axis) {
     const bool is_rows = axis + 2 == rank;
     const bool is_columns = axis + 1 == rank;
-    if ((is_rows && (follows == Follows::kColumns || follows == Follows::kStack)) ||
+    if ((axis > 0 && follows == Follows::kFirstAxis) ||
+        (is_rows && (follows == Follows::kColumns || follows == Follows::kStack)) ||
         (is_columns && (follows == Follows::kRows || follows == Follows::kStack)))
       continue;
     view.layout.offset += box[axis].first * view.layout.strides[axis];
@@ -78,6 +94,8 @@ Tile part_of(const Tile& whole, const Box& box) {
   }
   if (auto* attention = std::get_if<Attention>(&part.work); attention && box.size() + 1 >= rank)
     attention->form.past += box[rank - 2].first;
+  if (auto* paged = std::get_if<PagedAttention>(&part.work); paged && box.size() > 1)
+    paged->first_row += box[1].first;
   return part;
 }
 
@@ -95,6 +113,9 @@ std::string_view kernel_name(const Work& work) {
       work, [](const Product&) -> Name { return "gemm"; },
       [](const Attention&) -> Name { return "attention"; },
       [](const Norm& op) -> Name { return op.form.centred ? "layer_norm" : "rms_norm"; },
+      [](const Rotation&) -> Name { return "rotary"; },
+      [](const Append&) -> Name { return "append"; },
+      [](const PagedAttention&) -> Name { return "paged_attention"; },
       [](const Softmax&) -> Name { return "softmax"; },
       [](const Reduce&) -> Name { return "reduce"; },
       [](const Pointwise& op) { return name_of(op.expression.steps.back().function); },

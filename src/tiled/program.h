@@ -16,22 +16,41 @@ enum class WeightId : std::uint32_t {};
 enum class OperatorId : std::uint32_t {};
 
 struct Buffer {
-  enum class Kind : std::uint8_t { kTemporary, kInput, kOutput, kConstant };
+  /// An element of a cache stands for all pages of one head, which the target lays out. They
+  /// outlive a run.
+  enum class Kind : std::uint8_t { kTemporary, kInput, kOutput, kConstant, kCache };
   Kind kind = Kind::kTemporary;
   DType dtype = DType::kF32;
   std::int64_t count = 0;
-  int index = 0;  // Among the inputs or the outputs.
+  int index = 0;  // Among the inputs, the outputs or the caches.
   /// A constant is one of the model's weights, which all its programs share, or else is here.
   std::string weight_name = {};
   std::optional<Tensor> contents = {};  // Left out if nothing needs it.
 
   std::int64_t bytes() const { return count * size_of(dtype); }
-  bool is_written() const { return kind == Kind::kTemporary || kind == Kind::kOutput; }
+  bool is_written() const { return kind != Kind::kInput && kind != Kind::kConstant; }
 };
 
 /// A constant right operand, which a target keeps in the order in which its kernel reads it.
 struct Weight {
-  View matrix;
+  /// The operands of a QuantizedMatMul from its codes on, or else only the matrix.
+  std::vector<View> parts;
+  std::optional<graph::QuantizedMatMul> quantized = {};
+};
+
+/// One layer's keys and values.
+struct CacheShape {
+  std::int64_t heads = 0;
+  std::int64_t key_size = 0;
+  std::int64_t value_size = 0;
+
+  bool operator==(const CacheShape&) const = default;
+};
+
+/// A run parameter: which token a row of a decoder's step is. So one program serves every length.
+struct Place {
+  int sequence;
+  std::int64_t position;
 };
 
 /// Pointwise functions, one after another. Its views have the shape of the result.
@@ -56,9 +75,15 @@ struct Product {
     WeightId weight;
     std::int64_t first = 0;
   };
+  struct LeftNorm {
+    graph::Norm form;
+    View gain, bias;
+  };
   View left;
   std::variant<View, Columns> right;
   Expression epilogue;
+  /// Of the left operand, which is then one matrix, as it is read.
+  std::optional<LeftNorm> norm = {};
 };
 /// Each head has keys and values of its own here, so the group is 1. Keys are [keys, size].
 struct Attention {
@@ -70,6 +95,22 @@ struct Attention {
 struct Norm {
   graph::Norm form;
   View x, gain, bias;
+};
+/// The cosines and sines have rows of one value for each pair.
+struct Rotation {
+  graph::Rotary form;
+  View x, cosines, sines;
+};
+/// Writes each row's key and value, [heads, rows, size], to its place in the result, a cache.
+struct Append {
+  View key, value;
+};
+/// Queries and the result are [heads, rows, group, size]. It declares all pages of its heads.
+struct PagedAttention {
+  graph::CachedAttention form;
+  View query, cache;
+  std::optional<View> first_keys;  // For all rows.
+  std::int64_t first_row = 0;
 };
 struct Softmax {
   View x;
@@ -101,8 +142,8 @@ struct Interpret {
   std::vector<View> operands;
 };
 
-using Work =
-    std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather, Interpret>;
+using Work = std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather,
+                          Interpret, Rotation, Append, PagedAttention>;
 
 /// Work and where its result goes: all of an operator, or a task's part of it.
 struct Tile {
@@ -116,7 +157,7 @@ struct Operator {
 };
 
 /// Only a product, a pointwise operator and a copy may be cut along their last axis, and what is
-/// interpreted or is no lookup may not be cut at all.
+/// interpreted or is no lookup may not be cut at all. Paged attention is cut by head and by row.
 struct Task {
   OperatorId op;
   Box box;
@@ -141,6 +182,7 @@ struct Program {
   std::vector<Task> tasks;  // Those of an operator are together, in the order of the operators.
   std::vector<Output> outputs;
   std::vector<Named> tensors;
+  std::vector<CacheShape> caches;
 
   DType dtype(const View& view) const { return buffers[view.buffer].dtype; }
 };

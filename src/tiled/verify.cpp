@@ -88,7 +88,7 @@ class Verifier {
       if (!buffer.is_written()) continue;
       const std::int64_t offset = placement_.offsets[id];
       invariant(offset % size_of(buffer.dtype) == 0 &&
-                    (buffer.kind == Buffer::Kind::kOutput
+                    (buffer.kind != Buffer::Kind::kTemporary
                          ? offset >= placement_.bytes
                          : offset >= 0 && offset + buffer.bytes() <= placement_.bytes),
                 "buffer {} is misaligned, or outside its memory", index_of(id));

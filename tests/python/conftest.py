@@ -87,8 +87,8 @@ def report(tw, browser):
     """Runs a model, and gives its report in a browser and the command's JSON."""
     pages = []
 
-    def run(*arguments):
-        figures = tw.json("run", *arguments, "--report", "report.html")
+    def run(*arguments, command="run"):
+        figures = tw.json(command, *arguments, "--report", "report.html")
         pages.append(Page(browser, tw.folder / "report.html"))
         return pages[-1], figures
 

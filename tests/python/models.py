@@ -9,7 +9,8 @@ Abs Add And Attention Cast CastLike Clip Concat Constant ConstantOfShape Conv Cu
 Equal Erf Exp Expand Flatten Floor Gather GatherElements GatherND Gelu Gemm Greater GreaterOrEqual
 Identity IsNaN LayerNormalization Less LessOrEqual Log MatMul Max Min Mod Mul Neg Not Or Pow Range
 Reciprocal ReduceL2 ReduceMax ReduceMean ReduceSum Relu Reshape Resize Shape Sigmoid Slice Softmax
-Cos RMSNormalization RotaryEmbedding Sin Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu Unsqueeze Where Xor
+Cos RMSNormalization RotaryEmbedding Sin Split Sqrt Squeeze Sub Sum Tanh Tile Transpose Trilu
+Unsqueeze Where Xor
 """.split()  # noqa: SIM905
 
 
@@ -19,6 +20,7 @@ class Net:
     def __init__(self, seed=0, opset=18, dtype=np.float32):
         self.rng, self.opset, self.dtype = np.random.default_rng(seed), opset, dtype
         self.nodes, self.constants, self.declared, self.inputs = [], [], [], {}
+        self.hidden = 0  # Nodes that are in branches.
 
     def random(self, *shape, scale=1.0):
         return np.asarray(self.rng.standard_normal(shape) * scale, self.dtype)
@@ -41,13 +43,24 @@ class Net:
 
     def __getattr__(self, op_type):
         def add(*operands, name=None, outputs=1, **attributes):
-            name = name or f"{op_type}_{len(self.nodes)}"
+            name = name or f"{op_type}_{len(self.nodes) + self.hidden}"
             results = [f"{name}_out{i}" for i in range(outputs)]
             sources = [self.operand(value) for value in operands]
             self.nodes.append(helper.make_node(op_type, sources, results, name, **attributes))
             return results[0] if outputs == 1 else results
 
         return add
+
+    def branch(self, condition, then, otherwise):
+        """An If. Each function adds its branch's nodes, and returns a list of results."""
+        graphs = {}
+        for name, build in (("then_branch", then), ("else_branch", otherwise)):
+            first = len(self.nodes)
+            results = [helper.make_empty_tensor_value_info(each) for each in build()]
+            graphs[name] = helper.make_graph(self.nodes[first:], name, [], results)
+            self.hidden += len(self.nodes) - first
+            del self.nodes[first:]
+        return self.If(condition, outputs=len(results), **graphs)
 
     def linear(self, x, fan_in, width):
         product = self.MatMul(x, self.random(fan_in, width, scale=fan_in**-0.5))
@@ -57,6 +70,8 @@ class Net:
         results = [helper.make_empty_tensor_value_info(name) for name in outputs]
         graph = helper.make_graph(self.nodes, "test", self.declared, results, self.constants)
         opsets = [helper.make_opsetid("", self.opset)]
+        if any(node.domain for node in self.nodes):
+            opsets.append(helper.make_opsetid("com.microsoft", 1))
         return helper.make_model(graph, opset_imports=opsets, ir_version=10)
 
 

@@ -85,6 +85,7 @@ def test_wheel(tmp_path, states):
     for folder in Path(np.__file__).parents[1].glob("numpy*"):
         (packages / folder.name).symlink_to(folder)
 
+    assert (tmp_path / "env/bin/tilewright-chat").exists()
     version = call(python, "-c", "import tilewright; print('tilewright', tilewright.__version__)")
     assert call("env/bin/tilewright", "--version") == version == call(BINARY, "--version")
     assert wheel.name.startswith("-".join(version.split()))

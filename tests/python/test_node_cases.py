@@ -11,6 +11,9 @@ from onnx.backend.test.case.node import collect_testcases
 
 from models import OPERATORS, assert_close
 
+# The edge graphs have none of the others.
+TESTED = [*OPERATORS, "If", "ScatterND", "TensorScatter"]
+
 TYPES = {
     getattr(TensorProto, name)
     for name in ["FLOAT", "FLOAT16", "DOUBLE", "INT64", "INT32", "INT8", "UINT8", "BOOL"]
@@ -26,6 +29,7 @@ FIRST_STATIC = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
 # Forms for training, or newer than opset 23, or for cropping; and what their refusal must say.
 REFUSED = {
     r"tf_crop_and_resize": "tf_crop_and_resize",
+    r"scatternd_.*(add|mul|max|min|mean)": "reduction",
     r"training_dropout": "training mode",
     r"attention.*(nonpad|padded_kv|ext_cache)": "nonpad_kv_seqlen",
     r"gemm_(linear_(vector|rank[34]|empty)|high_rank)": "must be a matrix",
@@ -40,7 +44,7 @@ def supported_cases():
         case
         for case in cases
         if len(case.model.graph.node) == 1
-        and case.model.graph.node[0].op_type in OPERATORS
+        and case.model.graph.node[0].op_type in TESTED
         and "expanded" not in case.name
         and all(
             value.type.tensor_type.elem_type in TYPES
@@ -71,7 +75,7 @@ def prepare(case):
 
 
 def test_every_operator_has_cases():
-    assert {case.model.graph.node[0].op_type for case in CASES} == set(OPERATORS)
+    assert {case.model.graph.node[0].op_type for case in CASES} == set(TESTED)
 
 
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.name)
@@ -90,5 +94,8 @@ def test_node_case(tw, case):
         for name, value in wanted.items():
             assert value.dtype.kind == "f" or np.array_equal(found[name], value)
 
+    if model.graph.node[0].op_type in ("If", "ScatterND"):
+        assert re.search("cannot scatter|known at compile time", tw.refuses("run", *arguments))
+        return
     found, _ = tw.run(*arguments, "--tiles", 16)
     assert_close(found, wanted, 2e-2 if halves else 1e-4)

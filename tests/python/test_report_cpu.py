@@ -6,6 +6,7 @@ from collections import Counter
 import numpy as np
 import pytest
 
+from checkpoints import write_folder
 from models import Net
 from pages import number
 
@@ -52,6 +53,17 @@ def test_figures_are_those_of_the_trace(recorded):
     median = re.search(rf"{len(setups)} ready \w+\s+median ([^,]*)", page.text("#setup"))[1]
     wanted = np.percentile(setups, 50, method="inverted_cdf")
     assert nanoseconds(median) == pytest.approx(wanted, rel=0.005)
+
+
+def test_a_steps_page_has_its_share_of_bandwidth(report, tmp_path):
+    flags = ["--tokens", "1,2,3", "--max-new-tokens", 9, "--ignore-eos"]
+    page, run = report(write_folder(tmp_path / "model"), *flags, command="generate")
+    assert nanoseconds(page.text(".big")) == pytest.approx(1e9 * run["seconds_per_step"], rel=0.005)
+    speed = (run["weight_bytes"] + run["cache_bytes"]) / run["seconds_per_step"]
+    assert number(page.text("#bandwidth")) == pytest.approx(
+        100 * speed / run["bytes_per_second"], abs=0.51
+    )
+    assert "paged_attention" in {row["Kernel"] for row in page.table("#operators")}
 
 
 def test_swimlane_shows_each_task_where_it_ran(recorded):

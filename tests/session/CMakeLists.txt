@@ -1,5 +1,5 @@
 # These link the shared library, as a user's program does.
-add_executable(session_tests session_test.cpp)
+add_executable(session_tests generator_test.cpp session_test.cpp)
 target_link_libraries(session_tests
   PRIVATE tilewright::session OpenMP::OpenMP_CXX GTest::gmock GTest::gtest_main)
 target_compile_definitions(session_tests

@@ -9,7 +9,7 @@
 namespace tw::tiled {
 namespace {
 
-/// Has every kind of Work, a long epilogue, and each operator that must be decomposed.
+/// Has every kind of Work but the two of a decoder's cache, a long epilogue, and a decomposition.
 graph::Graph with_all_work(std::int64_t rows) {
   using enum Function;
   Rng rng(1);
@@ -99,7 +99,7 @@ TEST(TileProgram, AnyTilingInAnyLegalOrderEqualsTheReference) {
     EXPECT_TRUE(compiled.equals_reference(seed)) << "seed " << seed;
     std::set<std::size_t> kinds;
     for (const Operator& op : compiled.program.operators) kinds.insert(op.whole.work.index());
-    EXPECT_EQ(kinds.size(), std::variant_size_v<Work>);
+    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 2);
   }
 }
 
@@ -169,9 +169,12 @@ TEST(TileVerifier, RejectsAnyTaskThatIsLeftOutAndABoxThatIsTooLarge) {
   for (std::size_t task = 0; task < sound.program.tasks.size(); task += 5) {
     Compiled damaged = sound;
     const Tile& whole = sound.program.operators[sound.program.tasks[task].op].whole;
-    const auto* copy = std::get_if<Copy>(&whole.work);
-    if (copy && sound.program.buffers[copy->from.buffer].count == 1)
-      continue;  // Padding, partly overwritten.
+    const auto pads_it = [&](const Operator& op) {
+      const auto* copy = std::get_if<Copy>(&op.whole.work);
+      return copy && sound.program.buffers[copy->from.buffer].count == 1 &&
+             op.whole.out.buffer == whole.out.buffer;
+    };
+    if (std::ranges::any_of(sound.program.operators, pads_it)) continue;  // It is written twice.
     damaged.program.tasks.erase(damaged.program.tasks.begin() + task);
     damaged.order = schedule(damaged.program, damaged.placement);
     EXPECT_THAT(damaged.fault(), testing::ContainsRegex("unwritten|not wholly written"))

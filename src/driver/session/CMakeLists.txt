@@ -1,11 +1,11 @@
-tilewright_layer(driver/session USES driver LIBRARIES OpenMP::OpenMP_CXX)
+tilewright_layer(driver/session USES generate LIBRARIES OpenMP::OpenMP_CXX)
 
-# tilewright::session is shared, and exports only what session.h declares. So its users need none of
-# our dependencies to build, and the task runtime inside it does not meet theirs.
+# tilewright::session is shared, and exports only what session.h and generator.h declare. So its users
+# need none of our dependencies to build, and the task runtime inside it does not meet theirs.
 add_library(tilewright_session SHARED $<TARGET_OBJECTS:tw_driver_session>)
 add_library(tilewright::session ALIAS tilewright_session)
 set(exports ${CMAKE_CURRENT_SOURCE_DIR}/exports.map)
-target_link_libraries(tilewright_session PRIVATE tw_driver OpenMP::OpenMP_CXX)
+target_link_libraries(tilewright_session PRIVATE tw_generate OpenMP::OpenMP_CXX)
 target_link_options(tilewright_session PRIVATE LINKER:--version-script=${exports})
 target_include_directories(tilewright_session INTERFACE
   $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include> $<INSTALL_INTERFACE:${CMAKE_INSTALL_INCLUDEDIR}>)

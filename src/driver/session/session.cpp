@@ -1,9 +1,9 @@
-#include <tilewright/runtime_error.h>
 #include <tilewright/session.h>
 
 #include <algorithm>
-#include <exception>
 
+#include "driver/backend.h"
+#include "driver/session/public_calls.h"
 #include "driver/session/turnstile.h"
 #include "driver/tensor_files.h"
 #include "support/error.h"
@@ -15,34 +15,7 @@ namespace {
 
 using driver::Backend;
 using driver::Turnstile;
-
-/// Carries a stop through the layers, which would reword an Error or try another way after one.
-struct Stop {
-  std::exception_ptr reason;
-};
-
-/// The task runtime has its own type of refusal, which a session's caller need not know.
-template <class Work>
-decltype(auto) with_public_errors(const Work& work) {
-  try {
-    return work();
-  } catch (const Stop& stop) {
-    std::rethrow_exception(stop.reason);
-  } catch (const RuntimeError& error) {
-    throw Error(error.what());
-  }
-}
-
-driver::Poll poll_for(const std::function<bool()>& should_stop) {
-  if (!should_stop) return {};
-  return [&should_stop] {
-    try {
-      if (should_stop()) throw Cancelled("the run was cancelled");
-    } catch (...) {
-      throw Stop{std::current_exception()};
-    }
-  };
-}
+using driver::with_public_errors;
 
 std::vector<TensorInfo> to_infos(const std::vector<graph::OutputSpec>& specs) {
   std::vector<TensorInfo> infos;
@@ -81,12 +54,6 @@ NamedTensors to_tensors(const std::vector<InputView>& views) {
   return tensors;
 }
 
-OutputArray to_array(const std::string& name, const Tensor& tensor) {
-  auto owner = std::make_shared<Tensor>(tensor);
-  const std::span<std::byte> bytes = owner->mutable_span<std::byte>();
-  return {name, tensor.dtype(), tensor.shape(), bytes, std::move(owner)};
-}
-
 }  // namespace
 
 struct Session::State {
@@ -114,7 +81,7 @@ struct Session::State {
     require(last_run_finished, "there is no run to describe: none was made, or the last failed");
     const ThreadLimit limit(threads);
     const FileLedger::Open open(files.get());
-    return with_public_errors([&] { return (turn.backend().*question)(args...); });
+    return with_public_errors([&] { return (turn.get<Backend>().*question)(args...); });
   }
 
   const std::unique_ptr<FileLedger> files;
@@ -145,17 +112,17 @@ const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs
 std::vector<OutputArray> Session::run(const std::vector<InputView>& inputs,
                                       const std::function<bool()>& should_stop) {
   return with_public_errors([&] {
-    const driver::Poll poll = poll_for(should_stop);
+    const driver::Poll poll = driver::poll_for(should_stop);
     const Turnstile::Turn turn(state_->turnstile, poll);
     const ThreadLimit limit(state_->threads);
     const FileLedger::Open open(state_->files.get());
     state_->last_run_finished = false;
     const NamedTensors results =
-        turn.backend().run(conform(state_->specs, to_tensors(inputs)), {.poll = poll});
+        turn.get<Backend>().run(conform(state_->specs, to_tensors(inputs)), {.poll = poll});
     std::vector<OutputArray> arrays;
     arrays.reserve(state_->outputs.size());
     for (const TensorInfo& output : state_->outputs)
-      arrays.push_back(to_array(output.name, results.at(output.name)));
+      arrays.push_back(driver::to_array(output.name, results.at(output.name)));
     state_->last_run_finished = true;
     return arrays;
   });

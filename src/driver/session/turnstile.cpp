@@ -50,14 +50,14 @@ void Turnstile::after_fork_in_child() {
   census().mutex.unlock();
 }
 
-Turnstile::Turnstile(std::unique_ptr<Backend> backend) : backend_(std::move(backend)) {
+Turnstile::Turnstile(std::unique_ptr<Resident> model) : model_(std::move(model)) {
   const std::lock_guard lock(census().mutex);
   census().turnstiles.insert(this);
 }
 
 Turnstile::~Turnstile() {
   // Destroying it would join threads that this process does not have.
-  if (lacks_threads_) static_cast<void>(backend_.release());
+  if (lacks_threads_) static_cast<void>(model_.release());
   const std::lock_guard lock(census().mutex);
   census().turnstiles.erase(this);
 }
@@ -74,7 +74,7 @@ Turnstile::Turn::Turn(Turnstile& turnstile, const Poll& poll) : turnstile_(turns
     while (!turnstile.mutex_.try_lock_for(kPollInterval)) poll();
   }
   std::unique_lock held(turnstile.mutex_, std::adopt_lock);
-  if (turnstile.lacks_threads_) turnstile.backend_->replace_threads();
+  if (turnstile.lacks_threads_) turnstile.model_->replace_threads();
   turnstile.lacks_threads_ = false;
   held.release();
   turnstile.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);

@@ -1,23 +1,24 @@
 #pragma once
 
 #include <atomic>
+#include <memory>
 #include <mutex>
 #include <thread>
 
-#include "driver/backend.h"
+#include "driver/resident.h"
 
 namespace tw::driver {
 
-/// Admits one call at a time to a backend. In the child of a fork the backend gets new threads, but
+/// Admits one call at a time to a model. In the child of a fork the model gets new threads, but
 /// if the fork came during a call, its state is halfway and no call is admitted.
 class Turnstile {
  public:
-  explicit Turnstile(std::unique_ptr<Backend> backend);
+  explicit Turnstile(std::unique_ptr<Resident> model);
   Turnstile(const Turnstile&) = delete;
   Turnstile& operator=(const Turnstile&) = delete;
   ~Turnstile();
 
-  /// The use of the backend, for as long as this lives.
+  /// The use of the model, for as long as this lives.
   class Turn {
    public:
     Turn(Turnstile& turnstile, const Poll& poll);
@@ -25,7 +26,10 @@ class Turnstile {
     Turn& operator=(const Turn&) = delete;
     ~Turn();
 
-    Backend& backend() const { return *turnstile_.backend_; }
+    template <class Model>
+    Model& get() const {
+      return static_cast<Model&>(*turnstile_.model_);
+    }
 
    private:
     Turnstile& turnstile_;
@@ -37,7 +41,7 @@ class Turnstile {
  private:
   static void after_fork_in_child();
 
-  std::unique_ptr<Backend> backend_;
+  std::unique_ptr<Resident> model_;
   std::timed_mutex mutex_;
   /// Written under `mutex_`. A thread compares it only with its own id, so relaxed order will do.
   std::atomic<std::thread::id> holder_;

@@ -20,6 +20,8 @@ const Converters& converters() {
     add_axis_converters(all);
     add_product_converters(all);
     add_attention_converters(all);
+    add_contrib_converters(all);
+    add_contrib_attention_converters(all);
     add_resize_converter(all);
     return all;
   }();
@@ -29,29 +31,38 @@ const Converters& converters() {
 class Conversion {
  public:
   Conversion(const CheckedModel& model, const graph::InputTypes& input_types,
-             const FoldLimits& limits, const std::shared_ptr<graph::Symbols>& symbols)
+             const graph::Decisions* decisions, const FoldLimits& limits,
+             const std::shared_ptr<graph::Symbols>& symbols)
       : model_(model),
         input_types_(input_types),
+        decisions_(decisions),
         symbols_(symbols.get()),
         budget_(model.budget(limits)),
         builder_([this](const graph::Op& op, auto operands) { return budget_.fold(op, operands); },
                  symbols) {
-    for (const SourceNode& node : model.nodes) {
+    for_each_node(model.nodes, [&](const SourceNode& node) {
       for (const std::string& name : node.proto.input()) ++tensors_[name].reads;
-    }
+      for (const SourceNode::Branch& branch : node.branches) {
+        for (const std::string& name : branch.outputs) ++tensors_[name].reads;
+      }
+    });
     for (const std::string& name : model.outputs) ++tensors_[name].reads;
   }
 
   graph::Graph run() && {
     std::vector<std::string> defaulted = define_inputs_and_weights();
-    for (std::size_t i = 0; i < model_.nodes.size(); ++i) {
+    for (std::size_t i = 0; i < model_.nodes.size() && !undecided_; ++i) {
       try {
         add(model_.nodes[i]);
       } catch (const Error& error) {
         fail("{}: {}{}", to_string(origin_of(model_.nodes[i].proto)), error.what(), explain(i));
       }
     }
-    for (const std::string& name : model_.outputs) builder_.output(name, find(name));
+    if (undecided_) {
+      builder_.output(graph::kAsks + *undecided_, find(*undecided_));
+    } else {
+      for (const std::string& name : model_.outputs) builder_.output(name, find(name));
+    }
     graph::Graph graph = std::move(builder_).finish();
     graph.defaulted_inputs = std::move(defaulted);
     return graph;
@@ -103,6 +114,8 @@ class Conversion {
   void define(const std::string& name, ValueId id) {
     Named& tensor = tensors_[name];
     require(!tensor.value, "tensor '{}' is defined twice", name);
+    if (decisions_ != nullptr && decisions_->contains(name))
+      id = builder_.constant(decisions_->at(name));
     tensor.value = id;
     reads_left_[id] += tensor.reads;
     builder_.suggest_name(id, name);
@@ -115,6 +128,19 @@ class Conversion {
   }
 
   void add(const SourceNode& source) {
+    try {
+      convert(source);
+    } catch (const NeedsValue& wanted) {
+      // A size that symbols cannot follow is no data, and an import without them will fold it.
+      require(decisions_ != nullptr && (symbols_ == nullptr || !source.branches.empty()),
+              "input '{}' must be known at compile time, but depends on the model's data\n"
+              "  help: the cpu target decides that as it runs",
+              wanted.tensor);
+      undecided_ = wanted.tensor;
+    }
+  }
+
+  void convert(const SourceNode& source) {
     const proto::NodeProto& node = source.proto;
     const std::size_t values_before = builder_.graph().values.size();
     builder_.set_origin(origin_of(node));
@@ -127,7 +153,8 @@ class Conversion {
     }
     check_types(source, dtypes);
     const NodeView view(node, operands, static_cast<int>(source.opset), builder_, budget_);
-    const Results results = converters().at(node.op_type())(builder_, view);
+    if (!source.branches.empty()) return add_if(source, view.sizes(0));
+    const Results results = converters().at(operator_of(node))(builder_, view);
     const std::size_t values = builder_.graph().values.size();
     require(values <= kMostTensors, "the graph grows past the limit of {} tensors", kMostTensors);
     for (int i = 0; i < node.output_size(); ++i) {
@@ -146,6 +173,21 @@ class Conversion {
     }
   }
 
+  void add_if(const SourceNode& source, const Dims& condition) {
+    require(condition.size() == 1, "its condition is not one value");
+    const SourceNode::Branch& branch = source.branches[condition[0] != 0 ? 0 : 1];
+    require(std::ssize(branch.outputs) == source.proto.output_size(),
+            "it has {} outputs, but its branch has {}", source.proto.output_size(),
+            branch.outputs.size());
+    for (const SourceNode& node : branch.nodes) {
+      in_context([&] { return to_string(origin_of(node.proto)); }, [&] { add(node); });
+      if (undecided_) return;
+    }
+    for (int i = 0; i < source.proto.output_size(); ++i) {
+      if (!source.proto.output(i).empty()) define(source.proto.output(i), find(branch.outputs[i]));
+    }
+  }
+
   /// What to add to the error of a node that has failed.
   std::string explain(std::size_t failed) const {
     const auto value_called = [&](const std::string& name) -> const graph::Value* {
@@ -161,6 +203,8 @@ class Conversion {
 
   const CheckedModel& model_;
   const graph::InputTypes& input_types_;
+  const graph::Decisions* decisions_;
+  std::optional<std::string> undecided_;
   graph::Symbols* symbols_;
   FoldBudget budget_;
   Builder builder_;
@@ -178,12 +222,12 @@ FoldBudget CheckedModel::budget(const FoldLimits& limits) const {
   return result;
 }
 
-bool has_converter(const std::string& op_type) { return converters().contains(op_type); }
+bool has_converter(const std::string& name) { return name == "If" || converters().contains(name); }
 
 graph::Graph convert_model(const CheckedModel& model, const graph::InputTypes& input_types,
-                           const FoldLimits& limits,
+                           const graph::Decisions* decisions, const FoldLimits& limits,
                            const std::shared_ptr<graph::Symbols>& symbols) {
-  return Conversion(model, input_types, limits, symbols).run();
+  return Conversion(model, input_types, decisions, limits, symbols).run();
 }
 
 }  // namespace tw::onnx

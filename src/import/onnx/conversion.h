@@ -21,12 +21,13 @@ struct CheckedModel {
   FoldBudget budget(const FoldLimits& limits) const;
 };
 
-bool has_converter(const std::string& op_type);
+/// `name` is as `operator_of` gives it.
+bool has_converter(const std::string& name);
 
 /// With `symbols`, the input types are only an example, and the graph has a symbol for each
 /// dimension that the model leaves open.
 graph::Graph convert_model(const CheckedModel& model, const graph::InputTypes& input_types,
-                           const FoldLimits& limits,
+                           const graph::Decisions* decisions, const FoldLimits& limits,
                            const std::shared_ptr<graph::Symbols>& symbols);
 
 }  // namespace tw::onnx

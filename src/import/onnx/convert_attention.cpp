@@ -1,29 +1,20 @@
-// Attention, and the rotary embedding that goes before it.
+// Attention, and what exports write its positions, masks and caches with.
 
 #include <algorithm>
 #include <cmath>
 #include <limits>
 
-#include "import/onnx/converters.h"
-#include "support/error.h"
+#include "import/onnx/heads.h"
 
 namespace tw::onnx {
 namespace {
 
 using enum Function;
 
-/// From [batch, sequence, heads * size], if it is that, to [batch, heads, sequence, size].
-ValueId split_heads(Builder& b, const NodeView& node, ValueId x, const char* heads_attribute) {
+ValueId heads_of(Builder& b, const NodeView& node, ValueId x, const char* heads_attribute) {
   if (b.rank(x) == 4) return x;
-  const Dims shape = b.dims(x);
-  const std::int64_t heads = node.integer(heads_attribute);
-  require(heads > 0, "{} is not positive", heads_attribute);
-  return b.swap_axes(b.reshape(x, {shape[0], shape[1], heads, shape[2] / heads}), 1, 2);
-}
-
-ValueId join_heads(Builder& b, ValueId x) {
-  const Dims shape = b.dims(x);
-  return b.reshape(b.swap_axes(x, 1, 2), {shape[0], shape[2], shape[1] * shape[3]});
+  require(node.integer(heads_attribute) > 0, "{} is not positive", heads_attribute);
+  return split_heads(b, x, node.integer(heads_attribute));
 }
 
 /// The attention's own mask, as something to add to the scores, which have the type of `like`.
@@ -66,9 +57,9 @@ Results attention(Builder& b, const NodeView& node) {
   require(
       (rank == 3 || rank == 4) && b.rank(node.input(1)) == rank && b.rank(node.input(2)) == rank,
       "Q, K and V must all have rank 3, or all rank 4");
-  const ValueId q = split_heads(b, node, node.input(0), "q_num_heads");
-  ValueId k = split_heads(b, node, node.input(1), "kv_num_heads");
-  ValueId v = split_heads(b, node, node.input(2), "kv_num_heads");
+  const ValueId q = heads_of(b, node, node.input(0), "q_num_heads");
+  ValueId k = heads_of(b, node, node.input(1), "kv_num_heads");
+  ValueId v = heads_of(b, node, node.input(2), "kv_num_heads");
   const Dim fresh = b.dims(k)[2];
   if (node.has_input(4)) {
     k = b.add(graph::Concat{2}, {node.input(4), k});
@@ -102,7 +93,7 @@ Results attention(Builder& b, const NodeView& node) {
 Results rotary_embedding(Builder& b, const NodeView& node) {
   const int rank = b.rank(node.input(0));
   require(rank == 3 || rank == 4, "X has rank {}, but must have rank 3 or 4", rank);
-  const ValueId x = split_heads(b, node, node.input(0), "num_heads");
+  const ValueId x = heads_of(b, node, node.input(0), "num_heads");
   const std::int64_t given = node.integer("rotary_embedding_dim", 0);
   const Dim turned = given == 0 ? b.dims(x).back() : given;
   const auto angles = [&](ValueId cache) {
@@ -122,10 +113,28 @@ Results rotary_embedding(Builder& b, const NodeView& node) {
   return {rank == 3 ? join_heads(b, y) : y};
 }
 
+Results tensor_scatter(Builder& b, const NodeView& node) {
+  const graph::Overwrite op{normalize_axis(node.integer("axis", -2), b.rank(node.input(0))),
+                            node.choice("mode", {"linear", "circular"}) == "circular"};
+  const ValueId starts = node.has_input(2) ? node.input(2)
+                                           : b.expand(b.constant(Tensor({DType::kI64, {}})),
+                                                      {b.dims(node.input(0))[0]});
+  return {b.add(op, {node.input(0), node.input(1), starts})};
+}
+
+Results scatter_nd(Builder& b, const NodeView& node) {
+  node.choice("reduction", {"none"});
+  if (graph::product(b.dims(node.input(2))) == 0) return {node.input(0)};
+  return {b.add(graph::Scatter{}, node.inputs())};
+}
+
 }  // namespace
 
 void add_attention_converters(Converters& table) {
-  table.insert({{"Attention", attention}, {"RotaryEmbedding", rotary_embedding}});
+  table.insert({{"Attention", attention},
+                {"RotaryEmbedding", rotary_embedding},
+                {"TensorScatter", tensor_scatter},
+                {"ScatterND", scatter_nd}});
 }
 
 }  // namespace tw::onnx

@@ -148,6 +148,7 @@ void add_axis_converters(Converters& table) {
       {"CumSum", cumulative_sum},
       {"LayerNormalization", layer_norm},
       {"RMSNormalization", rms_norm},
+      {"SimplifiedLayerNormalization", rms_norm},
   });
 }
 

@@ -23,6 +23,8 @@ void add_shape_converters(Converters& table);
 void add_axis_converters(Converters& table);
 void add_product_converters(Converters& table);
 void add_attention_converters(Converters& table);
+void add_contrib_converters(Converters& table);
+void add_contrib_attention_converters(Converters& table);
 void add_resize_converter(Converters& table);
 
 }  // namespace tw::onnx

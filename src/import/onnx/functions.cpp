@@ -1,4 +1,4 @@
-// Replaces the calls of a model's own functions by their bodies.
+// Replaces the calls of a model's own functions by their bodies, and opens the branches of each If.
 
 #include <algorithm>
 #include <map>
@@ -30,9 +30,31 @@ std::string overload_of(const google::protobuf::Message& message, int field) {
   return values.empty() ? "" : values.back();
 }
 
+/// Calls `rename` on each name of a tensor in the graph, and in the graphs within it.
+template <class Rename>
+void rename_tensors(proto::GraphProto& graph, const Rename& rename);
+
+template <class Rename>
+void rename_tensors(proto::NodeProto& node, const Rename& rename) {
+  std::ranges::for_each(*node.mutable_input(), rename);
+  std::ranges::for_each(*node.mutable_output(), rename);
+  for (proto::AttributeProto& attribute : *node.mutable_attribute()) {
+    if (attribute.has_g()) rename_tensors(*attribute.mutable_g(), rename);
+  }
+}
+
+template <class Rename>
+void rename_tensors(proto::GraphProto& graph, const Rename& rename) {
+  for (proto::NodeProto& node : *graph.mutable_node()) rename_tensors(node, rename);
+  for (proto::TensorProto& weight : *graph.mutable_initializer()) rename(*weight.mutable_name());
+  for (proto::ValueInfoProto& output : *graph.mutable_output()) rename(*output.mutable_name());
+}
+
+bool is_if(const proto::NodeProto& node) { return operator_of(node) == "If"; }
+
 class Inliner {
  public:
-  explicit Inliner(const proto::ModelProto& model) {
+  explicit Inliner(proto::ModelProto& model) : graph_(*model.mutable_graph()) {
     for (const proto::FunctionProto& source : model.functions()) {
       LocalFunction& function = functions_[{source.domain(), source.name()}]
                                           [overload_of(source, newer::kFunctionOverload)];
@@ -42,7 +64,7 @@ class Inliner {
                 "function '{}' has a damaged attribute", source.name());
       }
     }
-    if (functions_.empty()) return;
+    if (functions_.empty() && std::ranges::none_of(graph_.node(), is_if)) return;
     const proto::GraphProto& graph = model.graph();
     for (const auto& node : graph.node()) taken_.insert(node.output().begin(), node.output().end());
     for (const auto& input : graph.input()) taken_.insert(input.name());
@@ -53,7 +75,16 @@ class Inliner {
     if (++count_ > kMostNodes)
       fail("with its functions spelled out, the model is past the limit of {} nodes", kMostNodes);
     if (const LocalFunction* function = find(node)) return expand(node, *function, opset);
-    nodes_.push_back({std::move(node), opset});
+    SourceNode source{std::move(node), opset};
+    for (const char* name : {"then_branch", "else_branch"}) {
+      for (proto::AttributeProto& attribute : *source.proto.mutable_attribute()) {
+        if (!is_if(source.proto) || attribute.name() != name) continue;
+        source.branches.push_back(
+            open_branch(*attribute.mutable_g(), origin_of(source.proto).name + '/' + name, opset));
+        attribute.mutable_g()->Clear();
+      }
+    }
+    nodes_.push_back(std::move(source));
   }
 
   std::vector<SourceNode> take() && { return std::move(nodes_); }
@@ -63,6 +94,31 @@ class Inliner {
     const proto::FunctionProto* source = nullptr;
     std::vector<proto::AttributeProto> defaults;
   };
+
+  SourceNode::Branch open_branch(proto::GraphProto& graph, const std::string& title,
+                                 std::int64_t opset) {
+    require(++depth_ <= kDeepestMessage, "Ifs are nested past the limit of {} levels",
+            kDeepestMessage);
+    std::map<std::string, std::string> names;
+    const auto define = [&](const std::string& name) {
+      if (!name.empty()) names[name] = unused_name(title + '/' + name);
+    };
+    for (const proto::NodeProto& node : graph.node()) std::ranges::for_each(node.output(), define);
+    for (const proto::TensorProto& weight : graph.initializer()) define(weight.name());
+    rename_tensors(graph, [&](std::string& name) {
+      if (const auto own = names.find(name); own != names.end()) name = own->second;
+    });
+    for (proto::TensorProto& weight : *graph.mutable_initializer())
+      *graph_.add_initializer() = std::move(weight);
+
+    std::vector<SourceNode> outer = std::exchange(nodes_, {});
+    for (proto::NodeProto& node : *graph.mutable_node()) add(std::move(node), opset);
+    SourceNode::Branch branch{std::exchange(nodes_, std::move(outer)), {}};
+    for (const proto::ValueInfoProto& output : graph.output())
+      branch.outputs.push_back(output.name());
+    --depth_;
+    return branch;
+  }
 
   const LocalFunction* find(const proto::NodeProto& node) const {
     const auto overloads = functions_.find({node.domain(), node.op_type()});
@@ -118,8 +174,7 @@ class Inliner {
     open_.push_back(&function);
     for (proto::NodeProto node : source.node()) {
       node.set_name(origin.name + '/' + origin_of(node).name);
-      std::ranges::for_each(*node.mutable_input(), rename);
-      std::ranges::for_each(*node.mutable_output(), rename);
+      rename_tensors(node, rename);
       bind_attributes(node, attributes);
       spend(node);
       add(std::move(node), opset);
@@ -139,7 +194,11 @@ class Inliner {
                                                                              : nullptr;
       if (bound == nullptr) continue;
       if (bound != &attribute) spend(*bound);
-      (*node.add_attribute() = *bound).set_name(attribute.name());
+      proto::AttributeProto& own = *node.add_attribute() = *bound;
+      own.set_name(attribute.name());
+      if (bound != &attribute || !own.has_g()) continue;
+      for (proto::NodeProto& inner : *own.mutable_g()->mutable_node())
+        bind_attributes(inner, values);
     }
   }
 
@@ -155,6 +214,8 @@ class Inliner {
       fail("the calls of the model's functions take more than the limit of 1 GiB to spell out");
   }
 
+  proto::GraphProto& graph_;
+  int depth_ = 0;  // Of branches.
   /// By domain and name, and then by overload.
   std::map<std::pair<std::string, std::string>, std::map<std::string, LocalFunction>> functions_;
   std::vector<const LocalFunction*> open_;  // The calls that are being spelled out.
@@ -168,6 +229,10 @@ class Inliner {
 }  // namespace
 
 bool is_standard(const std::string& domain) { return domain.empty() || domain == "ai.onnx"; }
+
+std::string operator_of(const proto::NodeProto& node) {
+  return is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+}
 
 std::vector<SourceNode> take_nodes(proto::ModelProto& model) {
   Inliner inliner(model);

@@ -24,12 +24,12 @@ void check_opset(std::int64_t opset) {
 
 void refuse_unsupported(const std::vector<SourceNode>& nodes) {
   std::map<std::string, std::vector<std::string>> unsupported;
-  for (const auto& [node, opset] : nodes) {
-    if (is_standard(node.domain())) check_opset(opset);
-    if (is_standard(node.domain()) && has_converter(node.op_type())) continue;
-    const std::string prefix = is_standard(node.domain()) ? "" : node.domain() + ".";
-    unsupported[prefix + node.op_type()].push_back(fmt::format("'{}'", origin_of(node).name));
-  }
+  for_each_node(nodes, [&](const SourceNode& node) {
+    if (is_standard(node.proto.domain())) check_opset(node.opset);
+    const std::string name = operator_of(node.proto);
+    if (!has_converter(name))
+      unsupported[name].push_back(fmt::format("'{}'", origin_of(node.proto).name));
+  });
   std::string list;
   for (auto& [type, names] : unsupported) {
     constexpr std::size_t kShown = 8;
@@ -62,9 +62,9 @@ graph::InputSpec read_input(const proto::ValueInfoProto& info) {
 /// Drops the initializers that nothing reads, which may then be of any type. Gives their names.
 std::unordered_set<std::string> drop_unused_weights(proto::GraphProto& graph,
                                                     const std::vector<SourceNode>& nodes) {
-  std::unordered_set<std::string_view> used;
+  std::unordered_set<std::string> used;
   for (const SourceNode& node : nodes)
-    used.insert(node.proto.input().begin(), node.proto.input().end());
+    std::ranges::move(node.reads(), std::inserter(used, used.end()));
   for (const auto& output : graph.output()) used.insert(output.name());
   std::unordered_set<std::string> dropped;
   for (const auto& weight : graph.sparse_initializer()) {
@@ -92,9 +92,9 @@ void require_memory_for_external_data(const proto::GraphProto& graph,
     }
   };
   for (const proto::TensorProto& weight : graph.initializer()) add(weight);
-  for (const SourceNode& node : nodes) {
+  for_each_node(nodes, [&](const SourceNode& node) {
     for (const auto& attribute : node.proto.attribute()) add(attribute.t());
-  }
+  });
   require_memory(bytes, "the model's external data");
 }
 
@@ -129,15 +129,16 @@ void Model::take_apart(const DataFolder& folder, ExternalData data) {
   proto::GraphProto& graph = *contents_->model.mutable_graph();
   std::vector<SourceNode> nodes = take_nodes(contents_->model);
   refuse_unsupported(nodes);
-  for (const SourceNode& node : nodes)
+  for_each_node(nodes, [](const SourceNode& node) {
     in_context([&] { return to_string(origin_of(node.proto)); }, [&] { check_form(node); });
+  });
   contents_->nodes = in_running_order(std::move(nodes));
   const auto unused = drop_unused_weights(graph, contents_->nodes);
   require_memory_for_external_data(graph, contents_->nodes);
-  for (SourceNode& node : contents_->nodes) {
+  for_each_node(contents_->nodes, [&](SourceNode& node) {
     in_context([&] { return to_string(origin_of(node.proto)); },
                [&] { embed_external_data(node.proto, folder); });
-  }
+  });
   OpenFiles files;
   OpenFiles* const open = data == ExternalData::kLeaveInFile ? &files : nullptr;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
@@ -158,7 +159,10 @@ void Model::take_apart(const DataFolder& folder, ExternalData data) {
       require(unused.contains(info.name()), "input '{}': {}", info.name(), error.what());
     }
   }
-  for (const auto& info : graph.output()) contents_->outputs.push_back(info.name());
+  for (const auto& info : graph.output()) {
+    require(!graph::is_question(info.name()), "an output's name starts with a null character");
+    contents_->outputs.push_back(info.name());
+  }
 }
 
 const std::vector<graph::InputSpec>& Model::inputs() const { return contents_->inputs; }
@@ -177,10 +181,16 @@ std::vector<graph::OutputSpec> Model::outputs() const {
 }
 
 NamedTensors Model::take_matrices() {
+  std::unordered_set<std::string> codes;
+  for_each_node(contents_->nodes, [&](const SourceNode& node) {
+    if (operator_of(node.proto) == "com.microsoft.MatMulNBits") codes.insert(node.proto.input(1));
+  });
   NamedTensors matrices;
   for (const auto& [name, weight] : contents_->weights) {
     const auto long_axes = std::ranges::count_if(weight.shape(), [](auto n) { return n > 1; });
-    if (!is_float(weight.dtype()) || long_axes < 2 || weight.count() == 0) continue;
+    if ((!is_float(weight.dtype()) && !codes.contains(name)) || long_axes < 2 ||
+        weight.count() == 0)
+      continue;
     contents_->taken[name] = weight.type();
     matrices[name] = weight;
   }
@@ -189,12 +199,22 @@ NamedTensors Model::take_matrices() {
   return matrices;
 }
 
-graph::Graph Model::import(const graph::InputTypes& input_types, const FoldLimits& limits) const {
-  return convert_model(*contents_, input_types, limits, nullptr);
+void Model::keep_whole_caches() {
+  for_each_node(contents_->nodes, [](SourceNode& node) {
+    for (proto::AttributeProto& attribute : *node.proto.mutable_attribute()) {
+      if (attribute.name() == "sliding_window_cache") attribute.set_i(0);
+    }
+  });
 }
 
-graph::Graph Model::import_symbolic(const graph::InputTypes& example) const {
-  return convert_model(*contents_, example, {}, std::make_shared<graph::Symbols>());
+graph::Graph Model::import(const graph::InputTypes& input_types, const FoldLimits& limits,
+                           const graph::Decisions* decisions) const {
+  return convert_model(*contents_, input_types, decisions, limits, nullptr);
+}
+
+graph::Graph Model::import_symbolic(const graph::InputTypes& example,
+                                    const graph::Decisions* decisions) const {
+  return convert_model(*contents_, example, decisions, {}, std::make_shared<graph::Symbols>());
 }
 
 graph::Folder Model::folder() const {

@@ -32,17 +32,24 @@ class Model {
   std::vector<graph::OutputSpec> outputs() const;
 
   /// The graph for these input types, with everything that is constant folded. An input that is
-  /// not among them keeps its default.
-  graph::Graph import(const graph::InputTypes& input_types, const FoldLimits& limits = {}) const;
+  /// not among them keeps its default. If it needs more `decisions`, the graph is undecided; with
+  /// none, that is an Error.
+  graph::Graph import(const graph::InputTypes& input_types, const FoldLimits& limits = {},
+                      const graph::Decisions* decisions = nullptr) const;
   /// The same with symbolic shapes, for all input types at which the nodes decide as they do at
   /// `example`. Throws Error also where only `import` can go on, as for a size computed in floats.
-  graph::Graph import_symbolic(const graph::InputTypes& example) const;
+  graph::Graph import_symbolic(const graph::InputTypes& example,
+                               const graph::Decisions* decisions = nullptr) const;
   /// Computes constants within this model's limits.
   graph::Folder folder() const;
 
-  /// Gives away the floating-point weights that have two or more axes longer than 1. From then on
-  /// they are inputs of an imported graph, after the model's own, and nothing folds them.
+  /// Gives away the weights, floating-point or quantised, that have two or more axes longer than 1.
+  /// From then on they are inputs of an imported graph, after the model's own, and nothing folds
+  /// them.
   NamedTensors take_matrices();
+  /// For a caller that only feeds each present back as the past: an attention that would drop keys
+  /// outside its window keeps them instead. No other output changes.
+  void keep_whole_caches();
 
  private:
   struct Contents;

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <string_view>
 #include <unordered_map>
 
@@ -7,7 +8,21 @@
 
 namespace tw::onnx {
 
+std::vector<std::string> SourceNode::reads() const {
+  std::vector<std::string> names(proto.input().begin(), proto.input().end());
+  for (const Branch& branch : branches) {
+    names.insert(names.end(), branch.outputs.begin(), branch.outputs.end());
+    for (const SourceNode& node : branch.nodes)
+      std::ranges::move(node.reads(), std::back_inserter(names));
+  }
+  return names;
+}
+
 std::vector<SourceNode> in_running_order(std::vector<SourceNode> nodes) {
+  for (SourceNode& node : nodes) {
+    for (SourceNode::Branch& branch : node.branches)
+      branch.nodes = in_running_order(std::move(branch.nodes));
+  }
   std::unordered_map<std::string_view, std::size_t> producers;
   for (std::size_t i = 0; i < nodes.size(); ++i) {
     for (const std::string& name : nodes[i].proto.output()) {
@@ -19,7 +34,8 @@ std::vector<SourceNode> in_running_order(std::vector<SourceNode> nodes) {
   enum class State : std::uint8_t { kUnseen, kOpen, kDone };
   struct Visit {
     std::size_t node;
-    int next_input = 0;
+    std::vector<std::string> reads;
+    std::size_t next = 0;
   };
   std::vector<State> states(nodes.size(), State::kUnseen);
   std::vector<std::size_t> order;
@@ -29,14 +45,13 @@ std::vector<SourceNode> in_running_order(std::vector<SourceNode> nodes) {
       fail("{} depends on its own result", to_string(origin_of(nodes[node].proto)));
     if (states[node] == State::kDone) return;
     states[node] = State::kOpen;
-    stack.push_back({node});
+    stack.push_back({node, nodes[node].reads()});
   };
   for (std::size_t first = 0; first < nodes.size(); ++first) {
     for (open(first); !stack.empty();) {
       Visit& visit = stack.back();
-      const proto::NodeProto& node = nodes[visit.node].proto;
-      if (visit.next_input < node.input_size()) {
-        const auto producer = producers.find(node.input(visit.next_input++));
+      if (visit.next < visit.reads.size()) {
+        const auto producer = producers.find(visit.reads[visit.next++]);
         if (producer != producers.end()) open(producer->second);
         continue;
       }

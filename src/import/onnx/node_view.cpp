@@ -29,13 +29,11 @@ std::vector<ValueId> NodeView::inputs() const {
 
 Tensor NodeView::constant(int index) const {
   const graph::Value& value = builder_.graph().values[input(index)];
-  require(!value.constant || value.type.count() <= kLongestList,
-          "input '{}' is past the limit of {} values", node_.input(index), kLongestList);
+  require(value.type.count() <= kLongestList, "input '{}' is past the limit of {} values",
+          node_.input(index), kLongestList);
   if (value.constant) return *value.constant;
   const std::optional<Dims> sizes = builder_.elements(input(index));
-  require(sizes.has_value(),
-          "input '{}' must be known at compile time, but depends on the model's data",
-          node_.input(index));
+  if (!sizes) throw NeedsValue{node_.input(index)};
   return Tensor::from(builder_.type(input(index)), sizes->pinned());
 }
 

@@ -15,6 +15,11 @@ using graph::Dim;
 using graph::Dims;
 using graph::ValueId;
 
+/// An operand that decides the graph depends on data.
+struct NeedsValue {
+  std::string tensor;
+};
+
 /// One ONNX node that suits its schema, with its operands looked up.
 class NodeView {
  public:
@@ -25,10 +30,13 @@ class NodeView {
   int input_count() const { return static_cast<int>(operands_.size()); }
   int output_count() const { return node_.output_size(); }
 
+  bool has_output(int index) const {
+    return index < output_count() && !node_.output(index).empty();
+  }
   bool has_input(int index) const { return index < input_count() && operands_[index]; }
   ValueId input(int index) const;
   std::vector<ValueId> inputs() const;
-  /// An operand that decides a shape, and so must be known at compile time.
+  /// An operand that decides a shape, and so must be known. Throws NeedsValue.
   Tensor constant(int index) const;
   Shape constant_ints(int index) const { return constant(index).to<std::int64_t>(); }
   /// The same for integers that may follow symbolic dimensions.

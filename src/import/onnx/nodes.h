@@ -14,11 +14,33 @@ struct SourceNode {
   proto::NodeProto proto;
   /// The standard opset of the model or the function that it stood in, or 0 if there is none.
   std::int64_t opset;
+
+  /// Its tensors have names that no others in the model have.
+  struct Branch {
+    std::vector<SourceNode> nodes;
+    std::vector<std::string> outputs;
+  };
+  /// For an If: then, and else.
+  std::vector<Branch> branches = {};
+  /// Its inputs, and whatever its branches read.
+  std::vector<std::string> reads() const;
 };
 
+/// Calls `visit` on each node, and on those in its branches.
+template <class Nodes, class Visit>
+void for_each_node(Nodes& nodes, const Visit& visit) {
+  for (auto& node : nodes) {
+    visit(node);
+    for (auto& branch : node.branches) for_each_node(branch.nodes, visit);
+  }
+}
+
 bool is_standard(const std::string& domain);
+/// With its domain in front, unless that is the standard one.
+std::string operator_of(const proto::NodeProto& node);
 
 /// Takes the nodes of the model's graph, with each call of a local function replaced by its body.
+/// The weights of branches move to that graph.
 /// Throws Error for a function that calls itself, and past the limits on nodes and nesting.
 std::vector<SourceNode> take_nodes(proto::ModelProto& model);
 

@@ -91,6 +91,40 @@ const std::vector<Row> kRows{
     {"LayerNormalization", 11, "float float float?", "axis:INT epsilon:FLOAT stash_type:INT", 3},
     {"RMSNormalization", 23, "float float2", "axis:INT epsilon:FLOAT stash_type:INT"},
 
+    {"ScatterND", 11, "any index any"},
+    {"ScatterND", 16, "any index any", "reduction:STRING"},
+    {"TensorScatter", 24, "any any int64?", "axis:INT mode:STRING"},
+    {"If", 11, "bool", "then_branch:GRAPH! else_branch:GRAPH!", kLongestList},
+
+    // ONNX Runtime's own, which have one version each.
+    {"SimplifiedLayerNormalization", 11, "float float2", "axis:INT epsilon:FLOAT stash_type:INT",
+     2},
+    {"com.microsoft.SkipLayerNormalization", 0, "float float float float? float?", "epsilon:FLOAT",
+     4},
+    {"com.microsoft.SkipSimplifiedLayerNormalization", 0, "float float float float?",
+     "epsilon:FLOAT", 4},
+    {"com.microsoft.Gelu", 0, "float"},
+    {"com.microsoft.BiasGelu", 0, "float float"},
+    {"com.microsoft.FastGelu", 0, "float float?"},
+    {"com.microsoft.QuickGelu", 0, "float", "alpha:FLOAT"},
+    {"com.microsoft.MatMulNBits", 0, "float uint8 float any? index? float?",
+     "K:INT! N:INT! bits:INT block_size:INT! accuracy_level:INT weight_prepacked:INT"},
+    {"com.microsoft.GatherBlockQuantized", 0, "uint8 index float uint8?",
+     "bits:INT block_size:INT gather_axis:INT quantize_axis:INT"},
+    {"com.microsoft.RotaryEmbedding", 0, "float int64 float float",
+     "interleaved:INT is_packed_batching:INT num_heads:INT rotary_embedding_dim:INT scale:FLOAT"},
+    {"com.microsoft.MultiHeadAttention", 0,
+     "float float? float? float? index? float? float? float? index? index?",
+     "num_heads:INT! mask_filter_value:FLOAT scale:FLOAT unidirectional:INT", 4},
+    {"com.microsoft.GroupQueryAttention", 0,
+     "float float? float? float? float? index index float? float? int64? float? float? any? any? "
+     "float? float? index?",
+     "num_heads:INT! kv_num_heads:INT! scale:FLOAT softcap:FLOAT local_window_size:INT causal:INT "
+     "do_rotary:INT rotary_interleaved:INT smooth_softmax:INT qk_output:INT qk_norm_epsilon:FLOAT "
+     "k_quant_type:STRING v_quant_type:STRING kv_cache_bit_width:INT sliding_window_cache:INT "
+     "q_norm_epsilon:FLOAT k_norm_epsilon:FLOAT",
+     4},
+
     {"Constant", 11, "", "sparse_value:SPARSE_TENSOR value:TENSOR"},
     {"Constant", 12, "",
      "+ value_float:FLOAT value_floats:FLOATS value_int:INT value_ints:INTS value_string:STRING "
@@ -129,6 +163,7 @@ const auto kTypeClasses = [] {
       {"index", {kI32, kI64}},
       {"float32", {kF32}},
       {"int64", {kI64}},
+      {"uint8", {kU8}},
       {"bool", {kBool}},
   };
 }();
@@ -191,7 +226,7 @@ const Schema& schema_of(const SourceNode& node) {
     }
     return all;
   }();
-  const auto& versions = table.at(node.proto.op_type());
+  const auto& versions = table.at(operator_of(node.proto));
   const auto later = versions.upper_bound(node.opset);
   require(later != versions.begin(), "the operator is in opsets from {} on, but the model uses {}",
           versions.begin()->first, node.opset);

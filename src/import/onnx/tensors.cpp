@@ -25,7 +25,8 @@ Tensor read_or_leave(const TensorType& type, const std::filesystem::path& path, 
   constexpr std::int64_t kLeastLeft = 2 << 20;
   // Some exporters write a file for each weight, and a process may open only so many.
   constexpr std::size_t kMostOpenFiles = 32;
-  if (open == nullptr || type.bytes() < kLeastLeft || !is_float(type.dtype) ||
+  if (open == nullptr || type.bytes() < kLeastLeft ||
+      (!is_float(type.dtype) && type.dtype != DType::kU8) ||
       (open->size() >= kMostOpenFiles && !open->contains(path)))
     return {type, read_file(path, offset, type.bytes())};
   refuse_lfs_pointer(path);

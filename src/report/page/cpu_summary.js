@@ -45,12 +45,26 @@ function showCpuBound() {
       ["Operators", leadingOperators((op) => op.path, recorded)]));
 }
 
+/** For a decoder's step, which memory bounds. */
+function readingFacts() {
+  if (!data.reading) return [];
+  const { weights, cache, bandwidth } = data.reading;
+  const megabytes = (bytes) => `${(bytes / 1e6).toFixed(1)} MB`;
+  const share = percent((weights + cache) / data.run_seconds / bandwidth);
+  return [
+    ["Reads", `${megabytes(weights)} of weights, and ${megabytes(cache)} of cache`],
+    ["Share of bandwidth", [el("b", { id: "bandwidth" }, share),
+      ` of ${(bandwidth / 1e9).toFixed(1)} GB/s, at which these threads only read the weights`]]];
+}
+
 function showCpuSummary() {
   showHeader(["Measured on a CPU", counted(data.cores, "thread"), counted(data.tasks, "task")]);
   const parallelism = shareOf(data.busy, data.longest_chain).toFixed(1);
   byId("duration").append(
-    el("div", { class: "big" }, duration(1e9 * data.run_seconds), el("small", {}, " median run")),
+    el("div", { class: "big" }, duration(1e9 * data.run_seconds),
+      el("small", {}, data.reading ? " median step" : " median run")),
     facts(
+      ...readingFacts(),
       ["Recorded run", [el("b", { id: "recorded" }, duration(data.recorded)), ", shown below"]],
       ["Kernels, on all cores", duration(data.busy)],
       ["Longest chain of tasks", duration(data.longest_chain)],

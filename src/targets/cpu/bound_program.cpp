@@ -56,6 +56,13 @@ void run_matrix(const Frame& frame, const tiled::Norm& op, const tiled::View& ou
                            op.form.centred});
 }
 
+void run_matrix(const Frame& frame, const tiled::Rotation& op, const tiled::View& out,
+                std::int64_t i) {
+  kernels::rotate_rows({out.extent(-2), out.extent(-1), op.sines.extent(-1), op.form.interleaved,
+                        matrix_of(frame, op.x, i), matrix_of(frame, op.cosines, i),
+                        matrix_of(frame, op.sines, i), matrix_of<float>(frame, out, i)});
+}
+
 void run_matrix(const Frame& frame, const tiled::Softmax& op, const tiled::View& out,
                 std::int64_t i) {
   const kernels::Extent extent = extent_of(out);
@@ -86,6 +93,27 @@ void run_matrix(const Frame& frame, const tiled::Copy& op, const tiled::View& ou
                 matrix_of<float>(frame, out, i));
 }
 
+/// Valid until this thread's next call.
+kernels::Matrix left_of(const Frame& frame, const tiled::Product& op, std::int64_t i) {
+  const kernels::Matrix left = matrix_of(frame, op.left, i);
+  if (!op.norm) return left;
+  thread_local AlignedFloats scratch;
+  const std::int64_t width = op.left.extent(-1);
+  float* const normal = scratch.at_least(op.left.extent(-2) * width);
+  kernels::normalize_rows({op.left.extent(-2),
+                           width,
+                           op.norm->form.epsilon,
+                           left,
+                           frame.first_of(op.norm->gain),
+                           frame.first_of(op.norm->bias),
+                           {normal, width},
+                           op.norm->form.centred});
+  return {normal, width};
+}
+
+/// Of each stream of weights, what comes from memory while a product prepares its left operand.
+constexpr std::int64_t kFirstBytes = 1024;
+
 std::byte* first_byte(Tensor tensor) { return tensor.mutable_span<std::byte>().data(); }
 
 }  // namespace
@@ -93,12 +121,16 @@ std::byte* first_byte(Tensor tensor) { return tensor.mutable_span<std::byte>().d
 BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, Weights& weights)
     : program_(std::move(program)),
       placement_(std::move(placement)),
+      packed_(program_.weights.size()),
       frame_(program_.buffers.size()) {
-  for (const auto& [matrix] : program_.weights) {
-    const Buffer& source = program_.buffers[matrix.buffer];
-    packed_.add(source.contents ? weights.packed(*source.contents, matrix.layout)
-                                : weights.packed(source.weight_name, matrix.layout));
+  for (const tiled::Operator& op : program_.operators) {
+    const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+    if (const auto* columns =
+            product ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr)
+      packed_[columns->weight] =
+          weights.packed(program_, columns->weight, product->left.extent(-1));
   }
+  for (const Weights::Shared& weight : packed_) weight_bytes_ += weight->bytes();
   hold_constants(weights);
   tiles_.reserve(program_.tasks.size());
   for (const tiled::Task& task : program_.tasks) {
@@ -106,9 +138,10 @@ BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, W
         tiles_.emplace_back(BoundTile{part_of(program_.operators[task.op].whole, task.box)});
     const auto* product = std::get_if<tiled::Product>(&bound.tile.work);
     if (product == nullptr) continue;
-    bound.fused = fused_steps(product->epilogue);
+    const auto& whole = std::get<tiled::Product>(program_.operators[task.op].whole.work);
+    bound.fused = fused_steps(product->epilogue, starts_with_bias(program_, whole.epilogue));
     if (const auto* columns = std::get_if<tiled::Product::Columns>(&product->right))
-      bound.weights = packed_[columns->weight]->panel(0, columns->first);
+      bound.weights = packed_[columns->weight]->start_of(columns->first, bound.tile.out.extent(-1));
   }
 }
 
@@ -139,6 +172,7 @@ void BoundProgram::hold_constants(Weights& weights) {
 NamedTensors BoundProgram::begin_run(Workspace& workspace, std::span<const Tensor> inputs) {
   auto* temporaries = reinterpret_cast<std::byte*>(
       workspace.temporaries.at_least(ceil_div(placement_.bytes, sizeof(float))));
+  parameters_ = workspace.parameters;
   NamedTensors results;
   workspace.outputs.resize(program_.outputs.size());
   for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
@@ -154,7 +188,8 @@ NamedTensors BoundProgram::begin_run(Workspace& workspace, std::span<const Tenso
       case kTemporary: frame_.set(id, temporaries + placement_.offsets[id]); break;
       case kInput: frame_.set(id, first_byte(inputs[buffer.index])); break;
       case kOutput: frame_.set(id, first_byte(workspace.outputs[buffer.index])); break;
-      case kConstant: break;
+      case kConstant:
+      case kCache: break;
     }
   }
   return results;
@@ -169,6 +204,8 @@ void BoundProgram::run_task(std::size_t task) const {
   };
   match(
       bound.tile.work, [&](const tiled::Product& op) { multiply(op, bound); },
+      [&](const tiled::Append& op) { append(op, out); },
+      [&](const tiled::PagedAttention& op) { attend(op, out); },
       [&](const tiled::Gather& op) { gather(op, out); },
       [&](const tiled::Interpret& op) {
         interpret(op, out, program_.operators[program_.tasks[task].op].origin);
@@ -176,8 +213,8 @@ void BoundProgram::run_task(std::size_t task) const {
       [&](const tiled::Copy& op) {
         const DType from = program_.dtype(op.from);
         const DType to = program_.dtype(out);
-        from == DType::kF32&& to == DType::kF32 ? each_matrix(op)
-                                                : frame_.convert({op.from, out}, from, to);
+        if (from == DType::kF32 && to == DType::kF32) return each_matrix(op);
+        frame_.convert({op.from, out}, from, to);
       },
       each_matrix);
 }
@@ -185,21 +222,63 @@ void BoundProgram::run_task(std::size_t task) const {
 void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) const {
   const tiled::View& out = bound.tile.out;
   const auto* columns = std::get_if<tiled::Product::Columns>(&op.right);
+  fetch(bound.weights, 0, kFirstBytes);
   const auto rest = std::span(op.epilogue.steps).subspan(bound.fused.count);
   for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i) {
     kernels::linear({.rows = out.extent(-2),
                      .inner = op.left.extent(-1),
                      .columns = out.extent(-1),
-                     .left = matrix_of(frame_, op.left, i),
+                     .left = left_of(frame_, op, i),
                      .right = columns ? kernels::Matrix{}
                                       : matrix_of(frame_, std::get<tiled::View>(op.right), i),
-                     .packed = columns ? packed_[columns->weight].get() : nullptr,
+                     .packed = columns ? packed_[columns->weight]->wide() : nullptr,
+                     .narrow = columns ? packed_[columns->weight]->narrow() : nullptr,
                      .first_packed_column = columns ? columns->first : 0,
                      .bias = matrix_if(frame_, bound.fused.bias, i).data,
                      .activation = bound.fused.activation,
+                     .gate = matrix_if(frame_, bound.fused.gate, i),
                      .residual = matrix_if(frame_, bound.fused.residual, i),
                      .out = matrix_of<float>(frame_, out, i)});
     if (!rest.empty()) apply_steps(frame_, rest, out, i);
+  }
+}
+
+kernels::PagedHead BoundProgram::head_of(const tiled::View& cache, std::int64_t index) const {
+  return parameters_.cache->head(program_.buffers[cache.buffer].index, cache.layout.offset + index);
+}
+
+void BoundProgram::append(const tiled::Append& op, const tiled::View& cache) const {
+  for (std::int64_t head = 0; head < cache.extent(0); ++head) {
+    const kernels::PagedHead layout = head_of(cache, head);
+    const kernels::Matrix keys = matrix_of(frame_, op.key, head);
+    const kernels::Matrix values = matrix_of(frame_, op.value, head);
+    for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
+      const auto [sequence, position] = parameters_.places[row];
+      std::byte* page = parameters_.cache->pages_of(sequence)[position / kernels::kPageTokens];
+      append_to_page(layout, page, position, keys.from(row, 0).data, values.from(row, 0).data);
+    }
+  }
+}
+
+void BoundProgram::attend(const tiled::PagedAttention& op, const tiled::View& out) const {
+  const std::int64_t rows = out.extent(1);
+  const auto places = parameters_.places.subspan(op.first_row, rows);
+  const std::int64_t* firsts =
+      op.first_keys ? frame_.first_of<std::int64_t>(*op.first_keys) + op.first_row : nullptr;
+  thread_local std::vector<kernels::PagedQuery> queries;
+  queries.clear();
+  for (std::int64_t i = 0; i < out.extent(0) * rows; ++i) {
+    const std::int64_t row = i % rows;
+    const kernels::Matrix from = matrix_of(frame_, op.query, i);
+    const kernels::MutableMatrix to = matrix_of<float>(frame_, out, i);
+    for (std::int64_t member = 0; member < out.extent(2); ++member) {
+      queries.push_back({from.from(member, 0).data, to.from(member, 0).data,
+                         firsts != nullptr ? firsts[row] : 0, places[row].position});
+    }
+    if (row + 1 < rows && places[row + 1].sequence == places[row].sequence) continue;
+    attend_to_pages(head_of(op.cache, i / rows), parameters_.cache->pages_of(places[row].sequence),
+                    queries, op.form.scale, op.form.soft_cap);
+    queries.clear();
   }
 }
 

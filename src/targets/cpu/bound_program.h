@@ -3,6 +3,7 @@
 #include <span>
 
 #include "targets/cpu/expression.h"
+#include "targets/cpu/page_cache.h"
 #include "targets/cpu/weights.h"
 #include "tiled/place.h"
 
@@ -13,6 +14,7 @@ struct Workspace {
   AlignedFloats temporaries{0, huge_pages()};
   /// The last results. Those that the caller has dropped are written again.
   std::vector<Tensor> outputs;
+  RunParameters parameters;  // For the next run.
 };
 
 /// A tile program with this processor's kernels and packed weights. It can run once `weights` has
@@ -29,9 +31,10 @@ class BoundProgram {
   NamedTensors begin_run(Workspace& workspace, std::span<const Tensor> inputs);
   void run_task(std::size_t task) const;
   /// The weights that the task reads first, if it has any.
-  const kernels::PackedMatrix::Panel& first_weights(std::size_t task) const {
-    return tiles_[task].weights;
-  }
+  const Packed::Streams& first_weights(std::size_t task) const { return tiles_[task].weights; }
+
+  /// Of the packed weights, all of which a run reads.
+  std::int64_t weight_bytes() const { return weight_bytes_; }
 
   /// A whole run without the task runtime: operator by operator, with a parallel loop over its
   /// tasks. `probe`, if it is set, sees each of the model's tensors.
@@ -43,20 +46,25 @@ class BoundProgram {
   struct BoundTile {
     tiled::Tile tile;
     FusedSteps fused = {};
-    kernels::PackedMatrix::Panel weights = {};
+    Packed::Streams weights = {};
   };
 
   void hold_constants(Weights& weights);
   void multiply(const tiled::Product& op, const BoundTile& bound) const;
+  void append(const tiled::Append& op, const tiled::View& cache) const;
+  void attend(const tiled::PagedAttention& op, const tiled::View& out) const;
+  kernels::PagedHead head_of(const tiled::View& cache, std::int64_t index) const;
   void gather(const tiled::Gather& op, const tiled::View& out) const;
   void interpret(const tiled::Interpret& op, const tiled::View& out,
                  const graph::Origin& origin) const;
 
   tiled::Program program_;
   tiled::Placement placement_;
-  IdVector<tiled::WeightId, Weights::Packed> packed_;
+  IdVector<tiled::WeightId, Weights::Shared> packed_;
   std::vector<BoundTile> tiles_;
   tiled::Frame frame_;
+  RunParameters parameters_;
+  std::int64_t weight_bytes_ = 0;
 };
 
 }  // namespace tw::cpu

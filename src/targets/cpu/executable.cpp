@@ -25,15 +25,12 @@ struct Executable::Kernel {
 
   /// Fetches the task's first weights while its worker waits for the producers.
   bool prefetch(PrefetchStep step) const noexcept {
-    constexpr std::int64_t kLine = 64 / sizeof(float);
-    constexpr std::int64_t kAtOnce = 4 * kLine;
-    const kernels::PackedMatrix::Panel& weights = executable->program_.first_weights(task);
-    const std::int64_t end = std::min((step.index + 1) * kAtOnce, weights.length);
-    for (std::int64_t i = step.index * kAtOnce; i < end; i += kLine) {
-      for (std::int64_t strip = 0; strip < weights.strips; ++strip)
-        __builtin_prefetch(weights.data + strip * weights.pitch + i);
-    }
-    return end < weights.length;
+    constexpr std::int64_t kAtOnce = 256;
+    constexpr std::int64_t kMostBytes = 64 << 10;  // Of each stream. More may not stay in L2.
+    const Packed::Streams& weights = executable->program_.first_weights(task);
+    const std::int64_t end = (step.index + 1) * kAtOnce;
+    fetch(weights, end - kAtOnce, end);
+    return end < std::min(weights.length, kMostBytes);
   }
 };
 

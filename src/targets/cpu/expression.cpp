@@ -25,6 +25,7 @@ Activation activation_of(const Expression::Step& step) {
     case Function::kGeluErf: return Activation::kGeluErf;
     case Function::kGeluTanh: return Activation::kGeluTanh;
     case Function::kGeluQuick: return Activation::kGeluQuick;
+    case Function::kSilu: return Activation::kSilu;
     default: return Activation::kNone;
   }
 }
@@ -77,22 +78,33 @@ void apply_steps(const tiled::Frame& frame, std::span<const Expression::Step> st
   if (has_gaps) kernels::copy(extent.rows, extent.columns, {written, extent.columns}, result);
 }
 
-FusedSteps fused_steps(const Expression& epilogue) {
+bool starts_with_bias(const tiled::Program& program, const Expression& epilogue) {
+  const auto* row =
+      epilogue.steps.empty() ? nullptr : partner_in<tiled::View>(epilogue.steps[0], Function::kAdd);
+  return row != nullptr && row->has_dense_rows() &&
+         (row->extent(-2) == 1 || row->stride(-2) == 0) &&
+         program.buffers[row->buffer].kind == tiled::Buffer::Kind::kConstant;
+}
+
+FusedSteps fused_steps(const Expression& epilogue, bool has_bias) {
   FusedSteps fused;
-  const auto added = [&]() -> const tiled::View* {
+  const auto partner = [&](Function function) -> const tiled::View* {
     if (fused.count == epilogue.steps.size()) return nullptr;
-    const auto* view = partner_in<tiled::View>(epilogue.steps[fused.count], Function::kAdd);
+    const auto* view = partner_in<tiled::View>(epilogue.steps[fused.count], function);
     return view != nullptr && view->has_dense_rows() ? view : nullptr;
   };
-  if (const tiled::View* row = added();
-      row != nullptr && (row->extent(-2) == 1 || row->stride(-2) == 0)) {
-    fused.bias = *row;
+  if (has_bias) {
+    fused.bias = *partner(Function::kAdd);
     ++fused.count;
   }
   if (fused.count < epilogue.steps.size())
     fused.activation = activation_of(epilogue.steps[fused.count]);
   if (fused.activation != Activation::kNone) ++fused.count;
-  if (const tiled::View* rows = added()) {
+  if (const tiled::View* rows = partner(Function::kMul)) {
+    fused.gate = *rows;
+    ++fused.count;
+  }
+  if (const tiled::View* rows = partner(Function::kAdd)) {
     fused.residual = *rows;
     ++fused.count;
   }

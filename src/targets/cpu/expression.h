@@ -28,9 +28,13 @@ void apply_steps(const tiled::Frame& frame, std::span<const tiled::Expression::S
 struct FusedSteps {
   std::optional<tiled::View> bias;
   kernels::Activation activation = kernels::Activation::kNone;
+  std::optional<tiled::View> gate;
   std::optional<tiled::View> residual;
   std::size_t count = 0;
 };
-FusedSteps fused_steps(const tiled::Expression& epilogue);
+/// Whether the epilogue starts by adding the same row to every row, whatever their number. Sums
+/// start from that, so a residual must not pass for one where there is only one row.
+bool starts_with_bias(const tiled::Program& program, const tiled::Expression& epilogue);
+FusedSteps fused_steps(const tiled::Expression& epilogue, bool has_bias);
 
 }  // namespace tw::cpu

@@ -32,6 +32,9 @@ constexpr double kAmpleWork = 8'000'000;
 /// But into no more than this many.
 constexpr std::int64_t kMostTasksPerThread = 2;
 
+/// Lengths are known only in a run, so attention to a cache has more for each thread.
+constexpr std::int64_t kTasksForEachCache = 4;
+
 // In values, for operators that do little with each.
 constexpr std::int64_t kFewestValues = 2'048;
 constexpr std::int64_t kMostValues = 1 << 18;
@@ -54,6 +57,11 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
       whole.work, [&](const tiled::Product& op) { return cut_product(op, out); },
       [&](const tiled::Attention& op) { return cut_attention(op, out); },
       [&](const tiled::Norm& op) { return cut_rows(op.x); },
+      [&](const tiled::Rotation& op) { return cut_rows(op.x); },
+      [&](const tiled::Append& op) {
+        return cut(out.shape(), std::min(threads_, ceil_div(op.key.count(), kFewestValues)));
+      },
+      [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
       [&](const tiled::Softmax& op) { return cut_rows(op.x); },
       [&](const tiled::Reduce& op) { return cut_rows(op.x); },
       [&](const tiled::Gather& op) { return op.is_lookup() ? cut_rows(out) : std::vector<Box>(1); },
@@ -94,6 +102,18 @@ std::vector<Box> Tiling::cut_attention(const tiled::Attention& op, const View& o
   std::vector<Box> boxes;
   for (const Range& block : rows) {
     for (const Box& some : heads) boxes.push_back(with(some, {block}));
+  }
+  return boxes;
+}
+
+std::vector<Box> Tiling::cut_paged_attention(const View& out) const {
+  const std::int64_t tasks = threads_ == 1 ? 1 : kTasksForEachCache * threads_;
+  const std::vector<Range> heads = cut(out.extent(0), tasks);
+  const std::int64_t blocks = row_blocks(out.extent(1));
+  std::vector<Box> boxes;
+  for (const Range& rows :
+       cut(out.extent(1), round_up(ceil_div(tasks, std::ssize(heads)), blocks))) {
+    for (const Range& some : heads) boxes.push_back({some, rows});
   }
   return boxes;
 }

@@ -5,47 +5,23 @@
 
 #include <algorithm>
 
-#include "support/arithmetic.h"
-#include "tiled/tiling.h"
+#include "support/memory.h"
 
 namespace tw::cpu {
 namespace {
 
-/// Whether the weight can be had back from this packed form of it.
-bool holds_all(const Strided& matrix, const TensorType& type) {
-  const Shape& shape = matrix.shape;
-  return type.dtype != DType::kF64 && element_count(shape) == type.count() &&
-         (matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]});
+std::string digest_of(const Tensor& tensor) {
+  const XXH128_hash_t hash = XXH3_128bits(tensor.bytes().data(), tensor.bytes().size());
+  return fmt::format("{} {:016x}{:016x}", to_string(tensor.type()), hash.high64, hash.low64);
 }
 
-/// In slabs along the source, so that little is in memory at once of one that has to be converted,
-/// or read from its file.
-void fill(kernels::PackedMatrix& packed, const Tensor& source, const Strided& matrix) {
-  constexpr std::int64_t kSlabValues = 1 << 18;
-  const kernels::PanelShape panel = kernels::panel_shape();
-  const std::int64_t slabs = ceil_div(element_count(matrix.shape), kSlabValues);
-  const bool by_rows = std::abs(matrix.strides[0]) >= std::abs(matrix.strides[1]);
-  for (const tiled::Range& rows : tiled::cut(matrix.shape[0], by_rows ? slabs : 1, panel.depth)) {
-    for (const tiled::Range& columns :
-         tiled::cut(matrix.shape[1], by_rows ? 1 : slabs, panel.width())) {
-      Strided slab{
-          {rows.count, columns.count},
-          matrix.strides,
-          matrix.offset + rows.first * matrix.strides[0] + columns.first * matrix.strides[1]};
-      Tensor floats = source;
-      if (source.is_in_file()) {
-        const auto [first, last] = reach_of(slab);
-        floats = source.part(first, last - first + 1);
-        slab.offset -= first;
-      }
-      if (source.dtype() != DType::kF32) {
-        floats = read_strided(floats, slab).cast(DType::kF32);
-        slab = tiled::dense(slab.shape);
-      }
-      packed.fill({rows.first, rows.count, columns.first, columns.count},
-                  {floats.span<float>().data() + slab.offset, slab.strides[0], slab.strides[1]});
-    }
-  }
+std::string text_of(const Strided& layout) {
+  return fmt::format("{}{}{}", to_string(layout.shape), to_string(layout.strides), layout.offset);
+}
+
+kernels::Format own_format(DType dtype) {
+  using enum kernels::Format;
+  return dtype == DType::kF16 ? kF16 : dtype == DType::kBF16 ? kBF16 : kF32;
 }
 
 /// Enough for every weight with its padding, as a rule. Only what is used becomes resident, whereas
@@ -58,7 +34,23 @@ std::size_t first_block_for(const NamedTensors& weights) {
 
 }  // namespace
 
-Weights::Weights(NamedTensors weights) : pool_(first_block_for(weights), huge_pages()) {
+std::string Weights::Form::key() const {
+  return fmt::format("{} {} {} {}", text_of(matrix), quantized ? to_string(*quantized) : "", inner,
+                     others);
+}
+
+bool Weights::Form::holds_all(const TensorType& type) const {
+  const Shape& shape = matrix.shape;
+  if (type.dtype == DType::kF64 || element_count(shape) != type.count()) return false;
+  if (!quantized)
+    return matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]};
+  const kernels::NarrowMatrix& codes = *packed->narrow();
+  return matrix.strides == Shape{shape[1], 1} &&
+         codes.blocks() * codes.layout().depth * quantized->bits == 8 * shape[1];
+}
+
+Weights::Weights(NamedTensors weights, Policy policy)
+    : pool_(first_block_for(weights), huge_pages()), policy_(std::move(policy)) {
   for (auto& entry : weights)
     weights_[entry.first] = {entry.second.type(), std::move(entry.second)};
 }
@@ -76,9 +68,7 @@ void Weights::adopt_matrices(graph::Graph& graph, bool may_add) {
         value.type.count() < kFewestValues)
       continue;
     const Tensor& tensor = *value.constant;
-    const XXH128_hash_t hash = XXH3_128bits(tensor.bytes().data(), tensor.bytes().size());
-    std::string name =
-        fmt::format("{} {:016x}{:016x}", to_string(tensor.type()), hash.high64, hash.low64);
+    std::string name = digest_of(tensor);
     if (!may_add && !weights_.contains(name)) continue;
     weights_.try_emplace(name, Weight{tensor.type(), tensor});
     value.name = std::move(name);
@@ -89,10 +79,15 @@ void Weights::adopt_matrices(graph::Graph& graph, bool may_add) {
 
 const Tensor& Weights::restored(Weight& weight) {
   if (weight.plain) return *weight.plain;
-  const auto& [matrix, packed] = *std::ranges::find_if(
-      weight.forms, [&](const Form& form) { return holds_all(form.matrix, weight.type); });
+  const Form& form = *std::ranges::find_if(
+      weight.forms, [&](const Form& each) { return each.holds_all(weight.type); });
+  if (form.quantized) {
+    form.packed->unpack_codes(*form.quantized, weight.plain.emplace(weight.type));
+    return *weight.plain;
+  }
   Tensor values({DType::kF32, weight.type.shape});
-  packed->unpack({values.mutable_span<float>().data(), matrix.strides[0], matrix.strides[1]});
+  const Shape& strides = form.matrix.strides;
+  form.packed->unpack({values.mutable_span<float>().data(), strides[0], strides[1]});
   return weight.plain.emplace(values.cast(weight.type.dtype));
 }
 
@@ -102,46 +97,88 @@ Tensor Weights::plain(const std::string& name) {
   return restored(weight);
 }
 
-Weights::Packed Weights::packed(const std::string& name, const Strided& matrix) {
-  Weight& weight = weights_.at(name);
-  for (const auto& [form, packed] : weight.forms) {
-    if (form == matrix) return packed;
-  }
-  return add_form(weight, matrix, &pool_);
+Tensor Weights::contents_of(const tiled::Buffer& buffer) {
+  return buffer.contents ? *buffer.contents : plain(buffer.weight_name);
 }
 
-Weights::Packed Weights::packed(const Tensor& constant, const Strided& matrix) {
+Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId id,
+                                std::int64_t inner) {
+  const auto& [parts, quantized] = program.weights[id];
+  const auto others = std::span(parts).subspan(1);
+  Form form{parts[0].layout, quantized, inner};
+  for (const tiled::View& view : others) {
+    const tiled::Buffer& buffer = program.buffers[view.buffer];
+    form.others +=
+        (buffer.contents ? digest_of(*buffer.contents) : buffer.weight_name) + text_of(view.layout);
+  }
+  const auto with_others = [&] {
+    for (const tiled::View& view : others)
+      form.pending.push_back(read_strided(contents_of(program.buffers[view.buffer]), view.layout));
+    return std::move(form);
+  };
+
+  const tiled::Buffer& source = program.buffers[parts[0].buffer];
+  if (!source.contents) {
+    Weight& weight = weights_.at(source.weight_name);
+    for (const Form& known : weight.forms) {
+      if (known.matrix == form.matrix && (quantized ? known.key() == form.key() : !known.quantized))
+        return known.packed;
+    }
+    return add_form(weight, with_others(), &pool_);
+  }
   std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
-  const XXH128_hash_t hash = XXH3_128bits(constant.bytes().data(), constant.bytes().size());
-  auto& known = constants_[{
-      {hash.high64, hash.low64}, constant.dtype(), matrix.shape, matrix.strides, matrix.offset}];
-  Packed packed = known.lock();
+  auto& known = constants_[digest_of(*source.contents) + form.key()];
+  Shared packed = known.lock();
   if (!packed) {
-    Weight& weight = new_constants_.emplace_back(Weight{constant.type(), constant});
-    known = packed = add_form(weight, matrix, std::pmr::new_delete_resource());
+    Weight& weight = new_constants_.emplace_back(Weight{source.contents->type(), source.contents});
+    known = packed = add_form(weight, with_others(), std::pmr::new_delete_resource());
   }
   return packed;
 }
 
-Weights::Packed Weights::add_form(Weight& weight, const Strided& matrix,
-                                  std::pmr::memory_resource* memory) {
+Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_resource* memory) {
+  restored(weight);  // While all its forms are filled.
   ++packings_;
-  auto packed = std::make_shared<kernels::PackedMatrix>(matrix.shape[0], matrix.shape[1], memory);
-  weight.forms.push_back({matrix, packed});
-  return packed;
+  const Shape& shape = form.matrix.shape;
+  if (form.quantized) {
+    form.packed = std::make_shared<Packed>(*form.quantized, Shape{form.inner, shape[0]},
+                                           form.pending.size() > 1, memory);
+  } else {
+    const std::optional<kernels::Format> chosen = policy_ ? policy_(shape) : std::nullopt;
+    form.packed =
+        std::make_shared<Packed>(shape, chosen.value_or(own_format(weight.type.dtype)), memory);
+  }
+  return weight.forms.emplace_back(std::move(form)).packed;
 }
 
 void Weights::fill_forms(Weight& weight) {
   for (; weight.filled_forms < weight.forms.size(); ++weight.filled_forms) {
-    const Form& form = weight.forms[weight.filled_forms];
-    fill(*form.packed, restored(weight), form.matrix);
+    Form& form = weight.forms[weight.filled_forms];
+    if (!form.quantized) {
+      form.packed->fill(*weight.plain, form.matrix);
+      continue;
+    }
+    const bool is_whole = is_identity(form.matrix, weight.type.count());
+    std::vector<Tensor> parts{is_whole ? weight.plain->reshaped(form.matrix.shape)
+                                       : read_strided(*weight.plain, form.matrix)};
+    parts.insert(parts.end(), form.pending.begin(), form.pending.end());
+    form.packed->fill(*form.quantized, parts);
+    form.pending.clear();
   }
-  const auto is_whole = [&](const Form& form) { return holds_all(form.matrix, weight.type); };
+  const auto is_whole = [&](const Form& form) { return form.holds_all(weight.type); };
   if (weight.read_plain || std::ranges::none_of(weight.forms, is_whole)) return;
   // The allocator might keep the memory, and the model would then be resident twice.
   if (!weight.plain->is_shared() && !weight.plain->is_in_file())
     discard_pages(weight.plain->mutable_span<std::byte>());
   weight.plain.reset();
+}
+
+std::vector<Weights::Shared> Weights::all_packed() const {
+  std::vector<Shared> all;
+  for (const auto& [name, weight] : weights_) {
+    for (const Form& form : weight.forms) all.push_back(form.packed);
+  }
+  return all;
 }
 
 void Weights::pack(Runtime& runtime) {
@@ -155,10 +192,14 @@ void Weights::pack(Runtime& runtime) {
   for (auto& [name, weight] : weights_) consider(weight);
   for (Weight& weight : new_constants_) consider(weight);
   if (unfilled.empty()) return;
+  std::int64_t more_bytes = 0;  // One that is in memory makes room as it is packed.
+  for (const Weight* weight : unfilled)
+    more_bytes += weight->plain->is_in_file() ? weight->forms.back().packed->bytes() : 0;
+  require_memory(more_bytes, "the model's weights");
 
   // Each thread takes neighbours in memory, since two that touch a new page at once both clear one.
   std::ranges::sort(unfilled, {}, [](const Weight* weight) {
-    return weight->forms.back().packed->panel(0, 0).data;
+    return weight->forms.back().packed->start_of(0, 1).first;
   });
   const auto fill_share = [&](Block share) {
     std::int64_t before = 0;

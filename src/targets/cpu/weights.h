@@ -6,10 +6,9 @@
 #include <memory>
 #include <optional>
 #include <string>
-#include <tuple>
 
 #include "support/strided.h"
-#include "targets/cpu/kernels/dense.h"
+#include "targets/cpu/packing.h"
 #include "tiled/lower.h"
 
 namespace tw::cpu {
@@ -19,9 +18,11 @@ namespace tw::cpu {
 /// not outlive this.
 class Weights {
  public:
-  using Packed = std::shared_ptr<const kernels::PackedMatrix>;
+  using Shared = std::shared_ptr<const Packed>;
+  /// The format for a matrix of this shape, if it is not to keep its own.
+  using Policy = std::function<std::optional<kernels::Format>(const Shape& matrix)>;
 
-  explicit Weights(NamedTensors weights);
+  explicit Weights(NamedTensors weights, Policy policy = {});
 
   /// It refers to this object.
   tiled::WeightSource source();
@@ -31,22 +32,33 @@ class Weights {
   void adopt_matrices(graph::Graph& graph, bool may_add);
 
   Tensor plain(const std::string& name);
-  /// `matrix` has two axes. A new one is empty until `pack`.
-  Packed packed(const std::string& name, const Strided& matrix);
-  /// The same for a constant that has no name. It is found again by its contents, for as long as
-  /// some program holds it.
-  Packed packed(const Tensor& constant, const Strided& matrix);
+  /// One of a program's weights, by which it multiplies rows of `inner` values. A new one is empty
+  /// until `pack`. A constant that has no name is found again by its contents, for as long as some
+  /// program holds it.
+  Shared packed(const tiled::Program& program, tiled::WeightId id, std::int64_t inner);
 
   /// Fills the new matrices, on all of the runtime's threads.
   void pack(Runtime& runtime);
+
+  /// Of the weights that have names.
+  std::vector<Shared> all_packed() const;
 
   /// How often a matrix has been packed.
   int packings() const { return packings_; }
 
  private:
+  /// A matrix in a weight, or the codes of one.
   struct Form {
     Strided matrix;
-    std::shared_ptr<kernels::PackedMatrix> packed;
+    std::optional<graph::QuantizedMatMul> quantized = {};
+    std::int64_t inner = 0;
+    std::string others = {};           // Tells its scales and zero points from any others.
+    std::vector<Tensor> pending = {};  // Those, until it is filled.
+    std::shared_ptr<Packed> packed = {};
+
+    std::string key() const;
+    /// Whether the weight can be had back from it, as nearly as its format allows.
+    bool holds_all(const TensorType& type) const;
   };
   struct Weight {
     TensorType type;
@@ -55,19 +67,18 @@ class Weights {
     std::vector<Form> forms = {};
     std::size_t filled_forms = 0;
   };
-  using Digest = std::pair<std::uint64_t, std::uint64_t>;
 
   static const Tensor& restored(Weight& weight);
   static void fill_forms(Weight& weight);
-  Packed add_form(Weight& weight, const Strided& matrix, std::pmr::memory_resource* memory);
+  Tensor contents_of(const tiled::Buffer& buffer);
+  Shared add_form(Weight& weight, Form form, std::pmr::memory_resource* memory);
 
   /// Small weights share huge pages. They are never freed, unlike packed constants.
   std::pmr::monotonic_buffer_resource pool_;
   std::map<std::string, Weight> weights_;
-  std::map<std::tuple<Digest, DType, Shape, Shape, std::int64_t>,
-           std::weak_ptr<const kernels::PackedMatrix>>
-      constants_;
+  std::map<std::string, std::weak_ptr<const Packed>> constants_;
   std::vector<Weight> new_constants_;
+  Policy policy_;
   int packings_ = 0;
 };
 

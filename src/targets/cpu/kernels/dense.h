@@ -3,26 +3,28 @@
 #include <cstdint>
 
 #include "targets/cpu/kernels/matrix.h"
-#include "targets/cpu/kernels/packed_matrix.h"
+#include "targets/cpu/kernels/narrow_matrix.h"
 
 /// F32 kernels for the cpu target. A result depends only on its own row and column of the operands,
 /// bit for bit, so a caller may cut the work into any tiles.
 namespace tw::kernels {
 
-enum class Activation : std::uint8_t { kNone, kRelu, kGeluErf, kGeluTanh, kGeluQuick };
+enum class Activation : std::uint8_t { kNone, kRelu, kGeluErf, kGeluTanh, kGeluQuick, kSilu };
 
-/// out = activation(left x right + bias) + residual. The rows of the last three are dense.
+/// out = activation(left x right + bias) * gate + residual. The rows of the last four are dense.
 struct Linear {
   std::int64_t rows;
   std::int64_t inner;
   std::int64_t columns;
   Matrix left;
   Matrix right = {};
-  /// Instead of `right`: these columns, from the start of a panel on.
+  /// Instead of `right`: columns of one of these, from the start of a panel on.
   const PackedMatrix* packed = nullptr;
+  const NarrowMatrix* narrow = nullptr;
   std::int64_t first_packed_column = 0;
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
+  Matrix gate = {};
   Matrix residual = {};
   MutableMatrix out;
 };

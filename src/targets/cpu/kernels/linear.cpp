@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "support/arithmetic.h"
-#include "targets/cpu/kernels/dense.h"
+#include "targets/cpu/kernels/narrow_products.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/linear.cpp"
@@ -22,6 +22,7 @@ constexpr std::int64_t kDepth = kLanes == 16 ? 192 : 384;
 /// The left operand is copied to rows an odd number of cache lines apart. At its own pitch, often a
 /// multiple of 4 KiB, a tile's rows would all compete for one cache set.
 constexpr std::int64_t kLeftPitch = kDepth + 16;
+constexpr std::int64_t kCopiedPitch = kDepth * kLanes;
 /// Rows that are copied at a time, few enough to stay in the L2 cache.
 constexpr std::int64_t kMostRows = 200;
 
@@ -52,6 +53,7 @@ HWY_INLINE V activated(V x) {
   if constexpr (kActivation == kRelu) return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
   if constexpr (kActivation == kGeluErf) return gelu_erf(x);
   if constexpr (kActivation == kGeluQuick) return times_sigmoid(x, hn::Mul(x, splat(1.702F)));
+  if constexpr (kActivation == kSilu) return times_sigmoid(x, x);
   if constexpr (kActivation == kGeluTanh) {  // (1 + tanh u) / 2 is sigmoid(2 u).
     const V factor = hn::MulAdd(hn::Mul(x, x), splat(0.0713548163F), splat(1.5957691216F));
     return times_sigmoid(x, hn::Mul(x, factor));
@@ -61,8 +63,10 @@ HWY_INLINE V activated(V x) {
 
 template <Activation kActivation>
 HWY_NOINLINE void finish_vectors(std::int64_t count, float* HWY_RESTRICT sums,
+                                 const float* HWY_RESTRICT gate,
                                  const float* HWY_RESTRICT residual) {
   const auto finish = [&](std::int64_t i, V x) HWY_ATTR {
+    if (gate != nullptr) x = hn::Mul(x, load(gate + i));
     store(residual != nullptr ? hn::Add(x, load(residual + i)) : x, sums + i);
   };
   std::int64_t i = 0;
@@ -82,23 +86,24 @@ HWY_NOINLINE void finish_vectors(std::int64_t count, float* HWY_RESTRICT sums,
 
 void finish_rows(const Linear& p) {
   using enum Activation;
-  if (p.activation == kNone && p.residual.data == nullptr) return;
-  constexpr std::array kFinishers{finish_vectors<kNone>, finish_vectors<kRelu>,
-                                  finish_vectors<kGeluErf>, finish_vectors<kGeluTanh>,
-                                  finish_vectors<kGeluQuick>};
+  if (p.activation == kNone && p.gate.data == nullptr && p.residual.data == nullptr) return;
+  constexpr std::array kFinishers{finish_vectors<kNone>,      finish_vectors<kRelu>,
+                                  finish_vectors<kGeluErf>,   finish_vectors<kGeluTanh>,
+                                  finish_vectors<kGeluQuick>, finish_vectors<kSilu>};
   const auto finish = kFinishers[static_cast<int>(p.activation)];
   const std::int64_t whole = round_down(p.columns, kLanes);
   const std::int64_t rest = p.columns - whole;
   for (std::int64_t row = 0; row < p.rows; ++row) {
     float* sums = p.out.from(row, 0).data;
-    const float* residual = p.residual.data != nullptr ? p.residual.from(row, 0).data : nullptr;
-    finish(whole, sums, residual);
+    const auto row_of = [&](const Matrix& x) { return x.data ? x.from(row, 0).data : nullptr; };
+    finish(whole, sums, row_of(p.gate), row_of(p.residual));
     if (rest == 0) continue;
-    std::array<float, kLanes> last{};
-    std::copy_n(sums + whole, rest, last.data());
-    finish(kLanes, last.data(), nullptr);
-    for (std::int64_t i = 0; i < rest; ++i)
-      sums[whole + i] = residual != nullptr ? last[i] + residual[whole + i] : last[i];
+    std::array<std::array<float, kLanes>, 3> last{};
+    const auto padded = [&](const float* x, int i) -> float* {
+      return x != nullptr ? std::copy_n(x + whole, rest, last[i].data()) - rest : nullptr;
+    };
+    finish(kLanes, padded(sums, 0), padded(row_of(p.gate), 1), padded(row_of(p.residual), 2));
+    std::copy_n(last[0].data(), rest, sums + whole);
   }
 }
 
@@ -120,7 +125,6 @@ class Multiplication {
       for (std::int64_t column = 0; column < p_.columns; column += kPanelWidth)
         add_panel(first, depth, column);
     }
-    finish_rows(p_);
   }
 
  private:
@@ -143,8 +147,9 @@ class Multiplication {
           .out = sums.data,
           .out_pitch = sums.row_stride});
     };
-    const StripedPanel panel = p_.packed != nullptr ? packed_panel(first, column)
-                                                    : copied_panel(first, depth, column, width);
+    const StripedPanel panel = p_.packed != nullptr   ? packed_panel(first, column)
+                               : p_.narrow != nullptr ? decoded_panel(first, depth, column)
+                                                      : copied_panel(first, depth, column, width);
     tiles_.count() == 1 ? multiply(StreamedPanel{panel.data, panel.strip_pitch}) : multiply(panel);
     if (width < kPanelWidth && first + depth == p_.inner)
       copy(p_.rows, width, {narrow_sums_, kPanelWidth}, out);
@@ -159,15 +164,26 @@ class Multiplication {
                                          ? at(first, column + kPanelWidth)
                                      : first + kDepth < p_.inner ? at(first + kDepth, 0)
                                                                  : panel;
-    return {panel.data, panel.pitch, next.data, ceil_div(2 * kLanes, tiles_.count())};
+    return {panel.data, panel.pitch, next.data, next.pitch, ceil_div(2 * kLanes, tiles_.count())};
+  }
+
+  StripedPanel decoded_panel(std::int64_t first, std::int64_t depth, std::int64_t column) {
+    const NarrowMatrix& matrix = *p_.narrow;
+    const std::int64_t own = p_.first_packed_column;
+    decode_panel(matrix, first, depth, own + column, copied_panel_, kCopiedPitch);
+    const std::byte* next =
+        column + kPanelWidth < p_.columns
+            ? matrix.block_at(first, own + column + kPanelWidth)
+            : matrix.block_at(first + kDepth < p_.inner ? first + kDepth : first, own);
+    return {copied_panel_, kCopiedPitch, reinterpret_cast<const float*>(next), matrix.pitch() / 4,
+            ceil_div(matrix.block_bytes() / 2, matrix.layout().depth * tiles_.count())};
   }
 
   StripedPanel copied_panel(std::int64_t first, std::int64_t depth, std::int64_t column,
                             std::int64_t width) {
-    constexpr std::int64_t kPitch = kDepth * kLanes;
     pack_panel({depth, StripedPanel::kVectors, kLanes}, width, p_.right.from(first, column),
-               copied_panel_, kPitch);
-    return {copied_panel_, kPitch, copied_panel_, 0};
+               copied_panel_, kCopiedPitch);
+    return {copied_panel_, kCopiedPitch, copied_panel_, 0, 0};
   }
 
   const Linear& p_;
@@ -185,9 +201,20 @@ void multiply(const Linear& product) {
     Linear part = product;
     part.rows = std::min(height, product.rows - row);
     part.left = product.left.from(row, 0);
+    part.gate = product.gate.from(row, 0);
     part.residual = product.residual.from(row, 0);
     part.out = product.out.from(row, 0);
-    Multiplication(part).run();
+    const Format format = part.narrow != nullptr ? part.narrow->layout().format : Format::kF32;
+    if (format == Format::kInt8 || format == Format::kInt4) {
+      integer_product(part);
+    } else if (format == Format::kBF16Pairs) {
+      pair_product(part);
+    } else if (format != Format::kF32 && RowTiles<StripedPanel::kVectors>(part.rows).count() == 1) {
+      stream_product(part);
+    } else {
+      Multiplication(part).run();
+    }
+    finish_rows(part);
   }
 }
 

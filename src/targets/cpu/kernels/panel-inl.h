@@ -10,7 +10,7 @@
 #include <numbers>
 #include <type_traits>
 
-#include "kernels/vector-inl.h"
+#include "targets/cpu/kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
@@ -41,11 +41,12 @@ struct StripedPanel {
   std::int64_t strip_pitch;
   /// The panel that comes next is fetched meanwhile, this many values for every two rows.
   const float* ahead;
+  std::int64_t ahead_pitch;
   std::int64_t ahead_step;
 
   HWY_INLINE void prefetch(const float* /*row*/) {
     for (int strip = 0; strip < kVectors; ++strip)
-      __builtin_prefetch(ahead + strip * strip_pitch, 0, 2);
+      __builtin_prefetch(ahead + strip * ahead_pitch, 0, 2);
     ahead += ahead_step;
   }
 };
@@ -84,15 +85,21 @@ struct PanelPass {
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
 
-template <int kRows, class Pass>
-HWY_INLINE void add_outer_product(const Pass& p, const float* left, const float* right, V* sums) {
+template <int kRows, class Pass, class Element>
+HWY_INLINE void add_outer_product(const Pass& p, const float* left, const Element* right, V* sums) {
   constexpr int kVectors = Pass::kVectors;
   V row[kVectors];
 #pragma GCC unroll 3
-  for (int j = 0; j < kVectors; ++j) row[j] = hn::Load(kD, right + j * p.panel.strip_pitch);
+  for (int j = 0; j < kVectors; ++j) row[j] = load(right + j * p.panel.strip_pitch);
 #pragma GCC unroll 24
-  for (int i = 0; i < kRows * kVectors; ++i)
-    sums[i] = hn::MulAdd(splat(left[i / kVectors * p.row_stride]), row[i % kVectors], sums[i]);
+  for (int i = 0; i < kRows * kVectors; ++i) {
+    const V x = splat(left[i / kVectors * p.row_stride]);
+    if constexpr (requires { p.panel.multiply_add(x, x, x); }) {
+      sums[i] = p.panel.multiply_add(x, row[i % kVectors], sums[i]);
+    } else {
+      sums[i] = hn::MulAdd(x, row[i % kVectors], sums[i]);
+    }
+  }
 }
 
 /// Does `tiles` times kRows rows, and moves the pass on.
@@ -107,13 +114,13 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
     for (int i = 0; i < kRows * kVectors; ++i)
       sums[i] = load(p.start + i / kVectors * p.start_pitch + i % kVectors * kLanes);
     const float* left = p.left;
-    const float* right = p.panel.data;
+    const auto* right = p.panel.data;
     if (p.depth % 2 != 0) {
       add_outer_product<kRows>(p, left, right, sums);
       left += p.column_stride;
       right += kStep;
     }
-    for (const float* end = p.panel.data + p.depth * kStep; right != end; right += 2 * kStep) {
+    for (const auto* end = p.panel.data + p.depth * kStep; right != end; right += 2 * kStep) {
       p.panel.prefetch(right);
       add_outer_product<kRows>(p, left, right, sums);
       add_outer_product<kRows>(p, left + p.column_stride, right + kStep, sums);

@@ -140,6 +140,7 @@ class Scope {
         [&](const graph::Attention& op) {
           return plan_attention(planner_, op, sources(node, dtype));
         },
+        [](const graph::Scatter&) -> Source { fail("ipu21 cannot scatter activations"); },
         [&](const auto&) -> Source {
           throw InternalError(fmt::format("{} has not been decomposed", name_of(node.op)));
         });
@@ -321,6 +322,8 @@ ValueId plan_output(Planner& planner, const Source& source) {
 
 bool supports(const graph::Op& op) {
   if (const auto* norm = std::get_if<graph::Norm>(&op)) return norm->centred;
+  if (const auto* pointwise = std::get_if<graph::Pointwise>(&op))
+    return pointwise->function != Function::kSilu;  // No such kernel has been measured.
   if (const auto* attention = std::get_if<graph::Attention>(&op)) {
     return std::isnormal(attention->scale) &&
            key_of(op) == key_of(graph::Attention{attention->scale, attention->guarded});

@@ -1,0 +1,64 @@
+#include "commands.h"
+#include "registry.h"
+
+namespace tw::cli {
+namespace {
+
+void add_sampling_flags(CLI::App* command, GenerateOptions& options) {
+  command->add_option("--max-new-tokens", options.max_new_tokens, "For each prompt (default: 128)");
+  command->add_flag("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
+  command->add_option("--temperature", options.temperature,
+                      "Sample, at this temperature (default: take the likeliest token)");
+  command->add_option("--top-k", options.top_k, "Sample from so many of the likeliest tokens");
+  command->add_option("--top-p", options.top_p,
+                      "Sample from the likeliest tokens that have this probability");
+  command->add_option("--seed", options.seed, "For sampling (default: 0)");
+}
+
+}  // namespace
+
+void add_generate_command(CLI::App& app, Registry& registry) {
+  const auto flags = std::make_shared<GenerateFlags>();
+  CLI::App* command =
+      registry.command(app, "generate", "Continue prompts with a language model", [=, &registry] {
+        flags->threads = registry.threads;
+        generate_tokens(*flags);
+      });
+  command
+      ->add_option("MODEL", flags->model,
+                   "A folder with config.json and safetensors, a decoder's ONNX file, or "
+                   "builtin:smollm2-135m, "
+                   "builtin:qwen3-0.6b or builtin:llama-3.2-1b")
+      ->required();
+  command->add_option("--tokens", flags->prompts, "A prompt; give it again for each of a batch")
+      ->type_name("1,2,3")
+      ->allow_extra_args(false)
+      ->required();
+  add_sampling_flags(command, flags->options);
+  command->add_option("--target", flags->target, "Only this machine's cores generate")
+      ->check(CLI::IsMember({"cpu", "ipu21"}));
+  command
+      ->add_option("--precision", flags->precision,
+                   "Of the weights (default: as the file has them)")
+      ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}));
+  command->add_option("--cache-tokens", flags->cache_tokens,
+                      "The most that the cache holds (default: what memory allows)");
+  command->add_flag("--no-gating", flags->no_gating,
+                    "A worker that waits does not take its next task, nor fetch its weights");
+  command
+      ->add_option("--fill", flags->fill,
+                   "Add a thread that dispatches, and say who fills a task's arguments")
+      ->check(CLI::IsMember({"split", "dispatcher", "worker"}));
+  command->add_option("--dump", flags->dump, "Print each step that is compiled")
+      ->check(CLI::IsMember({"graph", "tiles"}));
+  command
+      ->add_option("--report", flags->report,
+                   "Write a page that shows where the last step's time went")
+      ->type_name("FILE.html");
+  command->add_option("--trace", flags->trace, "Write the last step's trace for Perfetto")
+      ->type_name("FILE.json");
+  registry.add_threads(command);
+  add_json(command, flags->json);
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,119 @@
+#include <fmt/format.h>
+
+#include <charconv>
+#include <iostream>
+#include <sstream>
+
+#include "commands.h"
+#include "console.h"
+#include "destinations.h"
+#include "generate/language_model.h"
+#include "support/error.h"
+
+namespace tw::cli {
+namespace {
+
+/// Numbers between commas or spaces, perhaps in brackets as Python prints them.
+Tokens parse_tokens(const std::string& text) {
+  std::string spaced = text;
+  std::ranges::replace_if(
+      spaced, [](char c) { return c == ',' || c == '[' || c == ']'; }, ' ');
+  std::istringstream words(spaced);
+  Tokens tokens;
+  for (std::string word; words >> word;) {
+    const auto [end, error] =
+        std::from_chars(word.data(), word.data() + word.size(), tokens.emplace_back());
+    require(error == std::errc() && end == word.data() + word.size(),
+            "--tokens has '{}', which is not a token's number", word);
+  }
+  return tokens;
+}
+
+generate::LanguageModel load_language_model(const GenerateFlags& flags) {
+  using enum WeightPrecision;
+  static const std::map<std::string, std::optional<WeightPrecision>> precisions{
+      {"", {}}, {"f32", kF32}, {"bf16", kBF16}, {"int8", kInt8}, {"int4", kInt4}};
+  static const std::map<std::string, std::optional<FillPolicy>> fills{
+      {"", {}},
+      {"split", FillPolicy::kSplit},
+      {"dispatcher", FillPolicy::kDispatcher},
+      {"worker", FillPolicy::kWorker}};
+  driver::Options extras;
+  extras.dump_stage = flags.dump;
+  extras.dump = flags.json ? &std::cerr : &std::cout;
+  extras.verifies = !flags.dump.empty();
+  extras.gating = !flags.no_gating;
+  extras.fill = fills.at(flags.fill);
+  extras.from_flags = true;
+  return {flags.model,
+          {.target = flags.target == "cpu" ? Target::kCpu : Target::kIpu21,
+           .threads = flags.threads.value_or(0),
+           .precision = precisions.at(flags.precision),
+           .cache_tokens = flags.cache_tokens,
+           .profile = !flags.report.empty() || !flags.trace.empty()},
+          extras};
+}
+
+void describe_speed(generate::LanguageModel& model, const Generation& result, Report& report) {
+  report.line("prefill", fmt::format("{:.3g} s", result.prefill_seconds));
+  report.json["prefill_seconds"] = result.prefill_seconds;
+  report.json["seconds_per_step"] = nullptr;
+  if (!result.seconds_per_step) return;
+  const double seconds = *result.seconds_per_step;
+  report.json["seconds_per_step"] = seconds;
+  report.line("step", fmt::format("{:.3g} ms in the median", seconds * 1e3));
+  const auto [weights, cache] = model.traffic();
+  if (weights == 0) return;
+  const double bandwidth = model.measure_bandwidth();
+  const double share = static_cast<double>(weights + cache) / seconds / bandwidth;
+  report.json.update({{"weight_bytes", weights},
+                      {"cache_bytes", cache},
+                      {"bytes_per_second", bandwidth},
+                      {"bandwidth_share", share}});
+  report.line("reads", fmt::format("{:.1f} MB of weights and {:.1f} MB of cache, at {:.0f}% of the "
+                                   "{:.1f} GB/s measured here",
+                                   static_cast<double>(weights) / 1e6,
+                                   static_cast<double>(cache) / 1e6, 100 * share, bandwidth / 1e9));
+}
+
+}  // namespace
+
+void generate_tokens(const GenerateFlags& flags) {
+  announce_results({flags.report, flags.trace});
+  std::vector<Tokens> prompts(flags.prompts.size());
+  std::ranges::transform(flags.prompts, prompts.begin(), parse_tokens);
+  const Stopwatch watch;
+  generate::LanguageModel model = load_language_model(flags);
+  Report report;
+  report.json = {
+      {"target", "cpu"}, {"threads", model.threads()}, {"load_seconds", watch.seconds()}};
+
+  Progress progress;
+  GenerateOptions options = flags.options;
+  std::int64_t count = 0;
+  options.on_token = [&](std::size_t /*prompt*/, std::int64_t /*token*/) {
+    progress.update(fmt::format("{} new tokens", ++count));
+  };
+  const Generation result = model.generate(prompts, options, {});
+  for (const Tokens& tokens : result.tokens)
+    report.line("tokens", fmt::format("{}", fmt::join(tokens, ",")));
+  report.json["tokens"] = result.tokens;
+  report.line("target", fmt::format("cpu, {} thread{}, loaded in {:.2f} s", model.threads(),
+                                    model.threads() == 1 ? "" : "s",
+                                    report.json["load_seconds"].get<double>()));
+  report.json["cache"] = model.why_copied().empty() ? "paged" : "copied";
+  if (!model.why_copied().empty())
+    report.line("cache", "copied at each step, since " + printable(model.why_copied()));
+  describe_speed(model, result, report);
+  if (!flags.report.empty()) {
+    model.write_report(flags.report);
+    report.line("report", flags.report);
+  }
+  if (!flags.trace.empty()) {
+    model.write_trace(flags.trace);
+    report.line("trace", flags.trace);
+  }
+  report.print(flags.json);
+}
+
+}  // namespace tw::cli

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "driver/backend.h"
+#include "driver/cpu_engine.h"
+#include "driver/graph_cache.h"
+
+namespace tw::driver {
+
+class CpuBackend : public Backend {
+ public:
+  CpuBackend(const ModelFile& model, const Options& options, cpu::Weights::Policy policy = {});
+
+  const std::vector<graph::InputSpec>& inputs() const override { return source_.inputs(); }
+  std::vector<graph::OutputSpec> outputs() const override { return source_.outputs(); }
+  NamedTensors seeded_inputs(const graph::InputTypes& types) const override {
+    return source_.seeded(types);
+  }
+
+  void prepare(const graph::InputTypes& types, const NamedTensors& inputs,
+               const Hooks& hooks) override;
+  NamedTensors run(const NamedTensors& inputs, const Hooks& hooks) override;
+  void replace_threads() override { engine_.replace_threads(); }
+
+  void write_report(const std::filesystem::path& path, std::optional<double> seconds) override;
+  void write_trace(const std::filesystem::path& path) override;
+
+  // For other programs on the same weights and threads.
+  ModelSource& source() { return source_; }
+  CpuEngine& engine() { return engine_; }
+
+ private:
+  GraphCache& graphs_for(const graph::Decisions& decisions);
+  cpu::Executable& executable(const CpuEngine::Key& key, const Poll& poll);
+
+  const std::string title_;
+  ModelSource source_;
+  CpuEngine engine_;
+  std::list<GraphCache> graphs_;  // For each set of decisions, the newest first.
+};
+
+}  // namespace tw::driver

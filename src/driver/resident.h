@@ -1,0 +1,22 @@
+#pragma once
+
+#include <chrono>
+#include <functional>
+
+namespace tw::driver {
+
+/// Called on the calling thread during long work, which it ends by throwing.
+using Poll = std::function<void()>;
+/// How often a thread that only waits calls it.
+inline constexpr std::chrono::milliseconds kPollInterval{10};
+
+/// A model that stays loaded, perhaps with threads of its own.
+class Resident {
+ public:
+  virtual ~Resident() = default;
+
+  /// In the child of a fork, between calls: replaces the threads that stayed with the parent.
+  virtual void replace_threads() {}
+};
+
+}  // namespace tw::driver

@@ -1,0 +1,45 @@
+#pragma once
+
+#include "generate/batch.h"
+
+namespace tw::generate {
+
+/// The one way to generate, for the command line and for Generator alike. One thread at a time
+/// calls it.
+class LanguageModel : public driver::Resident {
+ public:
+  /// `extras` has the options that only the command line has.
+  LanguageModel(std::string model, const GeneratorOptions& options, driver::Options extras = {});
+
+  const ModelFacts& facts() const { return stepper_->facts; }
+  int threads() const { return threads_; }
+  std::string why_copied() const { return stepper_->why_copied(); }
+
+  Generation generate(const std::vector<Tokens>& prompts, const GenerateOptions& options,
+                      const Poll& poll);
+  Tensor logits(const Tokens& tokens, const Poll& poll);
+
+  // Only after a call that finished, and about its last step.
+  Traffic traffic() const { return stepper_->traffic(); }
+  /// Bytes a second at which the same threads read the same weights, with nothing else to do.
+  double measure_bandwidth();
+  void write_report(const std::filesystem::path& path);
+  void write_trace(const std::filesystem::path& path);
+
+  void replace_threads() override { stepper_->engine().replace_threads(); }
+
+ private:
+  void require_fit(const Tokens& tokens, const std::string& title, std::int64_t more) const;
+  const Swimlane& swimlane();
+
+  std::string title_;
+  int threads_;
+  Limits limits_;
+  std::unique_ptr<Stepper> stepper_;
+  Remembered remembered_;
+  /// Of a step in the last call, if that finished and made any.
+  std::optional<double> step_seconds_;
+  std::optional<double> bandwidth_;
+};
+
+}  // namespace tw::generate

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <tilewright/generator.h>
+
+#include "driver/cpu_engine.h"
+
+/// Decoders, from prompts to tokens.
+namespace tw::generate {
+
+using driver::Poll;
+
+/// Some more tokens of one sequence.
+struct Feed {
+  int sequence;
+  /// All of it so far. Those before `cached` have been fed.
+  std::span<const std::int64_t> tokens;
+  std::int64_t cached;
+  /// So many of the last tokens' logits are wanted.
+  std::int64_t wanted;
+};
+
+struct ModelFacts {
+  std::int64_t vocabulary = 0;
+  std::optional<std::int64_t> context = {};
+  Tokens stop_tokens = {};
+};
+
+/// What the last step read.
+struct Traffic {
+  std::int64_t weight_bytes = 0;
+  std::int64_t cache_bytes = 0;
+};
+
+/// A decoder on a target, with what it remembers of each sequence.
+class Stepper {
+ public:
+  virtual ~Stepper() = default;
+
+  /// Gives the logits that are wanted, in order: [at least so many, vocabulary].
+  virtual Tensor step(std::span<const Feed> feeds, const Poll& poll) = 0;
+  /// Forgets all but so many tokens of the sequence.
+  virtual void keep(int sequence, std::int64_t tokens) = 0;
+
+  virtual driver::CpuEngine& engine() = 0;
+  /// Why each step copies the cache. Empty if that stays in pages.
+  virtual std::string why_copied() const { return {}; }
+  virtual Traffic traffic() const = 0;
+
+  ModelFacts facts;
+};
+
+/// `options` have been validated.
+std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options,
+                                      std::optional<WeightPrecision> precision);
+
+// For `load_stepper`.
+cpu::Weights::Policy weight_policy(std::optional<WeightPrecision> precision,
+                                   const ModelFacts& facts);
+std::unique_ptr<Stepper> load_export(const std::string& path, const driver::Options& options,
+                                     std::optional<WeightPrecision> precision);
+
+}  // namespace tw::generate

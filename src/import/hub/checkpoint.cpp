@@ -1,0 +1,89 @@
+#include "import/hub/checkpoint.h"
+
+#include <xxhash.h>
+
+#include <cmath>
+#include <cstring>
+
+#include "import/hub/transformer.h"
+#include "io/safetensors.h"
+#include "support/error.h"
+#include "support/random.h"
+
+namespace tw::hub {
+namespace {
+
+/// The shapes of the published models.
+const std::map<std::string_view, std::string_view> kBuiltinConfigs{
+    {"smollm2-135m",
+     R"({"model_type": "llama", "vocab_size": 49152, "hidden_size": 576, "intermediate_size": 1536,
+         "num_hidden_layers": 30, "num_attention_heads": 9, "num_key_value_heads": 3,
+         "max_position_embeddings": 8192, "rope_theta": 1e5, "rms_norm_eps": 1e-5})"},
+    {"qwen3-0.6b",
+     R"({"model_type": "qwen3", "vocab_size": 151936, "hidden_size": 1024, "intermediate_size": 3072,
+         "num_hidden_layers": 28, "num_attention_heads": 16, "num_key_value_heads": 8,
+         "head_dim": 128, "max_position_embeddings": 40960, "rope_theta": 1e6})"},
+    {"llama-3.2-1b",
+     R"({"model_type": "llama", "vocab_size": 128256, "hidden_size": 2048, "intermediate_size": 8192,
+         "num_hidden_layers": 16, "num_attention_heads": 32, "num_key_value_heads": 8,
+         "max_position_embeddings": 131072, "rope_theta": 5e5, "rms_norm_eps": 1e-5,
+         "rope_scaling": {"rope_type": "llama3", "factor": 32, "low_freq_factor": 1,
+                          "high_freq_factor": 4, "original_max_position_embeddings": 8192}})"}};
+
+/// Even draws of bfloat16, each of which follows from its place. So none is ever stored.
+class SeededWeights : public ByteSource {
+ public:
+  SeededWeights(std::uint64_t seed, float deviation)
+      : seed_(seed), step_(deviation * std::sqrt(3.0F) / 32768) {}
+
+  void read(std::int64_t first, std::span<std::byte> to) const override {
+    for (std::size_t byte = 0; byte < to.size(); byte += 2) {
+      const auto draw = static_cast<std::int16_t>(Rng(seed_ + first + byte).next());
+      const auto bits = static_cast<std::uint16_t>(
+          std::bit_cast<std::uint32_t>(step_ * static_cast<float>(draw)) >> 16);
+      std::memcpy(&to[byte], &bits, sizeof bits);
+    }
+  }
+
+ private:
+  std::uint64_t seed_;
+  float step_;
+};
+
+Tensor seeded_weight(const std::string& name, const Shape& shape) {
+  if (shape.size() == 1) return Tensor::filled({DType::kF32, shape}, 1);
+  return {{DType::kBF16, shape},
+          std::make_shared<SeededWeights>(XXH3_64bits(name.data(), name.size()),
+                                          1 / std::sqrt(static_cast<float>(shape[1])))};
+}
+
+}  // namespace
+
+Checkpoint read_checkpoint(const std::filesystem::path& folder) {
+  const std::filesystem::path path = folder / "config.json";
+  const Config config = Config::read(path);
+  Architecture architecture = in_context([&] { return fmt::format("'{}'", path.string()); },
+                                         [&] { return read_architecture(config); });
+  const Safetensors files(folder);
+  Checkpoint checkpoint = build_transformer(
+      std::move(architecture),
+      {[&](const std::string& name) { return files.contains(name); },
+       [&](const std::string& name, const Shape& /*shape*/) { return files.tensor(name); }});
+  checkpoint.stop_tokens = stop_tokens_in(folder);
+  return checkpoint;
+}
+
+Checkpoint builtin_checkpoint(std::string_view name) {
+  std::string known;
+  for (const auto& entry : kBuiltinConfigs)
+    known += fmt::format("{}builtin:{}", known.empty() ? "" : ", ", entry.first);
+  require(kBuiltinConfigs.contains(name), "there is no built-in decoder '{}'; there are {}", name,
+          known);
+  const Config config =
+      Config(parse_json(kBuiltinConfigs.at(name))).over({{"tie_word_embeddings", true}});
+  return build_transformer(
+      read_architecture(config),
+      {[](const std::string& weight) { return weight.starts_with("model."); }, seeded_weight});
+}
+
+}  // namespace tw::hub

@@ -1,0 +1,94 @@
+#include "import/hub/config.h"
+
+#include <cmath>
+
+#include "support/error.h"
+#include "support/tensor.h"
+
+namespace tw::hub {
+namespace {
+
+constexpr std::int64_t kLargestFile = 64 << 20;
+
+std::vector<std::int64_t> tokens_in(const Json& given) {
+  std::vector<std::int64_t> tokens;
+  for (const Json& token : given.is_array() ? given : Json::array({given}))
+    tokens.push_back(as_integer(token, "eos_token_id", -1, kMaxElements));
+  return tokens;
+}
+
+/// `read(config, key)`, for the first of the keys in the first file that has any.
+template <class Read>
+auto first_in(const std::filesystem::path& folder, std::initializer_list<const char*> keys,
+              Read read) {
+  std::optional<std::invoke_result_t<Read, Config, const char*>> found;
+  for (const std::string name : {"generation_config.json", "genai_config.json", "config.json"}) {
+    std::error_code ignored;
+    if (found || !exists(folder / name, ignored)) continue;
+    read_json_file(folder / name, kLargestFile, [&](const Json& json) {
+      const Config config = name.starts_with("genai") ? Config(json).object("model") : Config(json);
+      for (const char* key : keys) {
+        if (!found && config.has(key)) found = read(config, key);
+      }
+    });
+  }
+  return found;
+}
+
+}  // namespace
+
+Config::Config(Json keys) : keys_(std::move(keys)) {
+  require(keys_.is_object(), "it must be a JSON object");
+}
+
+Config Config::read(const std::filesystem::path& path) {
+  return read_json_file(path, kLargestFile, [](const Json& keys) { return Config(keys); });
+}
+
+Config Config::over(const Json& defaults) const {
+  Json all = defaults;
+  all.update(keys_);
+  return Config(std::move(all));
+}
+
+std::int64_t Config::count(const char* key, std::optional<std::int64_t> otherwise,
+                           std::int64_t least) const {
+  return otherwise && !has(key) ? *otherwise : integer_member(keys_, key, least, kMaxElements);
+}
+
+double Config::positive(const char* key, std::optional<double> otherwise) const {
+  if (otherwise && !has(key)) return *otherwise;
+  const Json& value = member(keys_, key);
+  require(value.is_number() && value.get<double>() > 0, "'{}' must be a positive number", key);
+  return value;
+}
+
+bool Config::flag(const char* key, bool otherwise) const {
+  if (!has(key)) return otherwise;
+  require(keys_[key].is_boolean(), "'{}' must be true or false", key);
+  return keys_[key];
+}
+
+std::string Config::text(const char* key) const {
+  require(member(keys_, key).is_string(), "'{}' must be a text", key);
+  return keys_[key];
+}
+
+Config Config::object(const char* key) const {
+  require(!has(key) || keys_[key].is_object(), "'{}' must be an object", key);
+  return Config(has(key) ? keys_[key] : Json::object());
+}
+
+std::vector<std::int64_t> stop_tokens_in(const std::filesystem::path& folder) {
+  return first_in(
+             folder, {"eos_token_id"},
+             [](const Config& config, const char* key) { return tokens_in(config.keys()[key]); })
+      .value_or(Shape());
+}
+
+std::optional<std::int64_t> context_in(const std::filesystem::path& folder) {
+  return first_in(folder, {"context_length", "n_positions", "max_position_embeddings"},
+                  [](const Config& config, const char* key) { return config.count(key); });
+}
+
+}  // namespace tw::hub

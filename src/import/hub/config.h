@@ -1,0 +1,41 @@
+#pragma once
+
+#include <filesystem>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "support/json.h"
+
+namespace tw::hub {
+
+/// A Hugging Face configuration, or an object in one. Errors name the key. A null is no value.
+class Config {
+ public:
+  explicit Config(Json keys);
+  /// The file may have a byte order mark.
+  static Config read(const std::filesystem::path& path);
+
+  const Json& keys() const { return keys_; }
+  bool has(const char* key) const { return keys_.contains(key) && !keys_[key].is_null(); }
+  /// With those of `defaults` that it lacks. A null stays one.
+  Config over(const Json& defaults) const;
+
+  std::int64_t count(const char* key, std::optional<std::int64_t> otherwise = {},
+                     std::int64_t least = 1) const;
+  double positive(const char* key, std::optional<double> otherwise = {}) const;
+  bool flag(const char* key, bool otherwise = false) const;
+  std::string text(const char* key) const;
+  Config object(const char* key) const;
+
+ private:
+  Json keys_;
+};
+
+/// The tokens that end a text, by the folder's `generation_config.json`, or else by its other
+/// files.
+std::vector<std::int64_t> stop_tokens_in(const std::filesystem::path& folder);
+/// The most tokens in a sequence, if any of those files says.
+std::optional<std::int64_t> context_in(const std::filesystem::path& folder);
+
+}  // namespace tw::hub

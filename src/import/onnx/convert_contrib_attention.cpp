@@ -1,0 +1,256 @@
+// ONNX Runtime's own attention operators, and their rotary embedding.
+
+#include <cmath>
+#include <limits>
+
+#include "import/onnx/heads.h"
+
+namespace tw::onnx {
+namespace {
+
+using enum Function;
+
+ValueId integer(Builder& b, const Dim& value) {
+  return b.generate(graph::Generate::Rule::kListed, DType::kI64, {}, {value});
+}
+ValueId counting(Builder& b, const Dim& count) {
+  return b.generate(graph::Generate::Rule::kRange, DType::kI64, {count}, {0, 1});
+}
+
+float scale_of(const NodeView& node, const Dim& head_size) {
+  const float given = node.real("scale", 0);
+  return given != 0 ? given : 1 / std::sqrt(static_cast<float>(head_size.pinned()));
+}
+
+void refuse_inputs(const NodeView& node,
+                   std::initializer_list<std::pair<int, const char*>> inputs) {
+  for (const auto& [index, name] : inputs)
+    require(!node.has_input(index), "input {} is not supported", name);
+}
+
+Results contrib_rotary_embedding(Builder& b, const NodeView& node) {
+  require(node.integer("is_packed_batching", 0) == 0, "is_packed_batching is not supported");
+  require(node.real("scale", 1) == 1, "a scale other than 1 is not supported");
+  ValueId x = node.input(0);
+  const int rank = b.rank(x);
+  require(rank >= 3 && b.rank(node.input(2)) == 2, "the input or its cosines have the wrong rank");
+  const Dim pairs = b.dims(node.input(2))[1];
+  const std::int64_t heads = node.integer("num_heads", 0);
+  const std::int64_t turned = node.integer("rotary_embedding_dim", 0);
+  x = split_heads(b, x, heads > 0 ? heads : b.dims(x)[2] / (2 * pairs));
+  const Dim used = (turned > 0 ? turned : b.dims(x)[3]) / 2;
+  require(used <= pairs, "the cosines have only {} of {} columns", pairs.example(), used.example());
+  ValueId positions = node.input(1);
+  if (b.rank(positions) < 2) {  // Where every sequence starts.
+    positions = b.apply(kAdd, {b.reshape(positions, {1, 1}), counting(b, b.dims(x)[2])});
+  }
+  x = rotated(b, x, b.slice(node.input(2), 1, 0, used), b.slice(node.input(3), 1, 0, used),
+              positions, node.integer("interleaved", 0) != 0);
+  return {rank == 3 ? join_heads(b, x) : x};
+}
+
+class GroupQueryAttention {
+ public:
+  GroupQueryAttention(Builder& b, const NodeView& node)
+      : b_(b),
+        node_(node),
+        heads_(node.integer("num_heads")),
+        shared_(node.integer("kv_num_heads")) {
+    refuse_inputs(node, {{12, "k_scale"}, {13, "v_scale"}, {16, "query_seqlens"}});
+    require(shared_ > 0 && heads_ > 0 && heads_ <= kMaxElements && heads_ % shared_ == 0,
+            "{} query heads cannot share {} key heads", heads_, shared_);
+    for (const char* name : {"qk_output", "sliding_window_cache", "kv_cache_bit_width"})
+      require(node.integer(name, 0) == 0, "attribute '{}' is not supported", name);
+    for (const char* name : {"k_quant_type", "v_quant_type"}) node.choice(name, {"NONE"});
+    require(node.integer("causal", 1) == 1, "it is supported only where it is causal");
+    require(b.rank(node.input(0)) == 3, "the query must have rank 3");
+    batch_ = b.dims(node.input(0))[0];
+    fresh_ = b.dims(node.input(0))[1];
+    const Dims total = node.sizes(6);
+    require(total.size() == 1 && total[0] >= fresh_,
+            "total_sequence_length is not one number of at least {}", fresh_.example());
+    total_ = total[0];
+    // A first prompt starts at 0, and may end in padding. Anything else ends at its length.
+    const ValueId last = b.reshape(b.cast(node.input(5), DType::kI64), {batch_});
+    starts_ = total_ == fresh_ ? b.expand(integer(b, 0), {batch_})
+                               : b.apply(kSub, {last, integer(b, fresh_ - 1)});
+    positions_ = b.apply(kAdd, {b.reshape(starts_, {batch_, 1}), counting(b, fresh_)});
+    seen_until_ = b.apply(kMin, {positions_, b.reshape(last, {batch_, 1})});
+  }
+
+  Results convert() {
+    auto [q, k, v] = projections();
+    q = prepared(q, 14, "q_norm_epsilon");
+    const ValueId keys = present(3, prepared(k, 15, "k_norm_epsilon"));
+    const ValueId values = present(4, v);
+    std::vector<ValueId> operands{q, b_.swap_axes(keys, 2, 3), values};
+    add_masks(operands, b_.dims(keys)[2]);
+    if (node_.has_input(11) || node_.integer("smooth_softmax", 0) == 1) add_sink(operands);
+    const graph::Attention op{.scale = scale_of(node_, b_.dims(q)[3]),
+                              .soft_cap = std::max(node_.real("softcap", 0), 0.0F),
+                              .group = heads_ / shared_};
+    return {join_heads(b_, b_.add(op, operands)), keys, values};
+  }
+
+ private:
+  std::array<ValueId, 3> projections() {
+    if (node_.has_input(1)) {
+      return {split_heads(b_, node_.input(0), heads_), split_heads(b_, node_.input(1), shared_),
+              split_heads(b_, node_.input(2), shared_)};
+    }
+    const ValueId all = split_heads(b_, node_.input(0), heads_ + 2 * shared_);
+    return {b_.slice(all, 1, 0, heads_), b_.slice(all, 1, heads_, shared_),
+            b_.slice(all, 1, heads_ + shared_, shared_)};
+  }
+
+  ValueId prepared(ValueId x, int gain, const char* epsilon) {
+    if (node_.has_input(gain)) {
+      x = b_.add(graph::Norm{node_.real(epsilon, node_.real("qk_norm_epsilon", 1e-6F)), false},
+                 {x, node_.input(gain), b_.expand(b_.scalar(0, x), {b_.dims(x)[3]})});
+    }
+    if (node_.integer("do_rotary", 0) == 0) return x;
+    ValueId positions = positions_;
+    if (node_.has_input(9) && total_ != fresh_) positions = node_.input(9);
+    if (node_.has_input(9) && total_ == fresh_) {  // ONNX Runtime takes only the first of them.
+      const ValueId first = b_.strided(node_.input(9), {1, 1}, {0, 0});
+      positions = b_.apply(kAdd, {first, counting(b_, fresh_)});
+    }
+    return rotated(b_, x, node_.input(7), node_.input(8), positions,
+                   node_.integer("rotary_interleaved", 0) != 0);
+  }
+
+  /// A past that is longer than the total is a buffer of fixed length.
+  ValueId present(int input, ValueId fresh) {
+    Dims shape = b_.dims(fresh);
+    shape[2] = 0;
+    ValueId cache =
+        node_.has_input(input) ? node_.input(input) : b_.expand(b_.scalar(0, fresh), shape);
+    require(b_.rank(cache) == 4, "the past must have rank 4");
+    shape[2] = total_ - b_.dims(cache)[2];
+    if (shape[2] > 0)
+      cache = b_.add(graph::Concat{2}, {cache, b_.expand(b_.scalar(0, fresh), shape)});
+    return b_.add(graph::Overwrite{2}, {cache, fresh, starts_});
+  }
+
+  /// What a buffer holds past a sequence's end may be anything, so scores are replaced there.
+  void add_masks(std::vector<ValueId>& operands, const Dim& keys) {
+    const ValueId q = operands[0];
+    const ValueId back =
+        b_.apply(kSub, {b_.reshape(seen_until_, {batch_, 1, fresh_, 1}), counting(b_, keys)});
+    ValueId keep = b_.apply(kLessOrEqual, {integer(b_, 0), back});
+    if (const std::int64_t window = node_.integer("local_window_size", -1); window >= 0)
+      keep = b_.apply(kAnd, {keep, b_.apply(kLess, {back, integer(b_, window)})});
+    ValueId bias = b_.scalar(0, q);
+    if (node_.has_input(10)) {
+      Dims rest = b_.dims(node_.input(10));
+      require(rest.size() == 4 && rest[3] <= keys, "the attention_bias does not suit the keys");
+      rest[3] = keys - rest[3];
+      bias = b_.add(graph::Concat{3}, {node_.input(10), b_.expand(bias, rest)});
+    }
+    operands.push_back(
+        b_.apply(kWhere, {keep, bias, b_.scalar(-std::numeric_limits<double>::infinity(), q)}));
+    operands.push_back(keep);
+  }
+
+  /// One more key, whose score is the sink and whose value is zero.
+  void add_sink(std::vector<ValueId>& operands) {
+    using enum graph::Attention::Operand;
+    const ValueId zero = b_.scalar(0, operands[kQuery]);
+    const auto extend = [&](int operand, int axis, ValueId by) {
+      Dims shape = broadcast_dims(b_.dims(operands[operand]), b_.dims(by));
+      const ValueId spread = b_.expand(operands[operand], shape);
+      shape[axis] = 1;
+      operands[operand] = b_.add(graph::Concat{axis}, {spread, b_.expand(by, shape)});
+    };
+    extend(kKey, 3, zero);
+    extend(kValue, 2, zero);
+    extend(kMask, 3, node_.has_input(11) ? b_.reshape(node_.input(11), {heads_, 1, 1}) : zero);
+    extend(kKeep, 3, b_.scalar(0, operands[kKeep]));
+  }
+
+  Builder& b_;
+  const NodeView& node_;
+  std::int64_t heads_;
+  std::int64_t shared_;
+  Dim batch_;
+  Dim fresh_;
+  Dim total_;
+  ValueId starts_{};      // [batch]
+  ValueId positions_{};   // [batch, fresh]
+  ValueId seen_until_{};  // The same, but padding sees only the real tokens.
+};
+
+/// The queries, keys and values as [batch, heads, length, size], with their biases.
+std::array<ValueId, 3> multi_head_operands(Builder& b, const NodeView& node) {
+  const std::int64_t heads = node.integer("num_heads");
+  const auto unpacked = [&](ValueId packed, int which) {
+    require(b.rank(packed) == 5, "a packed input must have rank 5");
+    const Dims shape = b.dims(packed);
+    return b.reshape(b.slice(packed, 3, which, 1), {shape[0], shape[1], shape[2] * shape[4]});
+  };
+  const ValueId first = node.input(0);
+  std::array<ValueId, 3> operands =
+      !node.has_input(1) ? std::array{unpacked(first, 0), unpacked(first, 1), unpacked(first, 2)}
+      : !node.has_input(2)
+          ? std::array{first, unpacked(node.input(1), 0), unpacked(node.input(1), 1)}
+          : std::array{first, node.input(1), node.input(2)};
+  Dim start = 0;
+  for (ValueId& x : operands) {
+    // Keys and values that come by head are a cache's, and have had their bias.
+    if (node.has_input(3) && b.rank(x) == 3) {
+      const Dim width = b.dims(x)[2];
+      x = b.apply(kAdd, {x, b.slice(node.input(3), 0, std::exchange(start, start + width), width)});
+    }
+    x = split_heads(b, x, heads);
+  }
+  return operands;
+}
+
+/// Which keys input 4 keeps, as [batch, 1, queries or 1, keys].
+ValueId kept_by_padding_mask(Builder& b, ValueId given, const Dim& batch, const Dim& keys) {
+  const ValueId mask = b.cast(given, DType::kI64);
+  const Dims shape = b.dims(mask);
+  require(!shape.empty() && shape.size() <= 3, "the key_padding_mask must have rank 1 to 3");
+  if (shape.size() > 1)
+    return b.reshape(b.apply(kLess, {integer(b, 0), mask}),
+                     {batch, 1, shape.size() == 3 ? shape[1] : 1, keys});
+  require(shape[0] == batch, "a key_padding_mask of rank 1 must have a length for each sequence");
+  return b.apply(kLess, {counting(b, keys), b.reshape(mask, {batch, 1, 1, 1})});
+}
+
+Results multi_head_attention(Builder& b, const NodeView& node) {
+  refuse_inputs(node, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
+  auto [q, k, v] = multi_head_operands(b, node);
+  const Dim fresh = b.dims(k)[2];
+  if (node.has_input(6)) {
+    k = b.add(graph::Concat{2}, {node.input(6), k});
+    v = b.add(graph::Concat{2}, {node.input(7), v});
+  }
+  const Dim keys = b.dims(k)[2];
+  std::vector<ValueId> operands{q, b.swap_axes(k, 2, 3), v};
+  std::optional<ValueId> mask;
+  if (node.has_input(4)) {
+    mask = b.apply(kWhere, {kept_by_padding_mask(b, node.input(4), b.dims(q)[0], keys),
+                            b.scalar(0, q), b.scalar(node.real("mask_filter_value", -10000), q)});
+  }
+  if (node.has_input(5)) mask = mask ? b.apply(kAdd, {*mask, node.input(5)}) : node.input(5);
+  if (mask) operands.push_back(*mask);
+  graph::Attention op{scale_of(node, b.dims(q)[3])};
+  const Dim past = node.integer("unidirectional", 0) != 0 ? keys - fresh : 0;
+  if (node.integer("unidirectional", 0) != 0) op.after = 0;
+  op.past = past.example();
+  return {join_heads(b, b.add(op, operands, {past})), k, v};
+}
+
+}  // namespace
+
+void add_contrib_attention_converters(Converters& table) {
+  table.insert({
+      {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding},
+      {"com.microsoft.GroupQueryAttention",
+       [](Builder& b, const NodeView& node) { return GroupQueryAttention(b, node).convert(); }},
+      {"com.microsoft.MultiHeadAttention", multi_head_attention},
+  });
+}
+
+}  // namespace tw::onnx

@@ -1,0 +1,72 @@
+// Operators that write into a tensor, or read one of quantised weights.
+
+#include <cstring>
+
+#include "graph/indexing.h"
+#include "reference/operators.h"
+#include "support/error.h"
+
+namespace tw::reference {
+
+Tensor scatter(std::span<const Tensor> in) {
+  const graph::BlockTable table =
+      graph::block_table({graph::Gather::Form::kTuples, 0}, in[0].shape(), in[1]);
+  const std::int64_t size = size_of(in[0].dtype());
+  std::string bytes(in[0].bytes());
+  const char* update = in[2].bytes().data();
+  for (const std::int64_t start : table.starts) {
+    std::memcpy(&bytes[start * size], update, table.block * size);
+    update += table.block * size;
+  }
+  return {in[0].type(), std::move(bytes)};
+}
+
+Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> in) {
+  const Shape& shape = in[0].shape();
+  const std::int64_t length = shape[op.axis];
+  const std::int64_t fresh = in[1].shape()[op.axis];
+  const std::int64_t runs = element_count(std::span(shape).first(op.axis));
+  const std::int64_t each = in[0].type().bytes() / runs / length;
+  const auto starts = in[2].to<std::int64_t>();
+  std::string bytes(in[0].bytes());
+  for (std::int64_t run = 0; run < runs; ++run) {
+    const std::int64_t start = starts[run / (runs / shape[0])];
+    require(start >= 0 && (op.wraps || start <= length - fresh),
+            "{} entries from {} on do not fit a cache of {}", fresh, start, length);
+    for (std::int64_t i = 0; i < fresh; ++i) {
+      std::memcpy(&bytes[(run * length + (start % length + i) % length) * each],
+                  &in[1].bytes()[(run * fresh + i) * each], each);
+    }
+  }
+  return {in[0].type(), std::move(bytes)};
+}
+
+Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> in) {
+  using enum graph::QuantizedMatMul::Operand;
+  const std::int64_t inner = in[kLeft].shape().back();
+  const std::int64_t columns = in[kScales].shape()[0];
+  const std::int64_t blocks = in[kScales].shape()[1];
+  const auto code = [&](const Tensor& packed, std::int64_t row, std::int64_t i) -> double {
+    const int byte = packed.span<std::uint8_t>()[row * packed.shape()[1] + i * op.bits / 8];
+    return byte >> (i * op.bits % 8) & ((1 << op.bits) - 1);
+  };
+  const bool has_zeros = in.size() > kZeros;
+  const bool has_float_zeros = has_zeros && is_float(in[kZeros].dtype());
+  const auto scales = in[kScales].to<double>();
+  const auto zeros = has_float_zeros ? in[kZeros].to<double>() : std::vector<double>();
+  Tensor right({DType::kF32, {inner, columns}});
+  const std::span<float> weights = right.mutable_span<float>();
+  for (std::int64_t n = 0; n < columns; ++n) {
+    for (std::int64_t k = 0; k < inner; ++k) {
+      const std::int64_t block = k / op.block;
+      const double zero = has_float_zeros ? zeros[n * blocks + block]
+                          : has_zeros     ? code(in[kZeros], n, block)
+                                          : 1 << (op.bits - 1);
+      weights[k * columns + n] =
+          static_cast<float>((code(in[kCodes], n, k) - zero) * scales[n * blocks + block]);
+    }
+  }
+  return matmul(in[kLeft], right.cast(in[kLeft].dtype()));
+}
+
+}  // namespace tw::reference

@@ -1,0 +1,104 @@
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <vector>
+
+#include "targets/cpu/kernels/packed_matrix.h"
+
+namespace tw::kernels {
+
+enum class Format : std::uint8_t {
+  kF32,  // Only a PackedMatrix has this.
+  kF16,
+  kBF16,
+  /// For the processor's dot product, which rounds the left operand to bfloat16 too.
+  kBF16Pairs,
+  /// Each run of a column is mixed, and then rounded with a scale of its own. Products are in
+  /// integers.
+  kInt8,
+  kInt4,
+  /// A file's own codes, scales and zero points. Products are in float32.
+  kCodes4,
+  kCodes8,
+};
+
+/// Whether this processor has kBF16Pairs.
+bool can_multiply_pairs();
+
+/// Values that share a scale, in kInt8 and kInt4 and in the left operand of their products.
+/// Both are first multiplied by a Hadamard matrix, which leaves their product as it is, but spreads
+/// an outlier over its run. Otherwise the outlier would take most of the others' digits.
+inline constexpr std::int64_t kScaleRun = 32;
+/// What kInt4's codes stand for: Lloyd's levels for runs of normal values whose extreme is the
+/// first. They leave a quarter less squared error than even steps.
+inline constexpr std::array<int, 16> kInt4Levels{-64, -51, -41, -32, -25, -18, -12, -6,
+                                                 0,   6,   12,  19,  26,  33,  43,  55};
+
+/// A right operand of fewer than 32 bits for a value: [strip][panel][block]. As in a PackedMatrix,
+/// a strip has a column in each lane. Reading panel after panel walks straight through three
+/// streams.
+///
+///   format     a block's rows   its vectors
+///   16 bits    8                half a vector for each row, or one for each pair of rows
+///   kInt8/4    64               the two bfloat16 scales, then 4 or 8 rows in each
+///   kCodes     16 to 64         the scales, the zero points if any, then 4 or 8 rows in each
+///
+/// kInt8 adds 128 to a value. kInt4 has rows 0 to 3 in the low halves of a lane's bytes.
+class NarrowMatrix {
+ public:
+  struct Layout {
+    Format format;
+    std::int64_t rows;
+    std::int64_t columns;
+    std::int64_t depth = 0;  // Of a block. Only for codes is it given.
+    bool has_zeros = false;
+    float middle = 0;  // The zero point of codes that have none.
+  };
+
+  /// Holds nothing until it is filled.
+  explicit NarrowMatrix(const Layout& layout,
+                        std::pmr::memory_resource* memory = std::pmr::new_delete_resource());
+
+  /// Rounds to the format, which is not one of codes. `from` starts at the part's first element.
+  void fill(const PackedMatrix::Part& part, Matrix from);
+  void unpack(MutableMatrix to) const;
+
+  /// One column of codes, in whole blocks. It has a byte for each code.
+  struct Column {
+    std::vector<std::uint8_t> codes;
+    std::vector<float> scales, zeros;
+  };
+  void set_column(std::int64_t column, const Column& from);
+  Column column(std::int64_t column) const;
+
+  const Layout& layout() const { return layout_; }
+  std::int64_t blocks() const { return blocks_; }
+  std::int64_t block_bytes() const { return block_bytes_; }
+  /// From one strip of a panel to the next.
+  std::int64_t pitch() const { return pitch_; }
+  std::int64_t bytes() const { return shape_.strips * pitch_; }
+  /// The first strip's block, in the panel of this column.
+  std::byte* block_at(std::int64_t row, std::int64_t column) const;
+
+ private:
+  /// Calls `visit(block, its first word in this column's lane)`.
+  template <class Visit>
+  void for_each_block(std::int64_t column, Visit visit) const;
+
+  Layout layout_;
+  PanelShape shape_;
+  std::int64_t blocks_;
+  std::int64_t block_bytes_;
+  std::int64_t pitch_;
+  AlignedFloats memory_;
+};
+
+/// Rounds `depth` vectors of floats to a strip of the format: whole blocks, of 64 rows at most. It
+/// may change them.
+void encode_strip(Format format, std::int64_t depth, float* from, std::byte* to);
+/// `depth` rows of a panel as floats, in strips `pitch` apart. It writes whole blocks.
+void decode_panel(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth,
+                  std::int64_t column, float* to, std::int64_t pitch);
+
+}  // namespace tw::kernels

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <cstddef>
+#include <span>
+
+#include "targets/cpu/kernels/matrix.h"
+
+/// Attention over keys and values that stay in pages. A query's result depends only on its own
+/// sequence, bit for bit, whichever other queries are in the call.
+namespace tw::kernels {
+
+inline constexpr std::int64_t kPageTokens = 64;
+
+/// Where one head of one layer lies in each page. Keys come first, with a token in each lane.
+struct PagedHead {
+  std::int64_t offset = 0;
+  std::int64_t key_size = 0;
+  std::int64_t value_size = 0;
+  /// Whether each key and each value is 16-bit integers and a scale, and not float32.
+  bool is_narrow = false;
+
+  std::int64_t bytes() const;
+};
+
+/// `page` holds this position.
+void append_to_page(const PagedHead& head, std::byte* page, std::int64_t position, const float* key,
+                    const float* value);
+
+/// A query sees the keys from `first_key` to `position`.
+struct PagedQuery {
+  const float* query;
+  float* out;
+  std::int64_t first_key;
+  std::int64_t position;
+};
+/// The queries are of one sequence, whose pages these are. `soft_cap` is as in graph::Attention.
+void attend_to_pages(const PagedHead& head, std::span<std::byte* const> pages,
+                     std::span<const PagedQuery> queries, float scale, float soft_cap);
+
+/// Turns the first `pairs` pairs of dense rows, as graph::Rotary does.
+struct RowRotation {
+  std::int64_t rows;
+  std::int64_t columns;
+  std::int64_t pairs;
+  bool interleaved;
+  Matrix x, cosines, sines;
+  MutableMatrix out;
+};
+void rotate_rows(const RowRotation& rotation);
+
+}  // namespace tw::kernels

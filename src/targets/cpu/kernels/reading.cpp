@@ -1,0 +1,67 @@
+#include "targets/cpu/kernels/reading.h"
+
+#include <algorithm>
+#include <cmath>
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "targets/cpu/kernels/reading.cpp"
+#include <hwy/foreach_target.h>
+
+#include "targets/cpu/kernels/narrow_panel-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace tw::kernels::HWY_NAMESPACE {
+
+std::int64_t find_largest(std::span<const float> values) {
+  const std::int64_t whole = std::ssize(values) / kLanes * kLanes;
+  V lanes = splat(-kInfinity);
+  Words magnitudes = words(0);
+  for (std::int64_t i = 0; i < whole; i += kLanes) {
+    lanes = hn::Max(lanes, load(&values[i]));
+    magnitudes = larger(magnitudes, load(&values[i]));
+  }
+  if (!hn::AllFalse(kD, hn::IsNaN(from_bits(magnitudes)))) return -1;
+  float largest = hn::GetLane(hn::MaxOfLanes(kD, lanes));
+  for (const float x : values.subspan(whole)) {
+    if (std::isnan(x)) return -1;
+    largest = std::max(largest, x);
+  }
+  std::int64_t first = 0;
+  while (first < whole && hn::AllFalse(kD, hn::Eq(load(&values[first]), splat(largest))))
+    first += kLanes;
+  return std::find(values.begin() + first, values.end(), largest) - values.begin();
+}
+
+std::int32_t read_each(const std::byte* first, std::int64_t count, std::int64_t length,
+                       std::int64_t pitch) {
+  Words all = words(0);
+  for (std::int64_t byte = 0; byte + kLineBytes <= length; byte += kLineBytes) {
+    for (std::int64_t stream = 0; stream < count; ++stream) {
+      __builtin_prefetch(first + stream * pitch + byte + kFetchAhead);
+      all = hn::Xor(all, load_words(first + stream * pitch + byte));
+    }
+  }
+  return hn::GetLane(all);
+}
+
+}  // namespace tw::kernels::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace tw::kernels {
+
+HWY_EXPORT(find_largest);
+HWY_EXPORT(read_each);
+
+std::optional<std::int64_t> place_of_largest(std::span<const float> values) {
+  const std::int64_t place = HWY_DYNAMIC_DISPATCH(find_largest)(values);
+  return place < 0 ? std::nullopt : std::optional(place);
+}
+
+std::int32_t read_streams(const std::byte* first, std::int64_t count, std::int64_t length,
+                          std::int64_t pitch) {
+  return HWY_DYNAMIC_DISPATCH(read_each)(first, count, length, pitch);
+}
+
+}  // namespace tw::kernels
+#endif

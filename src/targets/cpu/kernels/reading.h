@@ -1,0 +1,19 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+
+/// Kernels that only read.
+namespace tw::kernels {
+
+/// The first place of the largest value. Nothing if any is NaN.
+std::optional<std::int64_t> place_of_largest(std::span<const float> values);
+
+/// Brings every cache line of `count` streams, `pitch` apart, to this core. The result is only so
+/// that the loads are made.
+std::int32_t read_streams(const std::byte* first, std::int64_t count, std::int64_t length,
+                          std::int64_t pitch);
+
+}  // namespace tw::kernels

@@ -1,0 +1,139 @@
+#include "targets/cpu/packing.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "tiled/frame.h"
+#include "tiled/tiling.h"
+
+namespace tw::cpu {
+namespace {
+
+using kernels::Format;
+using kernels::NarrowMatrix;
+
+constexpr std::int64_t kSlabValues = 1 << 16;
+
+std::uint8_t code_at(const std::uint8_t* bytes, std::int64_t index, int bits) {
+  return bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
+}
+
+}  // namespace
+
+Packed::Packed(const Shape& shape, Format format, std::pmr::memory_resource* memory) {
+  if (format == Format::kF32) {
+    wide_ = std::make_unique<kernels::PackedMatrix>(shape[0], shape[1], memory);
+  } else {
+    narrow_ =
+        std::make_unique<NarrowMatrix>(NarrowMatrix::Layout{format, shape[0], shape[1]}, memory);
+  }
+}
+
+Packed::Packed(const graph::QuantizedMatMul& form, const Shape& shape, bool has_zeros,
+               std::pmr::memory_resource* memory)
+    : narrow_(std::make_unique<NarrowMatrix>(
+          NarrowMatrix::Layout{.format = form.bits == 8 ? Format::kCodes8 : Format::kCodes4,
+                               .rows = shape[0],
+                               .columns = shape[1],
+                               .depth = form.block,
+                               .has_zeros = has_zeros,
+                               .middle = static_cast<float>(1 << (form.bits - 1))},
+          memory)) {}
+
+/// In slabs along the source, so that little is in memory at once of one that has to be converted,
+/// or read from its file.
+void Packed::fill(const Tensor& source, const Strided& matrix) {
+  const kernels::PanelShape panel = kernels::panel_shape();
+  const std::int64_t slabs = ceil_div(element_count(matrix.shape), kSlabValues);
+  const bool by_rows = std::abs(matrix.strides[0]) >= std::abs(matrix.strides[1]);
+  AlignedFloats widened;
+  for (const tiled::Range& rows : tiled::cut(matrix.shape[0], by_rows ? slabs : 1, panel.depth)) {
+    for (const tiled::Range& columns :
+         tiled::cut(matrix.shape[1], by_rows ? 1 : slabs, panel.width())) {
+      const Strided slab{
+          {rows.count, columns.count},
+          matrix.strides,
+          matrix.offset + rows.first * matrix.strides[0] + columns.first * matrix.strides[1]};
+      const auto [first, last] = reach_of(slab);
+      const std::int64_t count = last - first + 1;
+      const Tensor held = source.is_in_file() ? source.part(first, count) : source;
+      const std::byte* bytes = held.span<std::byte>().data() +
+                               (source.is_in_file() ? 0 : first) * size_of(source.dtype());
+      if (source.dtype() != DType::kF32) {
+        auto* floats = reinterpret_cast<std::byte*>(widened.at_least(count));
+        tiled::convert_run(count, std::exchange(bytes, floats), source.dtype(), floats,
+                           DType::kF32);
+      }
+      const kernels::PackedMatrix::Part part{rows.first, rows.count, columns.first, columns.count};
+      const kernels::Matrix from{reinterpret_cast<const float*>(bytes) + (slab.offset - first),
+                                 slab.strides[0], slab.strides[1]};
+      wide_ ? wide_->fill(part, from) : narrow_->fill(part, from);
+    }
+  }
+}
+
+void Packed::fill(const graph::QuantizedMatMul& form, std::span<const Tensor> parts) {
+  const NarrowMatrix::Layout& layout = narrow_->layout();
+  const std::int64_t blocks = narrow_->blocks();
+  const std::int64_t width = kernels::panel_shape().width();
+  NarrowMatrix::Column to{std::vector<std::uint8_t>(blocks * layout.depth),
+                          std::vector<float>(blocks), std::vector<float>(blocks)};
+  for (std::int64_t column = layout.columns; column % width != 0; ++column)
+    narrow_->set_column(column, to);
+  for (std::int64_t column = 0; column < layout.columns; ++column) {
+    const auto row_of = [&](const Tensor& x) {
+      return x.part(column * x.shape()[1], x.shape()[1]);
+    };
+    const Tensor codes = row_of(parts[0]);
+    const std::uint8_t* bytes = codes.span<std::uint8_t>().data();
+    for (std::int64_t k = 0; k < std::ssize(to.codes); ++k)
+      to.codes[k] = code_at(bytes, k, form.bits);
+    const auto scales = row_of(parts[1]).to<float>();
+    const Tensor zeros = row_of(parts.back());
+    const auto float_zeros = zeros.to<float>();
+    for (std::int64_t block = 0; block < blocks; ++block) {
+      const std::int64_t given = block * layout.depth / form.block;
+      to.scales[block] = scales[given];
+      to.zeros[block] =
+          is_float(zeros.dtype())
+              ? float_zeros[given]
+              : static_cast<float>(code_at(zeros.span<std::uint8_t>().data(), given, form.bits));
+    }
+    narrow_->set_column(column, to);
+  }
+}
+
+void Packed::unpack(kernels::MutableMatrix to) const {
+  wide_ ? wide_->unpack(to) : narrow_->unpack(to);
+}
+
+void Packed::unpack_codes(const graph::QuantizedMatMul& form, Tensor& to) const {
+  const std::int64_t columns = narrow_->layout().columns;
+  for (std::int64_t column = 0; column < columns; ++column) {
+    std::uint8_t* bytes = &to.mutable_span<std::uint8_t>()[column * (to.count() / columns)];
+    const std::vector<std::uint8_t> codes = narrow_->column(column).codes;
+    for (std::int64_t k = 0; k < std::ssize(codes); ++k)
+      bytes[k * form.bits / 8] |= codes[k] << (k * form.bits % 8);
+  }
+}
+
+Packed::Streams Packed::whole() const {
+  Streams streams = start_of(0, 1);
+  streams.length = streams.pitch;
+  return streams;
+}
+
+Packed::Streams Packed::start_of(std::int64_t column, std::int64_t columns) const {
+  const kernels::PanelShape shape = kernels::panel_shape();
+  const std::int64_t panels = ceil_div(columns, shape.width());
+  if (narrow_) {
+    return {narrow_->block_at(0, column), shape.strips,
+            panels * narrow_->blocks() * narrow_->block_bytes(), narrow_->pitch()};
+  }
+  constexpr std::int64_t kBytes = sizeof(float);
+  const kernels::PackedMatrix::Panel panel = wide_->panel(0, column);
+  return {reinterpret_cast<const std::byte*>(panel.data), panel.strips,
+          panels * panel.length * kBytes, panel.pitch * kBytes};
+}
+
+}  // namespace tw::cpu

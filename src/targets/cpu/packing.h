@@ -1,0 +1,57 @@
+#pragma once
+
+#include <memory>
+
+#include "graph/operators.h"
+#include "targets/cpu/kernels/narrow_matrix.h"
+
+namespace tw::cpu {
+
+/// A right operand as a product's kernel reads it.
+class Packed {
+ public:
+  /// Runs of bytes, `pitch` apart, that a kernel reads side by side.
+  struct Streams {
+    const std::byte* first = nullptr;
+    std::int64_t count = 0;
+    std::int64_t length = 0;
+    std::int64_t pitch = 0;
+  };
+
+  /// Each holds nothing until it is filled.
+  Packed(const Shape& shape, kernels::Format format, std::pmr::memory_resource* memory);
+  Packed(const graph::QuantizedMatMul& form, const Shape& shape, bool has_zeros,
+         std::pmr::memory_resource* memory);
+
+  void fill(const Tensor& source, const Strided& matrix);
+  /// `parts` are the operands from the codes on.
+  void fill(const graph::QuantizedMatMul& form, std::span<const Tensor> parts);
+
+  /// `to` has the matrix's shape.
+  void unpack(kernels::MutableMatrix to) const;
+  /// Into zeros of the type that they had.
+  void unpack_codes(const graph::QuantizedMatMul& form, Tensor& to) const;
+
+  // One of these is not null.
+  const kernels::PackedMatrix* wide() const { return wide_.get(); }
+  const kernels::NarrowMatrix* narrow() const { return narrow_.get(); }
+
+  Streams whole() const;
+  std::int64_t bytes() const { return whole().count * whole().length; }
+  /// What a product with these columns reads first.
+  Streams start_of(std::int64_t column, std::int64_t columns) const;
+
+ private:
+  std::unique_ptr<kernels::PackedMatrix> wide_;
+  std::unique_ptr<kernels::NarrowMatrix> narrow_;
+};
+
+/// Asks for bytes `first` to `end` of each stream, as far as it goes.
+inline void fetch(const Packed::Streams& streams, std::int64_t first, std::int64_t end) {
+  for (std::int64_t byte = first; byte < end && byte < streams.length; byte += 64) {
+    for (std::int64_t stream = 0; stream < streams.count; ++stream)
+      __builtin_prefetch(streams.first + stream * streams.pitch + byte);
+  }
+}
+
+}  // namespace tw::cpu

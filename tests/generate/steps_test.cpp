@@ -1,0 +1,81 @@
+#include "generate/paged_steps.h"
+#include "helpers.h"
+#include "import/hub/transformer.h"
+#include "targets/cpu/tiling.h"
+#include "tiled/host_executor.h"
+
+namespace tw::generate {
+namespace {
+
+hub::Checkpoint tiny_gemma() {
+  const hub::Config config(
+      parse_json(R"({"model_type": "gemma2", "vocab_size": 23, "hidden_size": 32,
+      "intermediate_size": 70, "num_hidden_layers": 2, "num_attention_heads": 4,
+      "num_key_value_heads": 2, "head_dim": 8, "sliding_window": 5, "query_pre_attn_scalar": 1})"));
+  Rng rng(1);
+  return build_transformer(read_architecture(config),
+                           {[](const std::string& name) { return name.starts_with("model."); },
+                            [&](const std::string& /*name*/, const Shape& shape) {
+                              return test::random_tensor(rng, shape, 0.3F);
+                            }});
+}
+
+/// The verifier and the host executor share nothing with the kernels or with the pages' layout.
+TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
+  hub::Checkpoint for_cpu = tiny_gemma();
+  driver::Options options;
+  options.threads = options.cached_shapes = 3;
+  driver::CpuEngine engine(for_cpu.matrices, options);
+  PagedSteps steps(std::move(for_cpu.decoder), engine, {});
+
+  const hub::Checkpoint model = tiny_gemma();
+  cpu::Weights weights(model.matrices);
+  tiled::HostCache cache;
+  Rng rng(2);
+  std::array<Tokens, 2> texts;
+  for (const Shape& counts : {Shape{60, 3}, Shape{7, 1}, Shape{1, 1}}) {
+    std::vector<Feed> feeds;
+    Shape tokens;
+    Shape picked;
+    Shape positions;
+    cache.places.clear();
+    for (const int sequence : {0, 1}) {
+      Tokens& text = texts[sequence];
+      const std::int64_t cached = std::ssize(text);
+      while (std::ssize(text) < cached + counts[sequence]) {
+        cache.places.push_back({sequence, positions.emplace_back(std::ssize(text))});
+        tokens.push_back(text.emplace_back(rng.integer(0, model.vocabulary - 1)));
+      }
+      picked.push_back(std::ssize(tokens) - 1);
+      feeds.push_back({sequence, text, cached, 1});
+    }
+    std::vector<Tensor> inputs = model.decoder->at_positions(positions);
+    inputs.insert(inputs.begin(), {Tensor::from({DType::kI64, {std::ssize(tokens)}}, tokens),
+                                   Tensor::from({DType::kI64, {2}}, picked)});
+    const tiled::Program program = tile(
+        tiled::lower(model.decoder->step(std::ssize(tokens), 2), inputs.size(), weights.source()),
+        cpu::Tiling(4));
+    const tiled::Placement placement = place(program);
+    const tiled::Schedule order = schedule(program, placement);
+    verify(program, placement, order);
+    const NamedTensors wanted =
+        run_on_host(program, placement, order, weights.source(), inputs, rng.next(), &cache);
+    EXPECT_THAT(steps.step(feeds, {}).to<float>(),
+                testing::Pointwise(testing::FloatNear(1e-4F), wanted.at("logits").to<float>()));
+  }
+}
+
+TEST(PageCache, ASequenceThatEndsLeavesItsPagesToTheNext) {
+  cpu::PageCache cache({{2, 8, 8}}, false);
+  cache.resize(0, 2 * kernels::kPageTokens + 1);
+  const std::vector<std::byte*> pages(cache.pages_of(0).begin(), cache.pages_of(0).end());
+  ASSERT_EQ(pages.size(), 3);
+  cache.resize(0, 1);
+  cache.resize(1, 2 * kernels::kPageTokens);
+  EXPECT_EQ(cache.pages_of(0).back(), pages[0]);
+  EXPECT_THAT(std::vector(cache.pages_of(1).begin(), cache.pages_of(1).end()),
+              testing::UnorderedElementsAre(pages[1], pages[2]));
+}
+
+}  // namespace
+}  // namespace tw::generate

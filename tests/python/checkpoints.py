@@ -1,0 +1,180 @@
+"""Tiny seeded Hugging Face folders, and what transformers makes of them.
+
+PyTorch is too large for the checks, so its logits are recorded. To add a case, name it in CONFIGS
+and run this file where transformers is installed.
+"""
+
+import json
+import struct
+import tempfile
+import zlib
+from pathlib import Path
+
+import ml_dtypes
+import numpy as np
+
+RECORD = Path(__file__).with_name("checkpoints.json")
+TEXT = np.random.default_rng(0).integers(0, 41, 80).tolist()
+# One in the first page, and one past it and past every window.
+RECORDED_ROWS = [2, 79]
+
+SIZES = {
+    "vocab_size": 41,
+    "hidden_size": 48,
+    "intermediate_size": 72,
+    "num_hidden_layers": 2,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "max_position_embeddings": 400,
+    "bos_token_id": 1,
+    "eos_token_id": 2,
+    "pad_token_id": 0,
+}
+GPT2 = {"model_type": "gpt2", "vocab_size": 41, "n_embd": 48, "n_layer": 2, "n_head": 3}
+GPT2 |= {"n_positions": 100, "bos_token_id": 1, "eos_token_id": 2}
+ORIGINAL = {"original_max_position_embeddings": 32}
+
+
+def family(model_type, **keys):
+    return SIZES | {"model_type": model_type} | keys
+
+
+CONFIGS = {
+    "llama": family("llama", rope_theta=500.0, rms_norm_eps=0.01),
+    "llama_tied_with_biases": family(
+        "llama", tie_word_embeddings=True, attention_bias=True, mlp_bias=True, head_dim=20
+    ),
+    "llama_linear": family("llama", rope_scaling={"type": "linear", "factor": 3.0}),
+    "llama_dynamic": family(
+        "llama", rope_scaling={"rope_type": "dynamic", "factor": 3.0}, hidden_act="relu"
+    ),
+    "llama_3": family(
+        "llama",
+        rope_parameters={"rope_type": "llama3", "rope_theta": 200.0, "factor": 8.0, **ORIGINAL}
+        | {"low_freq_factor": 1.0, "high_freq_factor": 4.0},
+    ),
+    "mistral": family("mistral", sliding_window=7, num_key_value_heads=1),
+    "qwen2": family("qwen2", sliding_window=7, use_sliding_window=False, max_window_layers=0),
+    "qwen2_window": family("qwen2", sliding_window=7, use_sliding_window=True, max_window_layers=1),
+    "qwen2_yarn": family("qwen2", rope_scaling={"type": "yarn", "factor": 4.0, **ORIGINAL}),
+    "qwen3": family("qwen3", head_dim=32, attention_bias=True),
+    "gemma": family("gemma", head_dim=16, hidden_act="gelu"),
+    "gemma2": family(
+        "gemma2",
+        head_dim=16,
+        sliding_window=9,
+        query_pre_attn_scalar=12,
+        attn_logit_softcapping=1.5,
+        final_logit_softcapping=4.0,
+    ),
+    "gemma3": family(
+        "gemma3_text",
+        head_dim=16,
+        sliding_window=9,
+        sliding_window_pattern=2,
+        query_pre_attn_scalar=12,
+        rope_local_base_freq=50.0,
+        rope_scaling={"rope_type": "linear", "factor": 2.0},
+    ),
+    "gemma3_by_layer": family(
+        "gemma3_text",
+        head_dim=16,
+        sliding_window=70,
+        layer_types=["full_attention", "sliding_attention"],
+        rope_parameters={
+            "full_attention": {"rope_type": "default", "rope_theta": 900.0},
+            "sliding_attention": {"rope_type": "default", "rope_theta": 30.0},
+        },
+    ),
+    "phi": family("phi"),
+    "phi_with_head_norms": family("phi", qk_layernorm=True, partial_rotary_factor=0.7),
+    "phi3": family("phi3", sliding_window=11),
+    "phi3_long": family(
+        "phi3",
+        original_max_position_embeddings=100,
+        partial_rotary_factor=0.5,
+        rope_scaling={"type": "longrope", "short_factor": [1, 1.5, 2], "long_factor": [2, 4, 8]},
+    ),
+    "gpt2": GPT2,
+    "gpt2_scaled_by_layer": GPT2
+    | {"scale_attn_by_inverse_layer_idx": True, "n_inner": 50, "activation_function": "gelu"},
+}
+
+
+def seeded(name, shape):
+    """Bfloat16 holds each value, and so does float16."""
+    values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
+    values = values * 0.15 + (len(shape) == 1 and name.endswith("weight"))
+    return np.round(values * 128) / 128
+
+
+def save_safetensors(path, tensors):
+    names = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int8": "I8"}
+    header, end = {"__metadata__": {"format": "pt"}}, 0
+    for name, array in tensors.items():
+        places = [end, end := end + array.nbytes]
+        header[name] = {"dtype": names[array.dtype.name], "shape": array.shape}
+        header[name]["data_offsets"] = places
+    text = json.dumps(header).encode()
+    data = b"".join(array.tobytes() for array in tensors.values())
+    path.write_bytes(struct.pack("<Q", len(text)) + text + data)
+
+
+def recorded(case):
+    return json.loads(RECORD.read_text())[case]
+
+
+def weights_of(case, dtype=np.float32):
+    shapes = {
+        name.replace("#", str(layer)): shape
+        for name, shape in recorded(case)["shapes"].items()
+        for layer in range(SIZES["num_hidden_layers"])
+    }
+    return {name: seeded(name, shape).astype(dtype) for name, shape in shapes.items()}
+
+
+def write_folder(folder, case="llama", dtype=ml_dtypes.bfloat16, shards=1, weights=None, **keys):
+    folder.mkdir(exist_ok=True)
+    (folder / "config.json").write_text(json.dumps(CONFIGS[case] | keys))
+    weights = weights or weights_of(case, dtype)
+    if shards == 1:
+        save_safetensors(folder / "model.safetensors", weights)
+        return folder
+    places = {name: f"model-{i % shards}.safetensors" for i, name in enumerate(weights)}
+    for shard in set(places.values()):
+        save_safetensors(folder / shard, {k: v for k, v in weights.items() if places[k] == shard})
+    (folder / "model.safetensors.index.json").write_text(json.dumps({"weight_map": places}))
+    return folder
+
+
+def in_transformers(case):
+    import torch
+    import transformers
+
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "config.json").write_text(json.dumps(CONFIGS[case]))
+        config = transformers.AutoConfig.from_pretrained(folder)
+    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
+    for name, weight in model.named_parameters():
+        weight.data = torch.tensor(seeded(name, weight.shape), dtype=torch.float32)
+    return model.eval()
+
+
+def record():
+    import torch
+
+    lines = []
+    for case in CONFIGS:
+        model = in_transformers(case)
+        logits = model(torch.tensor([TEXT])).logits[0, RECORDED_ROWS].tolist()
+        shapes = {
+            name.replace(".0.", ".#.").replace(".1.", ".#."): weight.shape
+            for name, weight in model.named_parameters()
+        }
+        entry = {"shapes": shapes, "logits": np.round(logits, 5).tolist()}
+        lines.append(f'"{case}": {json.dumps(entry, separators=(",", ":"))}')
+    RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
+
+
+if __name__ == "__main__":
+    record()

@@ -1,0 +1,219 @@
+"""If, ScatterND and ONNX Runtime's own operators, on every target, against ONNX Runtime."""
+
+import numpy as np
+import pytest
+
+import tilewright
+from exports import MICROSOFT, quantised
+from models import Net, assert_close, matches, onnx_runtime
+
+ON_HOST = ("reference", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("bits", "block", "inner", "zeros", "rows"),
+    [
+        (4, 32, 64, None, 1),
+        (4, 16, 70, "packed", 3),
+        (4, 128, 300, "packed", 20),
+        (4, 32, 200, "float", 9),
+        (8, 32, 90, None, 20),
+        (8, 64, 128, "packed", 2),
+        (2, 32, 96, "packed", 5),
+    ],
+)
+def test_matmul_n_bits(tw, bits, block, inner, zeros, rows):
+    net = Net()
+    operands, attributes = quantised(net, inner, 53, bits, block, zeros)
+    operands += [""] * (4 - len(operands)) + [net.random(53)]
+    matches(tw, net, [net.MatMulNBits(net.x(1, rows, inner), *operands, **attributes)], 1e-4)
+
+
+@pytest.mark.parametrize(("bits", "has_zeros"), [(4, False), (4, True), (8, True)])
+def test_gather_block_quantized(tw, bits, has_zeros):
+    net = Net()
+    (codes, scales, zeros), _ = quantised(net, 96, 11, bits, 32, "packed")
+    indices = net.input("indices", np.array([[3, -1], [0, 10]]))
+    tables = [x.reshape(11, -1) for x in (scales, zeros)][: 1 + has_zeros]
+    form = {"bits": bits, "block_size": 32, **MICROSOFT}
+    matches(tw, net, [net.GatherBlockQuantized(codes.reshape(11, -1), indices, *tables, **form)])
+
+
+def test_norms_and_activations(tw):
+    net = Net()
+    x, skip, rows = net.x(2, 3, 24), net.x(2, 3, 24), [net.random(24) for _ in range(3)]
+    outputs = [
+        net.SimplifiedLayerNormalization(x, rows[0], epsilon=0.1),
+        net.SkipLayerNormalization(x, net.x(3, 24), *rows, epsilon=0.1, **MICROSOFT),
+        net.SkipSimplifiedLayerNormalization(x, skip, *rows[:2], **MICROSOFT),
+        net.Gelu(x, **MICROSOFT),
+        net.BiasGelu(x, rows[0], **MICROSOFT),
+        net.FastGelu(x, rows[0], **MICROSOFT),
+        net.QuickGelu(x, **MICROSOFT),
+        net.QuickGelu(x, alpha=1.0, **MICROSOFT),
+    ]
+    matches(tw, net, outputs, 1e-4)
+
+
+@pytest.mark.parametrize(
+    ("shape", "positions", "pairs", "attributes"),
+    [
+        ((2, 3, 32), [[4, 0, 2], [1, 1, 8]], 4, {}),
+        ((2, 3, 32), [5], 4, {"interleaved": 1}),
+        ((2, 2, 3, 16), [[4, 0, 2], [1, 1, 8]], 3, {"num_heads": 2, "rotary_embedding_dim": 6}),
+    ],
+)
+def test_rotary_embedding(tw, shape, positions, pairs, attributes):
+    net = Net()
+    operands = [net.x(*shape), net.input("positions", np.array(positions))]
+    operands += [net.random(9, pairs), net.random(9, pairs)]
+    matches(tw, net, [net.RotaryEmbedding(*operands, **attributes, **MICROSOFT)])
+
+
+@pytest.mark.parametrize(
+    ("fresh", "past", "lengths", "extra", "attributes"),
+    [
+        (5, 0, [5, 5], None, {"local_window_size": 2}),
+        (1, 6, [7, 4], None, {"softcap": 0.7, "scale": 0.4, "rotary_interleaved": 1}),
+        (3, 4, [7], "bias", {}),
+        (1, 9, [3, 6], None, {}),  # A buffer of fixed length.
+        (1, 6, [7, 7], "sink", {}),
+        (1, 6, [7, 7], "positions", {"smooth_softmax": 1}),
+        (4, 0, [4, 4], "positions", {}),
+    ],
+)
+def test_group_query_attention(tw, fresh, past, lengths, extra, attributes):
+    net, batch, total = Net(), len(lengths), max(lengths)
+    operands = [net.x(batch, fresh, heads * 16) for heads in (4, 2, 2)]
+    for name in "kv":
+        cache = net.random(batch, 2, past, 16)
+        for row, length in zip(cache, lengths, strict=True):
+            row[:, length - fresh :] = 0  # ONNX Runtime does not carry these on.
+        operands.append(net.input(name, cache))
+    operands += [net.input("last", np.array(lengths, np.int32) - 1), np.int32(total)]
+    operands += [net.random(12, 8), net.random(12, 8)]
+    operands += {
+        None: [],
+        "positions": [net.rng.integers(0, 8, (batch, fresh))],
+        "bias": ["", net.random(batch, 1, fresh, total)],
+        "sink": ["", "", net.random(4)],
+    }[extra]
+    attributes |= {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3, **MICROSOFT}
+    targets = ON_HOST if past else (*ON_HOST, "ipu21")
+    matches(tw, net, net.GroupQueryAttention(*operands, **attributes), 1e-4, targets)
+
+
+def test_norms_within_group_query_attention():
+    """ONNX Runtime has them only on a GPU, so it gets them as nodes of their own."""
+
+    def model(is_within):
+        net = Net()
+        q, k, v = (net.x(1, 3, heads * 16) for heads in (4, 2, 2))
+        gains = [net.random(16), net.random(16)]
+        rest = ["", "", np.array([2], np.int32), np.int32(3), net.random(3, 8), net.random(3, 8)]
+        form = {"num_heads": 4, "kv_num_heads": 2, "do_rotary": 1, "outputs": 3, **MICROSOFT}
+
+        def norm(x, gain, epsilon):
+            heads = net.Reshape(x, [1, 3, -1, 16])
+            normal = net.SimplifiedLayerNormalization(heads, gain, epsilon=epsilon)
+            return net.Reshape(normal, [1, 3, -1])
+
+        if is_within:
+            rest += [""] * 5 + gains
+            form |= {"qk_norm_epsilon": 0.5, "k_norm_epsilon": 0.1}
+        else:
+            q, k = norm(q, gains[0], 0.5), norm(k, gains[1], 0.1)
+        return net.model(*net.GroupQueryAttention(q, k, v, *rest, **form)), net.inputs
+
+    within, inputs = model(True)
+    found = tilewright.InferenceSession(within.SerializeToString(), target="cpu").run(inputs)
+    np.testing.assert_allclose(found[0], next(iter(onnx_runtime(*model(False)).values())), atol=1e-5)
+
+
+def test_a_total_length_that_is_an_input(tw):
+    net = Net()
+    operands = [net.x(1, 1, 32), net.x(1, 1, 16), net.x(1, 1, 16), net.x(1, 1, 3, 16)]
+    operands += [net.x(1, 1, 3, 16), np.array([3], np.int32)]
+    operands.append(net.input("total", np.array(4, np.int32)))
+    heads = {"num_heads": 2, "kv_num_heads": 1, "outputs": 3, **MICROSOFT}
+    matches(tw, net, net.GroupQueryAttention(*operands, **heads), 1e-4, ON_HOST)
+
+
+@pytest.mark.parametrize("mask", [None, [5, 2], [[1, 0, 1, 1, 1], [0, 0, 0, 1, 1]]])
+@pytest.mark.parametrize("causal", [0, 1])
+def test_multi_head_attention(tw, mask, causal):
+    net = Net()
+    operands = [net.x(2, 3, 16), net.x(2, 3, 16), net.x(2, 3, 16), net.random(48)]
+    operands.append(net.input("mask", np.array(mask, np.int32)) if mask else "")
+    operands += [net.random(1, 2, 3, 5), net.x(2, 2, 2, 8), net.x(2, 2, 2, 8)]
+    attributes = {"num_heads": 2, "unidirectional": causal, "outputs": 3, **MICROSOFT}
+    matches(tw, net, net.MultiHeadAttention(*operands, **attributes), 2e-3)
+
+
+def test_an_operand_of_too_low_a_rank_is_refused(tw):
+    net = Net()
+    y = net.RotaryEmbedding(net.x(1, 3, 8), [0], net.random(9, 4), 1.0, **MICROSOFT)
+    assert "rank 0 has no axis 1" in tw.refuses("run", *tw.save(net.model(y)))
+
+
+def test_scatter_nd(tw):
+    net = Net()
+    indices = net.input("indices", np.array([[[2, -1]], [[0, 1]]]))
+    matches(tw, net, [net.ScatterND(net.x(3, 4, 5), indices, net.x(2, 1, 5))], targets=ON_HOST)
+
+
+def nested_ifs():
+    net = Net()
+    x, flag = net.input("x", net.random(2, 4), ["rows", 4]), net.input("flag", np.array(True))
+
+    def inner():
+        y = net.linear(x, 4, 4)
+        is_large = net.Greater(net.ReduceSum(y), 0.0)
+        return [net.branch(is_large, lambda: [net.Exp(y)], lambda: [net.Concat(x, y, axis=0)])]
+
+    return net, net.Neg(net.branch(flag, inner, lambda: [net.Tanh(x)]))
+
+
+def test_ifs_follow_the_data_of_each_run():
+    net, y = nested_ifs()
+    model = net.model(y)
+    session = tilewright.InferenceSession(model.SerializeToString(), target="cpu")
+    shapes = set()
+    for run in range(12):
+        inputs = {"x": net.random(2, 4), "flag": np.array(run % 3 > 0)}
+        wanted = onnx_runtime(model, inputs)
+        assert_close({y: session.run(inputs)[0]}, wanted, 1e-5)
+        shapes.add(wanted[y].shape)
+    assert len(shapes) == 2
+
+
+def test_a_shape_may_be_an_input():
+    net = Net()
+    x, shape = net.x(2, 6), net.input("shape", np.array([3, 4]))
+    session = tilewright.InferenceSession(
+        net.model(net.Reshape(x, shape)).SerializeToString(), target="cpu"
+    )
+    for wanted in ([3, 4], [12, 1], [3, 4]):
+        (found,) = session.run(net.inputs | {"shape": wanted})
+        np.testing.assert_array_equal(found, net.inputs[x].reshape(wanted))
+
+
+def test_only_the_chip_refuses_an_if_on_data(tw):
+    net, y = nested_ifs()
+    matches(tw, net, [y], targets=ON_HOST)
+    error = tw.refuses("run", *tw.save(net.model(y), net.inputs))
+    assert "input 'flag' must be known at compile time" in error
+
+
+@pytest.mark.parametrize("rows", [2, 5])
+def test_an_if_on_a_shape_runs_anywhere(tw, rows):
+    net = Net()
+    x = net.input("x", net.random(rows, 4), ["rows", 4])
+    is_long = net.Greater(net.Gather(net.Shape(x), 0), np.int64(3))
+    y = net.branch(is_long, lambda: [net.linear(x, 4, 6)], lambda: [net.Relu(x)])
+    # The branches' own tensors and weights may have one name.
+    for branch in net.nodes[-1].attribute:
+        branch.g.node[-1].output[0] = branch.g.output[0].name = "own"
+        branch.g.initializer.extend(net.constants[-2:] if len(branch.g.node) > 1 else [])
+    del net.constants[-2:]
+    matches(tw, net, [y])

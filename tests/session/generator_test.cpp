@@ -1,0 +1,27 @@
+#include <gtest/gtest.h>
+#include <tilewright/generator.h>
+
+namespace {
+
+TEST(Generator, StreamsItsTokensAndOutlivesAStop) {
+  tw::Generator generator("builtin:smollm2-135m", {.threads = 2});
+  std::vector<tw::Tokens> streamed(2);
+  const auto note = [&](std::size_t prompt, std::int64_t token) {
+    streamed[prompt].push_back(token);
+  };
+  const tw::Generation first =
+      generator.generate({{1, 2, 3}, {4}}, {.max_new_tokens = 3, .on_token = note});
+  EXPECT_EQ(first.tokens, streamed);
+  EXPECT_EQ(streamed[1].size(), 3);
+
+  int polls = 0;
+  EXPECT_THROW(generator.generate({{1, 2, 3}}, {}, [&] { return ++polls > 3; }), tw::Cancelled);
+  const auto throws = [](std::size_t /*prompt*/, std::int64_t /*token*/) {
+    throw std::out_of_range("mine");
+  };
+  EXPECT_THROW(generator.generate({{1, 2, 3}}, {.on_token = throws}), std::out_of_range);
+  EXPECT_THROW(generator.generate({{generator.vocabulary()}}), tw::Error);
+  EXPECT_EQ(generator.generate({{1, 2, 3}}, {.max_new_tokens = 3}).tokens[0], first.tokens[0]);
+}
+
+}  // namespace
