@@ -66,6 +66,17 @@ def minilm() -> Path:
     return Path(hf_hub_download(MINILM, "onnx/model.onnx"))
 
 
+def chain_of_products(matrices: list[NDArray[Any]], rows: int) -> bytes:
+    """A model that multiplies its input `x0` by each in turn."""
+    last, shape = len(matrices), [rows, len(matrices[0])]
+    nodes = [helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(last)]
+    x, y = (helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, shape) for i in (0, last))
+    weights = [numpy_helper.from_array(matrix, f"w{i}") for i, matrix in enumerate(matrices)]
+    graph = helper.make_graph(nodes, "products", [x], [y], weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)], ir_version=10)
+    return bytes(model.SerializeToString())
+
+
 def write_mlp(path: Path, rows: int = 729, width: int = 1152, hidden: int = 4304) -> Path:
     """Two products with a tanh GELU between and no biases; by default SigLIP's sizes."""
     rng = np.random.default_rng(0)

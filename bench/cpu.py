@@ -21,10 +21,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-import onnx
-from onnx import TensorProto, helper, numpy_helper
 
-from common import THREADS, Tensors, minilm
+from common import THREADS, Tensors, chain_of_products, minilm
 from cpu_load import ENGINES, Run, open_session
 
 MINILM_LENGTHS = [1, 2, 4, 8, 12, 16, 20, 24, 32, 40, 48, 64, 80, 96, 112, 128]
@@ -100,32 +98,27 @@ def ratio(numerators: list[float], denominators: list[float]) -> float:
     return statistics.median(a / b for a, b in zip(numerators, denominators, strict=True))
 
 
-def best_time_of_products(rows: int, weights: int) -> float:
-    """The shortest time that either engine takes for plain products over this many weights."""
+def best_time_of_products(rows: int, weights: int, precision: str = "f32") -> float:
+    """The shortest time for plain products over this many weights: in float32, either engine's."""
     width = 768
     count = round(weights / width**2)
     rng = np.random.default_rng(0)
-    matrices = [
-        numpy_helper.from_array(rng.standard_normal((width, width), np.float32) / 28, f"w{i}")
-        for i in range(count)
-    ]
-    nodes = [helper.make_node("MatMul", [f"x{i}", f"w{i}"], [f"x{i + 1}"]) for i in range(count)]
-    x, y = (
-        helper.make_tensor_value_info(f"x{i}", TensorProto.FLOAT, [rows, width]) for i in (0, count)
-    )
-    graph = helper.make_graph(nodes, "products", [x], [y], matrices)
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder) / "products.onnx"
-        opsets = [helper.make_opsetid("", 20)]
-        onnx.save(helper.make_model(graph, opset_imports=opsets, ir_version=10), path)
-        runs = [open_session(engine, path, THREADS) for engine in ENGINES]
+    matrices = [rng.standard_normal((width, width), np.float32) / 28 for _ in range(count)]
+    model = chain_of_products(matrices, rows)
+    runs = [open_session("tilewright", model, THREADS, precision=precision)]
+    if precision == "f32":
+        runs.append(open_session("onnxruntime", model, THREADS))
     times = take_turns(runs, {"x0": np.ones((rows, width), np.float32)}, 6, min)
     return min(map(min, times)) * weights / (count * width**2)
 
 
-def compare_speed(cases: list[Case], rounds: int) -> bool:
+def best_rate(precision: str = "f32") -> float:
     rows, weights = 256, 8 * 768**2
-    flops_per_second = 2 * rows * weights / best_time_of_products(rows, weights)
+    return 2 * rows * weights / best_time_of_products(rows, weights, precision)
+
+
+def compare_speed(cases: list[Case], rounds: int) -> bool:
+    flops_per_second = best_rate()
     print(f"Best GEMM rate: {flops_per_second / 1e9:.0f} GFLOP/s\n")
     print("| Model, tokens | Ours, ms | ONNX Runtime | Speed-up | Target | Floor, ms | Error |")
     passed = True

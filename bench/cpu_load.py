@@ -17,10 +17,10 @@ ENGINES = ("tilewright", "onnxruntime")
 Run = Callable[[dict[str, NDArray[Any]]], list[NDArray[Any]]]
 
 
-def open_session(engine: str, model: Path, threads: int) -> Run:
+def open_session(engine: str, model: Path | bytes, threads: int, **ours: Any) -> Run:
     module = import_module(engine)  # Only this one may count towards the peak.
     if engine == "tilewright":
-        session = module.InferenceSession(model, target="cpu", threads=threads)
+        session = module.InferenceSession(model, target="cpu", threads=threads, **ours)
     else:
         options = module.SessionOptions()
         options.intra_op_num_threads = threads

@@ -164,9 +164,8 @@ def show_memory(folder: Path, text: list[int]) -> None:
     print("\n| The command | Share of bandwidth | GB/s | Peak, MB | Over weights and cache |")
     for precision in [None, *PRECISIONS]:
         for context in (256, 2048):
-            found = run_command(
-                folder, text[:context], *["--precision", precision] * bool(precision)
-            )  # type: ignore[list-item]
+            flags = ["--precision", precision] if precision else []
+            found = run_command(folder, text[:context], *flags)
             peak = found["peak_gigabytes"] * 1e9
             excess = peak / (found["weight_bytes"] + found["cache_bytes"])
             print(

@@ -34,6 +34,7 @@ struct RunFlags {
   std::string target = "ipu21";
   std::string outputs_folder;
   int runs = 1;
+  bool skip_padding = false;
   bool check = false;
   std::optional<double> min_cosine;
   std::string reference;

@@ -6,6 +6,7 @@
 
 #include "destinations.h"
 #include "driver/check.h"
+#include "driver/cpu_backend.h"
 #include "driver/ipu21_backend.h"
 #include "model_request.h"
 #include "summary.h"
@@ -77,8 +78,15 @@ void describe_target(const Prepared& model, Report& report) {
     report.line("target", "the reference interpreter");
   } else {
     report.json.update({{"target", "cpu"}, {"threads", threads}});
-    report.line("target",
-                fmt::format("cpu, {} thread{}, in float32", threads, threads == 1 ? "" : "s"));
+    report.line("target", fmt::format("cpu, {} thread{}", threads, threads == 1 ? "" : "s"));
+    std::vector<std::string> counts;
+    report.json["products"] = Json::object();
+    for (const auto& [type, count] : dynamic_cast<driver::CpuBackend&>(*model.backend).products()) {
+      report.json["products"][name_of(type)] = count;
+      counts.push_back(fmt::format("{} in {}", count, name_of(type)));
+    }
+    if (!counts.empty())
+      report.line("products", fmt::format("{}; all else in float32", fmt::join(counts, ", ")));
   }
 }
 

@@ -33,9 +33,14 @@ graph::Dimensions dimensions(const ModelFlags& flags) {
 
 std::optional<DType> precision(const ModelFlags& flags) {
   if (flags.precision.empty()) return {};
-  return flags.precision == "fp8"   ? DType::kF8
-         : flags.precision == "f16" ? DType::kF16
-                                    : DType::kF32;
+  static const std::map<std::string, DType> types{{"f32", DType::kF32},
+                                                  {"f16", DType::kF16},
+                                                  {"fp8", DType::kF8},
+                                                  {"bf16", DType::kBF16},
+                                                  {"int8", DType::kI8}};
+  require(types.contains(flags.precision),
+          "--precision {} is for decoders; use `tilewright generate`", flags.precision);
+  return types.at(flags.precision);
 }
 
 }  // namespace
@@ -58,6 +63,7 @@ ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
   options.threads = flags.threads.value_or(0);
   options.profile = !run.report.empty() || !run.trace.empty();
   options.precision = precision(flags);
+  options.skip_padding = run.skip_padding;
   options.tiles = flags.tiles;
   options.effort = flags.effort;
   options.calibration = flags.calibrate;

@@ -115,9 +115,11 @@ void bind_types(nb::module_& module) {
 /// `model` is bytes or a path.
 void load(Session* self, nb::handle model, Target target, int threads, int cached_shapes,
           bool profile, std::optional<DType> precision, std::optional<int> tiles,
-          std::optional<int> effort, const std::optional<std::filesystem::path>& calibration) {
-  const SessionOptions options{target,    threads, cached_shapes, profile,
-                               precision, tiles,   effort,        calibration.value_or("")};
+          std::optional<int> effort, const std::optional<std::filesystem::path>& calibration,
+          bool skip_padding) {
+  const SessionOptions options{target,      threads, cached_shapes, profile,
+                               precision,   tiles,   effort,        calibration.value_or(""),
+                               skip_padding};
   const auto make = [&](const auto& source) {
     const ReleasedGil gil;
     new (self) Session(source, options);
@@ -132,7 +134,8 @@ void bind_session(nb::module_& module) {
   const nb::call_guard<ReleasedGil> without_gil;
   nb::class_<Session>(module, "Session")
       .def("__init__", load, "model"_a, "target"_a, "threads"_a, "cached_shapes"_a, "profile"_a,
-           "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none())
+           "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none(),
+           "skip_padding"_a)
       .def("inputs", &Session::inputs)
       .def("outputs", &Session::outputs)
       .def("run", run, "feed"_a)

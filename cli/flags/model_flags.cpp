@@ -48,8 +48,10 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
       ->check(assignment)
       ->check(number);
   command
-      ->add_option("--precision", model.precision, "Device arithmetic (default: the model's own)")
-      ->check(CLI::IsMember({"f32", "f16", "fp8"}));
+      ->add_option(
+          "--precision", model.precision,
+          "On ipu21 f32, f16 or fp8 (default: the model's own); on cpu f32 (default), bf16 or int8")
+      ->check(CLI::IsMember({"f32", "f16", "fp8", "bf16", "int8", "int4"}));
   command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
   command
       ->add_option("--calibrate", model.calibrate,
@@ -88,6 +90,8 @@ void add_run(CLI::App& app, Registry& registry) {
   run->add_option("--outputs", flags->outputs_folder, "Write DIR/NAME.npy for each output")
       ->type_name("DIR");
   run->add_option("--runs", flags->runs, "Inferences to run; the median time is reported");
+  run->add_flag("--skip-padding", flags->skip_padding,
+                "On cpu, do no work for tokens that the mask hides, and give zeros there");
   CLI::Option* check =
       run->add_flag("--check", flags->check, "Compare with the reference interpreter");
   run->add_option("--min-cosine", flags->min_cosine,

@@ -31,16 +31,20 @@ struct SessionOptions {
   /// Whether to time every task on cpu, which a report or a trace needs there.
   bool profile = false;
 
-  // The rest steer the compiler of ipu21.
-
-  /// kF32, kF16 or kF8. The default is the model's own.
+  /// On ipu21 kF32, kF16 or kF8, and by default the model's own. On cpu kF32, the default, kBF16 or
+  /// kI8.
   std::optional<DType> precision = {};
+
+  // These three steer the compiler of ipu21.
   /// From 16 to 1,472, the default.
   std::optional<int> tiles = {};
   /// How long to search, from 0 to 1,000. The default is 4.
   std::optional<int> effort = {};
   /// A folder of samples to choose FP8 scales from. The default is the inputs that cause a compile.
   std::filesystem::path calibration = {};
+
+  /// On cpu: do no work for the tokens that the mask hides, and give zeros for them.
+  bool skip_padding = false;
 };
 
 /// An input or an output as the model declares it. It may lack a shape, and an output a type.

@@ -13,7 +13,7 @@ from . import _native
 from ._arguments import choose, count
 from ._native import Error, WeightPrecision
 
-_PRECISIONS = {None: None, **WeightPrecision.__members__}
+_PRECISIONS: dict[str | None, WeightPrecision | None] = {None: None, **WeightPrecision.__members__}
 _MODEL_FILES = ["*.json", "*.jinja", "model.safetensors", "model-*.safetensors"]
 _LARGEST_TOKEN = 2**63 - 1
 

@@ -14,7 +14,14 @@ from ._arguments import choose, count
 from ._arrays import to_input
 from ._native import DType, Error
 
-_PRECISIONS = {None: None, "f32": DType.float32, "f16": DType.float16, "fp8": DType.fp8}
+_PRECISIONS = {
+    None: None,
+    "f32": DType.float32,
+    "f16": DType.float16,
+    "fp8": DType.fp8,
+    "bf16": DType.bfloat16,
+    "int8": DType.int8,
+}
 _PICKLE_VERSION = 1
 _ONNX_SPELLINGS = {DType.float32: "float", DType.float64: "double"}
 
@@ -61,12 +68,13 @@ class InferenceSession:
         threads: int = 0,
         cached_shapes: int = 0,
         profile: bool = False,
-        precision: Literal["f32", "f16", "fp8"] | None = None,
+        precision: Literal["f32", "f16", "fp8", "bf16", "int8"] | None = None,
         tiles: int | None = None,
         effort: int | None = None,
         calibration: str | os.PathLike[str] | None = None,
+        skip_padding: bool = False,
     ) -> None:
-        """Loads a model. The last four options steer the compiler of ipu21.
+        """Loads a model. `tiles`, `effort` and `calibration` steer the compiler of ipu21.
 
         Args:
             model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package. Or the bytes of
@@ -76,11 +84,13 @@ class InferenceSession:
             cached_shapes: How many sets of input shapes stay compiled. Zero is 32 on cpu, and 4 on
                 ipu21.
             profile: Whether to time every task on cpu, which a report or a trace needs there.
-            precision: Device arithmetic. The default is the model's own.
+            precision: On ipu21 f32, f16 or fp8, by default the model's own. On cpu f32, the
+                default, bf16 or int8.
             tiles: From 16 to 1,472, the default.
             effort: How long to search, from 0 to 1,000. The default is 4.
             calibration: A folder of samples to choose FP8 scales from. The default is the inputs
                 that cause a compile.
+            skip_padding: On cpu, do no work for tokens that the mask hides, and give zeros there.
         """
         if isinstance(model, bytearray | memoryview):
             model = bytes(model)
@@ -96,6 +106,7 @@ class InferenceSession:
             None if tiles is None else count("tiles", tiles),
             None if effort is None else count("effort", effort),
             calibration,
+            bool(skip_padding),
         )
         self._output_places = {info.name: i for i, info in enumerate(self._session.outputs())}
         self._arguments = {
@@ -108,6 +119,7 @@ class InferenceSession:
             "tiles": tiles,
             "effort": effort,
             "calibration": _from_anywhere(calibration) if calibration else None,
+            "skip_padding": skip_padding,
         }
 
     def __getstate__(self) -> dict[str, Any]:

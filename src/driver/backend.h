@@ -43,6 +43,9 @@ class Backend : public Resident {
   /// The precision that a check holds the results to. `model` is what it checks against.
   virtual DType precision_for(const graph::Graph& model) const;
 
+  /// The input whose zeros mark the tokens that are skipped, if any are.
+  virtual std::optional<std::string> skipping_mask() const { return {}; }
+
   // Only after a run that finished. A failed write leaves any earlier file whole.
   virtual std::int64_t cycles();
   /// What `tilewright audit --json` prints.

@@ -19,6 +19,31 @@ graph::Graph import_for(const ModelFile& model, const NamedTensors& inputs) {
   return source.import_for(inputs);
 }
 
+/// A last bit can then move a value by a whole step, so two right results differ by that much.
+bool rounds_to_bytes(const graph::Graph& model) {
+  return std::ranges::any_of(model.nodes, [](const graph::Node& node) {
+    const auto* pointwise = node.as<graph::Pointwise>();
+    return node.as<graph::IntegerMatMul>() ||
+           (pointwise != nullptr && pointwise->function == Function::kRoundToByte);
+  });
+}
+
+/// Zeroes each hidden token of an output [sequences, length, ...] for which the target gave zeros.
+Tensor without_skipped(const Tensor& wanted, const Tensor& found, const Tensor& mask) {
+  const Shape& shape = wanted.shape();
+  const bool is_by_token = (shape.size() >= 2 && Shape{shape[0], shape[1]} == mask.shape()) ||
+                           (!shape.empty() && shape[0] == mask.count());
+  if (!is_by_token || mask.count() == 0) return wanted;
+  const std::vector<double> marks = mask.to<double>();
+  const std::string zeros(wanted.bytes().size() / marks.size(), '\0');
+  std::string bytes(wanted.bytes());
+  for (std::size_t token = 0; token < marks.size(); ++token) {
+    if (marks[token] == 0 && found.bytes().substr(token * zeros.size(), zeros.size()) == zeros)
+      bytes.replace(token * zeros.size(), zeros.size(), zeros);
+  }
+  return {wanted.type(), std::move(bytes)};
+}
+
 std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
                              const NamedTensors& probed, const std::string& output,
                              double min_cosine) {
@@ -55,15 +80,19 @@ NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs
 CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,
                   const NamedTensors& outputs, std::optional<double> given_cosine) {
   const graph::Graph model = import_for(file, inputs);
-  const double min_cosine = given_cosine.value_or(default_min_cosine(backend.precision_for(model)));
+  const DType precision = rounds_to_bytes(model) ? DType::kI8 : backend.precision_for(model);
+  const double min_cosine = given_cosine.value_or(default_min_cosine(precision));
   CheckResult result;
   std::string worst_output;
   Agreement worst;
+  const std::optional<std::string> mask = backend.skipping_mask();
   for (const auto& [name, wanted] : run_reference(model, inputs)) {
     require(outputs.contains(name) && outputs.at(name).type() == wanted.type(),
             "the package has no output '{}' of {}; it was compiled from another model", name,
             to_string(wanted.type()));
-    const Agreement agreement = compare(outputs.at(name), wanted);
+    const Agreement agreement =
+        compare(outputs.at(name),
+                mask ? without_skipped(wanted, outputs.at(name), inputs.at(*mask)) : wanted);
     result.min_cosine = std::min(result.min_cosine, agreement.cosine);
     result.relative_error = std::max(result.relative_error, agreement.relative_error);
     result.max_abs_error = std::max(result.max_abs_error, agreement.max_abs_error);

@@ -6,11 +6,52 @@
 #include "runtime/core/chrome_trace.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "tiled/skip_padding.h"
 
 namespace tw::driver {
+namespace {
+
+cpu::Weights::Policy policy_for(DType precision) {
+  if (precision == DType::kF32) return {};
+  return [precision](const Shape& matrix) -> std::optional<kernels::Format> {
+    using enum kernels::Format;
+    constexpr std::int64_t kMostInOneSum = 1 << 16;  // Bytes whose products fit 32 bits.
+    if (matrix[0] < cpu::kFewestRoundedRows) return {};
+    if (precision == DType::kI8) return matrix[0] <= kMostInOneSum ? kMixedBytes : kInt8;
+    return kernels::can_multiply_pairs() ? kBF16Pairs : kBF16;
+  };
+}
+
+std::string find_mask(const std::vector<graph::InputSpec>& inputs) {
+  std::vector<std::string> names;
+  for (const graph::InputSpec& input : inputs) {
+    if (input.name.find("mask") != std::string::npos &&
+        (!input.dimensions || input.dimensions->size() == 2))
+      names.push_back(input.name);
+  }
+  require(names.size() == 1,
+          "padding cannot be skipped: that needs one input [sequences, length] with 'mask' in its "
+          "name, but the model has {}",
+          names.size());
+  return names[0];
+}
+
+}  // namespace
+
+CpuBackend::CpuBackend(const ModelFile& model, const Options& options)
+    : CpuBackend(model, options, policy_for(options.precision.value_or(DType::kF32))) {
+  if (options.skip_padding) mask_ = find_mask(source_.inputs());
+}
+
+DType CpuBackend::precision_for(const graph::Graph& model) const {
+  if (products_.contains(DType::kI8)) return DType::kI8;
+  const DType own = Backend::precision_for(model);
+  return precision_ == DType::kBF16 && own == DType::kF32 ? precision_ : own;
+}
 
 CpuBackend::CpuBackend(const ModelFile& model, const Options& options, cpu::Weights::Policy policy)
     : title_(model.name),
+      precision_(options.precision.value_or(DType::kF32)),
       source_(model, onnx::ExternalData::kLeaveInFile),
       engine_(source_.take_matrices(), options, std::move(policy)) {}
 
@@ -27,14 +68,28 @@ GraphCache& CpuBackend::graphs_for(const graph::Decisions& decisions) {
   return graphs_.emplace_front(source_, decisions, tiled::supports, adopt);
 }
 
-cpu::Executable& CpuBackend::executable(const CpuEngine::Key& key, const Poll& poll) {
-  return engine_.executable(
-      key, [&] { return graphs_for(key.decisions).at(key.types, poll); }, poll);
+CpuEngine::Key CpuBackend::key_for(const graph::InputTypes& types,
+                                   const NamedTensors& inputs) const {
+  if (!mask_ || !inputs.contains(*mask_)) return {types};
+  require(inputs.at(*mask_).shape().size() == 2,
+          "padding cannot be skipped: input '{}' is not [sequences, length]", *mask_);
+  return {types, {}, inputs.at(*mask_)};
 }
 
-void CpuBackend::prepare(const graph::InputTypes& types, const NamedTensors& /*inputs*/,
+cpu::Executable& CpuBackend::executable(const CpuEngine::Key& key, const Poll& poll) {
+  const auto make_graph = [&] {
+    graph::Graph graph = graphs_for(key.decisions).at(key.types, poll);
+    if (!key.mask) return graph;
+    require(!is_undecided(graph),
+            "padding cannot be skipped: a shape or an If depends on the model's data");
+    return tiled::skip_padding(graph, mask_.value(), *key.mask);
+  };
+  return engine_.executable(key, make_graph, poll);
+}
+
+void CpuBackend::prepare(const graph::InputTypes& types, const NamedTensors& inputs,
                          const Hooks& hooks) {
-  executable({types}, hooks.poll);
+  executable(key_for(types, inputs), hooks.poll);
 }
 
 NamedTensors CpuBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
@@ -44,8 +99,9 @@ NamedTensors CpuBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
     if (inputs.contains(spec.name)) ordered.push_back(inputs.at(spec.name));
   }
   // Each decision costs a run as far as the tensor that makes it.
-  for (CpuEngine::Key key{graph::resolve(source_.inputs(), {}, inputs)};;) {
+  for (CpuEngine::Key key = key_for(graph::resolve(source_.inputs(), {}, inputs), inputs);;) {
     cpu::Executable& program = executable(key, hooks.poll);
+    products_ = program.program().products();
     NamedTensors outputs = hooks.probe ? engine_.run_probed(program, ordered, hooks.probe)
                                        : engine_.run(program, ordered, hooks.poll);
     if (!graph::is_question(outputs.begin()->first)) return outputs;

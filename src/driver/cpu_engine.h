@@ -15,6 +15,7 @@ class CpuEngine {
   struct Key {
     graph::InputTypes types;  // Of the graph's first inputs. The others are weights.
     graph::Decisions decisions = {};
+    std::optional<Tensor> mask = {};  // If padding is skipped.
 
     bool operator==(const Key&) const = default;
   };

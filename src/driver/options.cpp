@@ -51,8 +51,9 @@ void require_host_options(const Options& options, const ModelFile& model) {
             "or cpu");
     return;
   }
-  require(options.precision.value_or(DType::kF32) == DType::kF32,
-          "the cpu target computes in float32; another precision needs ipu21");
+  const DType precision = options.precision.value_or(DType::kF32);
+  require(precision == DType::kF32 || precision == DType::kBF16 || precision == DType::kI8,
+          "the cpu target computes in float32, bf16 or int8; another precision needs ipu21");
   require(
       options.dump_stage.empty() || options.dump_stage == "graph" || options.dump_stage == "tiles",
       "the cpu target has no stage '{}'; it has graph and tiles", options.dump_stage);
@@ -68,7 +69,7 @@ void require_package_options(const Options& options, const ModelFile& model) {
 void require_compiler_options(const Options& options) {
   const DType precision = options.precision.value_or(DType::kF32);
   require(precision == DType::kF32 || precision == DType::kF16 || precision == DType::kF8,
-          "the precision must be float32, float16 or FP8");
+          "on ipu21 the precision must be float32, float16 or FP8");
   const int tiles = options.tiles.value_or(ipu::kChipTiles);
   require(tiles >= ipu::kFewestTiles && tiles <= ipu::kChipTiles,
           "{} is {}, but must be from {} to {}", spelled(options, "tiles"), tiles,
@@ -96,6 +97,9 @@ Options validated(Options options, const ModelFile& model) {
   require(options.cached_shapes >= 0, "cached_shapes is {}, but cannot be negative",
           options.cached_shapes);
   const bool on_host = options.interprets || options.target == Target::kCpu;
+  require(!options.skip_padding || (on_host && !options.interprets),
+          "{} applies to the cpu target only",
+          options.from_flags ? "--skip-padding" : "skip_padding");
   if (on_host) {
     require_host_options(options, model);
   } else if (model.is_package()) {

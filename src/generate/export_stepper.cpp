@@ -113,7 +113,8 @@ class ExportStepper : public Stepper {
     found += paged_->step(std::array{Feed{0, tokens, most - 1, 1}}, {}).bytes();
     paged_->keep(0, 0);
     // Rounding activations magnifies any last bit, and a model of 16 bits rounds its cache.
-    const bool rounds = precision.value_or(WeightPrecision::kF32) != WeightPrecision::kF32;
+    const bool rounds = precision.value_or(WeightPrecision::kF32) != WeightPrecision::kF32 ||
+                        backend_.products().contains(DType::kI8);
     const bool has_halves =
         is_half(signature_.types({1, 1, 1}).at(signature_.cache()[0].past).dtype);
     if (const auto shortfall = compare({wanted.type(), found}, wanted)

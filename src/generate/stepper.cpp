@@ -7,8 +7,6 @@
 namespace tw::generate {
 namespace {
 
-constexpr std::int64_t kFewestRoundedRows = 16;
-
 class CheckpointStepper : public Stepper {
  public:
   CheckpointStepper(hub::Checkpoint checkpoint, const driver::Options& options,
@@ -38,8 +36,7 @@ cpu::Weights::Policy weight_policy(std::optional<WeightPrecision> precision,
   if (!precision) return {};
   return [precision, &facts](const Shape& matrix) -> std::optional<kernels::Format> {
     using enum kernels::Format;
-    // So thin a matrix is no layer, but a table such as frequencies, which needs all its digits.
-    if (matrix[0] < kFewestRoundedRows) return {};
+    if (matrix[0] < cpu::kFewestRoundedRows) return {};
     switch (*precision) {
       case WeightPrecision::kF32: return kF32;
       case WeightPrecision::kBF16: return kernels::can_multiply_pairs() ? kBF16Pairs : kBF16;

@@ -140,6 +140,33 @@ ValueId spell_overwrite(Builder& b, const Overwrite& op, const Values& in) {
   return b.reshape(b.apply(kWhere, {is_fresh, taken, b.reshape(in[0], b.dims(taken))}), shape);
 }
 
+/// Float32 holds the sums exactly as far as 2^24.
+ValueId spell_integer_matmul(Builder& b, const IntegerMatMul& op, const Values& in) {
+  using enum Function;
+  using enum IntegerMatMul::Operand;
+  const ValueId left = b.apply(kRoundToByte, {b.apply(kDiv, {in[kLeft], in[kScale]}), in[kLowest]});
+  return b.cast(b.matmul(left, b.apply(kSub, {b.cast(in[kRight], DType::kF32), in[kZeros]})),
+                op.result);
+}
+
+ValueId spell_byte_range(Builder& b, ValueId x) {
+  using enum Function;
+  const ValueId zero = b.scalar(0, x);
+  const auto largest = [&](ValueId y) {
+    // Row by row first, since one long row might not fit a tile.
+    if (b.rank(y) > 0) y = b.add(Reduce{Reduction::kMax}, {y});
+    return b.apply(kMax,
+                   {b.add(Reduce{Reduction::kMax}, {b.reshape(y, {product(b.dims(y))})}), zero});
+  };
+  const ValueId below = largest(b.apply(kNeg, {x}));
+  const ValueId span = b.apply(kAdd, {largest(x), below});
+  const ValueId scale = b.apply(kWhere, {b.apply(kEqual, {span, zero}), b.scalar(1, x),
+                                         b.apply(kDiv, {span, b.scalar(255, x)})});
+  return b.add(
+      Concat{0},
+      {scale, b.apply(kNeg, {b.apply(kRoundToByte, {b.apply(kDiv, {below, scale}), zero})})});
+}
+
 /// Bytes [..., n] as floats [..., n * 8 / bits].
 ValueId unpacked(Builder& b, ValueId bytes, int bits) {
   const ValueId wide = b.cast(bytes, DType::kF32);
@@ -227,6 +254,8 @@ std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, con
         const ValueId rows = dequantized(b, o, std::span(in).subspan(1), b.dims(in[0]).back());
         return b.matmul(in[0], b.swap_axes(rows, 0, 1));
       },
+      [&](const IntegerMatMul& o) -> Result { return spell_integer_matmul(b, o, in); },
+      [&](const ByteRange&) -> Result { return spell_byte_range(b, in[0]); },
       [](const auto&) -> Result { return {}; });
 }
 

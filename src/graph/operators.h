@@ -152,7 +152,21 @@ struct QuantizedMatMul {
 
   int bits;
   std::int64_t block;
+  /// Whether a target may round x to 8 bits, in blocks.
+  bool may_round = false;
 };
+
+/// (x, scale, lowest, bytes, zeros): round_to_byte(x / scale, lowest) x (bytes - zeros), summed
+/// exactly. All but the bytes are float32, and the others broadcast to x or to the bytes.
+struct IntegerMatMul {
+  enum Operand : std::uint8_t { kLeft, kScale, kLowest, kRight, kZeros };
+
+  DType result;  // Int32 or float32.
+};
+
+/// [scale, lowest], with which all of a tensor, and zero, round to bytes. This is how ONNX's
+/// DynamicQuantizeLinear chooses them.
+struct ByteRange {};
 
 /// (q [rows, heads, size], k and v [rows, shared heads, size][, first key [rows]]). Each row is a
 /// token of some sequence. Its key and value join that sequence's cache, and it attends to all up
@@ -168,7 +182,7 @@ struct CachedAttention {
 /// Packages store the index of the alternative: append only.
 using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
                         CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter,
-                        Overwrite, QuantizedMatMul, CachedAttention>;
+                        Overwrite, QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange>;
 
 enum class Role : std::uint8_t {
   kMove,       // It only picks and arranges the elements of its data.
@@ -231,8 +245,10 @@ auto traits(Is<Generate> auto& o) {
 auto traits(Is<Scatter> auto& /*op*/) { return Traits("scatter", Role::kLight); }
 auto traits(Is<Overwrite> auto& o) { return Traits("overwrite", Role::kLayer, o.axis, o.wraps); }
 auto traits(Is<QuantizedMatMul> auto& o) {
-  return Traits("quantized_matmul", Role::kLayer, o.bits, o.block);
+  return Traits("quantized_matmul", Role::kLayer, o.bits, o.block, o.may_round);
 }
+auto traits(Is<IntegerMatMul> auto& o) { return Traits("integer_matmul", Role::kLayer, o.result); }
+auto traits(Is<ByteRange> auto& /*op*/) { return Traits("byte_range", Role::kLayer); }
 auto traits(Is<CachedAttention> auto& o) {
   return Traits("cached_attention", Role::kLayer, o.layer, o.scale, o.soft_cap);
 }

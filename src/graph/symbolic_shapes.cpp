@@ -76,7 +76,8 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
       },
       [&](const QuantizedMatMul&) { shape.back() = in[QuantizedMatMul::kCodes][0]; },
       [&](const CachedAttention&) { shape.back() = in[CachedAttention::kValue].back(); },
-      [&](const Reduce&) { shape.back() = 1; },
+      [&](const IntegerMatMul&) { shape = product_dims(in[0], in[IntegerMatMul::kRight]); },
+      [&](const ByteRange&) { shape = {2}; }, [&](const Reduce&) { shape.back() = 1; },
       [](const Repeat&) { throw InternalError("a Repeat has no symbolic shapes"); },
       [](const auto&) {});
   return shape;

@@ -272,6 +272,26 @@ TensorType infer(const QuantizedMatMul& op, Operands in) {
   return result;
 }
 
+TensorType infer(const IntegerMatMul& op, Operands in) {
+  using enum IntegerMatMul::Operand;
+  expect_count(in, 5);
+  require((in[kRight].dtype == DType::kI8 || in[kRight].dtype == DType::kU8) &&
+              (op.result == DType::kI32 || op.result == DType::kF32),
+          "needs bytes, but has {}", shown(in[kRight]));
+  for (const int operand : {kLeft, kScale, kLowest, kZeros}) {
+    const Shape& whole = in[operand == kZeros ? kRight : kLeft].shape;
+    require(in[operand].dtype == DType::kF32 && broadcast(whole, in[operand].shape) == whole,
+            "a scale or zero point of {} does not suit {}", shown(in[operand]), shown(whole));
+  }
+  return {op.result, product_shape(in[kLeft].shape, in[kRight].shape)};
+}
+
+TensorType infer(const ByteRange& /*op*/, Operands in) {
+  expect_count(in, 1);
+  require(in[0].dtype == DType::kF32, "needs float32, but has {}", shown(in[0]));
+  return {DType::kF32, {2}};
+}
+
 TensorType infer(const CachedAttention& op, Operands in) {
   require(in.size() == 3 || in.size() == 4, "needs 3 or 4 operands, but has {}", in.size());
   expect_same_dtype(in.first(3));

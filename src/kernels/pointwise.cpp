@@ -92,6 +92,9 @@ HWY_INLINE V compute(Function function, V a, V b, V c, const Extent& extent,
     case kNeg: return hn::Neg(a);
     case kAbs: return hn::Abs(a);
     case kFloor: return hn::Floor(a);
+    case kRoundToByte:
+      return hn::IfThenElse(hn::IsNaN(a), a,
+                            hn::Min(hn::Max(hn::Round(a), b), hn::Add(b, splat(255))));
     case kSqrt: return hn::Sqrt(a);
     case kExp: return exponential(a);
     case kErf: return error_function(a);

@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include "graph/decompose.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
@@ -24,14 +26,22 @@ Graph decompose_unsupported(const Graph& graph, const Supports& supports) {
   Rewriter rewriter(graph, Builder(fold_within_limit, graph.symbols));
   rewriter.copy_inputs();
   for (const Node& node : graph.nodes) {
+    // The importer leaves dequantised weights unfolded, in case a product can take their bytes.
+    const auto operands = rewriter.lookup(node.inputs);
+    const auto is_constant = [&](ValueId id) { return rewriter.builder().graph().is_constant(id); };
+    if (!operands.empty() && std::ranges::all_of(operands, is_constant)) {
+      rewriter.builder().set_origin(node.origin);
+      const auto fold = [&] { return rewriter.builder().add(node.op, operands, node.sizes); };
+      rewriter.bind(node.outputs[0], in_context([&] { return to_string(node.origin); }, fold));
+      continue;
+    }
     if (supports(node.op)) {
       rewriter.copy(node);
       continue;
     }
     rewriter.builder().set_origin(node.origin);
     const auto spell = [&] {
-      const auto result =
-          graph::decompose(rewriter.builder(), node.op, rewriter.lookup(node.inputs), node.sizes);
+      const auto result = graph::decompose(rewriter.builder(), node.op, operands, node.sizes);
       require(result.has_value(), "this target cannot run {}", name_of(node.op));
       return *result;
     };

@@ -57,6 +57,7 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
         return all_counts(in) + result.count() + table;
       },
       [&](const QuantizedMatMul&) -> Count { return all_counts(in) + 4 * in[1].count(); },
+      [&](const IntegerMatMul&) -> Count { return 2 * all_counts(in) + result.count(); },
       [](const Generate&) -> Count { return 0; }, [](const Strided&) -> Count { return 0; },
       [](const Concat&) -> Count { return 0; },
       [&](const auto&) -> Count { return in[0].count(); });
@@ -176,6 +177,8 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const Scatter&) { return scatter(in); },
       [&](const Overwrite& o) { return overwrite(o, in); },
       [&](const QuantizedMatMul& o) { return quantized_matmul(o, in); },
+      [&](const IntegerMatMul&) { return integer_matmul(in, type); },
+      [&](const ByteRange&) { return byte_range(in[0]); },
       [](const CachedAttention&) -> Tensor { fail("only a decoder's step has a cache"); },
       [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
 }

@@ -23,6 +23,9 @@ Tensor rotary(const graph::Rotary& op, std::span<const Tensor> operands);
 
 Tensor scatter(std::span<const Tensor> operands);
 Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> operands);
+
+Tensor byte_range(const Tensor& x);
+Tensor integer_matmul(std::span<const Tensor> operands, const TensorType& result);
 Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> operands);
 
 }  // namespace tw::reference

@@ -37,6 +37,7 @@ double compute(Function function, double a, double b, double c) {
     case kNeg: return -a;
     case kAbs: return std::fabs(a);
     case kFloor: return std::floor(a);
+    case kRoundToByte: return std::min(std::max(std::nearbyint(a), b), b + 255);
     case kSqrt: return std::sqrt(a);
     case kExp: return std::exp(a);
     case kLog: return std::log(a);

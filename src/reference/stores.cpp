@@ -1,4 +1,4 @@
-// Operators that write into a tensor, or read one of quantised weights.
+// Operators that write into a tensor.
 
 #include <cstring>
 
@@ -39,34 +39,6 @@ Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> in) {
     }
   }
   return {in[0].type(), std::move(bytes)};
-}
-
-Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> in) {
-  using enum graph::QuantizedMatMul::Operand;
-  const std::int64_t inner = in[kLeft].shape().back();
-  const std::int64_t columns = in[kScales].shape()[0];
-  const std::int64_t blocks = in[kScales].shape()[1];
-  const auto code = [&](const Tensor& packed, std::int64_t row, std::int64_t i) -> double {
-    const int byte = packed.span<std::uint8_t>()[row * packed.shape()[1] + i * op.bits / 8];
-    return byte >> (i * op.bits % 8) & ((1 << op.bits) - 1);
-  };
-  const bool has_zeros = in.size() > kZeros;
-  const bool has_float_zeros = has_zeros && is_float(in[kZeros].dtype());
-  const auto scales = in[kScales].to<double>();
-  const auto zeros = has_float_zeros ? in[kZeros].to<double>() : std::vector<double>();
-  Tensor right({DType::kF32, {inner, columns}});
-  const std::span<float> weights = right.mutable_span<float>();
-  for (std::int64_t n = 0; n < columns; ++n) {
-    for (std::int64_t k = 0; k < inner; ++k) {
-      const std::int64_t block = k / op.block;
-      const double zero = has_float_zeros ? zeros[n * blocks + block]
-                          : has_zeros     ? code(in[kZeros], n, block)
-                                          : 1 << (op.bits - 1);
-      weights[k * columns + n] =
-          static_cast<float>((code(in[kCodes], n, k) - zero) * scales[n * blocks + block]);
-    }
-  }
-  return matmul(in[kLeft], right.cast(in[kLeft].dtype()));
 }
 
 }  // namespace tw::reference

@@ -110,7 +110,9 @@ Agreement compare(const Tensor& found, const Tensor& wanted) {
 }
 
 double default_min_cosine(DType precision) {
-  return precision == DType::kF8 ? 0.99 : precision == DType::kF16 ? 0.999 : 0.99999;
+  return precision == DType::kF8 || precision == DType::kI8 ? 0.99
+         : is_half(precision)                               ? 0.999
+                                                            : 0.99999;
 }
 
 }  // namespace tw

@@ -42,7 +42,8 @@ enum class Function : std::uint8_t {
   kWhere,
   kSin,
   kCos,
-  kSilu,  // x * sigmoid(x)
+  kSilu,         // x * sigmoid(x)
+  kRoundToByte,  // (x, lowest): to the nearest of the 256 integers from there on, ties to even.
   kCount,
 };
 inline constexpr int kFunctionCount = static_cast<int>(Function::kCount);
@@ -109,6 +110,7 @@ inline constexpr auto kFunctionTraits = [] {
       {kSin, "sin", 1, kTwoGelus, kNeedsFloat32, "Sin"},
       {kCos, "cos", 1, kTwoGelus, kNeedsFloat32, "Cos"},
       {kSilu, "silu", 1, kOneGelu},
+      {kRoundToByte, "round_to_byte", 2, kOneGelu, kNeedsFloat32},
   }};
 }();
 

@@ -9,6 +9,18 @@
 namespace tw::tiled {
 namespace {
 
+Tensor extremes_of(const Tensor& x) {
+  const auto of = [](const graph::Op& op, const std::vector<Tensor>& operands) {
+    return reference::evaluate(op, operands);
+  };
+  const auto largest = [&](const Tensor& y) {
+    return of(graph::Pointwise{Function::kMax},
+              {of(graph::Reduce{Reduction::kMax}, {y}), Tensor()});
+  };
+  const graph::Pointwise negate{Function::kNeg};
+  return of(graph::Concat{1}, {of(negate, {largest(of(negate, {x}))}), largest(x)});
+}
+
 class HostExecutor {
  public:
   HostExecutor(const Program& program, const Placement& placement, const WeightSource& weights,
@@ -80,6 +92,10 @@ class HostExecutor {
       const auto& [parts, quantized] = program_.weights[columns->weight];
       const Range own{columns->first, shape.back()};
       if (quantized) product = *quantized;
+      if (op.rounding) {
+        product = graph::IntegerMatMul{DType::kF32};
+        for (const View& view : *op.rounding) operands.push_back(read(view).reshaped({}));
+      }
       for (const View& part : parts) {
         const Tensor x = read(part.within(quantized ? Box{own} : Box{{0, part.extent(0)}, own}));
         operands.push_back(is_float(x.dtype()) ? x.cast(DType::kF32) : x);
@@ -149,6 +165,9 @@ class HostExecutor {
         },
         [&](const PagedAttention& op) { return attend_to_pages(op, shape); },
         [](const Append&) -> Tensor { throw InternalError("a cache is no tensor"); },
+        [&](const Extremes& op) {
+          return op.gives_range ? evaluate(graph::ByteRange{}, {op.x}) : extremes_of(read(op.x));
+        },
         [&](const Softmax& op) { return evaluate(graph::Softmax{}, {op.x}); },
         [&](const Reduce& op) { return evaluate(graph::Reduce{op.reduction}, {op.x}); },
         [&](const Pointwise& op) { return apply(op.expression, {}, shape); },

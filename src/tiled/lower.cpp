@@ -148,6 +148,11 @@ class Lowering {
       open_products_.emplace(result, OpenProduct(in[0], in[1], node.origin));
     } else if (const auto weight = quantized_weight(node, in)) {
       open_products_.emplace(result, OpenProduct(in[0], *weight, node.origin));
+    } else if (has_byte_weights(node, in)) {
+      using enum graph::IntegerMatMul::Operand;
+      const Weight bytes{{in[kRight], in[kZeros].broadcast({1, in[kRight].extent(1)})}};
+      open_products_.emplace(
+          result, OpenProduct(in[kLeft], bytes, node.origin, std::array{in[kScale], in[kLowest]}));
     } else {
       define(result, emit(node, in));
     }
@@ -158,6 +163,17 @@ class Lowering {
     const auto can_pack = [&](const View& x) { return emitter_.is_constant(x); };
     if (op == nullptr || !std::all_of(in.begin() + 1, in.end(), can_pack)) return {};
     return Weight{{in.begin() + 1, in.end()}, *op};
+  }
+
+  /// Whether it is an IntegerMatMul as quantised models have them.
+  bool has_byte_weights(const Node& node, const std::vector<View>& in) const {
+    using enum graph::IntegerMatMul::Operand;
+    const auto* op = node.as<graph::IntegerMatMul>();
+    return op != nullptr && op->result == DType::kF32 && in[kScale].count() == 1 &&
+           in[kLowest].count() == 1 && emitter_.dtype(in[kScale]) == DType::kF32 &&
+           emitter_.dtype(in[kLowest]) == DType::kF32 && in[kRight].rank() == 2 &&
+           emitter_.is_constant(in[kRight]) && emitter_.is_constant(in[kZeros]) &&
+           (in[kZeros].rank() < 2 || in[kZeros].extent(0) == 1);
   }
 
   View emit(const Node& node, const std::vector<View>& in) {
@@ -184,6 +200,7 @@ class Lowering {
           return on_floats && is_float(type.dtype) ? emit_reduce(emitter_, op.reduction, in[0])
                                                    : interpret(node, in);
         },
+        [&](const graph::ByteRange&) { return emit_byte_range(emitter_, in[0]); },
         [&](const graph::Softmax&) { return emit_softmax(emitter_, in[0]); },
         [&](const graph::Norm& op) { return emit_norm(emitter_, op, in); },
         [&](const graph::Attention& op) { return emit_attention(emitter_, op, in, type.shape); },
@@ -248,7 +265,8 @@ bool supports(const graph::Op& op) {
   if (const auto* attention = std::get_if<graph::Attention>(&op)) return attention->soft_cap == 0;
   return role_of(op) != graph::Role::kLayer ||
          is_one_of<graph::MatMul, graph::QuantizedMatMul, graph::Softmax, graph::Norm,
-                   graph::Rotary, graph::Overwrite, graph::CachedAttention>(op);
+                   graph::Rotary, graph::Overwrite, graph::CachedAttention, graph::IntegerMatMul,
+                   graph::ByteRange>(op);
 }
 
 Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights) {

@@ -16,12 +16,14 @@ OpenProduct::OpenProduct(View left, View right, graph::Origin origin)
       origin_(std::move(origin)),
       shape_(graph::product_shape(left_.shape(), std::get<View>(right_).shape())) {}
 
-OpenProduct::OpenProduct(View left, Weight right, graph::Origin origin)
+OpenProduct::OpenProduct(View left, Weight right, graph::Origin origin,
+                         std::optional<std::array<View, 2>> rounding)
     : left_(std::move(left)),
       right_(std::move(right)),
       origin_(std::move(origin)),
-      shape_(left_.shape()) {
-  shape_.back() = std::get<Weight>(right_).parts[0].extent(0);
+      shape_(left_.shape()),
+      rounding_(std::move(rounding)) {
+  shape_.back() = std::get<Weight>(right_).parts[0].extent(rounding_ ? 1 : 0);
 }
 
 bool OpenProduct::is_flat() const {
@@ -62,6 +64,7 @@ View OpenProduct::emit(Emitter& emitter) const {
       is_flat() ? emitter.reshaped(floats(left_), {shape[0], inner}) : floats(left_).over(shape),
       {},
       epilogue_};
+  product.rounding = rounding_;
   if (const View* given = std::get_if<View>(&right_)) {
     const View right =
         is_flat() ? given->reshaped({inner, shape.back()}).value() : given->over(shape);

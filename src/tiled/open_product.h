@@ -9,7 +9,8 @@ class OpenProduct {
  public:
   OpenProduct(View left, View right, graph::Origin origin);
   /// By a weight that is quantised.
-  OpenProduct(View left, Weight right, graph::Origin origin);
+  OpenProduct(View left, Weight right, graph::Origin origin,
+              std::optional<std::array<View, 2>> rounding = {});
 
   /// Each returns false, and changes nothing, if that is not possible.
   bool try_reshape(const Shape& shape);
@@ -30,6 +31,7 @@ class OpenProduct {
   graph::Origin origin_;
   Shape shape_;
   Expression epilogue_;
+  std::optional<std::array<View, 2>> rounding_;
 };
 
 }  // namespace tw::tiled

@@ -21,6 +21,7 @@ View emit_pointwise(Emitter& emitter, Function function, std::span<const View> o
                     const Shape& shape);
 View emit_norm(Emitter& emitter, const graph::Norm& form, std::span<const View> operands);
 View emit_softmax(Emitter& emitter, const View& x);
+View emit_byte_range(Emitter& emitter, const View& x);
 View emit_reduce(Emitter& emitter, Reduction reduction, const View& x);
 
 View emit_cast(Emitter& emitter, const View& x, DType from, DType to);

@@ -25,6 +25,8 @@ void for_each_operand(AnyWork& work, Visit visit) {
         visit(op.left, kRows);
         if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
         in_expression(op.epilogue);
+        for (std::size_t i = 0; op.rounding && i < op.rounding->size(); ++i)
+          visit((*op.rounding)[i], kNothing);
         if (!op.norm) return;
         visit(op.norm->gain, kNothing);
         visit(op.norm->bias, kNothing);
@@ -53,6 +55,7 @@ void for_each_operand(AnyWork& work, Visit visit) {
         visit(op.cache, kFirstAxis);
         if (op.first_keys) visit(*op.first_keys, kNothing);
       },
+      [&](graph::Is<Extremes> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Softmax> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Reduce> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Pointwise> auto& op) { in_expression(op.expression); },
@@ -116,6 +119,7 @@ std::string_view kernel_name(const Work& work) {
       [](const Rotation&) -> Name { return "rotary"; },
       [](const Append&) -> Name { return "append"; },
       [](const PagedAttention&) -> Name { return "paged_attention"; },
+      [](const Extremes&) -> Name { return "extremes"; },
       [](const Softmax&) -> Name { return "softmax"; },
       [](const Reduce&) -> Name { return "reduce"; },
       [](const Pointwise& op) { return name_of(op.expression.steps.back().function); },

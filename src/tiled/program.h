@@ -33,7 +33,8 @@ struct Buffer {
 
 /// A constant right operand, which a target keeps in the order in which its kernel reads it.
 struct Weight {
-  /// The operands of a QuantizedMatMul from its codes on, or else only the matrix.
+  /// The operands of a QuantizedMatMul from its codes on, or the bytes and the zero points of an
+  /// IntegerMatMul, or else only the matrix.
   std::vector<View> parts;
   std::optional<graph::QuantizedMatMul> quantized = {};
 };
@@ -84,6 +85,8 @@ struct Product {
   Expression epilogue;
   /// Of the left operand, which is then one matrix, as it is read.
   std::optional<LeftNorm> norm = {};
+  /// For an IntegerMatMul: the scale and the lowest step, each one value.
+  std::optional<std::array<View, 2>> rounding = {};
 };
 /// Each head has keys and values of its own here, so the group is 1. Keys are [keys, size].
 struct Attention {
@@ -111,6 +114,12 @@ struct PagedAttention {
   View query, cache;
   std::optional<View> first_keys;  // For all rows.
   std::int64_t first_row = 0;
+};
+/// For each row its least and its largest value, with zero among them. Or else, of one row, the
+/// ByteRange.
+struct Extremes {
+  View x;
+  bool gives_range = false;
 };
 struct Softmax {
   View x;
@@ -143,7 +152,7 @@ struct Interpret {
 };
 
 using Work = std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather,
-                          Interpret, Rotation, Append, PagedAttention>;
+                          Interpret, Rotation, Append, PagedAttention, Extremes>;
 
 /// Work and where its result goes: all of an operator, or a task's part of it.
 struct Tile {

@@ -53,6 +53,16 @@ View emit_softmax(Emitter& emitter, const View& x) {
                       [](const View& rows) { return Softmax{rows}; });
 }
 
+View emit_byte_range(Emitter& emitter, const View& x) {
+  const std::int64_t width = x.rank() > 0 ? x.extent(-1) : 1;
+  const std::int64_t rows = x.count() / width;
+  const View extremes = emitter.temporary({DType::kF32, {rows, 2}});
+  emitter.add(Extremes{emitter.with_dense_rows(emitter.reshaped(x, {rows, width}))}, extremes);
+  const View range = emitter.temporary({DType::kF32, {1, 2}});
+  emitter.add(Extremes{extremes.reshaped({1, 2 * rows}).value(), true}, range);
+  return range.reshaped({2}).value();
+}
+
 View emit_reduce(Emitter& emitter, Reduction reduction, const View& x) {
   return emit_on_rows(emitter, emitter.with_dense_rows(x), 1, [&](const View& rows) {
     return Reduce{reduction, rows};

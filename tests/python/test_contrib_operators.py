@@ -127,7 +127,9 @@ def test_norms_within_group_query_attention():
 
     within, inputs = model(True)
     found = tilewright.InferenceSession(within.SerializeToString(), target="cpu").run(inputs)
-    np.testing.assert_allclose(found[0], next(iter(onnx_runtime(*model(False)).values())), atol=1e-5)
+    np.testing.assert_allclose(
+        found[0], next(iter(onnx_runtime(*model(False)).values())), atol=1e-5
+    )
 
 
 def test_a_total_length_that_is_an_input(tw):

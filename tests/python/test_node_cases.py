@@ -12,7 +12,8 @@ from onnx.backend.test.case.node import collect_testcases
 from models import OPERATORS, assert_close
 
 # The edge graphs have none of the others.
-TESTED = [*OPERATORS, "If", "ScatterND", "TensorScatter"]
+TESTED = [*OPERATORS, "If", "ScatterND", "TensorScatter", "QuantizeLinear", "DequantizeLinear"]
+TESTED += ["DynamicQuantizeLinear", "MatMulInteger", "QLinearMatMul", "ConvInteger"]
 
 TYPES = {
     getattr(TensorProto, name)
@@ -94,8 +95,11 @@ def test_node_case(tw, case):
         for name, value in wanted.items():
             assert value.dtype.kind == "f" or np.array_equal(found[name], value)
 
-    if model.graph.node[0].op_type in ("If", "ScatterND"):
-        assert re.search("cannot scatter|known at compile time", tw.refuses("run", *arguments))
-        return
+    op_type = model.graph.node[0].op_type
+    if op_type in TESTED[len(OPERATORS) :] and op_type != "TensorScatter":
+        done = tw.call("run", *arguments, "--tiles", 16, status=None)
+        if done.returncode != 0:
+            assert re.search("cannot scatter|known at compile time|from activations", done.stderr)
+            return
     found, _ = tw.run(*arguments, "--tiles", 16)
     assert_close(found, wanted, 2e-2 if halves else 1e-4)

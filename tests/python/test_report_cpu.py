@@ -60,7 +60,7 @@ def test_a_steps_page_has_its_share_of_bandwidth(report, tmp_path):
     page, run = report(write_folder(tmp_path / "model"), *flags, command="generate")
     assert nanoseconds(page.text(".big")) == pytest.approx(1e9 * run["seconds_per_step"], rel=0.005)
     speed = (run["weight_bytes"] + run["cache_bytes"]) / run["seconds_per_step"]
-    assert number(page.text("#bandwidth")) == pytest.approx(
+    assert float(page.text("#bandwidth").removesuffix("%")) == pytest.approx(
         100 * speed / run["bytes_per_second"], abs=0.51
     )
     assert "paged_attention" in {row["Kernel"] for row in page.table("#operators")}

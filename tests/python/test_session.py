@@ -175,7 +175,8 @@ def test_refused_runs_leave_it_usable(load, target):
     ("options", "message"),
     [
         ({"target": "gpu"}, "one of 'ipu21', 'cpu'"),
-        ({"precision": "int8"}, "'fp8'"),
+        ({"precision": "int7"}, "'fp8'"),
+        ({"precision": "int8"}, "on ipu21 the precision must be"),
         ({"threads": -1}, "threads is -1"),
         ({"threads": 2**40}, "out of range"),
         ({"cached_shapes": -1}, "negative"),

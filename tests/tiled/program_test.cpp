@@ -32,6 +32,12 @@ graph::Graph with_all_work(std::int64_t rows) {
   y = b.add(window, {q, b.swap_axes(shared, 2, 3), shared, constant({2, 1, 1, rows})});
   y = b.add(graph::Conv{{{3, 1}, {1, 1}, {1, 1}, {1, 0, 1, 0}}, 2},
             {y, constant({6, 2, 3, 1}), constant({6})});
+  const auto range = b.add(graph::ByteRange{}, {x});
+  const auto bytes = b.constant(test::random_tensor(rng, {16, 5}, 20).cast(DType::kI8));
+  const auto sums =
+      b.add(graph::IntegerMatMul{DType::kF32},
+            {x, b.slice(range, 0, 0, 1), b.slice(range, 0, 1, 1), bytes, b.scalar(3, x)});
+  b.output("sums", b.apply(kMul, {sums, b.scalar(1e-7, x)}));
   b.output("weights", b.add(graph::Softmax{}, {b.matmul(y, b.swap_axes(y, 2, 3))}));
   b.output("means", b.add(graph::Reduce{Reduction::kMean}, {b.add(graph::Concat{1}, {y, heads})}));
   return std::move(b).finish();
@@ -184,7 +190,7 @@ TEST(TileVerifier, RejectsAnyTaskThatIsLeftOutAndABoxThatIsTooLarge) {
   damaged.program.tasks.pop_back();
   EXPECT_THAT(damaged.fault(), testing::HasSubstr("does not have the next task"));
   damaged.order = schedule(damaged.program, damaged.placement);
-  EXPECT_EQ(damaged.fault(), "output 'means' is not wholly written");
+  EXPECT_EQ(damaged.fault(), "output 'sums' is not wholly written");
   damaged = sound;
   damaged.program.tasks.back().box[0].count += 1000;
   EXPECT_THAT(damaged.fault(), testing::HasSubstr("reaches outside"));

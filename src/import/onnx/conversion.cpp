@@ -22,6 +22,7 @@ const Converters& converters() {
     add_attention_converters(all);
     add_contrib_converters(all);
     add_contrib_attention_converters(all);
+    add_quantized_converters(all);
     add_resize_converter(all);
     return all;
   }();

@@ -47,7 +47,6 @@ graph::QuantizedMatMul read_codes(const NodeView& node, std::optional<std::int64
   return {static_cast<int>(bits), size};
 }
 
-/// The accuracy_level only allows a lower precision, and none is taken.
 Results matmul_n_bits(Builder& b, const NodeView& node) {
   require(!node.has_input(4), "input g_idx is not supported");
   require(node.integer("weight_prepacked", 0) == 0,
@@ -62,7 +61,57 @@ Results matmul_n_bits(Builder& b, const NodeView& node) {
     operands.push_back(
         b.reshape(node.input(i), {columns, graph::product(b.dims(node.input(i))) / columns}));
   shape.back() = columns;
-  return {plus_input(b, b.reshape(b.add(read_codes(node, {}), operands), shape), node, 5)};
+  graph::QuantizedMatMul op = read_codes(node, {});
+  op.may_round = node.integer("accuracy_level", 0) == 4;
+  return {plus_input(b, b.reshape(b.add(op, operands), shape), node, 5)};
+}
+
+/// Its levels are floats, so the weights are spelled out.
+Results matmul_bnb4(Builder& b, const NodeView& node) {
+  const std::vector<float> fp4{0,         1.0F / 192, 2.0F / 3,  1,           1.0F / 3,  0.5F,
+                               1.0F / 6,  0.25F,      -0.0F,     -1.0F / 192, -2.0F / 3, -1,
+                               -1.0F / 3, -0.5F,      -1.0F / 6, -0.25F};
+  const std::vector<float> nf4{-1,           -0.6961928F,  -0.52507305F, -0.39491749F,
+                               -0.28444138F, -0.18477343F, -0.09105004F, 0,
+                               0.0795803F,   0.1609302F,   0.2461123F,   0.33791524F,
+                               0.44070983F,  0.562617F,    0.72295684F,  1};
+  const std::int64_t kind = node.integer("quant_type");
+  require(kind == 0 || kind == 1, "quant_type is {}, but must be 0 or 1", kind);
+  require(node.integer("transB", 1) == 1, "transB must be 1");
+  std::vector<float> pairs;  // For each byte, whose high half comes first.
+  for (int i = 0; i < 512; ++i)
+    pairs.push_back((kind == 0 ? fp4 : nf4)[i % 2 == 0 ? i / 32 : i / 2 % 16]);
+  const Shape shape{node.integer("N"), node.integer("K")};
+  const std::int64_t count = element_count(shape);
+  const std::int64_t block = read_codes(node, {}).block;
+  const ValueId levels =
+      b.add(graph::Gather{graph::Gather::Form::kSlices, 0},
+            {b.constant_of(b.dtype(node.input(0)), Tensor::from({DType::kF32, {256, 2}}, pairs)),
+             b.cast(node.input(1), DType::kI32)});
+  const Dim blocks = graph::product(b.dims(node.input(2)));
+  const ValueId scales = b.expand(b.reshape(node.input(2), {blocks, 1}), {blocks, block});
+  const auto first_of = [&](ValueId x) { return b.strided(x, shape, {shape[1], 1}); };
+  require(count > 0 && b.rank(node.input(0)) >= 2, "K, N or the input has no values");
+  return {b.matmul(node.input(0),
+                   b.swap_axes(b.apply(kMul, {first_of(levels), first_of(scales)}), 0, 1))};
+}
+
+Results embed_layer_norm(Builder& b, const NodeView& node) {
+  require(b.rank(node.input(0)) == 2, "input_ids must have rank 2");
+  const Dims shape = b.dims(node.input(0));
+  const auto rows = [&](int table, ValueId indices) {
+    return b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {node.input(table), indices});
+  };
+  const ValueId positions = node.has_input(8) ? node.input(8)
+                                              : b.generate(graph::Generate::Rule::kRange,
+                                                           DType::kI64, {shape[1]}, {0, 1});
+  ValueId sum = b.apply(kAdd, {rows(2, node.input(0)), rows(3, positions)});
+  if (node.has_input(4)) sum = b.apply(kAdd, {sum, rows(4, node.input(1))});
+  const ValueId mask =
+      node.has_input(7) ? node.input(7) : b.expand(b.scalar(0, node.input(0)), shape);
+  const ValueId ones = b.cast(b.apply(kEqual, {mask, b.scalar(1, mask)}), DType::kI32);
+  return {b.add(graph::Norm{node.real("epsilon", 1e-12F)}, {sum, node.input(5), node.input(6)}),
+          b.reshape(b.add(graph::Reduce{Reduction::kSum}, {ones}), {shape[0]}), sum};
 }
 
 Results gather_block_quantized(Builder& b, const NodeView& node) {
@@ -91,6 +140,8 @@ void add_contrib_converters(Converters& table) {
       {"com.microsoft.BiasGelu", biased(kGeluErf)},
       {"com.microsoft.FastGelu", biased(kGeluTanh)},
       {"com.microsoft.QuickGelu", quick_gelu},
+      {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},
+      {"com.microsoft.MatMulBnb4", matmul_bnb4},
       {"com.microsoft.MatMulNBits", matmul_n_bits},
       {"com.microsoft.GatherBlockQuantized", gather_block_quantized},
   });

@@ -4,6 +4,7 @@
 #include <limits>
 
 #include "import/onnx/heads.h"
+#include "import/onnx/quantization.h"
 
 namespace tw::onnx {
 namespace {
@@ -206,7 +207,7 @@ std::array<ValueId, 3> multi_head_operands(Builder& b, const NodeView& node) {
   return operands;
 }
 
-/// Which keys input 4 keeps, as [batch, 1, queries or 1, keys].
+/// Which keys a padding mask keeps, as [batch, 1, queries or 1, keys].
 ValueId kept_by_padding_mask(Builder& b, ValueId given, const Dim& batch, const Dim& keys) {
   const ValueId mask = b.cast(given, DType::kI64);
   const Dims shape = b.dims(mask);
@@ -214,32 +215,99 @@ ValueId kept_by_padding_mask(Builder& b, ValueId given, const Dim& batch, const 
   if (shape.size() > 1)
     return b.reshape(b.apply(kLess, {integer(b, 0), mask}),
                      {batch, 1, shape.size() == 3 ? shape[1] : 1, keys});
-  require(shape[0] == batch, "a key_padding_mask of rank 1 must have a length for each sequence");
-  return b.apply(kLess, {counting(b, keys), b.reshape(mask, {batch, 1, 1, 1})});
+  const auto is_before = [&](const Dim& first) {
+    return b.apply(
+        kLess, {counting(b, keys), b.reshape(b.slice(mask, 0, first, batch), {batch, 1, 1, 1})});
+  };
+  if (shape[0] == batch) return is_before(0);
+  require(shape[0] == 2 * batch,
+          "a mask of rank 1 must have each sequence's end, and then perhaps its start");
+  return b.apply(kAnd, {is_before(0), b.apply(kNot, {is_before(batch)})});
 }
 
-Results multi_head_attention(Builder& b, const NodeView& node) {
-  refuse_inputs(node, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
-  auto [q, k, v] = multi_head_operands(b, node);
-  const Dim fresh = b.dims(k)[2];
-  if (node.has_input(6)) {
-    k = b.add(graph::Concat{2}, {node.input(6), k});
-    v = b.add(graph::Concat{2}, {node.input(7), v});
+/// Where each operator has these inputs.
+struct MaskInputs {
+  int padding;
+  std::optional<int> bias;
+};
+
+/// Gives the result, and all keys and values.
+Results attend_with_masks(Builder& b, const NodeView& node, const std::array<ValueId, 3>& fresh,
+                          const std::vector<ValueId>& past, MaskInputs inputs) {
+  auto [q, k, v] = fresh;
+  if (!past.empty()) {
+    k = b.add(graph::Concat{2}, {past[0], k});
+    v = b.add(graph::Concat{2}, {past[1], v});
   }
   const Dim keys = b.dims(k)[2];
   std::vector<ValueId> operands{q, b.swap_axes(k, 2, 3), v};
   std::optional<ValueId> mask;
-  if (node.has_input(4)) {
-    mask = b.apply(kWhere, {kept_by_padding_mask(b, node.input(4), b.dims(q)[0], keys),
+  if (node.has_input(inputs.padding)) {
+    mask = b.apply(kWhere, {kept_by_padding_mask(b, node.input(inputs.padding), b.dims(q)[0], keys),
                             b.scalar(0, q), b.scalar(node.real("mask_filter_value", -10000), q)});
   }
-  if (node.has_input(5)) mask = mask ? b.apply(kAdd, {*mask, node.input(5)}) : node.input(5);
+  if (inputs.bias && node.has_input(*inputs.bias))
+    mask = mask ? b.apply(kAdd, {*mask, node.input(*inputs.bias)}) : node.input(*inputs.bias);
   if (mask) operands.push_back(*mask);
   graph::Attention op{scale_of(node, b.dims(q)[3])};
-  const Dim past = node.integer("unidirectional", 0) != 0 ? keys - fresh : 0;
-  if (node.integer("unidirectional", 0) != 0) op.after = 0;
-  op.past = past.example();
-  return {join_heads(b, b.add(op, operands, {past})), k, v};
+  const bool is_causal = node.integer("unidirectional", 0) != 0;
+  const Dim before = is_causal ? keys - b.dims(fresh[1])[2] : 0;
+  if (is_causal) op.after = 0;
+  op.past = before.example();
+  return {join_heads(b, b.add(op, operands, {before})), k, v};
+}
+
+Results multi_head_attention(Builder& b, const NodeView& node) {
+  refuse_inputs(node, {{8, "past_sequence_length"}, {9, "cache_indirection"}});
+  const auto past = node.has_input(6) ? std::vector{node.input(6), node.input(7)} : Results();
+  return attend_with_masks(b, node, multi_head_operands(b, node), past, {4, 5});
+}
+
+/// From the joint product for Q, K and V. The past and the present are [2, batch, heads, length,
+/// size].
+Results attend_to_joint(Builder& b, const NodeView& node, ValueId joint, int past_input,
+                        MaskInputs inputs) {
+  for (const char* name : {"do_rotary", "past_present_share_buffer"})
+    require(node.integer(name, 0) == 0, "attribute '{}' is not supported", name);
+  require(b.rank(joint) == 3, "the input must have rank 3");
+  const Shape widths = node.integers("qkv_hidden_sizes", Shape(3, b.dims(joint)[2].pinned() / 3));
+  require(widths.size() == 3 && element_count(std::span(widths).first(1)) > 0 &&
+              widths[0] == widths[1] && b.dims(joint)[2] - 2 * widths[0] == widths[2],
+          "the weights do not hold Q, K and V");
+  std::array<ValueId, 3> fresh{};
+  for (int i = 0; i < 3; ++i)
+    fresh[i] =
+        split_heads(b, b.slice(joint, 2, i * widths[0], widths[i]), node.integer("num_heads"));
+  std::vector<ValueId> past;
+  for (int i = 0; i < 2 && node.has_input(past_input); ++i) {
+    const Dims both = b.dims(node.input(past_input));
+    require(both.size() == 5, "the past must have rank 5");
+    past.push_back(
+        b.reshape(b.slice(node.input(past_input), 0, i, 1), {both.begin() + 1, both.end()}));
+  }
+  const Results results = attend_with_masks(b, node, fresh, past, inputs);
+  if (!node.has_output(1)) return {results[0]};
+  Dims both = b.dims(results[1]);
+  both.insert(both.begin(), 2);
+  return {results[0], b.reshape(b.add(graph::Concat{0}, {results[1], results[2]}), both)};
+}
+
+Results attention_with_weights(Builder& b, const NodeView& node) {
+  refuse_inputs(node, {{6, "past_sequence_length"}});
+  ValueId joint = b.matmul(node.input(0), node.input(1));
+  if (node.has_input(2)) joint = b.apply(kAdd, {joint, node.input(2)});
+  return attend_to_joint(b, node, joint, 4, {3, 5});
+}
+
+Results quantized_attention(Builder& b, const NodeView& node) {
+  const auto operand = [&](int bytes, int zero) {
+    return ByteOperand{node.input(bytes),
+                       node.has_input(zero) ? std::optional(node.input(zero)) : std::nullopt};
+  };
+  const ValueId sums = multiply_bytes(b, operand(0, 6), operand(1, 7), DType::kF32);
+  const ValueId scales = b.cast(b.apply(kMul, {node.input(3), node.input(4)}), DType::kF32);
+  const ValueId product = b.cast(b.apply(kMul, {sums, scales}), b.dtype(node.input(2)));
+  return attend_to_joint(b, node, b.apply(kAdd, {product, node.input(2)}), 8, {5, {}});
 }
 
 }  // namespace
@@ -249,6 +317,8 @@ void add_contrib_attention_converters(Converters& table) {
       {"com.microsoft.RotaryEmbedding", contrib_rotary_embedding},
       {"com.microsoft.GroupQueryAttention",
        [](Builder& b, const NodeView& node) { return GroupQueryAttention(b, node).convert(); }},
+      {"com.microsoft.Attention", attention_with_weights},
+      {"com.microsoft.QAttention", quantized_attention},
       {"com.microsoft.MultiHeadAttention", multi_head_attention},
   });
 }

@@ -1,6 +1,6 @@
 #include <limits>
 
-#include "import/onnx/converters.h"
+#include "import/onnx/quantization.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -108,7 +108,8 @@ void add_pointwise_converters(Converters& table) {
     return {b.apply(kDiv, {b.scalar(1, node.input(0)), node.input(0)})};
   };
   table["Cast"] = [](Builder& b, const NodeView& node) -> Results {
-    return {b.add(graph::Cast{dtype_of(node.integer("to"))}, {node.input(0)})};
+    const DType to = dtype_of(node.integer("to"));
+    return {to == DType::kF32 ? as_floats(b, node.input(0)) : b.cast(node.input(0), to)};
   };
   table["CastLike"] = [](Builder& b, const NodeView& node) -> Results {
     return {b.add(graph::Cast{b.dtype(node.input(1))}, {node.input(0)})};

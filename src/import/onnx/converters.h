@@ -25,6 +25,7 @@ void add_product_converters(Converters& table);
 void add_attention_converters(Converters& table);
 void add_contrib_converters(Converters& table);
 void add_contrib_attention_converters(Converters& table);
+void add_quantized_converters(Converters& table);
 void add_resize_converter(Converters& table);
 
 }  // namespace tw::onnx

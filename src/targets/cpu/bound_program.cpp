@@ -6,6 +6,8 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/parallel.h"
+#include "targets/cpu/kernels/processor.h"
+#include "targets/cpu/kernels/reading.h"
 
 namespace tw::cpu {
 namespace {
@@ -31,8 +33,8 @@ kernels::Output results_of(const Frame& frame, const tiled::View& out, std::int6
 
 // Each of these makes one matrix of a tile.
 
-void run_matrix(const Frame& frame, const tiled::Attention& op, const tiled::View& out,
-                std::int64_t i) {
+void attend_head(const Frame& frame, const tiled::Attention& op, const tiled::View& out,
+                 std::int64_t i, bool in_pairs) {
   kernels::attend({.queries = out.extent(-2),
                    .keys = op.key.extent(-2),
                    .size = op.key.extent(-1),
@@ -40,6 +42,7 @@ void run_matrix(const Frame& frame, const tiled::Attention& op, const tiled::Vie
                    .scale = op.form.scale,
                    .guarded = op.form.guarded,
                    .zeros_if_hidden = op.form.zeros_if_hidden,
+                   .in_pairs = in_pairs,
                    .window = {op.form.past, op.form.before, op.form.after},
                    .query = matrix_of(frame, op.query, i),
                    .key = matrix_of(frame, op.key, i),
@@ -61,6 +64,18 @@ void run_matrix(const Frame& frame, const tiled::Rotation& op, const tiled::View
   kernels::rotate_rows({out.extent(-2), out.extent(-1), op.sines.extent(-1), op.form.interleaved,
                         matrix_of(frame, op.x, i), matrix_of(frame, op.cosines, i),
                         matrix_of(frame, op.sines, i), matrix_of<float>(frame, out, i)});
+}
+
+void run_matrix(const Frame& frame, const tiled::Extremes& op, const tiled::View& out,
+                std::int64_t i) {
+  for (std::int64_t row = 0; row < out.extent(-2); ++row) {
+    const auto [least, most] = kernels::extremes_of(
+        {matrix_of(frame, op.x, i).from(row, 0).data, static_cast<std::size_t>(op.x.extent(-1))});
+    const float scale = least == most ? 1 : (most - least) / 255;
+    float* to = matrix_of<float>(frame, out, i).from(row, 0).data;
+    to[0] = op.gives_range ? scale : least;
+    to[1] = op.gives_range ? -std::nearbyint(std::min(-least / scale, 255.0F)) : most;
+  }
 }
 
 void run_matrix(const Frame& frame, const tiled::Softmax& op, const tiled::View& out,
@@ -114,6 +129,13 @@ kernels::Matrix left_of(const Frame& frame, const tiled::Product& op, std::int64
 /// Of each stream of weights, what comes from memory while a product prepares its left operand.
 constexpr std::int64_t kFirstBytes = 1024;
 
+/// Whether it is in a format that only a precision below float32 gives.
+bool asks_for_speed(const Packed& weight) {
+  using enum kernels::Format;
+  const kernels::Format format = weight.narrow() ? weight.narrow()->layout().format : kF32;
+  return format == kBF16Pairs || format == kMixedBytes;
+}
+
 std::byte* first_byte(Tensor tensor) { return tensor.mutable_span<std::byte>().data(); }
 
 }  // namespace
@@ -130,7 +152,13 @@ BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, W
       packed_[columns->weight] =
           weights.packed(program_, columns->weight, product->left.extent(-1));
   }
-  for (const Weights::Shared& weight : packed_) weight_bytes_ += weight->bytes();
+  for (const Weights::Shared& weight : packed_) {
+    weight_bytes_ += weight->bytes();
+    attends_in_pairs_ |= asks_for_speed(*weight) && kernels::can_multiply_pairs();
+  }
+  for (const tiled::Operator& op : program_.operators) {
+    if (const auto type = arithmetic_of(op)) ++products_[*type];
+  }
   hold_constants(weights);
   tiles_.reserve(program_.tasks.size());
   for (const tiled::Task& task : program_.tasks) {
@@ -139,10 +167,17 @@ BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, W
     const auto* product = std::get_if<tiled::Product>(&bound.tile.work);
     if (product == nullptr) continue;
     const auto& whole = std::get<tiled::Product>(program_.operators[task.op].whole.work);
-    bound.fused = fused_steps(product->epilogue, starts_with_bias(program_, whole.epilogue));
+    bound.fused = fused_steps(program_, whole, *product);
     if (const auto* columns = std::get_if<tiled::Product::Columns>(&product->right))
       bound.weights = packed_[columns->weight]->start_of(columns->first, bound.tile.out.extent(-1));
   }
+}
+
+std::optional<DType> BoundProgram::arithmetic_of(const tiled::Operator& op) const {
+  const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+  if (product == nullptr) return {};
+  const auto* columns = std::get_if<tiled::Product::Columns>(&product->right);
+  return columns != nullptr ? packed_[columns->weight]->arithmetic() : DType::kF32;
 }
 
 /// Keeps those that tasks read. A table that is only looked up in may stay in its file.
@@ -204,6 +239,10 @@ void BoundProgram::run_task(std::size_t task) const {
   };
   match(
       bound.tile.work, [&](const tiled::Product& op) { multiply(op, bound); },
+      [&](const tiled::Attention& op) {
+        for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i)
+          attend_head(frame_, op, out, i, attends_in_pairs_);
+      },
       [&](const tiled::Append& op) { append(op, out); },
       [&](const tiled::PagedAttention& op) { attend(op, out); },
       [&](const tiled::Gather& op) { gather(op, out); },
@@ -223,6 +262,9 @@ void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) co
   const tiled::View& out = bound.tile.out;
   const auto* columns = std::get_if<tiled::Product::Columns>(&op.right);
   fetch(bound.weights, 0, kFirstBytes);
+  std::optional<kernels::Linear::Rounding> rounding;
+  if (op.rounding)
+    rounding = {*frame_.first_of((*op.rounding)[0]), *frame_.first_of((*op.rounding)[1])};
   const auto rest = std::span(op.epilogue.steps).subspan(bound.fused.count);
   for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i) {
     kernels::linear({.rows = out.extent(-2),
@@ -234,6 +276,8 @@ void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) co
                      .packed = columns ? packed_[columns->weight]->wide() : nullptr,
                      .narrow = columns ? packed_[columns->weight]->narrow() : nullptr,
                      .first_packed_column = columns ? columns->first : 0,
+                     .rounding = rounding,
+                     .scale = matrix_if(frame_, bound.fused.scale, i),
                      .bias = matrix_if(frame_, bound.fused.bias, i).data,
                      .activation = bound.fused.activation,
                      .gate = matrix_if(frame_, bound.fused.gate, i),

@@ -33,6 +33,10 @@ class BoundProgram {
   /// The weights that the task reads first, if it has any.
   const Packed::Streams& first_weights(std::size_t task) const { return tiles_[task].weights; }
 
+  /// What it computes in, if it is a product.
+  std::optional<DType> arithmetic_of(const tiled::Operator& op) const;
+  /// How many products compute in each type.
+  const std::map<DType, int>& products() const { return products_; }
   /// Of the packed weights, all of which a run reads.
   std::int64_t weight_bytes() const { return weight_bytes_; }
 
@@ -64,7 +68,9 @@ class BoundProgram {
   std::vector<BoundTile> tiles_;
   tiled::Frame frame_;
   RunParameters parameters_;
+  bool attends_in_pairs_ = false;
   std::int64_t weight_bytes_ = 0;
+  std::map<DType, int> products_;
 };
 
 }  // namespace tw::cpu

@@ -52,7 +52,10 @@ void Executable::submit_all(const tiled::Schedule& schedule, Runtime& runtime) {
       continue;
     }
     const tiled::Operator& op = program.operators[program.tasks[*step.task].op];
-    name.assign(kernel_name(op.whole.work)).append(" ").append(op.origin.name);
+    name.assign(kernel_name(op.whole.work));
+    if (const DType type = program_.arithmetic_of(op).value_or(DType::kF32); type != DType::kF32)
+      name.append("_").append(name_of(type));
+    name.append(" ").append(op.origin.name);
     submitted.push_back(runtime.submit(name, Kernel{this, *step.task}, after(producers)));
   }
 }

@@ -78,25 +78,37 @@ void apply_steps(const tiled::Frame& frame, std::span<const Expression::Step> st
   if (has_gaps) kernels::copy(extent.rows, extent.columns, {written, extent.columns}, result);
 }
 
-bool starts_with_bias(const tiled::Program& program, const Expression& epilogue) {
-  const auto* row =
-      epilogue.steps.empty() ? nullptr : partner_in<tiled::View>(epilogue.steps[0], Function::kAdd);
-  return row != nullptr && row->has_dense_rows() &&
-         (row->extent(-2) == 1 || row->stride(-2) == 0) &&
-         program.buffers[row->buffer].kind == tiled::Buffer::Kind::kConstant;
-}
-
-FusedSteps fused_steps(const Expression& epilogue, bool has_bias) {
+FusedSteps fused_steps(const tiled::Program& program, const tiled::Product& whole,
+                       const tiled::Product& part) {
+  const Expression& epilogue = part.epilogue;
   FusedSteps fused;
+  // By the whole operator, so that no cut and no batch changes the order of a sum.
+  const auto same_for_all_rows = [&](Function function) -> const tiled::View* {
+    const auto* row = fused.count < epilogue.steps.size()
+                          ? partner_in<tiled::View>(whole.epilogue.steps[fused.count], function)
+                          : nullptr;
+    return row != nullptr && (row->extent(-2) == 1 || row->stride(-2) == 0) ? row : nullptr;
+  };
+  const auto take = [&] {
+    return *partner_in<tiled::View>(epilogue.steps[fused.count],
+                                    epilogue.steps[fused.count].function);
+  };
+  if (whole.rounding && same_for_all_rows(Function::kMul) != nullptr) {
+    fused.scale = take();
+    ++fused.count;
+  }
+  // Sums start from the bias, so a residual of one row must not pass for it.
+  const tiled::View* bias = same_for_all_rows(Function::kAdd);
+  if (bias != nullptr && bias->has_dense_rows() &&
+      program.buffers[bias->buffer].kind == tiled::Buffer::Kind::kConstant) {
+    fused.bias = take();
+    ++fused.count;
+  }
   const auto partner = [&](Function function) -> const tiled::View* {
     if (fused.count == epilogue.steps.size()) return nullptr;
     const auto* view = partner_in<tiled::View>(epilogue.steps[fused.count], function);
     return view != nullptr && view->has_dense_rows() ? view : nullptr;
   };
-  if (has_bias) {
-    fused.bias = *partner(Function::kAdd);
-    ++fused.count;
-  }
   if (fused.count < epilogue.steps.size())
     fused.activation = activation_of(epilogue.steps[fused.count]);
   if (fused.activation != Activation::kNone) ++fused.count;

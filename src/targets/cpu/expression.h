@@ -26,15 +26,15 @@ void apply_steps(const tiled::Frame& frame, std::span<const tiled::Expression::S
 
 /// The first steps of an epilogue, as far as the product's kernel does them in its registers.
 struct FusedSteps {
+  std::optional<tiled::View> scale;  // Only for sums of bytes.
   std::optional<tiled::View> bias;
   kernels::Activation activation = kernels::Activation::kNone;
   std::optional<tiled::View> gate;
   std::optional<tiled::View> residual;
   std::size_t count = 0;
 };
-/// Whether the epilogue starts by adding the same row to every row, whatever their number. Sums
-/// start from that, so a residual must not pass for one where there is only one row.
-bool starts_with_bias(const tiled::Program& program, const tiled::Expression& epilogue);
-FusedSteps fused_steps(const tiled::Expression& epilogue, bool has_bias);
+/// `part` is a task's part of `whole`.
+FusedSteps fused_steps(const tiled::Program& program, const tiled::Product& whole,
+                       const tiled::Product& part);
 
 }  // namespace tw::cpu

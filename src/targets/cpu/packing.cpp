@@ -37,15 +37,18 @@ Packed::Packed(const graph::QuantizedMatMul& form, const Shape& shape, bool has_
                                .columns = shape[1],
                                .depth = form.block,
                                .has_zeros = has_zeros,
-                               .middle = static_cast<float>(1 << (form.bits - 1))},
+                               .middle = static_cast<float>(1 << (form.bits - 1)),
+                               .may_round = form.may_round && form.block >= kernels::kScaleRun},
           memory)) {}
 
 /// In slabs along the source, so that little is in memory at once of one that has to be converted,
 /// or read from its file.
 void Packed::fill(const Tensor& source, const Strided& matrix) {
   const kernels::PanelShape panel = kernels::panel_shape();
-  const std::int64_t slabs = ceil_div(element_count(matrix.shape), kSlabValues);
   const bool by_rows = std::abs(matrix.strides[0]) >= std::abs(matrix.strides[1]);
+  const bool needs_whole_columns = narrow_ && narrow_->has_bytes();
+  const std::int64_t slabs =
+      by_rows && needs_whole_columns ? 1 : ceil_div(element_count(matrix.shape), kSlabValues);
   AlignedFloats widened;
   for (const tiled::Range& rows : tiled::cut(matrix.shape[0], by_rows ? slabs : 1, panel.depth)) {
     for (const tiled::Range& columns :
@@ -70,6 +73,19 @@ void Packed::fill(const Tensor& source, const Strided& matrix) {
       wide_ ? wide_->fill(part, from) : narrow_->fill(part, from);
     }
   }
+}
+
+void Packed::fill_bytes(const Tensor& source, const Strided& matrix, const Tensor& zeros) {
+  std::vector<float> offsets = zeros.to<float>();
+  if (source.dtype() == DType::kU8) {  // The kernel takes signed ones.
+    std::string bytes(source.bytes());
+    for (char& byte : bytes) byte = static_cast<char>(byte ^ 0x80);
+    for (float& offset : offsets) offset -= 128;
+    fill({{DType::kI8, source.shape()}, std::move(bytes)}, matrix);
+  } else {
+    fill(source, matrix);
+  }
+  narrow_->set_zeros(std::move(offsets));
 }
 
 void Packed::fill(const graph::QuantizedMatMul& form, std::span<const Tensor> parts) {
@@ -115,6 +131,15 @@ void Packed::unpack_codes(const graph::QuantizedMatMul& form, Tensor& to) const 
     for (std::int64_t k = 0; k < std::ssize(codes); ++k)
       bytes[k * form.bits / 8] |= codes[k] << (k * form.bits % 8);
   }
+}
+
+DType Packed::arithmetic() const {
+  if (wide_) return DType::kF32;
+  const Format format = narrow_->layout().format;
+  if (narrow_->has_bytes() || narrow_->layout().may_round || format == Format::kInt8 ||
+      format == Format::kInt4)
+    return DType::kI8;
+  return format == Format::kBF16Pairs ? DType::kBF16 : DType::kF32;
 }
 
 Packed::Streams Packed::whole() const {

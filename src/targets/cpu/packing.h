@@ -24,6 +24,8 @@ class Packed {
          std::pmr::memory_resource* memory);
 
   void fill(const Tensor& source, const Strided& matrix);
+  /// For an IntegerMatMul, with a zero point for each column.
+  void fill_bytes(const Tensor& source, const Strided& matrix, const Tensor& zeros);
   /// `parts` are the operands from the codes on.
   void fill(const graph::QuantizedMatMul& form, std::span<const Tensor> parts);
 
@@ -36,6 +38,8 @@ class Packed {
   const kernels::PackedMatrix* wide() const { return wide_.get(); }
   const kernels::NarrowMatrix* narrow() const { return narrow_.get(); }
 
+  /// What its products compute in: kF32, kBF16 or kI8.
+  DType arithmetic() const;
   Streams whole() const;
   std::int64_t bytes() const { return whole().count * whole().length; }
   /// What a product with these columns reads first.

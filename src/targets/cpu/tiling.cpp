@@ -62,6 +62,7 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
         return cut(out.shape(), std::min(threads_, ceil_div(op.key.count(), kFewestValues)));
       },
       [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
+      [&](const tiled::Extremes& op) { return cut_rows(op.x); },
       [&](const tiled::Softmax& op) { return cut_rows(op.x); },
       [&](const tiled::Reduce& op) { return cut_rows(op.x); },
       [&](const tiled::Gather& op) { return op.is_lookup() ? cut_rows(out) : std::vector<Box>(1); },

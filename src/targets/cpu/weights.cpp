@@ -41,6 +41,7 @@ std::string Weights::Form::key() const {
 
 bool Weights::Form::holds_all(const TensorType& type) const {
   const Shape& shape = matrix.shape;
+  if (!quantized && !others.empty()) return false;  // Bytes are small, and so are kept.
   if (type.dtype == DType::kF64 || element_count(shape) != type.count()) return false;
   if (!quantized)
     return matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]};
@@ -64,8 +65,9 @@ void Weights::adopt_matrices(graph::Graph& graph, bool may_add) {
   constexpr std::int64_t kFewestValues = 1 << 12;
   for (const graph::ValueId id : graph.values.ids()) {
     graph::Value& value = graph.values[id];
-    if (!value.constant || !is_float(value.type.dtype) || value.type.rank() < 2 ||
-        value.type.count() < kFewestValues)
+    const DType dtype = value.type.dtype;
+    if (!value.constant || (!is_float(dtype) && dtype != DType::kI8 && dtype != DType::kU8) ||
+        value.type.rank() < 2 || value.type.count() < kFewestValues)
       continue;
     const Tensor& tensor = *value.constant;
     std::string name = digest_of(tensor);
@@ -121,7 +123,8 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
   if (!source.contents) {
     Weight& weight = weights_.at(source.weight_name);
     for (const Form& known : weight.forms) {
-      if (known.matrix == form.matrix && (quantized ? known.key() == form.key() : !known.quantized))
+      if (known.matrix == form.matrix && known.others == form.others &&
+          (!quantized || known.key() == form.key()))
         return known.packed;
     }
     return add_form(weight, with_others(), &pool_);
@@ -140,13 +143,19 @@ Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_re
   restored(weight);  // While all its forms are filled.
   ++packings_;
   const Shape& shape = form.matrix.shape;
+  const auto chosen = [&](const Shape& matrix) { return policy_ ? policy_(matrix) : std::nullopt; };
   if (form.quantized) {
-    form.packed = std::make_shared<Packed>(*form.quantized, Shape{form.inner, shape[0]},
-                                           form.pending.size() > 1, memory);
+    using enum kernels::Format;
+    const Shape matrix{form.inner, shape[0]};
+    graph::QuantizedMatMul codes = *form.quantized;
+    codes.may_round |=
+        chosen(matrix) == kInt8 || chosen(matrix) == kInt4 || chosen(matrix) == kMixedBytes;
+    form.packed = std::make_shared<Packed>(codes, matrix, form.pending.size() > 1, memory);
+  } else if (!form.pending.empty()) {
+    form.packed = std::make_shared<Packed>(shape, kernels::Format::kBytes, memory);
   } else {
-    const std::optional<kernels::Format> chosen = policy_ ? policy_(shape) : std::nullopt;
-    form.packed =
-        std::make_shared<Packed>(shape, chosen.value_or(own_format(weight.type.dtype)), memory);
+    form.packed = std::make_shared<Packed>(
+        shape, chosen(shape).value_or(own_format(weight.type.dtype)), memory);
   }
   return weight.forms.emplace_back(std::move(form)).packed;
 }
@@ -155,7 +164,8 @@ void Weights::fill_forms(Weight& weight) {
   for (; weight.filled_forms < weight.forms.size(); ++weight.filled_forms) {
     Form& form = weight.forms[weight.filled_forms];
     if (!form.quantized) {
-      form.packed->fill(*weight.plain, form.matrix);
+      form.pending.empty() ? form.packed->fill(*weight.plain, form.matrix)
+                           : form.packed->fill_bytes(*weight.plain, form.matrix, form.pending[0]);
       continue;
     }
     const bool is_whole = is_identity(form.matrix, weight.type.count());

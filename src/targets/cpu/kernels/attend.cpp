@@ -12,7 +12,7 @@
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/attend.cpp"
 #include <hwy/foreach_target.h>
 
-#include "targets/cpu/kernels/panel-inl.h"
+#include "targets/cpu/kernels/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
@@ -162,21 +162,28 @@ Pair exponentiate(float* scores, std::int64_t keys, Pair largest, bool guarded) 
   return kept;
 }
 
-}  // namespace
-
-std::int64_t width_of_queries() { return kPanelWidth; }
-
-void attend_head(const Head& h) {
+template <bool kInPairs>
+void attend_in(const Head& h) {
+  using Panel = std::conditional_t<kInPairs, OfPairs<NarrowPanel>, NarrowPanel>;
+  constexpr std::int64_t kEach = kInPairs ? 2 : 1;  // Values in the place of a float.
+  const std::int64_t key_pitch = kInPairs ? round_up(h.size, 2 * kLanes) / 2 : h.size;
+  const std::int64_t value_pitch = kInPairs ? round_up(h.value_size, kLanes) : h.value_size;
   thread_local AlignedFloats scratch;
   const std::int64_t widest = std::max(h.size, h.value_size);
   float* const scores =
-      scratch.at_least((h.keys + widest) * kPanelWidth + h.keys * (h.size + h.value_size));
+      scratch.at_least((h.keys + widest) * kPanelWidth + h.keys * (key_pitch + value_pitch));
   float* const lanes = scores + h.keys * kPanelWidth;  // The queries, and later their results.
   // Where they are, a head's keys and values lie too far apart to share the L1 cache.
   float* const keys = lanes + widest * kPanelWidth;
-  float* const values = keys + h.keys * h.size;
-  copy(h.keys, h.size, h.key, {keys, h.size});
-  copy(h.keys, h.value_size, h.value, {values, h.value_size});
+  float* const values = keys + h.keys * key_pitch;
+  copy(h.keys, h.value_size, h.value, {values, value_pitch});
+  if constexpr (kInPairs) {
+    pair_rows(values, h.keys, value_pitch);
+    for (std::int64_t key = 0; key < h.keys; ++key)
+      pair_along_row(h.key.from(key, 0), h.size, keys + key * key_pitch);
+  } else {
+    copy(h.keys, h.size, h.key, {keys, key_pitch});
+  }
 
   // A scale below 1 goes first, since it may be what keeps the scores in range.
   const bool scales_first = std::fabs(h.scale) < 1;
@@ -187,16 +194,41 @@ void attend_head(const Head& h) {
     if (width < kPanelWidth) std::fill_n(lanes, h.size * kPanelWidth, 0.0F);
     copy(width, h.size, h.query.from(first, 0), {lanes, 1, kPanelWidth});
     if (scales_first) scale_lanes(lanes, h.size, {splat(h.scale), splat(h.scale)});
-    key_tiles.multiply(PanelPass<NarrowPanel, std::int64_t, Fixed<1>>{
-        keys, h.size, {}, {lanes}, h.size, kZeros.data(), 0, scores, kPanelWidth});
+    if constexpr (kInPairs) pair_rows(lanes, h.size, kPanelWidth);
+    key_tiles.multiply(PanelPass<Panel, std::int64_t, Fixed<1>>{keys,
+                                                                key_pitch,
+                                                                {},
+                                                                {lanes},
+                                                                ceil_div(h.size, kEach),
+                                                                kZeros.data(),
+                                                                0,
+                                                                scores,
+                                                                kPanelWidth});
     const Pair largest = mask_scores(h, first, width, scales_first ? 1 : h.scale, scores);
     const Pair factor = exponentiate(scores, h.keys, largest, h.guarded);
-    result_tiles.multiply(PanelPass<NarrowPanel, Fixed<1>, std::int64_t>{
-        values, {}, h.value_size, {scores}, h.keys, kZeros.data(), 0, lanes, kPanelWidth});
+    if constexpr (kInPairs) pair_rows(scores, h.keys, kPanelWidth);
+    result_tiles.multiply(PanelPass<Panel, Fixed<1>, std::int64_t>{values,
+                                                                   {},
+                                                                   value_pitch,
+                                                                   {scores},
+                                                                   ceil_div(h.keys, kEach),
+                                                                   kZeros.data(),
+                                                                   0,
+                                                                   lanes,
+                                                                   kPanelWidth});
     scale_lanes(lanes, h.value_size, factor);
     copy(width, h.value_size, {lanes, 1, kPanelWidth}, h.out.from(first, 0));
     if (h.zeros_if_hidden) zero_hidden(h, first, width, largest);
   }
+}
+
+}  // namespace
+
+std::int64_t width_of_queries() { return kPanelWidth; }
+
+void attend_head(const Head& h) {
+  constexpr bool kMayHavePairs = HWY_TARGET == HWY_AVX3;
+  h.in_pairs ? attend_in<kMayHavePairs>(h) : attend_in<false>(h);
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE

@@ -14,8 +14,8 @@
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
-// Each has `add(sums, weights, x)`, for unsigned weights and signed x of at most 127 in size. If it
-// is `kCentred`, it takes 128 off each weight.
+// Each has `add(sums, weights, x)`, for unsigned weights and signed x. A product of bytes passes
+// its operands the other way round. If it is `kCentred`, it takes 128 off each weight.
 
 /// kInt4's levels are made unsigned by adding this, which leaves them below 128.
 inline constexpr int kInt4Offset = 64;
@@ -35,7 +35,8 @@ struct VnniDot {
   }
 };
 
-/// Sums pairs in 16 bits, which cannot saturate for weights of at most 128.
+/// Sums pairs in 16 bits, which cannot saturate if weights are at most 128, or x at most 64 in
+/// size.
 struct SmallDot {
   static constexpr bool kCentred = false;
   static HWY_INLINE Words add(Words sums, Words weights, Words x) {
@@ -52,7 +53,7 @@ struct SmallDot {
   }
 };
 
-/// Moves each weight's sign to x, which leaves a small one.
+/// Moves each weight's sign to x, which is not -128. That leaves a small one.
 struct LargeDot {
   static constexpr bool kCentred = true;
   static HWY_INLINE Words add(Words sums, Words weights, Words x) {
@@ -69,6 +70,25 @@ struct LargeDot {
   }
 };
 
+/// Exact for any bytes, as two products of 16-bit halves.
+struct WideDot {
+  static HWY_INLINE Words add(Words sums, Words weights, Words x) {
+    const hn::Repartition<std::int16_t, Floats> halves;
+    const auto a = hn::BitCast(halves, weights);
+    const auto b = hn::BitCast(halves, x);
+    const auto low_byte = hn::Set(halves, 255);
+    const auto pairs = [](auto left, auto right) HWY_ATTR {
+#if HWY_TARGET == HWY_AVX3
+      return Words{_mm512_madd_epi16(left.raw, right.raw)};
+#else
+      return Words{_mm256_madd_epi16(left.raw, right.raw)};
+#endif
+    };
+    sums = hn::Add(sums, pairs(hn::And(a, low_byte), hn::ShiftRight<8>(hn::ShiftLeft<8>(b))));
+    return hn::Add(sums, pairs(hn::And(hn::ShiftRight<8>(a), low_byte), hn::ShiftRight<8>(b)));
+  }
+};
+
 #else
 
 struct SmallDot {
@@ -82,9 +102,14 @@ struct SmallDot {
   }
 };
 using LargeDot = SmallDot;
+using WideDot = SmallDot;
 using VnniDot = SmallDot;
 
 #endif
+
+HWY_INLINE Words halves_of_bytes(Words codes, bool high) {
+  return hn::And(high ? hn::ShiftRight<4>(codes) : codes, words(0x0F0F0F0F));
+}
 
 /// The levels for the low halves of the bytes, or for the high ones.
 HWY_INLINE Words int4_levels(Words codes, bool high) {
@@ -93,7 +118,7 @@ HWY_INLINE Words int4_levels(Words codes, bool high) {
     for (int i = 0; i < 16; ++i) table[i] = kInt4Levels[i] + kInt4Offset;
     return table;
   }();
-  const Words indices = hn::And(high ? hn::ShiftRight<4>(codes) : codes, words(0x0F0F0F0F));
+  const Words indices = halves_of_bytes(codes, high);
 #if HWY_TARGET == HWY_SCALAR
   Words levels = words(0);
   for (int bit = 0; bit < 32; bit += 8)

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 
 #include "targets/cpu/kernels/matrix.h"
 #include "targets/cpu/kernels/narrow_matrix.h"
@@ -22,6 +23,14 @@ struct Linear {
   const PackedMatrix* packed = nullptr;
   const NarrowMatrix* narrow = nullptr;
   std::int64_t first_packed_column = 0;
+  /// Only for Format::kBytes, as in graph::IntegerMatMul. The sums are multiplied by a row of
+  /// scales.
+  struct Rounding {
+    float scale;
+    float lowest;
+  };
+  std::optional<Rounding> rounding = {};
+  Matrix scale = {};
   const float* bias = nullptr;
   Activation activation = Activation::kNone;
   Matrix gate = {};
@@ -46,6 +55,7 @@ struct Head {
   float scale;
   bool guarded = false;          // Whether weights that would be NaN are zeros.
   bool zeros_if_hidden = false;  // For a query whose mask and window hide every key.
+  bool in_pairs = false;         // Whether both products round their operands to bfloat16.
   Window window = {};
   Matrix query;
   Matrix key;

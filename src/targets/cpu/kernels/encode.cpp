@@ -107,6 +107,35 @@ void encode_block(float* from, std::byte* to) {
 
 }  // namespace
 
+int encode_byte_strip(std::int64_t depth, int largest, float* from, std::byte* to, float* scales,
+                      std::int32_t* totals) {
+  V scale = splat(1);
+  if (largest != 0) {
+    for (std::int64_t row = 0; row < depth; row += kMixedRun)
+      mix_vectors(from + row * kLanes, kMixedRun, 1.0F / kMixedRun);
+    Words limit = words(0);
+    for (std::int64_t row = 0; row < depth; ++row) limit = larger(limit, load(from + row * kLanes));
+    scale = hn::Div(from_bits(limit), splat(static_cast<float>(largest)));
+  }
+  const V to_steps = inverse(scale);
+  Words total = words(0);
+  Words found = words(0);
+  for (std::int64_t row = 0; row < depth; row += 4, to += kVectorBytes) {
+    Words word = words(0);
+    for (int i = 0; i < 4; ++i) {
+      const V steps = hn::Mul(load(from + (row + i) * kLanes), to_steps);
+      const Words byte = hn::NearestInt(hn::IfThenZeroElse(hn::IsNaN(steps), steps));
+      total = hn::Add(total, byte);
+      found = hn::Max(found, hn::Abs(byte));
+      word = hn::Or(word, hn::ShiftLeftSame(field(byte, 0, 8), 8 * i));
+    }
+    store_words(word, to);
+  }
+  store(scale, scales);
+  hn::StoreU(total, kWords, totals);
+  return hn::GetLane(hn::MaxOfLanes(kWords, found));
+}
+
 void encode(Format format, std::int64_t depth, float* from, std::byte* to) {
   if (format == Format::kInt8) return encode_block<Int8>(from, to);
   if (format == Format::kInt4) return encode_block<Int4>(from, to);
@@ -132,6 +161,12 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(encode);
+HWY_EXPORT(encode_byte_strip);
+
+int encode_bytes(std::int64_t depth, int largest, float* from, std::byte* to, float* scales,
+                 std::int32_t* totals) {
+  return HWY_DYNAMIC_DISPATCH(encode_byte_strip)(depth, largest, from, to, scales, totals);
+}
 
 void encode_strip(Format format, std::int64_t depth, float* from, std::byte* to) {
   HWY_DYNAMIC_DISPATCH(encode)(format, depth, from, to);

@@ -1,15 +1,9 @@
-// Products with kInt8 and kInt4 weights. Each run of 32 is summed exactly in integers, and then
+// Products with kInt8 and kInt4 weights, and with a file's codes.
+// Each run of 32 is summed exactly in integers, and then
 // scaled. So a result depends only on its own row.
-
-#include <atomic>
-#include <bit>
 
 #include "support/arithmetic.h"
 #include "targets/cpu/kernels/narrow_products.h"
-
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/integer_product.cpp"
@@ -27,31 +21,33 @@ constexpr int kTileRows = kSums / (2 * kStrips);
 constexpr int kStepsInRun = kScaleRun / 4;
 constexpr std::int64_t kInt8BlockBytes = (1 + 2 * kStepsInRun) * kVectorBytes;
 
+/// How a run of weights is stored.
+enum class Stored : std::uint8_t {
+  kBytes,
+  kLevels,   // As kInt4 has them.
+  kNibbles,  // As kCodes4 has them: the low halves of a lane's bytes are its even rows.
+};
+
 /// A run of one row of the left operand.
 struct Run {
   std::array<std::int32_t, kStepsInRun> bytes;
   float scale;
   std::int32_t start;  // Cancels what was added to the weights to make them unsigned.
+  float total;         // Of its bytes.
 };
 
-/// The steps of `mix_vectors`, between the lanes of one vector.
-HWY_INLINE V mix_lanes(V x) {
-  const Words lanes = hn::Iota(kWords, 0);
-#pragma GCC unroll 4
-  for (int apart = 1; apart < kLanes; apart *= 2) {
-    const V other = hn::TableLookupLanes(x, hn::IndicesFromVec(kD, hn::Xor(lanes, words(apart))));
-    const auto is_first = hn::RebindMask(kD, hn::Eq(hn::And(lanes, words(apart)), words(0)));
-    x = hn::MulAdd(x, hn::IfThenElse(is_first, splat(1), splat(-1)), other);
-  }
-  return x;
-}
-
-HWY_INLINE void round_run(const float* given, int offset, Run& run) {
-  std::array<float, kScaleRun> mixed;
-  float* const x = mixed.data();
+HWY_INLINE void round_run(const float* given, Format format, Run& run) {
+  std::array<float, kScaleRun> arranged;
+  float* const x = arranged.data();
+  if (format == Format::kInt8 || format == Format::kInt4) {
 #pragma GCC unroll 8
-  for (std::int64_t i = 0; i < kScaleRun; i += kLanes) store(mix_lanes(load(given + i)), x + i);
-  mix_vectors(x, kScaleRun / kLanes, 1);
+    for (std::int64_t i = 0; i < kScaleRun; i += kLanes) store(mix_lanes(load(given + i)), x + i);
+    mix_vectors(x, kScaleRun / kLanes, 1);
+  } else if (format == Format::kCodes4) {
+    for (int i = 0; i < kScaleRun; ++i) x[i] = given[i / 8 * 8 + i % 4 * 2 + i % 8 / 4];
+  } else {
+    std::copy_n(given, kScaleRun, x);
+  }
   Words largest = words(0);
   for (std::int64_t i = 0; i < kScaleRun; i += kLanes) largest = larger(largest, load(x + i));
   const V limit = from_bits(hn::MaxOfLanes(kWords, largest));
@@ -66,11 +62,16 @@ HWY_INLINE void round_run(const float* given, int offset, Run& run) {
     hn::StoreU(hn::DemoteTo(bytes, steps), bytes, reinterpret_cast<std::int8_t*>(&run.bytes) + i);
     sum = hn::Add(sum, steps);
   }
-  run.start = -offset * hn::GetLane(hn::SumOfLanes(kWords, sum));
+  const std::int32_t total = hn::GetLane(hn::SumOfLanes(kWords, sum));
+  run.start = -total * (format == Format::kInt4     ? kInt4Offset
+                        : format == Format::kCodes4 ? 0
+                                                    : 128);
+  run.total = static_cast<float>(total);
 }
 
 /// As [tile][run][row in the tile].
-const Run* round_left(const Linear& p, std::int64_t runs, int offset) {
+const Run* round_left(const Linear& p, std::int64_t runs) {
+  const Format format = p.narrow->layout().format;
   thread_local std::vector<Run> rounded;
   rounded.resize(std::max<std::size_t>(rounded.size(), round_up(p.rows, kTileRows) * runs));
   for (std::int64_t row = 0; row < p.rows; ++row) {
@@ -78,13 +79,13 @@ const Run* round_left(const Linear& p, std::int64_t runs, int offset) {
     for (std::int64_t k = 0; k < runs * kScaleRun; k += kScaleRun, run += kTileRows) {
       const Matrix x = p.left.from(row, k);
       if (HWY_LIKELY(k + kScaleRun <= p.inner && x.column_stride == 1)) {
-        round_run(x.data, offset, *run);
+        round_run(x.data, format, *run);
         continue;
       }
       std::array<float, kScaleRun> padded{};
       for (std::int64_t i = 0; i < std::min(kScaleRun, p.inner - k); ++i)
         padded[i] = *x.from(0, i).data;
-      round_run(padded.data(), offset, *run);
+      round_run(padded.data(), format, *run);
     }
   }
   return rounded.data();
@@ -120,7 +121,7 @@ struct TileJob {
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
 
-template <class Dot, bool kIsInt4, int kRows>
+template <class Dot, Stored kStored, int kRows>
 HWY_INLINE void sum_run(const std::byte* codes, std::int64_t pitch, const Run* left, Words* sums) {
 #pragma GCC unroll 12
   for (int i = 0; i < kRows * kStrips; ++i)
@@ -130,8 +131,11 @@ HWY_INLINE void sum_run(const std::byte* codes, std::int64_t pitch, const Run* l
     Words weights[kStrips];
 #pragma GCC unroll 3
     for (int strip = 0; strip < kStrips; ++strip) {
-      weights[strip] = load_words(codes + strip * pitch + step / (kIsInt4 ? 2 : 1) * kVectorBytes);
-      if (kIsInt4) weights[strip] = int4_levels(weights[strip], step % 2 == 1);
+      weights[strip] = load_words(codes + strip * pitch +
+                                  step / (kStored == Stored::kBytes ? 1 : 2) * kVectorBytes);
+      if (kStored == Stored::kLevels) weights[strip] = int4_levels(weights[strip], step % 2 == 1);
+      if (kStored == Stored::kNibbles)
+        weights[strip] = halves_of_bytes(weights[strip], step % 2 == 1);
     }
 #pragma GCC unroll 12
     for (int i = 0; i < kRows * kStrips; ++i)
@@ -157,7 +161,8 @@ HWY_NOINLINE void multiply_tile(const TileJob& job, const PanelEdge& edge, Fetch
 #pragma GCC unroll 2
     for (int run = 0; run < 2; ++run, left += kTileRows) {
       Words sums[kRows * kStrips];
-      sum_run<Dot, kIsInt4, kRows>(block + kVectorBytes + run * kRunBytes, pitch, left, sums);
+      sum_run<Dot, kIsInt4 ? Stored::kLevels : Stored::kBytes, kRows>(
+          block + kVectorBytes + run * kRunBytes, pitch, left, sums);
 #pragma GCC unroll 12
       for (int i = 0; i < kRows * kStrips; ++i) {
         const V scales = half_of(load_words(block + i % kStrips * pitch), run);
@@ -170,6 +175,42 @@ HWY_NOINLINE void multiply_tile(const TileJob& job, const PanelEdge& edge, Fetch
   for (int i = 0; i < kRows * kStrips; ++i)
     edge.put(job.first_row + i / kStrips, i % kStrips, totals[i]);
   shared = fetcher;
+}
+
+/// The same for a file's codes, whose scales and zero points are floats.
+template <class Dot, bool kIsNibbles, int kRows = kTileRows>
+HWY_NOINLINE void multiply_codes(const NarrowMatrix::Layout& layout, const TileJob& job,
+                                 const PanelEdge& edge, Fetcher& fetcher) {
+  if constexpr (kRows > 1) {
+    if (job.rows < kRows)
+      return multiply_codes<Dot, kIsNibbles, kRows - 1>(layout, job, edge, fetcher);
+  }
+  const std::int64_t pitch = job.weights.pitch;
+  const std::byte* at = job.weights.first;
+  const Run* left = job.left;
+  V totals[kRows * kStrips];
+#pragma GCC unroll 12
+  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = edge.bias(i % kStrips);
+  for (std::int64_t count = job.blocks; count > 0; --count) {
+    fetcher.fetch();
+    const std::byte* header = std::exchange(at, at + (layout.has_zeros ? 2 : 1) * kVectorBytes);
+    for (std::int64_t row = 0; row < layout.depth; row += kScaleRun, left += kTileRows) {
+      Words sums[kRows * kStrips];
+      sum_run<Dot, kIsNibbles ? Stored::kNibbles : Stored::kBytes, kRows>(at, pitch, left, sums);
+      at += kStepsInRun / (kIsNibbles ? 2 : 1) * kVectorBytes;
+#pragma GCC unroll 12
+      for (int i = 0; i < kRows * kStrips; ++i) {
+        const auto* own = reinterpret_cast<const float*>(header + i % kStrips * pitch);
+        const V zero = layout.has_zeros ? load(own + kLanes) : splat(layout.middle);
+        const V sum = hn::NegMulAdd(hn::Sub(zero, splat(kIsNibbles ? 0 : 128)),
+                                    splat(left[i / kStrips].total), to_floats(sums[i]));
+        totals[i] = hn::MulAdd(sum, hn::Mul(load(own), splat(left[i / kStrips].scale)), totals[i]);
+      }
+    }
+  }
+#pragma GCC unroll 12
+  for (int i = 0; i < kRows * kStrips; ++i)
+    edge.put(job.first_row + i / kStrips, i % kStrips, totals[i]);
 }
 
 // NOLINTEND(modernize-avoid-c-arrays)
@@ -198,8 +239,10 @@ void multiply_panels(const Linear& p) {
   const NarrowMatrix& matrix = *p.narrow;
   const std::int64_t blocks = matrix.blocks();
   const std::int64_t tiles = ceil_div(p.rows, kTileRows);
-  const Run* left = round_left(p, 2 * blocks, kIsInt4 ? kInt4Offset : 128);
-  const bool looks_up_once = kIsInt4 && tiles > 2;
+  const std::int64_t runs = blocks * matrix.layout().depth / kScaleRun;
+  const Run* left = round_left(p, runs);
+  const bool has_codes = matrix.layout().may_round;
+  const bool looks_up_once = kIsInt4 && !has_codes && tiles > 2;
   for (std::int64_t column = 0; column < p.columns; column += kWidth) {
     const PanelEdge edge(p, column);
     Blocks panel{matrix.block_at(0, p.first_packed_column + column), matrix.pitch()};
@@ -209,31 +252,20 @@ void multiply_panels(const Linear& p) {
         ceil_div(matrix.block_bytes(), tiles)};
     if (looks_up_once) panel = with_levels(panel, blocks);
     for (std::int64_t row = 0; row < p.rows; row += kTileRows) {
-      const TileJob job{panel, blocks, left + row * 2 * blocks, row, p.rows - row};
-      looks_up_once ? multiply_tile<Dot, false>(job, edge, fetcher)
-                    : multiply_tile<Dot, kIsInt4>(job, edge, fetcher);
+      const TileJob job{panel, blocks, left + row * runs, row, p.rows - row};
+      has_codes       ? multiply_codes<Dot, kIsInt4>(matrix.layout(), job, edge, fetcher)
+      : looks_up_once ? multiply_tile<Dot, false>(job, edge, fetcher)
+                      : multiply_tile<Dot, kIsInt4>(job, edge, fetcher);
     }
   }
 }
 
-bool has_vnni() {
-#if HWY_TARGET == HWY_AVX3
-  return __builtin_cpu_supports("avx512vnni") != 0;
-#elif HWY_TARGET == HWY_AVX2
-  std::array<unsigned, 4> found{};
-  const auto& [eax, ebx, ecx, edx] = std::tie(found[0], found[1], found[2], found[3]);
-  return __get_cpuid_count(7, 1, &eax, &ebx, &ecx, &edx) != 0 && (eax & bit_AVXVNNI) != 0;
-#else
-  return false;
-#endif
-}
-
 }  // namespace
 
-void multiply_integers(const Linear& p, bool may_use_vnni) {
-  static const bool can_use_vnni = has_vnni();
-  const bool is_int4 = p.narrow->layout().format == Format::kInt4;
-  if (may_use_vnni && can_use_vnni)
+void multiply_integers(const Linear& p) {
+  const Format format = p.narrow->layout().format;
+  const bool is_int4 = format == Format::kInt4 || format == Format::kCodes4;
+  if (uses_vnni())
     return is_int4 ? multiply_panels<VnniDot, true>(p) : multiply_panels<VnniDot, false>(p);
   is_int4 ? multiply_panels<SmallDot, true>(p) : multiply_panels<LargeDot, false>(p);
 }
@@ -243,19 +275,10 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace tw::kernels {
-namespace {
-
-std::atomic<bool> vnni_is_allowed = true;
-
-}  // namespace
 
 HWY_EXPORT(multiply_integers);
 
-void allow_vnni(bool allowed) { vnni_is_allowed = allowed; }
-
-void integer_product(const Linear& product) {
-  HWY_DYNAMIC_DISPATCH(multiply_integers)(product, vnni_is_allowed);
-}
+void integer_product(const Linear& product) { HWY_DYNAMIC_DISPATCH(multiply_integers)(product); }
 
 }  // namespace tw::kernels
 #endif

@@ -4,6 +4,7 @@
 
 #include "support/arithmetic.h"
 #include "targets/cpu/kernels/narrow_products.h"
+#include "targets/cpu/kernels/processor.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/linear.cpp"
@@ -18,13 +19,21 @@ namespace {
 constexpr std::int64_t kPanelWidth = StripedPanel::kVectors * kLanes;
 /// Inner values in one pass over a panel. Fewer would load and store the sums more often; more
 /// would leave the L2 cache too little room for the left operand.
-constexpr std::int64_t kDepth = kLanes == 16 ? 192 : 384;
+constexpr std::int64_t kMostDepth = kLanes == 16 ? 192 : 384;
 /// The left operand is copied to rows an odd number of cache lines apart. At its own pitch, often a
 /// multiple of 4 KiB, a tile's rows would all compete for one cache set.
-constexpr std::int64_t kLeftPitch = kDepth + 16;
-constexpr std::int64_t kCopiedPitch = kDepth * kLanes;
+constexpr std::int64_t kLeftPitch = kMostDepth + 16;
+constexpr std::int64_t kCopiedPitch = kMostDepth * kLanes;
 /// Rows that are copied at a time, few enough to stay in the L2 cache.
 constexpr std::int64_t kMostRows = 200;
+
+/// A panel is read once for each tile of rows, so it should stay in the L1 cache beside them.
+std::int64_t depth_of_pass() {
+  constexpr std::int64_t kRowBytes = kPanelWidth * sizeof(float);
+  static const std::int64_t depth =
+      std::min(kMostDepth, round_down(first_cache_bytes() * 3 / 4 / kRowBytes, 64));
+  return depth;
+}
 
 /// x Phi(x) is max(x, 0) - |x| Phi(-|x|), and the logarithm of that tail is nearly a parabola.
 /// The series is a minimax fit, and leaves an error of 1.2e-7 in the result.
@@ -112,15 +121,15 @@ class Multiplication {
  public:
   explicit Multiplication(const Linear& product) : p_(product), tiles_(product.rows) {
     thread_local AlignedFloats scratch(kMostRows * (kLeftPitch + kPanelWidth) +
-                                       kDepth * kPanelWidth);
+                                       kMostDepth * kPanelWidth);
     left_ = scratch.data();
     narrow_sums_ = left_ + kMostRows * kLeftPitch;
     copied_panel_ = narrow_sums_ + kMostRows * kPanelWidth;
   }
 
   void run() {
-    for (std::int64_t first = 0; first < p_.inner; first += kDepth) {
-      const std::int64_t depth = std::min(kDepth, p_.inner - first);
+    for (std::int64_t first = 0; first < p_.inner; first += depth_) {
+      const std::int64_t depth = std::min(depth_, p_.inner - first);
       copy(p_.rows, depth, p_.left.from(0, first), {left_, kLeftPitch});
       for (std::int64_t column = 0; column < p_.columns; column += kPanelWidth)
         add_panel(first, depth, column);
@@ -162,7 +171,7 @@ class Multiplication {
     const PackedMatrix::Panel panel = at(first, column);
     const PackedMatrix::Panel next = column + kPanelWidth < p_.columns
                                          ? at(first, column + kPanelWidth)
-                                     : first + kDepth < p_.inner ? at(first + kDepth, 0)
+                                     : first + depth_ < p_.inner ? at(first + depth_, 0)
                                                                  : panel;
     return {panel.data, panel.pitch, next.data, next.pitch, ceil_div(2 * kLanes, tiles_.count())};
   }
@@ -174,7 +183,7 @@ class Multiplication {
     const std::byte* next =
         column + kPanelWidth < p_.columns
             ? matrix.block_at(first, own + column + kPanelWidth)
-            : matrix.block_at(first + kDepth < p_.inner ? first + kDepth : first, own);
+            : matrix.block_at(first + depth_ < p_.inner ? first + depth_ : first, own);
     return {copied_panel_, kCopiedPitch, reinterpret_cast<const float*>(next), matrix.pitch() / 4,
             ceil_div(matrix.block_bytes() / 2, matrix.layout().depth * tiles_.count())};
   }
@@ -187,6 +196,7 @@ class Multiplication {
   }
 
   const Linear& p_;
+  const std::int64_t depth_ = depth_of_pass();
   RowTiles<StripedPanel::kVectors> tiles_;
   float* left_;
   float* narrow_sums_;  // For a last panel that is wider than what is left of `out`.
@@ -205,7 +215,10 @@ void multiply(const Linear& product) {
     part.residual = product.residual.from(row, 0);
     part.out = product.out.from(row, 0);
     const Format format = part.narrow != nullptr ? part.narrow->layout().format : Format::kF32;
-    if (format == Format::kInt8 || format == Format::kInt4) {
+    if (format == Format::kBytes || format == Format::kMixedBytes) {
+      byte_product(part);
+    } else if (format == Format::kInt8 || format == Format::kInt4 ||
+               (format != Format::kF32 && part.narrow->layout().may_round)) {
       integer_product(part);
     } else if (format == Format::kBF16Pairs) {
       pair_product(part);
@@ -218,7 +231,7 @@ void multiply(const Linear& product) {
   }
 }
 
-PanelShape shape_of_panel() { return {kDepth, StripedPanel::kVectors, kLanes}; }
+PanelShape shape_of_panel() { return {depth_of_pass(), StripedPanel::kVectors, kLanes}; }
 
 }  // namespace tw::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -15,7 +15,8 @@ constexpr std::int64_t kStaggerBytes = 5 * kLineBytes;
 
 int bits_of(Format format) {
   using enum Format;
-  return format == kInt4 || format == kCodes4 ? 4 : format == kInt8 || format == kCodes8 ? 8 : 16;
+  if (format == kF16 || format == kBF16 || format == kBF16Pairs) return 16;
+  return format == kInt4 || format == kCodes4 ? 4 : 8;
 }
 
 NarrowMatrix::Layout with_depth(NarrowMatrix::Layout layout) {
@@ -25,6 +26,7 @@ NarrowMatrix::Layout with_depth(NarrowMatrix::Layout layout) {
 }
 
 std::int64_t header_words(const NarrowMatrix::Layout& layout) {
+  if (layout.format == Format::kBytes || layout.format == Format::kMixedBytes) return 0;
   return bits_of(layout.format) == 16 ? 0 : layout.has_zeros ? 2 : 1;
 }
 
@@ -39,7 +41,36 @@ NarrowMatrix::NarrowMatrix(const Layout& layout, std::pmr::memory_resource* memo
       pitch_(
           round_up(ceil_div(layout.columns, shape_.width()) * blocks_ * block_bytes_, kLineBytes) +
           kStaggerBytes),
-      memory_(bytes() / std::int64_t{sizeof(float)}, memory) {}
+      memory_(bytes() / std::int64_t{sizeof(float)}, memory) {
+  if (!has_bytes()) return;
+  columns_.scales.resize(round_up(layout.columns, shape_.width()));
+  columns_.totals.resize(columns_.scales.size());
+}
+
+void NarrowMatrix::set_zeros(std::vector<float> zeros) {
+  if (std::ranges::count(zeros, 0) == std::ssize(zeros)) return;
+  columns_.zeros = std::move(zeros);
+  columns_.zeros.resize(columns_.scales.size());
+}
+
+void NarrowMatrix::fill_bytes(const PackedMatrix::Part& part, Matrix from) {
+  const std::int64_t depth = blocks_ * layout_.depth;
+  const std::int64_t strip_values = depth * shape_.lanes;
+  const int largest = layout_.format == Format::kBytes ? 0 : uses_vnni() ? 127 : kLargestSmallByte;
+  AlignedFloats floats(shape_.strips * strip_values);
+  for (std::int64_t column = 0; column < part.columns; column += shape_.width()) {
+    if (part.rows < depth) std::fill_n(floats.data(), shape_.strips * strip_values, 0.0F);
+    pack_panel({part.rows, shape_.strips, shape_.lanes}, part.columns - column,
+               from.from(0, column), floats.data(), strip_values);
+    for (std::int64_t strip = 0; strip < shape_.strips; ++strip) {
+      const std::int64_t first = part.first_column + column + strip * shape_.lanes;
+      const int found = encode_bytes(depth, largest, floats.data() + strip * strip_values,
+                                     block_at(0, first) + strip * pitch_, &columns_.scales[first],
+                                     &columns_.totals[first]);
+      columns_.largest = std::max(columns_.largest, found);
+    }
+  }
+}
 
 std::byte* NarrowMatrix::block_at(std::int64_t row, std::int64_t column) const {
   return reinterpret_cast<std::byte*>(memory_.data()) +
@@ -47,6 +78,7 @@ std::byte* NarrowMatrix::block_at(std::int64_t row, std::int64_t column) const {
 }
 
 void NarrowMatrix::fill(const PackedMatrix::Part& part, Matrix from) {
+  if (has_bytes()) return fill_bytes(part, from);
   const std::int64_t strip_values = kDeepestBlock * shape_.lanes;
   AlignedFloats floats(shape_.strips * strip_values);
   for (std::int64_t column = 0; column < part.columns; column += shape_.width()) {

@@ -10,11 +10,11 @@ void stream_product(const Linear& product);
 
 void pair_product(const Linear& product);
 
-/// For kInt8 and kInt4. The left operand is rounded to 8 bits, in runs with a scale each.
+/// For kInt8, kInt4 and codes that may round.
+/// The left operand is rounded to 8 bits, in runs with a scale each.
 void integer_product(const Linear& product);
 
-/// Whether `integer_product` may use the processor's own dot product of bytes. Results are the
-/// same, so this is only for tests and benchmarks.
-void allow_vnni(bool allowed);
+/// For kMixedBytes and kBytes.
+void byte_product(const Linear& product);
 
 }  // namespace tw::kernels

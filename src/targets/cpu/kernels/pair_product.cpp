@@ -10,6 +10,7 @@
 #include <hwy/foreach_target.h>
 
 #include "targets/cpu/kernels/narrow_panel-inl.h"
+#include "targets/cpu/kernels/pairs-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
@@ -21,37 +22,7 @@ namespace {
 /// More would leave the L2 cache too little room for the left operand.
 constexpr std::int64_t kMostPairs = 768;
 
-// These are text, so that nothing else here is compiled for processors that have them.
-
-template <class Panel>
-struct OfPairs : Panel {
-  static HWY_INLINE V multiply_add(V left, V right, V sums) {
-    asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
-    return sums;
-  }
-};
-
-HWY_INLINE V as_pairs(const float* x) {
-  V pairs;
-  asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(pairs.raw) : "v"(load(x + kLanes).raw), "v"(load(x).raw));
-  return pairs;
-}
-
-void round_to_pairs(Matrix x, std::int64_t count, float* to) {
-  for (std::int64_t k = 0; k < count; k += 2 * kLanes, to += kLanes) {
-    if (HWY_LIKELY(k + 2 * kLanes <= count && x.column_stride == 1)) {
-      store(as_pairs(x.data + k), to);
-      continue;
-    }
-    std::array<float, 2 * kLanes> padded{};
-    copy(1, std::min(2 * kLanes, count - k), x.from(0, k), {padded.data(), 2 * kLanes});
-    store(as_pairs(padded.data()), to);
-  }
-}
-
 }  // namespace
-
-bool has_pairs() { return __builtin_cpu_supports("avx512bf16") != 0; }
 
 void multiply_pairs(const Linear& p) {
   const NarrowMatrix& matrix = *p.narrow;
@@ -66,7 +37,7 @@ void multiply_pairs(const Linear& p) {
   for (std::int64_t first = 0; first < pairs; first += most) {
     const std::int64_t depth = std::min(most, pairs - first);
     for (std::int64_t row = 0; row < p.rows; ++row)
-      round_to_pairs(p.left.from(row, 2 * first), std::min(2 * depth, p.inner - 2 * first),
+      pair_along_row(p.left.from(row, 2 * first), std::min(2 * depth, p.inner - 2 * first),
                      left + row * pitch);
     const auto panel_at = [&](std::int64_t column) {
       return reinterpret_cast<const float*>(
@@ -102,7 +73,6 @@ void multiply_pairs(const Linear& p) {
 
 #else
 
-bool has_pairs() { return false; }
 void multiply_pairs(const Linear& /*product*/) {
   throw InternalError("this processor cannot multiply pairs");
 }
@@ -115,10 +85,7 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace tw::kernels {
 
-HWY_EXPORT(has_pairs);
 HWY_EXPORT(multiply_pairs);
-
-bool can_multiply_pairs() { return HWY_DYNAMIC_DISPATCH(has_pairs)(); }
 
 void pair_product(const Linear& product) { HWY_DYNAMIC_DISPATCH(multiply_pairs)(product); }
 

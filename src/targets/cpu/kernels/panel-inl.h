@@ -68,7 +68,8 @@ struct StreamedPanel {
   }
 };
 
-/// out = start + left[rows][depth] x panel
+/// out = start + left[rows][depth] x panel. A panel of narrower values has its own `multiply_add`,
+/// and may `finish` its sums.
 template <class Panel, class RowStride, class ColumnStride>
 struct PanelPass {
   static constexpr int kVectors = Panel::kVectors;
@@ -107,6 +108,7 @@ template <int kRows, class Pass>
 HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
   constexpr int kVectors = Pass::kVectors;
   constexpr std::int64_t kStep = decltype(Pass::panel)::kStep;
+  constexpr bool kFinishes = requires { shared.panel.pass_rows(kRows); };
   Pass p = shared;
   for (; tiles > 0; --tiles) {
     V sums[kRows * kVectors];
@@ -127,8 +129,11 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
       left += 2 * p.column_stride;
     }
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i)
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      if constexpr (kFinishes) sums[i] = p.panel.finish(sums[i], i / kVectors, i % kVectors);
       store(sums[i], p.out + i / kVectors * p.out_pitch + i % kVectors * kLanes);
+    }
+    if constexpr (kFinishes) p.panel.pass_rows(kRows);
     p.left += kRows * p.row_stride;
     p.start += kRows * p.start_pitch;
     p.out += kRows * p.out_pitch;

@@ -32,6 +32,21 @@ std::int64_t find_largest(std::span<const float> values) {
   return std::find(values.begin() + first, values.end(), largest) - values.begin();
 }
 
+std::array<float, 2> find_extremes(std::span<const float> values) {
+  V least = splat(0);
+  V most = least;
+  Words magnitudes = words(0);
+  const auto note = [&](V x) HWY_ATTR {
+    least = hn::Min(least, x);
+    most = hn::Max(most, x);
+    magnitudes = larger(magnitudes, x);
+  };
+  for (; std::ssize(values) >= kLanes; values = values.subspan(kLanes)) note(load(values.data()));
+  for (const float x : values) note(splat(x));
+  if (!hn::AllFalse(kD, hn::IsNaN(from_bits(magnitudes)))) return {std::nanf(""), std::nanf("")};
+  return {hn::GetLane(hn::MinOfLanes(kD, least)), hn::GetLane(hn::MaxOfLanes(kD, most))};
+}
+
 std::int32_t read_each(const std::byte* first, std::int64_t count, std::int64_t length,
                        std::int64_t pitch) {
   Words all = words(0);
@@ -51,7 +66,12 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(find_largest);
+HWY_EXPORT(find_extremes);
 HWY_EXPORT(read_each);
+
+std::array<float, 2> extremes_of(std::span<const float> values) {
+  return HWY_DYNAMIC_DISPATCH(find_extremes)(values);
+}
 
 std::optional<std::int64_t> place_of_largest(std::span<const float> values) {
   const std::int64_t place = HWY_DYNAMIC_DISPATCH(find_largest)(values);

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -10,6 +11,9 @@ namespace tw::kernels {
 
 /// The first place of the largest value. Nothing if any is NaN.
 std::optional<std::int64_t> place_of_largest(std::span<const float> values);
+
+/// The least and the largest of the values and zero. Both are NaN if any value is.
+std::array<float, 2> extremes_of(std::span<const float> values);
 
 /// Brings every cache line of `count` streams, `pitch` apart, to this core. The result is only so
 /// that the loads are made.

@@ -132,6 +132,16 @@ void decode_integers(const NarrowMatrix& matrix, const std::byte* block, float* 
   for (float* run : {first, first + kScaleRun * kLanes}) mix_vectors(run, kScaleRun, 1);
 }
 
+void decode_bytes(const NarrowMatrix& matrix, std::int64_t column, const std::byte* block,
+                  float* to) {
+  for (int row = 0; row < kMixedRun; ++row) {
+    const Words byte = hn::ShiftRight<24>(
+        hn::ShiftLeftSame(load_words(block + row / 4 * kVectorBytes), 24 - row % 4 * 8));
+    store(hn::Mul(to_floats(byte), load(&matrix.columns().scales[column])), to + row * kLanes);
+  }
+  if (matrix.layout().format == Format::kMixedBytes) mix_vectors(to, kMixedRun, 1);
+}
+
 }  // namespace
 
 void stream(const Linear& p) {
@@ -148,11 +158,13 @@ void stream(const Linear& p) {
 void decode(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth, std::int64_t column,
             float* to, std::int64_t pitch) {
   const Format format = matrix.layout().format;
-  if (format == Format::kInt8 || format == Format::kInt4) {
+  if (format == Format::kInt8 || format == Format::kInt4 || matrix.has_bytes()) {
     for (std::int64_t k = 0; k < depth; k += matrix.layout().depth) {
       for (int strip = 0; strip < kStrips; ++strip) {
-        decode_integers(matrix, matrix.block_at(row + k, column) + strip * matrix.pitch(),
-                        to + strip * pitch + k * kLanes);
+        const std::byte* block = matrix.block_at(row + k, column) + strip * matrix.pitch();
+        float* rows = to + strip * pitch + k * kLanes;
+        matrix.has_bytes() ? decode_bytes(matrix, column + strip * kLanes, block, rows)
+                           : decode_integers(matrix, block, rows);
       }
     }
     return;

@@ -57,6 +57,18 @@ HWY_INLINE void mix_vectors(float* vectors, std::int64_t count, float factor) {
   }
 }
 
+/// The steps of `mix_vectors`, between the lanes of one vector.
+HWY_INLINE V mix_lanes(V x) {
+  const Words lanes = hn::Iota(kWords, 0);
+#pragma GCC unroll 4
+  for (int apart = 1; apart < kLanes; apart *= 2) {
+    const V other = hn::TableLookupLanes(x, hn::IndicesFromVec(kD, hn::Xor(lanes, words(apart))));
+    const auto is_first = hn::RebindMask(kD, hn::Eq(hn::And(lanes, words(apart)), words(0)));
+    x = hn::MulAdd(x, hn::IfThenElse(is_first, splat(1), splat(-1)), other);
+  }
+  return x;
+}
+
 HWY_INLINE V load(const BFloat16* from) {
   const hn::Rebind<std::uint16_t, Floats> halves;
   const auto bits = hn::LoadU(halves, reinterpret_cast<const std::uint16_t*>(from));

@@ -20,7 +20,7 @@ double relative_error(const Values& found, const Values& wanted) {
   return std::sqrt(error / size);
 }
 
-class DecodingKernels : public test::OnEachInstructionSet {
+class NarrowKernels : public test::OnEachInstructionSet {
  protected:
   static constexpr std::int64_t kInner = 1700;
   static constexpr std::int64_t kColumns = 53;
@@ -65,7 +65,7 @@ class DecodingKernels : public test::OnEachInstructionSet {
   Values bias_ = normal(kColumns);
 };
 
-TEST_P(DecodingKernels, EachFormatIsAsNearAsItsBitsAllow) {
+TEST_P(NarrowKernels, EachFormatIsAsNearAsItsBitsAllow) {
   using enum Format;
   const Values right = normal(kInner * kColumns);
   // The error in the weights, and what the product adds to that.
@@ -73,7 +73,8 @@ TEST_P(DecodingKernels, EachFormatIsAsNearAsItsBitsAllow) {
                                                      {kBF16, 2e-3, 2e-6},
                                                      {kBF16Pairs, 2e-3, 2e-3},
                                                      {kInt8, 5.2e-3, 6e-3},
-                                                     {kInt4, 0.077, 6e-3}}) {
+                                                     {kInt4, 0.077, 6e-3},
+                                                     {kMixedBytes, 0.018, 9e-3}}) {
     if (format == kBF16Pairs && !can_multiply_pairs()) continue;
     SCOPED_TRACE(static_cast<int>(format));
     NarrowMatrix matrix({format, kInner, kColumns});
@@ -86,28 +87,37 @@ TEST_P(DecodingKernels, EachFormatIsAsNearAsItsBitsAllow) {
   }
 }
 
-TEST_P(DecodingKernels, AFilesCodesAreExact) {
-  for (const auto& [format, codes] : {std::pair{Format::kCodes4, 16}, {Format::kCodes8, 256}}) {
-    constexpr std::int64_t kBlock = 16;
-    NarrowMatrix matrix({format, kInner, kColumns, kBlock, true});
+TEST_P(NarrowKernels, AFilesCodesAreExactUnlessTheyMayRound) {
+  using enum Format;
+  for (const auto& [format, block, vnni] : {std::tuple{kCodes4, 16, true},
+                                            {kCodes8, 16, true},
+                                            {kCodes4, 32, true},
+                                            {kCodes4, 64, false},
+                                            {kCodes8, 32, false},
+                                            {kCodes8, 64, true}}) {
+    const int codes = format == kCodes4 ? 16 : 256;
+    const bool may_round = block > 16;
+    allow_vnni(vnni);
+    NarrowMatrix matrix({format, kInner, kColumns, block, true, 0, may_round});
     Values right(kInner * kColumns);
     for (std::int64_t n = 0; n < kColumns || n % panel_shape().width() != 0; ++n) {
       NarrowMatrix::Column column{{}, normal(matrix.blocks()), normal(matrix.blocks())};
-      for (std::int64_t k = 0; k < matrix.blocks() * kBlock; ++k) {
+      for (std::int64_t k = 0; k < matrix.blocks() * block; ++k) {
         const auto code = static_cast<float>(column.codes.emplace_back(rng_.integer(0, codes - 1)));
         if (n < kColumns && k < kInner)
-          right[k * kColumns + n] = (code - column.zeros[k / kBlock]) * column.scales[k / kBlock];
+          right[k * kColumns + n] = (code - column.zeros[k / block]) * column.scales[k / block];
       }
       matrix.set_column(n, column);
       EXPECT_EQ(matrix.column(n).codes, column.codes);
     }
-    EXPECT_LT(relative_error(product(matrix, kRows), exact_product(right)), 2e-6);
+    EXPECT_LT(relative_error(product(matrix, kRows), exact_product(right)),
+              may_round ? 7e-3 : 2e-6);
     expect_same_for_fewer_rows(matrix);
   }
 }
 
 /// One value in a run becomes a whole run at its extreme, whose pairs would overflow 16 bits.
-TEST_P(DecodingKernels, IntegerSumsDoNotSaturateWithOrWithoutVnni) {
+TEST_P(NarrowKernels, IntegerSumsDoNotSaturateWithOrWithoutVnni) {
   Values right(kInner * kColumns);
   for (std::int64_t i = 0; i < kRows * kInner; ++i) left_[i] = i % kInner % kScaleRun == 0 ? -3 : 0;
   for (std::int64_t k = 0; k < kInner; k += kScaleRun)
@@ -121,6 +131,36 @@ TEST_P(DecodingKernels, IntegerSumsDoNotSaturateWithOrWithoutVnni) {
     EXPECT_EQ(product(matrix, kRows), found);
     expect_same_for_fewer_rows(matrix);
     allow_vnni(true);
+  }
+}
+
+TEST_P(NarrowKernels, AFilesBytesAreExactEvenAtTheirExtremes) {
+  constexpr float kLowest = -31;
+  for (const auto& [largest, vnni] : {std::pair{64, false}, {128, false}, {128, true}}) {
+    allow_vnni(vnni);
+    Values right(kInner * kColumns);
+    for (float& x : right)
+      x = static_cast<float>(rng_.integer(0, 1) == 0 ? -largest
+                                                     : rng_.integer(-largest, largest - 1));
+    NarrowMatrix matrix({Format::kBytes, kInner, kColumns});
+    matrix.fill({0, kInner, 0, kColumns}, {right.data(), kColumns});
+    matrix.set_zeros(Values(kColumns, 5));
+    Values found(kRows * kColumns);
+    linear({.rows = kRows,
+            .inner = kInner,
+            .columns = kColumns,
+            .left = {left_.data(), kInner},
+            .narrow = &matrix,
+            .rounding = {{0.004F, kLowest}},
+            .out = {found.data(), kColumns}});
+    for (std::int64_t i = 0; i < kRows * kColumns; ++i) {
+      double sum = 0;
+      for (std::int64_t k = 0; k < kInner; ++k)
+        sum += std::clamp(std::nearbyint(left_[i / kColumns * kInner + k] / 0.004F), kLowest,
+                          kLowest + 255) *
+               (right[k * kColumns + i % kColumns] - 5);
+      ASSERT_EQ(found[i], static_cast<float>(sum)) << largest << " " << i;
+    }
   }
 }
 
@@ -142,7 +182,7 @@ Values exact_attention(const PagedQuery& query, const Values& keys, const Values
   return result;
 }
 
-TEST_P(DecodingKernels, AttentionReadsOnlyTheKeysThatAQuerySees) {
+TEST_P(NarrowKernels, AttentionReadsOnlyTheKeysThatAQuerySees) {
   constexpr std::int64_t kTokens = 150;
   constexpr std::int64_t kQueries = 30;
   for (const auto& [is_narrow, cap] : {std::pair{false, 0.0F}, {false, 2.0F}, {true, 0.0F}}) {
@@ -174,7 +214,7 @@ TEST_P(DecodingKernels, AttentionReadsOnlyTheKeysThatAQuerySees) {
   }
 }
 
-TEST_P(DecodingKernels, TheLargestIsTheFirstOfEquals) {
+TEST_P(NarrowKernels, TheLargestIsTheFirstOfEquals) {
   for (const std::int64_t place : {0, 17, 50}) {
     Values values = normal(kColumns);
     values[3] = -std::numeric_limits<float>::infinity();
@@ -185,7 +225,7 @@ TEST_P(DecodingKernels, TheLargestIsTheFirstOfEquals) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(All, DecodingKernels, test::instruction_sets(),
+INSTANTIATE_TEST_SUITE_P(All, NarrowKernels, test::instruction_sets(),
                          test::name_of_instruction_set);
 
 }  // namespace

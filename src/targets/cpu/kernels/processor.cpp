@@ -1,0 +1,53 @@
+#include "targets/cpu/kernels/processor.h"
+
+#include <unistd.h>
+
+#include <algorithm>
+#include <atomic>
+
+#include "targets/cpu/kernels/packed_matrix.h"
+
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
+
+namespace tw::kernels {
+namespace {
+
+std::atomic<bool> vnni_is_allowed = true;
+
+}  // namespace
+
+#if defined(__x86_64__)
+
+bool uses_vnni() {
+  static const bool has_narrow = [] {
+    unsigned features = 0;
+    unsigned other = 0;
+    return __get_cpuid_count(7, 1, &features, &other, &other, &other) != 0 &&
+           (features & bit_AVXVNNI) != 0;
+  }();
+  const std::int64_t lanes = panel_shape().lanes;
+  return vnni_is_allowed &&
+         (lanes == 16 ? __builtin_cpu_supports("avx512vnni") != 0 : lanes == 8 && has_narrow);
+}
+
+bool can_multiply_pairs() {
+  return panel_shape().lanes == 16 && __builtin_cpu_supports("avx512bf16") != 0;
+}
+
+#else
+
+bool uses_vnni() { return false; }
+bool can_multiply_pairs() { return false; }
+
+#endif
+
+std::int64_t first_cache_bytes() {
+  constexpr long kSmallest = 32 << 10;  // Also where the system does not know.
+  return std::max(sysconf(_SC_LEVEL1_DCACHE_SIZE), kSmallest);
+}
+
+void allow_vnni(bool allowed) { vnni_is_allowed = allowed; }
+
+}  // namespace tw::kernels
