@@ -168,11 +168,11 @@ def compare_when_crowded(cases: list[Case], rounds: int) -> bool:
     return passed
 
 
-def load_in_new_process(engine: str, case: Case) -> tuple[float, float]:
+def load_in_new_process(engine: str, model: Path, tensors: Tensors) -> tuple[float, float]:
     with tempfile.NamedTemporaryFile(suffix=".npz") as inputs:
-        np.savez(inputs.name, allow_pickle=False, **case.inputs)
+        np.savez(inputs.name, allow_pickle=False, **tensors)
         script = Path(__file__).with_name("cpu_load.py")
-        command = [sys.executable, str(script), engine, str(case.model), inputs.name, str(THREADS)]
+        command = [sys.executable, str(script), engine, str(model), inputs.name, str(THREADS)]
         seconds, peak = json.loads(subprocess.check_output(command))
     return seconds, peak
 
@@ -181,7 +181,10 @@ def compare_loading(cases: list[Case]) -> bool:
     print("\n| To the first result | Ours, s | ONNX Runtime | Ours, peak MB | ONNX Runtime |")
     passed = True
     for case in cases:
-        table = [[load_in_new_process(engine, case) for engine in ENGINES] for _ in range(5)]
+        table = [
+            [load_in_new_process(engine, case.model, case.inputs) for engine in ENGINES]
+            for _ in range(5)
+        ]
         ours, peer = np.median(table, axis=0)
         passed &= bool((ours <= peer).all())
         print(

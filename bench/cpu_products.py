@@ -1,4 +1,4 @@
-"""Our products beside oneDNN's in each precision, on two threads. Install torch, and then:
+"""Our products and convolutions beside oneDNN's, on two threads. Install torch, and then:
 
 PYTHONPATH=build/release/python build/venv/bin/python bench/cpu_products.py
 
@@ -12,8 +12,9 @@ from typing import Any
 
 import numpy as np
 import torch
+from onnx import helper, numpy_helper
 
-from common import THREADS, chain_of_products
+from common import THREADS, Tensors, chain_of_products
 from cpu import ratio, take_turns
 from cpu_load import Run, open_session
 
@@ -49,6 +50,52 @@ def in_onednn(matrices: list[Any], rows: int, precision: str) -> Run:
     return run
 
 
+def compare_convolutions() -> None:
+    """Both keep their channels last from layer to layer."""
+    print("\n| Channels, pixels, kernel, groups | Ours, ms | oneDNN | Speed-up |")
+    for form in ((64, 56, 3, 1), (256, 14, 3, 1), (512, 7, 3, 1), (256, 28, 1, 1), (96, 56, 7, 96)):
+        ours, peer = take_turns(*convolutions(*form), ROUNDS)
+        times = " | ".join(f"{statistics.median(each) * 1e3:.2f}" for each in (ours, peer))
+        print(f"| {', '.join(map(str, form))} | {times} | {ratio(peer, ours):.2f} |", flush=True)
+
+
+def convolutions(channels: int, side: int, kernel: int, groups: int) -> tuple[list[Run], Tensors]:
+    rng, each, count = np.random.default_rng(0), channels // groups, 2 * LAYERS
+    filters = (
+        rng.standard_normal((count, channels, each, kernel, kernel), np.float32)
+        / kernel
+        / each**0.5
+    )
+    inputs = {"x0": rng.standard_normal((1, channels, side, side), np.float32)}
+    nodes = [
+        helper.make_node(
+            "Conv", [f"x{i}", f"w{i}"], [f"x{i + 1}"], group=groups, pads=[kernel // 2] * 4
+        )
+        for i in range(count)
+    ]
+    x, y = (helper.make_tensor_value_info(f"x{i}", 1, inputs["x0"].shape) for i in (0, count))
+    weights = [numpy_helper.from_array(w, f"w{i}") for i, w in enumerate(filters)]
+    graph = helper.make_graph(nodes, "convolutions", [x], [y], weights)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 20)])
+    window = ([kernel // 2] * 2, [1, 1], [1, 1], groups)
+    packed = [
+        torch.ops.mkldnn._reorder_convolution_weight(
+            torch.from_numpy(w), *window, inputs["x0"].shape
+        )
+        for w in filters
+    ]
+
+    def peer(given: Tensors) -> list[Any]:
+        x = torch.from_numpy(given["x0"]).contiguous(memory_format=torch.channels_last)
+        for w in packed:
+            x = torch.ops.mkldnn._convolution_pointwise(x, w, None, *window, "none", [], "")
+        return [x.contiguous().numpy()]
+
+    runs = [open_session("tilewright", model.SerializeToString(), THREADS), peer]
+    np.testing.assert_allclose(runs[0](inputs)[0], peer(inputs)[0], atol=1e-3)
+    return runs, inputs
+
+
 def main() -> None:
     warnings.simplefilter("ignore")  # That PyTorch will move its quantised operators.
     torch.set_num_threads(THREADS)
@@ -68,6 +115,7 @@ def main() -> None:
                 f"| {rows}, {width} | {precision} | {rates} | {ratio(times[1], times[0]):.2f} |",
                 flush=True,
             )
+    compare_convolutions()
 
 
 if __name__ == "__main__":

@@ -20,11 +20,12 @@ target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)
 set_target_properties(tilewright_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
-file(MAKE_DIRECTORY ${package})
-file(GLOB sources CONFIGURE_DEPENDS tilewright/*.py tilewright/*.pyi tilewright/py.typed)
+file(MAKE_DIRECTORY ${package}/ort/capi)
+set(folder ${CMAKE_CURRENT_SOURCE_DIR}/tilewright)
+file(GLOB_RECURSE sources RELATIVE ${folder} CONFIGURE_DEPENDS ${folder}/*.py ${folder}/*.pyi
+  ${folder}/py.typed)
 foreach(source IN LISTS sources)
-  cmake_path(GET source FILENAME name)
-  file(CREATE_LINK ${source} ${package}/${name} SYMBOLIC)
+  file(CREATE_LINK ${folder}/${source} ${package}/${source} SYMBOLIC)
 endforeach()
 
 if(SKBUILD)

@@ -24,6 +24,7 @@ auto interruptible(const Work& work) {
     ReleasedGil gil;
     return work([&gil] { return gil.interrupted(); });
   } catch (const Cancelled&) {
+    if (PyErr_Occurred() == nullptr) throw;
     throw nb::python_error();  // What the signal handler raised.
   }
 }

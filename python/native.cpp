@@ -3,7 +3,7 @@
 
 #include <nanobind/ndarray.h>
 
-#include <cstring>
+#include <atomic>
 
 #include "bindings.h"
 
@@ -39,6 +39,10 @@ nb::dlpack::dtype dlpack_type(DType dtype) {
     case DType::kI64: return nb::dtype<std::int64_t>();
     case DType::kI32: return nb::dtype<std::int32_t>();
     case DType::kI8: return nb::dtype<std::int8_t>();
+    case DType::kI16: return nb::dtype<std::int16_t>();
+    case DType::kU16: return nb::dtype<std::uint16_t>();
+    case DType::kU32: return nb::dtype<std::uint32_t>();
+    case DType::kU64: return nb::dtype<std::uint64_t>();
     case DType::kBool: return nb::dtype<bool>();
     default: return nb::dtype<std::uint8_t>();
   }
@@ -54,8 +58,33 @@ void widen_bfloat16(OutputArray& output) {
   output.owner = std::move(wide);
 }
 
+/// Any thread may set it to end a run, which reads it without the GIL.
+struct StopFlag {
+  std::atomic<bool> is_set = false;
+};
+
+/// A file's text need not be UTF-8.
+nb::object to_text(std::string_view bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
+nb::dict model_info(const Session& session) {
+  const ModelInfo& info = session.model_info();
+  nb::dict metadata;
+  for (const auto& [key, value] : info.metadata) metadata[to_text(key)] = to_text(value);
+  nb::dict all;
+  all["producer_name"] = to_text(info.producer_name);
+  all["domain"] = to_text(info.domain);
+  all["description"] = to_text(info.description);
+  all["version"] = info.version;
+  all["graph_name"] = to_text(info.graph_name);
+  all["graph_description"] = to_text(info.graph_description);
+  all["custom_metadata_map"] = metadata;
+  return all;
+}
+
 /// `feed` has a name, a DType and a C-contiguous array for each input.
-nb::list run(Session& session, const nb::list& feed) {
+nb::list run(Session& session, const nb::list& feed, const StopFlag* stop) {
   std::vector<Borrowed> borrowed(feed.size());
   std::vector<InputView> inputs;
   inputs.reserve(borrowed.size());
@@ -64,8 +93,9 @@ nb::list run(Session& session, const nb::list& feed) {
     inputs.push_back(
         borrowed[i].view(nb::cast<std::string>(entry[0]), nb::cast<DType>(entry[1]), entry[2]));
   }
-  std::vector<OutputArray> outputs =
-      interruptible([&](const auto& should_stop) { return session.run(inputs, should_stop); });
+  std::vector<OutputArray> outputs = interruptible([&](const auto& should_stop) {
+    return session.run(inputs, [&] { return (stop != nullptr && stop->is_set) || should_stop(); });
+  });
   nb::list arrays;
   for (OutputArray& output : outputs) arrays.append(to_numpy(output));
   return arrays;
@@ -81,9 +111,7 @@ void bind_error(nb::module_& module) {
     try {
       std::rethrow_exception(thrown);
     } catch (const Error& error) {
-      // It may quote a damaged file, and so need not be UTF-8.
-      const nb::object message = nb::steal(PyUnicode_DecodeUTF8(
-          error.what(), static_cast<Py_ssize_t>(std::strlen(error.what())), "backslashreplace"));
+      const nb::object message = to_text(error.what());
       if (message.is_valid()) PyErr_SetObject(static_cast<PyObject*>(python_type), message.ptr());
     }
   };
@@ -99,6 +127,10 @@ void bind_types(nb::module_& module) {
       .value("int32", DType::kI32)
       .value("int8", DType::kI8)
       .value("uint8", DType::kU8)
+      .value("int16", DType::kI16)
+      .value("uint16", DType::kU16)
+      .value("uint32", DType::kU32)
+      .value("uint64", DType::kU64)
       .value("bool", DType::kBool)
       .value("bfloat16", DType::kBF16)
       .value("fp8", DType::kF8);
@@ -132,13 +164,20 @@ void load(Session* self, nb::handle model, Target target, int threads, int cache
 void bind_session(nb::module_& module) {
   // Whatever waits for its turn must do so without the GIL, which the running call may want.
   const nb::call_guard<ReleasedGil> without_gil;
+  nb::class_<StopFlag>(module, "StopFlag")
+      .def(nb::init<>())
+      .def_prop_rw(
+          "is_set", [](const StopFlag& flag) { return flag.is_set.load(); },
+          [](StopFlag& flag, bool value) { flag.is_set = value; });
   nb::class_<Session>(module, "Session")
       .def("__init__", load, "model"_a, "target"_a, "threads"_a, "cached_shapes"_a, "profile"_a,
            "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none(),
            "skip_padding"_a)
       .def("inputs", &Session::inputs)
       .def("outputs", &Session::outputs)
-      .def("run", run, "feed"_a)
+      .def("inputs_with_defaults", &Session::inputs_with_defaults)
+      .def("model_info", model_info)
+      .def("run", run, "feed"_a, "stop"_a.none())
       .def("cycles", &Session::cycles, without_gil)
       .def("audit", &Session::audit, without_gil)
       .def("write_report", &Session::write_report, "path"_a, without_gil)

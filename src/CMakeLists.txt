@@ -11,7 +11,10 @@ tilewright_layer(graph USES support)
 tilewright_layer(reference USES graph)
 tilewright_layer(passes USES reference)
 tilewright_layer(import/onnx USES reference LIBRARIES ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
-target_compile_definitions(tw_import_onnx PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+tilewright_layer(outer USES import/onnx LIBRARIES ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf)
+foreach(reader tw_import_onnx tw_outer)
+  target_compile_definitions(${reader} PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
+endforeach()
 tilewright_layer(import/builtin USES reference)
 tilewright_layer(import/hub USES graph io LIBRARIES ${XXHASH_LIBRARY})
 
@@ -53,7 +56,7 @@ tilewright_layer(targets/cpu USES tiled targets/cpu/kernels runtime/cpu LIBRARIE
 add_subdirectory(report)
 
 tilewright_layer(driver
-  USES io import/onnx import/builtin targets/cpu targets/ipu21/compile report)
+  USES io outer import/builtin targets/cpu targets/ipu21/compile report)
 tilewright_layer(generate USES driver import/hub)
 
 add_subdirectory(driver/session)

@@ -16,6 +16,10 @@ enum class DType : std::uint8_t {
   kBool,
   kF8,  // Only a device holds these: no model takes or gives them.
   kBF16,
+  kI16,
+  kU16,
+  kU32,
+  kU64,
 };
 
 }  // namespace tw

@@ -2,6 +2,7 @@
 
 #include <tilewright/dtype.h>
 #include <tilewright/error.h>
+#include <tilewright/model_info.h>
 
 #include <cstddef>
 #include <cstdint>
@@ -69,12 +70,14 @@ constexpr DType dtype_for() {
     return DType::kF64;
   } else if constexpr (std::is_same_v<T, bool>) {
     return DType::kBool;
-  } else if constexpr (std::is_same_v<T, std::uint8_t>) {
-    return DType::kU8;
   } else {
-    static_assert(kSigned && (sizeof(T) == 1 || sizeof(T) == 4 || sizeof(T) == 8),
+    static_assert(std::is_integral_v<T> && sizeof(T) <= 8,
                   "no tensor has elements of this type; float16 goes as bytes");
-    return sizeof(T) == 1 ? DType::kI8 : sizeof(T) == 4 ? DType::kI32 : DType::kI64;
+    using enum DType;
+    return sizeof(T) == 1   ? (kSigned ? kI8 : kU8)
+           : sizeof(T) == 2 ? (kSigned ? kI16 : kU16)
+           : sizeof(T) == 4 ? (kSigned ? kI32 : kU32)
+                            : (kSigned ? kI64 : kU64);
   }
 }
 
@@ -138,7 +141,9 @@ class Session {
 
   /// Those that a run needs. It also takes any input that has a default.
   const std::vector<TensorInfo>& inputs() const;
+  const std::vector<TensorInfo>& inputs_with_defaults() const;
   const std::vector<TensorInfo>& outputs() const;
+  const ModelInfo& model_info() const;
 
   /// Gives every output, in the order of `outputs`. The first run at a shape compiles for it.
   /// `should_stop` is asked often, on the calling thread. What it throws ends the run too.

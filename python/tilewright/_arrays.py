@@ -19,11 +19,7 @@ def _in_native_type(name: str, array: NDArray[Any]) -> NDArray[Any]:
         return array.astype(reordered)
     if array.dtype.kind == "f" or array.dtype.name == "bfloat16":
         return array.astype(np.float64)
-    if array.dtype.kind not in "iu":
-        raise Error(f"input '{name}' has elements of type {array.dtype}, which no model takes")
-    if int(array.max(initial=0)) > np.iinfo(np.int64).max:
-        raise Error(f"input '{name}' holds {array.max()}, which is too large for int64")
-    return array.astype(np.int64)
+    raise Error(f"input '{name}' has elements of type {array.dtype}, which no model takes")
 
 
 def to_input(name: str, value: ArrayLike) -> tuple[str, DType, NDArray[Any]]:

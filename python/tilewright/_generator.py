@@ -13,7 +13,8 @@ from . import _native
 from ._arguments import choose, count
 from ._native import Error, WeightPrecision
 
-_PRECISIONS: dict[str | None, WeightPrecision | None] = {None: None, **WeightPrecision.__members__}
+_PRECISIONS: dict[str | None, WeightPrecision | None] = {None: None}
+_PRECISIONS.update(WeightPrecision.__members__.items())
 _MODEL_FILES = ["*.json", "*.jinja", "model.safetensors", "model-*.safetensors"]
 _LARGEST_TOKEN = 2**63 - 1
 

@@ -37,7 +37,7 @@ class NodeArg:
     """A symbolic dimension is given by its name."""
 
 
-def _node_arg(info: _native.TensorInfo) -> NodeArg:
+def node_arg(info: _native.TensorInfo) -> NodeArg:
     dtype, shape = info.dtype, info.shape
     return NodeArg(
         info.name,
@@ -134,10 +134,10 @@ class InferenceSession:
         InferenceSession.__init__(self, **state["arguments"])
 
     def get_inputs(self) -> list[NodeArg]:
-        return [_node_arg(info) for info in self._session.inputs()]
+        return [node_arg(info) for info in self._session.inputs()]
 
     def get_outputs(self) -> list[NodeArg]:
-        return [_node_arg(info) for info in self._session.outputs()]
+        return [node_arg(info) for info in self._session.outputs()]
 
     @overload
     def run(self, input_feed: Mapping[str, ArrayLike], /) -> list[NDArray[Any]]: ...
@@ -153,10 +153,19 @@ class InferenceSession:
         """
         if input_feed is None:
             output_names, input_feed = None, output_names
+        return self._run(output_names, input_feed, None)
+
+    def _run(
+        self,
+        output_names: Sequence[str] | None,
+        input_feed: Mapping[str, ArrayLike],
+        stop: _native.StopFlag | None,
+    ) -> list[NDArray[Any]]:
         if not hasattr(input_feed, "items"):
             raise TypeError(f"run needs a dict of arrays by name, not {type(input_feed).__name__}")
         places = None if output_names is None else self._places_of(output_names)
-        outputs = self._session.run([to_input(name, value) for name, value in input_feed.items()])
+        feed = [to_input(name, value) for name, value in input_feed.items()]
+        outputs = self._session.run(feed, stop)
         return [outputs[place] for place in places] if places else outputs
 
     def cycles(self) -> int:

@@ -27,6 +27,7 @@ class Backend : public Resident {
  public:
   virtual const std::vector<graph::InputSpec>& inputs() const = 0;
   virtual std::vector<graph::OutputSpec> outputs() const = 0;
+  virtual ModelInfo info() const { return {}; }
 
   /// In their declared types, or none if no file is given.
   virtual NamedTensors read_inputs(const InputFiles& files) const {
@@ -45,6 +46,9 @@ class Backend : public Resident {
 
   /// The input whose zeros mark the tokens that are skipped, if any are.
   virtual std::optional<std::string> skipping_mask() const { return {}; }
+
+  /// What decided the random values of the last run.
+  virtual outer::Draws draws() const { return {}; }
 
   // Only after a run that finished. A failed write leaves any earlier file whole.
   virtual std::int64_t cycles();

@@ -10,13 +10,17 @@
 namespace tw::driver {
 namespace {
 
-graph::Graph import_for(const ModelFile& model, const NamedTensors& inputs) {
-  const ModelSource source(model);
+/// The inputs that the model takes, which may be fewer than a package's.
+NamedTensors inputs_for(const ModelSource& source, const ModelFile& model,
+                        const NamedTensors& given) {
+  NamedTensors inputs;
   for (const graph::InputSpec& spec : source.inputs()) {
-    require(inputs.contains(spec.name) || spec.has_default,
+    require(given.contains(spec.name) || spec.has_default,
             "'{}' needs input '{}', which the package does not take", model.name, spec.name);
+    if (given.contains(spec.name)) inputs[spec.name] = given.at(spec.name);
   }
-  return source.import_for(inputs);
+  graph::resolve(source.inputs(), {}, inputs);  // Refuses a wrong shape or type.
+  return inputs;
 }
 
 /// A last bit can then move a value by a whole step, so two right results differ by that much.
@@ -79,14 +83,35 @@ NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs
 
 CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,
                   const NamedTensors& outputs, std::optional<double> given_cosine) {
-  const graph::Graph model = import_for(file, inputs);
-  const DType precision = rounds_to_bytes(model) ? DType::kI8 : backend.precision_for(model);
-  const double min_cosine = given_cosine.value_or(default_min_cosine(precision));
+  const ModelSource source(file);
+  const std::optional<outer::Executor> outer = source.outer_executor();
+  graph::Graph model;  // Or its last piece.
+  double loosest = 1;
+  const auto run_whole = [&](const ModelSource& whole, const NamedTensors& given) {
+    model = whole.import_for(given);
+    loosest = std::min(
+        loosest,
+        default_min_cosine(rounds_to_bytes(model) ? DType::kI8 : backend.precision_for(model)));
+    return run_reference(model, given);
+  };
+  const auto run_piece = [&](const onnx::Model& piece, const NamedTensors& given) {
+    return run_whole(ModelSource(piece), given);
+  };
+  const NamedTensors taken = inputs_for(source, file, inputs);
+  const NamedTensors reference =
+      outer ? outer->run(taken, {run_piece}, backend.draws()) : run_whole(source, taken);
+  const double min_cosine =
+      given_cosine.value_or(std::min(loosest, default_min_cosine(DType::kF32)));
   CheckResult result;
   std::string worst_output;
   Agreement worst;
   const std::optional<std::string> mask = backend.skipping_mask();
-  for (const auto& [name, wanted] : run_reference(model, inputs)) {
+  for (const auto& [name, wanted] : reference) {
+    if (outer && outputs.at(name).type() != wanted.type()) {  // A rounding has changed its shape.
+      result.failure = fmt::format("output '{}' is {}, but should be {}", name,
+                                   to_string(outputs.at(name).type()), to_string(wanted.type()));
+      return result;
+    }
     require(outputs.contains(name) && outputs.at(name).type() == wanted.type(),
             "the package has no output '{}' of {}; it was compiled from another model", name,
             to_string(wanted.type()));
@@ -101,12 +126,13 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
     worst_output = name;
   }
   if (const auto shortfall = worst.shortfall(min_cosine)) {
+    result.failure = fmt::format("output '{}' {}", worst_output, *shortfall);
+    if (outer) return result;
     NamedTensors probed;
     backend.run(inputs, {.probe = [&](const std::string& name, const Tensor& value) {
                   probed[name] = value;
                 }});
-    result.failure = fmt::format("output '{}' {}; {}", worst_output, *shortfall,
-                                 first_divergence(model, inputs, probed, worst_output, min_cosine));
+    *result.failure += "; " + first_divergence(model, inputs, probed, worst_output, min_cosine);
   }
   return result;
 }

@@ -1,6 +1,7 @@
 #include "driver/cpu_backend.h"
 
 #include <algorithm>
+#include <random>
 
 #include "report/cpu_page.h"
 #include "runtime/core/chrome_trace.h"
@@ -40,7 +41,7 @@ std::string find_mask(const std::vector<graph::InputSpec>& inputs) {
 
 CpuBackend::CpuBackend(const ModelFile& model, const Options& options)
     : CpuBackend(model, options, policy_for(options.precision.value_or(DType::kF32))) {
-  if (options.skip_padding) mask_ = find_mask(source_.inputs());
+  if (options.skip_padding) mask_ = find_mask(whole_.source.inputs());
 }
 
 DType CpuBackend::precision_for(const graph::Graph& model) const {
@@ -52,20 +53,28 @@ DType CpuBackend::precision_for(const graph::Graph& model) const {
 CpuBackend::CpuBackend(const ModelFile& model, const Options& options, cpu::Weights::Policy policy)
     : title_(model.name),
       precision_(options.precision.value_or(DType::kF32)),
-      source_(model, onnx::ExternalData::kLeaveInFile),
-      engine_(source_.take_matrices(), options, std::move(policy)) {}
+      whole_{ModelSource(model, onnx::ExternalData::kLeaveInFile)},
+      engine_(whole_.source.take_matrices(), options, std::move(policy)),
+      outer_(whole_.source.outer_executor()) {
+  if (!outer_) return;
+  require(!options.skip_padding, "padding cannot be skipped in a model that has:{}",
+          list_by_operator(outer_->own_nodes()));
+  engine_.expect_pieces(outer_->piece_count());
+  draws_.session = std::random_device()();
+}
 
-GraphCache& CpuBackend::graphs_for(const graph::Decisions& decisions) {
+GraphCache& CpuBackend::graphs_for(Piece& piece, const graph::Decisions& decisions) {
   constexpr std::size_t kMostPaths = 32;
   // Enough for both branches of an If. A weight is never freed, so later paths add none.
   constexpr std::size_t kPathsWithWeights = 3;
-  const auto known = std::ranges::find(graphs_, decisions, &GraphCache::decisions);
-  if (known != graphs_.end()) return *known;
-  if (graphs_.size() == kMostPaths) graphs_.pop_back();
-  const auto adopt = [this](graph::Graph& kept, bool is_first) {
-    engine_.weights().adopt_matrices(kept, is_first && graphs_.size() <= kPathsWithWeights);
+  std::list<GraphCache>& graphs = piece.graphs;
+  const auto known = std::ranges::find(graphs, decisions, &GraphCache::decisions);
+  if (known != graphs.end()) return *known;
+  if (graphs.size() == kMostPaths) graphs.pop_back();
+  const auto adopt = [this, &graphs](graph::Graph& kept, bool is_first) {
+    engine_.weights().adopt_matrices(kept, is_first && graphs.size() <= kPathsWithWeights);
   };
-  return graphs_.emplace_front(source_, decisions, tiled::supports, adopt);
+  return graphs.emplace_front(piece.source, decisions, tiled::supports, adopt);
 }
 
 CpuEngine::Key CpuBackend::key_for(const graph::InputTypes& types,
@@ -76,9 +85,9 @@ CpuEngine::Key CpuBackend::key_for(const graph::InputTypes& types,
   return {types, {}, inputs.at(*mask_)};
 }
 
-cpu::Executable& CpuBackend::executable(const CpuEngine::Key& key, const Poll& poll) {
+cpu::Executable& CpuBackend::executable(Piece& piece, const CpuEngine::Key& key, const Poll& poll) {
   const auto make_graph = [&] {
-    graph::Graph graph = graphs_for(key.decisions).at(key.types, poll);
+    graph::Graph graph = graphs_for(piece, key.decisions).at(key.types, poll);
     if (!key.mask) return graph;
     require(!is_undecided(graph),
             "padding cannot be skipped: a shape or an If depends on the model's data");
@@ -89,18 +98,41 @@ cpu::Executable& CpuBackend::executable(const CpuEngine::Key& key, const Poll& p
 
 void CpuBackend::prepare(const graph::InputTypes& types, const NamedTensors& inputs,
                          const Hooks& hooks) {
-  executable(key_for(types, inputs), hooks.poll);
+  if (!outer_) executable(whole_, key_for(types, inputs), hooks.poll);
 }
 
 NamedTensors CpuBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
-  std::vector<Tensor> ordered;
-  for (const graph::InputSpec& spec : source_.inputs()) {
+  for (const graph::InputSpec& spec : this->inputs())
     require(inputs.contains(spec.name) || spec.has_default, "input '{}' is missing", spec.name);
+  const graph::InputTypes types = graph::resolve(this->inputs(), {}, inputs);
+  if (!outer_) return run_piece(whole_, key_for(types, inputs), inputs, hooks);
+
+  ++draws_.run;
+  std::map<DType, int> products;
+  const auto run_one = [&](const onnx::Model& model, const NamedTensors& given) {
+    auto piece = pieces_.find(&model);
+    if (piece == pieces_.end()) piece = pieces_.emplace(&model, Piece{ModelSource(model)}).first;
+    NamedTensors outputs =
+        run_piece(piece->second, {.types = types_of(given), .piece = &model}, given, hooks);
+    for (const auto& [type, count] : products_) products[type] += count;
+    return outputs;
+  };
+  NamedTensors outputs = engine_.timed([&] {
+    return outer_->run(inputs, {run_one, hooks.poll}, draws_);
+  });
+  products_ = std::move(products);
+  return outputs;
+}
+
+NamedTensors CpuBackend::run_piece(Piece& piece, CpuEngine::Key key, const NamedTensors& inputs,
+                                   const Hooks& hooks) {
+  std::vector<Tensor> ordered;
+  for (const graph::InputSpec& spec : piece.source.inputs()) {
     if (inputs.contains(spec.name)) ordered.push_back(inputs.at(spec.name));
   }
   // Each decision costs a run as far as the tensor that makes it.
-  for (CpuEngine::Key key = key_for(graph::resolve(source_.inputs(), {}, inputs), inputs);;) {
-    cpu::Executable& program = executable(key, hooks.poll);
+  for (;;) {
+    cpu::Executable& program = executable(piece, key, hooks.poll);
     products_ = program.program().products();
     NamedTensors outputs = hooks.probe ? engine_.run_probed(program, ordered, hooks.probe)
                                        : engine_.run(program, ordered, hooks.poll);

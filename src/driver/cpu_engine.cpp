@@ -32,7 +32,7 @@ cpu::Executable& CpuEngine::executable(const Key& key,
     const ThreadLimit alone(1);  // Or folding would leave other threads spinning beside the run.
     tiled::Program program = lower(make_graph(), key.types.size(), poll);
     recorded.push_front({key, compile(std::move(program), poll)});
-    if (std::ssize(recorded) > options_.cached_shapes) recorded.pop_back();
+    if (std::ssize(recorded) > options_.cached_shapes * pieces_) recorded.pop_back();
   }
   return *recorded.front().executable;
 }
@@ -59,9 +59,17 @@ std::unique_ptr<cpu::Executable> CpuEngine::compile(tiled::Program program, cons
 NamedTensors CpuEngine::run(cpu::Executable& executable, std::span<const Tensor> inputs,
                             const Poll& poll, const cpu::RunParameters& parameters) {
   workspace_.parameters = parameters;
+  const auto work = [&] { return executable.run(runtime(), workspace_, inputs, poll); };
+  return is_timing_ ? work() : timed(std::cref(work));
+}
+
+NamedTensors CpuEngine::timed(const std::function<NamedTensors()>& work) {
   if (options_.profile) runtime().take_swimlane();  // What other work has left.
   const auto start = std::chrono::steady_clock::now();
-  NamedTensors outputs = executable.run(runtime(), workspace_, inputs, poll);
+  is_timing_ = true;
+  const std::unique_ptr<bool, void (*)(bool*)> reset(&is_timing_,
+                                                     [](bool* flag) { *flag = false; });
+  NamedTensors outputs = work();
   run_time_ = std::chrono::steady_clock::now() - start;
   if (options_.profile) swimlane_ = runtime().take_swimlane();
   return outputs;

@@ -16,6 +16,7 @@ class CpuEngine {
     graph::InputTypes types;  // Of the graph's first inputs. The others are weights.
     graph::Decisions decisions = {};
     std::optional<Tensor> mask = {};  // If padding is skipped.
+    const void* piece = nullptr;      // Tells the pieces of a model apart.
 
     bool operator==(const Key&) const = default;
   };
@@ -33,6 +34,11 @@ class CpuEngine {
   NamedTensors run_probed(cpu::Executable& executable, std::span<const Tensor> inputs,
                           const cpu::BoundProgram::Probe& probe);
 
+  /// Times all runs in `work` as one.
+  NamedTensors timed(const std::function<NamedTensors()>& work);
+
+  /// Keeps `cached_shapes` programs for each of so many pieces.
+  void expect_pieces(int count) { pieces_ = count; }
   void replace_threads();
 
   // Of the last run.
@@ -58,6 +64,8 @@ class CpuEngine {
   cpu::Weights weights_;
   cpu::Workspace workspace_;
   std::unique_ptr<Crew> crew_;
+  std::int64_t pieces_ = 1;
+  bool is_timing_ = false;
   Swimlane swimlane_;
   std::chrono::duration<double> run_time_{};
 };

@@ -14,6 +14,7 @@ class Ipu21Backend : public Backend {
 
   const std::vector<graph::InputSpec>& inputs() const override { return inputs_; }
   std::vector<graph::OutputSpec> outputs() const override;
+  ModelInfo info() const override { return source_ ? source_->info() : ModelInfo(); }
   NamedTensors read_inputs(const InputFiles& files) const override;
   NamedTensors seeded_inputs(const graph::InputTypes& types) const override;
 

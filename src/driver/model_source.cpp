@@ -25,6 +25,12 @@ bool ModelFile::is_package() const {
 }
 bool ModelFile::is_builtin() const { return !bytes && name.starts_with(kBuiltinPrefix); }
 
+graph::InputTypes types_of(const NamedTensors& tensors) {
+  graph::InputTypes types;
+  for (const auto& [name, tensor] : tensors) types[name] = tensor.type();
+  return types;
+}
+
 ModelSource::ModelSource(const ModelFile& model, onnx::ExternalData data) {
   if (model.is_builtin()) {
     builtin_ = &find_builtin(model.name.substr(kBuiltinPrefix.size()));
@@ -33,6 +39,10 @@ ModelSource::ModelSource(const ModelFile& model, onnx::ExternalData data) {
     file_ = model.bytes ? onnx::Model(onnx::Bytes{*model.bytes}) : onnx::Model(model.name, data);
     inputs_ = file_->inputs();
   }
+}
+
+std::optional<outer::Executor> ModelSource::outer_executor() const {
+  return file_ ? outer::Executor::for_model(*file_) : std::nullopt;
 }
 
 std::vector<graph::OutputSpec> ModelSource::outputs() const {
@@ -46,11 +56,17 @@ graph::Graph ModelSource::import_piece(const graph::InputTypes& input_types,
 }
 
 graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {
+  if (const auto outer = outer_executor()) {
+    fail(
+        "ipu21 has fixed shapes, and no loops, sequences or random values, so it cannot run:{}\n"
+        "  help: the cpu target runs them",
+        list_by_operator(outer->own_nodes()));
+  }
   return file_ ? file_->import(input_types) : import_piece(input_types, {});
 }
 
 graph::Graph ModelSource::import_for(const NamedTensors& inputs) const {
-  const graph::InputTypes types = graph::resolve(inputs_, {}, inputs);
+  const graph::InputTypes types = types_of(inputs);
   for (graph::Decisions decisions;;) {
     graph::Graph graph = import_piece(types, decisions);
     if (!is_undecided(graph)) return graph;
@@ -71,10 +87,10 @@ std::optional<graph::Graph> ModelSource::import_symbolic(const graph::InputTypes
 
 NamedTensors ModelSource::seeded(const graph::InputTypes& input_types) const {
   graph::Graph graph;
-  if (file_) {
+  if (file_ && !outer_executor()) {
     graph = import_piece(input_types, {});
     graph.inputs.resize(input_types.size());  // Without the weights that have been taken.
-  } else {  // It has no table to index, so its weights need not be drawn.
+  } else {                                    // No graph shows which tables they index.
     for (const auto& [name, type] : input_types)
       graph.inputs.push_back(graph.values.add({name, type, {}}));
   }

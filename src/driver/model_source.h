@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "import/builtin/builtin.h"
-#include "import/onnx/model.h"
+#include "outer/executor.h"
 
 namespace tw::driver {
 
@@ -20,13 +20,22 @@ struct ModelFile {
   bool is_builtin() const;
 };
 
+graph::InputTypes types_of(const NamedTensors& tensors);
+
 /// An ONNX model or a built-in one, whose shapes may still be symbolic.
 class ModelSource {
  public:
   explicit ModelSource(const ModelFile& model, onnx::ExternalData data = onnx::ExternalData::kRead);
 
+  /// A piece of a model.
+  explicit ModelSource(const onnx::Model& piece) : file_(piece), inputs_(piece.inputs()) {}
+
+  /// If the model has to run piece by piece. Call it after `take_matrices`.
+  std::optional<outer::Executor> outer_executor() const;
+
   const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
   std::vector<graph::OutputSpec> outputs() const;
+  ModelInfo info() const { return file_ ? file_->info() : ModelInfo(); }
 
   /// The graph for these input types. Its inputs follow the order of `inputs`.
   /// It is undecided if it needs more decisions.
@@ -34,7 +43,7 @@ class ModelSource {
                             const graph::Decisions& decisions) const;
   /// The whole of it, for a target that cannot decide as it runs.
   graph::Graph import(const graph::InputTypes& input_types) const;
-  /// The whole of it, as the reference interpreter decides it for these inputs.
+  /// The whole of it, as the reference interpreter decides it for these inputs, which suit it.
   graph::Graph import_for(const NamedTensors& inputs) const;
   /// The same for all types at which the model takes the same path as at `example`. Nothing if its
   /// shapes are fixed, or if only `import` can follow it or say what is wrong.

@@ -26,6 +26,9 @@ void refuse_unknown(const std::vector<graph::InputSpec>& inputs, const std::stri
           "the model has no input '{}'; its inputs are {}", name, fmt::join(names, ", "));
 }
 
+/// It holds every int64 and every uint64.
+__extension__ using ExactInteger = __int128;
+
 /// Refuses a conversion that changed an integer, or made a finite float infinite.
 template <class Wide>
 void refuse_loss(const std::string& name, const Tensor& given, const Tensor& converted) {
@@ -33,8 +36,9 @@ void refuse_loss(const std::string& name, const Tensor& given, const Tensor& con
   const std::vector<Wide> before = given.to<Wide>();
   const std::vector<Wide> after = converted.to<Wide>();
   for (std::size_t i = 0; i < before.size(); ++i) {
-    const bool kept = std::is_integral_v<Wide> ? before[i] == after[i]
-                                               : std::isinf(before[i]) == std::isinf(after[i]);
+    const bool kept = std::is_same_v<Wide, ExactInteger>
+                          ? before[i] == after[i]
+                          : std::isinf(double(before[i])) == std::isinf(double(after[i]));
     require(kept, "input '{}' is {}, which cannot hold the {} value {} at position {}", name,
             name_of(converted.dtype()), name_of(given.dtype()), before[i], i);
   }
@@ -49,7 +53,7 @@ Tensor as_declared(const graph::InputSpec& input, const Tensor& given) {
           input.name, name_of(input.dtype), to_string(given.type()));
   Tensor converted = given.cast(input.dtype);
   is_float(input.dtype) ? refuse_loss<double>(input.name, given, converted)
-                        : refuse_loss<std::int64_t>(input.name, given, converted);
+                        : refuse_loss<ExactInteger>(input.name, given, converted);
   return converted;
 }
 
@@ -150,6 +154,10 @@ NamedTensors read_inputs(const graph::Graph& graph, const InputFiles& files) {
 void write_outputs(const std::filesystem::path& folder, const NamedTensors& outputs) {
   std::set<std::string> files;
   for (const auto& [name, tensor] : outputs) {
+    require(tensor.dtype() != DType::kBF16,
+            "output '{}' is bfloat16, which a .npy file cannot hold\n"
+            "  help: end the model with a Cast to float32, or run it in a session",
+            name);
     require(files.insert(file_name(name)).second, "two outputs would both be written to '{}'",
             file_name(name));
   }
@@ -157,9 +165,7 @@ void write_outputs(const std::filesystem::path& folder, const NamedTensors& outp
   std::filesystem::create_directories(folder, error);
   require(!error, "cannot create '{}': {}", folder.string(), error.message());
   FileBatch batch;
-  for (const auto& [name, output] : outputs) {
-    // NumPy has no bfloat16, and float32 holds each exactly.
-    const Tensor tensor = output.dtype() == DType::kBF16 ? output.cast(DType::kF32) : output;
+  for (const auto& [name, tensor] : outputs) {
     batch.add(folder / file_name(name), {npy_header(tensor.type()), tensor.bytes()});
   }
   batch.commit();

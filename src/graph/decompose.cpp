@@ -83,10 +83,15 @@ ValueId spell_conv(Builder& b, const Conv& op, const Values& in) {
       b.swap_axes(b.reshape(in[1], {op.groups, filters / op.groups, inner}), 1, 2);
   ValueId y = b.reshape(b.swap_axes(b.matmul(left, right), 0, 1), result);
   if (in.size() > 2) y = b.apply(Function::kAdd, {y, in[2]});
-  Shape channels_second(result.size());
-  std::iota(channels_second.begin(), channels_second.end(), 0);
-  std::rotate(channels_second.begin() + 1, channels_second.end() - 1, channels_second.end());
-  return b.transpose(y, channels_second);
+  return channels_second(b, y);
+}
+
+ValueId spell_pool(Builder& b, const Pool& op, ValueId x) {
+  const ValueId windows =
+      windows_of(b, x, op.window, op.reduction == Reduction::kMax ? kHidden : 0);
+  Dims shape = b.dims(windows);
+  shape.pop_back();
+  return channels_second(b, b.reshape(b.add(Reduce{op.reduction}, {windows}), shape));
 }
 
 ValueId spell_rotary(Builder& b, const Rotary& op, const Values& in) {
@@ -185,6 +190,36 @@ ValueId unpacked(Builder& b, ValueId bytes, int bits) {
 
 }  // namespace
 
+ValueId padded(Builder& b, ValueId x, int axis, const Dim& before, const Dim& after,
+               ValueId value) {
+  const auto strip = [&](const Dim& width) {
+    Dims shape = b.dims(x);
+    shape[axis] = width;
+    return b.expand(value, shape);
+  };
+  return before == 0 && after == 0 ? x : b.add(Concat{axis}, {strip(before), x, strip(after)});
+}
+
+ValueId channels_second(Builder& b, ValueId x) {
+  Shape order(b.rank(x));
+  std::iota(order.begin(), order.end(), 0);
+  std::rotate(order.begin() + 1, order.end() - 1, order.end());
+  return b.transpose(x, order);
+}
+
+ValueId windows_of(Builder& b, ValueId x, Patches window, double fill) {
+  const int axes = static_cast<int>(window.kernel.size());
+  for (int i = 0; i < axes && fill != 0; ++i) {
+    x = padded(b, x, 2 + i, std::exchange(window.pads[i], 0),
+               std::exchange(window.pads[axes + i], 0), b.scalar(fill, x));
+  }
+  const ValueId patches = b.add(window, {x});
+  Dims shape = b.dims(patches);
+  shape.back() = b.dims(x)[1];
+  shape.push_back(element_count(window.kernel));
+  return b.reshape(patches, shape);
+}
+
 ValueId dequantized(Builder& b, const QuantizedMatMul& op, std::span<const ValueId> in,
                     const Dim& width) {
   Dims shape = b.dims(in[1]);
@@ -248,6 +283,11 @@ std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, con
       },
       [&](const Norm& o) -> Result { return spell_norm(b, o, in); },
       [&](const Conv& o) -> Result { return spell_conv(b, o, in); },
+      [&](const Pointwise& o) -> Result {
+        if (o.function != Function::kSilu) return {};
+        return b.apply(Function::kMul, {in[0], b.apply(Function::kSigmoid, in)});
+      },
+      [&](const Pool& o) -> Result { return spell_pool(b, o, in[0]); },
       [&](const Rotary& o) -> Result { return spell_rotary(b, o, in); },
       [&](const Overwrite& o) -> Result { return spell_overwrite(b, o, in); },
       [&](const QuantizedMatMul& o) -> Result {

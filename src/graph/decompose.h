@@ -25,6 +25,15 @@ AttentionStages spell_attention(Builder& b, const Attention& op,
 ValueId dequantized(Builder& b, const QuantizedMatMul& op, std::span<const ValueId> codes_to_zeros,
                     const Dim& width);
 
+/// `x` with so many of `value`, a scalar, before and after it along an axis.
+ValueId padded(Builder& b, ValueId x, int axis, const Dim& before, const Dim& after, ValueId value);
+
+/// [n, position..., c] as [n, c, position...].
+ValueId channels_second(Builder& b, ValueId x);
+
+/// The windows of [n, c, size...] as [n, position..., c, kernel volume], with `fill` for padding.
+ValueId windows_of(Builder& b, ValueId x, Patches window, double fill);
+
 inline ValueId scaled(Builder& b, ValueId x, double factor) {
   return factor == 1 ? x : b.apply(Function::kMul, {x, b.scalar(factor, x)});
 }

@@ -63,6 +63,24 @@ std::string to_string(const Origin& origin) {
   return fmt::format("node '{}' ({})", origin.name, origin.op_type);
 }
 
+std::string list_by_operator(const std::vector<Origin>& origins) {
+  constexpr std::size_t kShown = 8;
+  std::map<std::string, std::vector<std::string>> by_type;
+  for (const Origin& origin : origins) {
+    std::vector<std::string>& names = by_type[origin.op_type];
+    std::string name = fmt::format("'{}'", origin.name);
+    if (names.empty() || names.back() != name) names.push_back(std::move(name));
+  }
+  std::string list;
+  for (auto& [type, names] : by_type) {
+    const std::size_t count = names.size();
+    names.resize(std::min(count, kShown));
+    list += fmt::format("\n  {}: {}", type, fmt::join(names, ", "));
+    if (count > kShown) list += fmt::format(" and {} more", count - kShown);
+  }
+  return list;
+}
+
 void verify(const Graph& graph) {
   IdVector<ValueId, bool> defined(graph.values.size());
   const auto define = [&](ValueId id) {

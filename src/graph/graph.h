@@ -84,6 +84,9 @@ IdVector<ValueId, int> use_counts(const Graph& graph);
 /// "node 'name' (Type)", as errors spell it.
 std::string to_string(const Origin& origin);
 
+/// A line for each operator, with the first of its nodes, to end a message with.
+std::string list_by_operator(const std::vector<Origin>& origins);
+
 void verify(const Graph& graph);
 void print(std::ostream& out, const Graph& graph);
 

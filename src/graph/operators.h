@@ -133,8 +133,25 @@ struct Generate {
   Shape numbers;
 };
 
-/// (data, indices, updates), as ONNX's ScatterND with no reduction.
-struct Scatter {};
+/// (data, indices, updates): the data, with the updates where that Gather would have read them.
+struct Scatter {
+  Gather places{Gather::Form::kTuples, 0};
+  /// Of the old value and the update: add, mul, max or min. With kWhere the update replaces it.
+  Function function = Function::kWhere;
+};
+
+/// The int64 places of the first `count` of each row, once that is sorted. Equal values keep their
+/// order, and NaN is the largest.
+struct Sort {
+  std::int64_t count;
+  bool descending;
+};
+
+/// [n, c, size...] to [n, c, position...]: the sum or the largest of each window, less its padding.
+struct Pool {
+  Patches window;
+  Reduction reduction;
+};
 
 /// (cache, fresh, starts [batch]): the cache, with `fresh` written along `axis` from each batch
 /// entry's start on. This is ONNX's TensorScatter.
@@ -180,9 +197,10 @@ struct CachedAttention {
 };
 
 /// Packages store the index of the alternative: append only.
-using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
-                        CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter,
-                        Overwrite, QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange>;
+using Op =
+    std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce, CumSum,
+                 Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter, Overwrite,
+                 QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange, Sort, Pool>;
 
 enum class Role : std::uint8_t {
   kMove,       // It only picks and arranges the elements of its data.
@@ -242,7 +260,14 @@ auto traits(Is<Rotary> auto& o) { return Traits("rotary", Role::kLayer, o.interl
 auto traits(Is<Generate> auto& o) {
   return Traits("generate", Role::kLight, o.rule, o.dtype, o.shape, o.numbers);
 }
-auto traits(Is<Scatter> auto& /*op*/) { return Traits("scatter", Role::kLight); }
+auto traits(Is<Scatter> auto& o) {
+  return Traits("scatter", Role::kLight, o.places.form, o.places.axis, o.function);
+}
+auto traits(Is<Sort> auto& o) { return Traits("sort", Role::kLight, o.count, o.descending); }
+auto traits(Is<Pool> auto& o) {
+  return Traits("pool", Role::kLayer, o.window.kernel, o.window.strides, o.window.dilations,
+                o.window.pads, o.reduction);
+}
 auto traits(Is<Overwrite> auto& o) { return Traits("overwrite", Role::kLayer, o.axis, o.wraps); }
 auto traits(Is<QuantizedMatMul> auto& o) {
   return Traits("quantized_matmul", Role::kLayer, o.bits, o.block, o.may_round);

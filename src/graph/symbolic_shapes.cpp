@@ -69,6 +69,11 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
         shape = window_dims(o.window, in[0]);
         shape.insert(shape.begin() + 1, in[1][0]);
       },
+      [&](const Pool& o) {
+        shape = window_dims(o.window, in[0]);
+        shape.insert(shape.begin() + 1, in[0][1]);
+      },
+      [&](const Sort& o) { shape.back() = o.count; },
       [&](const MatMul&) { shape = product_dims(in[0], in[1]); },
       [&](const Attention& o) {
         shape = product_dims(product_dims(in[0], with_shared_heads(in[1], o.group)),

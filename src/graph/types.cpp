@@ -230,12 +230,29 @@ TensorType infer(const Generate& op, Operands in) {
   return {op.dtype, op.shape};
 }
 
-TensorType infer(const Scatter& /*op*/, Operands in) {
+TensorType infer(const Scatter& op, Operands in) {
   expect_count(in, 3);
-  const TensorType slices = infer(Gather{Gather::Form::kTuples, 0}, in.first(2));
+  const TensorType slices = infer(op.places, in.first(2));
   require(in[2] == slices, "the updates are {}, but the indices need {}", shown(in[2]),
           shown(slices));
   return in[0];
+}
+
+TensorType infer(const Sort& op, Operands in) {
+  Shape shape = only_rows(in).shape;
+  require(op.count >= 0 && op.count <= shape.back(), "it cannot take {} of {} values", op.count,
+          shape.back());
+  shape.back() = op.count;
+  return {DType::kI64, shape};
+}
+
+TensorType infer(const Pool& op, Operands in) {
+  TensorType result = infer(op.window, in);
+  expect_float(result);
+  require(op.reduction != Reduction::kMean, "a pool has no mean");
+  result.shape.pop_back();
+  result.shape.insert(result.shape.begin() + 1, in[0].shape[1]);
+  return result;
 }
 
 TensorType infer(const Overwrite& op, Operands in) {

@@ -19,29 +19,13 @@ namespace {
 constexpr std::string_view kMagic = "\x93NUMPY";
 constexpr std::int64_t kLongestHeader = 1 << 20;
 
-template <class Stored, class Wide>
-Tensor widened(const TensorType& type, const std::string& bytes) {
-  Tensor result(type);
-  const auto values = result.mutable_span<Wide>();
-  for (std::size_t i = 0; i < values.size(); ++i) {
-    Stored value = 0;
-    std::memcpy(&value, &bytes[i * sizeof value], sizeof value);
-    require(std::in_range<Wide>(value), "the value {} is too large for {}", value,
-            name_of(type.dtype));
-    values[i] = static_cast<Wide>(value);
-  }
-  return result;
-}
-
 struct ElementCode {
   std::string_view text;
   DType dtype;
-  Tensor (*widen)(const TensorType&, const std::string&) = nullptr;
 
   int stored_size() const { return text[1] - '0'; }
 };
 
-/// The first follow the order of DType.
 constexpr std::array<ElementCode, 12> kCodes{{
     {"f4", DType::kF32},
     {"f2", DType::kF16},
@@ -51,10 +35,10 @@ constexpr std::array<ElementCode, 12> kCodes{{
     {"i1", DType::kI8},
     {"u1", DType::kU8},
     {"b1", DType::kBool},
-    {"i2", DType::kI32, widened<std::int16_t, std::int32_t>},
-    {"u2", DType::kI32, widened<std::uint16_t, std::int32_t>},
-    {"u4", DType::kI64, widened<std::uint32_t, std::int64_t>},
-    {"u8", DType::kI64, widened<std::uint64_t, std::int64_t>},
+    {"i2", DType::kI16},
+    {"u2", DType::kU16},
+    {"u4", DType::kU32},
+    {"u8", DType::kU64},
 }};
 
 struct NpyHeader {
@@ -139,8 +123,7 @@ Tensor arrange(const NpyHeader& header, std::string bytes) {
   for (auto at = bytes.begin(); header.big_endian && at != bytes.end(); at += size)
     std::reverse(at, at + size);
   const TensorType type{header.code.dtype, header.shape};
-  Tensor tensor =
-      header.code.widen ? header.code.widen(type, bytes) : Tensor(type, std::move(bytes));
+  Tensor tensor(type, std::move(bytes));
   if (!header.fortran_order) return tensor;
   Shape strides = dense_strides(Shape(type.shape.rbegin(), type.shape.rend()));
   std::ranges::reverse(strides);
@@ -183,10 +166,10 @@ Tensor read_npy(const std::filesystem::path& path) {
 }
 
 std::string npy_header(const TensorType& type) {
-  std::string text =
-      fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
-                  size_of(type.dtype) == 1 ? '|' : '<', kCodes.at(index_of(type.dtype)).text,
-                  fmt::join(type.shape, ", "), type.rank() == 1 ? "," : "");
+  std::string text = fmt::format("{{'descr': '{}{}', 'fortran_order': False, 'shape': ({}{}), }}",
+                                 size_of(type.dtype) == 1 ? '|' : '<',
+                                 std::ranges::find(kCodes, type.dtype, &ElementCode::dtype)->text,
+                                 fmt::join(type.shape, ", "), type.rank() == 1 ? "," : "");
   text.append(63 - (text.size() + 10) % 64, ' ').push_back('\n');
   const std::string version_and_length{1, 0, static_cast<char>(text.size() & 0xFF),
                                        static_cast<char>(text.size() >> 8)};

@@ -56,12 +56,31 @@ HWY_INLINE V gelu(Function form, V x, const Extent& extent) {
 
 /// The functions that are too rare, or have too many special cases, to vectorise.
 float by_library(Function function, float a, float b) {
-  if (function == Function::kPow) return std::pow(a, b);
-  if (function == Function::kLog) return std::log(a);
-  if (function == Function::kSin) return std::sin(a);
-  if (function == Function::kCos) return std::cos(a);
-  const float rest = std::fmod(a, b);
-  return function == Function::kMod && rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;
+  using enum Function;
+  switch (function) {
+    case kPow: return std::pow(a, b);
+    case kLog: return std::log(a);
+    case kSin: return std::sin(a);
+    case kCos: return std::cos(a);
+    case kTan: return std::tan(a);
+    case kAsin: return std::asin(a);
+    case kAcos: return std::acos(a);
+    case kAtan: return std::atan(a);
+    case kSinh: return std::sinh(a);
+    case kCosh: return std::cosh(a);
+    case kAsinh: return std::asinh(a);
+    case kAcosh: return std::acosh(a);
+    case kAtanh: return std::atanh(a);
+    case kLog1p: return std::log1p(a);
+    case kExpm1: return std::expm1(a);
+    case kFmod: return std::fmod(a, b);
+    case kMod: {
+      const float rest = std::fmod(a, b);
+      if (rest == 0) return std::copysign(0.0F, b);
+      return (rest < 0) != (b < 0) ? rest + b : rest;
+    }
+    default: return std::numeric_limits<float>::quiet_NaN();  // It takes only integers.
+  }
 }
 
 /// Two values that have both overflowed may be in either order. Giving the other answer than for
@@ -105,13 +124,10 @@ HWY_INLINE V compute(Function function, V a, V b, V c, const Extent& extent,
     case kGeluTanh:
     case kGeluQuick: return gelu(function, a, extent);
     case kWhere: return hn::IfThenElse(is_true(a), b, c);
-    case kPow:
-    case kLog:
-    case kSin:
-    case kCos:
-    case kCount:
-    case kMod:
-    case kFmod: break;
+    case kRound: return hn::Round(a);
+    case kHardSwish: return hard_swish(a);
+    case kLeakyRelu: return hn::IfThenElse(hn::Lt(a, splat(0)), hn::Mul(a, b), a);
+    default: break;
   }
   std::array<float, kLanes> x{};
   std::array<float, kLanes> y{};

@@ -38,6 +38,11 @@ HWY_INLINE V clamp(V x, float limit) {
   return hn::IfThenElse(hn::Gt(hn::Abs(x), splat(limit)), hn::CopySignToAbs(splat(limit), x), x);
 }
 
+HWY_INLINE V hard_swish(V x) {
+  return hn::Mul(x,
+                 hn::Min(hn::Max(hn::MulAdd(x, splat(1.0F / 6), splat(0.5F)), splat(0)), splat(1)));
+}
+
 // On these targets Highway emulates halves, by truncating and without infinity or NaN.
 #if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSSE3 || \
     HWY_TARGET == HWY_SSE4

@@ -19,8 +19,8 @@ enum class Kind : std::uint8_t {
 };
 
 Kind kind_of_input(DType dtype) {
-  return dtype == DType::kI64 || dtype == DType::kI32 || dtype == DType::kBool ? Kind::kIndex
-                                                                               : Kind::kInputData;
+  return !is_float(dtype) && dtype != DType::kI8 && dtype != DType::kU8 ? Kind::kIndex
+                                                                        : Kind::kInputData;
 }
 
 Kind kind_of_result(const Graph& graph, const Node& node, const IdVector<ValueId, Kind>& kinds) {
@@ -69,11 +69,32 @@ Graph without_dynamic_gathers(const Graph& graph) {
   return std::move(rewriter).finish();
 }
 
+void refuse_what_the_device_lacks(const Graph& graph, const IdVector<ValueId, Kind>& kinds) {
+  const auto is_integer = [&](ValueId id) {
+    return !is_float(graph.type(id).dtype) && graph.type(id).dtype != DType::kBool;
+  };
+  const auto is_device_integer = [&](ValueId id) {
+    return kinds[id] == Kind::kDevice && is_integer(id);
+  };
+  std::vector<graph::Origin> lacking;
+  for (const Node& node : graph.nodes) {
+    const bool scatters = node.as<graph::Scatter>() && kinds[node.outputs[0]] == Kind::kDevice;
+    if (scatters || (is_device_integer(node.outputs[0]) &&
+                     std::ranges::none_of(node.inputs, is_device_integer)))
+      lacking.push_back(node.origin);
+  }
+  require(lacking.empty(),
+          "the device cannot scatter, and has only floating-point and boolean values, but these "
+          "scatter or compute integers from activations:{}\n  help: the cpu target runs them",
+          list_by_operator(lacking));
+}
+
 }  // namespace
 
 Partition split_host(const Graph& model) {
   const Graph graph = without_dynamic_gathers(model);
   const auto kinds = classify(graph);
+  refuse_what_the_device_lacks(graph, kinds);
   Rewriter host(graph);
   Rewriter device(graph);
   host.copy_inputs();

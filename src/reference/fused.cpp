@@ -182,6 +182,26 @@ Tensor convolution(const graph::Conv& op, std::span<const Tensor> in, const Tens
   return Tensor::from(type, results);
 }
 
+Tensor pool(const graph::Pool& op, const Tensor& x, const TensorType& result) {
+  const Shape image(x.shape().begin() + 2, x.shape().end());
+  const Shape positions(result.shape.begin() + 2, result.shape.end());
+  const Shape table = window_table(op.window, image, positions);
+  const std::int64_t pixels = element_count(image);
+  const std::int64_t count = element_count(positions);
+  const std::vector<double> values = x.to<double>();
+  const bool sums = op.reduction == Reduction::kSum;
+  std::vector<double> y(result.count(), sums ? 0 : kMinusInfinity);
+  parallel_for(result.count() / count, [&](std::int64_t plane) {
+    for (std::int64_t i = 0; i < std::ssize(table); ++i) {
+      if (table[i] < 0) continue;
+      const double value = values[plane * pixels + table[i]];
+      double& so_far = y[plane * count + i % count];
+      so_far = sums ? so_far + value : value > so_far || std::isnan(value) ? value : so_far;
+    }
+  });
+  return Tensor::from(result, y);
+}
+
 Tensor rotary(const graph::Rotary& op, std::span<const Tensor> in) {
   Shape angles = in[0].shape();
   const std::int64_t width = angles.back();

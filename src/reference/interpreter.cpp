@@ -56,6 +56,12 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
             element_count(o.window.kernel) * (result.count() / result.shape[0] / result.shape[1]);
         return all_counts(in) + result.count() + table;
       },
+      [&](const Pool& o) -> Count {
+        return all_counts(in) + result.count() +
+               element_count(o.window.kernel) *
+                   (result.count() / result.shape[0] / result.shape[1]);
+      },
+      [&](const Scatter&) -> Count { return 2 * all_counts(in); },
       [&](const QuantizedMatMul&) -> Count { return all_counts(in) + 4 * in[1].count(); },
       [&](const IntegerMatMul&) -> Count { return 2 * all_counts(in) + result.count(); },
       [](const Generate&) -> Count { return 0; }, [](const Strided&) -> Count { return 0; },
@@ -174,7 +180,9 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const Conv& o) { return convolution(o, in, type); },
       [&](const Rotary& o) { return rotary(o, in); },
       [&](const Generate& o) { return generated(o, type); },
-      [&](const Scatter&) { return scatter(in); },
+      [&](const Scatter& o) { return scatter(o, in); },
+      [&](const Sort& o) { return sort(o, in[0], type); },
+      [&](const Pool& o) { return pool(o, in[0], type); },
       [&](const Overwrite& o) { return overwrite(o, in); },
       [&](const QuantizedMatMul& o) { return quantized_matmul(o, in); },
       [&](const IntegerMatMul&) { return integer_matmul(in, type); },

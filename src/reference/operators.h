@@ -12,6 +12,7 @@ Tensor pointwise(Function function, std::span<const Tensor> operands, const Tens
 Tensor matmul(const Tensor& left, const Tensor& right);
 Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result);
 Tensor cumulative_sum(const Tensor& x);
+Tensor sort(const graph::Sort& op, const Tensor& x, const TensorType& result);
 Tensor softmax(const Tensor& x);
 
 Tensor attention(const graph::Attention& op, std::span<const Tensor> operands,
@@ -19,9 +20,10 @@ Tensor attention(const graph::Attention& op, std::span<const Tensor> operands,
 Tensor norm(const graph::Norm& op, std::span<const Tensor> operands);
 Tensor convolution(const graph::Conv& op, std::span<const Tensor> operands,
                    const TensorType& result);
+Tensor pool(const graph::Pool& op, const Tensor& x, const TensorType& result);
 Tensor rotary(const graph::Rotary& op, std::span<const Tensor> operands);
 
-Tensor scatter(std::span<const Tensor> operands);
+Tensor scatter(const graph::Scatter& op, std::span<const Tensor> operands);
 Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> operands);
 
 Tensor byte_range(const Tensor& x);

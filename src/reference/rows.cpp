@@ -91,6 +91,7 @@ Tensor matmul(const Tensor& left, const Tensor& right) {
 
 Tensor reduce(Reduction reduction, const Tensor& x, const TensorType& result) {
   if (is_float(x.dtype())) return reduce_as<double, double>(reduction, x, result, -kInfinity);
+  if (x.dtype() == DType::kU64) return reduce_as<std::uint64_t, ExactSum>(reduction, x, result, 0);
   const std::int64_t lowest = with_storage(x.dtype(), []<class Stored>(Stored) {
     return convert<std::int64_t>(std::numeric_limits<Stored>::min());
   });
@@ -101,6 +102,26 @@ Tensor cumulative_sum(const Tensor& x) {
   const auto scan = [](auto row) { std::partial_sum(row.begin(), row.end(), row.begin()); };
   // Unsigned, so that overflow wraps.
   return is_float(x.dtype()) ? map_rows<double>(x, scan) : map_rows<std::uint64_t>(x, scan);
+}
+
+Tensor sort(const graph::Sort& op, const Tensor& x, const TensorType& result) {
+  Shape places(x.shape().back());
+  Shape kept;
+  with_widest(x.dtype(), [&]<class T>(T) {
+    const auto is_less = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
+    const std::vector<T> values = x.to<T>();
+    for (auto row = values.begin(); row != values.end(); row += std::ssize(places)) {
+      std::iota(places.begin(), places.end(), 0);
+      std::ranges::partial_sort(places, places.begin() + op.count,
+                                [&](std::int64_t i, std::int64_t j) {
+                                  return is_less(row[i], row[j])   ? !op.descending
+                                         : is_less(row[j], row[i]) ? op.descending
+                                                                   : i < j;
+                                });
+      kept.insert(kept.end(), places.begin(), places.begin() + op.count);
+    }
+  });
+  return Tensor::from(result, kept);
 }
 
 Tensor softmax(const Tensor& x) {

@@ -1,5 +1,6 @@
 // Operators that write into a tensor.
 
+#include <cmath>
 #include <cstring>
 
 #include "graph/indexing.h"
@@ -8,9 +9,32 @@
 
 namespace tw::reference {
 
-Tensor scatter(std::span<const Tensor> in) {
-  const graph::BlockTable table =
-      graph::block_table({graph::Gather::Form::kTuples, 0}, in[0].shape(), in[1]);
+namespace {
+
+template <class T>
+T combined(Function function, T a, T b) {
+  // Integers wrap.
+  using Sum = std::conditional_t<std::is_integral_v<T>, std::uint64_t, T>;
+  if (function == Function::kAdd) return static_cast<T>(static_cast<Sum>(a) + static_cast<Sum>(b));
+  if (function == Function::kMul) return static_cast<T>(static_cast<Sum>(a) * static_cast<Sum>(b));
+  return (function == Function::kMax ? b > a : b < a) || std::isnan(b) ? b : a;
+}
+
+}  // namespace
+
+Tensor scatter(const graph::Scatter& op, std::span<const Tensor> in) {
+  const graph::BlockTable table = graph::block_table(op.places, in[0].shape(), in[1]);
+  if (op.function != Function::kWhere) {
+    return with_widest(in[0].dtype(), [&]<class T>(T) {
+      std::vector<T> values = in[0].to<T>();
+      const std::vector<T> updates = in[2].to<T>();
+      for (std::int64_t i = 0; i < std::ssize(updates); ++i) {
+        T& value = values[table.starts[i / table.block] + i % table.block];
+        value = combined(op.function, value, updates[i]);
+      }
+      return Tensor::from(in[0].type(), values);
+    });
+  }
   const std::int64_t size = size_of(in[0].dtype());
   std::string bytes(in[0].bytes());
   const char* update = in[2].bytes().data();

@@ -44,6 +44,26 @@ enum class Function : std::uint8_t {
   kCos,
   kSilu,         // x * sigmoid(x)
   kRoundToByte,  // (x, lowest): to the nearest of the 256 integers from there on, ties to even.
+  kRound,        // Ties go to even.
+  kTan,
+  kAsin,
+  kAcos,
+  kAtan,
+  kSinh,
+  kCosh,
+  kAsinh,
+  kAcosh,
+  kAtanh,
+  kLog1p,
+  kExpm1,
+  kHardSwish,
+  kLeakyRelu,  // (x, slope)
+  // These take only integers. A count that is negative, or past the width, shifts every bit out.
+  kBitAnd,
+  kBitOr,
+  kBitXor,
+  kShiftLeft,
+  kShiftRight,
   kCount,
 };
 inline constexpr int kFunctionCount = static_cast<int>(Function::kCount);
@@ -111,6 +131,25 @@ inline constexpr auto kFunctionTraits = [] {
       {kCos, "cos", 1, kTwoGelus, kNeedsFloat32, "Cos"},
       {kSilu, "silu", 1, kOneGelu},
       {kRoundToByte, "round_to_byte", 2, kOneGelu, kNeedsFloat32},
+      {kRound, "round", 1, kTwoAdds, kNeedsFloat32, "Round"},
+      {kTan, "tan", 1, kTwoGelus, kNeedsFloat32, "Tan"},
+      {kAsin, "asin", 1, kTwoGelus, kNeedsFloat32, "Asin"},
+      {kAcos, "acos", 1, kTwoGelus, kNeedsFloat32, "Acos"},
+      {kAtan, "atan", 1, kTwoGelus, kNeedsFloat32, "Atan"},
+      {kSinh, "sinh", 1, kTwoGelus, kNeedsFloat32, "Sinh"},
+      {kCosh, "cosh", 1, kTwoGelus, kNeedsFloat32, "Cosh"},
+      {kAsinh, "asinh", 1, kTwoGelus, kNeedsFloat32, "Asinh"},
+      {kAcosh, "acosh", 1, kTwoGelus, kNeedsFloat32, "Acosh"},
+      {kAtanh, "atanh", 1, kTwoGelus, kNeedsFloat32, "Atanh"},
+      {kLog1p, "log1p", 1, kOneGelu, kNeedsFloat32},
+      {kExpm1, "expm1", 1, kOneGelu},
+      {kHardSwish, "hard_swish", 1, kOneGelu},
+      {kLeakyRelu, "leaky_relu", 2, kTwoAdds},
+      {kBitAnd, "bit_and", 2, kOneAdd},
+      {kBitOr, "bit_or", 2, kOneAdd},
+      {kBitXor, "bit_xor", 2, kOneAdd},
+      {kShiftLeft, "shift_left", 2, kOneAdd},
+      {kShiftRight, "shift_right", 2, kOneAdd},
   }};
 }();
 

@@ -23,9 +23,9 @@ std::string zeros(std::int64_t bytes) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, index_of(DType::kBF16) + 1> kNames{
-      "float32", "float16", "float64", "int64", "int32",
-      "int8",    "uint8",   "bool",    "fp8",   "bfloat16"};
+  constexpr std::array<std::string_view, index_of(DType::kU64) + 1> kNames{
+      "float32", "float16", "float64",  "int64", "int32",  "int8",   "uint8",
+      "bool",    "fp8",     "bfloat16", "int16", "uint16", "uint32", "uint64"};
   return kNames.at(index_of(dtype));
 }
 
@@ -151,7 +151,7 @@ Tensor Tensor::cast(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   const TensorType type{dtype, shape()};
   require_memory(count() * std::int64_t{sizeof(double)} + type.bytes(), "a conversion");
-  return is_float(this->dtype()) ? from(type, to<double>()) : from(type, to<std::int64_t>());
+  return with_widest(this->dtype(), [&]<class T>(T) { return from(type, to<T>()); });
 }
 
 bool Tensor::operator==(const Tensor& other) const {

@@ -21,7 +21,7 @@
 namespace tw {
 
 /// Whether a model can have it. Any number may be asked about.
-inline bool is_model_type(DType dtype) { return dtype <= DType::kBF16 && dtype != DType::kF8; }
+inline bool is_model_type(DType dtype) { return dtype <= DType::kU64 && dtype != DType::kF8; }
 
 std::string_view name_of(DType dtype);
 int size_of(DType dtype);
@@ -54,6 +54,13 @@ struct TensorType {
 };
 std::string to_string(const TensorType& type);
 
+/// Calls `work` with a value of a type that holds any of `dtype` exactly.
+template <class Work>
+decltype(auto) with_widest(DType dtype, Work&& work) {
+  if (is_float(dtype)) return work(double{});
+  return dtype == DType::kU64 ? work(std::uint64_t{}) : work(std::int64_t{});
+}
+
 /// Calls `work` with a value of the C++ type that stores `dtype`.
 template <class Work>
 decltype(auto) with_storage(DType dtype, Work&& work) {
@@ -65,6 +72,10 @@ decltype(auto) with_storage(DType dtype, Work&& work) {
     case DType::kI64: return work(std::int64_t{});
     case DType::kI32: return work(std::int32_t{});
     case DType::kI8: return work(std::int8_t{});
+    case DType::kI16: return work(std::int16_t{});
+    case DType::kU16: return work(std::uint16_t{});
+    case DType::kU32: return work(std::uint32_t{});
+    case DType::kU64: return work(std::uint64_t{});
     default: return work(std::uint8_t{});
   }
 }
@@ -84,6 +95,8 @@ To convert(From value) {
   } else if constexpr (std::is_floating_point_v<From> && std::is_integral_v<To>) {
     using Limits = std::numeric_limits<std::int64_t>;
     if (std::isnan(value)) return 0;
+    if (std::is_same_v<To, std::uint64_t> && value >= 0x1p63)
+      return value >= 0x1p64 ? std::numeric_limits<To>::max() : static_cast<To>(value);
     return static_cast<To>(value >= 0x1p63    ? Limits::max()
                            : value <= -0x1p63 ? Limits::min()
                                               : static_cast<std::int64_t>(value));

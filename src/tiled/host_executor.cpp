@@ -1,5 +1,7 @@
 #include "tiled/host_executor.h"
 
+#include <limits>
+
 #include "reference/interpreter.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -84,9 +86,35 @@ class HostExecutor {
     return so_far;
   }
 
+  /// [rows, taps, channels], with `fill` for the padding.
+  Tensor windows_of(const Product& op, std::int64_t rows, double fill) const {
+    const Windows& windows = op.windows.value();
+    Shape pixels;
+    for (std::int64_t i = 0; i < rows * windows.taps(); ++i)
+      pixels.push_back(
+          windows.pixel_of(i / windows.taps(), i % windows.taps()).value_or(op.left.extent(0)));
+    const Tensor padding = Tensor::filled({DType::kF32, {1, op.left.extent(1)}}, fill);
+    return reference::evaluate(graph::Gather{graph::Gather::Form::kSlices, 0},
+                               {{reference::evaluate(graph::Concat{0}, {{read(op.left), padding}}),
+                                 Tensor::from({DType::kI64, {rows, windows.taps()}}, pixels)}});
+  }
+
+  Tensor by_channel(const Product& op, const Shape& shape) const {
+    const auto& [reduction, weights] = std::get<Product::ByChannel>(op.right);
+    Tensor terms = windows_of(
+        op, shape[0], reduction == Reduction::kMax ? -std::numeric_limits<double>::infinity() : 0);
+    if (weights)
+      terms = reference::evaluate(graph::Pointwise{Function::kMul}, {{terms, read(*weights)}});
+    terms = read_strided(terms, transposed(terms.shape(), {0, 2, 1}));
+    return reference::evaluate(graph::Reduce{reduction}, {&terms, 1}).reshaped(shape);
+  }
+
   Tensor multiply(const Product& op, const Shape& shape) const {
+    if (std::holds_alternative<Product::ByChannel>(op.right))
+      return apply(op.epilogue, by_channel(op, shape), shape);
     std::vector<Tensor> operands{
         op.norm ? evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias}) : read(op.left)};
+    if (op.windows) operands[0] = windows_of(op, shape[0], 0).reshaped({shape[0], op.inner()});
     graph::Op product = graph::MatMul{};
     if (const auto* columns = std::get_if<Product::Columns>(&op.right)) {
       const auto& [parts, quantized] = program_.weights[columns->weight];
@@ -97,7 +125,12 @@ class HostExecutor {
         for (const View& view : *op.rounding) operands.push_back(read(view).reshaped({}));
       }
       for (const View& part : parts) {
-        const Tensor x = read(part.within(quantized ? Box{own} : Box{{0, part.extent(0)}, own}));
+        Box box;
+        for (int axis = 0; axis < part.rank() - 1 && !quantized; ++axis)
+          box.push_back({0, part.extent(axis)});
+        box.push_back(own);
+        Tensor x = read(part.within(box));
+        if (op.windows) x = x.reshaped({op.inner(), own.count});
         operands.push_back(is_float(x.dtype()) ? x.cast(DType::kF32) : x);
       }
     } else {

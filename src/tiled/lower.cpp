@@ -146,6 +146,22 @@ class Lowering {
     emitter_.set_origin(node.origin);
     if (node.as<graph::MatMul>()) {
       open_products_.emplace(result, OpenProduct(in[0], in[1], node.origin));
+    } else if (const auto* conv = node.as<graph::Conv>()) {
+      const Shape& shape = graph_.type(result).shape;
+      OpenProduct product(in[0], Convolution{conv->window, in[1], conv->groups}, shape,
+                          node.origin);
+      if (in.size() > 2) {
+        Shape column(shape.size() - 1, 1);
+        column[0] = shape[1];
+        const View bias = emitter_.with_dense_rows(in[2]).reshaped(column).value();
+        invariant(product.try_apply({Function::kAdd, {Expression::SoFar{}, bias}}),
+                  "a bias is no row");
+      }
+      open_products_.emplace(result, std::move(product));
+    } else if (const auto* pool = node.as<graph::Pool>()) {
+      const Convolution form{.window = pool->window, .reduction = pool->reduction};
+      open_products_.emplace(result,
+                             OpenProduct(in[0], form, graph_.type(result).shape, node.origin));
     } else if (const auto weight = quantized_weight(node, in)) {
       open_products_.emplace(result, OpenProduct(in[0], *weight, node.origin));
     } else if (has_byte_weights(node, in)) {
@@ -263,6 +279,10 @@ class Lowering {
 
 bool supports(const graph::Op& op) {
   if (const auto* attention = std::get_if<graph::Attention>(&op)) return attention->soft_cap == 0;
+  if (const auto* conv = std::get_if<graph::Conv>(&op))
+    return conv->window.kernel.size() <= Windows::kAxes;
+  if (const auto* pool = std::get_if<graph::Pool>(&op))
+    return pool->window.kernel.size() <= Windows::kAxes;
   return role_of(op) != graph::Role::kLayer ||
          is_one_of<graph::MatMul, graph::QuantizedMatMul, graph::Softmax, graph::Norm,
                    graph::Rotary, graph::Overwrite, graph::CachedAttention, graph::IntegerMatMul,

@@ -44,7 +44,11 @@ View emit_cast(Emitter& emitter, const View& x, DType from, DType to) {
 View emit_concat(Emitter& emitter, int axis, std::span<const View> parts, const TensorType& type) {
   const bool has_float64 =
       std::ranges::any_of(parts, [&](const View& x) { return emitter.dtype(x) == DType::kF64; });
-  View out = emitter.temporary({has_float64 ? DType::kF64 : held_as(type.dtype), type.shape});
+  // Images that have their channels last keep them so.
+  const View& largest = *std::ranges::max_element(parts, {}, &View::count);
+  const bool is_image = largest.rank() > 2 && largest.extent(1) > 1 && largest.stride(1) == 1;
+  View out = emitter.temporary({has_float64 ? DType::kF64 : held_as(type.dtype), type.shape},
+                               is_image ? axes_by_stride(largest) : Shape());
   std::int64_t first = 0;
   for (const View& part : parts) {
     emitter.copy(part, out.within(along(type.shape, axis, {first, part.extent(axis)})));

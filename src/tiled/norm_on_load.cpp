@@ -10,8 +10,8 @@ constexpr std::int64_t kMostRows = 8;
 
 bool is_readers_whole_left(const Tile& reader, const View& normal) {
   const auto* product = std::get_if<Product>(&reader.work);
-  return product != nullptr && product->left.buffer == normal.buffer && product->left.is_dense() &&
-         product->left.shape() == normal.shape() &&
+  return product != nullptr && !product->windows && product->left.buffer == normal.buffer &&
+         product->left.is_dense() && product->left.shape() == normal.shape() &&
          std::ranges::count(accesses(reader).reads, normal.buffer, &View::buffer) == 1;
 }
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "tiled/emitter.h"
+#include "tiled/convolution.h"
 
 namespace tw::tiled {
 
@@ -11,6 +11,9 @@ class OpenProduct {
   /// By a weight that is quantised.
   OpenProduct(View left, Weight right, graph::Origin origin,
               std::optional<std::array<View, 2>> rounding = {});
+
+  /// `shape` is that of its result.
+  OpenProduct(View image, Convolution convolution, Shape shape, graph::Origin origin);
 
   /// Each returns false, and changes nothing, if that is not possible.
   bool try_reshape(const Shape& shape);
@@ -23,11 +26,12 @@ class OpenProduct {
  private:
   /// Whether all rows share one right operand, and so make one matrix.
   bool is_flat() const;
+  bool convolves() const { return std::holds_alternative<Convolution>(right_); }
   /// Of the operator's result.
   Shape stack() const;
 
   View left_;
-  std::variant<View, Weight> right_;
+  std::variant<View, Weight, Convolution> right_;
   graph::Origin origin_;
   Shape shape_;
   Expression epilogue_;

@@ -42,10 +42,17 @@ std::string text_of(const Tile& tile) {
       tile.work,
       [&](const Product& op) {
         const auto* columns = std::get_if<Product::Columns>(&op.right);
+        const auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
         operands.resize(2);
+        if (op.windows) {
+          operands[0] = fmt::format("windows<{} by {}>({})", fmt::join(op.windows->kernel, "x"),
+                                    fmt::join(op.windows->strides, "x"), operands[0]);
+        }
+        if (by_channel && !by_channel->weights) operands[1] = name_of(by_channel->reduction);
         if (op.norm) operands[0] = fmt::format("{}({})", to_string(op.norm->form), operands[0]);
         if (columns != nullptr) operands[1] = fmt::format("w{}", index_of(columns->weight));
-        return call("product") + (op.epilogue.steps.empty() ? "" : " then " + text_of(op.epilogue));
+        return call(op.windows ? kernel_name(tile.work) : "product") +
+               (op.epilogue.steps.empty() ? "" : " then " + text_of(op.epilogue));
       },
       [](const Pointwise& op) { return text_of(op.expression); },
       [&](const Attention& op) { return call(to_string(op.form)); },

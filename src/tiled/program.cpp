@@ -6,7 +6,7 @@ namespace tw::tiled {
 namespace {
 
 /// How an operand follows a box of the result.
-enum class Follows : std::uint8_t { kAll, kRows, kColumns, kStack, kFirstAxis, kNothing };
+enum class Follows : std::uint8_t { kAll, kRows, kColumns, kStack, kFirstAxis, kWindows, kNothing };
 
 /// Calls `visit(view, follows)` on each operand of the work, which may be const.
 template <class AnyWork, class Visit>
@@ -22,7 +22,9 @@ void for_each_operand(AnyWork& work, Visit visit) {
   match(
       work,
       [&](graph::Is<Product> auto& op) {
-        visit(op.left, kRows);
+        auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
+        visit(op.left, op.windows ? kWindows : kRows);
+        if (by_channel && by_channel->weights) visit(*by_channel->weights, kColumns);
         if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
         in_expression(op.epilogue);
         for (std::size_t i = 0; op.rounding && i < op.rounding->size(); ++i)
@@ -70,8 +72,18 @@ void for_each_operand(AnyWork& work, Visit visit) {
       });
 }
 
-/// `rank` is that of the result.
-void narrow(View& view, Follows follows, const Box& box, std::size_t rank) {
+void narrow_image(View& image, const Product& op, const Box& box) {
+  if (box.empty()) return;
+  const auto [first, last] = op.windows.value().reach_of(box[0].first, box[0].count);
+  Box pixels{{first, last - first + 1}};
+  if (box.size() > 1 && std::holds_alternative<Product::ByChannel>(op.right))
+    pixels.push_back(box[1]);
+  image = image.within(pixels);
+}
+
+void narrow(View& view, Follows follows, const Tile& whole, const Box& box) {
+  if (follows == Follows::kWindows) return narrow_image(view, std::get<Product>(whole.work), box);
+  const std::size_t rank = whole.out.rank();
   for (std::size_t axis = 0; axis < box.size() && follows != Follows::kNothing; ++axis) {
     const bool is_rows = axis + 2 == rank;
     const bool is_columns = axis + 1 == rank;
@@ -90,10 +102,16 @@ Tile part_of(const Tile& whole, const Box& box) {
   const std::size_t rank = whole.out.rank();
   Tile part{whole.work, whole.out.within(box)};
   for_each_operand(part.work,
-                   [&](View& view, Follows follows) { narrow(view, follows, box, rank); });
+                   [&](View& view, Follows follows) { narrow(view, follows, whole, box); });
   if (auto* product = std::get_if<Product>(&part.work); product && box.size() == rank) {
     if (auto* columns = std::get_if<Product::Columns>(&product->right))
       columns->first += box.back().first;
+  }
+  if (auto* product = std::get_if<Product>(&part.work);
+      product && product->windows && !box.empty()) {
+    Windows& windows = *product->windows;
+    windows.first_pixel += windows.reach_of(box[0].first, box[0].count).first;
+    windows.first_row += box[0].first;
   }
   if (auto* attention = std::get_if<Attention>(&part.work); attention && box.size() + 1 >= rank)
     attention->form.past += box[rank - 2].first;
@@ -105,7 +123,7 @@ Tile part_of(const Tile& whole, const Box& box) {
 Accesses accesses(const Tile& whole, const Box& box) {
   Accesses found{{}, whole.out.within(box)};
   for_each_operand(whole.work, [&](const View& view, Follows follows) {
-    narrow(found.reads.emplace_back(view), follows, box, whole.out.rank());
+    narrow(found.reads.emplace_back(view), follows, whole, box);
   });
   return found;
 }
@@ -113,7 +131,12 @@ Accesses accesses(const Tile& whole, const Box& box) {
 std::string_view kernel_name(const Work& work) {
   using Name = std::string_view;
   return match(
-      work, [](const Product&) -> Name { return "gemm"; },
+      work,
+      [](const Product& op) -> Name {
+        const auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
+        if (by_channel != nullptr) return by_channel->weights ? "depthwise" : "pool";
+        return op.windows ? "conv" : "gemm";
+      },
       [](const Attention&) -> Name { return "attention"; },
       [](const Norm& op) -> Name { return op.form.centred ? "layer_norm" : "rms_norm"; },
       [](const Rotation&) -> Name { return "rotary"; },

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "support/windows.h"
 #include "tiled/view.h"
 
 /// A tile program: a model at one set of shapes, as tasks that each make a box of one operator's
@@ -34,7 +35,7 @@ struct Buffer {
 /// A constant right operand, which a target keeps in the order in which its kernel reads it.
 struct Weight {
   /// The operands of a QuantizedMatMul from its codes on, or the bytes and the zero points of an
-  /// IntegerMatMul, or else only the matrix.
+  /// IntegerMatMul, or else only the matrix. That of a convolution is [taps, channels, filters].
   std::vector<View> parts;
   std::optional<graph::QuantizedMatMul> quantized = {};
 };
@@ -80,13 +81,27 @@ struct Product {
     graph::Norm form;
     View gain, bias;
   };
+  /// With windows only: each column reads just its own channel, as in a depthwise convolution or a
+  /// pool.
+  struct ByChannel {
+    Reduction reduction;
+    std::optional<View> weights = {};  // [taps, columns]
+  };
   View left;
-  std::variant<View, Columns> right;
+  std::variant<View, Columns, ByChannel> right;
   Expression epilogue;
   /// Of the left operand, which is then one matrix, as it is read.
   std::optional<LeftNorm> norm = {};
   /// For an IntegerMatMul: the scale and the lowest step, each one value.
   std::optional<std::array<View, 2>> rounding = {};
+  /// For a convolution. The left operand is then [pixels, channels], and stands for the matrix of
+  /// its windows, [rows, (taps, channels)], which is never stored.
+  std::optional<Windows> windows = {};
+
+  std::int64_t inner() const {
+    return (windows ? windows->taps() : 1) *
+           (std::holds_alternative<ByChannel>(right) ? 1 : left.extent(-1));
+  }
 };
 /// Each head has keys and values of its own here, so the group is 1. Keys are [keys, size].
 struct Attention {

@@ -23,16 +23,16 @@ def lookup(tw):
 
 def test_control_characters_in_a_name_are_spelled_out(tw):
     net = Net()
-    y = net.Acosh(net.Asinh(net.x(4), name="a\0b\x1b[2Jé"), name="last")
+    y = net.Novel(net.Unheard(net.x(4), name="a\0b\x1b[2Jé"), name="last")
     message = tw.refuses("run", *tw.save(net.model(y)))
-    assert_names(message, r"Asinh: 'a\x00b\x1b[2Jé'", "Acosh: 'last'")
+    assert_names(message, r"Unheard: 'a\x00b\x1b[2Jé'", "Novel: 'last'")
 
 
 def test_lists_every_unsupported_operator(tw):
     net = Net()
-    y = net.Asinh(net.Acosh(net.Asinh(net.x(4), name="first"), name="second"), name="third")
+    y = net.Unheard(net.Novel(net.Unheard(net.x(4), name="first"), name="second"), name="third")
     message = tw.refuses("run", *tw.save(net.model(y)))
-    assert_names(message, "Asinh: 'first', 'third'", "Acosh: 'second'")
+    assert_names(message, "Unheard: 'first', 'third'", "Novel: 'second'")
 
 
 def test_dimensions(tw, lookup):

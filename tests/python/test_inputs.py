@@ -121,7 +121,7 @@ def test_names_stay_inside_their_folders(tw):
         ("?", np.array([1, 2]), "value 2 at position 1"),
         ("f2", np.array([1e5, 0], "f4"), "float32 value 100000"),
         ("f4", np.array([0, -1e300]), "float64 value -1e+300"),
-        ("i8", np.array([0, 2**63], "u8"), "too large for int64"),
+        ("i8", np.array([0, 2**63], "u8"), "cannot hold the uint64"),
         ("f4", np.array([0, 255], "u1"), "astype('float32')"),
         ("i8", np.array([0.0, 1.0]), "astype('int64')"),
         ("f4", np.array([{}, 1]), "pickled"),

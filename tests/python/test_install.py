@@ -1,5 +1,6 @@
 """What `pip install` and `cmake --install` leave, used from outside the checkout."""
 
+import os
 import re
 import subprocess
 import sys
@@ -67,23 +68,34 @@ def test_missing_libraries_are_named_together(tmp_path):
 
 def test_wheel(tmp_path, states):
     # At the same depth and with the same flags as the build under test, ccache has every object.
-    settings = [f"build-dir={ROOT / 'build/wheel'}"]
-    for name in ("CMAKE_CXX_COMPILER", "CMAKE_CXX_FLAGS", "TILEWRIGHT_WERROR"):
-        settings += [f"cmake.define.{name}={configured(name)}"]
+    settings = ("CMAKE_CXX_COMPILER", "CMAKE_CXX_FLAGS", "TILEWRIGHT_WERROR")
+    flags = [f"-Ccmake.define.{name}={configured(name)}" for name in settings]
+    call(ROOT / "scripts/wheel", *flags, env=os.environ | {"WHEEL_FOLDER": str(tmp_path)})
     pip = [sys.executable, "-m", "pip", "--disable-pip-version-check"]
     offline = ["--no-index", "--no-deps"]
-    call(*pip, "wheel", *offline, "--no-build-isolation", *(f"-C{s}" for s in settings), ROOT)
     (wheel,) = tmp_path.glob("tilewright-*.whl")
     names = {Path(name).name for name in zipfile.ZipFile(wheel).namelist()}
-    assert {"tilewright", "py.typed", "_native.pyi", "LICENSE"} < names
+    assert {"tilewright", "py.typed", "_native.pyi", "LICENSE", "backend.py", "_values.py"} < names
     assert not [name for name in names if re.search(r"cuda|\.(a|h|cuh|cmake)$", name)]
 
     call(sys.executable, "-m", "venv", "--without-pip", "env")
     python = tmp_path / "env/bin/python"
     call(*pip, "--python", python, "install", *offline, wheel)
     (packages,) = tmp_path.glob("env/lib/python*/site-packages")
-    for folder in Path(np.__file__).parents[1].glob("numpy*"):
-        (packages / folder.name).symlink_to(folder)
+    (packages / "others.pth").write_text(str(Path(np.__file__).parents[1]))
+    for binary in [
+        *packages.glob("tilewright/_native*.so"),
+        packages / "tilewright.scripts/tilewright",
+    ]:
+        found = re.findall(r"(\S+) => (\S+)", call("ldd", binary))
+        outside = {name.split(".")[0] for name, path in found if "tilewright.libs" not in path}
+        assert outside <= {
+            "libc",
+            "libgcc_s",
+            "libm",
+            "libstdc++",
+            "libz",
+        }  # Every Linux has these.
 
     assert (tmp_path / "env/bin/tilewright-chat").exists()
     version = call(python, "-c", "import tilewright; print('tilewright', tilewright.__version__)")
@@ -102,6 +114,9 @@ def test_wheel(tmp_path, states):
         "    print(*session.run(None, feed)[0].ravel(), *session.run(feed)[0].ravel())\n"
     )
     assert_printed(call(python, "user.py"), [states] * 4)
+
+    beside = "import onnx, onnxruntime, tilewright.backend, tilewright.ort, user"
+    assert_printed(call(python, "-c", beside), [states] * 4)
 
     Path("mistaken.py").write_text("import tilewright\ntilewright.InferenceSession(3)\n")
     mypy = [sys.executable, "-m", "mypy", "--strict", "--python-executable", python]

@@ -1,4 +1,4 @@
-"""ONNX's own cases for every supported operator, on the reference and on both targets."""
+"""ONNX's own cases for the operators of transformers, through the command on every target."""
 
 import re
 import warnings
@@ -27,12 +27,11 @@ FIRST_STATIC = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
     1,
 )
 
-# Forms for training, or newer than opset 23, or for cropping; and what their refusal must say.
+# Forms for training, or for cropping; and what their refusal must say.
 REFUSED = {
     r"tf_crop_and_resize": "tf_crop_and_resize",
-    r"scatternd_.*(add|mul|max|min|mean)": "reduction",
-    r"training_dropout": "training mode",
-    r"attention.*(nonpad|padded_kv|ext_cache)": "nonpad_kv_seqlen",
+    r"scatternd_mean": "reduction",
+    r"training_dropout(?!_zero)": "training mode",
     r"gemm_(linear_(vector|rank[34]|empty)|high_rank)": "must be a matrix",
 }
 
@@ -65,7 +64,7 @@ def prepare(case):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, node = model.graph, model.graph.node[0]
-    model.opset_import[0].version = min(max(model.opset_import[0].version, 11), 25)
+    model.opset_import[0].version = min(max(model.opset_import[0].version, 7), 28)
     given, wanted = case.data_sets[0]
     inputs = {v.name: as_array(value) for v, value in zip(graph.input, given, strict=True)}
     for name in node.input[FIRST_STATIC.get(node.op_type, len(node.input)) :]:

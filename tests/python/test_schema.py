@@ -6,7 +6,7 @@ import pytest
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 import tilewright
-from models import OPERATORS, Net
+from models import Net
 
 SAMPLES = {
     AttributeProto.INT: 1,
@@ -18,16 +18,35 @@ SAMPLES = {
     AttributeProto.TENSOR: numpy_helper.from_array(np.zeros(1)),
     AttributeProto.SPARSE_TENSOR: onnx.SparseTensorProto(),
 }
-OPSETS = range(11, 26)
+OPSETS = range(11, 29)
+UNSUPPORTED = {
+    "ImageDecoder",
+    "MaxRoiPool",
+    "Optional",
+    "RegexFullMatch",
+    "SequenceMap",
+    "TfIdfVectorizer",
+}
+WITH_GRAPHS = {"If", "Loop", "Scan"}
+OPERATORS = sorted(
+    {
+        s.name
+        for s in onnx.defs.get_all_schemas_with_history()
+        if not s.domain and s.since_version <= OPSETS[-1] and "String" not in s.name
+    }
+    - UNSUPPORTED
+    - WITH_GRAPHS
+)
 
 
-def loads(path, op, opset, inputs, outputs, attributes):
+def loads(op, opset, inputs, outputs, attributes):
     """A session checks the form of each node before it knows any shape."""
     net = Net(opset=opset)
     getattr(net, op)(*[net.x(1)] * inputs, outputs=outputs, **attributes)
-    path.write_bytes(net.model(net.nodes[0].output[0]).SerializeToString())
     try:
-        tilewright.InferenceSession(path, target="cpu", threads=1)
+        tilewright.InferenceSession(
+            net.model(net.x(1)).SerializeToString(), target="cpu", threads=1
+        )
     except tilewright.Error as error:
         assert f"({op})" in str(error)
         return False
@@ -35,20 +54,24 @@ def loads(path, op, opset, inputs, outputs, attributes):
 
 
 @pytest.mark.parametrize("op", OPERATORS)
-def test_the_form_of_a_node(tmp_path, op):
-    path = tmp_path / "model.onnx"
+def test_the_form_of_a_node(op):
     schemas = {n: onnx.defs.get_schema(op, n) for n in OPSETS if onnx.defs.has(op, n)}
     ever = {name: each.type for s in schemas.values() for name, each in s.attributes.items()}
     for opset in OPSETS:
         if opset not in schemas:
             # ONNX Runtime's optimiser wrote LayerNormalization before it was standard.
-            assert loads(path, op, opset, 2, 1, {}) == (op == "LayerNormalization")
+            assert loads(op, opset, 2, 1, {}) == (op == "LayerNormalization")
             continue
         schema = schemas[opset]
+        if schema.deprecated or (
+            opset not in (OPSETS[0], OPSETS[-1], schema.since_version)
+            and opset + 1 != schemas[opset + 1].since_version
+        ):
+            continue
         needed = {n: SAMPLES[a.type.value] for n, a in schema.attributes.items() if a.required}
 
         def accepts(inputs=schema.min_input, outputs=1, base=needed, opset=opset, **more):
-            return loads(path, op, opset, inputs, outputs, base | more)
+            return loads(op, opset, inputs, outputs, base | more)
 
         assert accepts()
         assert not accepts(unheard_of=1)

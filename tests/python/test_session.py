@@ -158,7 +158,7 @@ def test_refused_runs_leave_it_usable(load, target):
         (feed | {"input_ids": ids + 0.5}, "float64"),
         (feed | {"input_ids": ids.astype(str)}, "no model takes"),
         (feed | {"input_ids": None}, "no model takes"),
-        (feed | {"input_ids": np.full((2, 3), 2**63, np.uint64)}, "too large"),
+        (feed | {"input_ids": np.full((2, 3), 2**63, np.uint64)}, "cannot hold the uint64"),
         (feed | {"input_ids": np.full((2, 3), 777)}, "777"),
     ]:
         with pytest.raises(tilewright.Error, match=message):

@@ -9,6 +9,7 @@ gather_beside_inf integer_through_double l2_normalise_f16 local_function log_of_
 long_attention_f16 masked_nan_key mean_pool_empty_f16 nan_guard optional_input prescaled_query_f16
 resize_nearest resize_one_nan resize_tf_centres rms_norm_f16 shared_dim_name unranked_input
 unsorted_half_model weighted_mean_f16 optimised_file quantised_dynamic rotary squeeze_if
+argmax_pooling log_buckets
 """.split()  # noqa: SIM905
 
 

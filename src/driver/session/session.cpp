@@ -28,11 +28,11 @@ std::vector<TensorInfo> to_infos(const std::vector<graph::OutputSpec>& specs) {
   return infos;
 }
 
-std::vector<TensorInfo> to_infos(const std::vector<graph::InputSpec>& specs) {
+std::vector<TensorInfo> to_infos(const std::vector<graph::InputSpec>& specs, bool with_defaults) {
   std::vector<graph::OutputSpec> declared;
   declared.reserve(specs.size());
   for (const auto& [name, dtype, dimensions, has_default] : specs) {
-    if (!has_default) declared.push_back({name, dtype, dimensions});
+    if (has_default == with_defaults) declared.push_back({name, dtype, dimensions});
   }
   return to_infos(declared);
 }
@@ -61,8 +61,10 @@ struct Session::State {
       : files(std::move(ledger)),
         threads(thread_count),
         specs(backend->inputs()),
-        inputs(to_infos(specs)),
+        inputs(to_infos(specs, false)),
+        inputs_with_defaults(to_infos(specs, true)),
         outputs(to_infos(backend->outputs())),
+        info(backend->info()),
         turnstile(std::move(backend)) {}
 
   static std::unique_ptr<State> load(const driver::ModelFile& model, const SessionOptions& given) {
@@ -88,7 +90,9 @@ struct Session::State {
   const int threads;
   const std::vector<graph::InputSpec> specs;
   const std::vector<TensorInfo> inputs;
+  const std::vector<TensorInfo> inputs_with_defaults;
   const std::vector<TensorInfo> outputs;
+  const ModelInfo info;
   Turnstile turnstile;
   bool last_run_finished = false;  // Only for the thread whose turn it is.
 };
@@ -107,6 +111,10 @@ Session& Session::operator=(Session&&) noexcept = default;
 Session::~Session() = default;
 
 const std::vector<TensorInfo>& Session::inputs() const { return state_->inputs; }
+const std::vector<TensorInfo>& Session::inputs_with_defaults() const {
+  return state_->inputs_with_defaults;
+}
+const ModelInfo& Session::model_info() const { return state_->info; }
 const std::vector<TensorInfo>& Session::outputs() const { return state_->outputs; }
 
 std::vector<OutputArray> Session::run(const std::vector<InputView>& inputs,

@@ -23,6 +23,16 @@ const Converters& converters() {
     add_contrib_converters(all);
     add_contrib_attention_converters(all);
     add_quantized_converters(all);
+    add_einsum_converter(all);
+    add_activation_converters(all);
+    add_norm_converters(all);
+    add_loss_converters(all);
+    add_layout_converters(all);
+    add_window_converters(all);
+    add_recurrent_converters(all);
+    add_sampling_converters(all);
+    add_signal_converters(all);
+    add_host_converters(all);
     add_resize_converter(all);
     return all;
   }();
@@ -143,6 +153,8 @@ class Conversion {
 
   void convert(const SourceNode& source) {
     const proto::NodeProto& node = source.proto;
+    require(!is_outer_operator(operator_of(node)),
+            "it runs only in a session, or with `run` on cpu");
     const std::size_t values_before = builder_.graph().values.size();
     builder_.set_origin(origin_of(node));
     std::vector<std::optional<ValueId>> operands;
@@ -223,7 +235,9 @@ FoldBudget CheckedModel::budget(const FoldLimits& limits) const {
   return result;
 }
 
-bool has_converter(const std::string& name) { return name == "If" || converters().contains(name); }
+bool has_converter(const std::string& name) {
+  return name == "If" || is_outer_operator(name) || converters().contains(name);
+}
 
 graph::Graph convert_model(const CheckedModel& model, const graph::InputTypes& input_types,
                            const graph::Decisions* decisions, const FoldLimits& limits,

@@ -5,6 +5,7 @@
 #include <limits>
 
 #include "import/onnx/heads.h"
+#include "import/onnx/term.h"
 
 namespace tw::onnx {
 namespace {
@@ -46,12 +47,26 @@ graph::Attention read_form(const NodeView& node, const Dims& q, const Dims& k) {
                       .before = window_size(node, "left_window_size"),
                       .after = window_size(node, "right_window_size")};
   if (node.integer("is_causal", 0) != 0) op.after = 0;
-  op.zeros_if_hidden = node.has_input(3) || op.has_window();
+  op.zeros_if_hidden = node.has_input(3) || node.has_input(6) || op.has_window();
   return op;
 }
 
+/// Each sequence has so many real keys, and its queries are the last of those. The mask takes over
+/// the operator's window.
+Term mask_for_lengths(Builder& b, graph::Attention& op, Term lengths, Term q, const Dim& keys) {
+  lengths = lengths.reshape({q.dims()[0], 1, 1, 1});
+  const Term key = count_up(b, keys);
+  const Term ahead =
+      key - (count_up(b, q.dims()[2]).widened(1) + lengths - size_as(b, q.dims()[2]));
+  Term sees = key < lengths;
+  if (op.before >= 0) sees = sees & (ahead >= static_cast<double>(-op.before));
+  if (op.after >= 0) sees = sees & (ahead <= static_cast<double>(op.after));
+  op.before = op.after = graph::Attention::kAllKeys;
+  return sees.choose(q.with(0), q.with(-std::numeric_limits<double>::infinity()));
+}
+
 Results attention(Builder& b, const NodeView& node) {
-  require(!node.has_input(6), "input nonpad_kv_seqlen is not supported");
+  require(!node.has_input(6) || !node.has_input(4), "it has both a past and nonpad_kv_seqlen");
   require(node.has_input(4) == node.has_input(5), "it has only one of past_key and past_value");
   const int rank = b.rank(node.input(0));
   require(
@@ -77,6 +92,11 @@ Results attention(Builder& b, const NodeView& node) {
                                 b.cast(v, dtype)};
   if (node.has_input(3))
     operands.push_back(additive_mask(b, node.input(3), operands[0], b.dims(k)[2]));
+  if (node.has_input(6)) {
+    const Term mask = mask_for_lengths(b, op, {b, node.input(6)}, {b, operands[0]}, b.dims(k)[2]);
+    operands.resize(4);
+    operands[3] = node.has_input(3) ? mask + operands[3] : mask;
+  }
   const ValueId y = b.cast(b.add(op, operands, {past}), b.dtype(q));
   Results results{rank == 3 ? join_heads(b, y) : y, k, v};
 
@@ -122,19 +142,12 @@ Results tensor_scatter(Builder& b, const NodeView& node) {
   return {b.add(op, {node.input(0), node.input(1), starts})};
 }
 
-Results scatter_nd(Builder& b, const NodeView& node) {
-  node.choice("reduction", {"none"});
-  if (graph::product(b.dims(node.input(2))) == 0) return {node.input(0)};
-  return {b.add(graph::Scatter{}, node.inputs())};
-}
-
 }  // namespace
 
 void add_attention_converters(Converters& table) {
   table.insert({{"Attention", attention},
                 {"RotaryEmbedding", rotary_embedding},
-                {"TensorScatter", tensor_scatter},
-                {"ScatterND", scatter_nd}});
+                {"TensorScatter", tensor_scatter}});
 }
 
 }  // namespace tw::onnx

@@ -1,155 +1,188 @@
 // Operators that work along chosen axes. The graph's own take the last axis only.
 
+#include <limits>
 #include <set>
 
-#include "import/onnx/converters.h"
+#include "import/onnx/term.h"
 #include "support/error.h"
-#include "support/shown.h"
 
 namespace tw::onnx {
 namespace {
 
 using enum Function;
+using OnRows = std::function<Term(Term)>;
 
-/// Merges `axis` and all after it into one.
-ValueId merge_from(Builder& b, ValueId x, int axis) {
-  Dims shape = b.dims(x);
-  shape[axis] = graph::product(std::span(shape).subspan(axis));
-  shape.resize(axis + 1);
-  return b.reshape(x, shape);
-}
-
-ValueId reduce(Builder& b, const NodeView& node, Reduction reduction, ValueId x) {
-  const Dims shape = b.dims(x);
-  const int rank = b.rank(x);
-  std::set<int> axes;
-  for (const auto axis : node.ints_from("axes", 1)) axes.insert(normalize_axis(axis, rank));
-  if (axes.empty() && node.integer("noop_with_empty_axes", 0) == 0) {
-    for (int axis = 0; axis < rank; ++axis) axes.insert(axis);
-  }
-  if (axes.empty()) return x;
+/// With no axes, each element is a row of its own.
+Term reduce_over(Term x, const std::set<int>& axes, bool keeps, const OnRows& reduce) {
+  const Dims shape = x.dims();
   Shape order;
   Dims result;
-  for (int axis = 0; axis < rank; ++axis) {
-    if (!axes.contains(axis)) {
-      order.push_back(axis);
-      result.push_back(shape[axis]);
-    } else if (node.integer("keepdims", 1) != 0) {
-      result.push_back(1);
-    }
+  for (int axis = 0; axis < x.rank(); ++axis) {
+    if (!axes.contains(axis)) order.push_back(axis);
+    if (!axes.contains(axis) || keeps) result.push_back(axes.contains(axis) ? 1 : shape[axis]);
   }
   const int kept = static_cast<int>(order.size());
   order.insert(order.end(), axes.begin(), axes.end());
-  return b.reshape(b.add(graph::Reduce{reduction}, {merge_from(b, b.transpose(x, order), kept)}),
-                   result);
+  return reduce(x.transpose(order).merged_from(kept)).reshape(result);
 }
 
-Converter reduction(Reduction kind) {
-  return [=](Builder& b, const NodeView& node) -> Results {
-    return {reduce(b, node, kind, node.input(0))};
+std::set<int> axes_of(const Shape& given, int rank) {
+  std::set<int> axes;
+  for (const auto axis : given) axes.insert(normalize_axis(axis, rank));
+  return axes;
+}
+
+Converter reduction(const OnRows& reduce) {
+  return formula([=](Term x, const NodeView& node) {
+    std::set<int> axes = axes_of(node.ints_from("axes", 1), x.rank());
+    if (axes.empty() && !node.flag("noop_with_empty_axes")) {
+      for (int axis = 0; axis < x.rank(); ++axis) axes.insert(axis);
+    }
+    return reduce_over(x, axes, node.flag("keepdims", true), reduce);
+  });
+}
+
+/// The squares of integers overflow long before their norm does, and their logarithm is no integer.
+OnRows in_floats(const OnRows& reduce) {
+  return
+      [=](Term x) { return reduce(is_float(x.dtype()) ? x : x.cast(DType::kF64)).cast(x.dtype()); };
+}
+
+Term least(Term x) {
+  // It reverses the order, and cannot overflow.
+  const auto mirrored = [](Term y) {
+    return is_float(y.dtype()) ? -y : y.dtype() == DType::kBool ? !y : y.apply(kBitXor, -1);
   };
+  return mirrored(mirrored(x).max());
 }
 
-Results reduce_l2(Builder& b, const NodeView& node) {
-  const DType dtype = b.dtype(node.input(0));
-  // The squares of integers overflow long before their norm does.
-  const ValueId x = b.add(graph::Cast{is_float(dtype) ? dtype : DType::kF64}, {node.input(0)});
-  const ValueId sum = reduce(b, node, Reduction::kSum, b.apply(kMul, {x, x}));
-  return {b.add(graph::Cast{dtype}, {b.apply(kSqrt, {sum})})};
+Term product(Term x) {
+  const int last = x.rank() - 1;
+  Dims shape = x.dims();
+  std::int64_t width = std::exchange(shape.back(), 1).pinned();
+  std::optional<Term> odd_ones;
+  for (; width > 1; width /= 2) {
+    if (width % 2 != 0)
+      odd_ones = odd_ones ? *odd_ones * x.slice(last, width - 1, 1) : x.slice(last, width - 1, 1);
+    x = x.slice(last, 0, width / 2) * x.slice(last, width / 2, width / 2);
+  }
+  return width == 0 ? x.with(1).expand(shape) : odd_ones ? x * *odd_ones : x;
+}
+
+Term log_sum_exp(Term x) {
+  const Term largest = x.max();
+  const Term shift =
+      (largest.apply(kAbs) < std::numeric_limits<double>::infinity()).choose(largest, x.with(0));
+  return (x - shift).apply(kExp).sum().apply(kLog) + shift;
+}
+
+Term mean_variance_norm(Term x, const NodeView& node) {
+  const std::set<int> axes = axes_of(node.integers("axes", {0, 2, 3}), x.rank());
+  const Term centred = x - reduce_over(x, axes, true, &Term::mean);
+  return centred / (reduce_over(centred * centred, axes, true, &Term::mean).apply(kSqrt) + 1e-9);
+}
+
+/// Before opset 13 a row is all axes from the given one on.
+Term like_softmax(Term x, const NodeView& node, const OnRows& on_rows) {
+  const int last = x.rank() - 1;
+  const int axis = normalize_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), last + 1);
+  if (node.opset() < 13) return on_rows(x.merged_from(axis)).reshape(x.dims());
+  return on_rows(x.swap(axis, last)).swap(axis, last);
 }
 
 Results softmax(Builder& b, const NodeView& node) {
-  const ValueId x = node.input(0);
-  const int last = b.rank(x) - 1;
-  const int axis = normalize_axis(node.integer("axis", node.opset() < 13 ? 1 : -1), last + 1);
-  if (node.opset() < 13)
-    return {b.reshape(b.add(graph::Softmax{}, {merge_from(b, x, axis)}), b.dims(x))};
-  return {b.swap_axes(b.add(graph::Softmax{}, {b.swap_axes(x, axis, last)}), axis, last)};
+  return {like_softmax({b, node.input(0)}, node,
+                       [&](Term x) { return x.with(b.add(graph::Softmax{}, {x})); })};
+}
+
+Results hardmax(Builder& b, const NodeView& node) {
+  return {like_softmax({b, node.input(0)}, node, [&](Term x) {
+    return count_up(b, x.dims().back()).equals(b.add(graph::Sort{1, true}, {x})).cast(x.dtype());
+  })};
+}
+
+Converter place_of_extreme(bool largest) {
+  return [=](Builder& b, const NodeView& node) -> Results {
+    const Term x(b, node.input(0));
+    const auto place = [&](Term rows) {
+      const auto first_in = [&](Term y) { return y.with(b.add(graph::Sort{1, largest}, {y})); };
+      if (!node.flag("select_last_index")) return first_in(rows);
+      return size_as(b, rows.dims().back() - 1) - first_in(rows.reversed(rows.rank() - 1));
+    };
+    return {reduce_over(x, axes_of({node.integer("axis", 0)}, x.rank()),
+                        node.flag("keepdims", true), place)};
+  };
+}
+
+Results top_k(Builder& b, const NodeView& node) {
+  const int last = b.rank(node.input(0)) - 1;
+  const int axis = normalize_axis(node.integer("axis", -1), last + 1);
+  const Term rows = Term(b, node.input(0)).swap(axis, last);
+  const std::int64_t count = node.has_input(1) ? node.size(1).pinned() : node.integer("k");
+  const Term places(b, b.add(graph::Sort{count, node.flag("largest", true)}, {rows}));
+  return {rows.pick(last, places).swap(axis, last), places.swap(axis, last)};
+}
+
+/// `scan` is inclusive, and `unit` is what an exclusive one starts from.
+Term accumulate(Builder& b, const NodeView& node, double unit, const OnRows& scan) {
+  const int last = b.rank(node.input(0)) - 1;
+  const int axis = normalize_axis(node.size(1).pinned(), last + 1);
+  Term x = Term(b, node.input(0)).swap(axis, last);
+  const Dim width = x.dims().back();
+  if (width == 0) return x.with(node.input(0));
+  const auto oriented = [&](Term y) { return node.flag("reverse") ? y.reversed(last) : y; };
+  x = scan(oriented(x));
+  if (node.flag("exclusive"))
+    x = x.with(padded(b, x.slice(last, 0, width - 1), last, 1, 0, x.with(unit)));
+  return oriented(x).swap(axis, last);
 }
 
 Results cumulative_sum(Builder& b, const NodeView& node) {
-  const int last = b.rank(node.input(0)) - 1;
-  const Shape given = node.constant_ints(1);
-  require(given.size() == 1, "the axis is not a scalar");
-  const int axis = normalize_axis(given[0], last + 1);
-  ValueId x = b.swap_axes(node.input(0), axis, last);
-  const Dim width = b.dims(x).back();
-  if (width == 0) return {node.input(0)};
-  const auto oriented = [&](ValueId v) {
-    return node.integer("reverse", 0) != 0 ? b.slice(v, last, width - 1, width, -1) : v;
-  };
-  x = b.add(graph::CumSum{}, {oriented(x)});
-  if (node.integer("exclusive", 0) != 0) {
-    Dims column = b.dims(x);
-    column.back() = 1;
-    x = b.add(graph::Concat{last},
-              {b.expand(b.scalar(0, x), column), b.slice(x, last, 0, width - 1)});
-  }
-  return {b.swap_axes(oriented(x), axis, last)};
+  return {accumulate(b, node, 0, [&](Term x) { return x.with(b.add(graph::CumSum{}, {x})); })};
 }
 
-/// Normalises `x` over the axes from `axis` on.
-ValueId normalized(Builder& b, const graph::Norm& op, ValueId x, int axis, ValueId gain,
-                   ValueId bias) {
-  const Dims shape = b.dims(x);
-  const Dims row(shape.begin() + axis, shape.end());
-  for (const ValueId id : {gain, bias}) {
-    require(broadcast_dims(shape, b.dims(id)) == shape,
-            "a scale or bias of {} is larger than input {}", shown(b.graph().type(id).shape),
-            shown(shape.example()));
-  }
-  const auto normalize = [&](ValueId row_gain, ValueId row_bias) {
-    const auto as_row = [&](ValueId v) { return merge_from(b, b.expand(v, row), 0); };
-    return b.reshape(b.add(op, {merge_from(b, x, axis), as_row(row_gain), as_row(row_bias)}),
-                     shape);
-  };
-  if (std::max(b.rank(gain), b.rank(bias)) <= std::ssize(row) && b.dtype(gain) == b.dtype(x))
-    return normalize(gain, bias);
-  const ValueId normal = b.cast(normalize(b.scalar(1, x), b.scalar(0, x)), b.dtype(gain));
-  return b.apply(kAdd, {b.apply(kMul, {normal, gain}), bias});
-}
-
-Results rms_norm(Builder& b, const NodeView& node) {
-  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
-  return {normalized(b, {node.real("epsilon", 1e-5F), false}, node.input(0), axis, node.input(1),
-                     b.scalar(0, node.input(1)))};
-}
-
-Results layer_norm(Builder& b, const NodeView& node) {
-  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
-  const float epsilon = node.real("epsilon", 1e-5F);
-  const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, node.input(0));
-  Results results{normalized(b, {epsilon}, node.input(0), axis, node.input(1), bias)};
-  if (node.output_count() == 1) return results;
-
-  require(node.integer("stash_type", 1) == 1, "statistics are supported only in float32");
-  Dims statistics = b.dims(node.input(0));
-  std::fill(statistics.begin() + axis, statistics.end(), 1);
-  const ValueId wide = b.cast(merge_from(b, node.input(0), axis), DType::kF32);
-  const ValueId mean = b.add(graph::Reduce{Reduction::kMean}, {wide});
-  const ValueId centred = b.apply(kSub, {wide, mean});
-  const ValueId variance =
-      b.add(graph::Reduce{Reduction::kMean}, {b.apply(kMul, {centred, centred})});
-  const ValueId deviation = b.apply(kSqrt, {b.apply(kAdd, {variance, b.scalar(epsilon, wide)})});
-  results.push_back(b.reshape(mean, statistics));
-  results.push_back(b.reshape(b.apply(kDiv, {b.scalar(1, wide), deviation}), statistics));
-  return results;
+Results cumulative_product(Builder& b, const NodeView& node) {
+  return {accumulate(b, node, 1, [&](Term x) {
+    const int last = x.rank() - 1;
+    const Dim width = x.dims().back();
+    for (std::int64_t done = 1; width > done; done *= 2)
+      x = x * padded(b, x.slice(last, 0, width - done), last, done, 0, x.with(1));
+    return x;
+  })};
 }
 
 }  // namespace
 
+/// The largest terms of the sum are each 1. Leaving one out keeps the digits of a tiny rest.
+Term log_softmax(Term x) {
+  const Term below = x - x.max();
+  const Term ones = below.equals(0).cast(x.dtype());
+  return below - ((below.apply(kExp) - ones).sum() + (ones.sum() - 1)).apply(kLog1p);
+}
+
 void add_axis_converters(Converters& table) {
   table.insert({
-      {"ReduceSum", reduction(Reduction::kSum)},
-      {"ReduceMean", reduction(Reduction::kMean)},
-      {"ReduceMax", reduction(Reduction::kMax)},
-      {"ReduceL2", reduce_l2},
+      {"ReduceSum", reduction(&Term::sum)},
+      {"ReduceMean", reduction(&Term::mean)},
+      {"ReduceMax", reduction(&Term::max)},
+      {"ReduceMin", reduction(least)},
+      {"ReduceProd", reduction(product)},
+      {"ReduceL1", reduction([](Term x) { return x.apply(kAbs).sum(); })},
+      {"ReduceL2", reduction(in_floats([](Term x) { return (x * x).sum().apply(kSqrt); }))},
+      {"ReduceSumSquare", reduction([](Term x) { return (x * x).sum(); })},
+      {"ReduceLogSum", reduction(in_floats([](Term x) { return x.sum().apply(kLog); }))},
+      {"ReduceLogSumExp", reduction(in_floats(log_sum_exp))},
+      {"MeanVarianceNormalization", formula(mean_variance_norm)},
       {"Softmax", softmax},
+      {"Hardmax", hardmax},
+      {"ArgMax", place_of_extreme(true)},
+      {"ArgMin", place_of_extreme(false)},
+      {"TopK", top_k},
       {"CumSum", cumulative_sum},
-      {"LayerNormalization", layer_norm},
-      {"RMSNormalization", rms_norm},
-      {"SimplifiedLayerNormalization", rms_norm},
+      {"CumProd", cumulative_product},
   });
+  table["LogSoftmax"] =
+      formula([](Term x, const NodeView& node) { return like_softmax(x, node, log_softmax); });
 }
 
 }  // namespace tw::onnx

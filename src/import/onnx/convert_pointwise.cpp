@@ -40,9 +40,9 @@ Results clip(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
   for (const auto& [index, function] : {std::pair{1, kMax}, {2, kMin}}) {
     if (!node.has_input(index)) {  // The default is the type's limit, so infinities still clip.
-      const double limit = largest_float(b.dtype(x));
-      if (is_float(b.dtype(x)))
-        x = b.apply(function, {x, b.scalar(index == 1 ? -limit : limit, x)});
+      const auto* given = node.attribute(index == 1 ? "min" : "max");
+      const double limit = given ? given->f() : (index == 1 ? -1 : 1) * largest_float(b.dtype(x));
+      if (is_float(b.dtype(x))) x = b.apply(function, {x, b.scalar(limit, x)});
       continue;
     }
     require(b.type(node.input(index)).count() == 1, "input {} is not a scalar", index);
@@ -57,10 +57,12 @@ Results gelu(Builder& b, const NodeView& node) {
 }
 
 Results dropout(Builder& b, const NodeView& node) {
-  require(!node.has_input(2) || node.constant_ints(2) == Shape{0},
+  require(!node.has_input(2) || node.constant_ints(2) == Shape{0} ||
+              (node.has_input(1) && node.number(1) == 0),
           "training mode is not supported");
   if (node.output_count() == 1) return {node.input(0)};
-  const ValueId kept = b.constant(Tensor::filled({DType::kBool, {}}, 1));
+  const ValueId kept = b.constant(
+      Tensor::filled({node.opset() < 10 ? b.dtype(node.input(0)) : DType::kBool, {}}, 1));
   return {node.input(0), b.expand(kept, b.dims(node.input(0)))};
 }
 
@@ -96,6 +98,11 @@ void add_pointwise_converters(Converters& table) {
     if (!function.onnx.empty()) table.emplace(function.onnx, direct(function.function));
   }
   table["Identity"] = [](Builder&, const NodeView& node) -> Results { return {node.input(0)}; };
+  // Only a tensor can be given, and that is always there.
+  table["OptionalGetElement"] = table["Identity"];
+  table["OptionalHasElement"] = [](Builder& b, const NodeView& node) -> Results {
+    return {b.constant(Tensor::filled({DType::kBool, {}}, node.has_input(0) ? 1 : 0))};
+  };
   table["Mod"] = [](Builder& b, const NodeView& node) -> Results {
     const std::int64_t fmod = node.integer("fmod", 0);
     require(fmod == 0 || fmod == 1, "fmod is {}, but must be 0 or 1", fmod);

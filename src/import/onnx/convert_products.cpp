@@ -4,7 +4,6 @@
 #include <numeric>
 
 #include "import/onnx/quantization.h"
-#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/shown.h"
 
@@ -62,51 +61,10 @@ Results gemm(Builder& b, const NodeView& node) {
   return {beta == 0 ? product : b.apply(kAdd, {product, scaled(b, node.input(2), beta)})};
 }
 
-Results conv(Builder& b, const NodeView& node) {
-  const graph::Conv op{read_window(node, b.dims(node.input(0)), b.shape(node.input(1))),
-                       node.integer("group", 1)};
-  std::vector<ValueId> operands{node.input(0), node.input(1)};
-  if (node.has_input(2)) operands.push_back(node.input(2));
-  return {b.add(op, operands)};
-}
-
 }  // namespace
 
-graph::Patches read_window(const NodeView& node, const Dims& input, const Shape& weights) {
-  require(input.size() >= 3 && weights.size() == input.size(), "weights {} do not suit input {}",
-          shown(weights), shown(input.example()));
-  const std::size_t axes = input.size() - 2;
-  graph::Patches window{{weights.begin() + 2, weights.end()},
-                        node.integers("strides", Shape(axes, 1)),
-                        node.integers("dilations", Shape(axes, 1)),
-                        node.integers("pads", Shape(2 * axes, 0))};
-  require(node.integers("kernel_shape", window.kernel) == window.kernel,
-          "kernel_shape {} does not suit weights {}", shown(node.integers("kernel_shape")),
-          shown(weights));
-  const std::string mode = node.choice("auto_pad", {"NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER"});
-  require(mode == "NOTSET" || window.pads == Shape(2 * axes, 0),
-          "it has both pads and auto_pad '{}'", mode);
-  if (mode == "NOTSET" || mode == "VALID") return window;
-  require(window.strides.size() == axes && window.dilations.size() == axes &&
-              element_count(window.strides) > 0 && element_count(window.dilations) > 0,
-          "strides or dilations do not suit the kernel");
-  window.pads.resize(2 * axes);
-  for (std::size_t i = 0; i < axes; ++i) {
-    const std::int64_t size = input[2 + i].pinned();
-    const std::int64_t reach = (ceil_div(size, window.strides[i]) - 1) * window.strides[i] +
-                               (window.kernel[i] - 1) * window.dilations[i] + 1;
-    const std::int64_t total = std::max<std::int64_t>(0, reach - size);
-    window.pads[i] = mode == "SAME_UPPER" ? total / 2 : total - total / 2;
-    window.pads[axes + i] = total - window.pads[i];
-  }
-  return window;
-}
-
 void add_product_converters(Converters& table) {
-  table.insert({{"MatMul", matmul},
-                {"Gemm", gemm},
-                {"Conv", conv},
-                {"com.microsoft.FusedMatMul", fused_matmul}});
+  table.insert({{"MatMul", matmul}, {"Gemm", gemm}, {"com.microsoft.FusedMatMul", fused_matmul}});
 }
 
 }  // namespace tw::onnx

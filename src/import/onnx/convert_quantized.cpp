@@ -1,8 +1,8 @@
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "import/onnx/quantization.h"
+#include "import/onnx/term.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -97,12 +97,19 @@ Results quantize_linear(Builder& b, const NodeView& node) {
   const DType dtype = node.has_input(2) ? b.dtype(node.input(2))
                       : asked != 0      ? dtype_of(asked)
                                         : DType::kU8;
-  require(is_byte(dtype), "it gives {}, but only int8 and uint8 are supported", name_of(dtype));
+  require(is_byte(dtype) || dtype == DType::kI16 || dtype == DType::kU16,
+          "it gives {}, but only integers of 8 and 16 bits are supported", name_of(dtype));
   const std::int64_t precision = node.integer("precision", 0);
   const DType working = precision != 0 ? dtype_of(precision) : b.dtype(node.input(1));
   require(is_float(working), "its division must be in a floating-point type");
   const ValueId zero = floats_or_zero(b, spread_zero(b, node));
   const ValueId scale = b.cast(spread(b, node, node.input(1), node.input(0)), working);
+  if (!is_byte(dtype)) {
+    const Term steps =
+        (Term(b, node.input(0)).cast(working) / scale).cast(DType::kF32).apply(kRound);
+    const double lowest = dtype == DType::kI16 ? -32768 : 0;
+    return {(steps + zero).clamp(lowest, lowest + 65535).cast(dtype)};
+  }
   return {quantized(b, b.cast(node.input(0), working), scale, zero, lowest_step(b, dtype, zero),
                     dtype)};
 }
@@ -154,15 +161,17 @@ Results q_linear_matmul(Builder& b, const NodeView& node) {
                     lowest_step(b, dtype, zero), dtype)};
 }
 
-Results conv_integer(Builder& b, const NodeView& node) {
-  const ValueId x = node.input(0);
-  const Shape kernels = b.shape(node.input(1));
+/// The int32 sums, with their channels last.
+ValueId convolve_bytes(Builder& b, const NodeView& node, const ByteOperand& image,
+                       const ByteOperand& filters) {
+  const ValueId x = image.bytes;
+  const Shape kernels = b.shape(filters.bytes);
   const graph::Patches window = read_window(node, b.dims(x), kernels);
   const std::int64_t groups = node.integer("group", 1);
   require(groups > 0 && groups <= kMaxElements && kernels[0] % groups == 0 &&
               b.dims(x)[1] == kernels[1] * groups,
           "weights {} in {} groups do not suit the input", to_string(kernels), groups);
-  const ValueId zero = b.reshape(floats_or_zero(b, operand_of(node, 0, 2).zero), {});
+  const ValueId zero = b.reshape(floats_or_zero(b, image.zero), {});
   const ValueId patches = b.add(window, {steps_of(b, x, zero)});
   Dims shape = b.dims(patches);  // [n, position..., filters]
   const Dim inner = std::exchange(shape.back(), kernels[0]) / groups;
@@ -170,21 +179,34 @@ Results conv_integer(Builder& b, const NodeView& node) {
   const ValueId left = b.swap_axes(
       b.reshape(patches, {graph::product(std::span(shape).first(shape.size() - 1)), groups, inner}),
       0, 1);
-  ValueId right = b.swap_axes(b.reshape(node.input(1), {groups, each, inner}), 1, 2);
-  ValueId zeros = b.reshape(b.expand(floats_or_zero(b, operand_of(node, 1, 3).zero), {kernels[0]}),
-                            {groups, 1, each});
+  ValueId right = b.swap_axes(b.reshape(filters.bytes, {groups, each, inner}), 1, 2);
+  ValueId zeros =
+      b.reshape(b.expand(floats_or_zero(b, filters.zero), {kernels[0]}), {groups, 1, each});
   if (groups == 1)
     std::tie(right, zeros) = std::pair(b.reshape(right, {inner, each}), b.reshape(zeros, {each}));
   const ValueId sums = b.add(graph::IntegerMatMul{DType::kI32},
                              {left, number(b, 1), lowest_step(b, b.dtype(x), zero), right, zeros});
-  Shape channels_second(shape.size());
-  std::iota(channels_second.begin(), channels_second.end(), 0);
-  std::rotate(channels_second.begin() + 1, channels_second.end() - 1, channels_second.end());
-  return {b.transpose(b.reshape(b.swap_axes(sums, 0, 1), shape), channels_second)};
+  return b.reshape(b.swap_axes(sums, 0, 1), shape);
+}
+
+Results conv_integer(Builder& b, const NodeView& node) {
+  return {
+      channels_second(b, convolve_bytes(b, node, operand_of(node, 0, 2), operand_of(node, 1, 3)))};
 }
 
 ValueId with_bias(Builder& b, ValueId x, const NodeView& node, int index) {
   return node.has_input(index) ? b.apply(kAdd, {x, b.cast(node.input(index), DType::kF32)}) : x;
+}
+
+Results q_linear_conv(Builder& b, const NodeView& node) {
+  const ValueId sums =
+      as_floats(b, convolve_bytes(b, node, operand_of(node, 0, 2), operand_of(node, 3, 5)));
+  const ValueId y =
+      rescaled(b, with_bias(b, sums, node, 8), b.reshape(node.input(1), {}), node.input(4));
+  const DType dtype = b.dtype(node.input(7));
+  const ValueId zero = b.reshape(b.cast(node.input(7), DType::kF32), {});
+  return {channels_second(
+      b, quantized(b, y, b.reshape(node.input(6), {}), zero, lowest_step(b, dtype, zero), dtype))};
 }
 
 Results dynamic_quantize_matmul(Builder& b, const NodeView& node) {
@@ -277,6 +299,7 @@ void add_quantized_converters(Converters& table) {
       {"DequantizeLinear", dequantize_linear},
       {"DynamicQuantizeLinear", dynamic_quantize_linear},
       {"QLinearMatMul", q_linear_matmul},
+      {"QLinearConv", q_linear_conv},
       {"ConvInteger", conv_integer},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},

@@ -33,9 +33,13 @@ std::vector<Axis> read_axes(const NodeView& node, const Shape& shape) {
   std::iota(all.begin(), all.end(), 0);
   const Shape chosen = node.integers("axes", all);
   const auto has = [&](int i) { return node.has_input(i) && node.constant(i).count() > 0; };
+  const int scales = node.opset() < 11 ? 1 : 2;
+  const auto* listed = node.attribute("scales");
   const bool by_size = has(3);
-  require(has(2) != by_size, "it needs either scales or sizes");
-  const auto given = node.constant(by_size ? 3 : 2).to<double>();
+  require((listed != nullptr || has(scales)) != by_size, "it needs either scales or sizes");
+  const auto given = listed != nullptr
+                         ? std::vector<double>(listed->floats().begin(), listed->floats().end())
+                         : node.constant(by_size ? 3 : scales).to<double>();
   require(given.size() == chosen.size(), "{} sizes or scales do not suit {} axes", given.size(),
           chosen.size());
   std::vector<Axis> axes;
@@ -151,16 +155,20 @@ ValueId interpolate(Builder& b, const NodeView& node, ValueId x,
 
 Results resize(Builder& b, const NodeView& node) {
   const std::string mode = node.choice("mode", {"nearest", "linear", "cubic"});
-  const std::string rounding =
+  std::string rounding =
       node.choice("nearest_mode", {"round_prefer_floor", "round_prefer_ceil", "floor", "ceil"});
-  const std::string coordinates = node.choice(
-      "coordinate_transformation_mode", {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
+  std::string coordinates = node.choice("coordinate_transformation_mode",
+                                        {"half_pixel", "half_pixel_symmetric", "pytorch_half_pixel",
                                          "align_corners", "asymmetric", "tf_half_pixel_for_nn"});
   ValueId x = node.input(0);
   require(mode == "nearest" || is_float(b.dtype(x)), "mode '{}' is not supported for {}", mode,
           name_of(b.dtype(x)));
   for (const Axis& axis : read_axes(node, b.shape(x))) {
     if (axis.scale() == 1) continue;
+    if (node.opset() < 11) {  // Its text does not say, so this follows ONNX Runtime.
+      coordinates = "asymmetric";
+      rounding = axis.scale() < 1 ? "ceil" : "floor";
+    }
     Shape shape = b.shape(x);
     shape[axis.index] = axis.to;
     if (element_count(shape) == 0) {
@@ -193,6 +201,6 @@ Results resize(Builder& b, const NodeView& node) {
 
 }  // namespace
 
-void add_resize_converter(Converters& table) { table["Resize"] = resize; }
+void add_resize_converter(Converters& table) { table["Resize"] = table["Upsample"] = resize; }
 
 }  // namespace tw::onnx

@@ -169,11 +169,11 @@ Results transpose(Builder& b, const NodeView& node) {
 
 Results slice(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
-  const Dims starts = node.sizes(1);
-  const Dims ends = node.sizes(2);
+  const Dims starts = node.has_input(1) ? node.sizes(1) : node.integers("starts");
+  const Dims ends = node.has_input(2) ? node.sizes(2) : node.integers("ends");
   Shape axes(starts.size());
   std::iota(axes.begin(), axes.end(), 0);
-  if (node.has_input(3)) axes = node.constant_ints(3);
+  axes = node.has_input(3) ? node.constant_ints(3) : node.integers("axes", axes);
   const Shape steps = node.has_input(4) ? node.constant_ints(4) : Shape(starts.size(), 1);
   require(
       ends.size() == starts.size() && axes.size() == starts.size() && steps.size() == starts.size(),

@@ -32,6 +32,8 @@ Tensor FoldBudget::fold(const graph::Op& op, std::span<const Tensor> operands) {
     spent_.operations += result.count() * (types[1].count() / types[1].shape[0]);
   if (std::holds_alternative<graph::Attention>(op))
     spent_.operations += (types[0].count() + result.count()) * types[1].shape.back();
+  if (const auto* pool = std::get_if<graph::Pool>(&op))
+    spent_.operations += result.count() * element_count(pool->window.kernel);
   if (std::holds_alternative<graph::Reduce>(op)) spent_.operations += types[0].count();
   require(spent_.operations <= limits_.operations,
           "the constants computed while loading take more than the limit of {} operations",

@@ -1,4 +1,4 @@
-// Replaces the calls of a model's own functions by their bodies, and opens the branches of each If.
+// Replaces the calls of a model's own functions by their bodies, and opens the graphs within nodes.
 
 #include <algorithm>
 #include <map>
@@ -47,10 +47,13 @@ template <class Rename>
 void rename_tensors(proto::GraphProto& graph, const Rename& rename) {
   for (proto::NodeProto& node : *graph.mutable_node()) rename_tensors(node, rename);
   for (proto::TensorProto& weight : *graph.mutable_initializer()) rename(*weight.mutable_name());
+  for (proto::ValueInfoProto& input : *graph.mutable_input()) rename(*input.mutable_name());
   for (proto::ValueInfoProto& output : *graph.mutable_output()) rename(*output.mutable_name());
 }
 
-bool is_if(const proto::NodeProto& node) { return operator_of(node) == "If"; }
+bool holds_graph(const proto::NodeProto& node) {
+  return std::ranges::any_of(node.attribute(), &proto::AttributeProto::has_g);
+}
 
 class Inliner {
  public:
@@ -64,7 +67,7 @@ class Inliner {
                 "function '{}' has a damaged attribute", source.name());
       }
     }
-    if (functions_.empty() && std::ranges::none_of(graph_.node(), is_if)) return;
+    if (functions_.empty() && std::ranges::none_of(graph_.node(), holds_graph)) return;
     const proto::GraphProto& graph = model.graph();
     for (const auto& node : graph.node()) taken_.insert(node.output().begin(), node.output().end());
     for (const auto& input : graph.input()) taken_.insert(input.name());
@@ -76,9 +79,9 @@ class Inliner {
       fail("with its functions spelled out, the model is past the limit of {} nodes", kMostNodes);
     if (const LocalFunction* function = find(node)) return expand(node, *function, opset);
     SourceNode source{std::move(node), opset};
-    for (const char* name : {"then_branch", "else_branch"}) {
+    for (const char* name : {"then_branch", "else_branch", "body"}) {
       for (proto::AttributeProto& attribute : *source.proto.mutable_attribute()) {
-        if (!is_if(source.proto) || attribute.name() != name) continue;
+        if (attribute.name() != name || attribute.type() != proto::AttributeProto::GRAPH) continue;
         source.branches.push_back(
             open_branch(*attribute.mutable_g(), origin_of(source.proto).name + '/' + name, opset));
         attribute.mutable_g()->Clear();
@@ -97,7 +100,7 @@ class Inliner {
 
   SourceNode::Branch open_branch(proto::GraphProto& graph, const std::string& title,
                                  std::int64_t opset) {
-    require(++depth_ <= kDeepestMessage, "Ifs are nested past the limit of {} levels",
+    require(++depth_ <= kDeepestMessage, "Ifs and loops are nested past the limit of {} levels",
             kDeepestMessage);
     std::map<std::string, std::string> names;
     const auto define = [&](const std::string& name) {
@@ -105,6 +108,7 @@ class Inliner {
     };
     for (const proto::NodeProto& node : graph.node()) std::ranges::for_each(node.output(), define);
     for (const proto::TensorProto& weight : graph.initializer()) define(weight.name());
+    for (const proto::ValueInfoProto& input : graph.input()) define(input.name());
     rename_tensors(graph, [&](std::string& name) {
       if (const auto own = names.find(name); own != names.end()) name = own->second;
     });
@@ -114,8 +118,11 @@ class Inliner {
     std::vector<SourceNode> outer = std::exchange(nodes_, {});
     for (proto::NodeProto& node : *graph.mutable_node()) add(std::move(node), opset);
     SourceNode::Branch branch{std::exchange(nodes_, std::move(outer)), {}};
-    for (const proto::ValueInfoProto& output : graph.output())
+    for (const proto::ValueInfoProto& input : graph.input()) branch.inputs.push_back(input.name());
+    for (const proto::ValueInfoProto& output : graph.output()) {
       branch.outputs.push_back(output.name());
+      branch.output_types.push_back(output.type());
+    }
     --depth_;
     return branch;
   }
@@ -232,6 +239,26 @@ bool is_standard(const std::string& domain) { return domain.empty() || domain ==
 
 std::string operator_of(const proto::NodeProto& node) {
   return is_standard(node.domain()) ? node.op_type() : node.domain() + "." + node.op_type();
+}
+
+bool is_outer_operator(const std::string& name) {
+  static const std::set<std::string> names{"Loop",
+                                           "Scan",
+                                           "SequenceEmpty",
+                                           "SequenceConstruct",
+                                           "SequenceInsert",
+                                           "SequenceAt",
+                                           "SequenceErase",
+                                           "SequenceLength",
+                                           "SplitToSequence",
+                                           "ConcatFromSequence",
+                                           "RandomNormal",
+                                           "RandomNormalLike",
+                                           "RandomUniform",
+                                           "RandomUniformLike",
+                                           "Bernoulli",
+                                           "Multinomial"};
+  return names.contains(name);
 }
 
 std::vector<SourceNode> take_nodes(proto::ModelProto& model) {

@@ -23,22 +23,14 @@ void check_opset(std::int64_t opset) {
 }
 
 void refuse_unsupported(const std::vector<SourceNode>& nodes) {
-  std::map<std::string, std::vector<std::string>> unsupported;
+  std::vector<graph::Origin> unsupported;
   for_each_node(nodes, [&](const SourceNode& node) {
     if (is_standard(node.proto.domain())) check_opset(node.opset);
     const std::string name = operator_of(node.proto);
-    if (!has_converter(name))
-      unsupported[name].push_back(fmt::format("'{}'", origin_of(node.proto).name));
+    if (!has_converter(name)) unsupported.push_back({origin_of(node.proto).name, name});
   });
-  std::string list;
-  for (auto& [type, names] : unsupported) {
-    constexpr std::size_t kShown = 8;
-    const std::size_t count = names.size();
-    names.resize(std::min(count, kShown));
-    list += fmt::format("\n  {}: {}", type, fmt::join(names, ", "));
-    if (count > kShown) list += fmt::format(" and {} more", count - kShown);
-  }
-  require(list.empty(), "the model uses unsupported operators:{}", list);
+  require(unsupported.empty(), "the model uses unsupported operators:{}",
+          list_by_operator(unsupported));
 }
 
 graph::InputSpec read_input(const proto::ValueInfoProto& info) {
@@ -125,6 +117,11 @@ Model::Model(const Bytes& bytes) : contents_(std::make_shared<Contents>()) {
   take_apart(DataFolder(), ExternalData::kRead);
 }
 
+Model::Model(CheckedModel piece)
+    : contents_(std::make_shared<Contents>(Contents{std::move(piece), {}})) {}
+
+const CheckedModel& Model::checked() const { return *contents_; }
+
 void Model::take_apart(const DataFolder& folder, ExternalData data) {
   proto::GraphProto& graph = *contents_->model.mutable_graph();
   std::vector<SourceNode> nodes = take_nodes(contents_->model);
@@ -178,6 +175,20 @@ std::vector<graph::OutputSpec> Model::outputs() const {
     }
   }
   return specs;
+}
+
+ModelInfo Model::info() const {
+  const proto::ModelProto& model = contents_->model;
+  ModelInfo info{model.producer_name(),
+                 model.domain(),
+                 model.doc_string(),
+                 {},
+                 model.graph().name(),
+                 model.graph().doc_string(),
+                 {}};
+  if (model.has_model_version()) info.version = model.model_version();
+  for (const auto& entry : model.metadata_props()) info.metadata[entry.key()] = entry.value();
+  return info;
 }
 
 NamedTensors Model::take_matrices() {

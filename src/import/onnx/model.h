@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tilewright/model_info.h>
+
 #include <filesystem>
 #include <memory>
 #include <vector>
@@ -13,6 +15,7 @@ namespace tw::onnx {
 /// What becomes of large weights in external files.
 enum class ExternalData : std::uint8_t { kRead, kLeaveInFile };
 
+struct CheckedModel;
 class DataFolder;
 
 /// What an ONNX file would hold.
@@ -28,8 +31,13 @@ class Model {
   /// It cannot have external data.
   explicit Model(const Bytes& bytes);
 
+  /// Some nodes of another, with the weights that they read.
+  explicit Model(CheckedModel piece);
+
+  const CheckedModel& checked() const;
   const std::vector<graph::InputSpec>& inputs() const;
   std::vector<graph::OutputSpec> outputs() const;
+  ModelInfo info() const;
 
   /// The graph for these input types, with everything that is constant folded. An input that is
   /// not among them keeps its default. If it needs more `decisions`, the graph is undecided; with

@@ -7,8 +7,8 @@
 
 namespace tw::onnx {
 
-inline constexpr int kOldestOpset = 11;
-inline constexpr int kNewestOpset = 25;
+inline constexpr int kOldestOpset = 7;
+inline constexpr int kNewestOpset = 28;
 
 struct SourceNode {
   proto::NodeProto proto;
@@ -19,8 +19,10 @@ struct SourceNode {
   struct Branch {
     std::vector<SourceNode> nodes;
     std::vector<std::string> outputs;
+    std::vector<std::string> inputs = {};
+    std::vector<proto::TypeProto> output_types = {};  // As far as they are declared.
   };
-  /// For an If: then, and else.
+  /// For an If: then, and else. For a Loop or a Scan: its body.
   std::vector<Branch> branches = {};
   /// Its inputs, and whatever its branches read.
   std::vector<std::string> reads() const;
@@ -38,6 +40,10 @@ void for_each_node(Nodes& nodes, const Visit& visit) {
 bool is_standard(const std::string& domain);
 /// With its domain in front, unless that is the standard one.
 std::string operator_of(const proto::NodeProto& node);
+
+/// Whether only the outer executor runs it, whatever its operands: a loop, an operator on
+/// sequences, or one that draws random values.
+bool is_outer_operator(const std::string& name);
 
 /// Takes the nodes of the model's graph, with each call of a local function replaced by its body.
 /// The weights of branches move to that graph.

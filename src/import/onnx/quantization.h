@@ -20,6 +20,4 @@ struct ByteOperand {
 /// The sums of (left - its zero) x (right - its zero), as `result`.
 ValueId multiply_bytes(Builder& b, const ByteOperand& left, const ByteOperand& right, DType result);
 
-graph::Patches read_window(const NodeView& node, const Dims& input, const Shape& weights);
-
 }  // namespace tw::onnx

@@ -1,5 +1,3 @@
-// What ONNX's operator schemas allow. The checker of libonnx 1.12 stops at opset 17.
-
 #include "import/onnx/schema.h"
 
 #include <fmt/format.h>
@@ -11,6 +9,7 @@
 #include <sstream>
 
 #include "import/onnx/limits.h"
+#include "import/onnx/schema_rows.h"
 #include "support/error.h"
 #include "support/function.h"
 
@@ -19,184 +18,21 @@ namespace {
 
 using Attribute = proto::AttributeProto;
 
-/// Each holds from opset `since` until the operator's next row.
-///
-/// An input is a class of types from kTypeClasses. Inputs of one word have one type, so a digit
-/// sets one apart. `?` makes it optional, and `...` repeats it. The classes are those of the newest
-/// opset, since a type that came later means the same in an earlier one.
-///
-/// An attribute is NAME:TYPE, with `!` if it is required. A leading `+` keeps those of the earlier
-/// row.
-struct Row {
-  std::string_view operators;
-  int since;
-  std::string_view inputs;
-  std::string_view attributes = {};
-  std::int64_t most_outputs = 1;
-};
-
-const std::vector<Row> kRows{
-    {"Abs", 11, "number"},
-    {"Neg Relu", 11, "signed"},
-    {"Reciprocal", 11, "float"},
-    {"Gelu", 20, "float", "approximate:STRING"},
-    {"Add Sub Mul Div Greater Less", 11, "number number"},
-    {"GreaterOrEqual LessOrEqual", 12, "number number"},
-    {"Mod", 11, "number number", "fmod:INT"},
-    {"Pow", 11, "large number"},
-    {"Max Min", 11, "number..."},
-    {"Sum", 11, "float..."},
-    {"Clip", 11, "number number? number?"},
-    {"Not", 11, "bool"},
-    {"And Or Xor", 11, "bool bool"},
-    {"Equal", 11, "any any"},
-    {"Where", 11, "bool any any"},
-    {"Identity", 11, "any"},
-    {"Cast", 11, "any", "to:INT!"},
-    {"Cast", 19, "any", "+ saturate:INT"},
-    {"Cast", 24, "any", "+ round_mode:STRING"},
-    {"CastLike", 15, "any any2"},
-    {"CastLike", 19, "any any2", "saturate:INT"},
-    {"CastLike", 24, "any any2", "+ round_mode:STRING"},
-    {"Dropout", 11, "float", "ratio:FLOAT", 2},
-    {"Dropout", 12, "float float2? bool?", "seed:INT", 2},
-
-    {"MatMul", 11, "large large"},
-    {"Gemm", 11, "large large large?", "alpha:FLOAT beta:FLOAT transA:INT transB:INT"},
-    {"Conv", 11, "float float float?",
-     "auto_pad:STRING dilations:INTS group:INT kernel_shape:INTS pads:INTS strides:INTS"},
-    {"Attention", 23, "float float float2 any? float? float2?",
-     "is_causal:INT kv_num_heads:INT q_num_heads:INT qk_matmul_output_mode:INT scale:FLOAT "
-     "softcap:FLOAT softmax_precision:INT",
-     4},
-    {"Attention", 24, "float float float2 any? float? float2? int64?", "+", 4},
-    {"Attention", 25, "float float float2 any? float? float2? int64?",
-     "+ left_window_size:INT right_window_size:INT", 4},
-    {"RotaryEmbedding", 23, "float float float int64?",
-     "interleaved:INT num_heads:INT rotary_embedding_dim:INT"},
-    {"Resize", 11, "any float? float32? int64?",
-     "coordinate_transformation_mode:STRING cubic_coeff_a:FLOAT exclude_outside:INT "
-     "extrapolation_value:FLOAT mode:STRING nearest_mode:STRING"},
-    {"Resize", 18, "any float? float32? int64?",
-     "+ antialias:INT axes:INTS keep_aspect_ratio_policy:STRING"},
-
-    {"ReduceL2 ReduceMean ReduceSum", 11, "large", "axes:INTS keepdims:INT"},
-    {"ReduceSum", 13, "large int64?", "keepdims:INT noop_with_empty_axes:INT"},
-    {"ReduceL2 ReduceMean", 18, "large int64?", "keepdims:INT noop_with_empty_axes:INT"},
-    {"ReduceMax", 11, "any", "axes:INTS keepdims:INT"},
-    {"ReduceMax", 18, "any int64?", "keepdims:INT noop_with_empty_axes:INT"},
-    {"CumSum", 11, "large index", "exclusive:INT reverse:INT"},
-    {"Softmax", 11, "float", "axis:INT"},
-    // Standard from 17, but ONNX Runtime's optimiser has always written it.
-    {"LayerNormalization", 11, "float float float?", "axis:INT epsilon:FLOAT stash_type:INT", 3},
-    {"RMSNormalization", 23, "float float2", "axis:INT epsilon:FLOAT stash_type:INT"},
-
-    {"ScatterND", 11, "any index any"},
-    {"ScatterND", 16, "any index any", "reduction:STRING"},
-    {"TensorScatter", 24, "any any int64?", "axis:INT mode:STRING"},
-    {"If", 11, "bool", "then_branch:GRAPH! else_branch:GRAPH!", kLongestList},
-
-    {"QuantizeLinear", 11, "number number2 byte?"},
-    {"QuantizeLinear", 13, "number number2 byte?", "axis:INT"},
-    {"QuantizeLinear", 19, "number number2 byte?", "+ saturate:INT"},
-    {"QuantizeLinear", 21, "number number2 byte?", "+ block_size:INT output_dtype:INT"},
-    {"QuantizeLinear", 23, "number number2 byte?", "+ precision:INT"},
-    {"DequantizeLinear", 11, "code float code?"},
-    {"DequantizeLinear", 13, "code float code?", "axis:INT"},
-    {"DequantizeLinear", 21, "code float code?", "+ block_size:INT"},
-    {"DequantizeLinear", 23, "code float code?", "+ output_dtype:INT"},
-    {"DynamicQuantizeLinear", 11, "float32", "", 3},
-    {"MatMulInteger", 11, "byte byte2 byte? byte2?"},
-    {"QLinearMatMul", 11, "byte float byte byte2 float byte2 float byte3"},
-    {"ConvInteger", 11, "byte byte2 byte? byte2?",
-     "auto_pad:STRING dilations:INTS group:INT kernel_shape:INTS pads:INTS strides:INTS"},
-
-    // ONNX Runtime's own, which have one version each.
-    {"SimplifiedLayerNormalization", 11, "float float2", "axis:INT epsilon:FLOAT stash_type:INT",
-     2},
-    {"com.microsoft.SkipLayerNormalization", 0, "float float float float? float?", "epsilon:FLOAT",
-     4},
-    {"com.microsoft.SkipSimplifiedLayerNormalization", 0, "float float float float?",
-     "epsilon:FLOAT", 4},
-    {"com.microsoft.EmbedLayerNormalization", 0,
-     "index index? float float float? float float index? index?",
-     "epsilon:FLOAT mask_index_type:INT", 3},
-    {"com.microsoft.FusedMatMul", 0, "float float",
-     "alpha:FLOAT transA:INT transB:INT transBatchA:INT transBatchB:INT"},
-    {"com.microsoft.DynamicQuantizeMatMul", 0, "float32 byte float32 byte? float32?"},
-    {"com.microsoft.MatMulIntegerToFloat", 0, "byte byte2 float float byte? byte2? float?"},
-    {"com.microsoft.MatMulBnb4", 0, "float uint8 float",
-     "K:INT! N:INT! block_size:INT! quant_type:INT! training_mode:INT transB:INT"},
-    {"com.microsoft.Attention", 0, "float float float? index? float? float? index?",
-     "num_heads:INT! do_rotary:INT mask_filter_value:FLOAT past_present_share_buffer:INT "
-     "qkv_hidden_sizes:INTS rotary_embedding_dim:INT scale:FLOAT unidirectional:INT",
-     2},
-    {"com.microsoft.QAttention", 0, "byte byte2 float float float index? byte? byte2? float?",
-     "num_heads:INT! do_rotary:INT mask_filter_value:FLOAT past_present_share_buffer:INT "
-     "scale:FLOAT unidirectional:INT",
-     2},
-    {"com.microsoft.Gelu", 0, "float"},
-    {"com.microsoft.BiasGelu", 0, "float float"},
-    {"com.microsoft.FastGelu", 0, "float float?"},
-    {"com.microsoft.QuickGelu", 0, "float", "alpha:FLOAT"},
-    {"com.microsoft.MatMulNBits", 0, "float uint8 float any? index? float?",
-     "K:INT! N:INT! bits:INT block_size:INT! accuracy_level:INT weight_prepacked:INT"},
-    {"com.microsoft.GatherBlockQuantized", 0, "uint8 index float uint8?",
-     "bits:INT block_size:INT gather_axis:INT quantize_axis:INT"},
-    {"com.microsoft.RotaryEmbedding", 0, "float int64 float float",
-     "interleaved:INT is_packed_batching:INT num_heads:INT rotary_embedding_dim:INT scale:FLOAT"},
-    {"com.microsoft.MultiHeadAttention", 0,
-     "float float? float? float? index? float? float? float? index? index?",
-     "num_heads:INT! mask_filter_value:FLOAT scale:FLOAT unidirectional:INT", 4},
-    {"com.microsoft.GroupQueryAttention", 0,
-     "float float? float? float? float? index index float? float? int64? float? float? any? any? "
-     "float? float? index?",
-     "num_heads:INT! kv_num_heads:INT! scale:FLOAT softcap:FLOAT local_window_size:INT causal:INT "
-     "do_rotary:INT rotary_interleaved:INT smooth_softmax:INT qk_output:INT qk_norm_epsilon:FLOAT "
-     "k_quant_type:STRING v_quant_type:STRING kv_cache_bit_width:INT sliding_window_cache:INT "
-     "q_norm_epsilon:FLOAT k_norm_epsilon:FLOAT",
-     4},
-
-    {"Constant", 11, "", "sparse_value:SPARSE_TENSOR value:TENSOR"},
-    {"Constant", 12, "",
-     "+ value_float:FLOAT value_floats:FLOATS value_int:INT value_ints:INTS value_string:STRING "
-     "value_strings:STRINGS"},
-    {"ConstantOfShape", 11, "int64", "value:TENSOR"},
-    {"Range", 11, "large large large"},
-    {"Shape", 11, "any"},
-    {"Shape", 15, "any", "end:INT start:INT"},
-    {"Reshape Expand Tile", 11, "any int64"},
-    {"Reshape", 14, "any int64", "allowzero:INT"},
-    {"Flatten", 11, "any", "axis:INT"},
-    {"Squeeze", 11, "any", "axes:INTS"},
-    {"Squeeze", 13, "any int64?"},
-    {"Unsqueeze", 11, "any", "axes:INTS!"},
-    {"Unsqueeze", 13, "any int64"},
-    {"Transpose", 11, "any", "perm:INTS"},
-    {"Slice", 11, "any index index index? index?"},
-    {"Split", 11, "any", "axis:INT split:INTS", kLongestList},
-    {"Split", 13, "any int64?", "axis:INT", kLongestList},
-    {"Split", 18, "any int64?", "+ num_outputs:INT", kLongestList},
-    {"Concat", 11, "any...", "axis:INT!"},
-    {"Trilu", 14, "any int64?", "upper:INT"},
-    {"Gather GatherElements", 11, "any index", "axis:INT"},
-    {"GatherND", 11, "any index"},
-    {"GatherND", 12, "any index", "batch_dims:INT"},
-};
-
 const auto kTypeClasses = [] {
   using enum DType;
   return std::map<std::string, std::vector<DType>>{
-      {"any", {kF16, kBF16, kF32, kF64, kI8, kU8, kI32, kI64, kBool}},
-      {"number", {kF16, kBF16, kF32, kF64, kI8, kU8, kI32, kI64}},
-      {"signed", {kF16, kBF16, kF32, kF64, kI8, kI32, kI64}},
-      {"large", {kF16, kBF16, kF32, kF64, kI32, kI64}},
+      {"any", {kF16, kBF16, kF32, kF64, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64, kBool}},
+      {"number", {kF16, kBF16, kF32, kF64, kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64}},
+      {"integer", {kI8, kU8, kI16, kU16, kI32, kU32, kI64, kU64}},
+      {"signed", {kF16, kBF16, kF32, kF64, kI8, kI16, kI32, kI64}},
+      {"large", {kF16, kBF16, kF32, kF64, kI32, kU32, kI64, kU64}},
+      {"pixel", {kF16, kBF16, kF32, kF64, kI8, kU8}},
       {"float", {kF16, kBF16, kF32, kF64}},
       {"index", {kI32, kI64}},
       {"float32", {kF32}},
       {"int64", {kI64}},
       {"byte", {kI8, kU8}},
-      {"code", {kI8, kU8, kI32}},
+      {"code", {kI8, kU8, kI16, kU16, kI32}},
       {"uint8", {kU8}},
       {"bool", {kBool}},
   };
@@ -223,12 +59,12 @@ std::vector<std::string> words_of(std::string_view text) {
   return {std::istream_iterator<std::string>(in), {}};
 }
 
-Schema parse_row(const Row& row, const Schema* earlier) {
+Schema parse_row(const SchemaRow& row, const Schema* earlier) {
   Schema schema{{}, row.inputs.ends_with("..."), {}, row.most_outputs};
   for (const std::string& text : words_of(row.inputs)) {
     const std::string word = text.substr(0, text.find_first_of("?."));
     const std::string name = kTypeClasses.contains(word) ? word : word.substr(0, word.size() - 1);
-    schema.inputs.push_back({word, &kTypeClasses.at(name), text.ends_with('?')});
+    schema.inputs.push_back({word, &kTypeClasses.at(name), text.find('?') != std::string::npos});
   }
   for (const std::string& text : words_of(row.attributes)) {
     if (text == "+") {
@@ -246,17 +82,17 @@ Schema parse_row(const Row& row, const Schema* earlier) {
 const Schema& schema_of(const SourceNode& node) {
   static const auto table = [] {
     std::map<std::string, std::map<std::int64_t, Schema>> all;
-    for (const Row& row : kRows) {
+    for (const SchemaRow& row : schema_rows()) {
       for (const std::string& name : words_of(row.operators)) {
         auto& versions = all[name];
-        versions.emplace(row.since,
-                         parse_row(row, versions.empty() ? nullptr : &versions.rbegin()->second));
+        versions.insert_or_assign(
+            row.since, parse_row(row, versions.empty() ? nullptr : &versions.rbegin()->second));
       }
     }
     for (const FunctionTraits& function : kFunctionTraits) {
       if (!function.onnx.empty())
-        all[std::string(function.onnx)].emplace(11,
-                                                parse_row({function.onnx, 11, "float"}, nullptr));
+        all[std::string(function.onnx)].emplace(
+            kOldestOpset, parse_row({function.onnx, kOldestOpset, "float"}, nullptr));
     }
     return all;
   }();

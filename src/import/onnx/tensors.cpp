@@ -72,6 +72,10 @@ DType dtype_of(std::int64_t code) {
     case Message::INT32: return DType::kI32;
     case Message::INT8: return DType::kI8;
     case Message::UINT8: return DType::kU8;
+    case Message::INT16: return DType::kI16;
+    case Message::UINT16: return DType::kU16;
+    case Message::UINT32: return DType::kU32;
+    case Message::UINT64: return DType::kU64;
     case Message::BOOL: return DType::kBool;
     default:
       fail("element type {} {} is not supported", code,
@@ -95,6 +99,8 @@ Tensor read_tensor(Message message) {
     case DType::kF32: return from_field(type, message.float_data());
     case DType::kF64: return from_field(type, message.double_data());
     case DType::kI64: return from_field(type, message.int64_data());
+    case DType::kU32:
+    case DType::kU64: return from_field(type, message.uint64_data());
     case DType::kF16:
     case DType::kBF16: {  // Each int32 holds the bits of one value.
       const std::vector<std::uint16_t> bits(message.int32_data().begin(),

@@ -149,8 +149,7 @@ BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, W
     const auto* product = std::get_if<tiled::Product>(&op.whole.work);
     if (const auto* columns =
             product ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr)
-      packed_[columns->weight] =
-          weights.packed(program_, columns->weight, product->left.extent(-1));
+      packed_[columns->weight] = weights.packed(program_, columns->weight, product->inner());
   }
   for (const Weights::Shared& weight : packed_) {
     weight_bytes_ += weight->bytes();
@@ -175,7 +174,8 @@ BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, W
 
 std::optional<DType> BoundProgram::arithmetic_of(const tiled::Operator& op) const {
   const auto* product = std::get_if<tiled::Product>(&op.whole.work);
-  if (product == nullptr) return {};
+  if (product == nullptr || std::holds_alternative<tiled::Product::ByChannel>(product->right))
+    return {};
   const auto* columns = std::get_if<tiled::Product::Columns>(&product->right);
   return columns != nullptr ? packed_[columns->weight]->arithmetic() : DType::kF32;
 }
@@ -261,6 +261,10 @@ void BoundProgram::run_task(std::size_t task) const {
 void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) const {
   const tiled::View& out = bound.tile.out;
   const auto* columns = std::get_if<tiled::Product::Columns>(&op.right);
+  const auto* by_channel = std::get_if<tiled::Product::ByChannel>(&op.right);
+  const tiled::View* right = by_channel && by_channel->weights
+                                 ? &*by_channel->weights
+                                 : std::get_if<tiled::View>(&op.right);
   fetch(bound.weights, 0, kFirstBytes);
   std::optional<kernels::Linear::Rounding> rounding;
   if (op.rounding)
@@ -268,18 +272,23 @@ void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) co
   const auto rest = std::span(op.epilogue.steps).subspan(bound.fused.count);
   for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i) {
     kernels::linear({.rows = out.extent(-2),
-                     .inner = op.left.extent(-1),
+                     .inner = op.inner(),
                      .columns = out.extent(-1),
                      .left = left_of(frame_, op, i),
-                     .right = columns ? kernels::Matrix{}
-                                      : matrix_of(frame_, std::get<tiled::View>(op.right), i),
+                     .windows = op.windows ? &*op.windows : nullptr,
+                     .by_channel = by_channel ? std::optional(by_channel->reduction) : std::nullopt,
+                     .right = right ? matrix_of(frame_, *right, i) : kernels::Matrix{},
                      .packed = columns ? packed_[columns->weight]->wide() : nullptr,
                      .narrow = columns ? packed_[columns->weight]->narrow() : nullptr,
                      .first_packed_column = columns ? columns->first : 0,
                      .rounding = rounding,
                      .scale = matrix_if(frame_, bound.fused.scale, i),
                      .bias = matrix_if(frame_, bound.fused.bias, i).data,
+                     .gain = matrix_if(frame_, bound.fused.gain, i),
+                     .addends = {matrix_if(frame_, bound.fused.addends[0], i),
+                                 matrix_if(frame_, bound.fused.addends[1], i)},
                      .activation = bound.fused.activation,
+                     .parameter = bound.fused.parameter,
                      .gate = matrix_if(frame_, bound.fused.gate, i),
                      .residual = matrix_if(frame_, bound.fused.residual, i),
                      .out = matrix_of<float>(frame_, out, i)});

@@ -26,6 +26,10 @@ Activation activation_of(const Expression::Step& step) {
     case Function::kGeluTanh: return Activation::kGeluTanh;
     case Function::kGeluQuick: return Activation::kGeluQuick;
     case Function::kSilu: return Activation::kSilu;
+    case Function::kHardSwish: return Activation::kHardSwish;
+    case Function::kLeakyRelu:
+      return std::holds_alternative<float>(step.arguments[1]) ? Activation::kLeakyRelu
+                                                              : Activation::kNone;
     default: return Activation::kNone;
   }
 }
@@ -109,17 +113,30 @@ FusedSteps fused_steps(const tiled::Program& program, const tiled::Product& whol
     const auto* view = partner_in<tiled::View>(epilogue.steps[fused.count], function);
     return view != nullptr && view->has_dense_rows() ? view : nullptr;
   };
-  if (fused.count < epilogue.steps.size())
-    fused.activation = activation_of(epilogue.steps[fused.count]);
-  if (fused.activation != Activation::kNone) ++fused.count;
-  if (const tiled::View* rows = partner(Function::kMul)) {
-    fused.gate = *rows;
-    ++fused.count;
+  const auto take_rows = [&](Function function, std::optional<tiled::View>& slot) {
+    if (const tiled::View* rows = partner(function)) {
+      slot = *rows;
+      ++fused.count;
+    }
+  };
+  take_rows(Function::kMul, fused.gain);
+  for (auto& addend : fused.addends) take_rows(Function::kAdd, addend);
+  const auto rest = std::span(epilogue.steps).subspan(fused.count);
+  if (!rest.empty()) fused.activation = activation_of(rest[0]);
+  if (fused.activation == Activation::kNone) return fused;
+  ++fused.count;
+  if (fused.activation == Activation::kLeakyRelu)
+    fused.parameter = std::get<float>(rest[0].arguments[1]);
+  if (fused.activation == Activation::kRelu && rest.size() > 1) {
+    if (const auto* ceiling = partner_in<float>(rest[1], Function::kMin);
+        ceiling && *ceiling >= 0) {
+      fused.activation = Activation::kClip;
+      fused.parameter = *ceiling;
+      ++fused.count;
+    }
   }
-  if (const tiled::View* rows = partner(Function::kAdd)) {
-    fused.residual = *rows;
-    ++fused.count;
-  }
+  take_rows(Function::kMul, fused.gate);
+  take_rows(Function::kAdd, fused.residual);
   return fused;
 }
 

@@ -28,7 +28,10 @@ void apply_steps(const tiled::Frame& frame, std::span<const tiled::Expression::S
 struct FusedSteps {
   std::optional<tiled::View> scale;  // Only for sums of bytes.
   std::optional<tiled::View> bias;
+  std::optional<tiled::View> gain;
+  std::array<std::optional<tiled::View>, 2> addends;
   kernels::Activation activation = kernels::Activation::kNone;
+  float parameter = 0;
   std::optional<tiled::View> gate;
   std::optional<tiled::View> residual;
   std::size_t count = 0;

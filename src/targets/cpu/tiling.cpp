@@ -73,12 +73,22 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
 std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) const {
   const std::int64_t columns = out.extent(-1);
   const std::int64_t all_rows = out.count() / columns;
+  if (std::holds_alternative<tiled::Product::ByChannel>(op.right)) {
+    std::vector<Box> boxes;
+    const std::vector<Range> rows = cut(all_rows, row_blocks(all_rows));
+    const double work = static_cast<double>(out.count() * op.inner());
+    for (const Range& block : rows) {
+      for (const Range& part : cut(columns, parts_of_each(std::ssize(rows), work), kFewestColumns))
+        boxes.push_back({block, part});
+    }
+    return boxes;
+  }
   const std::vector<Box> groups = cut(outer_axes(out), row_blocks(all_rows) * 2);
   const std::vector<Range> rows =
       cut(out.extent(-2), ceil_div(row_blocks(all_rows), std::ssize(groups)));
   const std::int64_t blocks = std::ssize(groups) * std::ssize(rows);
   const std::vector<Range> parts =
-      cut(columns, column_blocks(blocks, all_rows, op.left.extent(-1), columns),
+      cut(columns, column_blocks(blocks, all_rows, op.inner(), columns),
           kernels::panel_shape().width());
   std::vector<Box> boxes;
   for (const Box& group : groups) {

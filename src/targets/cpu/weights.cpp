@@ -32,6 +32,18 @@ std::size_t first_block_for(const NamedTensors& weights) {
   return bytes + bytes / 16;
 }
 
+/// A convolution's [taps, channels, filters] is one matrix.
+Shape matrix_shape(const Shape& shape) {
+  return {element_count(std::span(shape).first(shape.size() - 1)), shape.back()};
+}
+
+void fill_filters(Packed& packed, const Tensor& source, const Strided& filters) {
+  const Shape matrix = matrix_shape(filters.shape);
+  // Filter by filter, as they are stored.
+  const Strided in_order = tiled::View{{}, filters}.permuted({2, 0, 1}).layout;
+  packed.fill(read_strided(source, in_order), {matrix, {1, matrix[0]}});
+}
+
 }  // namespace
 
 std::string Weights::Form::key() const {
@@ -43,6 +55,7 @@ bool Weights::Form::holds_all(const TensorType& type) const {
   const Shape& shape = matrix.shape;
   if (!quantized && !others.empty()) return false;  // Bytes are small, and so are kept.
   if (type.dtype == DType::kF64 || element_count(shape) != type.count()) return false;
+  if (shape.size() == 3) return matrix == transposed({shape[2], shape[1], shape[0]}, {2, 1, 0});
   if (!quantized)
     return matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]};
   const kernels::NarrowMatrix& codes = *packed->narrow();
@@ -89,7 +102,13 @@ const Tensor& Weights::restored(Weight& weight) {
   }
   Tensor values({DType::kF32, weight.type.shape});
   const Shape& strides = form.matrix.strides;
-  form.packed->unpack({values.mutable_span<float>().data(), strides[0], strides[1]});
+  if (strides.size() == 2) {
+    form.packed->unpack({values.mutable_span<float>().data(), strides[0], strides[1]});
+  } else {
+    form.packed->unpack({values.mutable_span<float>().data(), form.matrix.shape[2]});
+    values =
+        read_strided(values, transposed(form.matrix.shape, {2, 1, 0})).reshaped(weight.type.shape);
+  }
   return weight.plain.emplace(values.cast(weight.type.dtype));
 }
 
@@ -142,7 +161,7 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
 Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_resource* memory) {
   restored(weight);  // While all its forms are filled.
   ++packings_;
-  const Shape& shape = form.matrix.shape;
+  const Shape shape = matrix_shape(form.matrix.shape);
   const auto chosen = [&](const Shape& matrix) { return policy_ ? policy_(matrix) : std::nullopt; };
   if (form.quantized) {
     using enum kernels::Format;
@@ -163,6 +182,10 @@ Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_re
 void Weights::fill_forms(Weight& weight) {
   for (; weight.filled_forms < weight.forms.size(); ++weight.filled_forms) {
     Form& form = weight.forms[weight.filled_forms];
+    if (form.matrix.shape.size() == 3) {
+      fill_filters(*form.packed, *weight.plain, form.matrix);
+      continue;
+    }
     if (!form.quantized) {
       form.pending.empty() ? form.packed->fill(*weight.plain, form.matrix)
                            : form.packed->fill_bytes(*weight.plain, form.matrix, form.pending[0]);

@@ -1,8 +1,8 @@
 #include <cmath>
 
 #include "kernels/instruction_sets.h"
-#include "targets/cpu/kernels/narrow_products.h"
 #include "targets/cpu/kernels/paged.h"
+#include "targets/cpu/kernels/product_parts.h"
 #include "targets/cpu/kernels/reading.h"
 
 namespace tw::kernels {

@@ -4,7 +4,7 @@
 #include <bit>
 
 #include "support/arithmetic.h"
-#include "targets/cpu/kernels/narrow_products.h"
+#include "targets/cpu/kernels/product_parts.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/byte_product.cpp"

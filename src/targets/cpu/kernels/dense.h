@@ -3,6 +3,8 @@
 #include <cstdint>
 #include <optional>
 
+#include "support/function.h"
+#include "support/windows.h"
 #include "targets/cpu/kernels/matrix.h"
 #include "targets/cpu/kernels/narrow_matrix.h"
 
@@ -10,14 +12,29 @@
 /// bit for bit, so a caller may cut the work into any tiles.
 namespace tw::kernels {
 
-enum class Activation : std::uint8_t { kNone, kRelu, kGeluErf, kGeluTanh, kGeluQuick, kSilu };
+enum class Activation : std::uint8_t {
+  kNone,
+  kRelu,
+  kGeluErf,
+  kGeluTanh,
+  kGeluQuick,
+  kSilu,
+  kHardSwish,
+  kClip,       // From 0 to the parameter.
+  kLeakyRelu,  // The parameter is the slope.
+};
 
-/// out = activation(left x right + bias) * gate + residual. The rows of the last four are dense.
+/// out = activation((left x right + bias) * gain + addends) * gate + residual. All from the bias on
+/// have dense rows, and may be absent.
 struct Linear {
   std::int64_t rows;
   std::int64_t inner;
   std::int64_t columns;
   Matrix left;
+  /// With these, `left` is an image with dense rows, and stands for the matrix of its windows.
+  const Windows* windows = nullptr;
+  /// With this too, each column reads only its own channel. `right`, if any, is [taps, columns].
+  std::optional<Reduction> by_channel = {};
   Matrix right = {};
   /// Instead of `right`: columns of one of these, from the start of a panel on.
   const PackedMatrix* packed = nullptr;
@@ -32,7 +49,10 @@ struct Linear {
   std::optional<Rounding> rounding = {};
   Matrix scale = {};
   const float* bias = nullptr;
+  Matrix gain = {};
+  std::array<Matrix, 2> addends = {};
   Activation activation = Activation::kNone;
+  float parameter = 0;
   Matrix gate = {};
   Matrix residual = {};
   MutableMatrix out;

@@ -3,7 +3,7 @@
 // scaled. So a result depends only on its own row.
 
 #include "support/arithmetic.h"
-#include "targets/cpu/kernels/narrow_products.h"
+#include "targets/cpu/kernels/product_parts.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/integer_product.cpp"

@@ -1,10 +1,10 @@
-// The F32 product, with its bias, activation and residual.
+// The F32 product, and the choice among all products.
 
 #include <algorithm>
 
 #include "support/arithmetic.h"
-#include "targets/cpu/kernels/narrow_products.h"
 #include "targets/cpu/kernels/processor.h"
+#include "targets/cpu/kernels/product_parts.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/linear.cpp"
@@ -17,8 +17,7 @@ namespace tw::kernels::HWY_NAMESPACE {
 namespace {
 
 constexpr std::int64_t kPanelWidth = StripedPanel::kVectors * kLanes;
-/// Inner values in one pass over a panel. Fewer would load and store the sums more often; more
-/// would leave the L2 cache too little room for the left operand.
+/// Inner values in one pass over a panel. Fewer load and store the sums more often.
 constexpr std::int64_t kMostDepth = kLanes == 16 ? 192 : 384;
 /// The left operand is copied to rows an odd number of cache lines apart. At its own pitch, often a
 /// multiple of 4 KiB, a tile's rows would all compete for one cache set.
@@ -27,93 +26,28 @@ constexpr std::int64_t kCopiedPitch = kMostDepth * kLanes;
 /// Rows that are copied at a time, few enough to stay in the L2 cache.
 constexpr std::int64_t kMostRows = 200;
 
-/// A panel is read once for each tile of rows, so it should stay in the L1 cache beside them.
+/// The copy of the left operand gets a third of the L2 cache, beside the results and the weights.
 std::int64_t depth_of_pass() {
-  constexpr std::int64_t kRowBytes = kPanelWidth * sizeof(float);
-  static const std::int64_t depth =
-      std::min(kMostDepth, round_down(first_cache_bytes() * 3 / 4 / kRowBytes, 64));
+  constexpr std::int64_t kColumnBytes = kMostRows * sizeof(float);
+  static const std::int64_t depth = std::clamp<std::int64_t>(
+      round_down(second_cache_bytes() / 3 / kColumnBytes, 64), 128, kMostDepth);
   return depth;
 }
 
-/// x Phi(x) is max(x, 0) - |x| Phi(-|x|), and the logarithm of that tail is nearly a parabola.
-/// The series is a minimax fit, and leaves an error of 1.2e-7 in the result.
-HWY_INLINE V gelu_erf(V x) {
-  const V distance = hn::Min(hn::Abs(x), splat(6));
-  V series = splat(1.91759274e-5F);
-#pragma GCC unroll 8
-  for (const float c : {-0.000499413692F, 0.00548719911F, -0.0368415485F, -0.318133641F,
-                        -0.79790716F, -0.693146731F})
-    series = hn::MulAdd(series, distance, splat(c));
-  const V tail = hn::IfThenElseZero(hn::Lt(distance, splat(6)), exp_in_range(series));
-  // A product and not a choice, so that -inf gives NaN as the formula does.
-  return hn::NegMulAdd(distance, tail,
-                       hn::Mul(x, hn::IfThenZeroElse(hn::Lt(x, splat(0)), splat(1))));
-}
+/// A last panel, of which only these strips hold columns.
+template <int kStrips>
+struct FewerStrips : StripedPanel {
+  static constexpr int kVectors = kStrips;
+};
 
-HWY_INLINE V times_sigmoid(V x, V gate) {
-  const V tail = exp_of_negative(hn::Neg(hn::Abs(gate)));
-  return hn::Div(hn::IfThenElse(hn::Lt(gate, splat(0)), hn::Mul(x, tail), x),
-                 hn::Add(tail, splat(1)));
-}
-
-template <Activation kActivation>
-HWY_INLINE V activated(V x) {
-  using enum Activation;
-  if constexpr (kActivation == kRelu) return hn::IfThenZeroElse(hn::Lt(x, splat(0)), x);
-  if constexpr (kActivation == kGeluErf) return gelu_erf(x);
-  if constexpr (kActivation == kGeluQuick) return times_sigmoid(x, hn::Mul(x, splat(1.702F)));
-  if constexpr (kActivation == kSilu) return times_sigmoid(x, x);
-  if constexpr (kActivation == kGeluTanh) {  // (1 + tanh u) / 2 is sigmoid(2 u).
-    const V factor = hn::MulAdd(hn::Mul(x, x), splat(0.0713548163F), splat(1.5957691216F));
-    return times_sigmoid(x, hn::Mul(x, factor));
-  }
-  return x;
-}
-
-template <Activation kActivation>
-HWY_NOINLINE void finish_vectors(std::int64_t count, float* HWY_RESTRICT sums,
-                                 const float* HWY_RESTRICT gate,
-                                 const float* HWY_RESTRICT residual) {
-  const auto finish = [&](std::int64_t i, V x) HWY_ATTR {
-    if (gate != nullptr) x = hn::Mul(x, load(gate + i));
-    store(residual != nullptr ? hn::Add(x, load(residual + i)) : x, sums + i);
-  };
-  std::int64_t i = 0;
-  // Several chains at once, since each is longer than the processor looks ahead.
-  for (; i + 4 * kLanes <= count; i += 4 * kLanes) {
-    const V a = activated<kActivation>(load(sums + i));
-    const V b = activated<kActivation>(load(sums + i + kLanes));
-    const V c = activated<kActivation>(load(sums + i + 2 * kLanes));
-    const V d = activated<kActivation>(load(sums + i + 3 * kLanes));
-    finish(i, a);
-    finish(i + kLanes, b);
-    finish(i + 2 * kLanes, c);
-    finish(i + 3 * kLanes, d);
-  }
-  for (; i < count; i += kLanes) finish(i, activated<kActivation>(load(sums + i)));
-}
-
-void finish_rows(const Linear& p) {
-  using enum Activation;
-  if (p.activation == kNone && p.gate.data == nullptr && p.residual.data == nullptr) return;
-  constexpr std::array kFinishers{finish_vectors<kNone>,      finish_vectors<kRelu>,
-                                  finish_vectors<kGeluErf>,   finish_vectors<kGeluTanh>,
-                                  finish_vectors<kGeluQuick>, finish_vectors<kSilu>};
-  const auto finish = kFinishers[static_cast<int>(p.activation)];
-  const std::int64_t whole = round_down(p.columns, kLanes);
-  const std::int64_t rest = p.columns - whole;
-  for (std::int64_t row = 0; row < p.rows; ++row) {
-    float* sums = p.out.from(row, 0).data;
-    const auto row_of = [&](const Matrix& x) { return x.data ? x.from(row, 0).data : nullptr; };
-    finish(whole, sums, row_of(p.gate), row_of(p.residual));
-    if (rest == 0) continue;
-    std::array<std::array<float, kLanes>, 3> last{};
-    const auto padded = [&](const float* x, int i) -> float* {
-      return x != nullptr ? std::copy_n(x + whole, rest, last[i].data()) - rest : nullptr;
-    };
-    finish(kLanes, padded(sums, 0), padded(row_of(p.gate), 1), padded(row_of(p.residual), 2));
-    std::copy_n(last[0].data(), rest, sums + whole);
-  }
+/// Only the F32 product reads windows as it goes. The others get those of one block of rows.
+void spell_out_windows(Linear& part) {
+  if (part.windows == nullptr) return;
+  thread_local AlignedFloats scratch;
+  float* const rows = scratch.at_least(part.rows * part.inner);
+  copy_windows(part, 0, part.inner, {rows, part.inner});
+  part.left = {rows, part.inner};
+  part.windows = nullptr;
 }
 
 /// One call of `linear`, of at most kMostRows rows.
@@ -130,37 +64,47 @@ class Multiplication {
   void run() {
     for (std::int64_t first = 0; first < p_.inner; first += depth_) {
       const std::int64_t depth = std::min(depth_, p_.inner - first);
-      copy(p_.rows, depth, p_.left.from(0, first), {left_, kLeftPitch});
+      p_.windows != nullptr ? copy_windows(p_, first, depth, {left_, kLeftPitch})
+                            : copy(p_.rows, depth, p_.left.from(0, first), {left_, kLeftPitch});
       for (std::int64_t column = 0; column < p_.columns; column += kPanelWidth)
         add_panel(first, depth, column);
     }
+    if (!tail_) apply_epilogue(p_);
   }
 
  private:
   void add_panel(std::int64_t first, std::int64_t depth, std::int64_t column) {
     const std::int64_t width = std::min(kPanelWidth, p_.columns - column);
     const MutableMatrix out = p_.out.from(0, column);
-    const MutableMatrix sums =
-        width == kPanelWidth ? out : MutableMatrix{narrow_sums_, kPanelWidth};
+    const bool is_whole = width % kLanes == 0;
+    const MutableMatrix sums = is_whole ? out : MutableMatrix{narrow_sums_, kPanelWidth};
     std::array<float, kPanelWidth> bias{};
     if (first == 0 && p_.bias != nullptr) std::copy_n(p_.bias + column, width, bias.data());
+    Tail tail = first + depth == p_.inner ? tail_.value_or(Tail()) : Tail();
+    if (tail.addend != nullptr) tail.addend += column;
     const auto multiply = [&]<class Panel>(Panel panel) HWY_ATTR {
-      tiles_.multiply(PanelPass<Panel, Fixed<kLeftPitch>, Fixed<1>>{
-          .left = left_,
-          .row_stride = {},
-          .column_stride = {},
-          .panel = panel,
-          .depth = depth,
-          .start = first == 0 ? bias.data() : sums.data,
-          .start_pitch = first == 0 ? 0 : sums.row_stride,
-          .out = sums.data,
-          .out_pitch = sums.row_stride});
+      RowTiles<Panel::kVectors>(p_.rows).multiply(
+          PanelPass<WithTail<Panel>, Fixed<kLeftPitch>, Fixed<1>>{
+              .left = left_,
+              .row_stride = {},
+              .column_stride = {},
+              .panel = {panel, tail},
+              .depth = depth,
+              .start = first == 0 ? bias.data() : sums.data,
+              .start_pitch = first == 0 ? 0 : sums.row_stride,
+              .out = sums.data,
+              .out_pitch = sums.row_stride});
     };
     const StripedPanel panel = p_.packed != nullptr   ? packed_panel(first, column)
                                : p_.narrow != nullptr ? decoded_panel(first, depth, column)
                                                       : copied_panel(first, depth, column, width);
-    tiles_.count() == 1 ? multiply(StreamedPanel{panel.data, panel.strip_pitch}) : multiply(panel);
-    if (width < kPanelWidth && first + depth == p_.inner)
+    if (width <= 2 * kLanes) {
+      width <= kLanes ? multiply(FewerStrips<1>{panel}) : multiply(FewerStrips<2>{panel});
+    } else {
+      tiles_.count() == 1 ? multiply(StreamedPanel{panel.data, panel.strip_pitch})
+                          : multiply(panel);
+    }
+    if (!is_whole && first + depth == p_.inner)
       copy(p_.rows, width, {narrow_sums_, kPanelWidth}, out);
   }
 
@@ -196,12 +140,33 @@ class Multiplication {
   }
 
   const Linear& p_;
+  const std::optional<Tail> tail_ = tail_of(p_);
   const std::int64_t depth_ = depth_of_pass();
   RowTiles<StripedPanel::kVectors> tiles_;
   float* left_;
   float* narrow_sums_;  // For a last panel that is wider than what is left of `out`.
   float* copied_panel_;
 };
+
+void multiply_rows(Linear& part) {
+  if (part.by_channel) return reduce_by_channel(part);
+  const Format format = part.narrow != nullptr ? part.narrow->layout().format : Format::kF32;
+  if (format == Format::kF32) return Multiplication(part).run();
+  spell_out_windows(part);
+  if (format == Format::kBytes || format == Format::kMixedBytes) {
+    byte_product(part);
+  } else if (format == Format::kInt8 || format == Format::kInt4 ||
+             part.narrow->layout().may_round) {
+    integer_product(part);
+  } else if (format == Format::kBF16Pairs) {
+    pair_product(part);
+  } else if (RowTiles<StripedPanel::kVectors>(part.rows).count() == 1) {
+    stream_product(part);
+  } else {
+    return Multiplication(part).run();
+  }
+  apply_epilogue(part);
+}
 
 }  // namespace
 
@@ -210,24 +175,18 @@ void multiply(const Linear& product) {
   for (std::int64_t row = 0; row < product.rows; row += height) {
     Linear part = product;
     part.rows = std::min(height, product.rows - row);
-    part.left = product.left.from(row, 0);
-    part.gate = product.gate.from(row, 0);
-    part.residual = product.residual.from(row, 0);
-    part.out = product.out.from(row, 0);
-    const Format format = part.narrow != nullptr ? part.narrow->layout().format : Format::kF32;
-    if (format == Format::kBytes || format == Format::kMixedBytes) {
-      byte_product(part);
-    } else if (format == Format::kInt8 || format == Format::kInt4 ||
-               (format != Format::kF32 && part.narrow->layout().may_round)) {
-      integer_product(part);
-    } else if (format == Format::kBF16Pairs) {
-      pair_product(part);
-    } else if (format != Format::kF32 && RowTiles<StripedPanel::kVectors>(part.rows).count() == 1) {
-      stream_product(part);
+    Windows windows;
+    if (product.windows != nullptr) {
+      part.windows = &(windows = *product.windows);
+      windows.first_row += row;
     } else {
-      Multiplication(part).run();
+      part.left = product.left.from(row, 0);
     }
-    finish_rows(part);
+    for (Matrix* rows :
+         {&part.gain, &part.addends.front(), &part.addends.back(), &part.gate, &part.residual})
+      *rows = rows->from(row, 0);
+    part.out = product.out.from(row, 0);
+    multiply_rows(part);
   }
 }
 

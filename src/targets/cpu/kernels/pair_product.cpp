@@ -3,7 +3,7 @@
 
 #include "support/arithmetic.h"
 #include "support/error.h"
-#include "targets/cpu/kernels/narrow_products.h"
+#include "targets/cpu/kernels/product_parts.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/pair_product.cpp"

@@ -7,9 +7,11 @@
 #define TW_KERNELS_PANEL_INL_H
 #endif
 
+#include <algorithm>
 #include <numbers>
 #include <type_traits>
 
+#include "targets/cpu/kernels/dense.h"
 #include "targets/cpu/kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -66,6 +68,37 @@ struct StreamedPanel {
         __builtin_prefetch(row + strip * strip_pitch + kDistance + i);
     }
   }
+};
+
+/// The commonest epilogues, which are done before the sums leave their registers.
+struct Tail {
+  const float* addend = nullptr;
+  std::int64_t pitch = 0;
+  bool clips = false;  // From 0 to the ceiling.
+  float ceiling = kInfinity;
+
+  /// Keeps NaN.
+  template <class Tag, class Vector>
+  HWY_INLINE Vector clipped(Tag d, Vector x) const {
+    const Vector top = hn::Set(d, ceiling);
+    return hn::IfThenElse(hn::Gt(x, top), top, hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x));
+  }
+};
+
+/// Nothing if the product's epilogue needs a pass of its own.
+inline std::optional<Tail> tail_of(const Linear& p) {
+  using enum Activation;
+  if (p.gain.data || p.addends[1].data || p.gate.data || p.residual.data ||
+      p.columns % kLanes != 0 ||
+      (p.activation != kNone && p.activation != kRelu && p.activation != kClip))
+    return {};
+  return Tail{p.addends[0].data, p.addends[0].row_stride, p.activation != kNone,
+              p.activation == kClip ? p.parameter : kInfinity};
+}
+
+template <class Panel>
+struct WithTail : Panel {
+  Tail tail;
 };
 
 /// out = start + left[rows][depth] x panel. A panel of narrower values has its own `multiply_add`,
@@ -128,6 +161,20 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
       add_outer_product<kRows>(p, left + p.column_stride, right + kStep, sums);
       left += 2 * p.column_stride;
     }
+    if constexpr (requires { p.panel.tail; }) {
+      Tail& tail = p.panel.tail;
+      if (tail.addend != nullptr) {
+#pragma GCC unroll 24
+        for (int i = 0; i < kRows * kVectors; ++i)
+          sums[i] = hn::Add(sums[i],
+                            load(tail.addend + i / kVectors * tail.pitch + i % kVectors * kLanes));
+        tail.addend += kRows * tail.pitch;
+      }
+      if (tail.clips) {
+#pragma GCC unroll 24
+        for (V& sum : sums) sum = tail.clipped(kD, sum);
+      }
+    }
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
       if constexpr (kFinishes) sums[i] = p.panel.finish(sums[i], i / kVectors, i % kVectors);
@@ -160,7 +207,7 @@ class RowTiles {
   }
 
  private:
-  static constexpr int kTallest = kSums / kVectors;
+  static constexpr int kTallest = kSums / std::max(kVectors, 2);
 
   template <int kRows, class Pass>
   HWY_INLINE static void multiply(std::int64_t rows, Pass& pass, std::int64_t tiles) {

@@ -2,7 +2,6 @@
 
 #include <unistd.h>
 
-#include <algorithm>
 #include <atomic>
 
 #include "targets/cpu/kernels/packed_matrix.h"
@@ -43,9 +42,9 @@ bool can_multiply_pairs() { return false; }
 
 #endif
 
-std::int64_t first_cache_bytes() {
-  constexpr long kSmallest = 32 << 10;  // Also where the system does not know.
-  return std::max(sysconf(_SC_LEVEL1_DCACHE_SIZE), kSmallest);
+std::int64_t second_cache_bytes() {
+  const long bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
+  return bytes > 0 ? bytes : 1 << 20;  // The system may not know.
 }
 
 void allow_vnni(bool allowed) { vnni_is_allowed = allowed; }

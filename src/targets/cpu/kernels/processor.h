@@ -5,8 +5,8 @@
 /// What this processor has, beyond what Highway tells apart.
 namespace tw::kernels {
 
-/// The size of a core's L1 data cache.
-std::int64_t first_cache_bytes();
+/// The size of a core's L2 cache.
+std::int64_t second_cache_bytes();
 
 /// The dot product of bytes.
 bool uses_vnni();

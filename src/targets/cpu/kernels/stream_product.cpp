@@ -1,6 +1,6 @@
 // Widens a NarrowMatrix to floats: in registers for a product of a few rows, or into memory.
 
-#include "targets/cpu/kernels/narrow_products.h"
+#include "targets/cpu/kernels/product_parts.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/stream_product.cpp"

@@ -102,10 +102,6 @@ class Scope {
 
   Source plan_node(const Node& node) {
     const TensorType& type = graph_.type(node.outputs[0]);
-    require(is_float(type.dtype) || type.dtype == DType::kBool,
-            "it computes {} from activations, but the device has only floating-point and boolean "
-            "values",
-            to_string(type));
     const DType dtype = dtype_of(node.outputs[0]);
     const auto stored = [&](int i) -> const Source& { return source(node.inputs[i]); };
     const auto in = [&] { return source(node.inputs[0], dtype); };
@@ -140,7 +136,6 @@ class Scope {
         [&](const graph::Attention& op) {
           return plan_attention(planner_, op, sources(node, dtype));
         },
-        [](const graph::Scatter&) -> Source { fail("ipu21 cannot scatter activations"); },
         [&](const auto&) -> Source {
           throw InternalError(fmt::format("{} has not been decomposed", name_of(node.op)));
         });

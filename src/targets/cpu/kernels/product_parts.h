@@ -2,7 +2,7 @@
 
 #include "targets/cpu/kernels/dense.h"
 
-/// The parts of `linear` for a NarrowMatrix. They leave out = left x right + bias.
+/// The parts of `linear`. Each product leaves out = left x right + bias.
 namespace tw::kernels {
 
 /// In float32, for as many rows as have their sums in registers. Each weight is widened there.
@@ -16,5 +16,13 @@ void integer_product(const Linear& product);
 
 /// For kMixedBytes and kBytes.
 void byte_product(const Linear& product);
+
+/// Columns `first` on of the matrix of the left operand's windows.
+void copy_windows(const Linear& product, std::int64_t first, std::int64_t depth, MutableMatrix to);
+/// With its epilogue.
+void reduce_by_channel(const Linear& product);
+
+/// All that follows the bias.
+void apply_epilogue(const Linear& product);
 
 }  // namespace tw::kernels

@@ -1,0 +1,69 @@
+"""ONNX Runtime's interface, on the cpu target.
+
+import tilewright.ort as onnxruntime
+
+An option that would change results is honoured or refused. Those that only tune ONNX Runtime's
+speed or logging are accepted, and do nothing.
+"""
+
+from ._options import (
+    ExecutionMode,
+    ExecutionOrder,
+    GraphOptimizationLevel,
+    RunOptions,
+    SessionOptions,
+)
+from ._session import PROVIDER, InferenceSession, ModelMetadata, NodeArg
+from ._values import IOBinding, OrtValue
+
+__all__ = [
+    "ExecutionMode",
+    "ExecutionOrder",
+    "GraphOptimizationLevel",
+    "IOBinding",
+    "InferenceSession",
+    "ModelMetadata",
+    "NodeArg",
+    "OrtValue",
+    "RunOptions",
+    "SessionOptions",
+    "__version__",
+    "disable_telemetry_events",
+    "get_all_providers",
+    "get_available_providers",
+    "get_device",
+    "get_version_string",
+    "set_default_logger_severity",
+    "set_default_logger_verbosity",
+]
+
+# That of the interface, since clients compare it with the release that they need.
+__version__ = "1.32.0+tilewright"
+
+
+def get_version_string() -> str:
+    return __version__
+
+
+def get_available_providers() -> list[str]:
+    return [PROVIDER]
+
+
+def get_all_providers() -> list[str]:
+    return [PROVIDER]
+
+
+def get_device() -> str:
+    return "CPU"
+
+
+def set_default_logger_severity(level: int) -> None:
+    """There is no log."""
+
+
+def set_default_logger_verbosity(level: int) -> None:
+    """There is no log."""
+
+
+def disable_telemetry_events() -> None:
+    """There is no telemetry."""

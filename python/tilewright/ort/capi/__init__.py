@@ -1,0 +1,1 @@
+"""Where clients import ONNX Runtime's exceptions from."""

@@ -1,0 +1,110 @@
+// Lists of tensors.
+
+#include <algorithm>
+
+#include "graph/indexing.h"
+#include "graph/types.h"
+#include "outer/operators.h"
+#include "support/error.h"
+#include "support/memory.h"
+
+namespace tw::outer {
+namespace {
+
+Shape integers_in(const Value& value) {
+  const Tensor& tensor = tensor_in(value);
+  require(tensor.dtype() == DType::kI64 || tensor.dtype() == DType::kI32,
+          "a position or a size is {}, but must be int32 or int64", name_of(tensor.dtype()));
+  return tensor.to<std::int64_t>();
+}
+
+/// From 0 to `last`, which is the default.
+std::int64_t position_in(const Sequence& list, const Operands& in, std::size_t index,
+                         std::int64_t last) {
+  const Shape given = index < in.size() && in[index] ? integers_in(*in[index]) : Shape{last};
+  require(given.size() == 1, "the position is not a scalar");
+  const std::int64_t position = given[0] < 0 ? given[0] + std::ssize(list) : given[0];
+  require(position >= 0 && position <= last, "position {} is out of range for a sequence of {}",
+          given[0], list.size());
+  return position;
+}
+
+void insert(Sequence& list, std::int64_t position, const Tensor& x) {
+  require(list.empty() || list[0].dtype() == x.dtype(), "the tensors of a sequence differ in type");
+  list.insert(list.begin() + position, x);
+}
+
+Sequence split_to_sequence(const onnx::Attributes& node, const Operands& in) {
+  const Tensor& x = tensor_in(*in[0]);
+  const int axis = onnx::normalize_axis(node.integer("axis", 0), x.type().rank());
+  const std::int64_t whole = x.shape()[axis];
+  const bool has_sizes = in.size() > 1 && in[1];
+  Shape sizes = has_sizes ? integers_in(*in[1]) : Shape{1};
+  if (!has_sizes || tensor_in(*in[1]).shape().empty()) {
+    const std::int64_t each = sizes[0];
+    require(each > 0, "the size of a part is not positive");
+    require_memory(whole / each * 256, "the sequence");
+    sizes.assign(whole / each, each);
+    if (whole % each != 0) sizes.push_back(whole % each);
+  }
+  Sequence parts;
+  std::int64_t first = 0;
+  for (const std::int64_t size : sizes) {
+    require(size >= 0 && size <= whole - first, "the sizes do not add up to {}", whole);
+    parts.push_back(has_sizes || node.flag("keepdims", true)
+                        ? read_strided(x, sliced(x.shape(), axis, first, size))
+                        : entry_of(x, axis, first));
+    first += size;
+  }
+  require(first == whole, "the sizes do not add up to {}", whole);
+  return parts;
+}
+
+}  // namespace
+
+const Tensor& tensor_in(const Value& value) {
+  require(std::holds_alternative<Tensor>(value), "it has a sequence in place of a tensor");
+  return std::get<Tensor>(value);
+}
+
+Tensor joined(Sequence parts, std::int64_t axis, bool is_new_axis) {
+  require(!parts.empty(), "an empty sequence has no shape");
+  const int along = onnx::normalize_axis(axis, parts[0].type().rank() + (is_new_axis ? 1 : 0));
+  std::vector<TensorType> types;
+  for (Tensor& part : parts) {
+    Shape shape = part.shape();
+    if (is_new_axis) shape.insert(shape.begin() + std::min<int>(along, shape.size()), 1);
+    part = part.reshaped(shape);
+    types.push_back(part.type());
+  }
+  const TensorType type = graph::result_types(graph::Concat{along}, types)[0];
+  require_memory(type.bytes(), "the result");
+  return graph::concatenate(parts, along, type);
+}
+
+Tensor entry_of(const Tensor& x, int axis, std::int64_t index) {
+  Shape shape = x.shape();
+  shape.erase(shape.begin() + axis);
+  return read_strided(x, sliced(x.shape(), axis, index, 1)).reshaped(shape);
+}
+
+Value run_on_sequence(const std::string& type, const onnx::Attributes& node, Operands in) {
+  if (type == "SplitToSequence") return split_to_sequence(node, in);
+  if (type == "SequenceEmpty" || type == "SequenceConstruct") {
+    Sequence list;
+    for (const auto& each : in) insert(list, std::ssize(list), tensor_in(*each));
+    return list;
+  }
+  require(std::holds_alternative<Sequence>(*in[0]), "its first input is not a sequence");
+  auto& list = std::get<Sequence>(*in[0]);
+  const std::int64_t length = std::ssize(list);
+  if (type == "SequenceLength") return Tensor::from({DType::kI64, {}}, Shape{length});
+  if (type == "SequenceAt") return list[position_in(list, in, 1, length - 1)];
+  if (type == "ConcatFromSequence")
+    return joined(std::move(list), node.integer("axis"), node.flag("new_axis"));
+  if (type == "SequenceInsert") insert(list, position_in(list, in, 2, length), tensor_in(*in[1]));
+  if (type == "SequenceErase") list.erase(list.begin() + position_in(list, in, 1, length - 1));
+  return std::move(list);
+}
+
+}  // namespace tw::outer

@@ -1,0 +1,126 @@
+"""tilewright.ort: one script runs under both imports, and must see the same."""
+
+import queue
+import threading
+
+import numpy as np
+import onnx
+import onnxruntime
+import pytest
+from onnx import helper, numpy_helper
+
+import tilewright.ort
+from models import encoder, tokens
+from test_outer import endless
+from tilewright.ort.capi.onnxruntime_pybind11_state import InvalidArgument
+
+
+@pytest.fixture
+def model(tmp_path):
+    model = encoder()
+    model.producer_name, model.doc_string, model.graph.doc_string = "maker", "näme", "about"
+    helper.set_model_props(model, {"labels": "a,b"})
+    model.graph.input[1].type.tensor_type.shape.dim[0].Clear()
+    model.graph.initializer.append(numpy_helper.from_array(np.float32([2]), "gain"))
+    model.graph.input.append(helper.make_tensor_value_info("gain", 1, [1]))
+    model.graph.node.append(helper.make_node("Neg", ["gain"], ["loss"]))
+    model.graph.output.append(helper.make_tensor_value_info("loss", 1, [1]))
+    onnx.save(model, tmp_path / "model.onnx")
+    return tmp_path / "model.onnx"
+
+
+def described(ort, source):
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.add_free_dimension_override_by_name("sequence", 5)
+    session = ort.InferenceSession(source, options, providers=["CPUExecutionProvider"])
+    meta = session.get_modelmeta()
+    lists = [
+        session.get_inputs(),
+        session.get_overridable_initializers(),
+        session.get_outputs()[1:],
+    ]
+    return (
+        [[(each.name, each.type, each.shape) for each in listed] for listed in lists],
+        {name: getattr(meta, name) for name in dir(meta) if not name.startswith("_")},
+        session.get_providers(),
+        session.get_provider_options(),
+        ort.get_device(),
+    )
+
+
+def test_a_model_is_described_alike(model):
+    for source in (model, str(model), model.read_bytes()):
+        assert described(tilewright.ort, source) == described(onnxruntime, source)
+
+
+def results(ort, model):
+    options = ort.SessionOptions()
+    options.log_severity_level = 4
+    options.intra_op_num_threads = 2
+    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_ALL
+    options.execution_mode = ort.ExecutionMode.ORT_SEQUENTIAL
+    options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+    session = ort.InferenceSession(
+        model, sess_options=options, providers=[("CPUExecutionProvider", {})]
+    )
+    feed = tokens(2, 5)
+    found = session.run(None, feed) + session.run([], feed, ort.RunOptions())
+    found += session.run(output_names=["loss"], input_feed=feed | {"gain": np.float32([7])})
+    found += session.run(["pooled_out0"], {name: value.tolist() for name, value in feed.items()})
+    values = {name: ort.OrtValue.ortvalue_from_numpy(value) for name, value in feed.items()}
+    found += [value.numpy() for value in session.run_with_ort_values(["pooled_out0"], values)]
+
+    binding, pooled = session.io_binding(), np.zeros((2, 24), "f")
+    binding.bind_cpu_input("input_ids", feed["input_ids"])
+    binding.bind_ortvalue_input("attention_mask", values["attention_mask"])
+    binding.bind_output("states_out0")
+    binding.bind_ortvalue_output("pooled_out0", ort.OrtValue.ortvalue_from_numpy(pooled))
+    session.run_with_iobinding(binding)
+
+    later = queue.Queue()
+    session.run_async(["pooled_out0"], feed, lambda outputs, box, _: box.put(outputs), later)
+    return [*found, *binding.copy_outputs_to_cpu(), pooled, *later.get(timeout=30)]
+
+
+def test_each_way_to_run_gives_the_same(model):
+    for found, wanted in zip(
+        results(tilewright.ort, model), results(onnxruntime, model), strict=True
+    ):
+        np.testing.assert_allclose(found, wanted, atol=1e-5, strict=True)
+
+
+def test_the_options_have_the_same_names_and_defaults():
+    for name in ("SessionOptions", "RunOptions"):
+        ours, theirs = getattr(tilewright.ort, name)(), getattr(onnxruntime, name)()
+        for option in dir(theirs):
+            if not option.startswith("_") and not callable(value := getattr(theirs, option)):
+                assert getattr(ours, option) == getattr(value, "value", value), option
+        with pytest.raises(AttributeError):
+            ours.misspelt = 1
+
+
+def test_what_cannot_be_honoured_is_refused(model):
+    ort, options = tilewright.ort, tilewright.ort.SessionOptions()
+    with pytest.raises(tilewright.Error, match="set_denormal_as_zero"):
+        options.add_session_config_entry("session.set_denormal_as_zero", "1")
+    with pytest.raises(tilewright.Error, match="weights"):
+        options.add_initializer("gain", None)
+    options.add_free_dimension_override_by_name("batch", 3)
+    with pytest.warns(UserWarning, match="CUDAExecutionProvider"):
+        session = ort.InferenceSession(model, options, ["CUDAExecutionProvider"])
+    with pytest.raises(InvalidArgument, match="has 2 for 'batch'"):
+        session.run(None, tokens(2, 5))
+    options.optimized_model_filepath = "optimised.onnx"
+    with pytest.raises(tilewright.Error, match="optimized_model_filepath"):
+        ort.InferenceSession(model, options)
+
+
+def test_another_thread_can_terminate_a_run():
+    net, y = endless()
+    session = tilewright.ort.InferenceSession(net.model(y).SerializeToString())
+    options = tilewright.ort.RunOptions()
+    threading.Timer(0.1, setattr, [options, "terminate", True]).start()
+    for _ in range(2):
+        with pytest.raises(tilewright.Error, match="cancelled"):
+            session.run(None, net.inputs, options)
