@@ -89,12 +89,13 @@ def compare(title: str, model: Path, inputs: Tensors, rounds: int, has_targets: 
     ours, peer = take_turns(runs, inputs, rounds)
     loads = [[load_in_new_process(engine, model, inputs) for engine in ENGINES] for _ in range(3)]
     (first, peak), (peer_first, peer_peak) = np.median(loads, axis=0)
+    error = np.linalg.norm(found - wanted) / np.linalg.norm(wanted)
     missed = has_targets and (ratio(peer, ours) < 1 or first > 3 * peer_first)
     print(
         f"| {title} | {statistics.median(ours) * 1e3:.1f} | {statistics.median(peer) * 1e3:.1f} "
         f"| {ratio(peer, ours):.2f} | {first:.2f} / {peer_first:.2f} "
         f"| {peak / 1e6:.0f} / {peer_peak / 1e6:.0f} "
-        f"| {np.linalg.norm(found - wanted) / np.linalg.norm(wanted):.0e} |{' MISSED' if missed else ''}",
+        f"| {error:.0e} |{' MISSED' if missed else ''}",
         flush=True,
     )
     return np.array([statistics.median(ours), peak])

@@ -53,7 +53,7 @@ std::string effort_help();
 
 void explain(const ModelFlags& model, const ExplainFlags& flags);
 void run(const ModelFlags& model, const RunFlags& flags);
-void compile(const ModelFlags& model, const std::string& output);
+void compile(const ModelFlags& flags, const std::string& output);
 
 struct GenerateFlags {
   std::string model;

@@ -20,7 +20,7 @@ class ExportSignature {
 
   graph::InputTypes types(const Sizes& sizes) const;
   /// Of any input but the tokens. A past is zeros.
-  Tensor contents(const std::string& input, const Sizes& sizes) const;
+  Tensor contents(const std::string& name, const Sizes& sizes) const;
   /// Of the Ifs that ask only whether there is a past.
   graph::Decisions decisions(const Sizes& sizes) const;
 

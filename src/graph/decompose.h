@@ -7,7 +7,7 @@
 namespace tw::graph {
 
 /// Nothing for an operator that is plain. `sizes` are as in Node.
-std::optional<ValueId> decompose(Builder& b, const Op& op, const std::vector<ValueId>& operands,
+std::optional<ValueId> decompose(Builder& b, const Op& op, const std::vector<ValueId>& in,
                                  const Dims& sizes);
 
 /// What attention passes through, which ONNX can give as outputs.
@@ -18,11 +18,12 @@ struct AttentionStages {
   ValueId probabilities;
   ValueId result;
 };
-AttentionStages spell_attention(Builder& b, const Attention& op,
-                                const std::vector<ValueId>& operands, const Dim& past);
+AttentionStages spell_attention(Builder& b, const Attention& op, const std::vector<ValueId>& in,
+                                const Dim& past);
 
-/// The rows [..., width] that codes stand for, in the type of their scales. See QuantizedMatMul.
-ValueId dequantized(Builder& b, const QuantizedMatMul& op, std::span<const ValueId> codes_to_zeros,
+/// The rows [..., width] that codes stand for, in the type of their scales. `in` holds the
+/// operands of QuantizedMatMul from its codes on.
+ValueId dequantized(Builder& b, const QuantizedMatMul& op, std::span<const ValueId> in,
                     const Dim& width);
 
 /// `x` with so many of `value`, a scalar, before and after it along an axis.

@@ -4,7 +4,7 @@
 
 #include "graph/graph.h"
 
-/// The arithmetic behind `evaluate`. Operands have passed the type check that gave `result`.
+/// The arithmetic behind `evaluate`. Operands have passed the type check.
 namespace tw::reference {
 
 Tensor pointwise(Function function, std::span<const Tensor> operands, const TensorType& result);
@@ -15,19 +15,17 @@ Tensor cumulative_sum(const Tensor& x);
 Tensor sort(const graph::Sort& op, const Tensor& x, const TensorType& result);
 Tensor softmax(const Tensor& x);
 
-Tensor attention(const graph::Attention& op, std::span<const Tensor> operands,
-                 const TensorType& result);
-Tensor norm(const graph::Norm& op, std::span<const Tensor> operands);
-Tensor convolution(const graph::Conv& op, std::span<const Tensor> operands,
-                   const TensorType& result);
+Tensor attention(const graph::Attention& op, std::span<const Tensor> in, const TensorType& type);
+Tensor norm(const graph::Norm& op, std::span<const Tensor> in);
+Tensor convolution(const graph::Conv& op, std::span<const Tensor> in, const TensorType& type);
 Tensor pool(const graph::Pool& op, const Tensor& x, const TensorType& result);
-Tensor rotary(const graph::Rotary& op, std::span<const Tensor> operands);
+Tensor rotary(const graph::Rotary& op, std::span<const Tensor> in);
 
-Tensor scatter(const graph::Scatter& op, std::span<const Tensor> operands);
-Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> operands);
+Tensor scatter(const graph::Scatter& op, std::span<const Tensor> in);
+Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> in);
 
 Tensor byte_range(const Tensor& x);
-Tensor integer_matmul(std::span<const Tensor> operands, const TensorType& result);
-Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> operands);
+Tensor integer_matmul(std::span<const Tensor> in, const TensorType& type);
+Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> in);
 
 }  // namespace tw::reference

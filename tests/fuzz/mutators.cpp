@@ -205,7 +205,7 @@ void mutate_package(std::string& bytes, Rng& rng) {
   std::string image(sections.image);
   do {
     if (one_in(6, rng)) {
-      Json document = parse_json(host_program, Json::input_format_t::msgpack);
+      Json document = parse_msgpack(host_program);
       mutate_tree(document, rng);
       host_program.clear();
       Json::to_msgpack(document, host_program);

@@ -67,6 +67,6 @@ struct Architecture {
 };
 
 /// Throws Error, naming the key, for whatever would change the arithmetic and is not honoured.
-Architecture read_architecture(const Config& config);
+Architecture read_architecture(const Config& given);
 
 }  // namespace tw::hub

@@ -78,9 +78,9 @@ Results matmul_bnb4(Builder& b, const NodeView& node) {
   const std::int64_t kind = node.integer("quant_type");
   require(kind == 0 || kind == 1, "quant_type is {}, but must be 0 or 1", kind);
   require(node.integer("transB", 1) == 1, "transB must be 1");
-  std::vector<float> pairs;  // For each byte, whose high half comes first.
+  std::vector<float> pairs(512);  // For each byte, whose high half comes first.
   for (int i = 0; i < 512; ++i)
-    pairs.push_back((kind == 0 ? fp4 : nf4)[i % 2 == 0 ? i / 32 : i / 2 % 16]);
+    pairs[i] = (kind == 0 ? fp4 : nf4)[i % 2 == 0 ? i / 32 : i / 2 % 16];
   const Shape shape{node.integer("N"), node.integer("K")};
   const std::int64_t count = element_count(shape);
   const std::int64_t block = read_codes(node, {}).block;

@@ -192,7 +192,7 @@ TEST_P(Dense, AttentionMatchesItsDefinitionInAnyTiles) {
     mask.at(0, keys - 1) = -kInfinity;
     const std::array masks{Matrix{}, mask.in(), Matrix{mask.in().data, 0, mask.in().column_stride}};
     const Grid out(rng_, queries, value_size);
-    const Head head{queries, keys,       size,     value_size, 5.5F,         true, false,
+    const Head head{queries, keys,       size,     value_size, 5.5F,         true, false,    false,
                     {},      query.in(), key.in(), value.in(), masks[i % 3], {},   out.out()};
     attend(head);
     out.expect(5e-6, [&](auto row, auto column) { return attended(head, row, column); });

@@ -228,7 +228,8 @@ std::int64_t width_of_queries() { return kPanelWidth; }
 
 void attend_head(const Head& h) {
   constexpr bool kMayHavePairs = HWY_TARGET == HWY_AVX3;
-  h.in_pairs ? attend_in<kMayHavePairs>(h) : attend_in<false>(h);
+  if (h.in_pairs) return attend_in<kMayHavePairs>(h);
+  attend_in<false>(h);
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE

@@ -176,7 +176,8 @@ class ByteMultiplication {
 void multiply_bytes(const Linear& p) {
   const ByteMultiplication work(p);
   if (uses_vnni()) return work.run<VnniDot>();
-  p.narrow->columns().largest <= kLargestSmallByte ? work.run<SmallDot>() : work.run<WideDot>();
+  if (p.narrow->columns().largest <= kLargestSmallByte) return work.run<SmallDot>();
+  work.run<WideDot>();
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE

@@ -253,9 +253,12 @@ void multiply_panels(const Linear& p) {
     if (looks_up_once) panel = with_levels(panel, blocks);
     for (std::int64_t row = 0; row < p.rows; row += kTileRows) {
       const TileJob job{panel, blocks, left + row * runs, row, p.rows - row};
-      has_codes       ? multiply_codes<Dot, kIsInt4>(matrix.layout(), job, edge, fetcher)
-      : looks_up_once ? multiply_tile<Dot, false>(job, edge, fetcher)
-                      : multiply_tile<Dot, kIsInt4>(job, edge, fetcher);
+      if (has_codes)
+        multiply_codes<Dot, kIsInt4>(matrix.layout(), job, edge, fetcher);
+      else if (kIsInt4 && !looks_up_once)
+        multiply_tile<Dot, true>(job, edge, fetcher);
+      else
+        multiply_tile<Dot, false>(job, edge, fetcher);
     }
   }
 }
