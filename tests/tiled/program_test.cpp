@@ -39,6 +39,7 @@ graph::Graph with_all_work(std::int64_t rows) {
             {x, b.slice(range, 0, 0, 1), b.slice(range, 0, 1, 1), bytes, b.scalar(3, x)});
   b.output("sums", b.apply(kMul, {sums, b.scalar(1e-7, x)}));
   b.output("weights", b.add(graph::Softmax{}, {b.matmul(y, b.swap_axes(y, 2, 3))}));
+  b.output("running", b.apply(kSin, {b.add(graph::CumSum{}, {x})}));
   b.output("means", b.add(graph::Reduce{Reduction::kMean}, {b.add(graph::Concat{1}, {y, heads})}));
   return std::move(b).finish();
 }
@@ -105,7 +106,8 @@ TEST(TileProgram, AnyTilingInAnyLegalOrderEqualsTheReference) {
     EXPECT_TRUE(compiled.equals_reference(seed)) << "seed " << seed;
     std::set<std::size_t> kinds;
     for (const Operator& op : compiled.program.operators) kinds.insert(op.whole.work.index());
-    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 2);
+    // All but the two that need a decoder's cache.
+    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 2) << testing::PrintToString(kinds);
   }
 }
 
