@@ -208,7 +208,7 @@ class Conversion {
       if (found == tensors_.end() || !found->second.value) return nullptr;
       return &builder_.graph().values[*found->second.value];
     };
-    const std::string unequal = graph::note_unequal_sizes(model_.inputs, input_types_);
+    std::string unequal = graph::note_unequal_sizes(model_.inputs, input_types_);
     if (!unequal.empty()) return unequal;
     return explain_baked_size(
         {std::span(model_.nodes).first(failed + 1), model_.inputs, input_types_, value_called});
