@@ -37,7 +37,7 @@ def image(side: int) -> Tensors:
 
 
 MODELS: dict[str, Tensors] = {
-    "detr-resnet-50/model": image(512) | {"pixel_mask": np.ones((1, 64, 64), np.int64)},
+    "detr-resnet-50/model": image(512),
     "dinov2-small/model": image(224),
     "wav2vec2-base-960h/model": {"input_values": normal(1, 48000)},
     "whisper-tiny/encoder_model": {"input_features": normal(1, 80, 3000)},
