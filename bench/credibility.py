@@ -29,7 +29,7 @@ SIGLIP_CYCLES = 10_371_582
 LAYERS = 27
 # The cycles of one layer, from builds close to that plan, and the kernels of ours that match.
 SIGLIP_PARTS = [
-    ("Exchange, with barriers", 165_210, ["exchange"]),
+    ("Exchange, with barriers", 157_000, ["exchange"]),
     ("Matrix products", 101_964, ["gemm"]),
     ("Softmax with FP8 output", 28_500, ["softmax"]),
     ("LayerNorms", 13_464, ["layernorm"]),

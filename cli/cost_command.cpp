@@ -13,6 +13,7 @@ namespace tw::cli {
 namespace {
 
 using ipu::Cycles;
+using ipu::Price;
 using namespace ipu::cycles;
 
 /// The flags, as the formulas take them.
@@ -31,12 +32,12 @@ struct Query {
   Region region() const {
     return flags.executable_weights ? Region::kExecutable : Region::kInterleaved;
   }
-  Cycles gemm_in(Arithmetic arithmetic) const {
+  Price gemm_in(Arithmetic arithmetic) const {
     return gemm(arithmetic, rows, inner(), width, region());
   }
 };
 
-using Formula = std::function<Cycles(const Query&)>;
+using Formula = std::function<Price(const Query&)>;
 
 /// Where `f32` is empty it is assumed from `f16`, unless the kernel has no such form at all.
 struct Formulas {
@@ -46,19 +47,22 @@ struct Formulas {
   bool has_f32 = true;
 };
 
-Formula of_rows(Cycles (*formula)(Count, Count)) {
+Formula of_rows(Price (*formula)(Count, Count)) {
   return [=](const Query& q) { return formula(q.rows, q.width); };
 }
 
-Formula of_count(Cycles (*formula)(Count), Count bytes_each = 1) {
+Formula of_count(Price (*formula)(Count), Count bytes_each = 1) {
   return [=](const Query& q) { return formula(q.n * bytes_each); };
 }
 
-Formulas of_bytes(Cycles (*formula)(Count)) {
+Formulas of_bytes(Price (*formula)(Count)) {
   return {of_count(formula, 2), of_count(formula, 1), of_count(formula, 4)};
 }
 Formulas of_words(Cycles (*formula)(Count)) {
-  return {of_count(formula), of_count(formula), of_count(formula)};
+  const Formula any_type = [=](const Query& q) {
+    return Price{formula(q.n), q.n > 2 * kLongestMeasuredPatchList};
+  };
+  return {any_type, any_type, any_type};
 }
 
 Formulas merging(KeyBlock block) {
@@ -119,7 +123,7 @@ const std::map<std::string, Formulas>& table() {
   return kTable;
 }
 
-ipu::Price price(const CostFlags& flags) {
+Price price(const CostFlags& flags) {
   for (const Count size :
        {flags.rows, flags.columns, flags.inner.value_or(1), flags.partials.value_or(1)}) {
     require(size >= 1 && size <= ipu::kSramBytes,
@@ -129,10 +133,10 @@ ipu::Price price(const CostFlags& flags) {
   const Formula& listed = flags.dtype == "f16"   ? formulas.f16
                           : flags.dtype == "fp8" ? formulas.fp8
                                                  : formulas.f32;
-  if (listed) return {listed({flags})};
+  if (listed) return listed({flags});
   require(flags.dtype == "f32" && formulas.has_f32, "kernel {} has no {} form", flags.kernel,
           flags.dtype);
-  return ipu::in_type({formulas.f16({flags})}, DType::kF32);
+  return ipu::in_type(formulas.f16({flags}), DType::kF32);
 }
 
 }  // namespace
@@ -145,9 +149,10 @@ std::vector<std::string> cost_kernels() {
 
 void cost(const CostFlags& flags) {
   const auto [cycles, assumed] = price(flags);
-  const Report report{fmt::format("{} modelled cycles{}\n", with_commas(cycles),
-                                  assumed ? " (assumed: twice the f16 kernel)" : ""),
-                      {{"cycles", cycles}, {"cycles_are", "modelled"}, {"assumed", assumed}}};
+  const Report report{
+      fmt::format("{} modelled cycles{}\n", with_commas(cycles),
+                  assumed ? " (assumed: no shape near this one has been measured)" : ""),
+      {{"cycles", cycles}, {"cycles_are", "modelled"}, {"assumed", assumed}}};
   report.print(flags.json);
 }
 

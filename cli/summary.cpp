@@ -35,6 +35,7 @@ void summarize_cycles(const ipu::Timing& timing, ipu::Cycles estimate, Report& r
       fmt::format("{} modelled, or {:.3f} ms at {:g} GHz; estimated {}; {:.0f}% at assumed costs",
                   with_commas(timing.total), milliseconds(timing.total), ipu::kClockHz / 1e9,
                   with_commas(estimate), 100 * share(timing.assumed)));
+  report.line("", std::string(ipu::kAgainstHardware));
   report.line("",
               fmt::format("{:8} {:>30} {:>30}", "", "on the critical path", "on the average tile"));
   for (const auto& [name, part] : kParts) {

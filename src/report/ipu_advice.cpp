@@ -202,7 +202,7 @@ class IpuAdviser {
     const int op = worst_by(&Operator::assumed);
     advice_.push_back(
         {"assumed", 0, "Much of this rests on assumed costs",
-         fmt::format("{} of the critical path is in kernels that have no published formula, most "
+         fmt::format("{} of the critical path is in kernels not measured near their shapes, most "
                      "of all in {}. Do not choose between plans on a small difference there.",
                      percent(share(timing_.assumed)), breakdown_.operators[op].name),
          "", op});

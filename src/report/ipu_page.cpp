@@ -124,6 +124,7 @@ std::string ipu_page(const ipu::Package& package, const ipu::audit::Profile& pro
                                     {"clock_hz", ipu::kClockHz},
                                     {"cycles", timing.total},
                                     {"estimated_cycles", package.estimated_cycles},
+                                    {"against_hardware", ipu::kAgainstHardware},
                                     {"assumed_cycles", timing.assumed},
                                     {"critical_path", split_json(timing.critical_path)},
                                     {"average_tile", split_json(timing.average_tile)},

@@ -61,6 +61,10 @@ MEASURED = [
     ("cast_panels", "fp8", 164, 384, "", 24174),
     ("cast_panels", "fp8", 97, 512, "", 23334),
     ("cast_panels", "fp8", 184, 96, "--same-element", 8172),
+    ("cast_panels", "fp8", 184, 96, "", 6762),
+    ("cast_panels", "fp8", 38, 80, "", 3528),
+    ("cast_panels", "fp8", 72, 128, "", 5220),
+    ("cast_panels", "fp8", 1, 2152, "", 5496),
     ("pack", "f16", 128, 16, "", 4260),
     ("pack", "f16", 768, 16, "", 23190),
     ("zero", "f16", 1, 38 * 512, "", 5082),
@@ -75,6 +79,46 @@ def test_within_five_percent_of_hardware(tw, kernel, dtype, rows, columns, flags
         "cost", kernel, "--dtype", dtype, "--rows", rows, "--columns", columns, *flags.split()
     )
     assert found["cycles"] == pytest.approx(measured, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("kernel", "rows", "keys", "panels_in_turn", "measured"),
+    [
+        ("softmax_rows", 6, 729, 45, 15804),
+        ("softmax_rows", 17, 729, 3 * 45, 47004),
+        ("softmax_rows", 17, 768, 3 * 48, 45846),
+        ("softmax_segmented", 7, 729, 4 * 16, 21954),
+    ],
+)
+def test_the_earlier_softmax_took_two_more_groups_for_a_panel(
+    tw, kernel, rows, keys, panels_in_turn, measured
+):
+    found = tw.json("cost", kernel, "--rows", rows, "--columns", keys)["cycles"]
+    assert found + 2 * 6 * panels_in_turn == pytest.approx(measured, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("flags", "assumed"),
+    [
+        ("pack --rows 128 --columns 16", False),
+        ("pack --rows 48 --columns 16", True),
+        ("pack --rows 128 --columns 32", True),
+        ("cast --dtype fp8 --rows 97 --columns 512", False),
+        ("cast --dtype fp8 --columns 576", True),
+        ("cast_panels --dtype fp8 --rows 38 --columns 80", False),
+        ("cast_panels --dtype fp8 --rows 16 --columns 72", True),
+        ("zero --columns 19456", False),
+        ("zero --columns 64", True),
+        ("copy --columns 64", True),
+        ("gemm --rows 81 --inner 80 --columns 80", False),
+        ("gemm --rows 1 --inner 80 --columns 80", True),
+        ("gemm --dtype f32 --rows 81 --inner 80 --columns 80", True),
+        ("softmax --rows 8 --columns 729", False),
+        ("softmax --rows 8 --columns 8000", True),
+    ],
+)
+def test_a_cost_is_measured_only_near_a_measured_shape(tw, flags, assumed):
+    assert tw.json("cost", *flags.split())["assumed"] == assumed
 
 
 def test_f32_vector_kernels_are_assumed_to_cost_double(tw):

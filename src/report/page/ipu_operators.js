@@ -36,7 +36,7 @@ function showOperators(timeline) {
       field("Exchange", "exchange"),
       field("Patching", "patching"),
       field("Barriers", "waiting"),
-      field("Assumed", "assumed", "Compute in kernels with no published formula"),
+      field("Assumed", "assumed", "Compute in kernels not measured near these shapes"),
       field("Estimate", "estimate", "Of its cycles, before scheduling"),
       field("Tiles", "tiles", "That its widest kernel runs on"),
     ],

@@ -25,12 +25,13 @@ function showDuration() {
       ["Modelled cycles", el("b", { id: "cycles" }, grouped(data.cycles))],
       ["At assumed costs", [
         el("b", { id: "assumed" }, percent(shareOf(data.assumed_cycles, data.cycles))),
-        ", in kernels with no published formula",
+        ", in kernels not measured near these shapes",
       ]],
       ["Estimated", `${grouped(data.estimated_cycles)} (${signed(miss, percent)})`],
       hosted.length > 0 && ["On the host, not timed",
         el("span", { title: hosted.join("\n") }, hosted.slice(0, 3).join(", ") + more)]),
-    el("p", { class: "muted" }, "These cycles come from a simulator, not from an IPU."));
+    el("p", { class: "muted" },
+      `These cycles come from a simulator, not from an IPU: ${data.against_hardware}.`));
 }
 
 function showBound() {

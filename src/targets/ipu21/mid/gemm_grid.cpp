@@ -163,7 +163,7 @@ Cycles GemmShard::reduction_cycles(SumSplit split) const {
   const ShardFormat result = piece(split);
   const Cycles onward = gather_cycles(result.bytes(), result.bytes() / kPanelBytes);
   if (grid_.inner == 1) return onward;
-  return 2 * kEmptyPhase + cycles::copy(result.bytes()) +
+  return 2 * kEmptyPhase + cycles::copy(result.bytes()).cycles +
          result.bytes() * (grid_.inner - 1) / kWordBytes + sum_cycles(result, grid_.inner) + onward;
 }
 
@@ -186,7 +186,7 @@ std::int64_t GemmShard::bytes() const {
 
 Cycles sum_cycles(const ShardFormat& result, std::int64_t partials) {
   return result.extent[kMatrix] *
-         in_type({cycles::sum(result.matrix_bytes() / result.element_bytes(), partials)},
+         in_type(cycles::sum(result.matrix_bytes() / result.element_bytes(), partials),
                  result.dtype)
              .cycles;
 }

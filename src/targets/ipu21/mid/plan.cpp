@@ -170,7 +170,7 @@ class Scope {
     const RowGrids grids(as_rows(shape), planner_.tiles());
     const auto [one, rows, width] =
         grids.cell(grids.parse(grids.best_for_bias(dtype, 1)[0].text).value(), dtype).extent;
-    const auto cost = [&](Cycles f16) { return in_type({f16}, dtype).cycles; };
+    const auto cost = [&](Price f16) { return in_type(f16, dtype).cycles; };
     return planner_.choose("bias", cheapest({{"fused", cost(cycles::bias_gelu(rows, width))},
                                              {"separate", cost(cycles::add_row(rows, width) +
                                                                cycles::gelu(rows * width))}})) ==

@@ -75,7 +75,7 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
                current->owners == layout->owners) {
       if (current->order != layout->order)
         cycles += ceil_div(cell.padded_columns() * cell.element_bytes(), kPanelBytes) *
-                  cycles::strided_copy(cell.extent[kRow], kPanelBytes / 8);
+                  cycles::strided_copy(cell.extent[kRow], kPanelBytes / 8).cycles;
     } else if (current || !sources_[i]->unplaced) {
       // An operand on few tiles takes as long to send as its shards are large.
       const DType dtype = sources_[i]->dtype;

@@ -9,7 +9,10 @@ namespace {
 
 using Form = Operand::Form;
 
-bool is_unusual_norm(const KernelCall& call) { return call.columns < 96 || call.columns % 8 != 0; }
+constexpr Price kSavedLaunch{-cycles::kLaunch, true};
+
+/// Another kernel's price, which stands in for this one's unless they are the `same`.
+Price borrowed(Price other, bool same = false) { return {other.cycles, other.assumed || !same}; }
 
 Price pointwise(const KernelCall& call, std::int64_t width) {
   const auto count = [&](Form form) {
@@ -20,18 +23,18 @@ Price pointwise(const KernelCall& call, std::int64_t width) {
   const FunctionTraits::Work work = traits_of(call.function).work;
   if (work == kOneGelu || work == kTwoGelus) {
     const int gelus = work == kTwoGelus ? 2 : 1;
-    return {
+    return borrowed(
         gelus * (by_rows ? cycles::bias_gelu(call.rows, width) : cycles::gelu(call.rows * width)),
-        call.function != Function::kGeluTanh};
+        call.function == Function::kGeluTanh);
   }
-  const Cycles add = by_rows ? cycles::add_row(call.rows, width) : cycles::add(call.rows * width);
+  const Price add = by_rows ? cycles::add_row(call.rows, width) : cycles::add(call.rows * width);
   const bool listed =
       call.function == Function::kAdd && count(Form::kColumn) + count(Form::kScalar) == 0;
-  return {work == kTwoAdds ? 2 * add : add, !listed};
+  return borrowed(work == kTwoAdds ? 2 * add : add, listed);
 }
 
 /// The faster loop loads and stores at once, so it needs its operands in different elements.
-Cycles cast(const KernelCall& call) {
+Price cast(const KernelCall& call) {
   const auto elements = [&](int i) {
     return elements_of(call.operands[i].address, access_of(call, i).span());
   };
@@ -44,10 +47,10 @@ Cycles cast(const KernelCall& call) {
     return round_up(call.columns, 4) % 8 == 0 ? linear(call.rows * round_up(call.columns, 8))
                                               : call.rows * linear(round_up(call.columns, 8));
   }
-  const Cycles padding = call.inner == call.rows
-                             ? 0
-                             : cycles::zero(std::int64_t{call.inner - call.rows} *
-                                            round_up(call.columns, kPanelBytes));
+  const Price padding = call.inner == call.rows
+                            ? Price()
+                            : cycles::zero(std::int64_t{call.inner - call.rows} *
+                                           round_up(call.columns, kPanelBytes));
   // One whole panel is row-major already.
   if (call.columns == kPanelBytes) return linear(std::int64_t{call.rows} * kPanelBytes) + padding;
   return std::min(cycles::cast_to_fp8_panels(call.rows, call.columns, separate),
@@ -55,7 +58,7 @@ Cycles cast(const KernelCall& call) {
          padding;
 }
 
-Cycles conversion(const KernelCall& call) {
+Price conversion(const KernelCall& call) {
   // As for a cast: where the two types pad a row differently, each row is a call of its own.
   const std::int64_t width = round_up(call.columns, 4);
   return round_up(call.columns, 2) == width ? cycles::cast_to_f16(call.rows * width)
@@ -65,35 +68,34 @@ Cycles conversion(const KernelCall& call) {
 Price vector_kernel(const KernelCall& call) {
   const std::int64_t width = round_up(call.columns, 4);
   switch (call.kernel) {
-    case Kernel::kSum: return {cycles::sum(call.columns, call.inner), call.columns % 8 != 0};
+    case Kernel::kSum: return cycles::sum(call.columns, call.inner);
     case Kernel::kPointwise: return pointwise(call, width);
     case Kernel::kBiasGelu:
-      return {cycles::bias_gelu(call.rows, width), call.function != Function::kGeluTanh};
-    case Kernel::kLayerNorm: return {cycles::layer_norm(call.rows, width), is_unusual_norm(call)};
+      return borrowed(cycles::bias_gelu(call.rows, width), call.function == Function::kGeluTanh);
+    case Kernel::kLayerNorm:
+      return borrowed(cycles::layer_norm(call.rows, width), width == call.columns);
     case Kernel::kSoftmax: {
-      const Cycles plain = cycles::softmax(call.rows, call.columns);
-      if (call.operands[2].form == Form::kNone) return {plain};
+      const Price plain = cycles::softmax(call.rows, call.columns);
+      if (call.operands[2].form == Form::kNone) return plain;
       const DType mask = call.operands[2].wide ? DType::kF32 : DType::kF16;
-      return {plain + in_type({cycles::add(call.rows * width)}, mask).cycles - cycles::kLaunch,
-              true};
+      return plain + in_type(cycles::add(call.rows * width), mask) + kSavedLaunch;
     }
     case Kernel::kNormalize:
-      return {cycles::merge(call.rows, width, cycles::KeyBlock::kLast, true)};
+      return borrowed(cycles::merge(call.rows, width, cycles::KeyBlock::kLast, true));
     case Kernel::kRowSum:
-    case Kernel::kRowMax: return {cycles::moments(call.rows, width), true};
+    case Kernel::kRowMax: return borrowed(cycles::moments(call.rows, width));
     case Kernel::kPack:
-      return {
-          cycles::pack(round_up(call.rows, kPanelColumns), round_up(call.columns, kPanelColumns))};
+      return cycles::pack(round_up(call.rows, kPanelColumns),
+                          round_up(call.columns, kPanelColumns));
     case Kernel::kCast:
-    case Kernel::kCastToPanels: return {cast(call)};
-    case Kernel::kMoments: return {cycles::moments(call.rows, width)};
-    case Kernel::kApplyMoments: return {cycles::apply_moments(call.rows, width, call.inner)};
+    case Kernel::kCastToPanels: return cast(call);
+    case Kernel::kMoments: return cycles::moments(call.rows, width);
+    case Kernel::kApplyMoments: return cycles::apply_moments(call.rows, width, call.inner);
     case Kernel::kConvert:
-    case Kernel::kRoundToHalf:
-      return {conversion(call), call.operands[0].wide || call.kernel == Kernel::kRoundToHalf};
-    case Kernel::kSelect: return {cycles::permute(call.rows * width), true};
+    case Kernel::kRoundToHalf: return borrowed(conversion(call));
+    case Kernel::kSelect: return borrowed(cycles::permute(call.rows * width));
     // A load, an addition and a store for each value, with a row for each worker.
-    case Kernel::kRunningSums: return {cycles::strided_copy(call.rows, call.columns), true};
+    case Kernel::kRunningSums: return borrowed(cycles::strided_copy(call.rows, call.columns));
     default: throw InternalError("not a vector kernel");
   }
 }
@@ -102,20 +104,20 @@ Price vector_kernel(const KernelCall& call) {
 Price fused(const KernelCall& call, Price alone) {
   if (call.fusion == Fusion::kNone) return alone;
   if (call.fusion == Fusion::kUnlisted)
-    return {alone.cycles - (call.ends_fusion ? cycles::kLaunch : 0), true};
+    return call.ends_fusion ? alone + kSavedLaunch : borrowed(alone);
   if (call.ends_fusion) return {};
   const std::int64_t width = round_up(call.columns, 4);
   switch (call.fusion) {
-    case Fusion::kGeluCast: return {cycles::gelu_to_fp8(call.rows, width), alone.assumed};
-    case Fusion::kBiasGeluCast: return {cycles::bias_gelu_to_fp8(call.rows, width), alone.assumed};
-    case Fusion::kNormCast: return {cycles::layer_norm_to_fp8(call.rows, width), alone.assumed};
-    case Fusion::kSoftmaxCast:
-      return {alone.cycles + cycles::softmax_fp8_extra(call.rows, call.columns), alone.assumed};
-    default: return {cycles::add_layer_norm(call.rows, width), is_unusual_norm(call)};
+    case Fusion::kGeluCast: return borrowed(cycles::gelu_to_fp8(call.rows, width), !alone.assumed);
+    case Fusion::kBiasGeluCast:
+      return borrowed(cycles::bias_gelu_to_fp8(call.rows, width), !alone.assumed);
+    case Fusion::kNormCast: return cycles::layer_norm_to_fp8(call.rows, width);
+    case Fusion::kSoftmaxCast: return alone + cycles::softmax_fp8_extra(call.rows, call.columns);
+    default: return borrowed(cycles::add_layer_norm(call.rows, width), width == call.columns);
   }
 }
 
-Cycles copy(const KernelCall& call) {
+Price copy(const KernelCall& call) {
   const Operand& to = call.operands[0];
   const Operand& from = call.operands[1];
   const Address all = to.address | from.address | to.pitch | from.pitch | call.columns;
@@ -137,16 +139,15 @@ Price price(const KernelCall& call) {
     case Kernel::kGemm: {
       const Address weights = call.operands[2].address;
       const bool executable = weights >= kSramStart && weights < kInterleavedStart;
-      return {cycles::gemm(call.dtype == DType::kF32  ? cycles::Arithmetic::kF32
-                           : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8
-                           : call.operands[0].wide    ? cycles::Arithmetic::kF16WithF32Sums
-                                                      : cycles::Arithmetic::kF16,
-                           call.rows, call.inner, call.columns,
-                           executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved),
-              call.operands[0].wide};
+      return cycles::gemm(call.dtype == DType::kF32  ? cycles::Arithmetic::kF32
+                          : call.dtype == DType::kF8 ? cycles::Arithmetic::kFp8
+                          : call.operands[0].wide    ? cycles::Arithmetic::kF16WithF32Sums
+                                                     : cycles::Arithmetic::kF16,
+                          call.rows, call.inner, call.columns,
+                          executable ? cycles::Region::kExecutable : cycles::Region::kInterleaved);
     }
-    case Kernel::kCopy: return {copy(call)};
-    case Kernel::kZero: return {cycles::zero(call.columns)};
+    case Kernel::kCopy: return copy(call);
+    case Kernel::kZero: return cycles::zero(call.columns);
     default: return in_type(fused(call, vector_kernel(call)), call.dtype);
   }
 }

@@ -1,15 +1,15 @@
 #pragma once
 
+#include <string_view>
+
 #include "targets/ipu21/target/formulas.h"
 #include "targets/ipu21/target/kernel.h"
 
 namespace tw::ipu {
 
-struct Price {
-  Cycles cycles = 0;
-  /// No published formula covers this call; it is priced from the nearest ones.
-  bool assumed = false;
-};
+/// To be said beside the cycles of a whole model. bench/credibility.py gives the range.
+inline constexpr std::string_view kAgainstHardware =
+    "published plans come out from 16% under to 17% over their time on hardware";
 
 /// An F16 vector kernel's price in `dtype`. F32 is assumed to cost twice as much.
 Price in_type(Price f16, DType dtype);

@@ -4,6 +4,22 @@
 
 #include "targets/ipu21/target/target.h"
 
+namespace tw::ipu {
+
+struct Price {
+  Cycles cycles = 0;
+  /// Hardware has not timed this kernel at any shape near this one.
+  bool assumed = false;
+
+  friend Price operator+(Price a, Price b) { return {a.cycles + b.cycles, a.assumed || b.assumed}; }
+  friend Price operator*(std::int64_t calls, Price each) {
+    return {calls * each.cycles, each.assumed};
+  }
+  auto operator<=>(const Price&) const = default;
+};
+
+}  // namespace tw::ipu
+
 /// Modelled cycles of one complete call on one tile, launch included. These are the formulas that
 /// ipu-stack gives for its hand-written kernels, or fits to its measurements (docs/costs.md).
 /// Vector kernels work on F16 data: `n` values, or `rows` rows of `width`.
@@ -15,48 +31,49 @@ enum class Arithmetic : std::uint8_t { kF32, kF16, kFp8, kF16WithF32Sums };
 /// Weights load faster from the interleaved region of SRAM.
 enum class Region : std::uint8_t { kInterleaved, kExecutable };
 
-Cycles gemm(Arithmetic arithmetic, Count rows, Count inner, Count columns, Region weights);
+Price gemm(Arithmetic arithmetic, Count rows, Count inner, Count columns, Region weights);
 /// F16, with the output stored transposed for a later GEMM.
-Cycles gemm_transposed(Count rows, Count inner, Count columns, Region weights);
+Price gemm_transposed(Count rows, Count inner, Count columns, Region weights);
 
-Cycles add(Count n);
-Cycles add_row(Count rows, Count width);
-Cycles gelu(Count n);
+Price add(Count n);
+Price add_row(Count rows, Count width);
+Price gelu(Count n);
 /// `aligned` is false for rows that start on a 4-byte boundary only.
-Cycles bias_gelu(Count rows, Count width, bool aligned = true);
-Cycles gelu_to_fp8(Count rows, Count width);
-Cycles bias_gelu_to_fp8(Count rows, Count width);
-Cycles layer_norm(Count rows, Count width);
-Cycles layer_norm_to_fp8(Count rows, Count width);
-Cycles add_layer_norm(Count rows, Count width);
-Cycles moments(Count rows, Count width);
-Cycles apply_moments(Count rows, Count width, Count partials);
-Cycles sum(Count n, Count partials);
+Price bias_gelu(Count rows, Count width, bool aligned = true);
+Price gelu_to_fp8(Count rows, Count width);
+Price bias_gelu_to_fp8(Count rows, Count width);
+Price layer_norm(Count rows, Count width);
+Price layer_norm_to_fp8(Count rows, Count width);
+Price add_layer_norm(Count rows, Count width);
+Price moments(Count rows, Count width);
+Price apply_moments(Count rows, Count width, Count partials);
+Price sum(Count n, Count partials);
 
-Cycles softmax_by_rows(Count rows, Count keys);
-Cycles softmax_segmented(Count rows, Count keys);
+Price softmax_by_rows(Count rows, Count keys);
+Price softmax_segmented(Count rows, Count keys);
 /// The cheaper schedule of those two that suits the width.
-Cycles softmax(Count rows, Count keys);
+Price softmax(Count rows, Count keys);
 /// What FP8 probabilities add to `softmax`.
-Cycles softmax_fp8_extra(Count rows, Count keys);
+Price softmax_fp8_extra(Count rows, Count keys);
 enum class KeyBlock : std::uint8_t { kFirst, kLater, kLast };
-Cycles merge(Count rows, Count width, KeyBlock block, bool f16_output);
+Price merge(Count rows, Count width, KeyBlock block, bool f16_output);
 
 /// `separate` is true if input and output lie in different elements.
-Cycles cast_to_fp8(Count n, bool separate);
-Cycles cast_to_fp8_panels(Count rows, Count width, bool separate);
-Cycles cast_to_f16(Count n);
+Price cast_to_fp8(Count n, bool separate);
+Price cast_to_fp8_panels(Count rows, Count width, bool separate);
+Price cast_to_f16(Count n);
 
-Cycles copy(Count bytes);
-Cycles strided_copy(Count rows, Count words);
-Cycles permute(Count n);
-Cycles zero(Count bytes);
-Cycles pack(Count rows, Count columns);
-Cycles unpack(Count rows, Count columns);
+Price copy(Count bytes);
+Price strided_copy(Count rows, Count words);
+Price permute(Count n);
+Price zero(Count bytes);
+Price pack(Count rows, Count columns);
+Price unpack(Count rows, Count columns);
 
 /// Rewriting `words` words of a row before it runs.
 Cycles patch_by_supervisor(Count words);
 Cycles patch_by_workers(Count words);
+inline constexpr Count kLongestMeasuredPatchList = 78;
 
 /// Sync and row entry, for each exchange phase. Measured as 229 to 295.
 inline constexpr Cycles kPhaseOverhead = 265;
