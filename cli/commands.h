@@ -79,7 +79,7 @@ struct ExchangeFlags {
   std::string rows;
   std::optional<std::int64_t> phase;
   /// A file has few phases, so each gets a longer search than those of a model.
-  ipu::exchange::Options options{.effort = 450'000, .most_attempts = 48};
+  ipu::exchange::Options options{.effort = 1'500'000, .most_attempts = 48};
   bool json = false;
 };
 

@@ -7,6 +7,7 @@
 
 #include "support/error.h"
 #include "support/random.h"
+#include "targets/ipu21/exchange/matching.h"
 
 namespace tw::ipu::exchange {
 namespace {
@@ -28,11 +29,10 @@ constexpr std::int32_t kShortMessage = 64;
 /// Scores are in sixteenths of a cycle of gap.
 constexpr std::int64_t kGapWeight = 16;
 
-/// Messages [next, end) of one sender on one channel, in order of address.
-struct Batch {
-  MessageId next;
-  MessageId end;
-};
+/// A lone listener chooses again after one part in this many of the words that it still awaits...
+constexpr std::int64_t kTurnsLeft = 64;
+/// ...but hears no fewer words than this at a time, since each turn takes a few instructions.
+constexpr std::int64_t kShortestTurn = 40;
 
 struct Channel {
   std::span<const Destination> listeners;
@@ -40,6 +40,7 @@ struct Channel {
   std::vector<ChannelId> waiting = {};  // For this one to let go of a listener.
   bool queued = false;                  // In the agenda, or waiting.
   int deferrals = 0;
+  std::int64_t words = 0;  // Left in its batches.
 };
 
 class ListScheduler {
@@ -47,13 +48,14 @@ class ListScheduler {
   ListScheduler(const Workload& workload, const Strategy& strategy)
       : work_(workload),
         strategy_(strategy),
+        messages_(workload.messages),
         blockers_(workload.messages.list.size()),
         release_(blockers_.size()),
         holder_(workload.senders.size(), kNoChannel) {
     for (const Dependency& dependency : work_.dependencies) ++blockers_[dependency.after];
     for (const Workload::Sender& sender : work_.senders) {
       tiles_.emplace_back(sender.reads, sender.main_drift, strategy.switch_bases && sender.mixed);
-      words_to_send_.push_back(sender.words);
+      lanes_.push_back({sender.words});
     }
   }
 
@@ -90,21 +92,33 @@ class ListScheduler {
     while (!agenda_.empty()) {
       const auto [time, id] = agenda_.top();
       agenda_.pop();
-      if (strategy_.order == Order::kOpenChannels || acquire(id)) advance(id, time);
+      if (strategy_.order == Order::kOpenChannels || acquire(id)) {
+        if (is_matched(channels_[id]))
+          advance_matched(id, time);
+        else
+          advance(id, time);
+      }
       for (const MessageId next : std::exchange(released_, {})) {
-        channels_[work_.channel_of[next]].batches.push_back({next, next + 1});
+        channels_[work_.channel_of[next]].batches.push_back(batch_of(next));
         wake(work_.channel_of[next], release_[next]);
       }
     }
   }
 
   TileSchedule& tile(Tile id) { return tiles_[index_of(id)]; }
-  const Message& message(MessageId id) const { return work_.messages.list[id]; }
+  const Message& message(MessageId id) const { return messages_.list[id]; }
   std::span<const Destination> listeners(const Message& m) const {
-    return work_.messages.destinations_of(m);
+    return messages_.destinations_of(m);
   }
   Width width(const Message& m) const {
     return strategy_.pair && m.pairable ? Width::kPaired : Width::kWord;
+  }
+
+  Batch batch_of(MessageId id) const {
+    const Message& m = message(id);
+    return {id, id + 1, m.source,
+            static_cast<std::int16_t>(flight(m.source, listeners(m)[0].tile, Width::kWord)),
+            m.words};
   }
 
   void form_batches() {
@@ -114,9 +128,13 @@ class ListScheduler {
       if (blockers_[id] > 0) continue;
       std::vector<Batch>& batches = channels_.back().batches;
       if (batches.empty() || batches.back().end != id ||
-          message(id - 1).source != message(id).source)
-        batches.push_back({id, id});
-      ++batches.back().end;
+          message(id - 1).source != message(id).source) {
+        batches.push_back(batch_of(id));
+      } else {
+        ++batches.back().end;
+        batches.back().words += message(id).words;
+      }
+      channels_.back().words += message(id).words;
     }
     Rng rng(strategy_.seed);
     for (Channel& channel : channels_) {
@@ -179,12 +197,6 @@ class ListScheduler {
     return first_free_slot(m, slot);
   }
 
-  struct Choice {
-    std::size_t batch = 0;
-    Time slot = 0;
-    std::int64_t score = std::numeric_limits<std::int64_t>::max();
-  };
-
   Choice choose(const Channel& channel) {
     const Tile listener = channel.listeners[0].tile;
     const std::size_t candidates = std::min(channel.batches.size(), kCandidates);
@@ -196,7 +208,7 @@ class ListScheduler {
       const MessageId id = channel.batches[batch].next;
       const Message& m = message(id);
       const std::int64_t urgency =
-          words_to_send_[index_of(m.source)] * load_weight + kGapWeight * work_.chain_words[id];
+          lanes_[index_of(m.source)].words * load_weight + kGapWeight * work_.chain_words[id];
       const auto score = [&](Time slot) {
         return kGapWeight * (slot + route(m.source, listener).to_mux) - urgency;
       };
@@ -209,6 +221,58 @@ class ListScheduler {
       if (score(slot) < best.score) best = {batch, slot, score(slot)};
     }
     return best;
+  }
+
+  bool is_matched(const Channel& channel) const {
+    return strategy_.matches && channel.listeners.size() == 1 && work_.dependencies.empty();
+  }
+
+  Choice match(const Channel& channel) {
+    const Tile listener = channel.listeners[0].tile;
+    const Matching matching(lanes_, tile(listener).first_write(listener), strategy_.load_weight);
+    Choice best;
+    for (const Choice& finalist : matching.shortlist(channel.batches)) {
+      if (finalist.score >= best.score) break;
+      const Batch& batch = channel.batches[finalist.batch];
+      const Message& m = message(batch.next);
+      const Time slot = reserve_from(m, earliest_slot(batch.next));
+      cancel(m, m.destination_count);
+      const std::int64_t score = matching.score(batch, slot);
+      if (score < best.score) best = {finalist.batch, slot, score};
+    }
+    return best;
+  }
+
+  /// Sends the first `words` of a message that has one listener, and leaves the rest.
+  Time send_part(MessageId id, std::int32_t words, Time slot) {
+    Message& m = messages_.list[id];
+    const std::int32_t rest = std::exchange(m.words, words) - words;
+    const Time end = send(id, slot);
+    m.words = rest;
+    m.address += words * kWordBytes;
+    messages_.destinations[m.first_destination].address += words * kWordBytes;
+    return end;
+  }
+
+  void advance_matched(ChannelId id, Time now) {
+    Channel& channel = channels_[id];
+    const Choice choice = match(channel);
+    Batch& batch = channel.batches[choice.batch];
+    std::int64_t turn = std::max(channel.words / kTurnsLeft, kShortestTurn);
+    Time end = choice.slot;
+    for (Time slot = end; slot == end;) {
+      const std::int32_t whole = message(batch.next).words;
+      const auto words = static_cast<std::int32_t>(
+          whole < turn + kShortestTurn ? whole : std::max(turn, kShortestTurn));
+      end = send_part(batch.next, words, slot);
+      if (words == whole) ++batch.next;
+      for (std::int64_t* left : {&turn, &batch.words, &channel.words}) *left -= words;
+      if (batch.words == 0 || turn <= 0) break;
+      slot = std::max(end, earliest_slot(batch.next));
+    }
+    if (batch.words == 0) channel.batches.erase(channel.batches.begin() + choice.batch);
+    if (channel.batches.empty()) return let_go(id, std::max(now, end));
+    agenda_.emplace(std::max(now, end), id);
   }
 
   void advance(ChannelId id, Time now) {
@@ -243,7 +307,8 @@ class ListScheduler {
     tile(m.source).confirm_send(slot, m, w);
     if (w == Width::kPaired) tile(partner_of(m.source)).lend_lane(slot, items_of(m, w));
     for (const Destination& to : listeners(m)) tile(to.tile).confirm_receive(slot, m, w, to);
-    words_to_send_[index_of(m.source)] -= m.words;
+    Lane& lane = lanes_[index_of(m.source)];
+    lane = {lane.words - m.words, std::max(lane.end, slot + items_of(m, w))};
     last_send_end_ = std::max(last_send_end_, slot + items_of(m, w));
     release_dependents(id, slot + items_of(m, w));
     return slot + items_of(m, w);
@@ -291,13 +356,14 @@ class ListScheduler {
 
   const Workload& work_;
   Strategy strategy_;
+  Messages messages_;          // What is left of each.
   std::vector<int> blockers_;  // For each message, its dependencies that are not yet scheduled.
   std::vector<Time> release_;  // For each message, the first slot that those allow.
   std::vector<MessageId> released_;  // No longer blocked, and not yet queued.
   std::vector<Channel> channels_;
   std::vector<TileSchedule> tiles_;
   std::vector<ChannelId> holder_;  // For each tile.
-  std::vector<std::int64_t> words_to_send_;
+  std::vector<Lane> lanes_;        // Likewise.
   Time last_send_end_ = 0;
   using Turn = std::pair<Time, ChannelId>;
   std::priority_queue<Turn, std::vector<Turn>, std::greater<>> agenda_;

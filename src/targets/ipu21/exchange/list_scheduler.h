@@ -24,6 +24,8 @@ struct Strategy {
   Order order = Order::kChannels;
   /// How much a sender's backlog counts against the gap that waiting for it leaves.
   int load_weight = 1;
+  /// Unless messages wait for each other, a lone listener picks its senders by Matching.
+  bool matches = true;
   /// Sends in paired mode whatever can be.
   bool pair = false;
   bool switch_bases = false;

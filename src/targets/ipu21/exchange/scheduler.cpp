@@ -30,10 +30,12 @@ Strategy strategy_for(std::optional<bool> pair, int attempt, bool switch_bases) 
                                     kShortestFirst};
   if (attempt < std::ssize(kFirstOrders)) {
     strategy.order = kFirstOrders[attempt];
+    strategy.load_weight = attempt == 0 ? 3 : 1;
     return strategy;
   }
   strategy.order = next_choice(2) == 0 ? kChannels : kOpenChannels;
-  strategy.load_weight = std::array{0, 4, 1}[next_choice(3)];
+  strategy.load_weight = std::array{1, 2, 4, 0}[attempt % 4];
+  strategy.matches = next_choice(5) < 3;
   strategy.seed = attempt + 1;
   return strategy;
 }

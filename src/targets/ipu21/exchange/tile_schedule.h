@@ -49,6 +49,8 @@ class TileSchedule {
   Time first_send_slot(Time slot, const Message& message, Width width) const;
   /// The first slot whose items would come after all that `self`, this tile, receives so far.
   Time first_receive_slot(const Message& message, Width width, Tile self) const;
+  /// The first time at which `self`, this tile, could store another 32-bit word.
+  Time first_write(Tile self) const { return std::max(write_end_, mux_to_write(self) + 1); }
   /// How much later than `slot` the message must leave to pass the sends that read where it lands.
   Time write_delay(Time slot, const Message& message, Width width, const Destination& to) const {
     return (elements_of(to.address, message.words * kWordBytes) & expected_reads_) == 0
