@@ -8,6 +8,7 @@
 #include "summary.h"
 #include "support/error.h"
 #include "targets/ipu21/compile/explain.h"
+#include "targets/ipu21/mid/answer_text.h"
 
 namespace tw::cli {
 namespace {
@@ -47,7 +48,7 @@ Json add_choice(const Explanation::Choice& choice, Report& report) {
   Json answers;
   for (const Explanation::Answer& answer : choice.answers) {
     const auto levels = disagreements(chosen, answer);
-    answers.push_back({{"answer", answer.option.text},
+    answers.push_back({{"answer", to_text(choice.aspect, answer.option.answer)},
                        {"mid", answer.option.estimate},
                        {"low", or_null(answer.low)},
                        {"scheduled", or_null(answer.scheduled)},
@@ -59,12 +60,12 @@ Json add_choice(const Explanation::Choice& choice, Report& report) {
     };
     std::string remarks = answer.fits ? "" : "  does not fit";
     for (const std::string& pair : levels) remarks += fmt::format("  ! {} disagree", pair);
-    report.text += fmt::format("  {:<10} {:<18} {:>10} {:>12} {:>12}{}\n",
-                               first ? choice.aspect : "", answer.option.text,
-                               with_commas(answer.option.estimate), change(answer.low, chosen.low),
-                               change(answer.scheduled, chosen.scheduled), remarks);
+    report.text += fmt::format(
+        "  {:<10} {:<18} {:>10} {:>12} {:>12}{}\n", first ? name_of(choice.aspect) : "",
+        to_text(choice.aspect, answer.option.answer), with_commas(answer.option.estimate),
+        change(answer.low, chosen.low), change(answer.scheduled, chosen.scheduled), remarks);
   }
-  return {{"choice", choice.aspect}, {"answers", answers}};
+  return {{"choice", name_of(choice.aspect)}, {"answers", answers}};
 }
 
 void add_operators(const Explanation& plan, const std::string& only, Report& report) {
@@ -139,8 +140,8 @@ Json differing_choices(const Explanation::Operator& own, const Explanation::Oper
   Json both = Json::object();
   for (const int side : {0, 1}) {
     for (const Explanation::Choice& choice : (side == 0 ? own : other).choices) {
-      both.emplace(choice.aspect, Json::array({nullptr, nullptr})).first.value()[side] =
-          choice.answers[0].option.text;
+      both.emplace(name_of(choice.aspect), Json::array({nullptr, nullptr})).first.value()[side] =
+          to_text(choice.aspect, choice.answers[0].option.answer);
     }
   }
   Json different = Json::object();

@@ -158,12 +158,14 @@ void compile(const ModelFlags& flags, const std::string& output) {
   announce_results({output, flags.save_plan});
   require(!driver::ModelFile{flags.model}.is_package(), "'{}' is compiled already", flags.model);
   Report report;
+  const Stopwatch watch;
   const Prepared model(flags, {}, report);
   model.hooks.progress("timing the package");
   IpuProgram& program = model.chip()->program();
   summarize(program, program.time(), report);
   const std::string bytes = ipu::encode(program.package());
   write_file(output, {bytes});
+  report.json["compile_seconds"] = watch.seconds();
   report.line("wrote", fmt::format("{}: {} bytes, compiled in {:.2f} s", output,
                                    with_commas(std::ssize(bytes)),
                                    report.json["compile_seconds"].get<double>()));

@@ -88,8 +88,8 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
   const ipu::Compilation& compilation = compiled.compilation;
   for (const auto& [op, aspect] : compilation.unused_choices)
     std::cerr << fmt::format(
-        "note: the plan's '{}' for operator '{}' does not apply, given the other choices\n", aspect,
-        op);
+        "note: the plan's '{}' for operator '{}' does not apply, given the other choices\n",
+        name_of(aspect), op);
   if (!flags.save_plan.empty()) write_file(flags.save_plan, {ipu::to_json(compilation.plan)});
   const int effort = flags.effort.value_or(ipu::kDefaultEffort);
   report.line("search", fmt::format("effort {}: {} plans estimated, {} scheduled", effort,

@@ -39,7 +39,8 @@ class IpuProgram {
   /// `can_calibrate` gets OutOfCalibration for smaller losses than others do.
   Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {},
              bool can_calibrate = false);
-  ipu::Timing time() { return simulator_.time(); }
+  /// Of a package that has just been compiled.
+  ipu::Timing time() { return simulator_.time_quickly(); }
   /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
   const ipu::audit::Profile& profile();
 

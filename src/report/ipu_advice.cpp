@@ -10,7 +10,9 @@
 namespace tw::report {
 namespace {
 
+using ipu::Aspect;
 using ipu::Cycles;
+using enum Aspect;
 
 auto grouped(double number) { return fmt::group_digits(std::llround(number)); }
 
@@ -68,11 +70,12 @@ class IpuAdviser {
   }
 
   /// Names the choices of the plan, among `aspects`, that the operator has.
-  std::string choices_to_revisit(int op, std::initializer_list<std::string_view> aspects) const {
+  std::string choices_to_revisit(int op, std::initializer_list<Aspect> aspects) const {
     std::vector<std::string> found;
-    for (const auto& [aspect, answer] : breakdown_.operators[op].choices) {
-      if (std::ranges::count(aspects, aspect.substr(0, aspect.find(" ("))) > 0 && found.size() < 3)
-        found.push_back(fmt::format("{} = {}", aspect, answer));
+    for (const ipu::Notes::Choice& choice : breakdown_.operators[op].choices) {
+      if (found.size() < 3 &&
+          std::ranges::any_of(aspects, [&](Aspect a) { return choice.is_about(a); }))
+        found.push_back(fmt::format("{} = {}", choice.aspect, choice.answer));
     }
     return found.empty() ? "" : fmt::format(" Its plan has {}.", fmt::join(found, "; "));
   }
@@ -114,7 +117,7 @@ class IpuAdviser {
                      "average tile's rows last {} of that.{}",
                      grouped(op.path.exchange), grouped(op.path.compute),
                      percent(share_of(op.mean_exchange, op.path.exchange)),
-                     choices_to_revisit(number, {"grid", "left", "right", "reduction", "owners"})),
+                     choices_to_revisit(number, {kGrid, kLeft, kRight, kReduction, kOwners})),
          explain_command(package_, op.name), number});
   }
 
@@ -130,7 +133,7 @@ class IpuAdviser {
                          ? fmt::format("; its widest kernel runs on {} of {} tiles",
                                        grouped(op.tiles), grouped(package_.target.tiles))
                          : "",
-                     choices_to_revisit(number, {"grid", "owners", "blocks"})),
+                     choices_to_revisit(number, {kGrid, kOwners, kBlocks})),
          explain_command(package_, op.name), number});
   }
 
@@ -141,7 +144,7 @@ class IpuAdviser {
          fmt::format("It spends {} modelled cycles on copies, casts and packing, which do no "
                      "arithmetic; all operators together spend {} of the run.{}",
                      grouped(op.rearranging), percent(share(total_of(&Operator::rearranging))),
-                     choices_to_revisit(number, {"left", "right", "fuse cast", "owners"})),
+                     choices_to_revisit(number, {kLeft, kRight, kFuseCast, kOwners})),
          explain_command(package_, op.name), number});
   }
 

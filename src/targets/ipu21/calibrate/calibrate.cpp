@@ -85,8 +85,8 @@ class Calibrator {
     Names free;
     for (const auto& [name, product] : products_) {
       mid::ProductScales& scales = result_.products[name] = choose_scales(product);
-      const auto pin = pinned.find({name, "precision"});
-      if (pin != pinned.end()) scales.spoiled = pin->second == "f16";
+      const auto pin = pinned.find({name, Aspect::kPrecision});
+      if (pin != pinned.end()) scales.spoiled = pin->second == mid::Answer(DType::kF16);
       if (!scales.spoiled) in_fp8.insert(name);
       if (!scales.spoiled && pin == pinned.end()) free.insert(name);
     }

@@ -124,13 +124,15 @@ Compilation Compiler::emit(const Build& built) {
                                         built.placement, built.schedule);
   mid::Choices made;
   for (const mid::Decision& decision : plan.decisions) {
-    made[decision.question] = decision.chosen.text;
-    result.plan.choices.emplace_back(decision.question, decision.chosen.text);
-    if (decision.question.aspect == "precision" && decision.chosen.text == "f16")
+    made[decision.question] = decision.chosen.answer;
+    result.plan.choices.emplace_back(decision.question, decision.chosen.answer);
+    if (decision.question.aspect == Aspect::kPrecision &&
+        decision.chosen.answer == mid::Answer(DType::kF16))
       result.package.f16_products.push_back(decision.question.op);
   }
   for (const auto& [question, answer] : options_.plan.choices) {
-    if (made[question] != answer) result.unused_choices.push_back(question);
+    if (!made.contains(question) || made.at(question) != answer)
+      result.unused_choices.push_back(question);
   }
   return result;
 }

@@ -41,7 +41,7 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
     std::vector<Explanation::Answer> answers{{decision.chosen, estimate.cycles, built.cycles}};
     const bool wanted = decision.question.op.find(only) != std::string::npos;
     for (const mid::Option& option : mid::cheapest(decision.options)) {
-      if (wanted && option.text != decision.chosen.text && std::ssize(answers) <= runners_up)
+      if (wanted && option.answer != decision.chosen.answer && std::ssize(answers) <= runners_up)
         answers.push_back({option});
     }
     entry(decision.question.op).choices.push_back({decision.question.aspect, std::move(answers)});
@@ -68,7 +68,7 @@ void price_runners_up(Explanation& explanation, const Build& built, Compiler& co
     }
   }
   const auto vary = [&](const auto& rival) {
-    return compiler.search().vary(built.candidate, rival.first, rival.second->option.text);
+    return compiler.search().vary(built.candidate, rival.first, rival.second->option.answer);
   };
   options.progress(fmt::format("explaining: estimating {} runners-up", rivals.size()));
   parallel_for(std::ssize(rivals), [&](std::int64_t i) {

@@ -21,7 +21,7 @@ struct Explanation {
     bool fits = true;
   };
   struct Choice {
-    std::string aspect;
+    Aspect aspect;
     /// The chosen one, then its runners-up.
     std::vector<Answer> answers;
   };

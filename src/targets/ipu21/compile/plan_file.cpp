@@ -7,18 +7,16 @@
 
 #include "support/error.h"
 #include "support/json.h"
+#include "targets/ipu21/mid/answer_text.h"
 
 namespace tw::ipu {
 namespace {
 
 constexpr std::string_view kFormat = "tilewright-plan";
 constexpr std::array<std::string_view, 4> kKeys{"format", "version", "most_fragments", "operators"};
-constexpr std::array<std::string_view, 15> kAspects{
-    "precision", "passes", "grid",   "pairs", "left",      "right", "reduction", "partials",
-    "blocks",    "bias",   "owners", "fuse",  "fuse cast", "merge", "prefetch"};
 
 /// People write a count as a number, and yes as true.
-std::string answer_of(const Json& value, const std::string& aspect) {
+std::string text_of(const Json& value, const std::string& aspect) {
   if (value.is_boolean()) return value.get<bool>() ? "yes" : "no";
   if (value.is_number_integer()) return value.dump();
   require(value.is_string(), "'{}' must be text, not of type {}", aspect, value.type_name());
@@ -29,9 +27,17 @@ void add_operator(const std::string& name, const Json& answers, Plan& plan) {
   require(answers.is_object(), "its choices must be an object, not of type {}",
           answers.type_name());
   for (const auto& entry : answers.items()) {
-    require(std::ranges::count(kAspects, entry.key()) > 0,
-            "there is no choice called '{}'; there are {}", entry.key(), fmt::join(kAspects, ", "));
-    plan.choices.push_back({{name, entry.key()}, answer_of(entry.value(), entry.key())});
+    const auto aspect = aspect_named(entry.key());
+    if (!aspect)
+      fail("there is no choice called '{}'; there are {}", entry.key(),
+           fmt::join(kAspectNames, ", "));
+    const std::string text = text_of(entry.value(), entry.key());
+    const auto answer = mid::parse_answer(*aspect, text);
+    if (!answer) {
+      fail("the {} \"{}\" is not possible\n  help: remove that choice, or use one such as \"{}\"",
+           entry.key(), text, fmt::join(mid::example_answers(*aspect), "\", \""));
+    }
+    plan.choices.emplace_back(mid::Question{name, *aspect}, *answer);
   }
 }
 
@@ -42,7 +48,7 @@ std::string to_json(const Plan& plan) {
   if (plan.most_fragments) document["most_fragments"] = *plan.most_fragments;
   auto& operators = document["operators"] = nlohmann::ordered_json::object();
   for (const auto& [question, answer] : plan.choices)
-    operators[question.op][question.aspect] = answer;
+    operators[question.op][name_of(question.aspect)] = to_text(question.aspect, answer);
   return document.dump(2) + '\n';
 }
 

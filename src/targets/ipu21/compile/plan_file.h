@@ -12,7 +12,7 @@ namespace tw::ipu {
 /// Choices to keep. Whatever a plan leaves out is searched for.
 struct Plan {
   /// In the order in which they are to be written.
-  std::vector<std::pair<mid::Question, std::string>> choices;
+  std::vector<std::pair<mid::Question, mid::Answer>> choices;
   /// See low::Options.
   std::optional<std::int64_t> most_fragments;
 };

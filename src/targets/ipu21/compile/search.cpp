@@ -6,6 +6,7 @@
 #include <set>
 
 #include "support/parallel.h"
+#include "targets/ipu21/mid/answer_text.h"
 #include "targets/ipu21/mid/footprint.h"
 
 namespace tw::ipu {
@@ -43,15 +44,9 @@ const mid::Decision* find_decision(const mid::Program& plan, const mid::Question
 const mid::Decision* broken_pin(const mid::Program& plan, const mid::Choices& pinned) {
   const auto found = std::ranges::find_if(plan.decisions, [&](const mid::Decision& decision) {
     const auto pin = pinned.find(decision.question);
-    return pin != pinned.end() && pin->second != decision.chosen.text;
+    return pin != pinned.end() && pin->second != decision.chosen.answer;
   });
   return found == plan.decisions.end() ? nullptr : &*found;
-}
-
-/// Answers that rely on how the producer stores its result, which an edit elsewhere may change.
-bool may_lapse(const std::string& answer) {
-  return answer == "producer" || answer == "second producer" || answer == "third producer" ||
-         answer == "cast then direct" || answer == "cast then relay";
 }
 
 /// Drops the pins that have lapsed, and refuses any other that does not hold.
@@ -59,21 +54,22 @@ void require_pins(const mid::Program& plan, mid::Choices& pinned) {
   constexpr std::size_t kExamples = 7;
   for (const mid::Decision& decision : plan.decisions) {
     const auto pin = pinned.find(decision.question);
-    if (pin == pinned.end() || pin->second == decision.chosen.text) continue;
-    const mid::Question precision{decision.question.op, "precision"};
+    if (pin == pinned.end() || pin->second == decision.chosen.answer) continue;
+    const mid::Question precision{decision.question.op, Aspect::kPrecision};
     const bool has_left_fp8 = pinned.contains(precision) && !find_decision(plan, precision);
-    if (may_lapse(pin->second) || has_left_fp8) pinned.erase(pin);
+    if (relies_on_producer(pin->second) || has_left_fp8) pinned.erase(pin);
   }
   const mid::Decision* broken = broken_pin(plan, pinned);
   if (!broken) return;
   std::vector<std::string> examples;
   for (const mid::Option& option :
        std::span(broken->options).first(std::min(kExamples, broken->options.size())))
-    examples.push_back(fmt::format("\"{}\"", option.text));
+    examples.push_back(fmt::format("\"{}\"", to_text(broken->question.aspect, option.answer)));
   fail(
       "the plan gives operator '{}' the {} \"{}\", which is not possible for it on {} tiles\n"
       "  help: remove that choice, or use one such as {}",
-      broken->question.op, broken->question.aspect, pinned.at(broken->question), plan.target.tiles,
+      broken->question.op, name_of(broken->question.aspect),
+      to_text(broken->question.aspect, pinned.at(broken->question)), plan.target.tiles,
       fmt::join(examples, ", "));
 }
 
@@ -86,7 +82,7 @@ Search::Search(const graph::Graph& graph, const mid::Calibration& calibration,
       options_(options),
       stages_(stages),
       pinned_(options.plan.choices.begin(), options.plan.choices.end()),
-      estimator_(options.cost_model),
+      estimator_(options.cost_model, options.exchange.relocation),
       margin_bytes_(kMarginStep / 2) {}
 
 bool Search::keeps_pins(const Candidate& candidate) const {
@@ -113,12 +109,12 @@ Candidate Search::price(mid::Options planning, const low::Options& lowering) {
 }
 
 std::optional<Candidate> Search::vary(const Candidate& base, const mid::Question& question,
-                                      const std::string& answer) {
+                                      const mid::Answer& answer) {
   mid::Options planning = base.planning;
   planning.choices[question] = answer;
   Candidate candidate = price(std::move(planning), base.lowering);
   const mid::Decision* decision = find_decision(candidate.plan, question);
-  if (!decision || decision->chosen.text != answer) return {};
+  if (!decision || decision->chosen.answer != answer) return {};
   return candidate;
 }
 
@@ -128,7 +124,7 @@ Candidate Search::first_candidate(std::size_t& leanness, const low::Options& low
   for (std::size_t step = leanness; step < kLeanness.size(); ++step) {
     options_.progress("planning");
     Candidate candidate = price({options_.precision, kLeanness[step].first, kLeanness[step].second,
-                                 pinned_, &calibration_, &shortlists_},
+                                 pinned_, &calibration_, &shortlists_, &pinned_},
                                 lowering);
     ++plans_estimated_;
     if (!closest) require_pins(candidate.plan, pinned_);
@@ -141,15 +137,16 @@ Candidate Search::first_candidate(std::size_t& leanness, const low::Options& low
 }
 
 std::vector<Search::Change> Search::most_promising(
-    const Candidate& best, const std::map<mid::Question, std::vector<std::string>>& tried) const {
+    const Candidate& best, const std::map<mid::Question, std::vector<mid::Answer>>& tried) const {
   std::vector<std::pair<Cycles, Change>> ranked;
-  const std::vector<std::string> none;
+  const std::vector<mid::Answer> none;
   for (const mid::Decision& decision : best.plan.decisions) {
     if (pinned_.contains(decision.question)) continue;
     const auto found = tried.find(decision.question);
-    const std::vector<std::string>& done = found == tried.end() ? none : found->second;
+    const std::vector<mid::Answer>& done = found == tried.end() ? none : found->second;
     const auto next = std::ranges::find_if(decision.options, [&](const mid::Option& option) {
-      return option.text != decision.chosen.text && std::ranges::count(done, option.text) == 0;
+      return option.answer != decision.chosen.answer &&
+             std::ranges::count(done, option.answer) == 0;
     });
     if (next == decision.options.end()) continue;
     const Cycles own = decision.chosen.estimate;
@@ -158,7 +155,7 @@ std::vector<Search::Change> Search::most_promising(
     // Hope fades with each failure. A slower option is of use only to a plan that does not fit.
     if (hope > 0 || best.excess_bytes > 0)
       ranked.emplace_back(std::max<Cycles>(hope, 1) * decision.repeats / (1 + std::ssize(done)),
-                          Change{decision.question, next->text});
+                          Change{decision.question, next->answer});
   }
   std::ranges::stable_sort(ranked, std::greater(), &std::pair<Cycles, Change>::first);
   std::vector<Change> changes;
@@ -182,7 +179,7 @@ void Search::note_close_call(const Candidate& kept, const Candidate& rival, Chan
 }
 
 Candidate Search::descend(Candidate best) {
-  std::map<mid::Question, std::vector<std::string>> tried;
+  std::map<mid::Question, std::vector<mid::Answer>> tried;
   close_calls_.clear();
   const int most_trials = kTrials * options_.effort;
   const std::int64_t most_work = estimator_.work_done() + kEstimatorWork * options_.effort;
@@ -212,10 +209,11 @@ Candidate Search::descend(Candidate best) {
     }
     if (!winner) continue;
     const mid::Question& question = changes[*winner].question;
-    const std::string former = find_decision(best.plan, question)->chosen.text;
+    const mid::Answer former = find_decision(best.plan, question)->chosen.answer;
     // The operator's other choices were tried under the former answer.
     std::erase_if(tried, [&](const auto& entry) {
-      return entry.first.op == question.op && entry.first != question && question.aspect == "grid";
+      return entry.first.op == question.op && entry.first != question &&
+             question.aspect == Aspect::kGrid;
     });
     std::erase_if(close_calls_, [&](const auto& entry) { return entry.first.op == question.op; });
     tried[question].push_back(former);
@@ -231,7 +229,10 @@ Build Search::decide_close_calls(Build best) {
   for (const auto& [question, call] : close_calls_) calls.push_back(call);
   std::ranges::stable_sort(calls, std::greater(), &CloseCall::hope);
   const std::int64_t size = std::max(best.candidate.estimate.deliveries(), kFinalistDeliveries);
-  calls.resize(std::min<std::size_t>(calls.size(), options_.effort * kFinalistDeliveries / size));
+  // A large program also pays for scheduling the winner again.
+  const std::int64_t affordable =
+      options_.effort * kFinalistDeliveries / size - (size > kFinalistDeliveries ? 1 : 0);
+  calls.resize(std::clamp<std::int64_t>(affordable, 0, std::ssize(calls)));
 
   const auto attempt = [&](const Candidate& candidate,
                            const Build* lender) -> std::optional<Build> {

@@ -23,7 +23,7 @@ class Search {
   /// `base` with one answer changed. What follows from it is planned anew, unless it was pinned or
   /// improved on. Nothing if that answer is not possible.
   std::optional<Candidate> vary(const Candidate& base, const mid::Question& question,
-                                const std::string& answer);
+                                const mid::Answer& answer);
 
   int plans_estimated() const { return plans_estimated_; }
   int plans_scheduled() const { return plans_scheduled_; }
@@ -31,7 +31,7 @@ class Search {
  private:
   struct Change {
     mid::Question question;
-    std::string answer;
+    mid::Answer answer;
   };
   struct CloseCall {
     Change change;
@@ -42,7 +42,7 @@ class Search {
   Candidate price(mid::Options planning, const low::Options& lowering);
   Candidate first_candidate(std::size_t& leanness, const low::Options& lowering);
   std::vector<Change> most_promising(
-      const Candidate& best, const std::map<mid::Question, std::vector<std::string>>& tried) const;
+      const Candidate& best, const std::map<mid::Question, std::vector<mid::Answer>>& tried) const;
   Candidate descend(Candidate best);
   void note_close_call(const Candidate& kept, const Candidate& rival, Change change);
   Build decide_close_calls(Build best);

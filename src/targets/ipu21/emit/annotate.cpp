@@ -4,6 +4,7 @@
 #include <map>
 #include <numeric>
 
+#include "targets/ipu21/mid/answer_text.h"
 #include "targets/ipu21/place/needs.h"
 
 namespace tw::ipu::emit {
@@ -39,7 +40,8 @@ void note_operators(const mid::Program& plan, const low::Estimate& estimate,
     const auto found = numbers.find(name.substr(0, part));
     if (found == numbers.end()) continue;
     notes.operators[found->second].choices.push_back(
-        {decision.question.aspect + name.substr(part), decision.chosen.text});
+        {std::string(name_of(decision.question.aspect)) + name.substr(part),
+         to_text(decision.question.aspect, decision.chosen.answer)});
   }
 }
 

@@ -278,7 +278,10 @@ class ListScheduler {
   void advance(ChannelId id, Time now) {
     Channel& channel = channels_[id];
     const Choice choice = choose(channel);
-    if (choice.slot > now + kPatience && ++channel.deferrals <= kMostDeferrals) {
+    // A tile's own words need its lane, which lone listeners would keep taking while it waited.
+    const bool waits = !strategy_.matches || channel.listeners.size() != 2 ||
+                       !message(channel.batches[choice.batch].next).loops_back;
+    if (waits && choice.slot > now + kPatience && ++channel.deferrals <= kMostDeferrals) {
       agenda_.emplace(choice.slot, id);
       return;
     }

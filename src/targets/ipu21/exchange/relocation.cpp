@@ -14,9 +14,6 @@ using Sequence = std::vector<ScheduledPhase>;
 
 /// A phase is large if its deliveries are more than one part in this many of the effort.
 constexpr std::int64_t kLargeShareOfEffort = 8;
-/// Sending in the order that switching needs lengthens a large phase by about one part in this
-/// many.
-constexpr Cycles kSwitchingLossParts = 32;
 
 bool moves(const Transfer& transfer) { return transfer.drift != Transfer::kStationary; }
 
@@ -94,20 +91,14 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
     best = std::move(other);
     best_time = time;
   };
-  // Another way may also just happen to schedule better, but a large phase is too slow to gamble
-  // on. There the patches themselves must be worth removing.
-  // A phase on its own, which may not be split, has the time.
-  const bool large =
-      may_split && kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
-  const auto patching_exceeds = [&](Cycles cycles) {
-    return best_time - time_of(best, arrivals, false) > cycles * std::ssize(arrivals);
-  };
   // With no patch left, no tile has anything to switch between.
-  if (large
-          ? patching_exceeds(best[0].horizon / kSwitchingLossParts)
-          : std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
+  if (std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
     consider(Relocation::kSwitch);
-  if (mixed && may_split && (!large || patching_exceeds(cycles::kPhaseOverhead)))
+  // A split costs a barrier. In a small phase it may also just happen to schedule better, but a
+  // large one is too slow to gamble on.
+  const bool large = kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
+  const Cycles patching = best_time - time_of(best, arrivals, false);
+  if (mixed && may_split && (!large || patching > cycles::kPhaseOverhead * std::ssize(arrivals)))
     consider(Relocation::kSplit);
   return best;
 }

@@ -8,14 +8,6 @@
 
 namespace tw::ipu::exchange {
 
-/// How rows follow the sources that move through a Repeat.
-enum class Relocation : std::uint8_t {
-  kPatch,   // Every moving address is rewritten before each iteration.
-  kBase,    // One base moves with them, and the fixed addresses are rewritten to undo that.
-  kSwitch,  // The row reloads its base between moving and fixed sends.
-  kSplit,   // Moving and fixed sends get a phase each.
-};
-
 /// What is left empty is chosen by time.
 struct Options {
   std::optional<Relocation> relocation = {};

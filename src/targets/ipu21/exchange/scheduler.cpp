@@ -40,14 +40,13 @@ Strategy strategy_for(std::optional<bool> pair, int attempt, bool switch_bases) 
   return strategy;
 }
 
-/// Whether to use paired mode, or nothing to try both ways. With few attempts to spend, a clear
-/// case is not tried the other way.
+/// Whether to use paired mode, or nothing to try both ways. With few attempts to spend, it is
+/// used where it shortens the busiest lane.
 std::optional<bool> settled_pairing(const Workload& workload, std::int64_t attempts) {
   constexpr std::int64_t kFewAttempts = 4;
   if (!workload.any_pairable) return false;
-  const std::int64_t percent = 100 * workload.busiest_paired_lane / workload.busiest_lane;
-  if (attempts >= kFewAttempts || (percent > 75 && percent < 92)) return {};
-  return percent <= 75;
+  if (attempts >= kFewAttempts) return {};
+  return workload.busiest_lane - workload.busiest_paired_lane > workload.busiest_lane / 100;
 }
 
 }  // namespace

@@ -51,7 +51,8 @@ class Keys {
       const mid::Value& value = plan.values[id];
       const mid::Layout& layout = value.layout;
       Hash hash;
-      hash.add(value.dtype, layout.order, layout.cuts, layout.owners, bool{zero_padded[id]});
+      hash.add(value.dtype, layout.order, layout.cuts, layout.owners, bool{zero_padded[id]},
+               value.weight && value.weight->data.layers.size() > 1);
       for (const auto& home :
            value.weight ? std::span(value.weight->homes) : std::span<const mid::Weight::Home>())
         hash.add(home.bytes, home.tile);
@@ -101,6 +102,7 @@ Part summarize(const Program& program) {
   for (const Step& step : program.steps) {
     if (const auto* exchange = std::get_if<Exchange>(&step.work)) {
       part.load = load_of(program, *exchange);
+      part.moving = moving_sends_of(program, *exchange);
       continue;
     }
     TileCycles& cycles = part.load.empty() ? part.before : part.after;
@@ -138,6 +140,7 @@ void add_to(std::vector<Item>& total, const std::vector<Item>& more) {
 
 struct OpCost {
   std::vector<const Part*> parts;
+  TileCycles patching;
   std::optional<Cycles> phase;
 };
 
@@ -154,6 +157,7 @@ std::vector<Cycles> time_ops(const mid::Program& plan, const std::vector<OpCost>
       for (std::uint32_t op = loop.first; op < loop.end && times > 0; ++op) {
         for (const Part* part : costs[op].parts)
           ledger.work(op, part->before, has_barrier ? 1 : times);
+        ledger.work(op, costs[op].patching);
         if (costs[op].phase) ledger.barrier(op, *costs[op].phase, times);
         for (const Part* part : costs[op].parts)
           ledger.work(op, part->after, has_barrier ? 1 : times);
@@ -196,6 +200,7 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
   for (std::size_t op = 0; op < plan.ops.size(); ++op) {
     Hash phase_key;
     Load load;
+    std::vector<std::span<const MovingSends>> weights;
     const auto add = [&](std::uint64_t key, auto work) {
       const Part& part = find(key, [&] {
         return lower_alone(plan, {work, {}}, zero_padded, options);
@@ -203,6 +208,7 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
       costs[op].parts.push_back(&part);
       phase_key.add(key);
       add_to(load, part.load);
+      if (!part.moving.empty()) weights.emplace_back(part.moving);
       add_to(staging[op], part.staging_bytes);
     };
     match(
@@ -214,6 +220,8 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
         });
     if (load.empty()) continue;
     costs[op].phase = phase_cycles(load, model_);
+    if (model_ == CostModel::kPayload)
+      costs[op].patching = patching_before(load, weights, relocation_);
     std::int64_t deliveries = 0;
     for (std::size_t tile = 0; tile < load.size(); ++tile) {
       result.row_bytes[tile] += row_bytes(load[tile]);

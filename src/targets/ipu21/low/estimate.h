@@ -5,7 +5,7 @@
 #include <unordered_map>
 
 #include "targets/ipu21/low/ledger.h"
-#include "targets/ipu21/low/load.h"
+#include "targets/ipu21/low/patches.h"
 
 namespace tw::ipu::low {
 
@@ -38,7 +38,8 @@ struct Estimate {
 /// in one operator takes little time. Threads may share it.
 class Estimator {
  public:
-  explicit Estimator(CostModel model = CostModel::kPayload) : model_(model) {}
+  Estimator(CostModel model, std::optional<Relocation> relocation)
+      : model_(model), relocation_(relocation) {}
 
   Estimate estimate(const mid::Program& plan, const Options& options);
   /// Grows with the time spent so far, but is the same on any machine.
@@ -48,6 +49,7 @@ class Estimator {
   struct Part {
     TileCycles before;
     Load load;
+    std::vector<MovingSends> moving;
     TileCycles after;
     std::vector<std::int32_t> staging_bytes;
   };
@@ -57,6 +59,7 @@ class Estimator {
   const Part& find(std::uint64_t key, Lower lower);
 
   CostModel model_;
+  std::optional<Relocation> relocation_;
   std::mutex mutex_;  // Guards the two below.
   std::unordered_map<std::uint64_t, Part> known_;
   std::int64_t work_done_ = 0;

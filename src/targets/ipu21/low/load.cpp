@@ -56,7 +56,7 @@ double unicast_cycles(const Load& load) {
   }
   const auto [less, more] = std::minmax(in, out);
   if (more == 0) return 0;
-  const double waiting = 0.125 * less + 0.625 * less / senders + 1.25 * std::sqrt(less);
+  const double waiting = 0.04 * less + 0.625 * less / senders + 1.25 * std::sqrt(less);
   return more + (less / more) * (less / more) * (1 - 1 / senders) * waiting;
 }
 

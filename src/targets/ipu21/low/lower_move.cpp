@@ -2,12 +2,17 @@
 
 #include <algorithm>
 #include <map>
+#include <set>
 #include <tuple>
 
 #include "support/parallel.h"
+#include "targets/ipu21/target/topology.h"
 
 namespace tw::ipu::low {
 namespace {
+
+/// For the controls of a piece that a tile sends to itself.
+constexpr Cycles kCyclesToLoopBack = 4;
 
 class MoveLowering {
  public:
@@ -47,10 +52,7 @@ class MoveLowering {
       add_message({first, last});
       first = last;
     }
-    for (auto& [to, pieces] : local_) {
-      std::ranges::copy(copy_calls(std::move(pieces), buffers_[to].tile, to),
-                        std::back_inserter(steps_.before.calls));
-    }
+    for (auto& [to, pieces] : local_) add_local(std::move(pieces), to);
     return std::move(steps_);
   }
 
@@ -63,6 +65,8 @@ class MoveLowering {
     /// ones.
     std::uint32_t occurrence;
   };
+
+  int tiles() const { return sources_.plan.target.tiles; }
 
   std::vector<BufferId> replicas(mid::ValueId value, int cell) const {
     const std::int64_t count = sources_.plan.values[value].layout.replicas;
@@ -120,16 +124,77 @@ class MoveLowering {
       }
     }
     if (destinations.size() > first) {
+      exchanged_.insert(buffers_[destinations[first].buffer].value);
       if (!own.empty()) {  // Loopback is free, but only beside another listener.
         destinations.push_back(own.back());
         own.pop_back();
       }
-      steps_.exchange.transfers.push_back(
-          {piece.from, static_cast<std::int32_t>(piece.bytes / kWordBytes),
-           static_cast<std::uint32_t>(first),
-           static_cast<std::uint32_t>(destinations.size() - first)});
+      complete_pair(piece, first);
+      add_transfer(piece, first);
     }
     for (const Ref& to : own) local_[to.buffer].push_back({piece.from, to.offset, piece.bytes});
+  }
+
+  /// To the destinations from `first` on.
+  void add_transfer(const Piece& piece, std::size_t first) {
+    Exchange& exchange = steps_.exchange;
+    const auto words = static_cast<std::int32_t>(piece.bytes / kWordBytes);
+    exchange.transfers.push_back(
+        {piece.from, words, static_cast<std::uint32_t>(first),
+         static_cast<std::uint32_t>(exchange.destinations.size() - first)});
+  }
+
+  /// Room on a tile for words that it hears and throws away.
+  Ref discard_on(Tile tile, mid::ValueId value, std::int64_t bytes) {
+    const auto [entry, fresh] = discards_.try_emplace({value, tile});
+    if (fresh) entry->second = buffers_.add({Buffer::Kind::kStaging, tile, value});
+    std::int64_t& size = buffers_[entry->second].bytes;
+    const auto offset = static_cast<std::uint32_t>(size);
+    size += round_up(bytes, kVectorAlignment);
+    return {entry->second, offset};
+  }
+
+  /// Paired mode needs whole pairs of listeners. If one lacks only an idle partner, that joins in.
+  void complete_pair(const Piece& piece, std::size_t first) {
+    std::vector<Ref>& destinations = steps_.exchange.destinations;
+    const auto listeners = std::span(destinations).subspan(first);
+    if (listeners.size() == 1 || listeners.size() % 2 == 0 ||
+        piece.bytes < kShortestPaired * kWordBytes)
+      return;
+    std::vector<bool> hears(kChipTiles);
+    for (const Ref& to : listeners) hears[index_of(buffers_[to.buffer].tile)] = true;
+    std::vector<Tile> missing;
+    for (const Ref& to : listeners) {
+      const Tile partner = partner_of(buffers_[to.buffer].tile);
+      if (!hears[index_of(partner)]) missing.push_back(partner);
+      if (missing.size() > 1) return;
+    }
+    const mid::ValueId value = buffers_[listeners[0].buffer].value;
+    if (static_cast<int>(missing[0]) < tiles() &&
+        std::ranges::count(sources_.plan.values[value].layout.owners, missing[0]) == 0)
+      destinations.push_back(discard_on(missing[0], value, piece.bytes));
+  }
+
+  /// A tile gets its own pieces by a copy, whose launch holds the barrier back. A few words come
+  /// sooner through the exchange, where another tile has to hear them too.
+  void add_local(std::vector<Piece> pieces, BufferId to) {
+    const Buffer target = buffers_[to];
+    const std::vector<Call> copies = copy_calls(pieces, target.tile, to);
+    Cycles looping = 0;
+    for (const Piece& piece : pieces) looping += 2 * piece.bytes / kWordBytes + kCyclesToLoopBack;
+    if (!exchanged_.contains(target.value) || total_price(copies) <= looping) {
+      std::ranges::copy(copies, std::back_inserter(steps_.before.calls));
+      return;
+    }
+    // The partner, since the scheduler serves the same two listeners in one go.
+    const int own = static_cast<int>(target.tile);
+    const auto witness = static_cast<Tile>((own ^ 1) < tiles() ? own ^ 1 : own - 1);
+    std::vector<Ref>& destinations = steps_.exchange.destinations;
+    for (const Piece& piece : pieces) {
+      destinations.insert(destinations.end(),
+                          {{to, piece.to}, discard_on(witness, target.value, piece.bytes)});
+      add_transfer(piece, destinations.size() - 2);
+    }
   }
 
   const PieceSources& sources_;
@@ -137,6 +202,8 @@ class MoveLowering {
   std::vector<std::vector<BufferId>> groups_;
   std::vector<Delivery> deliveries_;
   std::map<BufferId, std::vector<Piece>> local_;
+  std::set<mid::ValueId> exchanged_;  // The values that need the phase anyway.
+  std::map<std::pair<mid::ValueId, Tile>, BufferId> discards_;
   MoveSteps steps_;
 };
 

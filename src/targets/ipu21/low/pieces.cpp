@@ -221,12 +221,6 @@ std::vector<Call> strided_blocks(const std::vector<Piece>& pieces, Tile tile, Bu
   return calls;
 }
 
-Cycles total_price(const std::vector<Call>& calls) {
-  Cycles total = 0;
-  for (const Call& entry : calls) total += price(entry.call).cycles;
-  return total;
-}
-
 }  // namespace
 
 CellFill plan_fill(const PieceSources& sources, const mid::Conversion& conversion, int cell,
@@ -249,6 +243,12 @@ CellFill plan_fill(const PieceSources& sources, const mid::Conversion& conversio
   }
   direct.deliveries = std::move(pieces);
   return direct;
+}
+
+Cycles total_price(const std::vector<Call>& calls) {
+  Cycles total = 0;
+  for (const Call& entry : calls) total += price(entry.call).cycles;
+  return total;
 }
 
 std::vector<Call> copy_calls(std::vector<Piece> pieces, Tile tile, BufferId to) {

@@ -36,6 +36,8 @@ struct PieceSources {
 CellFill plan_fill(const PieceSources& sources, const mid::Conversion& conversion, int cell,
                    const Options& options);
 
+Cycles total_price(const std::vector<Call>& calls);
+
 /// The cheapest strided copies that move `pieces`, which are all on one tile, into `to`.
 std::vector<Call> copy_calls(std::vector<Piece> pieces, Tile tile, BufferId to);
 

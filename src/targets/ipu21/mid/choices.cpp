@@ -3,7 +3,6 @@
 #include <fmt/format.h>
 
 #include <algorithm>
-#include <charconv>
 #include <set>
 
 #include "support/json.h"
@@ -26,13 +25,13 @@ int claim_to_name(const graph::Node* node) {
 
 }  // namespace
 
-std::string Chooser::choose(const Question& question, int repeats, std::vector<Option> options,
-                            const Unlisted& unlisted) {
+Answer Chooser::choose(const Question& question, int repeats, std::vector<Option> options,
+                       const Unlisted& unlisted) {
   const bool again = answered_.contains(question);
   const Choices& known = again ? answered_ : wanted_;
   Option chosen = options.front();
   if (const auto wanted = known.find(question); wanted != known.end()) {
-    const auto listed = std::ranges::find(options, wanted->second, &Option::text);
+    const auto listed = std::ranges::find(options, wanted->second, &Option::answer);
     if (listed != options.end()) {
       chosen = *listed;
     } else if (const auto estimate = unlisted ? unlisted(wanted->second) : std::nullopt) {
@@ -40,29 +39,16 @@ std::string Chooser::choose(const Question& question, int repeats, std::vector<O
     }
   }
   if (!again) {
-    answered_[question] = chosen.text;
+    answered_[question] = chosen.answer;
     decisions_.push_back({question, chosen, std::move(options), repeats});
   }
-  return chosen.text;
+  return chosen.answer;
 }
 
 std::vector<Option> cheapest(std::vector<Option> options, std::size_t most) {
   std::ranges::stable_sort(options, {}, &Option::estimate);
   options.resize(std::min(options.size(), most));
   return options;
-}
-
-std::vector<std::int64_t> parse_counts(std::string_view text) {
-  constexpr std::int64_t kLargestCount = 1'000'000;
-  std::vector<std::int64_t> counts;
-  for (const char *at = text.data(), *end = at + text.size();; ++at) {
-    std::int64_t count = 0;
-    at = std::from_chars(at, end, count).ptr;
-    if (count < 1 || count > kLargestCount) return {};
-    counts.push_back(count);
-    if (at == end) return counts;
-    if (*at != 'x') return {};
-  }
 }
 
 OperatorNames operator_names(const graph::Graph& graph) {

@@ -4,27 +4,27 @@
 #include <map>
 #include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "graph/graph.h"
+#include "targets/ipu21/mid/answers.h"
 #include "targets/ipu21/target/target.h"
 
-/// The planner puts every choice to a Chooser, as text. The search, plan files and `explain` see
+/// The planner puts every choice to a Chooser. The search, plan files and `explain` see
 /// only these questions and answers, so they need to know nothing about any operator.
 namespace tw::ipu::mid {
 
 struct Question {
   std::string op;
-  std::string aspect;
+  Aspect aspect;
 
   auto operator<=>(const Question&) const = default;
 };
 
-using Choices = std::map<Question, std::string>;
+using Choices = std::map<Question, Answer>;
 
 struct Option {
-  std::string text;
+  Answer answer;
   /// Cycles of the part that the question is about, for one layer, on its busiest tile.
   Cycles estimate = 0;
 };
@@ -40,14 +40,14 @@ struct Decision {
 class Chooser {
  public:
   /// Prices an answer that is possible though it is not on the shortlist.
-  using Unlisted = std::function<std::optional<Cycles>(const std::string&)>;
+  using Unlisted = std::function<std::optional<Cycles>(const Answer&)>;
 
   explicit Chooser(const Choices& wanted) : wanted_(wanted) {}
 
   /// The wanted answer if it is possible, and otherwise the first option. An operator that asks
   /// again, for its next pass, gets the answer that it had before.
-  std::string choose(const Question& question, int repeats, std::vector<Option> options,
-                     const Unlisted& unlisted = {});
+  Answer choose(const Question& question, int repeats, std::vector<Option> options,
+                const Unlisted& unlisted = {});
 
   std::vector<Decision> take_decisions() { return std::move(decisions_); }
 
@@ -59,9 +59,6 @@ class Chooser {
 
 /// The `most` cheapest, in order. Ties keep the order that they had.
 std::vector<Option> cheapest(std::vector<Option> options, std::size_t most = 64);
-
-/// "4x90x4" as its numbers, each from 1 to a million. Empty for any other text.
-std::vector<std::int64_t> parse_counts(std::string_view text);
 
 /// A different name for each node of a graph and of its loop bodies, taken from its ONNX node.
 using OperatorNames = std::map<const graph::Node*, std::string>;

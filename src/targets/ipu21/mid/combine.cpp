@@ -35,11 +35,11 @@ bool wants_to_join(const Program& program, const Op& op, int repeats, Chooser& c
   std::int64_t bytes = 0;
   for (const ValueId id : values_written(op))
     bytes += program.values[id].layout.format(0, program.values[id].dtype).bytes();
-  const Option yes{"yes", 0};
-  const Option no{"no", kEmptyPhase};
-  return (bytes <= kSmallMoveBytes
-              ? chooser.choose({op.name, "merge"}, repeats, {yes, no})
-              : chooser.choose({op.name, "prefetch"}, repeats, {no, yes})) == yes.text;
+  const Option yes{true, 0};
+  const Option no{false, kEmptyPhase};
+  return std::get<bool>(bytes <= kSmallMoveBytes
+                            ? chooser.choose({op.name, Aspect::kMerge}, repeats, {yes, no})
+                            : chooser.choose({op.name, Aspect::kPrefetch}, repeats, {no, yes}));
 }
 
 Cycles pair_cycles(const Program& program, const Compute& first, const Compute& second,
@@ -104,17 +104,16 @@ void fuse_kernels(Program& program, Chooser& chooser) {
       const Fusion fusion =
           first && second ? possible_fusion(*first, *second, readers) : Fusion::kNone;
       if (fusion == Fusion::kNone) continue;
-      const Option no{"no", pair_cycles(program, *first, *second, Fusion::kNone)};
-      const Option yes{"yes", pair_cycles(program, *first, *second, fusion)};
+      const Option no{false, pair_cycles(program, *first, *second, Fusion::kNone)};
+      const Option yes{true, pair_cycles(program, *first, *second, fusion)};
       const bool offered =
           fusion != Fusion::kUnlisted || kAssumedMargin * cycles::kLaunch >= no.estimate;
-      const std::string chosen = chooser.choose(
-          {program.ops[i + 1].name, second->call.kernel == Kernel::kCast ? "fuse cast" : "fuse"},
-          stretch.count, offered ? cheapest({no, yes}) : std::vector{no},
-          [&](const std::string& text) {
-            return text == yes.text ? std::optional(yes.estimate) : std::nullopt;
-          });
-      if (chosen == no.text) continue;
+      const Answer chosen =
+          chooser.choose({program.ops[i + 1].name,
+                          second->call.kernel == Kernel::kCast ? Aspect::kFuseCast : Aspect::kFuse},
+                         stretch.count, offered ? cheapest({no, yes}) : std::vector{no},
+                         [&](const Answer&) { return yes.estimate; });
+      if (chosen == no.answer) continue;
       first->call.fusion = second->call.fusion = fusion;
       second->call.ends_fusion = true;
     }

@@ -98,22 +98,12 @@ Cycles best_delivery(const OperandCell& cell, bool constant) {
 
 }  // namespace
 
-std::string GemmGrid::to_string(const GemmProblem& problem) const {
-  const std::string text = fmt::format("{}x{}x{}", rows, columns, inner);
-  return problem.batch > 1 ? fmt::format("{}x{}", batch, text) : text;
-}
-
-std::optional<GemmGrid> GemmGrid::parse(const std::string& text, const GemmProblem& problem,
-                                        int tiles) {
-  std::vector<std::int64_t> counts = parse_counts(text);
-  if (counts.size() == 3) counts.insert(counts.begin(), 1);
-  if (counts.size() != 4 || std::ranges::max(counts) > tiles) return {};
-  const GemmGrid grid{counts[0], counts[1], counts[2], counts[3]};
-  const bool possible = grid.batch * grid.rows * grid.columns * grid.inner <= tiles &&
-                        grid.batch <= problem.batch && grid.rows <= problem.rows &&
-                        grid.columns <= ceil_div(problem.columns, kPanelColumns) &&
-                        grid.inner <= ceil_div(problem.inner, strip_of(problem));
-  return possible ? std::optional(grid) : std::nullopt;
+bool is_possible(const GemmGrid& grid, const GemmProblem& problem, int tiles) {
+  return std::max({grid.batch, grid.rows, grid.columns, grid.inner}) <= tiles &&
+         grid.batch * grid.rows * grid.columns * grid.inner <= tiles &&
+         grid.batch <= problem.batch && grid.rows <= problem.rows &&
+         grid.columns <= ceil_div(problem.columns, kPanelColumns) &&
+         grid.inner <= ceil_div(problem.inner, strip_of(problem));
 }
 
 GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid)

@@ -3,8 +3,6 @@
 #include <cstdint>
 #include <map>
 #include <mutex>
-#include <optional>
-#include <string>
 #include <vector>
 
 #include "targets/ipu21/mid/route.h"
@@ -22,24 +20,8 @@ struct GemmProblem {
   auto operator<=>(const GemmProblem&) const = default;
 };
 
-/// How many parts each axis of a product is cut into. Their product is the number of tiles used.
-struct GemmGrid {
-  std::int64_t batch = 1, rows = 1, columns = 1, inner = 1;
-
-  /// "ROWSxCOLUMNSxINNER", with the batch in front if the problem has one.
-  std::string to_string(const GemmProblem& problem) const;
-  /// Nothing if the text is no grid, or has more parts than there are tiles or panels.
-  static std::optional<GemmGrid> parse(const std::string& text, const GemmProblem& problem,
-                                       int tiles);
-};
-
-/// Which operand the two tiles of a pair have in common, and so can hear in paired mode.
-enum class Pairing : std::uint8_t { kLeft, kRight };
-
-/// The `inner` tiles that hold partial sums of one block share its reduction in this many pieces.
-struct SumSplit {
-  std::int64_t rows = 1, columns = 1;
-};
+/// False if the grid has more parts than there are tiles or panels.
+bool is_possible(const GemmGrid& grid, const GemmProblem& problem, int tiles);
 
 /// The busiest tile of a grid, which stands for all: a grid's shards differ by at most one unit.
 class GemmShard {

@@ -125,6 +125,8 @@ struct Options {
   /// Under FP8, a product that has no scales here runs in F16.
   const Calibration* calibration = nullptr;
   GridShortlists* shortlists = nullptr;
+  /// Those of the `choices` that are the user's.
+  const Choices* pinned = nullptr;
 };
 
 /// Whether the planner takes the operator as it is. A fused one that is not named here is

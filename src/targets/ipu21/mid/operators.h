@@ -11,6 +11,17 @@ namespace tw::ipu::mid {
 /// The operands have one type. With `wide_sums`, F16 ones have an F32 result, unless they go to
 /// FP8.
 Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums);
+/// What the graph adds to a product next, in order: rows, or values of its own shape.
+struct Addends {
+  std::vector<Source> sources;
+  /// How many the planner may take unasked. The user's plan has choices for the next one.
+  std::size_t free = 0;
+  /// Set to how many the result includes.
+  std::size_t taken = 0;
+};
+/// The same. A product whose partial sums meet in rows can take addends as further partials.
+Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums,
+                   Addends& addends);
 /// Whether the product that is being planned takes F16 operands to FP8.
 bool multiplies_in_fp8(Planner& planner);
 

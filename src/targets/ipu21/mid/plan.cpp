@@ -57,12 +57,12 @@ class Scope {
         continue;
       }
       const std::size_t ops_before = planner_.program().ops.size();
-      const auto fused =
-          i + 1 < graph_.nodes.size() ? try_bias_gelu(node, graph_.nodes[i + 1]) : std::nullopt;
-      const GraphId result = graph_.nodes[fused ? ++i : i].outputs[0];
-      bind(result, fused ? *fused
-                         : in_context([&] { return to_string(node.origin); },
-                                      [&] { return plan_node(node); }));
+      const std::span<const Node> rest = std::span(graph_.nodes).subspan(i);
+      auto [value, nodes] =
+          in_context([&] { return to_string(node.origin); }, [&] { return plan_next(rest); });
+      i += nodes - 1;
+      const GraphId result = graph_.nodes[i].outputs[0];
+      bind(result, std::move(value));
       if (planner_.program().ops.size() > ops_before) name_result(result);
     }
   }
@@ -100,6 +100,51 @@ class Scope {
     for (const auto& names : repeat_->names) compute->names.push_back(names[id]);
   }
 
+  /// The result of the first few `nodes`, which run as one, and how many they are.
+  struct Planned {
+    Source result;
+    std::size_t nodes = 1;
+  };
+
+  Planned plan_next(std::span<const Node> nodes) {
+    if (nodes[0].as<graph::MatMul>()) return plan_product(nodes);
+    if (const auto fused = try_bias_gelu(nodes)) return {*fused, 2};
+    return {plan_node(nodes[0])};
+  }
+
+  Planned plan_product(std::span<const Node> nodes) {
+    const DType dtype = dtype_of(nodes[0].outputs[0]);
+    const auto both =
+        sources(nodes[0], has_wide_operands(graph_, nodes[0]) ? dtype : planner_.precision());
+    Addends addends;
+    for (std::size_t i = 1; i < nodes.size() && !bias_before_gelu(nodes.subspan(i)); ++i) {
+      const auto addend = addend_of(nodes[i], nodes[i - 1].outputs[0]);
+      if (!addend) break;
+      if (addends.free == addends.sources.size() && !planner_.is_pinned(names_.at(&nodes[i])))
+        ++addends.free;
+      addends.sources.push_back(*addend);
+    }
+    Source result = plan_matmul(planner_, both[0], both[1], dtype == DType::kF32, addends);
+    return {std::move(result), 1 + addends.taken};
+  }
+
+  /// What `node` adds to `sum`, if nothing else reads that and the exchange can fetch the other.
+  std::optional<Source> addend_of(const Node& node, GraphId sum) {
+    const auto* add = node.as<graph::Pointwise>();
+    if (!add || add->function != Function::kAdd || uses_[sum] != 1 ||
+        std::ranges::count(node.inputs, sum) != 1)
+      return {};
+    const Shape& shape = graph_.type(sum).shape;
+    const Source& other = source(node.inputs[node.inputs[0] == sum ? 1 : 0]);
+    const bool is_row = other.is_constant() && as_rows(other.shape) == Index3{1, 1, shape.back()};
+    const bool is_stored = other.shape == shape && planner_.current_layout(other) != nullptr;
+    const GraphId result = node.outputs[0];
+    if (!(is_row || is_stored) || graph_.type(result).shape != shape ||
+        other.dtype != dtype_of(sum) || other.dtype != dtype_of(result))
+      return {};
+    return other;
+  }
+
   Source plan_node(const Node& node) {
     const TensorType& type = graph_.type(node.outputs[0]);
     const DType dtype = dtype_of(node.outputs[0]);
@@ -120,11 +165,6 @@ class Scope {
         },
         [&](const graph::Patches& op) {
           return look_up(stored(0), block_table(op, stored(0).shape), type.shape);
-        },
-        [&](const graph::MatMul&) {
-          const auto both =
-              sources(node, has_wide_operands(graph_, node) ? dtype : planner_.precision());
-          return plan_matmul(planner_, both[0], both[1], dtype == DType::kF32);
         },
         [&](const graph::Reduce& op) { return plan_reduce(planner_, op.reduction, in()); },
         [&](const graph::CumSum&) { return plan_running_sums(planner_, in()); },
@@ -169,15 +209,19 @@ class Scope {
   bool joins_bias(const Shape& shape, DType dtype) {
     const RowGrids grids(as_rows(shape), planner_.tiles());
     const auto [one, rows, width] =
-        grids.cell(grids.parse(grids.best_for_bias(dtype, 1)[0].text).value(), dtype).extent;
+        grids.cell(std::get<RowGrid>(grids.best_for_bias(dtype, 1)[0].answer), dtype).extent;
     const auto cost = [&](Price f16) { return in_type(f16, dtype).cycles; };
-    return planner_.choose("bias", cheapest({{"fused", cost(cycles::bias_gelu(rows, width))},
-                                             {"separate", cost(cycles::add_row(rows, width) +
-                                                               cycles::gelu(rows * width))}})) ==
-           "fused";
+    return std::get<bool>(planner_.choose(
+        Aspect::kBias,
+        cheapest({{true, cost(cycles::bias_gelu(rows, width))},
+                  {false, cost(cycles::add_row(rows, width) + cycles::gelu(rows * width))}})));
   }
 
-  std::optional<Source> try_bias_gelu(const Node& add, const Node& gelu) {
+  /// Which operand of the first node is a bias, if the second is a GELU that could take it.
+  std::optional<int> bias_before_gelu(std::span<const Node> nodes) const {
+    if (nodes.size() < 2) return {};
+    const Node& add = nodes[0];
+    const Node& gelu = nodes[1];
     const auto* first = add.as<graph::Pointwise>();
     const auto* second = gelu.as<graph::Pointwise>();
     if (!first || !second || first->function != Function::kAdd || !is_gelu(second->function) ||
@@ -185,21 +229,27 @@ class Scope {
         dtype_of(add.outputs[0]) != dtype_of(gelu.outputs[0])) {
       return {};
     }
-    const DType dtype = dtype_of(add.outputs[0]);
     const Shape& shape = graph_.type(add.outputs[0]).shape;
     for (const int bias : {1, 0}) {
-      if (shape.empty() || graph_.type(add.inputs[bias]).shape != Shape{shape.back()}) continue;
-      start(gelu);
-      if (!joins_bias(shape, dtype)) {
-        start(add);
-        return {};
-      }
-      const std::array<Argument, 2> arguments{source(add.inputs[1 - bias], dtype),
-                                              source(add.inputs[bias], dtype)};
-      return plan_pointwise(planner_, Kernel::kBiasGelu, second->function, arguments,
-                            {dtype, shape});
+      if (!shape.empty() && graph_.type(add.inputs[bias]).shape == Shape{shape.back()}) return bias;
     }
     return {};
+  }
+
+  std::optional<Source> try_bias_gelu(std::span<const Node> nodes) {
+    const auto bias = bias_before_gelu(nodes);
+    if (!bias) return {};
+    const Node& add = nodes[0];
+    const TensorType type{dtype_of(add.outputs[0]), graph_.type(add.outputs[0]).shape};
+    start(nodes[1]);
+    if (!joins_bias(type.shape, type.dtype)) {
+      start(add);
+      return {};
+    }
+    const std::array<Argument, 2> arguments{source(add.inputs[1 - *bias], type.dtype),
+                                            source(add.inputs[*bias], type.dtype)};
+    return plan_pointwise(planner_, Kernel::kBiasGelu, nodes[1].as<graph::Pointwise>()->function,
+                          arguments, type);
   }
 
   Source look_up(const Source& data, graph::BlockTable table, const Shape& shape) {
@@ -219,14 +269,14 @@ class Scope {
     const RowGrids grids(as_rows(x.shape), planner_.tiles());
     std::vector<Option> options = grids.best_for_bias(x.dtype, kGridsOffered);
     const RowGrid whole = grids.all()[0];
-    if (std::ranges::count(options, to_string(whole), &Option::text) == 0)
-      options.push_back({to_string(whole), grids.bias_cycles(whole, x.dtype)});
-    const std::string chosen = planner_.choose("owners", options, [&](const std::string& text) {
-      const auto grid = grids.parse(text);
+    if (std::ranges::count(options, Answer(whole), &Option::answer) == 0)
+      options.push_back({whole, grids.bias_cycles(whole, x.dtype)});
+    const Answer chosen = planner_.choose(Aspect::kOwners, options, [&](const Answer& answer) {
+      const auto grid = grids.possible(answer);
       return grid ? std::optional(grids.bias_cycles(*grid, x.dtype)) : std::nullopt;
     });
     const ValueId value =
-        planner_.add_value(grids.layout(grids.parse(chosen).value()), x.dtype, role);
+        planner_.add_value(grids.layout(std::get<RowGrid>(chosen)), x.dtype, role);
     planner_.convert(x, value);
     return value;
   }

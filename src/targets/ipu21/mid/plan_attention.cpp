@@ -84,17 +84,17 @@ std::int64_t choose_blocks(Planner& planner, const Shape& scores, std::int64_t b
     return ceil_div(rows[kRow], blocks * planner.tiles()) * rows[kColumn] * bytes_for_each;
   };
   const auto estimate = [](std::int64_t blocks) { return blocks * kPhasesInABlock * kEmptyPhase; };
-  std::vector<Option> options{{"1", estimate(1)}};
+  std::vector<Option> options{{Count{1}, estimate(1)}};
   for (std::int64_t blocks = 1;
        blocks < 1 << planner.most_halvings() && bytes(blocks) > planner.scratch_bytes();) {
     blocks *= 2;
-    options.insert(options.begin(), {std::to_string(blocks), estimate(blocks)});
+    options.insert(options.begin(), {Count{blocks}, estimate(blocks)});
   }
-  return parse_counts(planner.choose("blocks", options, [&](const std::string& text) {
-    const auto count = parse_counts(text);
-    return count.size() == 1 && count[0] <= kMostBlocks ? std::optional(estimate(count[0]))
-                                                        : std::nullopt;
-  }))[0];
+  const auto unlisted = [&](const Answer& answer) {
+    const std::int64_t blocks = std::get<Count>(answer).value;
+    return blocks <= kMostBlocks ? std::optional(estimate(blocks)) : std::nullopt;
+  };
+  return std::get<Count>(planner.choose(Aspect::kBlocks, options, unlisted)).value;
 }
 
 }  // namespace

@@ -36,8 +36,10 @@ class Product {
     if (dtype_ == DType::kF8) scales_ = *planner.calibration();
   }
 
-  Source plan(const Source& left, const Source& right) {
+  Source plan(const Source& left, const Source& right, Addends& addends) {
     const RowGrid passes = choose_passes(left, right);
+    if (passes == RowGrid()) return multiply(left, right, addends);
+    Addends none;
     const auto rank = static_cast<int>(std::max(left.shape.size(), right.shape.size()));
     const Cuts rows = even_cuts(left.shape.end()[-2], passes.down);
     const Cuts columns = even_cuts(right.shape.back(), passes.across, kPanelColumns);
@@ -47,7 +49,7 @@ class Product {
       std::vector<Source> blocks;
       for (std::size_t column = 1; column < columns.size(); ++column)
         blocks.push_back(
-            multiply(band, planner_.slice(right, -1, columns[column - 1], columns[column])));
+            multiply(band, planner_.slice(right, -1, columns[column - 1], columns[column]), none));
       bands.push_back(planner_.concatenate(blocks, rank - 1));
     }
     return planner_.concatenate(bands, rank - 2);
@@ -87,51 +89,40 @@ class Product {
     std::vector<Option> options;
     RowGrid passes;
     for (int halvings = 0;; ++halvings) {
-      options.insert(options.begin(), {to_string(passes), estimate(passes)});
+      options.insert(options.begin(), {passes, estimate(passes)});
       const GemmProblem problem = part(passes);
       if (halvings == planner_.most_halvings() ||
           planner_.grids(problem)[0].bytes <= planner_.scratch_bytes())
         break;
       (problem.rows > problem.columns && passes.down < rows ? passes.down : passes.across) *= 2;
     }
-    const auto parse = [](const std::string& text) -> std::optional<RowGrid> {
-      const auto counts = parse_counts(text);
-      if (counts.size() != 2 || counts[0] * counts[1] > kMostPasses) return {};
-      return RowGrid{counts[0], counts[1]};
-    };
-    return parse(planner_.choose("passes", options,
-                                 [&](const std::string& text) {
-                                   const auto found = parse(text);
-                                   return found ? std::optional(estimate(*found)) : std::nullopt;
-                                 }))
-        .value();
+    return std::get<RowGrid>(planner_.choose(Aspect::kPasses, options, [&](const Answer& answer) {
+      const auto& other = std::get<RowGrid>(answer);
+      return other.down * other.across <= kMostPasses ? std::optional(estimate(other))
+                                                      : std::nullopt;
+    }));
   }
 
   GemmGrid choose_grid(const GemmProblem& problem) {
     std::vector<Option> options;
     for (const RatedGrid& rated : planner_.grids(problem))
-      options.push_back({rated.grid.to_string(problem), rated.cycles});
-    const auto parse = [&](const std::string& text) {
-      return GemmGrid::parse(text, problem, planner_.tiles());
-    };
-    return parse(planner_.choose("grid", options,
-                                 [&](const std::string& text) {
-                                   const auto grid = parse(text);
-                                   return grid ? std::optional(GemmShard(problem, *grid).cycles())
-                                               : std::nullopt;
-                                 }))
-        .value();
+      options.push_back({rated.grid, rated.cycles});
+    return std::get<GemmGrid>(planner_.choose(Aspect::kGrid, options, [&](const Answer& answer) {
+      const auto& grid = std::get<GemmGrid>(answer);
+      return is_possible(grid, problem, planner_.tiles())
+                 ? std::optional(GemmShard(problem, grid).cycles())
+                 : std::nullopt;
+    }));
   }
 
-  Source multiply(const Source& left, const Source& right) {
+  Source multiply(const Source& left, const Source& right, Addends& addends) {
     const Shape result = graph::product_shape(left.shape, right.shape);
     const GemmProblem problem = problem_of(left, right);
     const GemmGrid grid = choose_grid(problem);
     const GemmShard shard(problem, grid);
-    const std::string shared =
-        planner_.choose("pairs", cheapest({{"left", shard.operand_cycles(Pairing::kLeft)},
-                                           {"right", shard.operand_cycles(Pairing::kRight)}}));
-    const Pairing pairing = shared == "left" ? Pairing::kLeft : Pairing::kRight;
+    const auto pairing = std::get<Pairing>(planner_.choose(
+        Aspect::kPairs, cheapest({{Pairing::kLeft, shard.operand_cycles(Pairing::kLeft)},
+                                  {Pairing::kRight, shard.operand_cycles(Pairing::kRight)}})));
     const GemmLayouts layouts(problem, grid, pairing);
 
     const Source a = with_batch(planner_, left, result);
@@ -153,7 +144,8 @@ class Product {
          .values = {partials, operands[0], operands[1]},
          .scales = scales});
     return planner_.stored(
-        grid.inner == 1 ? partials : plan_reduction(planner_, partials, problem, grid, layouts),
+        grid.inner == 1 ? partials
+                        : plan_reduction(planner_, partials, problem, grid, layouts, addends),
         result);
   }
 
@@ -168,14 +160,19 @@ class Product {
 bool multiplies_in_fp8(Planner& planner) {
   const ProductScales* found = planner.calibration();
   // Accuracy decides this and not speed, so the search is given no second option.
-  const auto either = [](const std::string& text) {
-    return text == "f16" || text == "fp8" ? std::optional<Cycles>(0) : std::nullopt;
-  };
-  return found && planner.choose("precision", {{found->spoiled ? "f16" : "fp8"}}, either) == "fp8";
+  return found != nullptr &&
+         planner.choose(Aspect::kPrecision, {{found->spoiled ? DType::kF16 : DType::kF8}},
+                        [](const Answer&) { return 0; }) == Answer(DType::kF8);
+}
+
+Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums,
+                   Addends& addends) {
+  return Product(planner, left.dtype, wide_sums).plan(left, right, addends);
 }
 
 Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums) {
-  return Product(planner, left.dtype, wide_sums).plan(left, right);
+  Addends none;
+  return plan_matmul(planner, left, right, wide_sums, none);
 }
 
 }  // namespace tw::ipu::mid

@@ -10,7 +10,7 @@ using Cast = Route::Cast;
 /// One operand on its way. Each step does nothing unless the route has it.
 class Journey {
  public:
-  Journey(Planner& planner, OperandRequest request, const char* side)
+  Journey(Planner& planner, OperandRequest request, Aspect side)
       : planner_(planner),
         source_(std::move(request.source)),
         layout_(std::move(request.layout)),
@@ -76,7 +76,7 @@ class Journey {
                : nullptr;
   }
 
-  void choose_route(const char* side) {
+  void choose_route(Aspect side) {
     const bool written_by_host = source_.unplaced && !source_.unplaced->value;
     std::vector<Route> routes = general_routes(cell_.format.dtype);
     const Value* producer = castable_producer();
@@ -84,12 +84,11 @@ class Journey {
       routes.insert(routes.end(), {{false, Cast::kAtProducer}, {true, Cast::kAtProducer}});
     std::vector<Option> options;
     for (const Route route : routes) {
-      options.push_back({to_string(route), cell_.estimate(route, written_by_host)});
+      options.push_back({route, cell_.estimate(route, written_by_host)});
       if (route.cast == Cast::kAtProducer)
         options.back().estimate += cast_cycles(producer->layout.format(0, DType::kF8));
     }
-    const std::string chosen = planner_.choose(side, cheapest(options));
-    route_ = routes[std::ranges::find(options, chosen, &Option::text) - options.begin()];
+    route_ = std::get<Route>(planner_.choose(side, cheapest(options)));
   }
 
   ValueId cast(ValueId rows, Order order) {
@@ -117,8 +116,8 @@ class Journey {
 }  // namespace
 
 std::array<ValueId, 2> plan_operands(Planner& planner, OperandRequest left, OperandRequest right) {
-  std::array both{Journey(planner, std::move(left), "left"),
-                  Journey(planner, std::move(right), "right")};
+  std::array both{Journey(planner, std::move(left), Aspect::kLeft),
+                  Journey(planner, std::move(right), Aspect::kRight)};
   for (const auto step :
        {&Journey::cast_at_producer, &Journey::transpose, &Journey::gather_on_relays,
         &Journey::cast_on_relays, &Journey::replicate}) {

@@ -1,15 +1,13 @@
 #include "targets/ipu21/mid/plan_reduction.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "targets/ipu21/mid/row_grids.h"
 #include "targets/ipu21/mid/traffic.h"
 
 namespace tw::ipu::mid {
 namespace {
-
-constexpr std::string_view kGroup = "group";
-constexpr std::string_view kRows = "rows ";
 
 class Reducer {
  public:
@@ -20,13 +18,13 @@ class Reducer {
         shard_(problem, grid),
         grids_({1, problem.batch * problem.rows, problem.columns}, planner.tiles()) {}
 
-  ValueId plan(ValueId partials, const GemmLayouts& layouts) {
-    const std::string where = planner_.choose(
-        "reduction", options(), [&](const std::string& text) { return estimate(text); });
-    const auto split = parse_split(where);
-    const Layout layout = split ? layouts.sums(*split) : grids_.layout(parse_rows(where).value());
+  ValueId plan(ValueId partials, const GemmLayouts& layouts, Addends& addends) {
+    const Answer where = planner_.choose(Aspect::kReduction, options(),
+                                         [&](const Answer& answer) { return estimate(answer); });
+    const auto split = split_of(where);
+    const Layout layout = split ? layouts.sums(*split) : grids_.layout(std::get<RowGrid>(where));
     const std::int64_t at_once = choose_stages(layout.format(0, problem_.sum_type()));
-
+    if (!split) addends.taken = choose_addends(addends, layout);
     const Shape by_part{depth_, problem_.batch, problem_.rows * problem_.columns};
     const Source all = planner_.stored(partials, by_part);
     std::optional<ValueId> sum;
@@ -36,6 +34,7 @@ class Reducer {
       if (sum)
         parts = planner_.concatenate(
             std::array{planner_.stored(*sum, {1, by_part[1], by_part[2]}), parts}, 0);
+      if (first + count == depth_) parts = with_addends(parts, addends);
       // A group's stack has the partials of one matrix together.
       sum = add_up(split ? planner_.remap(parts, transposed(parts.shape, {1, 0, 2})) : parts,
                    parts.shape[0], layout);
@@ -57,44 +56,76 @@ class Reducer {
     return sum;
   }
 
-  std::optional<SumSplit> parse_split(std::string_view text) const {
-    if (text == kGroup) return shard_.even_split();
-    if (!text.starts_with("group ")) return {};
-    const auto counts = parse_counts(text.substr(kGroup.size() + 1));
-    if (counts.size() != 2 || counts[0] * counts[1] > depth_) return {};
-    return SumSplit{counts[0], counts[1]};
+  /// They come last, so the sum rounds just as separate additions would.
+  Source with_addends(const Source& partials, const Addends& addends) {
+    std::vector<Source> parts{partials};
+    for (const Source& addend : std::span(addends.sources).first(addends.taken)) {
+      const Source matrix = addend.reshaped({addend.count() / problem_.columns, problem_.columns});
+      parts.push_back(planner_.expand(matrix, {problem_.batch * problem_.rows, problem_.columns})
+                          .reshaped({1, partials.shape[1], partials.shape[2]}));
+    }
+    return planner_.concatenate(parts, 0);
   }
 
-  std::optional<RowGrid> parse_rows(std::string_view text) const {
+  std::size_t choose_addends(const Addends& addends, const Layout& layout) {
+    const DType dtype = problem_.sum_type();
+    if (addends.sources.empty() || addends.sources[0].dtype != dtype) return 0;
+    const ShardFormat cell = layout.format(0, dtype);
+    const auto estimate = [&](const Answer& answer) -> std::optional<Cycles> {
+      const std::int64_t taken = std::get<Count>(answer).value;
+      if (taken > std::ssize(addends.sources)) return {};
+      Cycles total = sum_cycles(cell, depth_ + taken);
+      for (std::int64_t i = 0; i < std::ssize(addends.sources); ++i) {
+        const bool is_row = addends.sources[i].count() == problem_.columns;
+        const auto [one, rows, width] = cell.extent;
+        if (i < taken) {
+          total += is_row ? multicast_cycles(cell.bytes(), rows, true)
+                          : cycles::copy(cell.bytes()).cycles;
+        } else {
+          total += in_type(is_row ? cycles::add_row(rows, width) : cycles::add(rows * width), dtype)
+                       .cycles +
+                   (is_row ? multicast_cycles(cell.pitch(), 1, true) : 0);
+        }
+      }
+      return total;
+    };
+    std::vector<Option> found;
+    for (Count count; std::cmp_less_equal(count.value, addends.free); ++count.value)
+      found.push_back({count, estimate(count).value()});
+    return std::get<Count>(planner_.choose(Aspect::kAddends, cheapest(found), estimate)).value;
+  }
+
+  std::optional<SumSplit> split_of(const Answer& answer) const {
+    const auto* group = std::get_if<InGroup>(&answer);
+    if (group == nullptr) return {};
+    const SumSplit split = group->split.value_or(shard_.even_split());
+    return split.rows * split.columns <= depth_ ? std::optional(split) : std::nullopt;
+  }
+
+  std::optional<Cycles> estimate(const Answer& answer) const {
+    if (const auto split = split_of(answer)) return shard_.reduction_cycles(*split);
+    const auto grid = grids_.possible(answer);
     // The kernel adds a whole cell as one run, so its rows may have no padding.
-    const bool dense = problem_.columns * size_of(problem_.sum_type()) % kVectorAlignment == 0;
-    return dense && text.starts_with(kRows) ? grids_.parse(text.substr(kRows.size()))
-                                            : std::nullopt;
-  }
-
-  std::optional<Cycles> estimate(std::string_view text) const {
-    if (const auto split = parse_split(text)) return shard_.reduction_cycles(*split);
-    const auto grid = parse_rows(text);
-    if (!grid) return {};
+    if (!grid || problem_.columns * size_of(problem_.sum_type()) % kVectorAlignment != 0) return {};
     const ShardFormat cell = grids_.cell(*grid, problem_.sum_type());
     const std::int64_t bytes = std::max(cell.bytes() * depth_, shard_.product().bytes());
     return kEmptyPhase + gather_cycles(bytes, bytes / kPanelBytes) + sum_cycles(cell, depth_);
   }
 
   std::vector<Option> options() const {
-    std::vector<std::string> texts{std::string(kGroup)};
+    std::vector<Answer> answers{InGroup()};
     const SumSplit even = shard_.even_split();
     const std::int64_t panels = ceil_div(shard_.product().extent[kColumn], kPanelColumns);
     for (const std::int64_t across : {std::int64_t{1}, panels}) {
       if (across != even.columns && across <= depth_)
-        texts.push_back(fmt::format("{} {}x{}", kGroup, depth_ / across, across));
+        answers.emplace_back(InGroup{SumSplit{depth_ / across, across}});
     }
-    texts.erase(std::unique(texts.begin(), texts.end()), texts.end());
+    answers.erase(std::unique(answers.begin(), answers.end()), answers.end());
     for (const Option& rows : grids_.best_for_bias(problem_.sum_type(), 3))
-      texts.push_back(fmt::format("{}{}", kRows, rows.text));
+      answers.push_back(rows.answer);
     std::vector<Option> found;
-    for (const std::string& text : texts) {
-      if (const auto cycles = estimate(text)) found.push_back({text, *cycles});
+    for (const Answer& answer : answers) {
+      if (const auto cycles = estimate(answer)) found.push_back({answer, *cycles});
     }
     return cheapest(found);
   }
@@ -108,14 +139,13 @@ class Reducer {
       return ceil_div(depth_ - 1, at_once) *
              (kEmptyPhase + words + sum_cycles(result, std::min(depth_, at_once + 1)));
     };
-    std::vector<Option> found{{"all", estimate(depth_ - 1)}};
-    if (depth_ > 2) found.push_back({std::to_string(depth_ / 2), estimate(depth_ / 2)});
-    const auto counts =
-        parse_counts(planner_.choose("partials", found, [&](const std::string& text) {
-          const auto count = parse_counts(text);
-          return count.size() == 1 ? std::optional(estimate(count[0])) : std::nullopt;
-        }));
-    return counts.empty() ? depth_ : counts[0];
+    std::vector<Option> found{{All(), estimate(depth_ - 1)}};
+    if (depth_ > 2) found.push_back({Count{depth_ / 2}, estimate(depth_ / 2)});
+    const Answer chosen = planner_.choose(Aspect::kPartials, found, [&](const Answer& answer) {
+      return estimate(std::get<Count>(answer).value);
+    });
+    const auto* count = std::get_if<Count>(&chosen);
+    return count != nullptr ? count->value : depth_;
   }
 
   Planner& planner_;
@@ -128,8 +158,8 @@ class Reducer {
 }  // namespace
 
 ValueId plan_reduction(Planner& planner, ValueId partials, const GemmProblem& problem,
-                       const GemmGrid& grid, const GemmLayouts& layouts) {
-  return Reducer(planner, problem, grid).plan(partials, layouts);
+                       const GemmGrid& grid, const GemmLayouts& layouts, Addends& addends) {
+  return Reducer(planner, problem, grid).plan(partials, layouts, addends);
 }
 
 }  // namespace tw::ipu::mid

@@ -11,6 +11,8 @@ namespace {
 /// A longer chain of views is stored instead, which bounds the time to look through one.
 constexpr int kLongestView = 64;
 constexpr std::int64_t kSmallestShare = 64;  // Elements.
+/// A constant is likely to be multicast, and paired mode pays only on longer messages.
+constexpr std::int64_t kSmallestConstantShare = 256;
 /// Up to this many elements, copying one by one beats an exchange phase and the pack kernel.
 constexpr std::int64_t kSmallestPacked = 64;
 
@@ -34,6 +36,12 @@ void Planner::start_operator(graph::Origin origin, std::string name, int repeats
   origin_ = std::move(origin);
   name_ = std::move(name);
   repeats_ = repeats;
+}
+
+bool Planner::is_pinned(const std::string& name) const {
+  if (options_.pinned == nullptr) return false;
+  const auto first = options_.pinned->lower_bound({name, {}});
+  return first != options_.pinned->end() && first->first.op == name;
 }
 
 const ProductScales* Planner::calibration() const {
@@ -118,7 +126,7 @@ ViewPtr Planner::view(const Source& source) {
   }
   Unplaced& unplaced = *source.unplaced;
   if (!unplaced.value) {
-    Layout layout = spread(as_rows(source.shape));
+    Layout layout = spread(as_rows(source.shape), source.is_constant());
     if (!source.is_constant()) {
       unplaced.value = program_.values.add({unplaced.name, source.dtype, layout});
     } else {
@@ -152,9 +160,9 @@ const Layout* Planner::current_layout(const Source& source) const {
   return value ? &program_.values[*value].layout : nullptr;
 }
 
-Layout Planner::spread(const Index3& shape) const {
-  const std::int64_t parts =
-      std::clamp<std::int64_t>(element_count(shape) / kSmallestShare, 1, tiles());
+Layout Planner::spread(const Index3& shape, bool is_constant) const {
+  const std::int64_t share = is_constant ? kSmallestConstantShare : kSmallestShare;
+  const std::int64_t parts = std::clamp<std::int64_t>(element_count(shape) / share, 1, tiles());
   const std::int64_t row_parts = std::min(parts, shape[kRow]);
   return on_first_tiles(Order::kRows,
                         {Cuts{0, shape[kMatrix]}, even_cuts(shape[kRow], row_parts),

@@ -64,10 +64,12 @@ class Planner {
     name_ = whole;
     return result;
   }
-  std::string choose(const char* aspect, std::vector<Option> options,
-                     const Chooser::Unlisted& unlisted = {}) {
+  Answer choose(Aspect aspect, std::vector<Option> options,
+                const Chooser::Unlisted& unlisted = {}) {
     return chooser_.choose({name_, aspect}, repeats_, std::move(options), unlisted);
   }
+  /// Whether the user's plan has a choice for the operator of that name.
+  bool is_pinned(const std::string& name) const;
   /// Null unless this operator is a product that could run in FP8.
   const ProductScales* calibration() const;
   const std::vector<RatedGrid>& grids(const GemmProblem& problem) {
@@ -89,7 +91,7 @@ class Planner {
   /// The layout in which all of `source` is stored already, if there is one.
   const Layout* current_layout(const Source& source) const;
   /// Even shares for all tiles, but no needlessly small ones.
-  Layout spread(const Index3& shape) const;
+  Layout spread(const Index3& shape, bool is_constant = false) const;
 
   ValueId add_value(const Layout& layout, DType dtype, const char* role = nullptr);
   /// `source` in `layout`: the value that holds it, or a new one that a Move will fill.

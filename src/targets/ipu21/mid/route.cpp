@@ -73,16 +73,6 @@ Relay best_relay(const OperandCell& cell, Route route) {
 
 }  // namespace
 
-std::string to_string(Route route) {
-  const std::string path = route.relay ? "relay" : "direct";
-  switch (route.cast) {
-    case Cast::kAtProducer: return "cast then " + path;
-    case Cast::kOnRelay: return "cast on relay";
-    case Cast::kAfterReplication: return path + " then cast";
-    default: return route.relay ? "relay" : "direct";
-  }
-}
-
 std::vector<Route> general_routes(DType dtype) {
   if (dtype != DType::kF8) return {{false}, {true}};
   return {

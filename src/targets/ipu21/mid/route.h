@@ -1,23 +1,12 @@
 #pragma once
 
-#include <string>
 #include <vector>
 
+#include "targets/ipu21/mid/answers.h"
 #include "targets/ipu21/mid/layout.h"
 #include "targets/ipu21/target/kernel.h"
 
 namespace tw::ipu::mid {
-
-/// How an activation becomes an operand of a product, which many tiles need at once.
-struct Route {
-  enum class Cast : std::uint8_t { kNone, kAtProducer, kOnRelay, kAfterReplication };
-  /// Each tile that needs a cell first assembles a share of it, and then multicasts that. The
-  /// scattered pieces reach one tile and not all, and the shares are long enough for paired mode.
-  bool relay = false;
-  Cast cast = Cast::kNone;
-};
-
-std::string to_string(Route route);
 
 /// The routes that any source can take to an operand of `dtype`.
 std::vector<Route> general_routes(DType dtype);

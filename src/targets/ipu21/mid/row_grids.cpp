@@ -8,8 +8,6 @@
 
 namespace tw::ipu::mid {
 
-std::string to_string(RowGrid grid) { return fmt::format("{}x{}", grid.down, grid.across); }
-
 std::vector<RowGrid> RowGrids::all() const {
   const std::int64_t panels = ceil_div(shape_[kColumn], kPanelColumns);
   std::vector<RowGrid> grids;
@@ -29,14 +27,14 @@ Cycles RowGrids::bias_cycles(RowGrid grid, DType dtype) const {
 
 std::vector<Option> RowGrids::best_for_bias(DType dtype, std::size_t count) const {
   std::vector<Option> options;
-  for (const RowGrid grid : all()) options.push_back({to_string(grid), bias_cycles(grid, dtype)});
+  for (const RowGrid grid : all()) options.push_back({grid, bias_cycles(grid, dtype)});
   return cheapest(options, count);
 }
 
-std::optional<RowGrid> RowGrids::parse(std::string_view text) const {
-  const auto counts = parse_counts(text);
-  if (counts.size() != 2 || counts[0] * counts[1] > tiles_) return {};
-  return RowGrid{counts[0], counts[1]};
+std::optional<RowGrid> RowGrids::possible(const Answer& answer) const {
+  const auto* grid = std::get_if<RowGrid>(&answer);
+  if (grid == nullptr || grid->down * grid->across > tiles_) return {};
+  return *grid;
 }
 
 ShardFormat RowGrids::cell(RowGrid grid, DType dtype) const {
@@ -48,8 +46,17 @@ ShardFormat RowGrids::cell(RowGrid grid, DType dtype) const {
 }
 
 Layout RowGrids::layout(RowGrid grid) const {
-  return on_first_tiles(Order::kRows, {Cuts{0, 1}, even_cuts(shape_[kRow], grid.down),
-                                       even_cuts(shape_[kColumn], grid.across, kPanelColumns)});
+  Layout layout =
+      on_first_tiles(Order::kRows, {Cuts{0, 1}, even_cuts(shape_[kRow], grid.down),
+                                    even_cuts(shape_[kColumn], grid.across, kPanelColumns)});
+  // The tiles of a pair take blocks one below the other, and so hear a bias in paired mode.
+  const auto [one, down, across] = layout.grid();
+  if (down == 1 || round_up(down, 2) * across > tiles_) return layout;
+  for (int cell = 0; cell < layout.cells(); ++cell) {
+    const std::int64_t row = cell / across;
+    layout.owners[cell] = static_cast<Tile>(2 * (row / 2 * across + cell % across) + row % 2);
+  }
+  return layout;
 }
 
 }  // namespace tw::ipu::mid

@@ -43,18 +43,17 @@ VectorOp& VectorOp::add(const Argument& argument) {
                                                     : Form::kFull);
 }
 
-std::vector<std::pair<std::string, Layout>> VectorOp::producers() const {
-  constexpr std::array kNames{"producer", "second producer", "third producer"};
+std::vector<Layout> VectorOp::producers() const {
   const bool takes_any_order = call_.kernel == Kernel::kPointwise &&
                                std::ranges::none_of(call_.operands, [](const Operand& operand) {
                                  return operand.form == Form::kRow || operand.form == Form::kColumn;
                                });
-  std::vector<std::pair<std::string, Layout>> found;
+  std::vector<Layout> found;
   for (int i = 1; i < next_; ++i) {
     const Layout* current =
         call_.operands[i].form == Form::kFull ? planner_.current_layout(*sources_[i]) : nullptr;
     if (!current || current->replicas != 1 || current->shape() != as_rows(shape_)) continue;
-    Layout& layout = found.emplace_back(kNames.at(found.size()), *current).second;
+    Layout& layout = found.emplace_back(*current);
     if (!takes_any_order || layout.order != Order::kOutput) layout.order = Order::kRows;
   }
   return found;
@@ -99,7 +98,7 @@ Layout VectorOp::choose_owners(const BlockCost& cost) const {
     return arrival_cycles(cell, layout) + (cost ? cost(call, across) : price(call).cycles);
   };
   const auto kept_as = [&](RowGrid grid) -> const Layout* {
-    for (const auto& [name, layout] : kept) {
+    for (const Layout& layout : kept) {
       if (layout.grid() == Index3{1, grid.down, grid.across} && layout == grids.layout(grid))
         return &layout;
     }
@@ -109,26 +108,22 @@ Layout VectorOp::choose_owners(const BlockCost& cost) const {
   std::vector<Option> options;
   for (const RowGrid grid : grids.all()) {
     if (!kept_as(grid))
-      options.push_back(
-          {to_string(grid), estimate(grids.cell(grid, call_.dtype), grid.across, nullptr)});
+      options.push_back({grid, estimate(grids.cell(grid, call_.dtype), grid.across, nullptr)});
   }
   options = cheapest(options, kGridsOffered);
-  for (auto entry = kept.rbegin(); entry != kept.rend(); ++entry) {
-    const Layout& layout = entry->second;
-    options.insert(options.begin(), {entry->first, estimate(layout.format(0, call_.dtype),
-                                                            layout.grid()[kColumn], &layout)});
+  for (int i = static_cast<int>(kept.size()) - 1; i >= 0; --i) {
+    options.insert(options.begin(), {Producer{i}, estimate(kept[i].format(0, call_.dtype),
+                                                           kept[i].grid()[kColumn], &kept[i])});
   }
-  const std::string chosen =
-      planner_.choose("owners", cheapest(options), [&](const std::string& text) {
-        const auto grid = grids.parse(text);
+  const Answer chosen =
+      planner_.choose(Aspect::kOwners, cheapest(options), [&](const Answer& answer) {
+        const auto grid = grids.possible(answer);
         return grid ? std::optional(
                           estimate(grids.cell(*grid, call_.dtype), grid->across, kept_as(*grid)))
                     : std::nullopt;
       });
-  for (const auto& [name, layout] : kept) {
-    if (name == chosen) return layout;
-  }
-  return grids.layout(grids.parse(chosen).value());
+  const auto* producer = std::get_if<Producer>(&chosen);
+  return producer != nullptr ? kept[producer->operand] : grids.layout(std::get<RowGrid>(chosen));
 }
 
 Compute VectorOp::prepare(const Layout& layout) const {

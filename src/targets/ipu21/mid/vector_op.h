@@ -27,7 +27,7 @@ class VectorOp {
  private:
   /// The owners of each full operand that is stored once. A product's result stays in its panels if
   /// the kernel treats all elements alike.
-  std::vector<std::pair<std::string, Layout>> producers() const;
+  std::vector<Layout> producers() const;
   /// Receiving what is not in place. `layout` is null if no operand can be.
   Cycles arrival_cycles(const ShardFormat& cell, const Layout* layout) const;
 

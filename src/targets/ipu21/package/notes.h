@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include "targets/ipu21/target/aspect.h"
 #include "targets/ipu21/target/target.h"
 
 namespace tw::ipu {
@@ -12,8 +13,11 @@ namespace tw::ipu {
 /// What the compiler says about a package, for the report. Nothing that runs depends on it.
 struct Notes {
   struct Choice {
-    std::string aspect;
+    std::string aspect;  // Its name, and then any part of the operator in brackets.
     std::string answer;
+    bool is_about(Aspect kind) const {
+      return aspect.substr(0, aspect.find(" (")) == name_of(kind);
+    }
   };
   struct Operator {
     std::string name;  // As in plan files.

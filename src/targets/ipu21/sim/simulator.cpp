@@ -13,7 +13,8 @@ Simulator::Simulator(const Package& package)
     : package_(package),
       sram_(package.target.tiles),
       fabric_(package.target.tiles),
-      row_elements_(package.target.tiles) {
+      row_elements_(package.target.tiles),
+      last_charges_(package.steps.size()) {
   find_rows();
   for (const Package::Segment& s : package.segments) {
     in_context([&] { return fmt::format("tile {}, while loading", index_of(s.tile)); },
@@ -90,10 +91,10 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const 
     const Binding& binding = package_.inputs[i];
     write(binding, watch_.convert_input(i - std::ssize(inputs), inputs[i], binding.dtype));
   }
-  return execute(true, hooks, meter);
+  return execute(Depth::kData, hooks, meter);
 }
 
-Timing Simulator::execute(bool with_data, const Hooks& hooks, const Meter& meter) {
+Timing Simulator::execute(Depth depth, const Hooks& hooks, const Meter& meter) {
   double total = 0;
   for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t, int) { ++total; });
   double done = 0;
@@ -103,8 +104,8 @@ Timing Simulator::execute(bool with_data, const Hooks& hooks, const Meter& meter
     charges_.assign(package_.target.tiles, {});
     match(
         package_.steps[i].work,
-        [&](const ComputeStep& step) { compute(step, at, with_data, timeline); },
-        [&](const ExchangeStep& step) { exchange(step, at, with_data, timeline); });
+        [&](const ComputeStep& step) { compute(step, at, depth == Depth::kData, timeline); },
+        [&](const ExchangeStep& step) { exchange(step, at, depth, timeline); });
     if (meter) meter(i, iteration, charges_);
     if (hooks.progress) hooks.progress(++done / total);
     if (!hooks.probe) return;
@@ -165,8 +166,15 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
   });
 }
 
-void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
-                         Timeline& timeline) {
+void Simulator::exchange(const ExchangeStep& step, Position at, Depth depth, Timeline& timeline) {
+  std::vector<Charge>& last = last_charges_[at.step];
+  if (depth == Depth::kSomeRows && at.iteration > 0 &&
+      at.iteration + 1 < loop_around(package_.loops, at.step).count) {
+    for (std::size_t tile = 0; tile < last.size(); ++tile)
+      timeline.patch(static_cast<Tile>(tile), last[tile].work);
+    timeline.exchange([&](Tile tile) { return last[index_of(tile)].row; });
+    return;
+  }
   const auto patched_row = [&](Tile tile) -> RowEntry {
     const ExchangeStep::RowSite& row = step.rows[index_of(tile)];
     if (row.words == 0) return {};
@@ -186,7 +194,8 @@ void Simulator::exchange(const ExchangeStep& step, Position at, bool with_data,
   });
   timeline.exchange(
       [&](Tile tile) { return charges_[index_of(tile)].row = fabric_.effects(tile).end; });
-  if (with_data) fabric_.deliver(sram_);
+  last = charges_;
+  if (depth == Depth::kData) fabric_.deliver(sram_);
 }
 
 }  // namespace tw::ipu::sim

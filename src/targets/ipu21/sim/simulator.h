@@ -40,12 +40,16 @@ class Simulator {
   /// Where values left their range in the last `run`.
   std::vector<Strain> strains() const { return watch_.strains(); }
   /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
-  Timing time(const Meter& meter = {}) { return execute(false, {}, meter); }
+  Timing time(const Meter& meter = {}) { return execute(Depth::kEveryRow, {}, meter); }
+  /// The same cycles, if patches change nothing but addresses, as the compiler's do. It executes
+  /// a Repeat's rows only in the first and the last iteration.
+  Timing time_quickly() { return execute(Depth::kSomeRows, {}, {}); }
 
   /// Reads a tensor after `run`.
   Tensor read(const Binding& binding) const;
 
  private:
+  enum class Depth : std::uint8_t { kData, kEveryRow, kSomeRows };
   struct Position {
     std::uint32_t step;
     int iteration;
@@ -53,12 +57,12 @@ class Simulator {
 
   void find_rows();
   void write(const Binding& binding, const Tensor& converted);
-  Timing execute(bool with_data, const Hooks& hooks, const Meter& meter);
+  Timing execute(Depth depth, const Hooks& hooks, const Meter& meter);
   void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
   /// Calls `work(tile, call)` for each call of the step, with the tiles in parallel.
   template <class Work>
   void for_each_call(const ComputeStep& step, Position at, Work work) const;
-  void exchange(const ExchangeStep& step, Position at, bool with_data, Timeline& timeline);
+  void exchange(const ExchangeStep& step, Position at, Depth depth, Timeline& timeline);
   std::string describe(Position at) const;
 
   const Package& package_;
@@ -66,7 +70,8 @@ class Simulator {
   Fabric fabric_;
   std::vector<ElementSet> row_elements_;
   RangeWatch watch_;
-  std::vector<Charge> charges_;  // Of the step that is running.
+  std::vector<std::vector<Charge>> last_charges_;  // Of each exchange step.
+  std::vector<Charge> charges_;                    // Of the step that is running.
 };
 
 }  // namespace tw::ipu::sim

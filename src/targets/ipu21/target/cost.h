@@ -14,6 +14,14 @@ inline constexpr std::string_view kAgainstHardware =
 /// An F16 vector kernel's price in `dtype`. F32 is assumed to cost twice as much.
 Price in_type(Price f16, DType dtype);
 
+/// How rows follow the sources that move through a Repeat.
+enum class Relocation : std::uint8_t {
+  kPatch,   // Every moving address is rewritten before each iteration.
+  kBase,    // One base moves with them, and the fixed addresses are rewritten to undo that.
+  kSwitch,  // The row reloads its base between moving and fixed sends.
+  kSplit,   // Moving and fixed sends get a phase each.
+};
+
 /// Who rewrites a row's words. Packages store these numbers: append only.
 enum class Patcher : std::uint8_t { kSupervisor, kWorkers };
 
