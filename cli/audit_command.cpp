@@ -62,8 +62,13 @@ Report describe(const AuditFlags& flags, const Audit& audit) {
         table_line(phase.runs > 1 ? fmt::format("{} x{}", i, phase.runs) : std::to_string(i),
                    figures({&phase}), phase.origin);
   }
-  report.text += table_line("one layer", layer_figures(audit), "") +
-                 total_line(flags.package, audit) + std::string(kLegend);
+  report.text +=
+      table_line("one layer", layer_figures(audit), "") + total_line(flags.package, audit);
+  for (std::size_t i = 0; i < audit.phases.size(); ++i) {
+    if (const std::string cause = cause_of_delay(audit.phases[i]); !cause.empty())
+      report.text += fmt::format("phase {} is delayed: {}\n", i, cause);
+  }
+  report.text += kLegend;
   if (!flags.phase) return report;
   require(*flags.phase >= 0 && *flags.phase < std::ssize(audit.phases),
           "'{}' has no phase {}; it has {}, counted from 0", flags.package, *flags.phase,

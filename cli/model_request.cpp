@@ -6,6 +6,7 @@
 
 #include "support/error.h"
 #include "support/files.h"
+#include "support/pages.h"
 #include "targets/ipu21/compile/compile.h"
 
 namespace tw::cli {
@@ -59,6 +60,7 @@ std::string effort_help() {
 ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
   driver::Options options;
   options.target = run.target == "cpu" ? Target::kCpu : Target::kIpu21;
+  if (run.target == "ipu21") keep_freed_memory();
   options.interprets = run.target == "reference";
   options.threads = flags.threads.value_or(0);
   options.profile = !run.report.empty() || !run.trace.empty();

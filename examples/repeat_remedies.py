@@ -49,6 +49,8 @@ def residual_mlp(layers: int, tokens: int, width: int, hidden: int) -> onnx.Mode
             helper.make_node("MatMul", [f"gelu{i}", f"down{i}.weight"], [f"down{i}"]),
             helper.make_node("Add", [f"x{i}", f"down{i}"], [f"x{i + 1}"]),
         ]
+    for node in nodes:
+        node.name = node.output[0]
     first, last = (
         helper.make_tensor_value_info(f"x{i}", onnx.TensorProto.FLOAT16, [tokens, width])
         for i in (0, layers)

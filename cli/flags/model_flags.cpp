@@ -139,6 +139,9 @@ void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
              "How rows follow weights through a Repeat");
   add_choice(command, "--patcher", options.patcher, {"supervisor", "workers"},
              "Who applies patch lists");
+  add_choice(
+      command, "--pointers", options.pointers, {"early", "on-arrival"},
+      "When receive addresses are set; on-arrival needs more patches, and is for comparison");
 }
 
 void add_model_commands(CLI::App& app, Registry& registry) {

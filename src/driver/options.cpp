@@ -29,7 +29,8 @@ std::vector<std::string> compiler_options(const Options& o) {
                                     {"save-plan", o.saves_plan},
                                     {"cost-model", o.cost_model.has_value()},
                                     {"relocation", o.exchange.relocation.has_value()},
-                                    {"patcher", o.exchange.patcher.has_value()}}) {
+                                    {"patcher", o.exchange.patcher.has_value()},
+                                    {"pointers", o.exchange.pointers.has_value()}}) {
     if (given) names.push_back(spelled(o, name));
   }
   return names;

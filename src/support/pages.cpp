@@ -1,5 +1,6 @@
 #include "support/pages.h"
 
+#include <malloc.h>
 #include <sys/mman.h>
 #include <unistd.h>
 
@@ -43,6 +44,20 @@ class HugePages final : public std::pmr::memory_resource {
 std::pmr::memory_resource* huge_pages() {
   static auto* const resource = new HugePages;  // It has to outlive any static that uses it.
   return resource;
+}
+
+void reserve_pages(std::string& buffer, std::size_t bytes) {
+  buffer.reserve(bytes);
+  void* start = buffer.data();
+  if (bytes >= 2 * kHugePage && std::align(kHugePage, kHugePage, start, bytes) != nullptr)
+    madvise(start, bytes / kHugePage * kHugePage, MADV_HUGEPAGE);
+}
+
+void keep_freed_memory() {
+  constexpr int kLargestKeptBlock = 32 << 20;  // The most that glibc allows.
+  mallopt(M_MMAP_THRESHOLD, kLargestKeptBlock);
+  mallopt(M_TOP_PAD, 2 * kLargestKeptBlock);
+  mallopt(M_TRIM_THRESHOLD, 16 * kLargestKeptBlock);
 }
 
 void discard_pages(std::span<std::byte> bytes) {

@@ -1,12 +1,25 @@
 #include "support/strided.h"
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 
 #include "support/error.h"
 #include "support/shown.h"
 
 namespace tw {
+namespace {
+
+std::int64_t start_of_row(const Strided& view, std::int64_t row) {
+  std::int64_t start = view.offset;
+  for (std::int64_t axis = std::ssize(view.shape) - 2; axis >= 0; --axis) {
+    start += row % view.shape[axis] * view.strides[axis];
+    row /= view.shape[axis];
+  }
+  return start;
+}
+
+}  // namespace
 
 Strided transposed(const Shape& source, const Shape& permutation) {
   Shape sorted = permutation;
@@ -85,13 +98,22 @@ Tensor read_strided(const Tensor& source, const Strided& view) {
   with_storage(source.dtype(), [&]<class T>(T) {
     const auto in = source.span<T>();
     const auto out = result.mutable_span<T>();
-    for (std::int64_t row = 0; row < std::ssize(out) / width; ++row) {
-      std::int64_t from = walk.offset;
-      for (std::int64_t axis = std::ssize(walk.shape) - 2, rest = row; axis >= 0; --axis) {
-        from += rest % walk.shape[axis] * walk.strides[axis];
-        rest /= walk.shape[axis];
+    const std::int64_t rows = std::ssize(out) / width;
+    // In a transpose, neighbouring rows read the same cache lines, so they go in short stretches.
+    constexpr std::int64_t kBlock = 32;
+    const std::int64_t stretch = step > 1 ? kBlock : width;
+    std::array<std::int64_t, kBlock> starts{};
+    for (std::int64_t first = 0; first < rows; first += kBlock) {
+      const std::int64_t count = std::min(kBlock, rows - first);
+      for (std::int64_t row = 0; row < count; ++row) starts[row] = start_of_row(walk, first + row);
+      for (std::int64_t column = 0; column < width; column += stretch) {
+        const std::int64_t end = std::min(width, column + stretch);
+        for (std::int64_t row = 0; row < count; ++row) {
+          const T* from = &in[starts[row]];
+          T* to = &out[(first + row) * width];
+          for (std::int64_t i = column; i < end; ++i) to[i] = from[i * step];
+        }
       }
-      for (std::int64_t i = 0; i < width; ++i) out[row * width + i] = in[from + i * step];
     }
   });
   return result;

@@ -9,6 +9,7 @@
 #include "support/error.h"
 #include "support/ids.h"
 #include "support/memory.h"
+#include "support/pages.h"
 #include "support/shown.h"
 
 namespace tw {
@@ -16,7 +17,9 @@ namespace {
 
 std::string zeros(std::int64_t bytes) {
   require_memory(bytes, "a tensor");
-  std::string result(bytes, '\0');
+  std::string result;
+  reserve_pages(result, bytes);
+  result.resize(bytes);
   return result;
 }
 

@@ -122,6 +122,39 @@ def test_other_refusals_and_notes(tw, small):
     assert "compiled already" in tw.refuses("run", "m.twp", "--plan", plan)
 
 
+def test_patches_reverse_a_ranking_by_horizons(tw):
+    command = [sys.executable, "-B", ROOT / "examples/early_cast.py", tw.folder, "--layers", "3"]
+    printed = subprocess.run(command, check=True, capture_output=True, text=True).stdout
+    rows = {
+        cells[0]: [int(cell.replace(",", "")) for cell in cells[1:]]
+        for line in printed.splitlines()
+        if (cells := line.strip("| ").split(" | "))[-1].lstrip("-")[:1].isdigit()
+    }
+    late, early = rows["late"], rows["early"]
+    assert early[0] < late[0] < late[1] < early[1] < 1.02 * late[1]
+    assert late[2] == 0 and early[3] > 24
+    assert "fixed and moving words in one row" in printed and "sendpicps" in printed
+    for remedy in ("Workers patch", "Split the phase"):
+        assert rows[remedy][1] < rows[remedy][0]
+
+
+@pytest.mark.parametrize("precision", ["f32", "f16"])
+@pytest.mark.parametrize("rows", [1, 7, 40])
+def test_addends_round_as_separate_additions_do(tw, precision, rows):
+    net = Net()
+    x = net.x(rows, 96)
+    y = net.Add(x, net.Add(net.MatMul(x, net.random(96, 96), name="up"), net.random(96)))
+    arguments = [*tw.save(net.model(y), net.inputs), "--tiles", 17, "--precision", precision]
+    results = set()
+    for addends in range(3):
+        choices = {"grid": "1x2x3", "reduction": "rows 7x2", "partials": 1, "addends": addends}
+        plan = write_plan(tw, {"up": choices})
+        said = tw.call("run", *arguments, "--plan", plan, "--check", "--outputs", "out").stderr
+        assert "does not apply" not in said
+        results.add(next((tw.folder / "out").iterdir()).read_bytes())
+    assert len(results) == 1
+
+
 def test_a_tight_model_gets_a_slower_plan(tw):
     """The same layer, with ever more of the memory taken by more layers."""
 

@@ -137,8 +137,7 @@ TEST(Scheduler, RandomProblemsGiveTheMemoryThatCopyingInOrderGives) {
     const int tiles = std::array{2, 5, 16, 150}[seed % 4];
     const Traffic traffic = random_traffic(rng, tiles, seed % 3 == 0);
     const auto [same, rows, horizon] = exchange::schedule_phase(
-        traffic, tiles,
-        {.relocation = static_cast<exchange::Relocation>(seed / 12 % 3), .effort = 3000});
+        traffic, tiles, {.relocation = static_cast<Relocation>(seed / 12 % 3), .effort = 3000});
     SCOPED_TRACE(fmt::format("seed {}", seed));
     ASSERT_EQ(sim::check_rows(traffic, rows), horizon);
   }
@@ -174,7 +173,7 @@ TEST(Scheduler, RandomPairedProblemsGiveThatMemoryToo) {
     const int tiles = seed % 2 == 0 ? 8 : 60;
     const Traffic traffic = pairable_traffic(rng, tiles);
     const auto phase =
-        exchange::schedule_phase(traffic, tiles, {static_cast<exchange::Relocation>(seed % 3)});
+        exchange::schedule_phase(traffic, tiles, {static_cast<Relocation>(seed % 3)});
     ASSERT_EQ(verdict(traffic, phase.rows), "nothing was thrown") << "seed " << seed;
   }
 }

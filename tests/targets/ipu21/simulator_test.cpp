@@ -54,11 +54,12 @@ class Simulation : public testing::Test {
 
   Rng rng_{7};
   graph::Graph model_ = test::residual_layers(3);
-  Package package_ = decode(encode(compile(model_, {.target = {20},
-                                                    .exchange = {exchange::Relocation::kPatch},
-                                                    .effort = 0,
-                                                    .plan = {{{{"layer0", "left"}, "direct"}}, {}}})
-                                       .package));
+  Package package_ =
+      decode(encode(compile(model_, {.target = {20},
+                                     .exchange = {.relocation = Relocation::kPatch},
+                                     .effort = 0,
+                                     .plan = {{{{"layer0", Aspect::kLeft}, mid::Route()}}, {}}})
+                        .package));
 };
 
 TEST_F(Simulation, LaterInferencesAreRightToo) {

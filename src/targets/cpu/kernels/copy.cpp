@@ -20,10 +20,18 @@ void copy_each(std::int64_t rows, std::int64_t columns, Matrix from, MutableMatr
 }
 
 void copy_rows(std::int64_t rows, std::int64_t columns, Matrix from, MutableMatrix to) {
+  constexpr std::int64_t kLine = 16;
+  constexpr std::int64_t kShortRow = 4 * kLine;
+  constexpr std::int64_t kRowsAhead = 16;
   if (columns < kLanes) return copy_each(rows, columns, from, to);
   for (std::int64_t i = 0; i < rows; ++i) {
     const float* source = from.from(i, 0).data;
     float* target = to.from(i, 0).data;
+    // Short rows that lie far apart, as those of a panel do, defeat the hardware's prefetcher.
+    if (columns <= kShortRow && i + kRowsAhead < rows) {
+      for (std::int64_t j = 0; j < columns; j += kLine)
+        __builtin_prefetch(from.from(i + kRowsAhead, j).data);
+    }
 #pragma GCC unroll 2
     for (std::int64_t j = 0; j < columns - kLanes; j += kLanes) store(load(source + j), target + j);
     store(load(source + columns - kLanes), target + columns - kLanes);

@@ -1,5 +1,7 @@
 #include "targets/ipu21/audit/figures.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -69,6 +71,23 @@ double words_per_message(const RowAudit& row) {
                                    : static_cast<double>(row.patches.size()) / row.patched_messages;
 }
 
+std::string cause_of_delay(const PhaseAudit& phase) {
+  if (std::ranges::max(phase.patch_delays) == 0) return {};
+  if (phase.longest_sharing_list > phase.longest_repeat_list)
+    return "rows did not fit, and share copies";
+  const RowAudit& row = *std::ranges::max_element(
+      phase.rows, {}, [](const RowAudit& each) { return each.patches.size(); });
+  std::string cause = fmt::format(
+      "tile {} {}", index_of(row.tile),
+      row.stationary_words > 0 ? "sends fixed and moving words in one row" : "sends moving words");
+  if (const auto again = std::ssize(row.patches) - row.patched_messages; again > 0) {
+    cause += fmt::format(
+        "; {} of its {} patches are in sendpicps, which state a running send's address again",
+        again, row.patches.size());
+  }
+  return cause;
+}
+
 Json audit_json(const Audit& audit) {
   Json phases = Json::array();
   for (const PhaseAudit& phase : audit.phases) {
@@ -77,6 +96,7 @@ Json audit_json(const Audit& audit) {
                   {"origin", phase.origin},
                   {"runs", phase.runs},
                   {"patch_delays", phase.patch_delays},
+                  {"cause", cause_of_delay(phase)},
                   {"rows", Json::array()}});
     for (const RowAudit& row : phase.rows) entry["rows"].push_back(row_json(row));
     phases.push_back(std::move(entry));

@@ -44,6 +44,9 @@ Cycles total_delay(const Audit& audit);
 double words_per_message(const RowAudit& row);
 
 /// What `tilewright audit --json` prints.
+/// Why the longest list of Repeat patches is so long. Empty if patching delayed nothing.
+std::string cause_of_delay(const PhaseAudit& phase);
+
 Json audit_json(const Audit& audit);
 
 }  // namespace tw::ipu::audit

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/pages.h"
 #include "support/parallel.h"
 #include "targets/ipu21/kernels/panels.h"
 
@@ -81,6 +82,7 @@ class Emitter {
           {buffer.tile, placement_.addresses[id], static_cast<std::uint32_t>(buffer.total_bytes()),
            0, static_cast<std::int32_t>(package_.weight_names.size() - 1), buffer.layers});
     }
+    reserve_pages(package_.image, image_bytes_);
     package_.image.resize(image_bytes_);
     for (const mid::ValueId id : plan_.values.ids()) {
       const auto& weight = plan_.values[id].weight;

@@ -54,7 +54,8 @@ class ListScheduler {
         holder_(workload.senders.size(), kNoChannel) {
     for (const Dependency& dependency : work_.dependencies) ++blockers_[dependency.after];
     for (const Workload::Sender& sender : work_.senders) {
-      tiles_.emplace_back(sender.reads, sender.main_drift, strategy.switch_bases && sender.mixed);
+      tiles_.emplace_back(sender.reads, sender.main_drift, strategy.switch_bases && sender.mixed,
+                          strategy.pointers);
       lanes_.push_back({sender.words});
     }
   }
@@ -262,8 +263,10 @@ class ListScheduler {
     Time end = choice.slot;
     for (Time slot = end; slot == end;) {
       const std::int32_t whole = message(batch.next).words;
+      // Each part of a moving message would need a patch of its own.
+      const bool moves = message(batch.next).drift != Transfer::kStationary;
       const auto words = static_cast<std::int32_t>(
-          whole < turn + kShortestTurn ? whole : std::max(turn, kShortestTurn));
+          moves || whole < turn + kShortestTurn ? whole : std::max(turn, kShortestTurn));
       end = send_part(batch.next, words, slot);
       if (words == whole) ++batch.next;
       for (std::int64_t* left : {&turn, &batch.words, &channel.words}) *left -= words;

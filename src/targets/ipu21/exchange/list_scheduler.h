@@ -29,6 +29,7 @@ struct Strategy {
   /// Sends in paired mode whatever can be.
   bool pair = false;
   bool switch_bases = false;
+  Pointers pointers = Pointers::kEarly;
   /// Varies the sender that each channel starts with.
   int seed = 0;
 };

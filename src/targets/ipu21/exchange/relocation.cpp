@@ -33,8 +33,11 @@ Traffic part_of(const Traffic& traffic, bool moving) {
 
 ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
                              const Options& options) {
-  const Timetable timetable = make_timetable(traffic, tiles, relocation == Relocation::kSwitch,
-                                             options.effort, options.most_attempts);
+  const Timetable timetable =
+      make_timetable(traffic, tiles,
+                     {.switch_bases = relocation == Relocation::kSwitch,
+                      .pointers = options.pointers.value_or(Pointers::kEarly)},
+                     options.effort, options.most_attempts);
   ScheduledPhase phase{std::move(traffic), PhaseRows(tiles), timetable.horizon()};
   parallel_for(tiles, [&](std::int64_t tile) {
     Row& row = phase.rows[tile] =

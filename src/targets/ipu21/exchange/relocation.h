@@ -3,6 +3,7 @@
 #include <optional>
 #include <vector>
 
+#include "targets/ipu21/exchange/tile_schedule.h"
 #include "targets/ipu21/package/problem.h"
 #include "targets/ipu21/target/topology.h"
 
@@ -12,6 +13,7 @@ namespace tw::ipu::exchange {
 struct Options {
   std::optional<Relocation> relocation = {};
   std::optional<Patcher> patcher = {};
+  std::optional<Pointers> pointers = {};  // Early, if empty.
 
   /// How many deliveries to schedule for each phase, in all attempts. Enough for a whole model.
   std::int64_t effort = 150'000;

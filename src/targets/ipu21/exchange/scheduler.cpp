@@ -17,8 +17,7 @@ namespace {
 constexpr std::int64_t kFlight = 110;
 
 /// Varies first what matters most. Later attempts repeat the rules with other starting points.
-Strategy strategy_for(std::optional<bool> pair, int attempt, bool switch_bases) {
-  Strategy strategy{.switch_bases = switch_bases};
+Strategy strategy_for(std::optional<bool> pair, int attempt, Strategy strategy) {
   const auto next_choice = [&](int choices) {
     const int choice = attempt % choices;
     attempt /= choices;
@@ -57,8 +56,8 @@ Time Timetable::horizon() const {
   return longest;
 }
 
-Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases, std::int64_t effort,
-                         std::int64_t most_attempts) {
+Timetable make_timetable(const Traffic& traffic, int tiles, const Strategy& rules,
+                         std::int64_t effort, std::int64_t most_attempts) {
   const Workload workload = make_workload(traffic, tiles);
   const std::int64_t affordable = effort / (std::ssize(workload.messages.destinations) + tiles);
   // A caller that allows more attempts than a model's phase gets has time to try both ways.
@@ -69,9 +68,7 @@ Timetable make_timetable(const Traffic& traffic, int tiles, bool switch_bases, s
   for (int attempt = 0; attempt < attempts; ++attempt) {
     Timetable found = in_context(
         [&] { return fmt::format("phase {}", traffic.phase); },
-        [&] {
-          return Timetable{list_schedule(workload, strategy_for(pair, attempt, switch_bases))};
-        });
+        [&] { return Timetable{list_schedule(workload, strategy_for(pair, attempt, rules))}; });
     if (attempt == 0 || found.horizon() < best.horizon()) best = std::move(found);
     // Nothing is left to gain once the busiest lane and one flight account for the horizon.
     if (!workload.any_pairable &&

@@ -117,7 +117,8 @@ void TileSchedule::lend_lane(Time slot, Time items) {
 
 bool TileSchedule::reserve_pointer(Time write_time, Address to) {
   // It may be set any time after the previous word is written, and alone it takes half the space.
-  const Time earliest = std::max({write_end_, write_time - kEarlyPointerTries, 1});
+  const Time earliest = std::max(
+      {write_end_, write_time - (pointers_ == Pointers::kEarly ? kEarlyPointerTries : 0), 1});
   for (const bool may_share : {false, true}) {
     for (Time time = write_time; time >= earliest; --time) {
       if (Mark* mark = marks_.reserve(time, Mark::kPointer, may_share)) {

@@ -22,6 +22,14 @@ inline Time flight(Tile from, Tile to, Width width) {
          1;
 }
 
+/// When a tile sets the address that its next words go to.
+enum class Pointers : std::uint8_t {
+  kEarly,  // Where it can, at a time when the mux stays as it is.
+  /// For comparison: as the first word arrives, as ipu-stack does. Pointer and mux then often
+  /// change at once, in a sendpicp, which has to state the address of a running send again.
+  kOnArrival,
+};
+
 /// One tile's part in a phase. Sends may go into any gap; receives are added in time order.
 class TileSchedule {
  public:
@@ -37,11 +45,12 @@ class TileSchedule {
 
   /// `reads` are the elements that it will send from. If it `switches_bases`, sends of `main_drift`
   /// and all others are kept a base write apart.
-  TileSchedule(ElementSet reads, std::int32_t main_drift, bool switches_bases)
+  TileSchedule(ElementSet reads, std::int32_t main_drift, bool switches_bases, Pointers pointers)
       : marks_(switches_bases),
         expected_reads_(reads),
         main_drift_(main_drift),
-        switches_bases_(switches_bases) {}
+        switches_bases_(switches_bases),
+        pointers_(pointers) {}
 
   /// The first slot, from `slot` on, where the lane is free for this many items.
   Time first_free_lane(Time slot, Time items) const;
@@ -95,6 +104,7 @@ class TileSchedule {
   ElementSet expected_reads_;
   std::int32_t main_drift_;
   bool switches_bases_;
+  Pointers pointers_;
   // On a tile that switches bases, sends are added in time order, and these describe the last.
   Time last_send_end_ = 0;
   /// Times tried in vain. A send that waits for a gap asks again for each later slot.

@@ -38,7 +38,8 @@ struct Estimate {
 /// in one operator takes little time. Threads may share it.
 class Estimator {
  public:
-  Estimator(CostModel model, std::optional<Relocation> relocation)
+  explicit Estimator(CostModel model = CostModel::kPayload,
+                     std::optional<Relocation> relocation = {})
       : model_(model), relocation_(relocation) {}
 
   Estimate estimate(const mid::Program& plan, const Options& options);

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 #include <map>
-#include <set>
+#include <numeric>
 #include <tuple>
 
 #include "support/parallel.h"
@@ -17,7 +17,7 @@ constexpr Cycles kCyclesToLoopBack = 4;
 class MoveLowering {
  public:
   MoveLowering(const PieceSources& sources, IdVector<BufferId, Buffer>& buffers)
-      : sources_(sources), buffers_(buffers) {}
+      : sources_(sources), buffers_(buffers), exchanged_(sources.plan.values.size()) {}
 
   void add(const mid::Conversion& conversion, const Options& options) {
     const mid::Layout& layout = sources_.plan.values[conversion.to].layout;
@@ -44,7 +44,7 @@ class MoveLowering {
     const auto message = [](const Delivery& d) {
       return std::tie(d.piece.from, d.piece.bytes, d.occurrence);
     };
-    std::ranges::stable_sort(deliveries_, {}, message);
+    sort_deliveries();
     for (auto first = deliveries_.begin(); first != deliveries_.end();) {
       const auto last = std::find_if(first, deliveries_.end(), [&](const Delivery& d) {
         return message(d) != message(*first);
@@ -63,7 +63,7 @@ class MoveLowering {
     std::uint32_t group;
     /// A tile hears a message once, so the nth request for it shares a send only with other nth
     /// ones.
-    std::uint32_t occurrence;
+    std::uint32_t occurrence = 0;
   };
 
   int tiles() const { return sources_.plan.target.tiles; }
@@ -98,16 +98,38 @@ class MoveLowering {
     deliver(fill.deliveries, std::move(targets));
   }
 
-  void deliver(std::vector<Piece> pieces, std::vector<BufferId> targets) {
-    std::ranges::stable_sort(pieces, {}, [](const Piece& p) { return std::tie(p.from, p.bytes); });
-    std::uint32_t occurrence = 0;
-    for (std::size_t i = 0; i < pieces.size(); ++i) {
-      const bool repeats =
-          i > 0 && pieces[i].from == pieces[i - 1].from && pieces[i].bytes == pieces[i - 1].bytes;
-      occurrence = repeats ? occurrence + 1 : 0;
-      deliveries_.push_back({pieces[i], static_cast<std::uint32_t>(groups_.size()), occurrence});
-    }
+  void deliver(const std::vector<Piece>& pieces, std::vector<BufferId> targets) {
+    for (const Piece& piece : pieces)
+      deliveries_.push_back({piece, static_cast<std::uint32_t>(groups_.size())});
     groups_.push_back(std::move(targets));
+  }
+
+  /// By source, length and occurrence. There may be millions, so they are first dealt out by
+  /// buffer.
+  void sort_deliveries() {
+    std::vector<std::size_t> ends(buffers_.size());
+    for (const Delivery& d : deliveries_) ++ends[index_of(d.piece.from.buffer)];
+    std::exclusive_scan(ends.begin(), ends.end(), ends.begin(), std::size_t{0});
+    std::vector<Delivery> dealt(deliveries_.size());
+    for (const Delivery& d : deliveries_) dealt[ends[index_of(d.piece.from.buffer)]++] = d;
+    deliveries_ = std::move(dealt);
+    const auto bytes = [](const Delivery& d) {
+      return std::uint64_t{d.piece.from.offset} << 32 | d.piece.bytes;
+    };
+    parallel_for(std::ssize(ends), [&](std::int64_t buffer) {
+      const std::size_t first = buffer == 0 ? 0 : ends[buffer - 1];
+      const auto own = std::span(deliveries_).subspan(first, ends[buffer] - first);
+      std::ranges::stable_sort(own, {}, bytes);
+      bool repeats = false;
+      for (std::size_t i = 1; i < own.size(); ++i) {
+        if (bytes(own[i]) != bytes(own[i - 1]) || own[i].group != own[i - 1].group) continue;
+        own[i].occurrence = own[i - 1].occurrence + 1;
+        repeats = true;
+      }
+      if (repeats)
+        std::ranges::stable_sort(
+            own, {}, [&](const Delivery& d) { return std::pair(bytes(d), d.occurrence); });
+    });
   }
 
   /// Deliveries of the same bytes become one multicast.
@@ -124,7 +146,7 @@ class MoveLowering {
       }
     }
     if (destinations.size() > first) {
-      exchanged_.insert(buffers_[destinations[first].buffer].value);
+      exchanged_[buffers_[destinations[first].buffer].value] = true;
       if (!own.empty()) {  // Loopback is free, but only beside another listener.
         destinations.push_back(own.back());
         own.pop_back();
@@ -170,7 +192,7 @@ class MoveLowering {
       if (missing.size() > 1) return;
     }
     const mid::ValueId value = buffers_[listeners[0].buffer].value;
-    if (static_cast<int>(missing[0]) < tiles() &&
+    if (!missing.empty() && static_cast<int>(missing[0]) < tiles() &&
         std::ranges::count(sources_.plan.values[value].layout.owners, missing[0]) == 0)
       destinations.push_back(discard_on(missing[0], value, piece.bytes));
   }
@@ -182,7 +204,7 @@ class MoveLowering {
     const std::vector<Call> copies = copy_calls(pieces, target.tile, to);
     Cycles looping = 0;
     for (const Piece& piece : pieces) looping += 2 * piece.bytes / kWordBytes + kCyclesToLoopBack;
-    if (!exchanged_.contains(target.value) || total_price(copies) <= looping) {
+    if (!exchanged_[target.value] || total_price(copies) <= looping) {
       std::ranges::copy(copies, std::back_inserter(steps_.before.calls));
       return;
     }
@@ -202,7 +224,7 @@ class MoveLowering {
   std::vector<std::vector<BufferId>> groups_;
   std::vector<Delivery> deliveries_;
   std::map<BufferId, std::vector<Piece>> local_;
-  std::set<mid::ValueId> exchanged_;  // The values that need the phase anyway.
+  IdVector<mid::ValueId, bool> exchanged_;  // The values that need the phase anyway.
   std::map<std::pair<mid::ValueId, Tile>, BufferId> discards_;
   MoveSteps steps_;
 };

@@ -137,7 +137,8 @@ class Scope {
     const Shape& shape = graph_.type(sum).shape;
     const Source& other = source(node.inputs[node.inputs[0] == sum ? 1 : 0]);
     const bool is_row = other.is_constant() && as_rows(other.shape) == Index3{1, 1, shape.back()};
-    const bool is_stored = other.shape == shape && planner_.current_layout(other) != nullptr;
+    const bool is_stored = other.shape == shape && !other.is_constant() &&
+                           (other.unplaced || planner_.current_layout(other) != nullptr);
     const GraphId result = node.outputs[0];
     if (!(is_row || is_stored) || graph_.type(result).shape != shape ||
         other.dtype != dtype_of(sum) || other.dtype != dtype_of(result))

@@ -7,6 +7,7 @@
 #include <cstring>
 
 #include "support/error.h"
+#include "support/pages.h"
 #include "targets/ipu21/package/package.h"
 
 namespace tw::ipu {
@@ -36,7 +37,7 @@ std::string wrap(const Sections& sections) {
                 0,
                 {sections.tables.size(), sections.host_program.size(), sections.image.size()}};
   std::string bytes(sizeof header, '\0');
-  bytes.reserve(sizeof header + header.sizes[0] + header.sizes[1] + header.sizes[2]);
+  reserve_pages(bytes, sizeof header + header.sizes[0] + header.sizes[1] + header.sizes[2]);
   bytes.append(sections.tables).append(sections.host_program).append(sections.image);
   std::memcpy(bytes.data(), &header, sizeof header);
   header.checksum = checksum_of(bytes);

@@ -2,6 +2,7 @@
 
 #include "package_generated.h"
 #include "support/error.h"
+#include "support/pages.h"
 #include "targets/ipu21/package/container.h"
 #include "targets/ipu21/package/package.h"
 
@@ -219,6 +220,7 @@ Package decode(std::string_view bytes) {
   package.estimated_cycles = in.estimated_cycles();
   package.tile_bytes.assign(in.tile_bytes()->begin(), in.tile_bytes()->end());
   package.host_program = sections.host_program;
+  reserve_pages(package.image, sections.image.size());
   package.image = sections.image;
   TableLoader loader(sections.tables.size());
   loader.load_interface(in, package);
