@@ -33,8 +33,10 @@ std::string table_line(std::string_view label, const Json& values, std::string_v
 }
 
 std::string total_line(const std::string& name, const Audit& audit) {
-  return fmt::format("{}: {} modelled cycles, of which patching delayed barriers by {}\n", name,
-                     with_commas(audit.cycles), with_commas(total_delay(audit)));
+  return fmt::format("{}: {} modelled cycles{}, of which patching delayed barriers by {}\n", name,
+                     with_commas(audit.cycles),
+                     audit.machine.is_hypothetical() ? " on a hypothetical machine" : "",
+                     with_commas(total_delay(audit)));
 }
 
 std::string row_text(const RowAudit& row) {

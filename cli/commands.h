@@ -7,6 +7,7 @@
 #include <string>
 #include <vector>
 
+#include "report/command.h"
 #include "targets/ipu21/exchange/relocation.h"
 
 /// Each command takes its parsed flags. Refused input and a failed check throw Error.
@@ -26,20 +27,24 @@ struct ModelFlags {
   std::string save_plan;
   std::string cost_model;
   std::string dump;
+  std::string machine;
+  std::vector<std::string> settings;  // KEY=VALUE
+  bool no_advice = false;
   std::optional<int> threads;
   bool json = false;
+  report::Command typed;  // All of the command's flags.
 };
 
 struct RunFlags {
   std::string target = "ipu21";
-  std::string outputs_folder;
+  std::string outputs_folder = {};
   int runs = 1;
   bool skip_padding = false;
   bool check = false;
-  std::optional<double> min_cosine;
-  std::string reference;
-  std::string report;
-  std::string trace;
+  std::optional<double> min_cosine = {};
+  std::string reference = {};
+  std::string report = {};
+  std::string trace = {};
 };
 
 struct ExplainFlags {
@@ -53,7 +58,9 @@ std::string effort_help();
 
 void explain(const ModelFlags& model, const ExplainFlags& flags);
 void run(const ModelFlags& model, const RunFlags& flags);
-void compile(const ModelFlags& flags, const std::string& output);
+void compile(const ModelFlags& flags, const std::string& output, const std::string& page);
+/// Prints the IPU21's description if `output` is empty.
+void write_machine(const std::string& output);
 
 struct GenerateFlags {
   std::string model;

@@ -126,8 +126,8 @@ const std::map<std::string, Formulas>& table() {
 Price price(const CostFlags& flags) {
   for (const Count size :
        {flags.rows, flags.columns, flags.inner.value_or(1), flags.partials.value_or(1)}) {
-    require(size >= 1 && size <= ipu::kSramBytes,
-            "a size of {} is not from 1 to {}, the bytes of a tile", size, ipu::kSramBytes);
+    require(size >= 1 && size <= ipu::kIpu21.tile_bytes,
+            "a size of {} is not from 1 to {}, the bytes of a tile", size, ipu::kIpu21.tile_bytes);
   }
   const Formulas& formulas = table().at(flags.kernel);
   const Formula& listed = flags.dtype == "f16"   ? formulas.f16

@@ -81,7 +81,11 @@ void exchange_simulate(const ExchangeFlags& flags) {
 
 void exchange_export(const ExchangeFlags& flags) {
   announce_results({flags.problem, flags.rows});
-  auto [problem, rows] = ipu::export_exchanges(read_package(flags.package));
+  const ipu::Package package = read_package(flags.package);
+  require(package.target.machine.tile_bytes <= ipu::kIpu21.tile_bytes,
+          "'{}' is for a hypothetical machine, whose tiles are larger than a problem file's",
+          flags.package);
+  auto [problem, rows] = ipu::export_exchanges(package);
   if (flags.phase) {
     require(*flags.phase >= 0 && *flags.phase < std::ssize(rows),
             "'{}' has no phase {}; it has {}, counted from 0", flags.package, *flags.phase,

@@ -220,7 +220,8 @@ void explain(const ModelFlags& model, const ExplainFlags& flags) {
   Progress progress;
   Report report;
   const Stopwatch watch;
-  require(!driver::ModelFile{model.model}.is_package(), "'{}' is compiled already", model.model);
+  require(!driver::ModelFile{model.model}.is_package(),
+          "'{}' is compiled already; explain needs the model", model.model);
   const ModelRequest request = read_request(model);
   const driver::ModelSource source(request.model);
   const NamedTensors given = read_inputs(source.inputs(), request.files);
@@ -228,7 +229,12 @@ void explain(const ModelFlags& model, const ExplainFlags& flags) {
       source, request.options,
       input_types(request.model, source.inputs(), request.dimensions, given), given);
   job.options.progress = [&](std::string_view activity) { progress.update(activity); };
-  ipu::Explained explained = ipu::explain(job.model, job.options, wanted);
+  ipu::Explained explained;
+  try {
+    explained = ipu::explain(job.model, job.options, wanted);
+  } catch (const ipu::mid::DoesNotFit& error) {
+    refuse_with_remedies(error, job, request.options);
+  }
   require(std::ranges::any_of(
               explained.plan.operators,
               [&](const auto& op) { return op.name.find(flags.only) != std::string::npos; }) ||

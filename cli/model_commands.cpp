@@ -90,10 +90,11 @@ void describe_target(const Prepared& model, Report& report) {
   }
 }
 
-void write_pages(const Prepared& model, const RunFlags& flags, Report& report) {
+void write_pages(const Prepared& model, const RunFlags& flags, std::optional<double> seconds,
+                 Report& report) {
   if (!flags.report.empty()) {
-    model.hooks.progress("writing the report");
-    model.backend->write_report(flags.report, report.json["run_seconds"].get<double>());
+    model.hooks.progress("trying changes, and writing the report");
+    model.backend->write_report(flags.report, seconds);
     report.line("report", flags.report);
   }
   if (!flags.trace.empty()) {
@@ -144,7 +145,7 @@ void run(const ModelFlags& model_flags, const RunFlags& flags) {
     checked = check(*model.backend, reference, inputs, outputs, flags.min_cosine);
     report_check(checked, report);
   }
-  write_pages(model, flags, report);
+  write_pages(model, flags, report.json["run_seconds"].get<double>(), report);
   if (!flags.outputs_folder.empty()) write_outputs(flags.outputs_folder, outputs);
   report.line("wall time",
               fmt::format("{:.2f} s to compile, {:.3g} s for an inference on this host",
@@ -154,8 +155,8 @@ void run(const ModelFlags& model_flags, const RunFlags& flags) {
   require(!checked.failure, "the check failed: {}", checked.failure.value_or(""));
 }
 
-void compile(const ModelFlags& flags, const std::string& output) {
-  announce_results({output, flags.save_plan});
+void compile(const ModelFlags& flags, const std::string& output, const std::string& page) {
+  announce_results({output, page, flags.save_plan});
   require(!driver::ModelFile{flags.model}.is_package(), "'{}' is compiled already", flags.model);
   Report report;
   const Stopwatch watch;
@@ -169,6 +170,7 @@ void compile(const ModelFlags& flags, const std::string& output) {
   report.line("wrote", fmt::format("{}: {} bytes, compiled in {:.2f} s", output,
                                    with_commas(std::ssize(bytes)),
                                    report.json["compile_seconds"].get<double>()));
+  write_pages(model, {.report = page}, {}, report);
   report.print(flags.json);
 }
 

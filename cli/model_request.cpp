@@ -8,6 +8,7 @@
 #include "support/files.h"
 #include "support/pages.h"
 #include "targets/ipu21/compile/compile.h"
+#include "targets/ipu21/package/machine_file.h"
 
 namespace tw::cli {
 namespace {
@@ -44,7 +45,27 @@ std::optional<DType> precision(const ModelFlags& flags) {
   return types.at(flags.precision);
 }
 
+std::optional<ipu::Machine> machine(const ModelFlags& flags) {
+  if (flags.machine.empty() && flags.settings.empty()) return {};
+  ipu::Machine result;
+  if (!flags.machine.empty()) {
+    const std::string text = read_gzip_or_plain(flags.machine, ipu::kLargestMachineFile);
+    result = in_context([&] { return fmt::format("'{}'", flags.machine); },
+                        [&] { return ipu::parse_machine(text); });
+  }
+  for (const std::string& setting : flags.settings) result = with_setting(result, setting);
+  return result;
+}
+
 }  // namespace
+
+void write_machine(const std::string& output) {
+  if (output.empty()) {
+    std::cout << to_json(ipu::kIpu21);
+  } else {
+    write_file(output, {to_json(ipu::kIpu21)});
+  }
+}
 
 std::vector<std::string> dump_stages() {
   std::vector<std::string> stages(ipu::kStages.begin(), ipu::kStages.end());
@@ -80,7 +101,10 @@ ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
   if (!flags.plan.empty()) options.plan = read_plan(flags.plan);
   options.saves_plan = !flags.save_plan.empty();
   options.recalibrates = false;
+  options.machine = machine(flags);
   options.from_flags = true;
+  options.command = flags.typed;
+  options.advises = !flags.no_advice;
   const driver::ModelFile model{flags.model};
   return {model, validated(std::move(options), model), input_files(flags), dimensions(flags)};
 }

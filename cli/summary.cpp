@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "support/files.h"
+#include "targets/ipu21/package/machine_file.h"
 
 namespace tw::cli {
 namespace {
@@ -18,11 +19,12 @@ constexpr std::array<std::pair<const char*, ipu::Cycles Split::*>, 4> kParts{
      {"patching", &Split::patching},
      {"waiting", &Split::waiting}}};
 
-double milliseconds(ipu::Cycles cycles) {
-  return static_cast<double>(cycles) / ipu::kClockHz * 1e3;
-}
-
-void summarize_cycles(const ipu::Timing& timing, ipu::Cycles estimate, Report& report) {
+void summarize_cycles(const ipu::Timing& timing, const ipu::Package& package, Report& report) {
+  const ipu::Machine& machine = package.target.machine;
+  const ipu::Cycles estimate = package.estimated_cycles;
+  const auto milliseconds = [&](ipu::Cycles cycles) {
+    return static_cast<double>(cycles) / machine.clock_hz * 1e3;
+  };
   const auto share = [&](ipu::Cycles part) {
     return static_cast<double>(part) / static_cast<double>(std::max<ipu::Cycles>(timing.total, 1));
   };
@@ -33,9 +35,11 @@ void summarize_cycles(const ipu::Timing& timing, ipu::Cycles estimate, Report& r
   report.line(
       "cycles",
       fmt::format("{} modelled, or {:.3f} ms at {:g} GHz; estimated {}; {:.0f}% at assumed costs",
-                  with_commas(timing.total), milliseconds(timing.total), ipu::kClockHz / 1e9,
+                  with_commas(timing.total), milliseconds(timing.total), machine.clock_hz / 1e9,
                   with_commas(estimate), 100 * share(timing.assumed)));
-  report.line("", std::string(ipu::kAgainstHardware));
+  report.line("",
+              std::string(machine.is_hypothetical() ? "hypothetical: nobody has built this machine"
+                                                    : ipu::kAgainstHardware));
   report.line("",
               fmt::format("{:8} {:>30} {:>30}", "", "on the critical path", "on the average tile"));
   for (const auto& [name, part] : kParts) {
@@ -46,6 +50,8 @@ void summarize_cycles(const ipu::Timing& timing, ipu::Cycles estimate, Report& r
   }
   report.json.update({{"cycles", timing.total},
                       {"cycles_are", "modelled"},
+                      {"hypothetical", machine.is_hypothetical()},
+                      {"machine", settings_of(machine)},
                       {"estimated_cycles", estimate},
                       {"assumed_cycle_share", share(timing.assumed)}});
 }
@@ -103,11 +109,16 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
 
 void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report) {
   const ipu::Package& package = program.package();
+  const ipu::Machine& machine = package.target.machine;
   const char* precision = package.precision == DType::kF8    ? "fp8"
                           : package.precision == DType::kF16 ? "f16"
                                                              : "f32";
-  report.line("target", fmt::format("simulated ipu21, {} tiles, {}",
-                                    with_commas(package.target.tiles), precision));
+  report.line("target",
+              fmt::format("{}, {} tiles, {}",
+                          machine.is_hypothetical()
+                              ? fmt::format("a hypothetical ipu21 with {}", differences(machine))
+                              : "simulated ipu21",
+                          with_commas(package.target.tiles), precision));
   summarize_host(program, report);
   if (package.precision == DType::kF8) report.json["f16_operators"] = package.f16_products;
   if (!package.f16_products.empty())
@@ -123,16 +134,18 @@ void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& rep
                               : fmt::format("; Repeat of {} layers, patching {} row words for each",
                                             fmt::join(repeats, " and "),
                                             with_commas(program.repeat_patch_words()))));
-  summarize_cycles(timing, package.estimated_cycles, report);
+  summarize_cycles(timing, package, report);
 
   const auto fullest = std::ranges::max_element(package.tile_bytes);
-  report.line("memory",
-              fmt::format("{} of {} bytes on the fullest tile, number {}", with_commas(*fullest),
-                          with_commas(ipu::kSramBytes), fullest - package.tile_bytes.begin()));
+  report.line("memory", fmt::format("{} of {} bytes on the fullest tile, number {}; {} left",
+                                    with_commas(*fullest), with_commas(machine.tile_bytes),
+                                    fullest - package.tile_bytes.begin(),
+                                    with_commas(machine.tile_bytes - *fullest)));
   report.json.update({{"target", "ipu21"},
                       {"tiles", package.target.tiles},
                       {"precision", precision},
                       {"max_tile_bytes", *fullest},
+                      {"free_tile_bytes", machine.tile_bytes - *fullest},
                       {"repeat_counts", repeats},
                       {"repeat_patch_words", program.repeat_patch_words()}});
 }

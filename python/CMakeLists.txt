@@ -9,7 +9,8 @@ endif()
 # Our warnings are for our own code, and not for nanobind's library.
 get_directory_property(our_options COMPILE_OPTIONS)
 set_directory_properties(PROPERTIES COMPILE_OPTIONS "")
-nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp generator.cpp)
+nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp generator.cpp
+  sweep.cpp)
 target_compile_options(tilewright_python PRIVATE ${our_options})
 target_compile_definitions(tilewright_python PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
 target_link_libraries(tilewright_python PRIVATE tw_driver_session)
@@ -20,10 +21,10 @@ target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
 set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)
 set_target_properties(tilewright_python PROPERTIES
   OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
-file(MAKE_DIRECTORY ${package}/ort/capi)
+file(MAKE_DIRECTORY ${package}/ort/capi ${package}/sweep)
 set(folder ${CMAKE_CURRENT_SOURCE_DIR}/tilewright)
 file(GLOB_RECURSE sources RELATIVE ${folder} CONFIGURE_DEPENDS ${folder}/*.py ${folder}/*.pyi
-  ${folder}/py.typed)
+  ${folder}/*.jinja ${folder}/py.typed)
 foreach(source IN LISTS sources)
   file(CREATE_LINK ${folder}/${source} ${package}/${source} SYMBOLIC)
 endforeach()

@@ -30,5 +30,6 @@ auto interruptible(const Work& work) {
 }
 
 void bind_generator(nb::module_& module);
+void bind_sweep(nb::module_& module);
 
 }  // namespace tw::python

@@ -25,6 +25,7 @@ class CommandLine {
     app_.require_subcommand(1);
     add_model_commands(app_, registry_);
     add_generate_command(app_, registry_);
+    add_machine();
     add_audit();
     add_exchange();
     add_cost();
@@ -50,6 +51,14 @@ class CommandLine {
   }
 
  private:
+  void add_machine() {
+    registry_
+        .command(app_, "machine", "Write the IPU21's description, to edit for --machine",
+                 [this] { write_machine(machine_file_); })
+        ->add_option("-o,--output", machine_file_, "The file to write (default: print it)")
+        ->type_name("FILE.json");
+  }
+
   void add_audit() {
     CLI::App* audit =
         registry_.command(app_, "audit", "Show a package's patches and bases, and what they cost",
@@ -149,6 +158,9 @@ class CommandLine {
     show(app_.get_subcommand("generate"),
          {"generate builtin:smollm2-135m --tokens 1,2,3 --tokens 4,5 --max-new-tokens 8",
           "generate builtin:smollm2-135m --tokens 1,2,3 --precision int8 --report step.html"});
+    show(app_.get_subcommand("machine"),
+         {"machine -o machine.json",
+          "run builtin:vit-small --machine machine.json --set barrier_cycles=1000"});
     show(app_.get_subcommand("audit"), {compile, "audit vit.twp", "audit vit.twp --phase 1"});
     CLI::App* exchange = app_.get_subcommand("exchange");
     show(exchange, {compile, save, schedule, "exchange simulate problem.json scheduled.json"});
@@ -168,6 +180,7 @@ class CommandLine {
       "tilewright"};
   Registry registry_;
   ExchangeFlags exchange_;
+  std::string machine_file_;
   AuditFlags audit_;
   CostFlags cost_;
   SwimlaneFlags swimlane_;

@@ -20,7 +20,29 @@ void add_choice(CLI::App* command, const char* flag, std::optional<Enum>& choice
   command->add_option_function<std::string>(flag, choose, description)->check(CLI::IsMember(names));
 }
 
-void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
+report::Command as_typed(const CLI::App& command, const std::string& model) {
+  report::Command typed{command.get_name(), model};
+  for (const CLI::Option* option : command.get_options()) {
+    if (option->get_lnames().empty()) continue;
+    const std::string name = "--" + option->get_lnames()[0];
+    for (const std::string& value : option->results())
+      typed.flags.push_back(
+          {name, option->get_expected_min() > 0 ? std::optional(value) : std::nullopt});
+  }
+  return typed;
+}
+
+void add_report(CLI::App* command, ModelFlags& model, std::string& page) {
+  command->add_option("--report", page, "Write a page that shows where the time went")
+      ->type_name("FILE.html");
+  command->add_flag("--no-advice", model.no_advice,
+                    "Leave out the report's advice, each piece of which takes a compile");
+}
+
+void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model,
+                     bool takes_packages) {
+  command->parse_complete_callback(
+      [&model, command] { model.typed = as_typed(*command, model.model); });
   const auto assignment = [](const std::string& text) {
     return text.find('=') == std::string::npos ? "needs the form NAME=VALUE" : "";
   };
@@ -32,7 +54,8 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
   };
   command
       ->add_option("MODEL", model.model,
-                   "FILE.onnx, FILE.twp, builtin:vit-small or builtin:siglip-so400m")
+                   std::string("FILE.onnx, ") + (takes_packages ? "FILE.twp, " : "") +
+                       "builtin:vit-small or builtin:siglip-so400m")
       ->required();
   command
       ->add_option("--inputs", model.inputs_folder,
@@ -53,6 +76,13 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model) {
           "On ipu21 f32, f16 or fp8 (default: the model's own); on cpu f32 (default), bf16 or int8")
       ->check(CLI::IsMember({"f32", "f16", "fp8", "bf16", "int8", "int4"}));
   command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
+  command
+      ->add_option("--machine", model.machine, "Compile for the machine that this file describes")
+      ->type_name("FILE.json");
+  command->add_option("--set", model.settings, "Change one of the machine's numbers")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false)
+      ->check(assignment);
   command
       ->add_option("--calibrate", model.calibrate,
                    "Choose FP8 scales from the samples in DIR (default: from the inputs)")
@@ -82,7 +112,7 @@ void add_run(CLI::App& app, Registry& registry) {
     model->threads = registry.threads;
     cli::run(*model, *flags);
   });
-  add_model_flags(run, registry, *model);
+  add_model_flags(run, registry, *model, true);
   run->add_option(
          "--target", flags->target,
          "The simulated chip (default), this machine's cores, or the reference interpreter")
@@ -101,20 +131,21 @@ void add_run(CLI::App& app, Registry& registry) {
   run->add_option("--reference", flags->reference, "The model to check a package against")
       ->type_name("MODEL")
       ->needs(check);
-  run->add_option("--report", flags->report, "Write a page that shows where the time went")
-      ->type_name("FILE.html");
+  add_report(run, *model, flags->report);
   run->add_option("--trace", flags->trace, "Write a trace for Perfetto")->type_name("FILE.json");
 }
 
 void add_compile(CLI::App& app, Registry& registry) {
   const auto model = std::make_shared<ModelFlags>();
   const auto output = std::make_shared<std::string>();
+  const auto page = std::make_shared<std::string>();
   CLI::App* compile = registry.command(app, "compile", "Compile a model to a package",
-                                       [=] { cli::compile(*model, *output); });
-  add_model_flags(compile, registry, *model);
+                                       [=] { cli::compile(*model, *output, *page); });
+  add_model_flags(compile, registry, *model, false);
   compile->add_option("-o,--output", *output, "The package to write")
       ->type_name("FILE.twp")
       ->required();
+  add_report(compile, *model, *page);
 }
 
 void add_explain(CLI::App& app, Registry& registry) {
@@ -123,7 +154,7 @@ void add_explain(CLI::App& app, Registry& registry) {
   CLI::App* explain = registry.command(
       app, "explain", "Show a plan's choices, their runners-up, and estimates beside schedules",
       [=] { cli::explain(*model, *flags); });
-  add_model_flags(explain, registry, *model);
+  add_model_flags(explain, registry, *model, false);
   explain->add_option("--against", flags->against, "Break down the difference from this plan")
       ->type_name("PLAN.json");
   explain->add_option("--runners-up", flags->runners_up,

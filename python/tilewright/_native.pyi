@@ -6,6 +6,9 @@ from numpy.typing import NDArray
 
 version: str
 
+def inspect_model(name: str, /) -> tuple[list[os.PathLike[str]], list[str]]: ...
+def memory_limit() -> int: ...
+
 class Error(ValueError):
     """A model, an input or a request that tilewright refuses."""
 

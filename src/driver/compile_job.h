@@ -2,6 +2,7 @@
 
 #include "driver/options.h"
 #include "targets/ipu21/compile/compile.h"
+#include "targets/ipu21/mid/mid.h"
 
 namespace tw::driver {
 
@@ -16,5 +17,9 @@ struct CompileJob {
 CompileJob make_compile_job(const ModelSource& source, const Options& options,
                             const graph::InputTypes& types, const NamedTensors& inputs,
                             bool adds_sample = false);
+
+/// Throws `error` again, with the tile counts and precisions at which the model does fit.
+[[noreturn]] void refuse_with_remedies(const ipu::mid::DoesNotFit& error, const CompileJob& job,
+                                       const Options& options);
 
 }  // namespace tw::driver

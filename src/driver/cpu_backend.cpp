@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <random>
 
+#include "driver/pasteable.h"
 #include "report/cpu_page.h"
 #include "runtime/core/chrome_trace.h"
 #include "support/error.h"
@@ -52,6 +53,7 @@ DType CpuBackend::precision_for(const graph::Graph& model) const {
 
 CpuBackend::CpuBackend(const ModelFile& model, const Options& options, cpu::Weights::Policy policy)
     : title_(model.name),
+      options_(options),
       precision_(options.precision.value_or(DType::kF32)),
       whole_{ModelSource(model, onnx::ExternalData::kLeaveInFile)},
       engine_(whole_.source.take_matrices(), options, std::move(policy)),
@@ -105,6 +107,7 @@ NamedTensors CpuBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
   for (const graph::InputSpec& spec : this->inputs())
     require(inputs.contains(spec.name) || spec.has_default, "input '{}' is missing", spec.name);
   const graph::InputTypes types = graph::resolve(this->inputs(), {}, inputs);
+  if (options_.profile) last_types_ = types;
   if (!outer_) return run_piece(whole_, key_for(types, inputs), inputs, hooks);
 
   ++draws_.run;
@@ -142,8 +145,13 @@ NamedTensors CpuBackend::run_piece(Piece& piece, CpuEngine::Key key, const Named
 }
 
 void CpuBackend::write_report(const std::filesystem::path& path, std::optional<double> seconds) {
-  write_file(path,
-             {report::cpu_page(engine_.swimlane(), title_, seconds.value_or(engine_.seconds()))});
+  report::CpuCommands commands{same_run(options_, inputs(), last_types_), {}};
+  if (commands.same) {
+    if (const auto larger = with_larger_batch(*commands.same, inputs(), last_types_))
+      commands.larger_batch = larger->command;
+  }
+  write_file(path, {report::cpu_page(engine_.swimlane(), title_,
+                                     seconds.value_or(engine_.seconds()), {}, commands)});
 }
 
 void CpuBackend::write_trace(const std::filesystem::path& path) {

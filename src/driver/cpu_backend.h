@@ -49,7 +49,9 @@ class CpuBackend : public Backend {
                          const Hooks& hooks);
 
   const std::string title_;
+  const Options options_;
   const DType precision_;
+  graph::InputTypes last_types_;
   Piece whole_;
   std::optional<std::string> mask_;
   std::map<DType, int> products_;

@@ -3,7 +3,9 @@
 #include <algorithm>
 
 #include "driver/compile_job.h"
+#include "driver/pasteable.h"
 #include "driver/spoilage.h"
+#include "driver/trials.h"
 #include "report/ipu_page.h"
 #include "report/ipu_trace.h"
 #include "support/error.h"
@@ -60,6 +62,7 @@ NamedTensors Ipu21Backend::seeded_inputs(const graph::InputTypes& types) const {
 void Ipu21Backend::prepare(const graph::InputTypes& types, const NamedTensors& inputs,
                            const Hooks& hooks) {
   if (!source_ || (program_ && types == loaded_types_)) return;
+  if (options_.from_flags) given_ = inputs;
   const auto found = std::ranges::find(stored_, types, &Stored::types);
   const std::string bytes =
       found != stored_.end() ? std::move(found->bytes) : compile(types, inputs, false, hooks);
@@ -80,7 +83,11 @@ std::string Ipu21Backend::compile(const graph::InputTypes& types, const NamedTen
       if (stop.stop_requested()) throw Abandoned();
       if (progress) progress(activity);
     };
-    return Compiled{ipu::compile(job.model, job.options), job.options.samples.size()};
+    try {
+      return Compiled{ipu::compile(job.model, job.options), job.options.samples.size()};
+    } catch (const ipu::mid::DoesNotFit& error) {
+      refuse_with_remedies(error, job, options_);
+    }
   };
   compiled_ = compiler_.run(work, hooks.poll);
   return ipu::encode(std::exchange(compiled_->compilation.package, {}));
@@ -129,10 +136,19 @@ std::string Ipu21Backend::audit() {
 
 void Ipu21Backend::write_report(const std::filesystem::path& path,
                                 std::optional<double> /*seconds*/) {
-  std::vector<std::string> host_nodes;
-  for (const graph::Origin& node : program().host_nodes()) host_nodes.push_back(node.name);
-  write_file(path,
-             {report::ipu_page(program().package(), program().profile(), title_, host_nodes)});
+  report::IpuContext context{title_};
+  for (const graph::Origin& node : program().host_nodes()) context.host_nodes.push_back(node.name);
+  const ipu::audit::Profile& profile = program().profile();
+  if (!source_ && options_.command) context.audit = {"audit", options_.command->model};
+  if (const auto run = source_ ? same_run(options_, inputs_, loaded_types_) : std::nullopt) {
+    context.explain =
+        run->without({"--target", "--runs", "--check", "--min-cosine", "--reference"});
+    context.explain->verb = "explain";
+    const ThreadLimit limit(options_.threads);
+    context.trials = try_changes(
+        {*source_, options_, loaded_types_, given_, *run, program().package(), profile.timing});
+  }
+  write_file(path, {report::ipu_page(program().package(), profile, context)});
 }
 
 void Ipu21Backend::write_trace(const std::filesystem::path& path) {

@@ -53,6 +53,7 @@ class Ipu21Backend : public Backend {
   std::vector<graph::InputSpec> inputs_;
   std::optional<IpuProgram> program_;
   graph::InputTypes loaded_types_;
+  NamedTensors given_;        // What the command line's files hold.
   std::list<Stored> stored_;  // The other packages, the most recently used first.
   std::optional<Compiled> compiled_;
   ipu::Timing timing_;

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 
+#include "driver/pasteable.h"
 #include "support/error.h"
 #include "support/parallel.h"
 #include "targets/ipu21/compile/compile.h"
@@ -25,6 +26,7 @@ std::vector<std::string> compiler_options(const Options& o) {
   std::vector<std::string> names;
   for (const auto& [name, given] : {std::pair{"effort", o.effort.has_value()},
                                     {"calibration", !o.calibration.empty()},
+                                    {"machine or --set", o.machine.has_value()},
                                     {"plan", o.plan.has_value()},
                                     {"save-plan", o.saves_plan},
                                     {"cost-model", o.cost_model.has_value()},
@@ -115,6 +117,7 @@ Options validated(Options options, const ModelFile& model) {
   // A session reads it later, perhaps from another working directory.
   if (!options.calibration.empty() && !options.from_flags)
     options.calibration = std::filesystem::absolute(options.calibration);
+  if (!options.from_flags && !model.bytes) options.command = command_of_session(options, model);
   return options;
 }
 

@@ -6,6 +6,7 @@
 #include <iosfwd>
 
 #include "driver/model_source.h"
+#include "report/command.h"
 #include "targets/ipu21/compile/plan_file.h"
 #include "targets/ipu21/exchange/relocation.h"
 #include "targets/ipu21/low/load.h"
@@ -25,6 +26,7 @@ struct Options : SessionOptions {
   /// With one, the task runtime has a dedicated dispatcher.
   std::optional<FillPolicy> fill = {};
 
+  std::optional<ipu::Machine> machine = {};
   ipu::exchange::Options exchange = {};
   std::optional<ipu::low::CostModel> cost_model = {};
   std::optional<ipu::Plan> plan = {};
@@ -34,6 +36,10 @@ struct Options : SessionOptions {
 
   /// Whether messages name an option as its flag.
   bool from_flags = false;
+  /// What the user typed, or for a session could have. Nothing if the model is in no file.
+  std::optional<report::Command> command = {};
+  /// Whether a report tries changes and gives commands.
+  bool advises = true;
 };
 
 /// The same with every default filled in that does not depend on the model. Throws Error for a

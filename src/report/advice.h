@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <string>
-#include <string_view>
 #include <vector>
 
 #include "support/json.h"
@@ -12,7 +11,7 @@ namespace tw::report {
 /// Something to try, and the run's own figures that speak for it.
 struct Advice {
   std::string id;
-  /// The share of the run that it could touch. Zero for a caution.
+  /// The share of the run that it saves, or on cpu could touch. Zero for a note.
   double stake = 0;
   std::string headline;
   std::string reason;
@@ -27,7 +26,5 @@ Json ranked(std::vector<Advice> advice);
 double share_of(double part, double whole);
 /// 0.0612 as "6.1%", and 0.612 as "61%".
 std::string percent(double share);
-/// One argument of a POSIX shell's command.
-std::string shell_word(std::string_view text);
 
 }  // namespace tw::report

@@ -18,8 +18,11 @@ std::string in_units(double nanoseconds) {
 
 class CpuAdviser {
  public:
-  CpuAdviser(const CpuBreakdown& breakdown, int cores)
-      : breakdown_(breakdown), path_(breakdown.summary.critical_path), cores_(cores) {}
+  CpuAdviser(const CpuBreakdown& breakdown, int cores, const CpuCommands& commands)
+      : commands_(commands),
+        breakdown_(breakdown),
+        path_(breakdown.summary.critical_path),
+        cores_(cores) {}
 
   std::vector<Advice> advise(double run_seconds) && {
     if (breakdown_.busy == 0) return {};
@@ -42,6 +45,14 @@ class CpuAdviser {
     if (advice.stake > 0) advice_.push_back(std::move(advice));
   }
 
+  std::string on_threads(int count) const {
+    return commands_.same ? commands_.same->with({"--threads", std::to_string(count)}).text() : "";
+  }
+
+  std::string larger_batch() const {
+    return commands_.larger_batch ? commands_.larger_batch->text() : "";
+  }
+
   void on_cores() {
     constexpr double kWellUsed = 0.75;
     const double used = share(breakdown_.busy) / cores_;
@@ -52,7 +63,7 @@ class CpuAdviser {
          fmt::format("Cores are in kernels for {} of the run, and the dependencies leave work for "
                      "{:.1f} at a time on average. On {} it would take at least {}.",
                      percent(used), parallelism, 2 * cores_, in_units(doubled)),
-         fmt::format("tilewright run MODEL --target cpu --threads {}", 2 * cores_)});
+         on_threads(2 * cores_)});
   }
 
   void on_serial_work() {
@@ -65,8 +76,7 @@ class CpuAdviser {
                      "({}). A larger batch has more independent tasks, and would cost less for "
                      "each sample.",
                      in_units(idle), worst->name, in_units(worst->idle)),
-         "tilewright run MODEL --target cpu --dim batch=N",
-         static_cast<int>(worst - breakdown_.operators.begin())});
+         larger_batch(), static_cast<int>(worst - breakdown_.operators.begin())});
   }
 
   void on_overhead() {
@@ -81,12 +91,12 @@ class CpuAdviser {
       return add({"one-thread", 1 - share(breakdown_.busy), "Try one thread",
                   fmt::format("{} All kernels together take only {}, less than the run.", figures,
                               in_units(breakdown_.busy)),
-                  "tilewright run MODEL --target cpu --threads 1"});
+                  on_threads(1)});
     }
     add({"overhead", overhead, "Make the tasks larger",
          figures + " Those costs are for each task, so a larger batch spreads them. Long waits "
                    "also come from more --threads than there are free cores.",
-         "tilewright run MODEL --target cpu --dim batch=N"});
+         larger_batch()});
   }
 
   void on_heaviest_kernel() {
@@ -114,10 +124,10 @@ class CpuAdviser {
         {"recording", 0, "The recorded run was slow",
          fmt::format("It took {}, and the median run {}. Recording reads the clock several times "
                      "for each task, and other programs may have taken a core.",
-                     in_units(path_.total()), in_units(median)),
-         "tilewright run MODEL --target cpu --runs 20 --report FILE.html"});
+                     in_units(path_.total()), in_units(median))});
   }
 
+  const CpuCommands& commands_;
   const CpuBreakdown& breakdown_;
   const trace::CriticalPath& path_;
   int cores_;
@@ -126,8 +136,9 @@ class CpuAdviser {
 
 }  // namespace
 
-std::vector<Advice> advise(const CpuBreakdown& breakdown, int cores, double run_seconds) {
-  return CpuAdviser(breakdown, std::max(cores, 1)).advise(run_seconds);
+std::vector<Advice> advise(const CpuBreakdown& breakdown, int cores, double run_seconds,
+                           const CpuCommands& commands) {
+  return CpuAdviser(breakdown, std::max(cores, 1), commands).advise(run_seconds);
 }
 
 }  // namespace tw::report

@@ -43,7 +43,7 @@ Json blocks_json(const Swimlane& swimlane, const CpuBreakdown& breakdown) {
 }  // namespace
 
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
-                     const std::optional<Reading>& reading) {
+                     const std::optional<Reading>& reading, const CpuCommands& commands) {
   const CpuBreakdown breakdown = break_down(swimlane);
   const trace::SwimlaneSummary& summary = breakdown.summary;
   const trace::CriticalPath& path = summary.critical_path;
@@ -52,27 +52,27 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
   Json nodes = Json::array();
   for (const CpuBreakdown::Node& node : breakdown.nodes) nodes.push_back(node.name);
   return assemble_page(
-      "cpu.html",
-      {{"title", title},
-       {"cores", swimlane.cores},
-       {"tasks", summary.tasks},
-       {"run_seconds", run_seconds},
-       {"reading", reading ? Json{{"weights", reading->weight_bytes},
-                                  {"cache", reading->cache_bytes},
-                                  {"bandwidth", reading->bytes_per_second}}
-                           : Json()},
-       {"recorded", path.total()},
-       {"busy", breakdown.busy},
-       {"longest_chain", breakdown.longest_chain},
-       {"critical_path",
-        {{"kernel", path.kernel}, {"setup", path.setup}, {"waiting", path.waiting}}},
-       {"path_blocks", path_blocks},
-       {"ready", distribution_json(summary.receive_to_start)},
-       {"gated", distribution_json(summary.doorbell_to_start)},
-       {"advice", ranked(advise(breakdown, static_cast<int>(swimlane.cores), run_seconds))},
-       {"operators", operators_json(breakdown)},
-       {"nodes", nodes},
-       {"blocks", blocks_json(swimlane, breakdown)}});
+      "cpu.html", {{"title", title},
+                   {"cores", swimlane.cores},
+                   {"tasks", summary.tasks},
+                   {"run_seconds", run_seconds},
+                   {"reading", reading ? Json{{"weights", reading->weight_bytes},
+                                              {"cache", reading->cache_bytes},
+                                              {"bandwidth", reading->bytes_per_second}}
+                                       : Json()},
+                   {"recorded", path.total()},
+                   {"busy", breakdown.busy},
+                   {"longest_chain", breakdown.longest_chain},
+                   {"critical_path",
+                    {{"kernel", path.kernel}, {"setup", path.setup}, {"waiting", path.waiting}}},
+                   {"path_blocks", path_blocks},
+                   {"ready", distribution_json(summary.receive_to_start)},
+                   {"gated", distribution_json(summary.doorbell_to_start)},
+                   {"advice", ranked(advise(breakdown, static_cast<int>(swimlane.cores),
+                                            run_seconds, commands))},
+                   {"operators", operators_json(breakdown)},
+                   {"nodes", nodes},
+                   {"blocks", blocks_json(swimlane, breakdown)}});
 }
 
 }  // namespace tw::report

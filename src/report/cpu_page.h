@@ -4,6 +4,7 @@
 
 #include <optional>
 #include <string>
+#include "report/cpu_advice.h"
 
 namespace tw::report {
 
@@ -16,6 +17,6 @@ struct Reading {
 
 /// The HTML report of a run on the task runtime. `run_seconds` is the median of the timed runs.
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
-                     const std::optional<Reading>& reading = {});
+                     const std::optional<Reading>& reading = {}, const CpuCommands& commands = {});
 
 }  // namespace tw::report

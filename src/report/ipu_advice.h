@@ -1,17 +1,30 @@
 #pragma once
 
+#include <string>
+#include <vector>
+
 #include "report/advice.h"
+#include "report/command.h"
 #include "report/ipu_breakdown.h"
-#include "targets/ipu21/audit/audit.h"
 
 namespace tw::report {
 
 /// As --precision spells it.
 const char* precision_flag(DType precision);
-/// The command that shows an operator's choices and their runners-up.
-std::string explain_command(const ipu::Package& package, const std::string& op);
 
+/// Another way to compile the model, which has been planned and scheduled.
+struct Trial {
+  std::string id;
+  std::string headline;
+  Command command;
+  ipu::Cycles cycles = 0;
+  /// How many times as many samples it takes at once.
+  int samples = 1;
+  std::string remark = {};
+};
+
+/// The trials that gained, and notes on how far to trust the figures.
 std::vector<Advice> advise(const ipu::Package& package, const ipu::Timing& timing,
-                           const Breakdown& breakdown, const ipu::audit::Audit& audit);
+                           const Breakdown& breakdown, const std::vector<Trial>& trials);
 
 }  // namespace tw::report

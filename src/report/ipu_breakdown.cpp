@@ -1,5 +1,7 @@
 #include "report/ipu_breakdown.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <numeric>
 
@@ -52,15 +54,33 @@ std::string kernel_of(const ipu::ComputeStep& step) {
   return name_of(other == step.calls.end() ? ipu::KernelCall() : other->call);
 }
 
-ipu::Cycles narrower_saving(const ipu::ComputeStep& step, ipu::Tile tile) {
-  ipu::Cycles saving = 0;
-  for (const ipu::TileCall& entry : step.calls) {
-    if (entry.tile != tile || entry.call.kernel != Kernel::kGemm) continue;
-    ipu::KernelCall narrower = entry.call;
-    narrower.dtype = narrower.dtype == DType::kF32 ? DType::kF16 : DType::kF8;
-    saving += price(entry.call).cycles - price(narrower).cycles;
+/// A fused operator comes from several ONNX nodes, of which the last says little about it.
+void name_type(const ipu::KernelCall& call, std::string& type) {
+  if (call.kernel == Kernel::kLayerNorm || call.kernel == Kernel::kApplyMoments) type = "LayerNorm";
+  if (call.kernel == Kernel::kSoftmax) type = "Softmax";
+  if ((call.kernel == Kernel::kBiasGelu || call.kernel == Kernel::kPointwise) &&
+      is_gelu(call.function))
+    type = "Gelu";
+}
+
+std::string without_digits(std::string text) {
+  std::erase_if(text, [](char c) { return c >= '0' && c <= '9'; });
+  return text;
+}
+
+/// A Repeat may start before the first layer, so that an embedding's norm stands for those that end
+/// each layer.
+void name_later_layers(const ipu::Package& package, Breakdown& result) {
+  for (const ipu::Package::Probe& probe : package.probes) {
+    const std::vector<std::string>& names = probe.names;
+    if (names.size() < 2 || probe.step >= result.steps.size() ||
+        without_digits(names[0]) == without_digits(names[1]) ||
+        without_digits(names[1]) != without_digits(names.back()))
+      continue;
+    Breakdown::Operator& op = result.operators[result.steps[probe.step].op];
+    op.title =
+        fmt::format("{}, then {}{}", op.name, names[1], names.size() > 2 ? " and its like" : "");
   }
-  return saving;
 }
 
 double mean_of(const std::vector<ipu::Cycles>& column) {
@@ -71,10 +91,13 @@ double mean_of(const std::vector<ipu::Cycles>& column) {
 
 Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& profile) {
   Breakdown result = name_operators(package);
+  name_later_layers(package, result);
   int phases = 0;
   for (std::size_t i = 0; i < package.steps.size(); ++i) {
     if (const auto* compute = std::get_if<ipu::ComputeStep>(&package.steps[i].work)) {
       result.steps[i].kernel = kernel_of(*compute);
+      if (!compute->calls.empty())
+        name_type(compute->calls[0].call, result.operators[result.steps[i].op].type);
       result.steps[i].rearranges = std::ranges::all_of(compute->calls, only_rearranges);
     } else {
       result.steps[i].phase = phases++;
@@ -87,17 +110,13 @@ Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& pro
     op.repeats = std::max(op.repeats, run.iteration + 1);
     if (run.is_exchange) {
       op.path.patching += run.path;
-      op.path.waiting += ipu::cycles::kPhaseOverhead;
+      op.path.waiting += run.barrier;
       op.path.exchange += run.horizon;
-      op.mean_exchange += mean_of(profile.columns[run.rows]);
       continue;
     }
     result.kernels[step.kernel] += run.path;
     op.path.compute += run.path;
     op.assumed += run.assumed;
-    op.narrower_saving += narrower_saving(std::get<ipu::ComputeStep>(package.steps[run.step].work),
-                                          run.critical_tile);
-    op.mean_compute += mean_of(work);
     if (step.rearranges) {
       op.rearranging += run.path;
       op.mean_rearranging += mean_of(work);

@@ -16,18 +16,16 @@ struct Breakdown {
     std::string type;
     std::optional<ipu::Cycles> estimate = {};
     std::vector<ipu::Notes::Choice> choices = {};
+    /// Its name, with what it is in later layers if they call it something else.
+    std::string title = name;
     int repeats = 1;
     /// Its share of the critical path.
     ipu::Timing::Split path = {};
     ipu::Cycles assumed = 0;
     /// Part of `path.compute`: copies, casts and other changes of layout.
     ipu::Cycles rearranging = 0;
-    /// What the path's matrix products would save in the next narrower type.
-    ipu::Cycles narrower_saving = 0;
     /// On the average tile.
-    double mean_compute = 0;
     double mean_rearranging = 0;
-    double mean_exchange = 0;
     /// The most that one of its kernels runs on, those that rearrange aside.
     int tiles = 0;
 

@@ -4,6 +4,7 @@
 #include "report/ipu_memory.h"
 #include "report/page.h"
 #include "targets/ipu21/audit/figures.h"
+#include "targets/ipu21/package/machine_file.h"
 
 namespace tw::report {
 namespace {
@@ -15,14 +16,14 @@ Json split_json(const ipu::Timing::Split& split) {
           {"waiting", split.waiting}};
 }
 
-Json operators_json(const ipu::Package& package, const Breakdown& breakdown) {
+Json operators_json(const std::optional<Command>& explain, const Breakdown& breakdown) {
   Json list = Json::array();
   for (const Breakdown::Operator& op : breakdown.operators) {
     Json choices = Json::array();
     for (const auto& choice : op.choices)
       choices.push_back({{"aspect", choice.aspect}, {"answer", choice.answer}});
     list.push_back(split_json(op.path));
-    list.back().update({{"name", op.name},
+    list.back().update({{"name", op.title},
                         {"type", op.type},
                         {"repeats", op.repeats},
                         {"cycles", op.cycles()},
@@ -32,7 +33,7 @@ Json operators_json(const ipu::Package& package, const Breakdown& breakdown) {
                         {"mean_rearranging", op.mean_rearranging},
                         {"tiles", op.tiles},
                         {"choices", choices},
-                        {"explain", explain_command(package, op.name)}});
+                        {"explain", explain ? explain->with({"--operator", op.name}).text() : ""}});
   }
   return list;
 }
@@ -74,11 +75,12 @@ Json estimates_json(const ipu::Package& package, const Breakdown& breakdown,
     if (step.phase < 0) continue;
     ipu::Cycles horizon = audit.phases[step.phase].horizon;
     const int second = phase.steps > 1 ? breakdown.steps[phase.step + 1].phase : -1;
-    if (second >= 0) horizon += ipu::cycles::kPhaseOverhead + audit.phases[second].horizon;
+    if (second >= 0)
+      horizon += package.target.machine.barrier_cycles + audit.phases[second].horizon;
     list.push_back({{"phase", step.phase},
                     {"op", step.op},
                     {"runs", audit.phases[step.phase].runs},
-                    {"estimate", phase.estimate - ipu::cycles::kPhaseOverhead},
+                    {"estimate", phase.estimate - package.target.machine.barrier_cycles},
                     {"horizon", horizon},
                     {"payload_bytes", phase.payload_bytes},
                     {"fragments", phase.fragments}});
@@ -112,29 +114,32 @@ Json patches_json(const Breakdown& breakdown, const ipu::audit::Audit& audit) {
 }  // namespace
 
 std::string ipu_page(const ipu::Package& package, const ipu::audit::Profile& profile,
-                     const std::string& title, const std::vector<std::string>& host_nodes) {
+                     const IpuContext& context) {
   const ipu::Timing& timing = profile.timing;
   const Breakdown breakdown = break_down(package, profile);
   const ipu::audit::Audit audit = ipu::audit::audit(package, timing);
-  return assemble_page("ipu.html", {{"title", title},
-                                    {"tiles", package.target.tiles},
-                                    {"precision", precision_flag(package.precision)},
-                                    {"host_nodes", host_nodes},
-                                    {"has_notes", package.notes.has_value()},
-                                    {"clock_hz", ipu::kClockHz},
-                                    {"cycles", timing.total},
-                                    {"estimated_cycles", package.estimated_cycles},
-                                    {"against_hardware", ipu::kAgainstHardware},
-                                    {"assumed_cycles", timing.assumed},
-                                    {"critical_path", split_json(timing.critical_path)},
-                                    {"average_tile", split_json(timing.average_tile)},
-                                    {"kernels", breakdown.kernels},
-                                    {"advice", ranked(advise(package, timing, breakdown, audit))},
-                                    {"operators", operators_json(package, breakdown)},
-                                    {"timeline", timeline_json(package, profile, breakdown)},
-                                    {"estimates", estimates_json(package, breakdown, audit)},
-                                    {"patches", patches_json(breakdown, audit)},
-                                    {"memory", memory_json(package, breakdown)}});
+  return assemble_page("ipu.html",
+                       {{"title", context.title},
+                        {"tiles", package.target.tiles},
+                        {"precision", precision_flag(package.precision)},
+                        {"host_nodes", context.host_nodes},
+                        {"has_notes", package.notes.has_value()},
+                        {"clock_hz", package.target.machine.clock_hz},
+                        {"machine_changes", differences(package.target.machine)},
+                        {"audit_command", context.audit ? context.audit->text() : ""},
+                        {"cycles", timing.total},
+                        {"estimated_cycles", package.estimated_cycles},
+                        {"against_hardware", ipu::kAgainstHardware},
+                        {"assumed_cycles", timing.assumed},
+                        {"critical_path", split_json(timing.critical_path)},
+                        {"average_tile", split_json(timing.average_tile)},
+                        {"kernels", breakdown.kernels},
+                        {"advice", ranked(advise(package, timing, breakdown, context.trials))},
+                        {"operators", operators_json(context.explain, breakdown)},
+                        {"timeline", timeline_json(package, profile, breakdown)},
+                        {"estimates", estimates_json(package, breakdown, audit)},
+                        {"patches", patches_json(breakdown, audit)},
+                        {"memory", memory_json(package, breakdown)}});
 }
 
 }  // namespace tw::report

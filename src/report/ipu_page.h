@@ -3,12 +3,23 @@
 #include <string>
 #include <vector>
 
+#include "report/ipu_advice.h"
 #include "targets/ipu21/audit/profile.h"
 
 namespace tw::report {
 
+/// What a package does not say about itself.
+struct IpuContext {
+  std::string title;
+  std::vector<std::string> host_nodes = {};
+  /// Commands for this very program. A package has the second, and a model in a file the first.
+  std::optional<Command> explain = {};
+  std::optional<Command> audit = {};
+  std::vector<Trial> trials = {};
+};
+
 /// The HTML report of a package.
 std::string ipu_page(const ipu::Package& package, const ipu::audit::Profile& profile,
-                     const std::string& title, const std::vector<std::string>& host_nodes);
+                     const IpuContext& context);
 
 }  // namespace tw::report

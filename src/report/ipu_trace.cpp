@@ -9,6 +9,7 @@
 
 #include "report/ipu_breakdown.h"
 #include "support/json.h"
+#include "targets/ipu21/package/machine_file.h"
 
 namespace tw::report {
 namespace {
@@ -52,23 +53,27 @@ class IpuTraceWriter {
  public:
   IpuTraceWriter(const ipu::Package& package, const Profile& profile)
       : package_(package), profile_(profile), breakdown_(break_down(package, profile)) {
-    for (const Breakdown::Operator& op : breakdown_.operators) names_.push_back(as_json(op.name));
+    for (const Breakdown::Operator& op : breakdown_.operators) names_.push_back(as_json(op.title));
   }
 
   std::string write(const std::string& title, const std::set<int>& tiles) && {
+    const ipu::Machine& machine = package_.target.machine;
     const Json header{{"format", "tilewright-ipu-trace"},
                       {"version", kIpuTraceVersion},
                       {"model", title},
                       {"cycles", profile_.timing.total},
                       {"cycles_are", "modelled"},
-                      {"clock_hz", ipu::kClockHz},
+                      {"hypothetical", machine.is_hypothetical()},
+                      {"machine", settings_of(machine)},
+                      {"clock_hz", machine.clock_hz},
                       {"tiles", package_.target.tiles},
                       {"tiles_traced", tiles.size()}};
     text_ =
         fmt::format(R"({{"displayTimeUnit":"ns","otherData":{},"traceEvents":[)", as_json(header));
     name_track("process_name", kPath,
-               fmt::format("{}: modelled IPU21, {} of {} tiles", title, tiles.size(),
-                           package_.target.tiles));
+               fmt::format("{}: modelled {}, {} of {} tiles", title,
+                           machine.is_hypothetical() ? "hypothetical machine" : "IPU21",
+                           tiles.size(), package_.target.tiles));
     name_track("thread_name", kPath, "critical path");
     write_path();
     for (const int tile : tiles) write_tile(tile);
@@ -82,8 +87,8 @@ class IpuTraceWriter {
   static Track track_of(int tile) { return static_cast<Track>(10'000 + tile); }
 
   /// Viewers count whole nanoseconds. Rounding both ends alike keeps slices nested.
-  static double microseconds(Cycles cycles) {
-    return std::round(static_cast<double>(cycles) * 1e9 / ipu::kClockHz) / 1e3;
+  double microseconds(Cycles cycles) const {
+    return std::round(static_cast<double>(cycles) * 1e9 / package_.target.machine.clock_hz) / 1e3;
   }
 
   void begin_event(char phase, Track track) {

@@ -2,6 +2,7 @@
 
 #include <sys/stat.h>
 
+#include <algorithm>
 #include <utility>
 
 #include "support/error.h"
@@ -35,6 +36,15 @@ void FileLedger::note_read(const std::filesystem::path& path) {
   const std::lock_guard lock(open_ledger->mutex_);
   if (open_ledger->reserved_.contains(*file)) refuse_clash(open_ledger->reserved_[*file], path);
   open_ledger->read_.emplace(*file, path);
+}
+
+std::vector<std::filesystem::path> FileLedger::files_read() {
+  const std::lock_guard lock(mutex_);
+  std::vector<std::filesystem::path> paths;
+  paths.reserve(read_.size());
+  for (const auto& [identity, path] : read_) paths.push_back(path);
+  std::ranges::sort(paths);
+  return paths;
 }
 
 void FileLedger::refuse_if_read(const std::filesystem::path& path) {

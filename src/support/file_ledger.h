@@ -7,6 +7,7 @@
 #include <optional>
 #include <set>
 #include <tuple>
+#include <vector>
 
 namespace tw {
 
@@ -35,6 +36,9 @@ class FileLedger {
   /// Announces a result, so that a clash shows when the file is read and not after all the work.
   /// Throws Error if another result has that place.
   static void reserve(const std::filesystem::path& path);
+
+  /// Each by the name under which it was first noted.
+  std::vector<std::filesystem::path> files_read();
 
  private:
   /// A device, an inode and a time of change, since the inode of a removed file is used again.

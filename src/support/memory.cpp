@@ -15,6 +15,15 @@ namespace {
 
 constexpr std::int64_t kSmallestChecked = std::int64_t{16} << 20;
 
+std::int64_t resident_bytes() {
+  std::int64_t mapped = 0;
+  std::int64_t resident = 0;
+  std::ifstream("/proc/self/statm") >> mapped >> resident;
+  return resident * sysconf(_SC_PAGESIZE);
+}
+
+}  // namespace
+
 std::int64_t memory_limit() {
   struct sysinfo machine {};
   rlimit resident{RLIM_INFINITY, RLIM_INFINITY};
@@ -25,15 +34,6 @@ std::int64_t memory_limit() {
   limit = std::min(limit, os::cgroup_memory_bytes().value_or(limit));
   return static_cast<std::int64_t>(limit);
 }
-
-std::int64_t resident_bytes() {
-  std::int64_t mapped = 0;
-  std::int64_t resident = 0;
-  std::ifstream("/proc/self/statm") >> mapped >> resident;
-  return resident * sysconf(_SC_PAGESIZE);
-}
-
-}  // namespace
 
 void require_memory(std::int64_t bytes, std::string_view purpose) {
   if (bytes < kSmallestChecked) return;

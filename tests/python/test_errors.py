@@ -105,14 +105,14 @@ def test_weights_that_do_not_fit(tw):
     net = Net()
     y = net.MatMul(net.x(1, 2048), np.ones((2048, 2048), np.float32))
     message = tw.refuses("run", *tw.save(net.model(y)), "--tiles", 16)
-    assert_names(message, "does not fit", "tile 0", "'c0'", "1048576 bytes", "more than 32 tiles")
+    assert_names(message, "does not fit", "tile 0", "'c0'", "1048576 bytes", "fits on 40 tiles")
 
 
 def test_activations_that_do_not_fit(tw):
     net = Net()
     y = net.Add(net.x(1024, 1024), net.x(1024, 1024), name="huge")
     message = tw.refuses("compile", *tw.save(net.model(y)), "--tiles", 16, "-o", "m.twp")
-    assert_names(message, "does not fit", "tile 0", "'x0'", "262144 bytes", "more tiles")
+    assert_names(message, "does not fit", "tile 0", "'x0'", "262144 bytes", "it fits on")
     assert not (tw.folder / "m.twp").exists()
 
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "support/error.h"
+#include "support/file_ledger.h"
 
 namespace tw::onnx {
 namespace {
@@ -44,6 +45,7 @@ fs::path DataFolder::resolve(const std::string& location) const {
           "it is a link to '{}', which is not inside the model's folder\n"
           "  help: if you trust the model, move the data beside it, or the model beside the data",
           real.string());
+  FileLedger::note_read(allowed_[0] / relative);
   return real;
 }
 

@@ -13,7 +13,7 @@ function operatorDetails(op, timeline) {
     facts(
       ["Modelled cycles", grouped(operator.cycles) + each],
       choices.length > 0 && ["Plan", choices.map((c) => `${c.aspect} = ${c.answer}`).join(" · ")],
-      choices.length > 0 && ["Runners-up", el("code", {}, operator.explain)]),
+      choices.length > 0 && operator.explain !== "" && ["Runners-up", el("code", {}, operator.explain)]),
   ];
 }
 

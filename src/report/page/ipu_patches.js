@@ -14,7 +14,8 @@ function patchDetails(phase) {
     facts(
       words.length > 0 && ["Patched", words.join(" · ")],
       reasons.length > 0 && ["No base", reasons.join(" · ")],
-      ["Row by row", el("code", {}, `tilewright audit FILE.twp --phase ${phase.phase}`)]),
+      data.audit_command !== "" &&
+        ["Row by row", el("code", {}, `${data.audit_command} --phase ${phase.phase}`)]),
   ];
 }
 

@@ -16,22 +16,26 @@ function partsOf({ compute, rearranging, exchange, patching, waiting }) {
 function showDuration() {
   const seconds = data.cycles / data.clock_hz;
   const miss = shareOf(data.estimated_cycles - data.cycles, data.cycles);
+  const { tile_bytes: peaks, sram_start: start, sram_end: end } = data.memory;
   const hosted = data.host_nodes;
   const more = hosted.length > 3 ? ` and ${hosted.length - 3} more` : "";
   byId("duration").append(
     el("div", { class: "big" }, duration(1e9 * seconds),
-      el("small", {}, ` modelled, at ${data.clock_hz / 1e9} GHz`)),
+      el("small", {}, ` ${data.machine_changes ? "hypothetical" : "modelled"}, at ${data.clock_hz / 1e9} GHz`)),
     facts(
       ["Modelled cycles", el("b", { id: "cycles" }, grouped(data.cycles))],
       ["At assumed costs", [
         el("b", { id: "assumed" }, percent(shareOf(data.assumed_cycles, data.cycles))),
         ", in kernels not measured near these shapes",
       ]],
+      ["Memory left", `${grouped(end - start - mostOf(peaks, (bytes) => bytes))} bytes on the fullest tile`],
       ["Estimated", `${grouped(data.estimated_cycles)} (${signed(miss, percent)})`],
       hosted.length > 0 && ["On the host, not timed",
         el("span", { title: hosted.join("\n") }, hosted.slice(0, 3).join(", ") + more)]),
     el("p", { class: "muted" },
-      `These cycles come from a simulator, not from an IPU: ${data.against_hardware}.`));
+      data.machine_changes
+        ? "These cycles are modelled for a hypothetical machine, which nobody has built."
+        : `These cycles come from a simulator, not from an IPU: ${data.against_hardware}.`));
 }
 
 function showBound() {
@@ -60,7 +64,7 @@ function showBound() {
 function showIpuSummary() {
   const { loops, runs, steps } = data.timeline;
   showHeader([
-    "Simulated IPU21",
+    data.machine_changes ? `Hypothetical machine: ${data.machine_changes}` : "Simulated IPU21",
     counted(data.tiles, "tile"),
     data.precision,
     loops.length > 0 && `${loops.map((loop) => loop.count).join(" and ")} repeated layers`,
@@ -68,5 +72,5 @@ function showIpuSummary() {
   ]);
   showDuration();
   showBound();
-  showAdvice();
+  showAdvice("saved");
 }

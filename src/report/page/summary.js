@@ -42,9 +42,10 @@ function leadingOperators(measure, whole) {
   ]);
 }
 
-function showAdvice() {
+/** `meaning` says what the share beside each piece is. */
+function showAdvice(meaning = "at stake") {
   const item = (advice) => {
-    const stake = advice.stake > 0 ? [el("b", {}, percent(advice.stake)), "at stake"] : "note";
+    const stake = advice.stake > 0 ? [el("b", {}, percent(advice.stake)), meaning] : "note";
     const select = () => {
       selection.set(advice.op);
       byId("timeline").scrollIntoView();

@@ -48,7 +48,8 @@ KernelCall copy_call(std::int32_t rows, std::int32_t bytes, Operand to, Operand 
 TEST_F(Crafted, AKernelCannotReachPastItsTile) {
   constexpr Operand kInside{.address = kInterleavedStart};
   for (const Operand& outside :
-       {Operand{.address = 0}, Operand{.address = kTensorsEnd - 2}, Operand{.address = 0xFFFFFFFC},
+       {Operand{.address = 0}, Operand{.address = kIpu21.tensors_end() - 2},
+        Operand{.address = 0xFFFFFFFC},
         Operand{.address = kInterleavedStart, .pitch = 0x7FFFFFFE}}) {
     for (const KernelCall& call :
          {copy_call(3, 8, outside, kInside), copy_call(3, 8, kInside, outside)}) {
@@ -69,7 +70,7 @@ TEST_F(Crafted, AnOperandCannotStepOutOfItsTile) {
 
 TEST_F(Crafted, LoadsAndReadsStayInsideTheTiles) {
   const Package good = package_;
-  package_.segments.back().address = kSramEnd - 4;
+  package_.segments.back().address = kIpu21.sram_end() - 4;
   package_.segments.back().bytes = 8;
   EXPECT_THAT(refusal(), HasSubstr("outside SRAM"));
   package_ = good;
@@ -159,7 +160,7 @@ KernelCall random_call(Rng& rng) {
     }
     try {
       check_signature(call);
-      sim::check_placement(call, 0);
+      sim::check_placement(call, kIpu21, 0);
       return call;
     } catch (const Error&) {
     }
@@ -169,7 +170,7 @@ KernelCall random_call(Rng& rng) {
 /// Runs a call on a tile that is all `background` but for its operands. Gives what it wrote.
 std::string result_against(char background, const KernelCall& call, sim::Sram& sram) {
   char* tile = reinterpret_cast<char*>(sram.at(Tile{0}, kSramStart));
-  std::memset(tile, background, kSramBytes);
+  std::memset(tile, background, kIpu21.tile_bytes);
   const auto for_each_run = [&](auto visit) {
     for (int i = 0; i < kMostOperands; ++i) {
       if (!call.operands[i].in_memory()) continue;
@@ -181,7 +182,7 @@ std::string result_against(char background, const KernelCall& call, sim::Sram& s
   for_each_run([](char* at, const Access& access) {
     if (!access.writes) std::memset(at, 0x3C, access.bytes);
   });
-  std::string before(tile, kSramBytes);
+  std::string before(tile, kIpu21.tile_bytes);
   sim::Numerics numerics;
   sim::run_kernel(call, 0, Tile{0}, sram, numerics);
   std::string written;
@@ -190,15 +191,16 @@ std::string result_against(char background, const KernelCall& call, sim::Sram& s
     written.append(at, access.bytes);
     std::memcpy(&before[at - tile], at, access.bytes);
   });
-  EXPECT_TRUE(before == std::string_view(tile, kSramBytes)) << name_of(call) << " wrote elsewhere";
+  EXPECT_TRUE(before == std::string_view(tile, kIpu21.tile_bytes))
+      << name_of(call) << " wrote elsewhere";
   return written;
 }
 
 // The simulator checks only the ranges that a call declares, so those must be all that it touches.
 TEST(KernelCalls, TouchOnlyWhatTheyDeclare) {
   Rng rng(1);
-  sim::Sram sram(1);
-  sram.mark_written(Tile{0}, kSramStart, kSramBytes);
+  sim::Sram sram({1});
+  sram.mark_written(Tile{0}, kSramStart, kIpu21.tile_bytes);
   std::set<Kernel> tried;
   for (int trial = 0; trial < 1500; ++trial) {
     const KernelCall call = random_call(rng);

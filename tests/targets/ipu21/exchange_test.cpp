@@ -212,7 +212,7 @@ TEST(Relocation, ChoosesByTheTimeOfTheWholeSequence) {
   const auto patches = [&](Cycles others_arrive) {
     exchange::Arrivals arrivals{std::vector<Cycles>(6, others_arrive)};
     arrivals[0][0] = 0;
-    return exchange::schedule_phase(traffic, arrivals, {}, true)[0].rows[0].patches.size();
+    return exchange::schedule_phase(traffic, arrivals, kIpu21, {}, true)[0].rows[0].patches.size();
   };
   EXPECT_EQ(patches(0), 0) << "a base switch takes 13 cycles, and a patch 133";
   EXPECT_EQ(patches(1000), 1) << "a tile that is early patches for free";

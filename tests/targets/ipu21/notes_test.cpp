@@ -15,7 +15,7 @@ TEST(Notes, ThatPointOutsideThePackageAreRefused) {
         n.phases[0] = {steps - 1, 2, 0, 0, 0};
       },
       [](Notes& n) { n.buffers[0].tile = Tile{16}; },
-      [](Notes& n) { n.buffers[0].address = kSramEnd; },
+      [](Notes& n) { n.buffers[0].address = kIpu21.sram_end(); },
       [](Notes& n) { n.buffers[0].kind = Notes::Buffer::Kind{4}; },
       [](Notes& n) { n.buffers[0].tensor = n.tensor_names.size(); },
       [&](Notes& n) { n.buffers[0].last = steps; },

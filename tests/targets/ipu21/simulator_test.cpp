@@ -120,7 +120,7 @@ TEST_F(Simulation, FaultsOnAGemmWhoseOperandsShareAnElement) {
 }
 
 TEST_F(Simulation, FaultsOnAKernelOutsideTheTile) {
-  gemm().operands[2].address = kSramEnd;
+  gemm().operands[2].address = kIpu21.sram_end();
   EXPECT_THAT(fault(), is_fault("outside"));
 }
 
@@ -146,7 +146,7 @@ TEST_F(Simulation, SurvivesAnyDamageThatKeepsTheChecksumValid) {
 }
 
 TEST(Timeline, JoinsTilesOnlyAtExchanges) {
-  Timeline timeline(2);
+  Timeline timeline({2});
   timeline.compute(Tile{0}, {1000, true});
   timeline.compute(Tile{1}, {600});
   timeline.patch(Tile{1}, 300);  // Hidden behind tile 0.
@@ -160,7 +160,7 @@ TEST(Timeline, JoinsTilesOnlyAtExchanges) {
 }
 
 TEST(Sram, CopiesCarryUnwrittenHalvesAlong) {
-  sim::Sram sram(2);
+  sim::Sram sram({2});
   constexpr Address kAt = kInterleavedStart;
   sram.mark_written(Tile{0}, kAt, 6);
   sram.copy_words(Tile{0}, kAt, Tile{1}, kAt, 2);

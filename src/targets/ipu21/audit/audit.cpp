@@ -94,7 +94,7 @@ class RowAuditor {
   int runs_;
   RowAudit row_{};
   bool last_moved_ = false;
-  std::int64_t lowest_fixed_ = kSramEnd;
+  std::int64_t lowest_fixed_ = kAddressLimit;
   std::map<std::int32_t, int> words_by_step_;
 };
 
@@ -119,7 +119,7 @@ Audit audit(const Package& package, const Timing& timing) {
     if (segment.weight >= 0) weights[index_of(segment.tile)].push_back(segment);
   }
 
-  Audit result{timing.total, {}};
+  Audit result{timing.total, package.target.machine, {}};
   std::vector<int> phase_of(package.steps.size(), -1);
   for (std::uint32_t step = 0; step < package.steps.size(); ++step) {
     const auto* exchange = std::get_if<ExchangeStep>(&package.steps[step].work);
@@ -127,6 +127,7 @@ Audit audit(const Package& package, const Timing& timing) {
     const int number = phase_of[step] = static_cast<int>(result.phases.size());
     PhaseAudit& phase = result.phases.emplace_back(
         PhaseAudit{package.steps[step].origin, loop_around(package.loops, step).count});
+    phase.barrier = package.target.machine.barrier_cycles;
     for (std::size_t tile = 0; tile < weights.size(); ++tile) {
       add_totals(exchange->rows[tile], phase);
       RowAudit row =

@@ -43,6 +43,7 @@ struct PhaseAudit {
   std::int64_t tiles_patching = 0;
   std::int64_t tiles_with_base = 0;
   std::int64_t base_switches = 0;
+  Cycles barrier = 0;
   Cycles horizon = 0;
   /// For each run, exactly how much later patching made the barrier.
   std::vector<Cycles> patch_delays = {};
@@ -51,6 +52,7 @@ struct PhaseAudit {
 
 struct Audit {
   Cycles cycles;
+  Machine machine;
   std::vector<PhaseAudit> phases;
 };
 

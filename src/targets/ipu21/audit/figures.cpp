@@ -36,16 +36,12 @@ Json figures(const std::vector<const PhaseAudit*>& phases) {
   for (const Figure& column : kFigures) total[column.key] = 0;
   for (const PhaseAudit* p : phases) {
     const Cycles delay = std::ranges::max(p->patch_delays);
-    const std::array<std::int64_t, kFigures.size()> values{p->repeat_patch_words,
-                                                           p->longest_repeat_list,
-                                                           p->sharing_patch_words,
-                                                           p->longest_sharing_list,
-                                                           p->tiles_patching,
-                                                           p->tiles_with_base,
-                                                           p->base_switches,
-                                                           p->horizon,
-                                                           cycles::kPhaseOverhead + delay,
-                                                           delay};
+    const std::array<std::int64_t, kFigures.size()> values{
+        p->repeat_patch_words,  p->longest_repeat_list,
+        p->sharing_patch_words, p->longest_sharing_list,
+        p->tiles_patching,      p->tiles_with_base,
+        p->base_switches,       p->horizon,
+        p->barrier + delay,     delay};
     for (std::size_t i = 0; i < values.size(); ++i) {
       const auto so_far = total[kFigures[i].key].get<std::int64_t>();
       total[kFigures[i].key] =
@@ -103,6 +99,7 @@ Json audit_json(const Audit& audit) {
   }
   return {{"cycles", audit.cycles},
           {"cycles_are", "modelled"},
+          {"hypothetical", audit.machine.is_hypothetical()},
           {"patch_delay", total_delay(audit)},
           {"layer", layer_figures(audit)},
           {"phases", phases}};

@@ -17,6 +17,7 @@ class Recorder {
     Profile::Run& run = profile_.runs.emplace_back(Profile::Run{step, iteration, is_exchange,
                                                                 intern(charges, &Charge::work),
                                                                 intern(charges, &Charge::row)});
+    if (is_exchange) run.barrier = package_.target.machine.barrier_cycles;
     run.horizon = std::ranges::max(charges, {}, &Charge::row).row;
     for (std::size_t tile = 0; tile < charges.size(); ++tile) arrivals_[tile] += charges[tile].work;
     assumed_since_barrier_.push_back(intern(charges, &Charge::assumed));

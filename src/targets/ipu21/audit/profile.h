@@ -23,10 +23,11 @@ struct Profile {
     Cycles start = 0;    // On the critical path.
     Cycles path = 0;     // The critical tile's work.
     Cycles assumed = 0;  // Part of `path`.
+    Cycles barrier = 0;
     Cycles horizon = 0;
 
     /// When an exchange's rows start.
-    Cycles release() const { return start + path + (is_exchange ? cycles::kPhaseOverhead : 0); }
+    Cycles release() const { return start + path + barrier; }
     Cycles end() const { return release() + horizon; }
   };
 

@@ -91,8 +91,8 @@ class Calibrator {
       if (!scales.spoiled && pin == pinned.end()) free.insert(name);
     }
     if (worst_error(in_fp8) > kTolerableError && !free.empty()) {
-      const auto capacity =
-          static_cast<std::int64_t>((1 - kScratchShare) * kUsableBytes * target.tiles);
+      const auto capacity = static_cast<std::int64_t>((1 - kScratchShare) *
+                                                      target.machine.usable_bytes() * target.tiles);
       in_fp8 = without_culprits(in_fp8, rank_suspects(free),
                                 capacity - mid::weight_bytes(graph_, DType::kF8));
     }

@@ -15,7 +15,8 @@ std::vector<std::int64_t> initial_row_room(const Candidate& candidate) {
   bytes.resize(candidate.plan.target.tiles);
   for (std::size_t tile = 0; tile < bytes.size() && candidate.is_priced(); ++tile) {
     // Too little room means scheduling twice, so a tile with memory to spare gets more.
-    const std::int64_t spare = kUsableBytes - candidate.estimate.tensor_bytes[tile] - bytes[tile];
+    const std::int64_t spare = candidate.plan.target.machine.usable_bytes() -
+                               candidate.estimate.tensor_bytes[tile] - bytes[tile];
     if (bytes[tile] > 0 && spare > 6 * std::int64_t{kElementBytes}) bytes[tile] += bytes[tile] / 4;
     if (bytes[tile] <= kMostSavedBySharing * kMostRowBytes)
       bytes[tile] = std::min(bytes[tile], kMostRowBytes);
@@ -73,7 +74,7 @@ void add_timing(Build& built) {
              std::ranges::lower_bound(schedule.steps, step) - schedule.steps.begin();
          phase < schedule.steps.size() && schedule.steps[phase] == step; ++phase) {
       ledger.work(op, patching[phase]);
-      ledger.barrier(op, cycles::kPhaseOverhead + schedule.phases[phase].horizon);
+      ledger.barrier(op, program.target.machine.barrier_cycles + schedule.phases[phase].horizon);
     }
   });
   built.by_op = std::move(ledger).finish();
@@ -81,6 +82,16 @@ void add_timing(Build& built) {
 }
 
 }  // namespace
+
+bool can_be_placed(const Candidate& candidate) {
+  try {
+    place::place(low::lower(candidate.plan, candidate.lowering), candidate.plan,
+                 initial_row_room(candidate));
+    return true;
+  } catch (const mid::DoesNotFit&) {
+    return false;
+  }
+}
 
 Build build(Stages& stages, const Candidate& candidate, const exchange::Options& options,
             const Build* lender) {

@@ -23,6 +23,9 @@ struct Build {
   std::map<std::size_t, std::vector<Cycles>> horizons = {};
 };
 
+/// With room for its rows as they are estimated.
+bool can_be_placed(const Candidate& candidate);
+
 /// Phases that `lender` has too are not scheduled again. Throws mid::DoesNotFit.
 Build build(Stages& stages, const Candidate& candidate, const exchange::Options& options,
             const Build* lender = nullptr);

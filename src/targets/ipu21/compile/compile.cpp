@@ -50,6 +50,13 @@ std::set<std::string> nameable_operators(const graph::Graph& model, const graph:
 
 }  // namespace
 
+passes::Partition partition_for(const graph::Graph& model, DType precision) {
+  passes::Partition partition = passes::split_host(passes::legalize(model, mid::supports));
+  if (precision != DType::kF32)
+    partition.device = passes::keep_range(std::move(partition.device), own_precision(model));
+  return partition;
+}
+
 DType own_precision(const graph::Graph& model) {
   std::int64_t halves = 0;
   for (const graph::Value& value : model.values) {
@@ -84,9 +91,7 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
           "--effort is {}, but must be from 0 to {}", options.effort, kMostEffort);
   passes::Partition partition;
   graph_ = stages_.run("graph", [&] {
-    partition = passes::split_host(passes::legalize(model, mid::supports));
-    if (options.precision != DType::kF32)
-      partition.device = passes::keep_range(std::move(partition.device), own_precision(model));
+    partition = partition_for(model, options.precision);
     mid::check_weights_fit(partition.device, target, options.precision);
     return passes::roll_layers(passes::merge_projections(partition.device));
   });
@@ -135,6 +140,11 @@ Compilation Compiler::emit(const Build& built) {
       result.unused_choices.push_back(question);
   }
   return result;
+}
+
+Forecast forecast(const graph::Graph& model, const CompileOptions& options) {
+  Compiler compiler(model, options);
+  return {compiler.search().run().cycles, compiler.calibrated_cosine()};
 }
 
 Compilation compile(const graph::Graph& model, const CompileOptions& options) {

@@ -58,4 +58,11 @@ DType own_precision(const graph::Graph& model);
 /// Throws Error if the model cannot run on the device, or does not fit.
 Compilation compile(const graph::Graph& model, const CompileOptions& options);
 
+struct Forecast {
+  Cycles cycles;
+  double cosine;  // On the samples, for FP8.
+};
+/// What `compile` would give, without making the package.
+Forecast forecast(const graph::Graph& model, const CompileOptions& options);
+
 }  // namespace tw::ipu

@@ -3,9 +3,13 @@
 #include <set>
 #include <string>
 
+#include "passes/passes.h"
 #include "targets/ipu21/compile/search.h"
 
 namespace tw::ipu {
+
+/// What runs on the host and what on the device, before layers are rolled into Repeats.
+passes::Partition partition_for(const graph::Graph& model, DType precision);
 
 /// The pipeline, stopped after the search so that `explain` can ask about the plan as well.
 class Compiler {
@@ -18,6 +22,7 @@ class Compiler {
   const graph::Graph& graph() const { return graph_; }
   const mid::Calibration& calibration() const { return calibration_.products; }
 
+  double calibrated_cosine() const { return calibration_.cosine; }
   /// Throws Error if the plan names an operator that the model does not have.
   void check_operators(const Plan& plan) const;
 

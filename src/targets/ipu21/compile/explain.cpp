@@ -14,6 +14,7 @@ constexpr std::int64_t kScheduledDeliveries = 8'000'000;
 Explanation describe(const Build& built, int runners_up, const std::string& only) {
   const mid::Program& plan = built.candidate.plan;
   const low::Estimate& estimate = built.candidate.estimate;
+  const Cycles barrier = plan.target.machine.barrier_cycles;
   Explanation result{{estimate.cycles, built.cycles}, {}, {}};
   std::map<std::string, std::size_t> position;
   const auto entry = [&](const std::string& name) -> Explanation::Operator& {
@@ -32,7 +33,7 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
     Cycles exchange = 0;
     if (const auto found = built.horizons.find(i); found != built.horizons.end()) {
       for (const Cycles horizon : found->second)
-        exchange += (cycles::kPhaseOverhead + horizon) * loop_around(plan.loops, i).count;
+        exchange += (barrier + horizon) * loop_around(plan.loops, i).count;
     }
     result.kernels["exchange"] += exchange;
     result.kernels[compute ? name_of(compute->call) : "copies"] += built.by_op[i] - exchange;
@@ -49,10 +50,9 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
   int number = 0;
   for (const low::Estimate::Phase& phase : estimate.phases) {
     const std::vector<Cycles>& horizons = built.horizons.at(phase.op);
-    result.phases.push_back(
-        {number, plan.ops[phase.op].name, phase.repeats, phase.payload_bytes, phase.fragments,
-         phase.cycles - cycles::kPhaseOverhead,
-         horizons[0] + (horizons.size() > 1 ? cycles::kPhaseOverhead + horizons[1] : 0)});
+    result.phases.push_back({number, plan.ops[phase.op].name, phase.repeats, phase.payload_bytes,
+                             phase.fragments, phase.cycles - barrier,
+                             horizons[0] + (horizons.size() > 1 ? barrier + horizons[1] : 0)});
     number += static_cast<int>(horizons.size());
   }
   return result;

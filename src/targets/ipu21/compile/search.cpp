@@ -92,8 +92,9 @@ bool Search::keeps_pins(const Candidate& candidate) const {
 Candidate Search::price(mid::Options planning, const low::Options& lowering) {
   mid::Program plan = mid::plan(graph_, options_.target, planning);
   Candidate candidate{std::move(planning), lowering, std::move(plan), {}};
+  const std::int64_t usable = options_.target.machine.usable_bytes();
   const std::int64_t least = std::ranges::max(mid::peak_bytes(candidate.plan));
-  if (least > kUsableBytes) {
+  if (least > usable) {
     candidate.excess_bytes = least + kMaxElements;  // Worse than any plan that might fit.
     return candidate;
   }
@@ -102,8 +103,8 @@ Candidate Search::price(mid::Options planning, const low::Options& lowering) {
     const std::int64_t rows = candidate.estimate.row_bytes[tile];
     const std::int64_t bytes =
         candidate.estimate.tensor_bytes[tile] + place::rows_end_for(rows) - kRowsStart;
-    candidate.excess_bytes = std::max(
-        {candidate.excess_bytes, bytes + margin_bytes_ - kUsableBytes, rows - kMostRowBytes});
+    candidate.excess_bytes =
+        std::max({candidate.excess_bytes, bytes + margin_bytes_ - usable, rows - kMostRowBytes});
   }
   return candidate;
 }
@@ -256,6 +257,17 @@ Build Search::decide_close_calls(Build best) {
   return challenger && challenger->cycles < best.cycles ? std::move(*challenger) : std::move(best);
 }
 
+Candidate Search::cautious_candidate() {
+  margin_bytes_ = 2 * kMarginStep;
+  std::size_t leanness = 0;
+  return first_candidate(leanness, {});
+}
+
+bool Search::fits_easily() && {
+  const Candidate candidate = cautious_candidate();
+  return candidate.excess_bytes == 0 && can_be_placed(candidate);
+}
+
 Build Search::run() {
   low::Options lowering;
   lowering.most_fragments = options_.plan.most_fragments.value_or(lowering.most_fragments);
@@ -272,7 +284,12 @@ Build Search::run() {
           options_.plan.most_fragments &&
           std::ranges::all_of(candidate.plan.decisions,
                               [&](const mid::Decision& d) { return pinned_.contains(d.question); });
-      if (attempt == kMostAttempts || all_pinned || !candidate.is_priced()) throw;
+      if (all_pinned || !candidate.is_priced()) throw;
+      if (attempt == kMostAttempts) {
+        const Candidate last = cautious_candidate();
+        if (last.excess_bytes > 0 || options_.plan.most_fragments) throw;
+        return build(stages_, last, options_.exchange);
+      }
       if (!options_.plan.most_fragments) lowering.most_fragments /= 3;
       if (dynamic_cast<const place::RowsDoNotFit*>(&error)) continue;
       margin_bytes_ += kMarginStep;

@@ -25,6 +25,8 @@ class Search {
   std::optional<Candidate> vary(const Candidate& base, const mid::Question& question,
                                 const mid::Answer& answer);
 
+  /// Whether one of the planner's own plans fits with room to spare. `run` falls back on it.
+  bool fits_easily() &&;
   int plans_estimated() const { return plans_estimated_; }
   int plans_scheduled() const { return plans_scheduled_; }
 
@@ -43,6 +45,7 @@ class Search {
   Candidate first_candidate(std::size_t& leanness, const low::Options& lowering);
   std::vector<Change> most_promising(
       const Candidate& best, const std::map<mid::Question, std::vector<mid::Answer>>& tried) const;
+  Candidate cautious_candidate();
   Candidate descend(Candidate best);
   void note_close_call(const Candidate& kept, const Candidate& rival, Change change);
   Build decide_close_calls(Build best);

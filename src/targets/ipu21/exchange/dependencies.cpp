@@ -49,7 +49,7 @@ class OverlapFilter {
   }
 
   std::vector<std::uint64_t> written_ =
-      std::vector<std::uint64_t>(kSramEnd / kWordBytes / 64);  // A bit for each word.
+      std::vector<std::uint64_t>(kAddressLimit / kWordBytes / 64);  // A bit for each word.
 };
 
 /// `touches` are one tile's, in program order.

@@ -83,8 +83,8 @@ Schedule schedule(const low::Program& program, const place::Placement& placement
     if (const auto lent = borrowed.find(step); lent != borrowed.end())
       by_step[step].assign(lent->second.begin(), lent->second.end());
     else if (exchange)
-      by_step[step] =
-          schedule_phase(with_addresses(*exchange, program, placement), arrivals[step], own, true);
+      by_step[step] = schedule_phase(with_addresses(*exchange, program, placement), arrivals[step],
+                                     program.target.machine, own, true);
   });
 
   Schedule result{{}, {}, std::vector<RowStore>(program.target.tiles)};

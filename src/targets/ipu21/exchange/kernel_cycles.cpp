@@ -22,7 +22,7 @@ KernelCycles::KernelCycles(const low::Program& program, const place::Placement& 
       const KernelCall call = with_addresses(entry, program, placement);
       for (int i = 0; i < iterations; ++i)
         steps_[step][i][index_of(entry.tile)] +=
-            static_cast<std::int32_t>(price(in_iteration(call, i)).cycles);
+            static_cast<std::int32_t>(price(in_iteration(call, i), program.target.machine).cycles);
     }
   });
 }

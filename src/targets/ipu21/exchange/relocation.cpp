@@ -47,7 +47,8 @@ ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
   return phase;
 }
 
-Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, bool with_patches = true) {
+Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, const Machine& machine,
+               bool with_patches = true) {
   Cycles total = 0;
   for (const std::vector<Cycles>& arrival : arrivals) {
     for (const ScheduledPhase& phase : sequence) {
@@ -58,7 +59,7 @@ Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, bool with_pat
             last, (&phase == &sequence.front() ? arrival[tile] : 0) +
                       (with_patches ? patch_cycles(row.patcher, std::ssize(row.patches)) : 0));
       }
-      total += last + cycles::kPhaseOverhead + phase.horizon;
+      total += last + machine.barrier_cycles + phase.horizon;
     }
   }
   return total;
@@ -66,8 +67,8 @@ Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, bool with_pat
 
 }  // namespace
 
-Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const Options& options,
-                        bool may_split) {
+Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const Machine& machine,
+                        const Options& options, bool may_split) {
   const int tiles = static_cast<int>(arrivals[0].size());
   const auto moving = std::ranges::count_if(traffic.transfers, moves);
   const bool mixed = moving > 0 && moving < std::ssize(traffic.transfers);
@@ -86,10 +87,10 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
   // kPatch is no candidate: kBase has the same timetable, and patches a row wherever that is
   // better.
   Sequence best = build(Relocation::kBase);
-  Cycles best_time = time_of(best, arrivals);
+  Cycles best_time = time_of(best, arrivals, machine);
   const auto consider = [&](Relocation relocation) {
     Sequence other = build(relocation);
-    const Cycles time = time_of(other, arrivals);
+    const Cycles time = time_of(other, arrivals, machine);
     if (time >= best_time) return;
     best = std::move(other);
     best_time = time;
@@ -100,8 +101,8 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
   // A split costs a barrier. In a small phase it may also just happen to schedule better, but a
   // large one is too slow to gamble on.
   const bool large = kLargeShareOfEffort * std::ssize(traffic.destinations) > options.effort;
-  const Cycles patching = best_time - time_of(best, arrivals, false);
-  if (mixed && may_split && (!large || patching > cycles::kPhaseOverhead * std::ssize(arrivals)))
+  const Cycles patching = best_time - time_of(best, arrivals, machine, false);
+  if (mixed && may_split && (!large || patching > machine.barrier_cycles * std::ssize(arrivals)))
     consider(Relocation::kSplit);
   return best;
 }
@@ -109,7 +110,8 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
 ScheduledPhase schedule_phase(const Traffic& traffic, int tiles, const Options& options) {
   require(options.relocation != Relocation::kSplit,
           "a rows file has one phase for each of the problem's, so none can be split");
-  return std::move(schedule_phase(traffic, {std::vector<Cycles>(tiles)}, options, false)[0]);
+  return std::move(
+      schedule_phase(traffic, {std::vector<Cycles>(tiles)}, kIpu21, options, false)[0]);
 }
 
 }  // namespace tw::ipu::exchange

@@ -35,7 +35,8 @@ using Arrivals = std::vector<std::vector<Cycles>>;
 /// The phase, or under kSplit two, that finishes soonest after `arrivals`, with its patching and
 /// barriers. It is split only if `may_split`, which needs transfers that are independent.
 std::vector<ScheduledPhase> schedule_phase(const Traffic& traffic, const Arrivals& arrivals,
-                                           const Options& options, bool may_split);
+                                           const Machine& machine, const Options& options,
+                                           bool may_split);
 
 /// For a phase on its own, which all tiles reach together.
 ScheduledPhase schedule_phase(const Traffic& traffic, int tiles, const Options& options = {});

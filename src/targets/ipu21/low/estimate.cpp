@@ -108,7 +108,8 @@ Part summarize(const Program& program) {
     TileCycles& cycles = part.load.empty() ? part.before : part.after;
     cycles.resize(tiles);
     for (const Call& entry : std::get<Compute>(step.work).calls)
-      cycles[index_of(entry.tile)] += static_cast<std::int32_t>(price(entry.call).cycles);
+      cycles[index_of(entry.tile)] +=
+          static_cast<std::int32_t>(price(entry.call, program.target.machine).cycles);
   }
   for (const Buffer& buffer : program.buffers) {
     if (buffer.kind != Buffer::Kind::kStaging) continue;
@@ -219,7 +220,7 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
           for (const auto& fetch : move.fetches) add(keys.of(fetch), mid::Move{{}, {fetch}});
         });
     if (load.empty()) continue;
-    costs[op].phase = phase_cycles(load, model_);
+    costs[op].phase = phase_cycles(load, plan.target.machine, model_);
     if (model_ == CostModel::kPayload)
       costs[op].patching = patching_before(load, weights, relocation_);
     std::int64_t deliveries = 0;

@@ -124,9 +124,9 @@ Load load_of(const Program& program, const Exchange& exchange) {
   return load;
 }
 
-Cycles phase_cycles(const Load& load, CostModel model) {
+Cycles phase_cycles(const Load& load, const Machine& machine, CostModel model) {
   if (model == CostModel::kPerFragment) return per_fragment_cycles(load);
-  return cycles::kPhaseOverhead + latency(load.size()) +
+  return machine.barrier_cycles + latency(load.size()) +
          static_cast<Cycles>(std::min(multicast_cycles(load, false), multicast_cycles(load, true)) +
                              unicast_cycles(load));
 }

@@ -45,7 +45,7 @@ enum class CostModel : std::uint8_t {
 };
 
 /// From the last tile's arrival to the end of the phase.
-Cycles phase_cycles(const Load& load, CostModel model);
+Cycles phase_cycles(const Load& load, const Machine& machine, CostModel model);
 
 std::int64_t largest_payload_bytes(const Load& load);
 std::int64_t most_fragments(const Load& load);

@@ -52,12 +52,11 @@ class Lowering {
     const mid::Value& value = plan_.values[id];
     const int layers = value.weight ? static_cast<int>(value.weight->data.layers.size()) : 1;
     const auto add = [&](Tile tile, int cell, std::int64_t bytes) {
-      if (bytes > kUsableBytes) {
+      if (bytes > plan_.target.machine.usable_bytes()) {
         throw mid::DoesNotFit(
             fmt::format("the model does not fit: tile {} needs {} bytes for its part of '{}' "
-                        "alone, but has {}\n"
-                        "  help: use more tiles, --precision f16, or a smaller batch or sequence",
-                        index_of(tile), bytes, value.name, kUsableBytes));
+                        "alone, but has {}",
+                        index_of(tile), bytes, value.name, plan_.target.machine.usable_bytes()));
       }
       shards.push_back(program_.buffers.add({kind, tile, id, bytes, layers, cell}));
     };

@@ -204,7 +204,8 @@ class MoveLowering {
     const std::vector<Call> copies = copy_calls(pieces, target.tile, to);
     Cycles looping = 0;
     for (const Piece& piece : pieces) looping += 2 * piece.bytes / kWordBytes + kCyclesToLoopBack;
-    if (!exchanged_[target.value] || total_price(copies) <= looping) {
+    if (!exchanged_[target.value] ||
+        cycles_on(sources_.plan.target.machine, Family::kCopy, total_price(copies)) <= looping) {
       std::ranges::copy(copies, std::back_inserter(steps_.before.calls));
       return;
     }

@@ -245,9 +245,9 @@ CellFill plan_fill(const PieceSources& sources, const mid::Conversion& conversio
   return direct;
 }
 
-Cycles total_price(const std::vector<Call>& calls) {
-  Cycles total = 0;
-  for (const Call& entry : calls) total += price(entry.call).cycles;
+Price total_price(const std::vector<Call>& calls) {
+  Price total;
+  for (const Call& entry : calls) total = total + ipu21_price(entry.call);
   return total;
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "targets/ipu21/low/low.h"
+#include "targets/ipu21/target/cost.h"
 
 namespace tw::ipu::low {
 
@@ -36,7 +37,8 @@ struct PieceSources {
 CellFill plan_fill(const PieceSources& sources, const mid::Conversion& conversion, int cell,
                    const Options& options);
 
-Cycles total_price(const std::vector<Call>& calls);
+/// On the IPU21.
+Price total_price(const std::vector<Call>& calls);
 
 /// The cheapest strided copies that move `pieces`, which are all on one tile, into `to`.
 std::vector<Call> copy_calls(std::vector<Piece> pieces, Tile tile, BufferId to);

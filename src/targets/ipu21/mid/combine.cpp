@@ -36,7 +36,7 @@ bool wants_to_join(const Program& program, const Op& op, int repeats, Chooser& c
   for (const ValueId id : values_written(op))
     bytes += program.values[id].layout.format(0, program.values[id].dtype).bytes();
   const Option yes{true, 0};
-  const Option no{false, kEmptyPhase};
+  const Option no{false, empty_phase(program.target.machine)};
   return std::get<bool>(bytes <= kSmallMoveBytes
                             ? chooser.choose({op.name, Aspect::kMerge}, repeats, {yes, no})
                             : chooser.choose({op.name, Aspect::kPrefetch}, repeats, {no, yes}));
@@ -49,7 +49,7 @@ Cycles pair_cycles(const Program& program, const Compute& first, const Compute& 
     KernelCall call = sized_call(program, *part, {});
     call.fusion = fusion;
     call.ends_fusion = part == &second;
-    total += price(call).cycles;
+    total += price(call, program.target.machine).cycles;
   }
   return total;
 }

@@ -45,7 +45,8 @@ std::set<std::int64_t> useful_row_counts(std::int64_t rows, std::int64_t most) {
   return counts;
 }
 
-std::vector<RatedGrid> rate_all(const GemmProblem& problem, int tiles) {
+std::vector<RatedGrid> rate_all(const GemmProblem& problem, const Target& target) {
+  const int tiles = target.tiles;
   const std::int64_t strips = ceil_div(problem.inner, strip_of(problem));
   const std::int64_t panels = ceil_div(problem.columns, kPanelColumns);
   std::vector<RatedGrid> all;
@@ -55,7 +56,7 @@ std::vector<RatedGrid> rate_all(const GemmProblem& problem, int tiles) {
         for (const std::int64_t rows :
              useful_row_counts(problem.rows, tiles / batch / inner / columns)) {
           const GemmGrid grid{batch, rows, columns, inner};
-          const GemmShard shard(problem, grid);
+          const GemmShard shard(problem, grid, target.machine);
           all.push_back({grid, shard.cycles(), shard.bytes()});
         }
       }
@@ -106,8 +107,9 @@ bool is_possible(const GemmGrid& grid, const GemmProblem& problem, int tiles) {
          grid.inner <= ceil_div(problem.inner, strip_of(problem));
 }
 
-GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid)
-    : problem_(problem),
+GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid, const Machine& machine)
+    : machine_(machine),
+      problem_(problem),
       grid_(grid),
       extent_{ceil_div(problem.batch, grid.batch), ceil_div(problem.rows, grid.rows),
               largest_part(problem.columns, grid.columns, kPanelColumns)},
@@ -115,13 +117,15 @@ GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid)
       product_{problem.sum_type(), Order::kOutput, extent_} {}
 
 OperandCell GemmShard::left(Pairing pairing) const {
-  return {{problem_.dtype, Order::kPanels, {extent_[kMatrix], extent_[kRow], inner_}},
+  return {machine_,
+          {problem_.dtype, Order::kPanels, {extent_[kMatrix], extent_[kRow], inner_}},
           grid_.columns,
           pairing == Pairing::kLeft && grid_.columns % 2 == 0};
 }
 
 OperandCell GemmShard::right(Pairing pairing) const {
-  return {{problem_.dtype, Order::kWeights, {extent_[kMatrix], extent_[kColumn], inner_}},
+  return {machine_,
+          {problem_.dtype, Order::kWeights, {extent_[kMatrix], extent_[kColumn], inner_}},
           grid_.rows,
           pairing == Pairing::kRight && grid_.rows % 2 == 0};
 }
@@ -145,7 +149,7 @@ SumSplit GemmShard::even_split() const {
 }
 
 Cycles GemmShard::operand_cycles(Pairing pairing) const {
-  return kEmptyPhase + best_delivery(left(pairing), problem_.left_is_constant) +
+  return empty_phase(machine_) + best_delivery(left(pairing), problem_.left_is_constant) +
          best_delivery(right(pairing), problem_.right_is_constant);
 }
 
@@ -153,8 +157,10 @@ Cycles GemmShard::reduction_cycles(SumSplit split) const {
   const ShardFormat result = piece(split);
   const Cycles onward = gather_cycles(result.bytes(), result.bytes() / kPanelBytes);
   if (grid_.inner == 1) return onward;
-  return 2 * kEmptyPhase + cycles::copy(result.bytes()).cycles +
-         result.bytes() * (grid_.inner - 1) / kWordBytes + sum_cycles(result, grid_.inner) + onward;
+  return 2 * empty_phase(machine_) +
+         cycles_on(machine_, Family::kCopy, cycles::copy(result.bytes())) +
+         result.bytes() * (grid_.inner - 1) / kWordBytes +
+         sum_cycles(machine_, result, grid_.inner) + onward;
 }
 
 Cycles GemmShard::cycles() const {
@@ -163,7 +169,8 @@ Cycles GemmShard::cycles() const {
                               .rows = static_cast<std::int32_t>(extent_[kRow]),
                               .columns = static_cast<std::int32_t>(extent_[kColumn]),
                               .inner = static_cast<std::int32_t>(inner_),
-                              .operands = {Operand{.wide = problem_.wide_sums}}});
+                              .operands = {Operand{.wide = problem_.wide_sums}}},
+                             machine_);
   return std::min(operand_cycles(Pairing::kLeft), operand_cycles(Pairing::kRight)) +
          extent_[kMatrix] * kernel.cycles + reduction_cycles(even_split());
 }
@@ -174,18 +181,18 @@ std::int64_t GemmShard::bytes() const {
   return product_.bytes() + std::max(operands, stack);
 }
 
-Cycles sum_cycles(const ShardFormat& result, std::int64_t partials) {
+Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials) {
   return result.extent[kMatrix] *
-         in_type(cycles::sum(result.matrix_bytes() / result.element_bytes(), partials),
-                 result.dtype)
-             .cycles;
+         cycles_on(machine, Family::kSum,
+                   in_type(cycles::sum(result.matrix_bytes() / result.element_bytes(), partials),
+                           result.dtype));
 }
 
-const std::vector<RatedGrid>& GridShortlists::find(const GemmProblem& problem, int tiles,
+const std::vector<RatedGrid>& GridShortlists::find(const GemmProblem& problem, const Target& target,
                                                    std::int64_t scratch_bytes) {
   const std::lock_guard lock(mutex_);
-  std::vector<RatedGrid>& found = known_[{problem, tiles, scratch_bytes}];
-  if (found.empty()) found = shortlist(rate_all(problem, tiles), scratch_bytes);
+  std::vector<RatedGrid>& found = known_[{problem, scratch_bytes}];
+  if (found.empty()) found = shortlist(rate_all(problem, target), scratch_bytes);
   return found;
 }
 

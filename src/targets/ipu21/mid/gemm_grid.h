@@ -26,7 +26,7 @@ bool is_possible(const GemmGrid& grid, const GemmProblem& problem, int tiles);
 /// The busiest tile of a grid, which stands for all: a grid's shards differ by at most one unit.
 class GemmShard {
  public:
-  GemmShard(const GemmProblem& problem, const GemmGrid& grid);
+  GemmShard(const GemmProblem& problem, const GemmGrid& grid, const Machine& machine);
 
   OperandCell left(Pairing pairing) const;
   OperandCell right(Pairing pairing) const;
@@ -43,6 +43,7 @@ class GemmShard {
   std::int64_t bytes() const;
 
  private:
+  const Machine& machine_;
   GemmProblem problem_;
   GemmGrid grid_;
   Index3 extent_;  // Matrices, rows and columns of the product.
@@ -50,7 +51,7 @@ class GemmShard {
   ShardFormat product_;
 };
 
-Cycles sum_cycles(const ShardFormat& result, std::int64_t partials);
+Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials);
 
 struct RatedGrid {
   GemmGrid grid;
@@ -58,17 +59,18 @@ struct RatedGrid {
   std::int64_t bytes;
 };
 
-/// Remembers its answers, since a search plans the same products many times. Threads may share it.
+/// Remembers its answers, since a search plans the same products many times. It serves one
+/// target, and threads may share it.
 class GridShortlists {
  public:
   /// First the best grid that needs at most `scratch_bytes`, or else the leanest. Then its rivals:
   /// the next best, some faster ones that need more memory, and some that need much less.
-  const std::vector<RatedGrid>& find(const GemmProblem& problem, int tiles,
+  const std::vector<RatedGrid>& find(const GemmProblem& problem, const Target& target,
                                      std::int64_t scratch_bytes);
 
  private:
   std::mutex mutex_;
-  std::map<std::tuple<GemmProblem, int, std::int64_t>, std::vector<RatedGrid>> known_;
+  std::map<std::pair<GemmProblem, std::int64_t>, std::vector<RatedGrid>> known_;
 };
 
 }  // namespace tw::ipu::mid

@@ -24,6 +24,10 @@ class DoesNotFit : public Error {
   using Error::Error;
 };
 
+using BytesByName = std::map<std::string, std::int64_t>;
+/// For such an error: a line for each of the largest few, which ends in `where`.
+std::string notes_on_largest(const BytesByName& sizes, std::string_view where);
+
 /// The scale of an FP8 tensor in each iteration of its Repeat, or one for all.
 using Scales = std::vector<std::int8_t>;
 

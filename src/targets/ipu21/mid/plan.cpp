@@ -208,10 +208,12 @@ class Scope {
   }
 
   bool joins_bias(const Shape& shape, DType dtype) {
-    const RowGrids grids(as_rows(shape), planner_.tiles());
+    const RowGrids grids(as_rows(shape), planner_.target());
     const auto [one, rows, width] =
         grids.cell(std::get<RowGrid>(grids.best_for_bias(dtype, 1)[0].answer), dtype).extent;
-    const auto cost = [&](Price f16) { return in_type(f16, dtype).cycles; };
+    const auto cost = [&](Price f16) {
+      return cycles_on(planner_.machine(), Family::kPointwise, in_type(f16, dtype));
+    };
     return std::get<bool>(planner_.choose(
         Aspect::kBias,
         cheapest({{true, cost(cycles::bias_gelu(rows, width))},
@@ -267,7 +269,7 @@ class Scope {
   /// A new value that holds `x`, and that nothing else reads.
   ValueId private_copy(const Source& x, const char* role) {
     constexpr std::size_t kGridsOffered = 6;
-    const RowGrids grids(as_rows(x.shape), planner_.tiles());
+    const RowGrids grids(as_rows(x.shape), planner_.target());
     std::vector<Option> options = grids.best_for_bias(x.dtype, kGridsOffered);
     const RowGrid whole = grids.all()[0];
     if (std::ranges::count(options, Answer(whole), &Option::answer) == 0)
@@ -385,8 +387,8 @@ bool has_wide_operands(const Graph& graph, const Node& product) {
 }
 
 Program plan(const Graph& graph, const Target& target, const Options& options) {
-  const std::int64_t left =
-      kUsableBytes - kElementBytes - weight_bytes(graph, options.precision) / target.tiles;
+  const std::int64_t left = target.machine.usable_bytes() - kElementBytes -
+                            weight_bytes(graph, options.precision) / target.tiles;
   Planner planner(target, options,
                   static_cast<std::int64_t>(options.scratch_share * static_cast<double>(left)));
   const OperatorNames names = operator_names(graph);

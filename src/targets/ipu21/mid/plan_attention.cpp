@@ -83,7 +83,9 @@ std::int64_t choose_blocks(Planner& planner, const Shape& scores, std::int64_t b
   const auto bytes = [&](std::int64_t blocks) {
     return ceil_div(rows[kRow], blocks * planner.tiles()) * rows[kColumn] * bytes_for_each;
   };
-  const auto estimate = [](std::int64_t blocks) { return blocks * kPhasesInABlock * kEmptyPhase; };
+  const auto estimate = [&](std::int64_t blocks) {
+    return blocks * kPhasesInABlock * empty_phase(planner.machine());
+  };
   std::vector<Option> options{{Count{1}, estimate(1)}};
   for (std::int64_t blocks = 1;
        blocks < 1 << planner.most_halvings() && bytes(blocks) > planner.scratch_bytes();) {

@@ -110,7 +110,7 @@ class Product {
     return std::get<GemmGrid>(planner_.choose(Aspect::kGrid, options, [&](const Answer& answer) {
       const auto& grid = std::get<GemmGrid>(answer);
       return is_possible(grid, problem, planner_.tiles())
-                 ? std::optional(GemmShard(problem, grid).cycles())
+                 ? std::optional(GemmShard(problem, grid, planner_.machine()).cycles())
                  : std::nullopt;
     }));
   }
@@ -119,7 +119,7 @@ class Product {
     const Shape result = graph::product_shape(left.shape, right.shape);
     const GemmProblem problem = problem_of(left, right);
     const GemmGrid grid = choose_grid(problem);
-    const GemmShard shard(problem, grid);
+    const GemmShard shard(problem, grid, planner_.machine());
     const auto pairing = std::get<Pairing>(planner_.choose(
         Aspect::kPairs, cheapest({{Pairing::kLeft, shard.operand_cycles(Pairing::kLeft)},
                                   {Pairing::kRight, shard.operand_cycles(Pairing::kRight)}})));

@@ -15,8 +15,8 @@ class Journey {
         source_(std::move(request.source)),
         layout_(std::move(request.layout)),
         scales_(std::move(request.scales)),
-        cell_{layout_.format(0, scales_.empty() ? source_.dtype : DType::kF8), layout_.replicas,
-              request.paired} {
+        cell_{planner.machine(), layout_.format(0, scales_.empty() ? source_.dtype : DType::kF8),
+              layout_.replicas, request.paired} {
     if (!source_.is_constant()) {
       choose_route(side);
     } else if (!scales_.empty()) {
@@ -86,7 +86,8 @@ class Journey {
     for (const Route route : routes) {
       options.push_back({route, cell_.estimate(route, written_by_host)});
       if (route.cast == Cast::kAtProducer)
-        options.back().estimate += cast_cycles(producer->layout.format(0, DType::kF8));
+        options.back().estimate +=
+            cast_cycles(planner_.machine(), producer->layout.format(0, DType::kF8));
     }
     route_ = std::get<Route>(planner_.choose(side, cheapest(options)));
   }

@@ -13,10 +13,11 @@ class Reducer {
  public:
   Reducer(Planner& planner, const GemmProblem& problem, const GemmGrid& grid)
       : planner_(planner),
+        machine_(planner.machine()),
         problem_(problem),
         depth_(grid.inner),
-        shard_(problem, grid),
-        grids_({1, problem.batch * problem.rows, problem.columns}, planner.tiles()) {}
+        shard_(problem, grid, machine_),
+        grids_({1, problem.batch * problem.rows, problem.columns}, planner.target()) {}
 
   ValueId plan(ValueId partials, const GemmLayouts& layouts, Addends& addends) {
     const Answer where = planner_.choose(Aspect::kReduction, options(),
@@ -74,17 +75,19 @@ class Reducer {
     const auto estimate = [&](const Answer& answer) -> std::optional<Cycles> {
       const std::int64_t taken = std::get<Count>(answer).value;
       if (taken > std::ssize(addends.sources)) return {};
-      Cycles total = sum_cycles(cell, depth_ + taken);
+      Cycles total = sum_cycles(machine_, cell, depth_ + taken);
       for (std::int64_t i = 0; i < std::ssize(addends.sources); ++i) {
         const bool is_row = addends.sources[i].count() == problem_.columns;
         const auto [one, rows, width] = cell.extent;
         if (i < taken) {
           total += is_row ? multicast_cycles(cell.bytes(), rows, true)
-                          : cycles::copy(cell.bytes()).cycles;
+                          : cycles_on(machine_, Family::kCopy, cycles::copy(cell.bytes()));
         } else {
-          total += in_type(is_row ? cycles::add_row(rows, width) : cycles::add(rows * width), dtype)
-                       .cycles +
-                   (is_row ? multicast_cycles(cell.pitch(), 1, true) : 0);
+          total +=
+              cycles_on(machine_, Family::kPointwise,
+                        in_type(is_row ? cycles::add_row(rows, width) : cycles::add(rows * width),
+                                dtype)) +
+              (is_row ? multicast_cycles(cell.pitch(), 1, true) : 0);
         }
       }
       return total;
@@ -109,7 +112,8 @@ class Reducer {
     if (!grid || problem_.columns * size_of(problem_.sum_type()) % kVectorAlignment != 0) return {};
     const ShardFormat cell = grids_.cell(*grid, problem_.sum_type());
     const std::int64_t bytes = std::max(cell.bytes() * depth_, shard_.product().bytes());
-    return kEmptyPhase + gather_cycles(bytes, bytes / kPanelBytes) + sum_cycles(cell, depth_);
+    return empty_phase(machine_) + gather_cycles(bytes, bytes / kPanelBytes) +
+           sum_cycles(machine_, cell, depth_);
   }
 
   std::vector<Option> options() const {
@@ -137,7 +141,8 @@ class Reducer {
       const std::int64_t words =
           std::max(shard_.product().bytes(), result.bytes() * at_once) / kWordBytes;
       return ceil_div(depth_ - 1, at_once) *
-             (kEmptyPhase + words + sum_cycles(result, std::min(depth_, at_once + 1)));
+             (empty_phase(machine_) + words +
+              sum_cycles(machine_, result, std::min(depth_, at_once + 1)));
     };
     std::vector<Option> found{{All(), estimate(depth_ - 1)}};
     if (depth_ > 2) found.push_back({Count{depth_ / 2}, estimate(depth_ / 2)});
@@ -149,6 +154,7 @@ class Reducer {
   }
 
   Planner& planner_;
+  const Machine& machine_;
   GemmProblem problem_;
   std::int64_t depth_;
   GemmShard shard_;

@@ -29,16 +29,16 @@ ValueId plan_moments(Planner& planner, ValueId x, const Layout& layout) {
   return planner.place(planner.stored(moments, {layout.shape()[kRow], values}), all);
 }
 
-Cycles layer_norm_cycles(const KernelCall& whole, std::int64_t parts) {
-  if (parts == 1) return price(whole).cycles;
+Cycles layer_norm_cycles(const KernelCall& whole, std::int64_t parts, const Machine& machine) {
+  if (parts == 1) return price(whole, machine).cycles;
   KernelCall call = whole;
   call.kernel = Kernel::kMoments;
-  const Cycles moments = price(call).cycles;
+  const Cycles moments = price(call, machine).cycles;
   call.kernel = Kernel::kApplyMoments;
   call.inner = static_cast<std::int32_t>(parts);
-  return moments + kEmptyPhase +
+  return moments + empty_phase(machine) +
          gather_cycles(call.rows * parts * kMomentValues * kWordBytes, call.rows * parts) +
-         price(call).cycles;
+         price(call, machine).cycles;
 }
 
 Shape with_an_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }

@@ -46,6 +46,8 @@ class Planner {
  public:
   Planner(const Target& target, const Options& options, std::int64_t scratch_bytes);
 
+  const Target& target() const { return program_.target; }
+  const Machine& machine() const { return program_.target.machine; }
   int tiles() const { return program_.target.tiles; }
   /// Of everything but wide values and the operands of FP8 products.
   DType precision() const { return vector_type(program_.precision); }
@@ -74,7 +76,7 @@ class Planner {
   const ProductScales* calibration() const;
   const std::vector<RatedGrid>& grids(const GemmProblem& problem) {
     return (options_.shortlists ? *options_.shortlists : own_shortlists_)
-        .find(problem, tiles(), scratch_bytes_);
+        .find(problem, target(), scratch_bytes_);
   }
 
   Source constant(std::string name, const std::vector<Tensor>& layers, DType dtype) const;

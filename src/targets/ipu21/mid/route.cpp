@@ -57,12 +57,12 @@ Relay best_relay(const OperandCell& cell, Route route) {
       share.extent[axis] = std::min(
           extent[axis], ceil_div(ceil_div(extent[axis], unit[axis]), shares[axis]) * unit[axis]);
     }
-    Relay relay{shares, kEmptyPhase,
+    Relay relay{shares, empty_phase(cell.machine),
                 multicast_cycles(whole.bytes(), extent[kMatrix] * shares[kRow] * panels_of(whole),
                                  cell.paired)};
     if (route.cast == Cast::kOnRelay) {
       relay.gather += gathering({DType::kF16, Order::kRows, share.extent});
-      relay.onward += cast_cycles(share);
+      relay.onward += cast_cycles(cell.machine, share);
     } else {
       relay.gather += gathering(share);
     }
@@ -86,8 +86,9 @@ Index3 OperandCell::units() const {
 Index3 OperandCell::shares(Route route) const { return best_relay(*this, route).shares; }
 
 Cycles OperandCell::estimate(Route route, bool written_by_host) const {
-  const Cycles cast = route.cast == Cast::kAfterReplication ? cast_cycles(format) : 0;
-  if (written_by_host && replicas == 1) return format.dtype == DType::kF8 ? cast_cycles(format) : 0;
+  const Cycles cast = route.cast == Cast::kAfterReplication ? cast_cycles(machine, format) : 0;
+  if (written_by_host && replicas == 1)
+    return format.dtype == DType::kF8 ? cast_cycles(machine, format) : 0;
   if (!route.relay) return gathering(replicated(format, route)) + cast;
   const Relay relay = best_relay(*this, route);
   return (written_by_host ? 0 : relay.gather) + relay.onward + cast;
@@ -99,13 +100,14 @@ Cycles OperandCell::estimate_as_constant() const {
                           std::min(replicas, ceil_div(format.bytes(), kUsualHome)) + 1, paired);
 }
 
-Cycles cast_cycles(const ShardFormat& result) {
+Cycles cast_cycles(const Machine& machine, const ShardFormat& result) {
   return result.extent[kMatrix] *
          price({.kernel = result.order == Order::kRows ? Kernel::kCast : Kernel::kCastToPanels,
                 .dtype = DType::kF16,
                 .rows = static_cast<std::int32_t>(result.extent[kRow]),
                 .columns = static_cast<std::int32_t>(result.extent[kColumn]),
-                .inner = static_cast<std::int32_t>(result.padded_rows())})
+                .inner = static_cast<std::int32_t>(result.padded_rows())},
+               machine)
              .cycles;
 }
 

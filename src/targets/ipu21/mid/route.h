@@ -13,6 +13,7 @@ std::vector<Route> general_routes(DType dtype);
 
 /// The largest cell of an operand.
 struct OperandCell {
+  const Machine& machine;
   ShardFormat format;
   std::int64_t replicas = 1;
   /// Its replicas are whole pairs of tiles.
@@ -28,6 +29,6 @@ struct OperandCell {
 };
 
 /// From F16 rows to `result`, for all its matrices.
-Cycles cast_cycles(const ShardFormat& result);
+Cycles cast_cycles(const Machine& machine, const ShardFormat& result);
 
 }  // namespace tw::ipu::mid

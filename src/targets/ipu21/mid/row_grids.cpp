@@ -21,7 +21,8 @@ std::vector<RowGrid> RowGrids::all() const {
 
 Cycles RowGrids::bias_cycles(RowGrid grid, DType dtype) const {
   const ShardFormat block = cell(grid, dtype);
-  return in_type(cycles::add_row(block.extent[kRow], block.extent[kColumn]), dtype).cycles +
+  return cycles_on(machine_, Family::kPointwise,
+                   in_type(cycles::add_row(block.extent[kRow], block.extent[kColumn]), dtype)) +
          block.bytes() / kWordBytes;
 }
 

@@ -11,7 +11,8 @@ namespace tw::ipu::mid {
 /// The ways to cut a matrix into row-major blocks. Columns are cut between panels.
 class RowGrids {
  public:
-  RowGrids(const Index3& shape, int tiles) : shape_(shape), tiles_(tiles) {}
+  RowGrids(const Index3& shape, const Target& target)
+      : shape_(shape), tiles_(target.tiles), machine_(target.machine) {}
 
   /// From whole rows to single panels, each with as many row parts as there are tiles for.
   std::vector<RowGrid> all() const;
@@ -27,6 +28,7 @@ class RowGrids {
  private:
   Index3 shape_;
   int tiles_;
+  const Machine& machine_;
 };
 
 }  // namespace tw::ipu::mid

@@ -7,7 +7,9 @@
 namespace tw::ipu::mid {
 
 /// Of a phase that moves next to nothing.
-inline constexpr Cycles kEmptyPhase = cycles::kPhaseOverhead + cycles::kTypicalFlight;
+constexpr Cycles empty_phase(const Machine& machine) {
+  return machine.barrier_cycles + cycles::kTypicalFlight;
+}
 
 /// Collecting short pieces, such as the rows of a panel, from many tiles.
 constexpr Cycles gather_cycles(std::int64_t bytes, std::int64_t pieces) {

@@ -74,7 +74,8 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
                current->owners == layout->owners) {
       if (current->order != layout->order)
         cycles += ceil_div(cell.padded_columns() * cell.element_bytes(), kPanelBytes) *
-                  cycles::strided_copy(cell.extent[kRow], kPanelBytes / 8).cycles;
+                  cycles_on(planner_.machine(), Family::kCopy,
+                            cycles::strided_copy(cell.extent[kRow], kPanelBytes / 8));
     } else if (current || !sources_[i]->unplaced) {
       // An operand on few tiles takes as long to send as its shards are large.
       const DType dtype = sources_[i]->dtype;
@@ -85,17 +86,18 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
       needs_phase = true;
     }
   }
-  return cycles + (needs_phase ? kEmptyPhase : 0);
+  return cycles + (needs_phase ? empty_phase(planner_.machine()) : 0);
 }
 
 Layout VectorOp::choose_owners(const BlockCost& cost) const {
-  const RowGrids grids(as_rows(shape_), planner_.tiles());
+  const RowGrids grids(as_rows(shape_), planner_.target());
   const auto kept = producers();
   const auto estimate = [&](const ShardFormat& cell, std::int64_t across, const Layout* layout) {
     KernelCall call = call_;
     call.rows = static_cast<std::int32_t>(cell.extent[kRow]);
     call.columns = static_cast<std::int32_t>(cell.extent[kColumn]);
-    return arrival_cycles(cell, layout) + (cost ? cost(call, across) : price(call).cycles);
+    return arrival_cycles(cell, layout) +
+           (cost ? cost(call, across, planner_.machine()) : price(call, planner_.machine()).cycles);
   };
   const auto kept_as = [&](RowGrid grid) -> const Layout* {
     for (const Layout& layout : kept) {

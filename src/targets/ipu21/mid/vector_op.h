@@ -10,7 +10,8 @@ namespace tw::ipu::mid {
 class VectorOp {
  public:
   /// The cycles of the work on one block.
-  using BlockCost = std::function<Cycles(const KernelCall& call, std::int64_t blocks_across)>;
+  using BlockCost = std::function<Cycles(const KernelCall& call, std::int64_t blocks_across,
+                                         const Machine& machine)>;
 
   VectorOp(Planner& planner, const KernelCall& call, Shape shape);
 

@@ -57,33 +57,26 @@ std::int64_t weight_bytes(const graph::Graph& graph, DType precision) {
 void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision) {
   const std::int64_t total = weight_bytes(graph, precision);
   const std::int64_t each = ceil_div(total, target.tiles);
-  if (each <= kUsableBytes) return;
-
+  if (each <= target.machine.usable_bytes()) return;
   const auto bytes = constant_bytes(graph, precision);
-  std::vector<graph::ValueId> largest = graph.values.ids();
-  std::ranges::stable_sort(largest, std::greater(), [&](graph::ValueId id) { return bytes[id]; });
-  std::string message = fmt::format(
-      "the model does not fit: its weights alone take {} bytes in {}\n"
-      "  tile 0, like each of the {} tiles, needs {} bytes for them, but has {}\n",
-      total, name_of(precision), target.tiles, each, kUsableBytes);
-  for (const graph::ValueId id :
-       std::span(largest).first(std::min<std::size_t>(3, largest.size()))) {
-    if (bytes[id] > 0)
-      message += fmt::format("  note: '{}' takes {} bytes\n", graph.values[id].name, bytes[id]);
+  BytesByName sizes;
+  for (const graph::ValueId id : graph.values.ids()) sizes[graph.values[id].name] += bytes[id];
+  throw DoesNotFit(
+      fmt::format("the model does not fit: its weights alone take {} bytes in {}\n"
+                  "  tile 0, like each of the {} tiles, needs {} bytes for them, but has {}{}",
+                  total, name_of(precision), target.tiles, each, target.machine.usable_bytes(),
+                  notes_on_largest(sizes, "")));
+}
+
+std::string notes_on_largest(const BytesByName& sizes, std::string_view where) {
+  std::vector<std::pair<std::string, std::int64_t>> largest(sizes.begin(), sizes.end());
+  std::ranges::stable_sort(largest, std::greater(), [](const auto& entry) { return entry.second; });
+  largest.resize(std::min<std::size_t>(largest.size(), 3));
+  std::string notes;
+  for (const auto& [name, bytes] : largest) {
+    if (bytes > 0) notes += fmt::format("\n  note: '{}' takes {} bytes{}", name, bytes, where);
   }
-  std::vector<std::string> remedies;
-  for (const auto& [narrower, flag] : {std::pair{precision, ""},
-                                       {DType::kF16, "--precision f16 on "},
-                                       {DType::kF8, "--precision fp8 on "}}) {
-    const std::int64_t tiles = ceil_div(weight_bytes(graph, narrower), kUsableBytes);
-    if (tiles < kChipTiles && (*flag == 0 || size_of(narrower) < size_of(precision)))
-      remedies.push_back(fmt::format("{}more than {} tiles", flag, tiles));
-  }
-  message += remedies.empty()
-                 ? fmt::format("  help: use a smaller model; all {} tiles hold {} bytes",
-                               kChipTiles, std::int64_t{kChipTiles} * kUsableBytes)
-                 : fmt::format("  help: use {}", fmt::join(remedies, ", or "));
-  throw DoesNotFit(message);
+  return notes;
 }
 
 WeightBalancer::WeightBalancer(int tiles) : stored_(tiles) {}

@@ -4,6 +4,7 @@
 #include "support/error.h"
 #include "support/pages.h"
 #include "targets/ipu21/package/container.h"
+#include "targets/ipu21/package/machine_file.h"
 #include "targets/ipu21/package/package.h"
 
 namespace tw::ipu {
@@ -66,7 +67,7 @@ class TableLoader {
     std::map<std::int32_t, std::int32_t> drift_of_step;
     traffic.phase = phase;
     traffic.iterations = in.iterations();
-    require(in.iterations() >= 1 && in.iterations() <= static_cast<int>(kSramBytes),
+    require(in.iterations() >= 1 && in.iterations() <= static_cast<int>(kMostTileBytes),
             "a phase has an invalid iteration count");
     std::uint32_t next = 0;
     for (const stored::Transfer* t : take(in.transfers())) {
@@ -203,6 +204,14 @@ class TableLoader {
   std::size_t bytes_left_;
 };
 
+Machine load_machine(const stored::Machine& in) {
+  Machine machine{in.tile_bytes(), in.clock_hz(), in.barrier_cycles()};
+  require(in.speeds()->size() == machine.speeds.size(), "the package's machine is malformed");
+  std::memcpy(machine.speeds.data(), in.speeds()->Data(), sizeof machine.speeds);
+  check(machine);
+  return machine;
+}
+
 }  // namespace
 
 Package decode(std::string_view bytes) {
@@ -216,6 +225,7 @@ Package decode(std::string_view bytes) {
 
   Package package;
   package.target.tiles = in.tiles();
+  if (in.machine()) package.target.machine = load_machine(*in.machine());
   package.precision = static_cast<DType>(in.precision());
   package.estimated_cycles = in.estimated_cycles();
   package.tile_bytes.assign(in.tile_bytes()->begin(), in.tile_bytes()->end());

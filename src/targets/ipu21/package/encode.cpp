@@ -141,10 +141,14 @@ std::string encode(const Package& package) {
   const auto f16_products = each(package.f16_products, text);
   const auto defaulted = each(package.defaulted_inputs, text);
   const auto notes = package.notes ? store(out, *package.notes) : 0;
+  const Machine& own = package.target.machine;
+  const std::vector speeds(own.speeds.begin(), own.speeds.end());
+  const auto machine =
+      stored::CreateMachineDirect(out, own.tile_bytes, own.clock_hz, own.barrier_cycles, &speeds);
   out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
                                          package.estimated_cycles, &package.tile_bytes, &inputs,
                                          &outputs, &probes, &steps, &loops, &segments, &names,
-                                         &f16_products, notes, &defaulted));
+                                         &f16_products, notes, &defaulted, machine));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image});

@@ -47,7 +47,7 @@ void read_transfer(const Json& entry, int tiles, Traffic& traffic) {
   traffic.transfers.push_back(
       {static_cast<Tile>(integer_member(entry, "source", 0, tiles - 1)), width == "Paired64",
        addresses[0],
-       static_cast<std::int32_t>(integer_member(entry, "words", 1, kSramBytes / kWordBytes)),
+       static_cast<std::int32_t>(integer_member(entry, "words", 1, kIpu21.tile_bytes / kWordBytes)),
        traffic.intern(drift), static_cast<std::uint32_t>(traffic.destinations.size()),
        static_cast<std::uint32_t>(destinations.size())});
   for (const Json& to : destinations) {
@@ -160,7 +160,7 @@ Problem read_problem(const std::filesystem::path& path) {
         in_context([&] { return fmt::format("phase {}, transfer {}", traffic.phase, i); },
                    [&] { read_transfer(transfers[i], problem.tiles, traffic); });
       }
-      check(traffic, problem.tiles);
+      check(traffic, {problem.tiles});
     }
     return problem;
   });

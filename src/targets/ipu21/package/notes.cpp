@@ -4,7 +4,7 @@
 
 namespace tw::ipu {
 
-void check(const Notes& notes, std::size_t steps, int tiles) {
+void check(const Notes& notes, std::size_t steps, const Target& target) {
   // A page's script counts in doubles, and sums of these must stay exact.
   const auto is_count = [](std::int64_t n) { return n >= 0 && n < std::int64_t{1} << 48; };
   require(notes.step_operators.size() == steps, "the notes name operators for {} steps, not {}",
@@ -20,7 +20,8 @@ void check(const Notes& notes, std::size_t steps, int tiles) {
             "the notes have an invalid estimate for step {}", phase.step);
   }
   for (const Notes::Buffer& buffer : notes.buffers) {
-    require(static_cast<int>(buffer.tile) < tiles && in_sram(buffer.address, buffer.bytes) &&
+    require(static_cast<int>(buffer.tile) < target.tiles &&
+                target.machine.in_sram(buffer.address, buffer.bytes) &&
                 buffer.kind <= Notes::Buffer::Kind::kInput &&
                 buffer.tensor < notes.tensor_names.size() && buffer.first <= buffer.last &&
                 buffer.last < steps,

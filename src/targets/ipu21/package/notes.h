@@ -5,7 +5,6 @@
 #include <string>
 #include <vector>
 
-#include "targets/ipu21/target/aspect.h"
 #include "targets/ipu21/target/target.h"
 
 namespace tw::ipu {
@@ -15,9 +14,6 @@ struct Notes {
   struct Choice {
     std::string aspect;  // Its name, and then any part of the operator in brackets.
     std::string answer;
-    bool is_about(Aspect kind) const {
-      return aspect.substr(0, aspect.find(" (")) == name_of(kind);
-    }
   };
   struct Operator {
     std::string name;  // As in plan files.
@@ -55,6 +51,6 @@ struct Notes {
 };
 
 /// Throws Error for a note about a step, a tile or an address that the package does not have.
-void check(const Notes& notes, std::size_t steps, int tiles);
+void check(const Notes& notes, std::size_t steps, const Target& target);
 
 }  // namespace tw::ipu

@@ -15,11 +15,11 @@ constexpr std::int64_t kMostTileSteps = 1 << 27;
 
 bool is_device_type(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF16; }
 
-void check_binding(const Binding& binding, int tiles) {
+void check_binding(const Binding& binding, const Target& target) {
   require(is_device_type(binding.dtype) && index_of(binding.order) < kOrderCount,
           "a tensor has an unknown format");
   std::int64_t uncovered = element_count(binding.shape);
-  require(uncovered * size_of(binding.dtype) <= std::int64_t{kSramBytes} * tiles,
+  require(uncovered * size_of(binding.dtype) <= target.machine.tile_bytes * target.tiles,
           "a tensor is larger than all the tiles' SRAM");
   for (const Binding::Shard& shard : binding.shards) {
     for (const Axis axis : {kMatrix, kRow, kColumn}) {
@@ -27,15 +27,16 @@ void check_binding(const Binding& binding, int tiles) {
                   shard.origin[axis] + shard.extent[axis] <= binding.shape[axis],
               "a shard lies outside its tensor");
     }
-    require(static_cast<int>(shard.tile) < tiles && shard.address % kWordBytes == 0 &&
-                in_sram(shard.address, binding.format(shard).bytes()),
+    require(static_cast<int>(shard.tile) < target.tiles && shard.address % kWordBytes == 0 &&
+                target.machine.in_sram(shard.address, binding.format(shard).bytes()),
             "a shard on tile {} at {:#x} lies outside SRAM", index_of(shard.tile), shard.address);
     uncovered -= element_count(shard.extent);
   }
   require(uncovered == 0, "a tensor's shards do not cover it");
 }
 
-void check_step(const ComputeStep& step, int tiles) {
+void check_step(const ComputeStep& step, const Target& target) {
+  const int tiles = target.tiles;
   require(std::ranges::is_sorted(step.calls, {}, &TileCall::tile) &&
               (step.calls.empty() || static_cast<int>(step.calls.back().tile) < tiles),
           "its calls are out of order, or on a tile that is not in use");
@@ -66,7 +67,8 @@ void check_fusions(const Package& package) {
   }
 }
 
-void check_step(const ExchangeStep& step, int tiles) {
+void check_step(const ExchangeStep& step, const Target& target) {
+  const int tiles = target.tiles;
   require(std::ssize(step.rows) == tiles, "it has {} rows for {} tiles", step.rows.size(), tiles);
   for (const ExchangeStep::RowSite& row : step.rows) {
     for (const auto* list : {&row.patches, &row.sharing_patches}) {
@@ -74,7 +76,7 @@ void check_step(const ExchangeStep& step, int tiles) {
         require(patch.offset < row.words, "a patch lies outside its row");
     }
   }
-  check(step.traffic, tiles);
+  check(step.traffic, target);
 }
 
 }  // namespace
@@ -101,35 +103,39 @@ void check(const Package& package) {
   require(tiles >= 1 && tiles <= kChipTiles && std::ssize(package.tile_bytes) == tiles &&
               is_device_type(vector_type(package.precision)),
           "the tile count or the precision is invalid");
-  for (const Binding& input : package.inputs) check_binding(input, tiles);
+  for (const Binding& input : package.inputs) check_binding(input, package.target);
   for (const Package::Output& output : package.outputs) {
     require(is_model_type(output.type.dtype), "output '{}' has an unknown type", output.name);
     if (output.host_index >= 0) continue;
-    check_binding(output.binding, tiles);
+    check_binding(output.binding, package.target);
     require(output.type.count() == element_count(output.binding.shape),
             "output '{}' has the wrong size", output.name);
   }
-  for (const Package::Probe& probe : package.probes) check_binding(probe.binding, tiles);
+  for (const Package::Probe& probe : package.probes) check_binding(probe.binding, package.target);
   for (std::size_t i = 0; i < package.steps.size(); ++i) {
-    in_context(
-        [&] { return fmt::format("step {}", i); },
-        [&] { match(package.steps[i].work, [&](const auto& step) { check_step(step, tiles); }); });
+    in_context([&] { return fmt::format("step {}", i); },
+               [&] {
+                 match(package.steps[i].work,
+                       [&](const auto& step) { check_step(step, package.target); });
+               });
   }
   std::int64_t steps_run = 0;
   for (const Loop& loop : with_straight_stretches(package.loops, package.steps.size())) {
-    require(loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kSramBytes),
-            "loops overlap, pass the last step or have an invalid count");
+    require(
+        loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kMostTileBytes),
+        "loops overlap, pass the last step or have an invalid count");
     steps_run += std::max<std::int64_t>(1, loop.end - loop.first) * loop.count;
     const std::int64_t most = kMostTileSteps / std::max(tiles, kFewestTiles);
     require(steps_run <= most, "the package runs more than the limit of {} steps on {} tiles", most,
             tiles);
   }
   check_fusions(package);
-  if (package.notes) check(*package.notes, package.steps.size(), tiles);
+  if (package.notes) check(*package.notes, package.steps.size(), package.target);
   for (const Package::Segment& segment : package.segments) {
     require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
             "a segment names no weight, or has no layers");
-    require(static_cast<int>(segment.tile) < tiles && in_sram(segment.address, segment.bytes) &&
+    require(static_cast<int>(segment.tile) < tiles &&
+                package.target.machine.in_sram(segment.address, segment.bytes) &&
                 (segment.address | segment.bytes) % kWordBytes == 0 &&
                 segment.offset <= package.image.size() &&
                 segment.bytes <= package.image.size() - segment.offset,

@@ -7,11 +7,12 @@
 namespace tw::ipu {
 namespace {
 
-void check_transfer(const Traffic& traffic, const Transfer& transfer, int tiles) {
+void check_transfer(const Traffic& traffic, const Transfer& transfer, const Target& target) {
+  const int tiles = target.tiles;
   const auto check_range = [&](const char* role, Tile tile, Address address) {
     require(static_cast<int>(tile) < tiles, "{} tile {} is not among the {} tiles", role,
             index_of(tile), tiles);
-    require(in_sram(address, std::int64_t{transfer.words} * kWordBytes),
+    require(target.machine.in_sram(address, std::int64_t{transfer.words} * kWordBytes),
             "{} words at {} address {:#x} leave SRAM", transfer.words, role, address);
     require(address % (transfer.paired ? 8 : kWordBytes) == 0, "{} address {:#x} is misaligned",
             role, address);
@@ -50,10 +51,10 @@ std::int32_t Traffic::intern(const std::vector<std::int32_t>& drift) {
   return static_cast<std::int32_t>(drifts.size() - 1);
 }
 
-void check(const Traffic& traffic, int tiles) {
+void check(const Traffic& traffic, const Target& target) {
   for (std::size_t i = 0; i < traffic.transfers.size(); ++i) {
     in_context([&] { return fmt::format("phase {}, transfer {}", traffic.phase, i); },
-               [&] { check_transfer(traffic, traffic.transfers[i], tiles); });
+               [&] { check_transfer(traffic, traffic.transfers[i], target); });
   }
 }
 

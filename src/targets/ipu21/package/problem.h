@@ -53,7 +53,7 @@ struct Problem {
 };
 
 /// Throws Error, naming the phase and the transfer, for anything outside the tiles or their SRAM.
-void check(const Traffic& traffic, int tiles);
+void check(const Traffic& traffic, const Target& target);
 
 /// A word of a row that is rewritten before every iteration, the first included.
 struct Patch {

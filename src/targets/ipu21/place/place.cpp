@@ -36,7 +36,12 @@ class TilePlacer {
       return std::pair(is_weight(id), needs_[id].bytes);
     });
     // Keeping senders and receivers apart wastes memory, so a tight tile does without.
-    return place_in_order(true) ? place_in_order(false) : std::nullopt;
+    if (!place_in_order(true) || !place_in_order(false)) return {};
+    // Where interleaved memory is scarce, those that have to be in it must choose first.
+    std::ranges::stable_sort(buffers_, std::greater(), [&](BufferId id) {
+      return std::pair(is_weight(id), needs_[id].interleaved);
+    });
+    return place_in_order(false);
   }
 
   /// The buffers that are alive at the step where they take the most.
@@ -67,7 +72,7 @@ class TilePlacer {
     std::vector<BufferId> placed;
     for (const BufferId id : buffers_) {
       if (is_weight(id)) {
-        if (weights_end + needs_[id].bytes > kTensorsEnd) return id;
+        if (weights_end + needs_[id].bytes > program_.target.machine.tensors_end()) return id;
         addresses_[id] = weights_end;
         weights_end = round_up(range(id).end, kAlignment);
         continue;
@@ -99,9 +104,9 @@ class TilePlacer {
   }
 
   /// One of the ranges starts at 0.
-  static std::optional<Address> highest_gap(std::vector<Range>& taken, std::int64_t bytes) {
+  std::optional<Address> highest_gap(std::vector<Range>& taken, std::int64_t bytes) const {
     std::ranges::sort(taken, std::greater(), &Range::end);
-    std::int64_t top = kTensorsEnd;
+    std::int64_t top = program_.target.machine.tensors_end();
     for (const Range& next : taken) {
       if (top >= bytes && round_down(top - bytes, kAlignment) >= next.end)
         return round_down(top - bytes, kAlignment);
@@ -123,14 +128,6 @@ std::size_t steps_outside_loops(const low::Program& program) {
   return steps;
 }
 
-std::string remedy(const mid::Program& plan) {
-  return fmt::format("help: use {}{}a smaller batch or sequence",
-                     plan.target.tiles < kChipTiles ? "more tiles, or " : "",
-                     plan.precision == DType::kF32   ? "--precision f16, or "
-                     : plan.precision == DType::kF16 ? "--precision fp8, or "
-                                                     : "");
-}
-
 }  // namespace
 
 Placement place(const low::Program& program, const mid::Program& plan,
@@ -141,9 +138,9 @@ Placement place(const low::Program& program, const mid::Program& plan,
         "the model does not fit: tile {} needs {} bytes of executable memory for the rows of its "
         "exchanges, but has {}\n"
         "  note: {} of the program's {} steps are outside any Repeat; only identical layers share "
-        "rows\n  {}",
+        "rows",
         longest - row_bytes.begin(), *longest, kMostRowBytes, steps_outside_loops(program),
-        program.steps.size(), remedy(plan)));
+        program.steps.size()));
   }
 
   const auto needs = find_needs(program, plan);
@@ -166,14 +163,12 @@ Placement place(const low::Program& program, const mid::Program& plan,
     const auto name = [&](BufferId id) { return plan.values[program.buffers[id].value].name; };
     std::string message = fmt::format(
         "the model does not fit: tile {} has no room for the {} bytes of '{}'\n"
-        "  its tensors need {} bytes at once, and {} are left after code and rows\n",
+        "  its tensors need {} bytes at once, and {} are left after code and rows",
         tile, needs[*homeless].bytes, name(*homeless), placement.peak_bytes[tile],
-        kTensorsEnd - floor);
-    std::ranges::stable_sort(alive, std::greater(), [&](BufferId id) { return needs[id].bytes; });
-    alive.resize(std::min<std::size_t>(alive.size(), 3));
-    for (const BufferId id : alive)
-      message += fmt::format("  note: '{}' takes {} bytes there\n", name(id), needs[id].bytes);
-    throw mid::DoesNotFit(message + "  " + remedy(plan));
+        program.target.machine.tensors_end() - floor);
+    mid::BytesByName sizes;
+    for (const BufferId id : alive) sizes[name(id)] += needs[id].bytes;
+    throw mid::DoesNotFit(message + mid::notes_on_largest(sizes, " there"));
   });
   return placement;
 }

@@ -20,7 +20,8 @@ void verify(const Placement& placement, const low::Program& program, const mid::
     for (auto id = buffers.begin(); id != buffers.end(); ++id) {
       const Needs& own = needs[*id];
       invariant(at[*id] >= (own.interleaved ? kInterleavedStart : placement.rows_end[tile]) &&
-                    at[*id] + own.bytes <= kTensorsEnd && at[*id] % kPanelBytes == 0,
+                    at[*id] + own.bytes <= program.target.machine.tensors_end() &&
+                    at[*id] % kPanelBytes == 0,
                 "b{} at {:#x} on tile {} is misaligned or outside its region", index_of(*id),
                 at[*id], tile);
       for (auto other = id + 1; other != buffers.end() && at[*other] < at[*id] + own.bytes;

@@ -10,7 +10,7 @@
 namespace tw::ipu::sim {
 namespace {
 
-constexpr std::uint32_t kTileWords = kSramBytes / kWordBytes;
+constexpr std::uint32_t kTileWords = kIpu21.tile_bytes / kWordBytes;
 
 std::uint32_t* words_at(const Sram& sram, Tile tile, Address address) {
   return reinterpret_cast<std::uint32_t*>(sram.at(tile, address));
@@ -70,9 +70,9 @@ void compare(const Traffic& traffic, const std::string& phase, const Sram& wante
 
 Time check_rows(const Traffic& traffic, const PhaseRows& rows) {
   const int tiles = static_cast<int>(rows.size());
-  Sram wanted(tiles);
-  Sram found(tiles);
-  Fabric fabric(tiles);
+  Sram wanted({tiles});
+  Sram found({tiles});
+  Fabric fabric({tiles});
   std::vector<std::vector<isa::Word>> words(tiles);
   std::vector<std::vector<Address>> pointers(tiles);
   for (int iteration = 0; iteration < traffic.iterations; ++iteration) {

@@ -78,12 +78,12 @@ void on_tile(std::int64_t tile, const std::string& phase, Work work) {
 void Fabric::execute(const std::string& phase, const std::function<RowEntry(Tile)>& row_of,
                      const std::function<void(Tile)>& inspect) {
   parallel_for(std::ssize(rows_), [&](std::int64_t i) {
-    on_tile(i, phase, [&](Tile tile) { decode_row(row_of(tile), rows_[i]); });
+    on_tile(i, phase, [&](Tile tile) { decode_row(row_of(tile), machine_, rows_[i]); });
   });
   parallel_for(std::ssize(rows_), [&](std::int64_t i) {
     on_tile(i, phase, [&](Tile tile) {
       check_borrowed_lane(tile);
-      receive(tile, rows_, writes_[i]);
+      receive(tile, rows_, machine_, writes_[i]);
       relays_[i] = check_hazards(rows_[i].streams, writes_[i]);
       inspect(tile);
     });

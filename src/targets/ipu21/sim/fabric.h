@@ -14,7 +14,11 @@ namespace tw::ipu::sim {
 /// Runs one exchange phase at a time, from the words of its rows.
 class Fabric {
  public:
-  explicit Fabric(int tiles) : rows_(tiles), writes_(tiles), relays_(tiles) {}
+  explicit Fabric(const Target& target)
+      : machine_(target.machine),
+        rows_(target.tiles),
+        writes_(target.tiles),
+        relays_(target.tiles) {}
 
   /// Works out every write of the phase and checks the rules of the exchange. A fault is an Error
   /// that starts "tile N, <phase>". `row_of` and `inspect` are called for each tile, from any
@@ -34,6 +38,7 @@ class Fabric {
   void check_loopback(const std::string& phase) const;
   void deliver_in_time_order(Sram& sram) const;
 
+  Machine machine_;
   std::vector<RowEffects> rows_;
   std::vector<std::vector<Write>> writes_;
   std::vector<std::uint8_t> relays_;  // Whether a tile both sends and receives some address.

@@ -31,8 +31,9 @@ void for_each_window(const std::vector<Setting>& settings, std::uint32_t idle, c
 
 class Receiver {
  public:
-  Receiver(Tile tile, std::span<const RowEffects> rows, std::vector<Write>& writes)
-      : tile_(tile), rows_(rows), own_(rows[index_of(tile)]), writes_(writes) {}
+  Receiver(Tile tile, std::span<const RowEffects> rows, const Machine& machine,
+           std::vector<Write>& writes)
+      : tile_(tile), rows_(rows), own_(rows[index_of(tile)]), machine_(machine), writes_(writes) {}
 
   void run() {
     // Paired data reaches both tiles of a pair, through the pair mux of either.
@@ -156,7 +157,7 @@ class Receiver {
               "mistimed receive: data from tile {} address {:#x} arrives at time {} with no "
               "pointer set",
               index_of(rest.source), rest.from, rest.start);
-      require(in_sram(pointer_, piece.bytes()) && (pointer_ & (rest.item_bytes - 1)) == 0,
+      require(machine_.in_sram(pointer_, piece.bytes()) && (pointer_ & (rest.item_bytes - 1)) == 0,
               "at time {} a write to {:#x} is misaligned or leaves SRAM", rest.start, pointer_);
       require(!loaded || !loaded->by_sendpicp || rest.item_bytes == kWordBytes,
               "sendpicp sets the pointer for paired data at {:#x}", pointer_);
@@ -185,6 +186,7 @@ class Receiver {
   Tile tile_;
   std::span<const RowEffects> rows_;
   const RowEffects& own_;
+  const Machine& machine_;
   std::vector<Write>& writes_;
   std::vector<PairWindow> paired_;
   std::vector<Window> formats_needed_;
@@ -194,9 +196,10 @@ class Receiver {
 
 }  // namespace
 
-void receive(Tile tile, std::span<const RowEffects> rows, std::vector<Write>& writes) {
+void receive(Tile tile, std::span<const RowEffects> rows, const Machine& machine,
+             std::vector<Write>& writes) {
   writes.clear();
-  Receiver(tile, rows, writes).run();
+  Receiver(tile, rows, machine, writes).run();
 }
 
 }  // namespace tw::ipu::sim

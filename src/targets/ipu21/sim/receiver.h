@@ -23,6 +23,7 @@ struct Write {
 
 /// What `tile` stores during a phase, in time order, given what every tile's row does. Throws
 /// Error for a mistimed receive, or anything else that would leave its memory undefined.
-void receive(Tile tile, std::span<const RowEffects> rows, std::vector<Write>& writes);
+void receive(Tile tile, std::span<const RowEffects> rows, const Machine& machine,
+             std::vector<Write>& writes);
 
 }  // namespace tw::ipu::sim

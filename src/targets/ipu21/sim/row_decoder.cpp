@@ -14,8 +14,9 @@ constexpr Time kLongestRow = Time{1} << 30;
 
 class Decoder {
  public:
-  Decoder(const RowEntry& row, RowEffects& effects)
-      : row_(row),
+  Decoder(const RowEntry& row, const Machine& machine, RowEffects& effects)
+      : machine_(machine),
+        row_(row),
         out_(effects),
         incoming_base_(row.incoming_base),
         outgoing_base_(row.outgoing_base),
@@ -70,7 +71,8 @@ class Decoder {
     if (selector != 0) return out_.format.push_back({time, value});
     const std::int64_t address = std::int64_t{incoming_base_} + std::int64_t{kWordBytes} * value;
     out_.pointer.push_back(
-        {time, static_cast<Address>(std::clamp<std::int64_t>(address, 1, kSramEnd)), by_sendpicp});
+        {time, static_cast<Address>(std::clamp<std::int64_t>(address, 1, kAddressLimit)),
+         by_sendpicp});
   }
 
   void set_xpic(Time time, Word selector, Word value) {
@@ -85,7 +87,7 @@ class Decoder {
 
   void transmit(std::int64_t address, int item_bytes, Word directions, Time items) {
     const std::int64_t bytes = std::int64_t{items} * item_bytes;
-    require(in_sram(address, bytes) && address % item_bytes == 0,
+    require(machine_.in_sram(address, bytes) && address % item_bytes == 0,
             "a send from {:#x} is misaligned or leaves SRAM", address);
     Stream* last = out_.streams.empty() ? nullptr : &out_.streams.back();
     if (last && last->end == now_ && next_item_ == address && last->item_bytes == item_bytes &&
@@ -174,6 +176,7 @@ class Decoder {
     now_ += kPutEvents;
   }
 
+  const Machine& machine_;
   const RowEntry& row_;
   RowEffects& out_;
   std::uint32_t pc_ = 0;
@@ -189,14 +192,14 @@ class Decoder {
 
 }  // namespace
 
-void decode_row(const RowEntry& row, RowEffects& effects) {
+void decode_row(const RowEntry& row, const Machine& machine, RowEffects& effects) {
   effects.end = 0;
   effects.streams.clear();
   effects.mux.clear();
   effects.pair_mux.clear();
   effects.format.clear();
   effects.pointer.clear();
-  if (!row.words.empty()) Decoder(row, effects).run();
+  if (!row.words.empty()) Decoder(row, machine, effects).run();
 }
 
 void apply_patches(std::span<const Patch> patches, int iteration, std::span<Word> words) {

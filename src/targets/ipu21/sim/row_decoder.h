@@ -53,7 +53,7 @@ struct RowEffects {
 };
 
 /// Executes a row's instructions. Throws Error, naming the word, for one that faults the tile.
-void decode_row(const RowEntry& row, RowEffects& effects);
+void decode_row(const RowEntry& row, const Machine& machine, RowEffects& effects);
 
 /// Rewrites the patched words of a row for an iteration. Throws Error if a patch would change more
 /// than an address.

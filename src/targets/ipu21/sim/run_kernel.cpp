@@ -78,12 +78,12 @@ void compute(const KernelCall& call, int scale, Tile tile, const Sram& sram, Num
 
 }  // namespace
 
-void check_placement(const KernelCall& call, ElementSet row_elements) {
+void check_placement(const KernelCall& call, const Machine& machine, ElementSet row_elements) {
   for (int i = 0; i < kMostOperands; ++i) {
     if (!call.operands[i].in_memory()) continue;
     const Access access = access_of(call, i);
     const Address address = call.operands[i].address;
-    check_tensor_range(address, access.span(), row_elements);
+    check_tensor_range(address, access.span(), machine, row_elements);
     require(address % access.alignment == 0, "address {:#x} is not aligned to {} bytes", address,
             access.alignment);
   }

@@ -7,7 +7,7 @@
 namespace tw::ipu::sim {
 
 /// Throws Error if the call's operands break the machine's rules of placement.
-void check_placement(const KernelCall& call, ElementSet row_elements);
+void check_placement(const KernelCall& call, const Machine& machine, ElementSet row_elements);
 
 /// What the values of some calls did to the range of their type.
 struct Numerics {

@@ -11,14 +11,15 @@ namespace tw::ipu::sim {
 
 Simulator::Simulator(const Package& package)
     : package_(package),
-      sram_(package.target.tiles),
-      fabric_(package.target.tiles),
+      machine_(package.target.machine),
+      sram_(package.target),
+      fabric_(package.target),
       row_elements_(package.target.tiles),
       last_charges_(package.steps.size()) {
   find_rows();
   for (const Package::Segment& s : package.segments) {
     in_context([&] { return fmt::format("tile {}, while loading", index_of(s.tile)); },
-               [&] { check_tensor_range(s.address, s.bytes, 0); });
+               [&] { check_tensor_range(s.address, s.bytes, machine_, 0); });
     std::memcpy(sram_.at(s.tile, s.address), &package.image[s.offset], s.bytes);
   }
 }
@@ -47,7 +48,7 @@ void Simulator::write(const Binding& binding, const Tensor& converted) {
     const ShardFormat format = binding.format(shard);
     in_context([&] { return fmt::format("tile {}, before phase 0", index_of(shard.tile)); },
                [&] {
-                 check_tensor_range(shard.address, format.bytes(),
+                 check_tensor_range(shard.address, format.bytes(), machine_,
                                     row_elements_[index_of(shard.tile)]);
                });
     write_shard(converted, binding.shape, shard.origin, format,
@@ -98,7 +99,7 @@ Timing Simulator::execute(Depth depth, const Hooks& hooks, const Meter& meter) {
   double total = 0;
   for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t, int) { ++total; });
   double done = 0;
-  Timeline timeline(package_.target.tiles);
+  Timeline timeline(package_.target);
   for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t i, int iteration) {
     const Position at{i, iteration};
     charges_.assign(package_.target.tiles, {});
@@ -147,8 +148,8 @@ void Simulator::for_each_call(const ComputeStep& step, Position at, Work work) c
 
 void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline) {
   for_each_call(step, at, [&](Tile tile, const KernelCall& call) {
-    check_placement(call, row_elements_[index_of(tile)]);
-    const Price cost = price(call);
+    check_placement(call, machine_, row_elements_[index_of(tile)]);
+    const Price cost = price(call, machine_);
     timeline.compute(tile, cost);
     charges_[index_of(tile)].work += cost.cycles;
     if (cost.assumed) charges_[index_of(tile)].assumed += cost.cycles;
@@ -189,8 +190,8 @@ void Simulator::exchange(const ExchangeStep& step, Position at, Depth depth, Tim
   fabric_.execute(describe(at), patched_row, [&](Tile tile) {
     const ElementSet rows = row_elements_[index_of(tile)];
     for (const Stream& s : fabric_.effects(tile).streams)
-      check_tensor_range(s.address, s.bytes(), rows);
-    for (const Write& w : fabric_.writes(tile)) check_tensor_range(w.to, w.bytes(), rows);
+      check_tensor_range(s.address, s.bytes(), machine_, rows);
+    for (const Write& w : fabric_.writes(tile)) check_tensor_range(w.to, w.bytes(), machine_, rows);
   });
   timeline.exchange(
       [&](Tile tile) { return charges_[index_of(tile)].row = fabric_.effects(tile).end; });

@@ -66,6 +66,7 @@ class Simulator {
   std::string describe(Position at) const;
 
   const Package& package_;
+  const Machine& machine_;
   Sram sram_;
   Fabric fabric_;
   std::vector<ElementSet> row_elements_;

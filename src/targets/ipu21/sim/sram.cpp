@@ -18,17 +18,20 @@ std::byte half_bit(Address address) { return std::byte{1} << (address / 2 % 2); 
 
 }  // namespace
 
-Sram::Block Sram::allocate(int tiles, std::size_t scale) {
+Sram::Block Sram::allocate(const Target& target, std::size_t scale) {
   // calloc, so that the pages of memory that a program never uses are never touched.
-  Block block(static_cast<std::byte*>(std::calloc(tiles, kTileStride / scale)));
+  Block block(static_cast<std::byte*>(std::calloc(target.tiles, kTileStride / scale)));
   if (!block) throw std::bad_alloc();
-  for (int tile = 0; tile < tiles; ++tile)
-    ASAN_POISON_MEMORY_REGION(block.get() + (tile * kTileStride + kSramBytes) / scale,
-                              kGapBytes / scale);
+  for (int tile = 0; tile < target.tiles; ++tile)
+    ASAN_POISON_MEMORY_REGION(
+        block.get() + (tile * kTileStride + target.machine.tile_bytes) / scale, kGapBytes / scale);
   return block;
 }
 
-Sram::Sram(int tiles) : data_(allocate(tiles, 1)), marks_(allocate(tiles, kWordBytes)) {}
+Sram::Sram(const Target& target)
+    : tensors_end_(target.machine.tensors_end()),
+      data_(allocate(target, 1)),
+      marks_(allocate(target, kWordBytes)) {}
 
 void Sram::mark_written(Tile tile, Address address, std::int64_t bytes) {
   const Address end = address + bytes;
@@ -54,7 +57,7 @@ std::optional<Address> Sram::first_unwritten(Tile tile, Address address, std::in
 }
 
 void Sram::forget_writes(Tile tile) {
-  std::fill(marks(tile, kRowsStart), marks(tile, kTensorsEnd), std::byte{0});
+  std::fill(marks(tile, kRowsStart), marks(tile, tensors_end_), std::byte{0});
 }
 
 void Sram::copy_local(Tile tile, Address from, Address to, std::int64_t bytes) {

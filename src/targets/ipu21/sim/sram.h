@@ -16,7 +16,7 @@ namespace tw::ipu::sim {
 /// the caller's to check.
 class Sram {
  public:
-  explicit Sram(int tiles);
+  explicit Sram(const Target& target);
 
   std::byte* at(Tile tile, Address address) const { return data_.get() + position(tile, address); }
 
@@ -54,14 +54,15 @@ class Sram {
   /// Between tiles. Under AddressSanitizer it is poisoned, so that a run off one tile's end is
   /// seen.
   static constexpr std::size_t kGapBytes = 0x2000;
-  static constexpr std::size_t kTileStride = kSramBytes + kGapBytes;
+  static constexpr std::size_t kTileStride = kMostTileBytes + kGapBytes;
 
   /// One byte for every `scale` of SRAM.
-  static Block allocate(int tiles, std::size_t scale);
+  static Block allocate(const Target& target, std::size_t scale);
   static std::size_t position(Tile tile, Address address) {
     return index_of(tile) * kTileStride + (address - kSramStart);
   }
 
+  Address tensors_end_;
   Block data_;
   Block marks_;
 };

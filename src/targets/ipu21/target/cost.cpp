@@ -1,6 +1,7 @@
 #include "targets/ipu21/target/cost.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/error.h"
 
@@ -128,13 +129,50 @@ Price copy(const KernelCall& call) {
                   call.rows * cycles::copy(call.columns));
 }
 
+Family family_of(Kernel kernel) {
+  using enum Kernel;
+  switch (kernel) {
+    case kGemm: return Family::kGemm;
+    case kPointwise:
+    case kBiasGelu: return Family::kPointwise;
+    case kLayerNorm:
+    case kMoments:
+    case kApplyMoments: return Family::kNorm;
+    case kSoftmax:
+    case kNormalize: return Family::kSoftmax;
+    case kSum:
+    case kRowSum:
+    case kRowMax:
+    case kRunningSums: return Family::kSum;
+    case kCast:
+    case kCastToPanels:
+    case kConvert:
+    case kRoundToHalf: return Family::kCast;
+    case kCopy:
+    case kZero:
+    case kPack:
+    case kSelect: return Family::kCopy;
+  }
+  throw InternalError("a kernel has no family");
+}
+
 }  // namespace
 
 Price in_type(Price f16, DType dtype) {
   return dtype == DType::kF32 ? Price{2 * f16.cycles, true} : f16;
 }
 
-Price price(const KernelCall& call) {
+Cycles cycles_on(const Machine& machine, Family family, Price on_ipu21) {
+  return std::llround(static_cast<double>(on_ipu21.cycles) /
+                      machine.speeds[static_cast<int>(family)]);
+}
+
+Price price(const KernelCall& call, const Machine& machine) {
+  const Price listed = ipu21_price(call);
+  return {cycles_on(machine, family_of(call.kernel), listed), listed.assumed};
+}
+
+Price ipu21_price(const KernelCall& call) {
   switch (call.kernel) {
     case Kernel::kGemm: {
       const Address weights = call.operands[2].address;

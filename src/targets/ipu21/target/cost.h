@@ -9,7 +9,7 @@ namespace tw::ipu {
 
 /// To be said beside the cycles of a whole model. bench/credibility.py gives the range.
 inline constexpr std::string_view kAgainstHardware =
-    "published plans come out from 16% under to 17% over their time on hardware";
+    "published plans come out from 20% under to 15% over their time on hardware";
 
 /// An F16 vector kernel's price in `dtype`. F32 is assumed to cost twice as much.
 Price in_type(Price f16, DType dtype);
@@ -36,8 +36,12 @@ inline Patcher cheaper_patcher(std::int64_t words) {
              : Patcher::kSupervisor;
 }
 
-/// The one price of a call, for planner and simulator alike. An address below SRAM is an offset
-/// in a buffer that has no place yet, which is taken to be in the interleaved region.
-Price price(const KernelCall& call);
+/// On the IPU21. An address below SRAM is an offset in a buffer that has no place yet, which is
+/// taken to be in the interleaved region.
+Price ipu21_price(const KernelCall& call);
+/// What takes `on_ipu21` there takes this many cycles on `machine`.
+Cycles cycles_on(const Machine& machine, Family family, Price on_ipu21);
+/// The one price of a call, for planner and simulator alike.
+Price price(const KernelCall& call, const Machine& machine);
 
 }  // namespace tw::ipu

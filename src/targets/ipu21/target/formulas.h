@@ -75,8 +75,6 @@ Cycles patch_by_supervisor(Count words);
 Cycles patch_by_workers(Count words);
 inline constexpr Count kLongestMeasuredPatchList = 78;
 
-/// Sync and row entry, for each exchange phase. Measured as 229 to 295.
-inline constexpr Cycles kPhaseOverhead = 265;
 /// From a send to the end of the row that receives it. A mid-range figure, for estimates only.
 inline constexpr Cycles kTypicalFlight = 130;
 /// What fusing two kernels can save: the smallest launch among the vector kernels that we fuse.

@@ -147,11 +147,12 @@ void check_signature(const KernelCall& call) {
               call.bad_rows <= BadRows::kZeros && takes_type(call),
           "a call names an unknown kernel, function or type");
   for (const std::int64_t size : {call.rows, call.columns, call.inner}) {
-    if (size < 1 || size > kSramBytes) fail("a {} call has an extent of {}", name_of(call), size);
+    if (size < 1 || size > kMostTileBytes)
+      fail("a {} call has an extent of {}", name_of(call), size);
   }
   require(call.kernel != Kernel::kCastToPanels || call.inner >= call.rows,
           "a cast has more rows than its panels");
-  require(call.kernel != Kernel::kCopy || std::int64_t{call.rows} * call.columns <= kSramBytes,
+  require(call.kernel != Kernel::kCopy || std::int64_t{call.rows} * call.columns <= kMostTileBytes,
           "a copy moves more bytes than a tile has");
   const bool bytewise = call.kernel == Kernel::kCopy || call.kernel == Kernel::kZero;
   for (int i = 0; i < kMostOperands; ++i) {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 
 /// The Graphcore IPU21. Its figures come from the ipu-stack project; see docs/machine.md.
@@ -12,36 +13,60 @@ enum class Tile : std::uint16_t {};
 
 inline constexpr int kChipTiles = 1472;
 inline constexpr int kFewestTiles = 16;
-inline constexpr double kClockHz = 1.5e9;
 inline constexpr int kWordBytes = 4;
 
 // Each tile's SRAM: an executable region of small elements, then interleaved pairs of them.
 inline constexpr Address kSramStart = 0x4C000;
 inline constexpr Address kInterleavedStart = 0x80000;
-inline constexpr Address kSramEnd = 0xE8000;
+/// Exchange words hold 18 bits of word address, so no machine's SRAM can end later.
+inline constexpr Address kAddressLimit = kWordBytes << 18;
 inline constexpr Address kElementBytes = 0x4000;
-inline constexpr Address kSramBytes = kSramEnd - kSramStart;
+inline constexpr Address kMostTileBytes = kAddressLimit - kSramStart;
 
 // Reserved: the first element, two for the host window and three for code at the bottom; stacks,
 // host descriptors and the tail that the loader cannot fill at the top.
 inline constexpr Address kRowsStart = kSramStart + 6 * kElementBytes;
-inline constexpr Address kTensorsEnd = kSramEnd - 10'368;
-inline constexpr Address kUsableBytes = kTensorsEnd - kRowsStart;
-inline constexpr Address kReservedBytes = kSramBytes - kUsableBytes;
+inline constexpr Address kReservedAtTop = 10'368;
+inline constexpr Address kReservedBytes = kRowsStart - kSramStart + kReservedAtTop;
+
 /// Instruction fetch reads this many bytes past a row.
 inline constexpr Address kFetchAhead = 64;
 inline constexpr Address kRowAlignment = 8;
 
 inline constexpr std::int64_t kMostRowBytes = kInterleavedStart - kRowsStart - kFetchAhead;
 
-/// The part of the chip that a program may use.
+/// Kernels that another machine would speed up together. Packages store these numbers: append only.
+enum class Family : std::uint8_t { kGemm, kPointwise, kNorm, kSoftmax, kSum, kCast, kCopy };
+inline constexpr int kFamilyCount = static_cast<int>(Family::kCopy) + 1;
+
+/// The numbers in which a machine may differ from the IPU21, whose own are the defaults.
+struct Machine {
+  /// All of a tile's SRAM. It is the interleaved region that grows or shrinks.
+  std::int64_t tile_bytes = 638'976;
+  double clock_hz = 1.5e9;
+  /// Sync and row entry, for each exchange phase. Measured as 229 to 295.
+  Cycles barrier_cycles = 265;
+  /// For each family, how many times as fast as the IPU21's its kernels run.
+  std::array<double, kFamilyCount> speeds{1, 1, 1, 1, 1, 1, 1};
+
+  bool operator==(const Machine&) const = default;
+  bool is_hypothetical() const { return *this != Machine(); }
+
+  constexpr Address sram_end() const { return kSramStart + static_cast<Address>(tile_bytes); }
+  constexpr Address tensors_end() const { return sram_end() - kReservedAtTop; }
+  /// For tensors and rows.
+  constexpr std::int64_t usable_bytes() const { return tile_bytes - kReservedBytes; }
+  constexpr bool in_sram(std::int64_t address, std::int64_t bytes) const {
+    return address >= kSramStart && bytes >= 0 && address + bytes <= sram_end();
+  }
+};
+inline constexpr Machine kIpu21;
+
+/// A machine, and the part of it that a program may use.
 struct Target {
   int tiles = kChipTiles;
+  Machine machine = {};
 };
-
-constexpr bool in_sram(std::int64_t address, std::int64_t bytes) {
-  return address >= kSramStart && bytes >= 0 && address + bytes <= kSramEnd;
-}
 
 /// The unit of memory contention that holds an SRAM address. An interleaved pair counts as one.
 constexpr int element_of(Address address) {
@@ -62,7 +87,7 @@ constexpr Address element_end(Address address) {
 
 /// One bit for each element.
 using ElementSet = std::uint32_t;
-static_assert(element_of(kSramEnd - 1) < 31);
+static_assert(element_of(kAddressLimit - 1) < 31);
 
 /// The elements that a range of one or more bytes touches.
 constexpr ElementSet elements_of(Address address, Address bytes) {

@@ -34,7 +34,7 @@ void Timeline::exchange(const std::function<Cycles(Tile)>& row_length) {
     timing_.average_tile.exchange += length;
   }
   timing_.critical_path.exchange += horizon;
-  timing_.critical_path.waiting += cycles::kPhaseOverhead;
+  timing_.critical_path.waiting += barrier_cycles_;
   timing_.phases.push_back({horizon, arrival - unpatched});
 }
 

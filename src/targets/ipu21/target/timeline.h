@@ -35,7 +35,8 @@ struct Timing {
 /// One clock for each tile, joined only at exchanges. Different tiles may be charged concurrently.
 class Timeline {
  public:
-  explicit Timeline(int tiles) : since_barrier_(tiles) {}
+  explicit Timeline(const Target& target)
+      : barrier_cycles_(target.machine.barrier_cycles), since_barrier_(target.tiles) {}
 
   void compute(Tile tile, Price price);
   void patch(Tile tile, Cycles cycles) { since_barrier_[index_of(tile)].patching += cycles; }
@@ -55,6 +56,7 @@ class Timeline {
   /// Returns the last arrival, counted from the barrier before.
   Cycles join();
 
+  Cycles barrier_cycles_;
   std::vector<Work> since_barrier_;
   Timing timing_;  // Until the end, `average_tile` holds sums over all tiles.
 };

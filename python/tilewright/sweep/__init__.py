@@ -1,0 +1,1 @@
+"""tilewright-sweep: compiles a model at every combination of some settings."""
