@@ -28,6 +28,7 @@ MLP_PLANS = [
 SIGLIP_CYCLES = 10_371_582
 LAYERS = 27
 # The cycles of one layer, from builds close to that plan, and the kernels of ours that match.
+# The exchange is derived: a build before base switching measured 165,210.
 SIGLIP_PARTS = [
     ("Exchange, with barriers", 157_000, ["exchange"]),
     ("Matrix products", 101_964, ["gemm"]),

@@ -1,9 +1,14 @@
 """SigLIP So400m/14 in FP8 on the simulated IPU21, beside ONNX Runtime in the same run.
 
-build/venv/bin/python bench/siglip.py
+build/venv/bin/python bench/siglip.py [RELEASE]
+
+RELEASE is the program of release 1af192c, whose compile is then timed beside ours.
 """
 
+import subprocess
+import sys
 import tempfile
+import time
 from pathlib import Path
 from typing import Any
 
@@ -17,6 +22,8 @@ MODEL = ["builtin:siglip-so400m", "--precision", "fp8"]
 PIXELS, PATCH, WIDTH, HEADS, HIDDEN, LAYERS = 384, 14, 1152, 16, 4304, 27
 # ipu-stack's best plans, measured on hardware.
 HARDWARE_CYCLES = {1: 10_088_124, 2: 16_065_444}
+# The plan of release 1af192c, at the corrected costs of commit 7d28981.
+RELEASED_PLAN_CYCLES = 7_075_746
 
 
 class Peer:
@@ -92,6 +99,13 @@ def peer_seconds(folder: Path) -> float:
     return run_onnx_runtime(folder / "peer.onnx", {"pixels": pixels}, runs=3)[1]
 
 
+def seconds_to_compile(program: str, folder: Path) -> float:
+    start = time.perf_counter()
+    command = [program, "compile", *MODEL, "-o", str(folder / "other.twp")]
+    subprocess.run(command, check=True, capture_output=True)
+    return time.perf_counter() - start
+
+
 def show(title: str, value: float, limit: float, form: str, least: bool = False) -> bool:
     met = value >= limit if least else value <= limit
     target = f"{'at least' if least else 'at most'} {limit:{form}}"
@@ -104,16 +118,33 @@ def main() -> None:
         folder = Path(scratch)
         one = tilewright("compile", *MODEL, "-o", folder / "model.twp")
         met = [
-            show("batch 1: modelled cycles", one["cycles"], 9_000_000, ","),
+            show("batch 1: modelled cycles", one["cycles"], RELEASED_PLAN_CYCLES * 95 // 100, ","),
             show("  over ipu-stack's on hardware", one["cycles"] / HARDWARE_CYCLES[1], 1, ".3f"),
-            show("  share at assumed costs", one["assumed_cycle_share"], 0.1, ".1%"),
+            show(
+                "  error of the estimate",
+                abs(one["estimated_cycles"] / one["cycles"] - 1),
+                0.02,
+                ".1%",
+            ),
             show("  seconds to compile", one["compile_seconds"], 120, ".0f"),
             show("  peak gigabytes", one["peak_gigabytes"], 8, ".1f"),
         ]
         print(
-            f"  estimated {one['estimated_cycles']:,}; "
+            f"  {one['assumed_cycle_share']:.1%} at assumed costs; "
+            f"estimated {one['estimated_cycles']:,}; "
             f"{one['max_tile_bytes']:,} bytes on the fullest tile"
         )
+        if len(sys.argv) > 1:
+            other = seconds_to_compile(sys.argv[1], folder)
+            met.append(
+                show(
+                    "  speed of compiling, over RELEASE's",
+                    other / one["compile_seconds"],
+                    2,
+                    ".2f",
+                    least=True,
+                )
+            )
         run = tilewright("run", folder / "model.twp", "--check", "--reference", MODEL[0])
         peer = peer_seconds(folder)
         print(f"  one inference takes {run['run_seconds']:.1f} s, and ONNX Runtime's {peer:.2f} s")

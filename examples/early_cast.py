@@ -16,8 +16,8 @@ from typing import Any
 import onnx
 from repeat_remedies import residual_mlp, tilewright
 
-TILES = TOKENS = 192
-WIDTH, HIDDEN = 256, 3840
+TILES = TOKENS = 160
+WIDTH, HIDDEN = 256, 3200
 # The GELU's owners, and the route to the down product. An early cast needs whole rows.
 PLANS = {"late": ("producer", "relay then cast"), "early": (f"{TOKENS}x1", "cast then direct")}
 # The first is how ipu-stack's rows worked when it met this fault.
@@ -31,8 +31,8 @@ REMEDIES = {
 
 def write_plan(path: Path, owners: str, route: str) -> Path:
     # The inner parts are uneven, so some tiles finish hearing weights long before others.
-    down = {"precision": "fp8", "grid": "2x1x96", "pairs": "left", "left": route}
-    up = {"precision": "fp8", "grid": "4x48x1"}
+    down = {"precision": "fp8", "grid": "2x1x80", "pairs": "left", "left": route}
+    up = {"precision": "fp8", "grid": "4x40x1"}
     operators = {"up0": up, "gelu0": {"owners": owners}, "down0": down}
     path.write_text(json.dumps({"format": "tilewright-plan", "version": 1, "operators": operators}))
     return path

@@ -55,7 +55,7 @@ def follow_all(tw, page, cycles):
         (2, ["--tiles", 200], {"batch"}),
         (
             10,
-            ["--tiles", 48, "--precision", "f16", "--relocation", "patch", "--patcher", "workers"],
+            ["--tiles", 48, "--plan", "plan.json", "--relocation", "patch", "--patcher", "workers"],
             {"relocation"},
         ),
         (40, ["--tiles", 48, "--plan", "plan.json"], {"search"}),

@@ -142,7 +142,11 @@ def test_operators_sort_and_filter(tw, report):
     assert column("Exchange") == sorted(column("Exchange"), reverse=True)
     page.click("#operators th >> text=Exchange")
     assert column("Exchange") == sorted(column("Exchange"))
-    norms = [row for row in page.table("#operators") if row["Type"] == "LayerNorm"]
+    norms = [
+        row
+        for row in page.table("#operators")
+        if "layernorm" in (row["Type"] + row["Operator"]).lower()
+    ]
     page.enter("Filter", "layernorm")
     assert page.table("#operators") == norms != []
 

@@ -11,7 +11,6 @@ import time
 
 import numpy as np
 import onnx
-import pytest
 
 from conftest import BINARY
 from models import Net

@@ -1,6 +1,7 @@
 """The command line of tilewright-sweep."""
 
 import argparse
+import contextlib
 import json
 import sys
 from pathlib import Path
@@ -57,8 +58,9 @@ def _run(arguments: argparse.Namespace) -> int:
 
         outcomes = run_on_ray(missing, sweep.files, arguments.ray)
     reused = len(sweep.points) - len(missing)
-    for point, outcome in tqdm(outcomes, total=len(sweep.points), initial=reused, unit="point"):
-        results.add(point, outcome)
+    with contextlib.redirect_stdout(sys.stderr):  # Ray prints its warnings.
+        for point, outcome in tqdm(outcomes, total=len(sweep.points), initial=reused, unit="point"):
+            results.add(point, outcome)
 
     table, page = results.write_table(), write_page(results)
     rows = results.rows()

@@ -29,7 +29,9 @@ void note_operators(const mid::Program& plan, const low::Estimate& estimate,
   for (std::size_t i = 0; i < plan.ops.size(); ++i) {
     const mid::Op& op = plan.ops[i];
     const auto [entry, fresh] = numbers.try_emplace(op.name, numbers.size());
-    if (fresh) notes.operators.push_back({op.name, op.origin.op_type});
+    if (fresh)
+      notes.operators.push_back(
+          {op.name, op.name.starts_with("repeat from ") ? "Repeat" : op.origin.op_type});
     if (i < estimate.by_op.size()) notes.operators[entry->second].estimate += estimate.by_op[i];
     notes.step_operators.resize(starts[program.op_ends[i]], entry->second);
   }

@@ -26,6 +26,8 @@ constexpr Time kPatience = 8;
 constexpr int kMostDeferrals = 16;
 /// For messages shorter than this, the cycles lost to clashing controls decide between senders.
 constexpr std::int32_t kShortMessage = 64;
+/// Booking a message longer than this ahead of its turn keeps too many others from a lane.
+constexpr std::int32_t kLongMessage = 256;
 /// Scores are in sixteenths of a cycle of gap.
 constexpr std::int64_t kGapWeight = 16;
 
@@ -281,9 +283,9 @@ class ListScheduler {
   void advance(ChannelId id, Time now) {
     Channel& channel = channels_[id];
     const Choice choice = choose(channel);
-    // A tile's own words need its lane, which lone listeners would keep taking while it waited.
-    const bool waits = !strategy_.matches || channel.listeners.size() != 2 ||
-                       !message(channel.batches[choice.batch].next).loops_back;
+    // Matched listeners leave no gap in a sender's lane, so a short message would wait in vain.
+    const bool waits = !is_matched(channels_.back()) ||
+                       message(channel.batches[choice.batch].next).words > kLongMessage;
     if (waits && choice.slot > now + kPatience && ++channel.deferrals <= kMostDeferrals) {
       agenda_.emplace(choice.slot, id);
       return;
