@@ -22,7 +22,7 @@ bool is_pairable(const Program& program, const Transfer& transfer,
          });
 }
 
-// The fractions below are fitted to our own scheduler, on 317 phases of four models.
+// The fractions below are fitted to our own scheduler.
 
 /// Multicasts need all their listeners at once, so the scheduler sends them before the rest.
 double multicast_cycles(const Load& load, bool paired) {
