@@ -12,9 +12,11 @@ import random
 import statistics
 import subprocess
 import sys
+from collections import Counter
 from pathlib import Path
 
 BUILD = Path(__file__).resolve().parents[1] / "build"
+MOST_OVER_BUSIEST_LANE = 1.08
 
 
 def output_of(*command: str | Path) -> str:
@@ -61,6 +63,20 @@ def shuffle_problem(transfers: int, tiles: int = 1472) -> Path:
     return path
 
 
+def compare_reductions(folder: Path) -> None:
+    """Problems that no weight of the scheduler was tuned on."""
+    for seed, tiles in enumerate([64, 96, 184, 368, 500, 736, 1472], 100):
+        case = {"family": "reduce", "tiles": str(tiles), "seed": str(seed)}
+        problem = problem_file(folder, case)
+        lanes: Counter[tuple[str, int]] = Counter()
+        for transfer in json.loads(problem.read_text())["phases"][0]["transfers"]:
+            lanes["out", transfer["source"]] += transfer["words"]
+            lanes["in", transfer["destinations"][0][0]] += transfer["words"]
+        ratio = schedule(problem, problem.with_name("rows.json"))["horizon"] / max(lanes.values())
+        missed = "   missed" if ratio > MOST_OVER_BUSIEST_LANE else ""
+        print(f"{problem.stem:20} {ratio:.3f} of its busiest lane's words{missed}", flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Our exchange scheduler beside ipu-stack's.")
     parser.add_argument("folder", type=Path)
@@ -101,6 +117,7 @@ def main() -> None:
     print("{:29} {:11.3f}  {:11.3f}  {:12.3f}  {:15.3f}".format("geometric mean", *means))
     peer = sum(int(case["peer_cpu_ms"]) for case in cases)
     print(f"{sum(milliseconds):.0f} ms in all, {sum(milliseconds) / peer:.3f} of the peer's time")
+    compare_reductions(args.folder)
     for count in (200_000, 2_000_000):
         took = schedule(shuffle_problem(count), BUILD / "problems/rows.json")["ms"]
         print(f"{count:,} transfers: {took:.0f} ms, {1000 * took / count:.1f} us each")

@@ -121,4 +121,16 @@ std::int64_t integer_member(const Json& object, const char* key, std::int64_t lo
   return as_integer(member(object, key), key, low, high);
 }
 
+Json parse_edited_document(std::string_view text, std::string_view kind, int version) {
+  Json document = parse_edited_json(text);
+  const std::string format = fmt::format("tilewright-{}", kind);
+  require(document.is_object() && document.value("format", Json()) == format,
+          "this is not a {}: it lacks \"format\": \"{}\"", kind, format);
+  const std::int64_t found =
+      integer_member(document, "version", 1, std::numeric_limits<int>::max());
+  require(found == version, "the {} has format version {}, but this tilewright reads version {}",
+          kind, found, version);
+  return document;
+}
+
 }  // namespace tw

@@ -19,6 +19,8 @@ Json parse_msgpack(std::string_view bytes);
 
 /// For a file that people edit: a key that an object has twice is an error too.
 Json parse_edited_json(std::string_view text);
+/// The same, for an object whose "format" is "tilewright-KIND" and whose "version" is this one.
+Json parse_edited_document(std::string_view text, std::string_view kind, int version);
 
 /// Gives `interpret` of the file's JSON. Any Error names the file.
 template <class Interpret>

@@ -58,6 +58,11 @@ def _split_path(name: str, value: str) -> tuple[str, str]:
     return before + equals, path
 
 
+def _whole_path(path: Path) -> Path:
+    """A link to a file is kept, since a model's external data may lie beside the link."""
+    return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
+
+
 def _files_under(path: Path) -> list[Path]:
     if not path.is_dir():
         return [path]
@@ -82,13 +87,13 @@ class Sweep:
     def __init__(self, model: str, flags: list[Flag], lists: list[str]) -> None:
         self.title = model
         if not model.startswith("builtin:"):
-            # A link to the model is kept, since its external data may lie beside the link.
-            model = str(Path(model).parent.resolve() / Path(model).name)
+            model = str(_whole_path(Path(model)))
         files, self._dimensions = _native.inspect_model(model)
         self.files = [Path(file) for file in files]
         self._machine_keys = machine_keys()
         self._invocation = Invocation(model, tuple(self._locate(*flag) for flag in flags))
-        self._contents = [_digest(path) for path in (program(), *self.files)]
+        compiler = [program(), Path(_native.__file__)]  # A wheel's program is only a launcher.
+        self._contents = [_digest(path) for path in (*compiler, *self.files)]
 
         self.lists: dict[str, list[Value]] = {}
         for key, values in map(_parse_list, lists):
@@ -106,7 +111,7 @@ class Sweep:
         if name not in PATH_FLAGS:
             return name, value, ""
         before, path = _split_path(name, value)
-        whole = Path(path).resolve(strict=True)
+        whole = _whole_path(Path(path))
         self.files += _files_under(whole)
         return name, before, str(whole)
 

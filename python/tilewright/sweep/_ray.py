@@ -1,5 +1,6 @@
 """Runs points on a Ray cluster, whose workers have tilewright but none of the caller's files."""
 
+import logging
 import tempfile
 from collections.abc import Iterator
 from pathlib import Path
@@ -52,9 +53,9 @@ def run_on_ray(
 ) -> Iterator[tuple[Point, Outcome]]:
     if not points:
         return
-    ray.init(address=address, log_to_driver=False, logging_level="ERROR")
+    ray.init(address=address, log_to_driver=False, logging_level=logging.ERROR)
     try:
-        work = ray.remote(num_cpus=1, max_retries=RETRIES, retry_exceptions=[_KilledError])(_work)
+        work: Any = ray.remote(num_cpus=1, max_retries=RETRIES, retry_exceptions=True)(_work)
         contents = [ray.put(path.read_bytes()) for path in files]
         running = {work.remote(p.invocation, __version__, files, *contents): p for p in points}
         while running:

@@ -81,7 +81,7 @@ class Results:
         return rows
 
     def write_table(self) -> Path:
-        lines = [[*self.sweep.lists, *COLUMNS]]
+        lines: list[list[Any]] = [[*self.sweep.lists, *COLUMNS]]
         lines += [[*row["settings"].values(), *map(row.get, COLUMNS)] for row in self.rows()]
         text = io.StringIO()
         csv.writer(text).writerows(map(_as_cell, line) for line in lines)

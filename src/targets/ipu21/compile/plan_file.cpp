@@ -53,13 +53,7 @@ std::string to_json(const Plan& plan) {
 }
 
 Plan parse_plan(std::string_view text) {
-  const Json document = parse_edited_json(text);
-  require(document.is_object() && document.value("format", Json()) == kFormat,
-          "this is not a plan: it lacks \"format\": \"{}\"", kFormat);
-  const std::int64_t version = integer_member(document, "version", 1, kMaxElements);
-  require(version == kPlanVersion,
-          "the plan has format version {}, but this tilewright reads version {}", version,
-          kPlanVersion);
+  const Json document = parse_edited_document(text, "plan", kPlanVersion);
   for (const auto& entry : document.items())
     require(std::ranges::count(kKeys, entry.key()) > 0, "a plan has no key '{}'; it has {}",
             entry.key(), fmt::join(kKeys, ", "));

@@ -102,13 +102,7 @@ std::string to_json(const Machine& machine) {
 }
 
 Machine parse_machine(std::string_view text) {
-  const Json document = parse_edited_json(text);
-  require(document.is_object() && document.value("format", Json()) == kFormat,
-          "this is not a machine: it lacks \"format\": \"{}\"", kFormat);
-  const std::int64_t version = integer_member(document, "version", 1, kLargestMachineFile);
-  require(version == kMachineVersion,
-          "the machine has format version {}, but this tilewright reads version {}", version,
-          kMachineVersion);
+  const Json document = parse_edited_document(text, "machine", kMachineVersion);
   Machine machine;
   for (const auto& entry : document.items()) {
     if (entry.key() == "format" || entry.key() == "version") continue;
