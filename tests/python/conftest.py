@@ -1,5 +1,6 @@
 import json
 import os
+import signal
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +14,9 @@ from pages import Page, chromium
 ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.environ.get("TILEWRIGHT", ROOT / "build/release/tilewright"))
 SHARED = Path(os.environ.get("TILEWRIGHT_TEST_DATA", ROOT.parent / "shared"))
+
+# A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would never end.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 class Tilewright:

@@ -160,7 +160,7 @@ def test_weights_that_fit_only_in_fp8(tw):
     for _ in range(18):
         x = net.Add(x, net.MatMul(x, net.random(512, 512, scale=0.01)))
     arguments = tw.save(net.model(x), net.inputs)
-    assert "--precision fp8 on more than" in tw.refuses(
+    assert "it fits on 16 tiles in fp8" in tw.refuses(
         "run", *arguments, "--precision", "f16", "--tiles", 16
     )
     agrees(tw, net, [x], 16, "fp8")
