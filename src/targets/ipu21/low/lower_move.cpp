@@ -52,7 +52,7 @@ class MoveLowering {
       add_message({first, last});
       first = last;
     }
-    for (auto& [to, pieces] : local_) add_local(std::move(pieces), to);
+    for (const auto& [to, pieces] : local_) add_local(pieces, to);
     return std::move(steps_);
   }
 
@@ -199,7 +199,7 @@ class MoveLowering {
 
   /// A tile gets its own pieces by a copy, whose launch holds the barrier back. A few words come
   /// sooner through the exchange, where another tile has to hear them too.
-  void add_local(std::vector<Piece> pieces, BufferId to) {
+  void add_local(const std::vector<Piece>& pieces, BufferId to) {
     const Buffer target = buffers_[to];
     const std::vector<Call> copies = copy_calls(pieces, target.tile, to);
     Cycles looping = 0;
