@@ -45,14 +45,18 @@ std::optional<DType> precision(const ModelFlags& flags) {
   return types.at(flags.precision);
 }
 
+/// Any Error names the file.
+template <class Parsed>
+Parsed parse_file(const std::string& path, std::int64_t limit, Parsed (*parse)(std::string_view)) {
+  const std::string text = read_gzip_or_plain(path, limit);
+  return in_context([&] { return fmt::format("'{}'", path); }, [&] { return parse(text); });
+}
+
 std::optional<ipu::Machine> machine(const ModelFlags& flags) {
   if (flags.machine.empty() && flags.settings.empty()) return {};
-  ipu::Machine result;
-  if (!flags.machine.empty()) {
-    const std::string text = read_gzip_or_plain(flags.machine, ipu::kLargestMachineFile);
-    result = in_context([&] { return fmt::format("'{}'", flags.machine); },
-                        [&] { return ipu::parse_machine(text); });
-  }
+  ipu::Machine result = flags.machine.empty() ? ipu::kIpu21
+                                              : parse_file(flags.machine, ipu::kLargestMachineFile,
+                                                           ipu::parse_machine);
   for (const std::string& setting : flags.settings) result = with_setting(result, setting);
   return result;
 }
@@ -110,9 +114,7 @@ ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
 }
 
 ipu::Plan read_plan(const std::string& path) {
-  const std::string text = read_gzip_or_plain(path, ipu::kLargestPlanFile);
-  return in_context([&] { return fmt::format("'{}'", path); },
-                    [&] { return ipu::parse_plan(text); });
+  return parse_file(path, ipu::kLargestPlanFile, ipu::parse_plan);
 }
 
 }  // namespace tw::cli

@@ -5,6 +5,7 @@
 #include <algorithm>
 #include <iostream>
 
+#include "report/ipu_advice.h"
 #include "support/files.h"
 #include "targets/ipu21/package/machine_file.h"
 
@@ -110,9 +111,7 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
 void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report) {
   const ipu::Package& package = program.package();
   const ipu::Machine& machine = package.target.machine;
-  const char* precision = package.precision == DType::kF8    ? "fp8"
-                          : package.precision == DType::kF16 ? "f16"
-                                                             : "f32";
+  const char* precision = report::precision_flag(package.precision);
   report.line("target",
               fmt::format("{}, {} tiles, {}",
                           machine.is_hypothetical()

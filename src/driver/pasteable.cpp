@@ -79,12 +79,9 @@ Command command_of_session(const Options& options, const ModelFile& model) {
   const auto add = [&](bool given, const char* name, std::optional<std::string> value) {
     if (given) command.flags.push_back({name, std::move(value)});
   };
-  const DType precision = options.precision.value_or(DType::kF32);
   add(options.target == Target::kCpu, "--target", "cpu");
   add(options.precision.has_value(), "--precision",
-      precision == DType::kBF16 ? "bf16"
-      : precision == DType::kI8 ? "int8"
-                                : report::precision_flag(precision));
+      report::precision_flag(options.precision.value_or(DType::kF32)));
   add(options.tiles.has_value(), "--tiles", std::to_string(options.tiles.value_or(0)));
   add(options.effort.has_value(), "--effort", std::to_string(options.effort.value_or(0)));
   add(!options.calibration.empty(), "--calibrate", options.calibration.string());

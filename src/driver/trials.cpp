@@ -63,7 +63,7 @@ class Trials {
     attempt({.id = "precision",
              .headline = to_fp8 ? "Run the products in FP8" : "Run in float16",
              .command = base_.command.without({"--plan", "--min-cosine"})
-                            .with({"--precision", to_fp8 ? "fp8" : "f16"})
+                            .with({"--precision", report::precision_flag(*options.precision)})
                             .with({"--check"}),
              .remark = " The command checks the accuracy."},
             options);

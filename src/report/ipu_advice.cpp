@@ -104,7 +104,13 @@ class IpuAdviser {
 }  // namespace
 
 const char* precision_flag(DType precision) {
-  return precision == DType::kF8 ? "fp8" : precision == DType::kF16 ? "f16" : "f32";
+  switch (precision) {
+    case DType::kF8: return "fp8";
+    case DType::kF16: return "f16";
+    case DType::kBF16: return "bf16";
+    case DType::kI8: return "int8";
+    default: return "f32";
+  }
 }
 
 std::vector<Advice> advise(const ipu::Package& package, const ipu::Timing& timing,

@@ -44,9 +44,9 @@ Time TileSchedule::first_send_slot(Time slot, const Message& message, Width widt
 
 Time TileSchedule::first_receive_slot(const Message& message, Width width, Tile self) const {
   // No control can fall before time 1, and the format must be set after the last earlier write.
-  const Time first_write = mux_to_write(self) + 1;
-  const Time write = width == Width::kWord ? std::max(write_end_, first_write)
-                                           : std::max(write_end_ + kFormatLead, first_write + 1);
+  const Time write = width == Width::kWord
+                         ? first_write(self)
+                         : std::max(write_end_ + kFormatLead, mux_to_write(self) + 2);
   return write - flight(message.source, self, width);
 }
 

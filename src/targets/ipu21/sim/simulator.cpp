@@ -195,7 +195,7 @@ void Simulator::exchange(const ExchangeStep& step, Position at, Depth depth, Tim
   });
   timeline.exchange(
       [&](Tile tile) { return charges_[index_of(tile)].row = fabric_.effects(tile).end; });
-  last = charges_;
+  if (depth == Depth::kSomeRows) last = charges_;
   if (depth == Depth::kData) fabric_.deliver(sram_);
 }
 
