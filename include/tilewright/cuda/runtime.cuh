@@ -20,10 +20,6 @@
 ///   runtime.run(graph);
 namespace tw::cuda {
 
-/// What a kernel receives for `in`, `out` or `inout` of a std::span.
-template <class T>
-using Span = ::cuda::std::span<T>;
-
 /// A worker is a block of `kThreads` threads. Kernels are compiled to use so few registers that
 /// `kPerMultiprocessor` workers fit on a multiprocessor.
 template <std::uint32_t kThreads, std::uint32_t kPerMultiprocessor = 1>
@@ -69,7 +65,7 @@ class Runtime : public RuntimeBase {
   TaskId submit(std::string_view name, Args... args) {
     const detail::PackedTask<Kernel> task(args...);
     return submit_packed(
-        {name, Table::template index_of<Kernel>(), task.bytes(), task.accesses, task.after});
+        {name, detail::index_among<Kernel, Kernels...>(), task.bytes(), task.accesses, task.after});
   }
 
   /// Runs the graph once, and times each task on the device. `run` uses a kernel with no timers.

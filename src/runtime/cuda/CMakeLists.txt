@@ -23,7 +23,7 @@ if(TILEWRIGHT_CUDA AND CMAKE_CUDA_COMPILER)
   add_compile_options("$<$<COMPILE_LANGUAGE:CUDA>:${warnings}>")
 
   # These need the toolkit's headers but not nvcc, which would take three times as long over them.
-  set(driver device.cu device_graph.cu launcher.cu runtime_base.cu)
+  file(GLOB driver CONFIGURE_DEPENDS *.cu)
   set_source_files_properties(${driver} PROPERTIES LANGUAGE CXX)
   target_sources(tw_runtime_cuda PRIVATE ${driver})
   target_include_directories(tw_runtime_cuda SYSTEM PRIVATE ${CMAKE_CUDA_TOOLKIT_INCLUDE_DIRECTORIES})

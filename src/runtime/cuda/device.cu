@@ -1,9 +1,11 @@
 #include <tilewright/cuda/array.h>
 
+#include <algorithm>
 #include <limits>
 #include <string>
 
 #include "runtime/cuda/device.h"
+#include "runtime/cuda/reach.h"
 
 namespace tw::cuda {
 namespace {
@@ -18,6 +20,16 @@ int attribute(cudaDeviceAttr which, int device) {
   int value = 0;
   check(cudaDeviceGetAttribute(&value, which, device), "reading the device's properties");
   return value;
+}
+
+detail::Whereabouts::Kind kind_of(cudaMemoryType type) {
+  using Kind = detail::Whereabouts::Kind;
+  switch (type) {
+    case cudaMemoryTypeHost: return Kind::kPinned;
+    case cudaMemoryTypeDevice: return Kind::kDevice;
+    case cudaMemoryTypeManaged: return Kind::kManaged;
+    default: return Kind::kPageable;
+  }
 }
 
 }  // namespace
@@ -58,8 +70,13 @@ void* allocate_on_device(std::size_t count, std::size_t element_bytes) {
   }
   const std::size_t bytes = count * element_bytes;
   void* memory = nullptr;
-  if (bytes > 0)
-    check(cudaMalloc(&memory, bytes), "allocating " + std::to_string(bytes) + " bytes");
+  const cudaError_t status = bytes > 0 ? cudaMalloc(&memory, bytes) : cudaSuccess;
+  std::size_t free = 0;
+  std::size_t total = 0;
+  std::string doing = "allocating " + std::to_string(bytes) + " bytes";
+  if (status == cudaErrorMemoryAllocation && cudaMemGetInfo(&free, &total) == cudaSuccess)
+    doing += " of the GPU's " + std::to_string(total) + ", with " + std::to_string(free) + " free";
+  check(status, doing);
   return memory;
 }
 
@@ -95,8 +112,8 @@ void Device::require_resident(const ResidentKernel& kernel, std::size_t shared_b
   const std::size_t room =
       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index_) - compiled.sharedSizeBytes;
   if (shared_bytes > room) {
-    throw RuntimeError("RuntimeOptions::shared_bytes is " + to_string(shared_bytes) +
-                       ", and a worker has room for " + to_string(room));
+    throw RuntimeError("the options ask for " + to_string(shared_bytes) +
+                       " bytes of shared memory, and a worker has room for " + to_string(room));
   }
   // Only ever raised, since other runtimes may have the same kernels.
   if (shared_bytes > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes)) {
@@ -114,22 +131,39 @@ void Device::require_resident(const ResidentKernel& kernel, std::size_t shared_b
                      " of " + to_string(kernel.threads) + " threads, " +
                      to_string(compiled.numRegs) + " registers a thread and " +
                      to_string(compiled.sharedSizeBytes + shared_bytes) +
-                     " bytes of shared memory. Lower RuntimeOptions::workers or shared_bytes");
+                     " bytes of shared memory. Lower the option 'workers' or 'shared_bytes'");
+}
+
+std::size_t Device::spare_shared_bytes(const ResidentKernel& kernel, int workers) const {
+  // Shared memory is carved out of the L1 cache, and the last step leaves that next to nothing.
+  constexpr std::int64_t kLeftToCache = 32 << 10;
+  cudaFuncAttributes compiled{};
+  check(cudaFuncGetAttributes(&compiled, kernel.entry), "loading the resident kernel");
+  const std::int64_t whole = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index_);
+  const std::int64_t sharers = (workers - 1) / multiprocessors() + 1;
+  const std::int64_t taken = attribute(cudaDevAttrReservedSharedMemoryPerBlock, index_) +
+                             static_cast<std::int64_t>(compiled.sharedSizeBytes);
+  return std::max<std::int64_t>((whole - kLeftToCache) / sharers - taken, 0);
 }
 
 void Device::require_reachable(const Access& access, std::string_view task) {
+  if (access.rows == 0 || access.row_bytes == 0) return;
+  require_reachable(access.address, task);
+  require_reachable(access.address + (access.rows - 1) * access.pitch + access.row_bytes - 1, task);
+}
+
+void Device::require_reachable(std::uintptr_t address, std::string_view task) {
   constexpr std::uintptr_t kPage = 4096;
-  if (reaches_host_memory_ || access.rows == 0 || access.row_bytes == 0) return;
-  if (reachable_pages_.contains(access.address / kPage)) return;
+  if (reachable_pages_.contains(address / kPage)) return;
+  require_current();  // CUDA answers for the current device.
+  const auto* pointer = reinterpret_cast<const void*>(address);
   cudaPointerAttributes found{};
-  check(cudaPointerGetAttributes(&found, reinterpret_cast<const void*>(access.address)),
-        "looking up a view");
-  if (found.type == cudaMemoryTypeUnregistered) {
-    throw RuntimeError("task '" + std::string(task) +
-                       "' has a view of memory that the device cannot reach: allocate it with "
-                       "tw::cuda::Array or cudaMalloc");
+  check(cudaPointerGetAttributes(&found, pointer), "looking up a view");
+  const Whereabouts memory{kind_of(found.type), found.device, found.devicePointer == pointer};
+  if (const auto why = why_unreachable(memory, index_, reaches_host_memory_)) {
+    throw RuntimeError("task '" + std::string(task) + "' has a view of " + *why);
   }
-  reachable_pages_.insert(access.address / kPage);
+  reachable_pages_.insert(address / kPage);
 }
 
 }  // namespace detail

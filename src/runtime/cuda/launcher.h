@@ -5,6 +5,7 @@
 #include <tilewright/cuda/runtime_base.h>
 
 #include "runtime/cuda/device_graph.h"
+#include "runtime/cuda/stream_watch.h"
 
 namespace tw::cuda::detail {
 
@@ -23,15 +24,6 @@ class Launcher {
   bool hung() const { return hung_; }
 
  private:
-  struct FreeOnHost {
-    void operator()(void* memory) const;
-  };
-  struct DestroyStream {
-    void operator()(cudaStream_t stream) const;
-  };
-
-  bool stream_is_done() const;
-  std::vector<Progress> read_progress() const;
   bool has_report() const;
   std::string describe_report() const;
   std::string describe_hang(const std::vector<Progress>& progress) const;
@@ -40,9 +32,9 @@ class Launcher {
   RuntimeOptions options_;
   Array<Progress> progress_;
   Array<std::uint32_t> stalled_;
-  std::unique_ptr<StallReport, FreeOnHost> report_;
-  std::unique_ptr<std::uint32_t[], FreeOnHost> held_at_stall_;
-  std::unique_ptr<CUstream_st, DestroyStream> side_stream_;  // Reads progress during a run.
+  Mapped<StallReport> report_;
+  Mapped<std::uint32_t> held_at_stall_;
+  StreamWatch watch_;
 
   std::vector<std::shared_ptr<DeviceGraph>> in_flight_;  // From `first_run_` on.
   std::uint32_t first_run_ = 0;

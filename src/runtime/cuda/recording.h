@@ -1,6 +1,7 @@
 #pragma once
 
 #include <tilewright/access.h>
+#include <tilewright/cuda/detail/launch.h>
 
 #include <span>
 #include <string>
@@ -27,6 +28,7 @@ struct Recording {
   std::vector<std::string> names;
 
   TaskId id_of(std::uint32_t task) const { return TaskId{first_id + task}; }
+  bool is_join(std::uint32_t task) const { return tasks[task].kernel == kNoKernel; }
   const std::string& name_of(std::uint32_t task) const { return names[tasks[task].name]; }
 };
 

@@ -10,25 +10,12 @@
 
 namespace tw::cuda {
 namespace detail {
-namespace {
-
-constexpr std::chrono::hours kLongestTimeout{24 * 365};
-
-const RuntimeOptions& checked(const RuntimeOptions& options) {
-  if (options.workers < 0) throw RuntimeError("RuntimeOptions::workers must not be negative");
-  if (options.timeout.count() <= 0 || options.timeout > kLongestTimeout) {
-    throw RuntimeError("RuntimeOptions::timeout must be between a millisecond and a year");
-  }
-  return options;
-}
-
-}  // namespace
 
 class Engine {
  public:
   Engine(const ResidentKernel& kernel, const RuntimeOptions& options)
       : kernel_(kernel),
-        options_(checked(options)),
+        options_(options),
         workers_(count_workers()),
         launcher_(options, workers_) {}
 
@@ -87,6 +74,7 @@ class Engine {
 
  private:
   int count_workers() const {
+    if (options_.workers < 0) throw RuntimeError("the option 'workers' must not be negative");
     const int workers = options_.workers > 0 ? options_.workers
                                              : device_.multiprocessors() *
                                                    static_cast<int>(kernel_.per_multiprocessor);

@@ -59,7 +59,7 @@ std::string describe(const Stall& stall, const Recording& recording) {
     text +=
         unfinished.empty() ? "one of " + list(recording, producers) : list(recording, unfinished);
   } else {
-    text = stall.waiter ? "a worker waited over " + limit + " for a parked task to become ready"
+    text = stall.waiter ? "a worker waited over " + limit + " for " + stall.idle_wait
                         : "no task started for " + limit;
   }
 
@@ -70,7 +70,7 @@ std::string describe(const Stall& stall, const Recording& recording) {
   }
   std::sort(running.begin(), running.end());
   if (!running.empty()) text += "; still running: " + list(recording, running);
-  return text + ". If that is expected, raise RuntimeOptions::timeout";
+  return text + kTimeoutAdvice;
 }
 
 }  // namespace tw::cuda::detail

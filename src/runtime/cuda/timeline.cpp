@@ -16,7 +16,7 @@ using Lanes = std::vector<std::vector<std::uint32_t>>;
 Lanes sort_into_lanes(std::span<const Stamps> stamps, std::uint32_t workers) {
   Lanes lanes(workers);
   for (std::uint32_t task = 0; task < stamps.size(); ++task) {
-    lanes.at(stamps[task].worker).push_back(task);
+    if (stamps[task].worker != kNoWorker) lanes.at(stamps[task].worker).push_back(task);
   }
   for (std::vector<std::uint32_t>& lane : lanes) {
     std::sort(lane.begin(), lane.end(), [&](std::uint32_t a, std::uint32_t b) {
@@ -49,7 +49,9 @@ Swimlane to_swimlane(const Recording& recording, std::span<const Stamps> stamps,
            std::llround(static_cast<double>(cycle - task.received) * ns_per_cycle);
   };
   std::int64_t origin = std::numeric_limits<std::int64_t>::max();
-  for (const Stamps& task : stamps) origin = std::min(origin, time_of(task, task.dispatched));
+  for (const Stamps& task : stamps) {
+    if (task.worker != kNoWorker) origin = std::min(origin, time_of(task, task.dispatched));
+  }
 
   Swimlane swimlane{.cores = workers, .records = std::vector<SwimlaneRecord>(stamps.size())};
   for (const std::vector<std::uint32_t>& lane : lanes) {
@@ -62,8 +64,6 @@ Swimlane to_swimlane(const Recording& recording, std::span<const Stamps> stamps,
         return std::min(time_of(task, cycle), latest) - origin;
       };
       SwimlaneRecord& record = swimlane.records[lane[i]];
-      record.task = recording.id_of(lane[i]);
-      record.name = recording.name_of(lane[i]);
       record.core = task.worker;
       record.gated = task.gated != 0;
       record.dispatched = at(task.dispatched);
@@ -71,9 +71,19 @@ Swimlane to_swimlane(const Recording& recording, std::span<const Stamps> stamps,
       record.released = at(task.released);
       record.started = at(task.started);
       record.finished = at(task.finished);
-      for (const std::uint32_t producer : recording.tasks[lane[i]].producers) {
-        record.producers.push_back(recording.id_of(producer));
-      }
+    }
+  }
+  for (std::uint32_t task = 0; task < stamps.size(); ++task) {
+    SwimlaneRecord& record = swimlane.records[task];
+    record.task = recording.id_of(task);
+    record.name = recording.name_of(task);
+    for (const std::uint32_t producer : recording.tasks[task].producers) {
+      record.producers.push_back(recording.id_of(producer));
+      const SwimlaneRecord& before = swimlane.records[producer];
+      if (stamps[task].worker != kNoWorker || before.finished < record.finished) continue;
+      record.core = before.core;
+      record.dispatched = record.received = record.released = record.started = record.finished =
+          before.finished;
     }
   }
   return swimlane;

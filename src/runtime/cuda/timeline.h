@@ -9,6 +9,9 @@
 
 namespace tw::cuda::detail {
 
+/// For a join that runs nowhere. It is shown as taking no time, where its last producer ends.
+inline constexpr std::uint32_t kNoWorker = kNoPosition;
+
 /// Turns the stamps of one run, listed by task, into a swimlane that starts at zero.
 ///
 /// The device's clock is shared but coarse, and cycle counters are fine but private. So the clock

@@ -102,7 +102,7 @@ TEST(Image, AHeaderSaysWhichOfTheNextTasksAreGated) {
 TEST(Stall, NamesTheUnfinishedProducerAndTheTaskBehindIt) {
   const Recording recording = graph_of({{}, {}, {1}, {0, 2}, {}});
   const std::chrono::milliseconds limit(5);
-  const std::string advice = ". If that is expected, raise RuntimeOptions::timeout";
+  const std::string advice = ". If that is expected, raise the option 'timeout'";
   EXPECT_EQ(describe({{3, 2, 1, 4}, 0, limit}, recording),
             "task 3 'd' waited over 5 ms for task 2 'c'; still running: task 1 'b'" + advice);
   EXPECT_EQ(describe({{3, std::nullopt}, 0, limit}, recording),

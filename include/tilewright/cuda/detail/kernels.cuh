@@ -7,6 +7,12 @@
 #include <cuda/std/span>
 #include <utility>
 
+namespace tw::cuda {
+/// What a kernel receives for `in`, `out` or `inout` of a std::span.
+template <class T>
+using Span = ::cuda::std::span<T>;
+}  // namespace tw::cuda
+
 /// How a kernel's arguments are laid out as `args[]`, and how the kernel is called on them.
 namespace tw::cuda::detail {
 
@@ -43,9 +49,9 @@ struct alignas(kCopyBytes) Fields<std::index_sequence<kIndex...>, Parameters...>
 
   explicit Fields(Parameters... values) : Field<kIndex, Parameters>{values}... {}
 
-  template <class Kernel>
-  __device__ void run() const {
-    Kernel::run(loaded(Field<kIndex, Parameters>::value)...);
+  template <class Kernel, class... Leading>
+  __device__ void run(Leading&... leading) const {
+    Kernel::run(leading..., loaded(Field<kIndex, Parameters>::value)...);
   }
   template <class Kernel>
   __device__ void prefetch() const {
@@ -65,6 +71,15 @@ concept Prefetches = requires {
   &Kernel::prefetch;
 };
 
+template <class Kernel, class... Kernels>
+constexpr std::uint32_t index_among() {
+  static_assert((std::is_same_v<Kernel, Kernels> || ...),
+                "list the kernel among the runtime's template arguments");
+  std::uint32_t index = 0;
+  static_cast<void>(((std::is_same_v<Kernel, Kernels> || (++index, false)) || ...));
+  return index;
+}
+
 /// The kernels of one runtime. A task names its kernel by index, and every call is inlined.
 template <class... Kernels>
 struct KernelTable {
@@ -72,15 +87,6 @@ struct KernelTable {
   static constexpr std::uint32_t kArgumentBytes = std::max({sizeof(Arguments<Kernels>)...});
   static_assert(kArgumentBytes <= kMostArgumentBytes,
                 "a kernel's parameters may take 512 bytes at most");
-
-  template <class Kernel>
-  static constexpr std::uint32_t index_of() {
-    static_assert((std::is_same_v<Kernel, Kernels> || ...),
-                  "list the kernel among the runtime's template arguments");
-    std::uint32_t index = 0;
-    static_cast<void>(((std::is_same_v<Kernel, Kernels> || (++index, false)) || ...));
-    return index;
-  }
 
   static __device__ __forceinline__ void run(std::uint32_t kernel, const void* args) {
     std::uint32_t index = 0;

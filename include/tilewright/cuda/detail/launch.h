@@ -50,6 +50,9 @@ struct alignas(128) Progress {
   std::uint32_t run;
 };
 
+/// How every message about a stall ends.
+inline constexpr const char* kTimeoutAdvice = ". If that is expected, raise the option 'timeout'";
+
 /// In host memory. Written by the first worker whose wait times out, `written` last.
 struct StallReport {
   std::uint32_t written;

@@ -1,0 +1,158 @@
+#pragma once
+
+#include <tilewright/cuda/list_runtime_base.h>
+
+#include <tilewright/cuda/task.cuh>
+
+namespace tw::cuda::detail {
+
+/// One resident thread block, which runs its list once in each round.
+///
+/// No thread is set aside, so a kernel may use __syncthreads. Between tasks the first warp rings
+/// doorbells, fetches the next record and polls, while the others start pages and prefetch.
+///
+/// `Table` has kArgumentBytes, `run(kernel, arguments, task)` and `prefetch(kernel, arguments)`.
+template <class Table>
+class ListWorker {
+ public:
+  __device__ explicit ListWorker(const ListLaunch& launch)
+      : launch_(launch),
+        list_(launch.lists[blockIdx.x]),
+        counts_(launch.counts[blockIdx.x]),
+        ring_(launch) {}
+
+  __device__ __forceinline__ void run() {
+    ring_.set_up();
+    if (threadIdx.x < kWarp) {
+      fetch(list_.first, side_);
+      finish_copies();
+    }
+    if (__syncthreads_or(is_leader() && DeviceMemory::load(launch_.failed) != 0)) return;
+    if (is_leader()) progress().graph = launch_.graph;
+
+    for (std::uint32_t round = 0; round < launch_.most_rounds; ++round) {
+      ring_.begin_round(launch_.loads + list_.first_load);
+      ring_.refill();
+      if ((round > 0 && !meet()) || !run_round(round)) break;
+      ++counts_.epoch;
+    }
+    ring_.drain();
+    finish_copies();
+    if (!is_leader()) return;
+    launch_.counts[blockIdx.x] = counts_;
+    DeviceMemory::store(&progress().task, kNoTask);
+  }
+
+ private:
+  static constexpr std::uint32_t kRecordBytes = sizeof(Record) + Table::kArgumentBytes;
+  static_assert(kRecordBytes % kCopyBytes == 0);
+
+  __device__ static bool is_leader() { return threadIdx.x == 0; }
+  __device__ ListProgress& progress() const { return launch_.progress[blockIdx.x]; }
+  __device__ std::byte* slot(std::uint32_t side) const {
+    return dynamic_shared() + launch_.shared.notes + kMostPages * sizeof(std::uint64_t) +
+           side * kRecordBytes;
+  }
+
+  /// In the first warp.
+  __device__ __forceinline__ void fetch(RecordPlace place, std::uint32_t side) const {
+    const std::byte* from = launch_.records + std::size_t{place.first} * kCopyBytes;
+#pragma unroll 1
+    for (std::uint32_t unit = threadIdx.x; unit < place.units; unit += kWarp) {
+      start_copy(slot(side) + unit * kCopyBytes, from + unit * kCopyBytes);
+    }
+  }
+
+  /// Waits until every worker has ended the last round, and shows all that they wrote in it.
+  /// Returns whether another follows.
+  __device__ __forceinline__ bool meet() {
+    ++counts_.meetings;
+    bool ends = false;
+    if (is_leader()) {
+      DeviceMemory::store(&progress().task, kNoTask);
+      ring_gates(launch_, 1, kMeetingGate);
+      ends = !await_gate(launch_, kMeetingGate, counts_.meetings * launch_.workers) ||
+             DeviceMemory::load(&launch_.gates[kStopGate].rings) == counts_.epoch;
+    }
+    return !__syncthreads_or(ends);
+  }
+
+  /// False after a failure. A task that is not live still waits and rings, since its consumers may
+  /// rely on it to follow its own producers.
+  __device__ __forceinline__ bool run_round(std::uint32_t round) {
+    if (is_leader()) DeviceMemory::store(&progress().epoch, counts_.epoch);
+    for (bool is_last = false; !is_last; side_ ^= 1) {
+      const Record& record = *reinterpret_cast<const Record*>(slot(side_));
+      const std::byte* arguments = slot(side_) + sizeof(Record);
+      const bool is_live = launch_.is_live(record.live);
+      Stamps* stamps = is_leader() && launch_.stamps ? launch_.stamps + record.task : nullptr;
+      if (stamps != nullptr) stamp_receipt(*stamps, record);
+      if (is_leader()) DeviceMemory::store(&progress().task, record.task);
+      if (threadIdx.x < kWarp) {
+        fetch(record.next, side_ ^ 1);
+      } else if (is_live) {
+        Table::prefetch(record.kernel, arguments);
+      }
+      if (record.producers != 0 && !pass_gate(record, stamps)) return false;
+
+      if (stamps != nullptr) stamps->started = clock64();
+      Task task(launch_, ring_, {record.task, round, counts_.epoch});
+      if (is_live) {
+        ring_.begin_task(record.pages);
+        Table::run(record.kernel, arguments, task);
+        while (ring_.has_page()) ring_.take();
+      }
+
+      // After the barrier the record may be overwritten.
+      const std::uint32_t doorbells = record.doorbells;
+      const std::uint32_t own = record.inline_doorbells[threadIdx.x % kInlineDoorbells];
+      is_last = record.next.first == list_.first.first;
+      if (threadIdx.x < kWarp) finish_copies();
+      if (__syncthreads_or(task.has_failed())) return false;
+      if (stamps != nullptr) stamps->finished = clock64();
+      if (threadIdx.x < kWarp) {
+        ring_gates(launch_, doorbells, own);
+        __syncwarp();  // All ring before the leader waits.
+      }
+      ring_.refill();
+    }
+    return true;
+  }
+
+  /// Each producer rings once in a round, so no gate ever has to be shut again.
+  __device__ __forceinline__ bool pass_gate(const Record& record, Stamps* stamps) const {
+    const bool gives_up =
+        is_leader() && !await_gate(launch_, record.gate, record.producers * (counts_.epoch + 1));
+    if (stamps != nullptr) stamps->released = clock64();
+    return !__syncthreads_or(gives_up);
+  }
+
+  __device__ static void stamp_receipt(Stamps& stamps, const Record& record) {
+    stamps.received_ns = DeviceMemory::nanoseconds();
+    stamps.dispatched = stamps.received = stamps.released = clock64();
+    stamps.worker = blockIdx.x;
+    stamps.gated = record.producers != 0;
+  }
+
+  const ListLaunch& launch_;
+  const List list_;
+  WorkerCounts counts_;
+  PageRing ring_;
+  std::uint32_t side_ = 0;  // Which of the two records is the present one.
+};
+
+template <std::uint32_t kThreads, class Table>
+__global__ void __launch_bounds__(kThreads, 1)
+    resident_lists(const __grid_constant__ ListLaunch launch) {
+  ListWorker<Table>(launch).run();
+}
+
+template <std::uint32_t kThreads, class Table>
+ResidentKernel list_kernel() {
+  static_assert(kThreads % kWarp == 0 && kThreads >= 2 * kWarp && kThreads <= 1024,
+                "a worker has 64 to 1,024 threads, in whole warps");
+  return {reinterpret_cast<const void*>(&resident_lists<kThreads, Table>), kThreads, 1,
+          Table::kArgumentBytes};
+}
+
+}  // namespace tw::cuda::detail

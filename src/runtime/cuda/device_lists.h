@@ -1,0 +1,43 @@
+#pragma once
+
+#include <tilewright/cuda/array.h>
+
+#include "runtime/cuda/list_image.h"
+#include "runtime/cuda/replay.h"
+
+namespace tw::cuda::detail {
+
+/// A graph's lists, and the state of its gates, in device memory.
+class DeviceLists {
+ public:
+  DeviceLists(Recording recording, const ListImage& image, std::shared_ptr<const void> owner,
+              std::uint32_t number);
+
+  const Recording& recording() const { return recording_; }
+  const void* owner() const { return owner_.get(); }
+  std::uint32_t number() const { return number_; }
+  std::uint32_t workers() const { return lists_.size(); }
+
+  /// `call` lacks only the graph's part and the options. A traced one is never replayed.
+  void launch(KernelCall call, const RunOptions& options);
+
+  /// After a launch that did not run to its end.
+  void spoil() { rounds_left_ = 0; }
+
+ private:
+  Recording recording_;
+  std::shared_ptr<const void> owner_;
+  std::uint32_t number_;
+
+  Array<List> lists_;
+  Array<std::byte> records_;
+  Array<std::uint32_t> spilled_doorbells_;
+  Array<StagedLoad> loads_;
+  Array<Gate> gates_;
+  Array<WorkerCounts> counts_;
+
+  std::uint32_t rounds_left_ = 0;  // Before the state has to be wiped.
+  Replay replay_;
+};
+
+}  // namespace tw::cuda::detail

@@ -1,0 +1,59 @@
+#pragma once
+
+/// What nvcc gives every kernel, for the emulator. Its build includes this first.
+
+#include <cuda_runtime_api.h>
+
+#include <algorithm>
+#include <cmath>
+#include <cstdint>
+
+#include "emulator.h"
+
+#define __noinline__
+#define __builtin_assume(condition)
+#define __launch_bounds__(...)
+
+inline const emulator::Coordinate& threadIdx = emulator::present.thread;
+inline const emulator::Coordinate& blockIdx = emulator::present.block;
+inline const emulator::Coordinate& blockDim = emulator::present.threads;
+inline const emulator::Coordinate& gridDim = emulator::present.blocks;
+
+using std::max;
+using std::min;
+
+inline long long clock64() { return emulator::nanoseconds(); }
+inline void __threadfence_system() {}
+
+inline void __syncthreads() { emulator::block_barrier(false); }
+inline bool __syncthreads_or(bool vote) { return emulator::block_barrier(vote); }
+inline void __syncwarp() {
+  emulator::warp_collective(nullptr, [](void* const* /*lanes*/) {});
+}
+
+template <class T>
+T __shfl_xor_sync(unsigned /*mask*/, T value, int step) {
+  struct Lane {
+    T given, got;
+    int step;
+  } own{value, value, step};
+  emulator::warp_collective(&own, [](void* const* lanes) {
+    for (int i = 0; i < 32; ++i) {
+      Lane& lane = *static_cast<Lane*>(lanes[i]);
+      lane.got = static_cast<Lane*>(lanes[i ^ lane.step])->given;
+    }
+  });
+  return own.got;
+}
+
+inline unsigned __reduce_max_sync(unsigned /*mask*/, unsigned value) {
+  emulator::warp_collective(&value, [](void* const* lanes) {
+    unsigned most = 0;
+    for (int i = 0; i < 32; ++i) most = max(most, *static_cast<unsigned*>(lanes[i]));
+    for (int i = 0; i < 32; ++i) *static_cast<unsigned*>(lanes[i]) = most;
+  });
+  return value;
+}
+inline bool __any_sync(unsigned mask, bool vote) { return __reduce_max_sync(mask, vote) != 0; }
+
+inline void atomicMax(unsigned* word, unsigned value) { *word = max(*word, value); }
