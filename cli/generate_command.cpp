@@ -8,6 +8,7 @@
 #include "console.h"
 #include "destinations.h"
 #include "generate/language_model.h"
+#include "summary.h"
 #include "support/error.h"
 
 namespace tw::cli {
@@ -32,7 +33,7 @@ Tokens parse_tokens(const std::string& text) {
 generate::LanguageModel load_language_model(const GenerateFlags& flags) {
   using enum WeightPrecision;
   static const std::map<std::string, std::optional<WeightPrecision>> precisions{
-      {"", {}}, {"f32", kF32}, {"bf16", kBF16}, {"int8", kInt8}, {"int4", kInt4}};
+      {"", {}}, {"f32", kF32}, {"f16", kF16}, {"bf16", kBF16}, {"int8", kInt8}, {"int4", kInt4}};
   static const std::map<std::string, std::optional<FillPolicy>> fills{
       {"", {}},
       {"split", FillPolicy::kSplit},
@@ -46,7 +47,7 @@ generate::LanguageModel load_language_model(const GenerateFlags& flags) {
   extras.fill = fills.at(flags.fill);
   extras.from_flags = true;
   return {flags.model,
-          {.target = flags.target == "cpu" ? Target::kCpu : Target::kIpu21,
+          {.target = driver::target_named(flags.target),
            .threads = flags.threads.value_or(0),
            .precision = precisions.at(flags.precision),
            .cache_tokens = flags.cache_tokens,
@@ -86,7 +87,7 @@ void generate_tokens(const GenerateFlags& flags) {
   generate::LanguageModel model = load_language_model(flags);
   Report report;
   report.json = {
-      {"target", "cpu"}, {"threads", model.threads()}, {"load_seconds", watch.seconds()}};
+      {"target", flags.target}, {"threads", model.threads()}, {"load_seconds", watch.seconds()}};
 
   Progress progress;
   GenerateOptions options = flags.options;
@@ -98,8 +99,8 @@ void generate_tokens(const GenerateFlags& flags) {
   for (const Tokens& tokens : result.tokens)
     report.line("tokens", fmt::format("{}", fmt::join(tokens, ",")));
   report.json["tokens"] = result.tokens;
-  report.line("target", fmt::format("cpu, {} thread{}, loaded in {:.2f} s", model.threads(),
-                                    model.threads() == 1 ? "" : "s",
+  report.line("target", fmt::format("{}, loaded in {:.2f} s",
+                                    describe_host_target(model.gpu(), model.threads(), report),
                                     report.json["load_seconds"].get<double>()));
   report.json["cache"] = model.why_copied().empty() ? "paged" : "copied";
   if (!model.why_copied().empty())

@@ -6,8 +6,8 @@
 
 #include "destinations.h"
 #include "driver/check.h"
-#include "driver/cpu_backend.h"
 #include "driver/ipu21_backend.h"
+#include "driver/tiled_backend.h"
 #include "model_request.h"
 #include "summary.h"
 #include "support/error.h"
@@ -57,6 +57,15 @@ NamedTensors given_or_seeded(const Prepared& model, Report& report) {
 NamedTensors timed_runs(const Prepared& model, const NamedTensors& inputs, int runs,
                         Report& report) {
   NamedTensors outputs;
+  if (model.request.options.target == Target::kCuda) {
+    model.hooks.progress("checking the first run");
+    const Stopwatch watch;
+    model.backend->run(inputs, model.hooks);
+    report.json["first_run_seconds"] = watch.seconds();
+    report.line(
+        "first run",
+        fmt::format("{:.3g} s, with each operator checked against the reference", watch.seconds()));
+  }
   std::vector<double> seconds;
   for (int run = 0; run < runs; ++run) {
     outputs = {};
@@ -77,11 +86,13 @@ void describe_target(const Prepared& model, Report& report) {
     report.json["target"] = "reference";
     report.line("target", "the reference interpreter");
   } else {
-    report.json.update({{"target", "cpu"}, {"threads", threads}});
-    report.line("target", fmt::format("cpu, {} thread{}", threads, threads == 1 ? "" : "s"));
+    auto& backend = dynamic_cast<driver::TiledBackend&>(*model.backend);
+    const std::optional<std::string> gpu = backend.engine().gpu();
+    report.line("target", describe_host_target(gpu, threads, report));
+    if (gpu) list_host_nodes(backend.facts().host_nodes, report);
     std::vector<std::string> counts;
     report.json["products"] = Json::object();
-    for (const auto& [type, count] : dynamic_cast<driver::CpuBackend&>(*model.backend).products()) {
+    for (const auto& [type, count] : backend.facts().products) {
       report.json["products"][name_of(type)] = count;
       counts.push_back(fmt::format("{} in {}", count, name_of(type)));
     }

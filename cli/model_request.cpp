@@ -35,13 +35,9 @@ graph::Dimensions dimensions(const ModelFlags& flags) {
 
 std::optional<DType> precision(const ModelFlags& flags) {
   if (flags.precision.empty()) return {};
-  static const std::map<std::string, DType> types{{"f32", DType::kF32},
-                                                  {"f16", DType::kF16},
-                                                  {"fp8", DType::kF8},
-                                                  {"bf16", DType::kBF16},
-                                                  {"int8", DType::kI8}};
-  require(types.contains(flags.precision),
-          "--precision {} is for decoders; use `tilewright generate`", flags.precision);
+  static const std::map<std::string, DType> types{{"f32", DType::kF32}, {"f16", DType::kF16},
+                                                  {"fp8", DType::kF8},  {"bf16", DType::kBF16},
+                                                  {"int8", DType::kI8}, {"int4", DType::kI4}};
   return types.at(flags.precision);
 }
 
@@ -84,9 +80,9 @@ std::string effort_help() {
 
 ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
   driver::Options options;
-  options.target = run.target == "cpu" ? Target::kCpu : Target::kIpu21;
   if (run.target == "ipu21") keep_freed_memory();
   options.interprets = run.target == "reference";
+  if (!options.interprets) options.target = driver::target_named(run.target);
   options.threads = flags.threads.value_or(0);
   options.profile = !run.report.empty() || !run.trace.empty();
   options.precision = precision(flags);

@@ -60,8 +60,7 @@ void summarize_cycles(const ipu::Timing& timing, const ipu::Package& package, Re
 void summarize_host(const IpuProgram& program, Report& report) {
   std::vector<std::string> names;
   for (const graph::Origin& node : program.host_nodes()) names.push_back(node.name);
-  report.json["host_nodes"] = names;
-  if (!names.empty()) report.line("on host", fmt::format("{}", fmt::join(names, ", ")));
+  list_host_nodes(names, report);
 }
 
 void report_calibration(const ModelFlags& flags, const ipu::calibrate::Result& calibration,
@@ -89,6 +88,18 @@ void report_calibration(const ModelFlags& flags, const ipu::calibrate::Result& c
 }
 
 }  // namespace
+
+std::string describe_host_target(const std::optional<std::string>& gpu, int threads,
+                                 Report& report) {
+  report.json.update({{"target", gpu ? "cuda" : "cpu"}, {"threads", threads}});
+  if (gpu) report.json["device"] = *gpu;
+  return gpu ? "cuda, " + *gpu : fmt::format("cpu, {} thread{}", threads, threads == 1 ? "" : "s");
+}
+
+void list_host_nodes(const std::vector<std::string>& names, Report& report) {
+  report.json["host_nodes"] = names;
+  if (!names.empty()) report.line("on host", fmt::format("{}", fmt::join(names, ", ")));
+}
 
 void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled, bool seeded,
                       Report& report) {

@@ -14,4 +14,11 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
 /// The target, what runs on the host, modelled cycles and memory.
 void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report);
 
+/// The cuda target if there is a `gpu`, and otherwise cpu. Gives the text for a line.
+std::string describe_host_target(const std::optional<std::string>& gpu, int threads,
+                                 Report& report);
+
+/// The nodes that the target has left to the host.
+void list_host_nodes(const std::vector<std::string>& names, Report& report);
+
 }  // namespace tw::cli

@@ -17,17 +17,21 @@ target_link_libraries(tilewright_python PRIVATE tw_driver_session)
 # Other modules in the process may have their own ONNX, protobuf or fmt.
 target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
 
-# With links to the Python sources beside the module, this folder can go on PYTHONPATH.
-set(package ${CMAKE_CURRENT_BINARY_DIR}/tilewright)
-set_target_properties(tilewright_python PROPERTIES
-  OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
-file(MAKE_DIRECTORY ${package}/ort/capi ${package}/sweep)
-set(folder ${CMAKE_CURRENT_SOURCE_DIR}/tilewright)
-file(GLOB_RECURSE sources RELATIVE ${folder} CONFIGURE_DEPENDS ${folder}/*.py ${folder}/*.pyi
-  ${folder}/*.jinja ${folder}/py.typed)
-foreach(source IN LISTS sources)
-  file(CREATE_LINK ${folder}/${source} ${package}/${source} SYMBOLIC)
-endforeach()
+# Puts the module in FOLDER/tilewright beside links to the Python sources, so that FOLDER can go on
+# PYTHONPATH.
+function(tilewright_python_package module folder)
+  set(package ${folder}/tilewright)
+  set_target_properties(${module} PROPERTIES
+    OUTPUT_NAME _native LIBRARY_OUTPUT_DIRECTORY ${package} INSTALL_RPATH_USE_LINK_PATH ON)
+  file(MAKE_DIRECTORY ${package}/ort/capi ${package}/sweep)
+  set(root ${CMAKE_CURRENT_FUNCTION_LIST_DIR}/tilewright)
+  file(GLOB_RECURSE sources RELATIVE ${root} CONFIGURE_DEPENDS ${root}/*.py ${root}/*.pyi
+    ${root}/*.jinja ${root}/py.typed)
+  foreach(source IN LISTS sources)
+    file(CREATE_LINK ${root}/${source} ${package}/${source} SYMBOLIC)
+  endforeach()
+endfunction()
+tilewright_python_package(tilewright_python ${CMAKE_CURRENT_BINARY_DIR})
 
 if(SKBUILD)
   install(TARGETS tilewright_python DESTINATION tilewright COMPONENT wheel)

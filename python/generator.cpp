@@ -33,6 +33,7 @@ nb::object logits(Generator& generator, const Tokens& tokens) {
 void bind_generator(nb::module_& module) {
   nb::enum_<WeightPrecision>(module, "WeightPrecision")
       .value("f32", WeightPrecision::kF32)
+      .value("f16", WeightPrecision::kF16)
       .value("bf16", WeightPrecision::kBF16)
       .value("int8", WeightPrecision::kInt8)
       .value("int4", WeightPrecision::kInt4);

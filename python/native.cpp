@@ -133,8 +133,12 @@ void bind_types(nb::module_& module) {
       .value("uint64", DType::kU64)
       .value("bool", DType::kBool)
       .value("bfloat16", DType::kBF16)
-      .value("fp8", DType::kF8);
-  nb::enum_<Target>(module, "Target").value("ipu21", Target::kIpu21).value("cpu", Target::kCpu);
+      .value("fp8", DType::kF8)
+      .value("int4", DType::kI4);
+  nb::enum_<Target>(module, "Target")
+      .value("ipu21", Target::kIpu21)
+      .value("cpu", Target::kCpu)
+      .value("cuda", Target::kCuda);
   nb::class_<TensorInfo::Dimension>(module, "Dimension")
       .def_ro("size", &TensorInfo::Dimension::size)
       .def_ro("symbol", &TensorInfo::Dimension::symbol);

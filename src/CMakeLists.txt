@@ -52,11 +52,17 @@ tilewright_layer(targets/ipu21/compile USES targets/ipu21/emit targets/ipu21/cal
 
 tilewright_layer(tiled USES passes runtime/core LIBRARIES ${XXHASH_LIBRARY})
 tilewright_layer(targets/cpu USES tiled targets/cpu/kernels runtime/cpu LIBRARIES ${XXHASH_LIBRARY})
+add_subdirectory(targets/cuda)
 
 add_subdirectory(report)
 
 tilewright_layer(driver
   USES io outer import/builtin targets/cpu targets/ipu21/compile report)
+if(TARGET tw_targets_cuda_run)
+  target_sources(tw_driver PRIVATE driver/cuda/cuda_engine.cpp)
+  target_link_libraries(tw_driver PRIVATE tw_targets_cuda_run)
+  target_compile_definitions(tw_driver PRIVATE TILEWRIGHT_HAS_CUDA_TARGET)
+endif()
 tilewright_layer(generate USES driver import/hub)
 
 add_subdirectory(driver/session)

@@ -35,12 +35,12 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->allow_extra_args(false)
       ->required();
   add_sampling_flags(command, flags->options);
-  command->add_option("--target", flags->target, "Only this machine's cores generate")
-      ->check(CLI::IsMember({"cpu", "ipu21"}));
+  command->add_option("--target", flags->target, "This machine's cores (default), or its GPU")
+      ->check(CLI::IsMember({"cpu", "cuda", "ipu21"}));
   command
       ->add_option("--precision", flags->precision,
-                   "Of the weights (default: as the file has them)")
-      ->check(CLI::IsMember({"f32", "bf16", "int8", "int4"}));
+                   "Of the weights (default: on cpu as the file has them, on cuda f16)")
+      ->check(CLI::IsMember({"f32", "f16", "bf16", "int8", "int4"}));
   command->add_option("--cache-tokens", flags->cache_tokens,
                       "The most that the cache holds (default: what memory allows)");
   command->add_flag("--no-gating", flags->no_gating,

@@ -71,9 +71,9 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model,
       ->check(assignment)
       ->check(number);
   command
-      ->add_option(
-          "--precision", model.precision,
-          "On ipu21 f32, f16 or fp8 (default: the model's own); on cpu f32 (default), bf16 or int8")
+      ->add_option("--precision", model.precision,
+                   "On ipu21 f32, f16 or fp8 (default: the model's own); on cpu f32 (default), "
+                   "bf16 or int8; on cuda f16 (default), bf16, int8 or int4")
       ->check(CLI::IsMember({"f32", "f16", "fp8", "bf16", "int8", "int4"}));
   command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
   command
@@ -113,10 +113,10 @@ void add_run(CLI::App& app, Registry& registry) {
     cli::run(*model, *flags);
   });
   add_model_flags(run, registry, *model, true);
-  run->add_option(
-         "--target", flags->target,
-         "The simulated chip (default), this machine's cores, or the reference interpreter")
-      ->check(CLI::IsMember({"ipu21", "cpu", "reference"}));
+  run->add_option("--target", flags->target,
+                  "The simulated chip (default), this machine's cores, its GPU, or the reference "
+                  "interpreter")
+      ->check(CLI::IsMember({"ipu21", "cpu", "cuda", "reference"}));
   run->add_option("--outputs", flags->outputs_folder, "Write DIR/NAME.npy for each output")
       ->type_name("DIR");
   run->add_option("--runs", flags->runs, "Inferences to run; the median time is reported");

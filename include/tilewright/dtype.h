@@ -20,6 +20,7 @@ enum class DType : std::uint8_t {
   kU16,
   kU32,
   kU64,
+  kI4,  // Only a precision for weights.
 };
 
 }  // namespace tw

@@ -5,13 +5,14 @@
 namespace tw {
 
 /// How a decoder's matrices are held.
-enum class WeightPrecision : std::uint8_t { kF32, kBF16, kInt8, kInt4 };
+enum class WeightPrecision : std::uint8_t { kF32, kBF16, kInt8, kInt4, kF16 };
 
 struct GeneratorOptions {
   Target target = Target::kCpu;
   /// Zero is one for each core. Results do not depend on it.
   int threads = 0;
-  /// By default weights stay as the file has them, and all else is float32.
+  /// On cpu, which has no kF16, weights stay by default as the file has them, and all else is
+  /// float32. On cuda, which has no kF32, the default is kF16.
   std::optional<WeightPrecision> precision = {};
   /// The most tokens that the cache holds, over all sequences. Zero is what memory allows.
   std::int64_t cache_tokens = 0;

@@ -21,19 +21,20 @@ namespace tw {
 enum class Target : std::uint8_t {
   kIpu21,  // The simulated chip.
   kCpu,    // This machine's cores.
+  kCuda,   // The current CUDA device.
 };
 
 struct SessionOptions {
   Target target = Target::kIpu21;
   /// Host threads. Zero is one for each core. Results do not depend on it.
   int threads = 0;
-  /// How many sets of input shapes stay compiled. Zero is 32 on cpu, and 4 on ipu21.
+  /// How many sets of input shapes stay compiled. Zero is 4 on ipu21, and otherwise 32.
   int cached_shapes = 0;
-  /// Whether to time every task on cpu, which a report or a trace needs there.
+  /// Whether to time every task on cpu or cuda, which a report or a trace needs there.
   bool profile = false;
 
   /// On ipu21 kF32, kF16 or kF8, and by default the model's own. On cpu kF32, the default, kBF16 or
-  /// kI8.
+  /// kI8. On cuda kF16, the default, kBF16, kI8 or kI4.
   std::optional<DType> precision = {};
 
   // These three steer the compiler of ipu21.

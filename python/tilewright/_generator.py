@@ -62,9 +62,9 @@ class Generator:
         self,
         model: str | os.PathLike[str],
         *,
-        target: Literal["cpu"] = "cpu",
+        target: Literal["cpu", "cuda"] = "cpu",
         threads: int = 0,
-        precision: Literal["f32", "bf16", "int8", "int4"] | None = None,
+        precision: Literal["f32", "f16", "bf16", "int8", "int4"] | None = None,
         cache_tokens: int = 0,
         profile: bool = False,
     ) -> None:
@@ -73,9 +73,10 @@ class Generator:
         Args:
             model: A folder with config.json and safetensors, its Hub name, a decoder's ONNX file,
                 or "builtin:NAME".
-            target: Only this machine's cores generate.
+            target: This machine's cores, or its GPU.
             threads: Zero is one for each core. Results do not depend on it.
-            precision: Of the weights. By default they stay as the file has them.
+            precision: Of the weights. On cpu they stay by default as the file has them. On cuda
+                the default is f16.
             cache_tokens: The most that the cache holds. Zero is what memory allows.
             profile: Whether to time every task, which report() and trace() need.
         """

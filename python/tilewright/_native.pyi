@@ -27,10 +27,12 @@ class DType(enum.Enum):
     uint16 = 11
     uint32 = 12
     uint64 = 13
+    int4 = 14
 
 class Target(enum.Enum):
     ipu21 = 0
     cpu = 1
+    cuda = 2
 
 class Dimension:
     @property
@@ -80,6 +82,7 @@ class WeightPrecision(enum.Enum):
     bf16 = 1
     int8 = 2
     int4 = 3
+    f16 = 4
 
 class Generation:
     @property

@@ -21,6 +21,7 @@ _PRECISIONS = {
     "fp8": DType.fp8,
     "bf16": DType.bfloat16,
     "int8": DType.int8,
+    "int4": DType.int4,
 }
 _PICKLE_VERSION = 1
 _ONNX_SPELLINGS = {DType.float32: "float", DType.float64: "double"}
@@ -64,11 +65,11 @@ class InferenceSession:
         self,
         model: str | os.PathLike[str] | bytes | bytearray | memoryview,
         *,
-        target: Literal["ipu21", "cpu"] = "ipu21",
+        target: Literal["ipu21", "cpu", "cuda"] = "ipu21",
         threads: int = 0,
         cached_shapes: int = 0,
         profile: bool = False,
-        precision: Literal["f32", "f16", "fp8", "bf16", "int8"] | None = None,
+        precision: Literal["f32", "f16", "fp8", "bf16", "int8", "int4"] | None = None,
         tiles: int | None = None,
         effort: int | None = None,
         calibration: str | os.PathLike[str] | None = None,
@@ -79,13 +80,13 @@ class InferenceSession:
         Args:
             model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package. Or the bytes of
                 such a file, if it has no external data.
-            target: The simulated chip, or this machine's cores.
+            target: The simulated chip, this machine's cores, or its GPU.
             threads: Host threads. Zero is one for each core. Results do not depend on it.
-            cached_shapes: How many sets of input shapes stay compiled. Zero is 32 on cpu, and 4 on
-                ipu21.
-            profile: Whether to time every task on cpu, which a report or a trace needs there.
+            cached_shapes: How many sets of input shapes stay compiled. Zero is 4 on ipu21, and
+                otherwise 32.
+            profile: Whether to time every task on cpu or cuda, which a report or a trace needs.
             precision: On ipu21 f32, f16 or fp8, by default the model's own. On cpu f32, the
-                default, bf16 or int8.
+                default, bf16 or int8. On cuda f16, the default, bf16, int8 or int4.
             tiles: From 16 to 1,472, the default.
             effort: How long to search, from 0 to 1,000. The default is 4.
             calibration: A folder of samples to choose FP8 scales from. The default is the inputs

@@ -1,7 +1,7 @@
 #include "driver/backend.h"
 
-#include "driver/cpu_backend.h"
 #include "driver/ipu21_backend.h"
+#include "driver/tiled_backend.h"
 #include "support/error.h"
 
 namespace tw::driver {
@@ -12,7 +12,7 @@ std::string Backend::audit() { fail("only the ipu21 target has an audit"); }
 
 std::unique_ptr<Backend> load_backend(const ModelFile& model, const Options& options) {
   if (options.interprets) return load_for_reference(model);
-  if (options.target == Target::kCpu) return std::make_unique<CpuBackend>(model, options);
+  if (options.target != Target::kIpu21) return std::make_unique<TiledBackend>(model, options);
   return std::make_unique<Ipu21Backend>(model, options);
 }
 
@@ -20,7 +20,7 @@ graph::InputTypes input_types(const ModelFile& model, const std::vector<graph::I
                               graph::Dimensions dimensions, const NamedTensors& given) {
   require(dimensions.empty() || !model.is_package(),
           "'{}' is compiled already, and --dim applies when compiling", model.name);
-  if (model.is_builtin() && given.empty()) dimensions.emplace("batch", 1);
+  if (model.is_builtin() && given.empty()) dimensions.merge(model.builtin().usual_dimensions());
   return graph::resolve(inputs, dimensions, given);
 }
 

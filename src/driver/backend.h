@@ -3,15 +3,11 @@
 #include <functional>
 #include <memory>
 
-#include "driver/options.h"
-#include "driver/resident.h"
+#include "driver/engine.h"
 #include "driver/tensor_files.h"
 
 /// The one way to load, run and check a model, for the command line and for sessions alike.
 namespace tw::driver {
-
-/// Sees one of the model's tensors, by its name.
-using Probe = std::function<void(const std::string& name, const Tensor& value)>;
 
 /// Any may be empty.
 struct Hooks {
@@ -43,6 +39,9 @@ class Backend : public Resident {
 
   /// The precision that a check holds the results to. `model` is what it checks against.
   virtual DType precision_for(const graph::Graph& model) const;
+
+  /// Gives that model the weights that the target has rounded to integers.
+  virtual void round_weights(graph::Graph& /*model*/) const {}
 
   /// The input whose zeros mark the tokens that are skipped, if any are.
   virtual std::optional<std::string> skipping_mask() const { return {}; }

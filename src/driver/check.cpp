@@ -89,6 +89,7 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
   double loosest = 1;
   const auto run_whole = [&](const ModelSource& whole, const NamedTensors& given) {
     model = whole.import_for(given);
+    backend.round_weights(model);
     loosest = std::min(
         loosest,
         default_min_cosine(rounds_to_bytes(model) ? DType::kI8 : backend.precision_for(model)));

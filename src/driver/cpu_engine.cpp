@@ -1,96 +1,128 @@
-#include "driver/cpu_engine.h"
-
-#include <algorithm>
-
-#include "support/error.h"
+#include "driver/engine.h"
 #include "support/parallel.h"
+#include "targets/cpu/bandwidth.h"
+#include "targets/cpu/executable.h"
 #include "targets/cpu/tiling.h"
 
 namespace tw::driver {
+namespace {
 
-CpuEngine::Crew::Crew(const Options& options)
-    : runtime({.workers = options.threads,
-               .dispatcher = options.fill ? Dispatcher::kDedicated : Dispatcher::kWorkers,
-               .fill = options.fill.value_or(FillPolicy::kSplit),
-               .gating = options.gating,
-               .swimlane = options.profile,
-               .task_slots = 1}) {}
-
-CpuEngine::CpuEngine(NamedTensors weights, Options options, cpu::Weights::Policy policy)
-    : options_(std::move(options)),
-      weights_(std::move(weights), std::move(policy)),
-      crew_(std::make_unique<Crew>(options_)) {}
-
-cpu::Executable& CpuEngine::executable(const Key& key,
-                                       const std::function<graph::Graph()>& make_graph,
-                                       const Poll& poll) {
-  std::list<Recorded>& recorded = crew_->recorded;
-  const auto known = std::ranges::find(recorded, key, &Recorded::key);
-  if (known != recorded.end()) {
-    recorded.splice(recorded.begin(), recorded, known);
-  } else {
-    const ThreadLimit alone(1);  // Or folding would leave other threads spinning beside the run.
-    tiled::Program program = lower(make_graph(), key.types.size(), poll);
-    recorded.push_front({key, compile(std::move(program), poll)});
-    if (std::ssize(recorded) > options_.cached_shapes * pieces_) recorded.pop_back();
+/// A decoder reads each weight once in a step, so its formats are for size. Others' are for speed.
+std::optional<kernels::Format> format_for(const Shape& matrix, std::optional<DType> precision,
+                                          std::optional<std::int64_t> vocabulary) {
+  using enum kernels::Format;
+  constexpr std::int64_t kMostInOneSum = 1 << 16;  // Bytes whose products fit 32 bits.
+  if (!precision || matrix[0] < tiled::kFewestRoundedRows) return {};
+  switch (*precision) {
+    case DType::kF32: return vocabulary ? std::optional(kF32) : std::nullopt;
+    case DType::kBF16: return kernels::can_multiply_pairs() ? kBF16Pairs : kBF16;
+    case DType::kI8: return vocabulary || matrix[0] > kMostInOneSum ? kInt8 : kMixedBytes;
+    // Nothing comes after the output layer to average its errors out.
+    default: return matrix[1] == vocabulary ? kInt8 : kInt4;
   }
-  return *recorded.front().executable;
 }
 
-tiled::Program CpuEngine::lower(const graph::Graph& graph, std::size_t inputs, const Poll& poll) {
-  if (options_.dump_stage == "graph") print(*options_.dump, graph);
-  if (options_.verifies) verify(graph);
-  if (poll) poll();
-  return tile(tiled::lower(graph, inputs, weights_.source()), cpu::Tiling(options_.threads));
+std::unique_ptr<Runtime> start_threads(const Options& options) {
+  return std::make_unique<Runtime>(
+      RuntimeOptions{.workers = options.threads,
+                     .dispatcher = options.fill ? Dispatcher::kDedicated : Dispatcher::kWorkers,
+                     .fill = options.fill.value_or(FillPolicy::kSplit),
+                     .gating = options.gating,
+                     .swimlane = options.profile,
+                     .task_slots = 1});
 }
 
-std::unique_ptr<cpu::Executable> CpuEngine::compile(tiled::Program program, const Poll& poll) {
-  tiled::Placement placement = place(program);
-  const tiled::Schedule schedule = tiled::schedule(program, placement);
-  if (options_.dump_stage == "tiles") print(*options_.dump, program, placement, schedule);
-  if (options_.verifies) verify(program, placement, schedule);
-  if (poll) poll();
-  cpu::BoundProgram bound(std::move(program), std::move(placement), weights_);
-  weights_.pack(runtime());
-  if (poll) poll();
-  return std::make_unique<cpu::Executable>(std::move(bound), schedule, runtime());
-}
+class CpuEngine : public Engine {
+ public:
+  CpuEngine(NamedTensors weights, const Options& options)
+      : Engine(options),
+        weights_(std::move(weights),
+                 [this](const Shape& matrix) {
+                   return format_for(matrix, this->options().precision, vocabulary_);
+                 }),
+        runtime_(start_threads(options)) {}
+  CpuEngine(const CpuEngine&) = delete;
+  CpuEngine& operator=(const CpuEngine&) = delete;
+  ~CpuEngine() override {
+    runtime_.reset();
+    programs_.clear();
+  }
 
-NamedTensors CpuEngine::run(cpu::Executable& executable, std::span<const Tensor> inputs,
-                            const Poll& poll, const cpu::RunParameters& parameters) {
-  workspace_.parameters = parameters;
-  const auto work = [&] { return executable.run(runtime(), workspace_, inputs, poll); };
-  return is_timing_ ? work() : timed(std::cref(work));
-}
+  bool supports(const graph::Op& op) const override { return tiled::supports(op); }
+  tiled::WeightSource weights() override { return weights_.source(); }
+  void adopt_matrices(graph::Graph& graph, bool may_add) override {
+    weights_.adopt_matrices(graph, may_add);
+  }
 
-NamedTensors CpuEngine::timed(const std::function<NamedTensors()>& work) {
-  if (options_.profile) runtime().take_swimlane();  // What other work has left.
-  const auto start = std::chrono::steady_clock::now();
-  is_timing_ = true;
-  const std::unique_ptr<bool, void (*)(bool*)> reset(&is_timing_,
-                                                     [](bool* flag) { *flag = false; });
-  NamedTensors outputs = work();
-  run_time_ = std::chrono::steady_clock::now() - start;
-  if (options_.profile) swimlane_ = runtime().take_swimlane();
-  return outputs;
-}
+  void expect_vocabulary(std::int64_t size) override { vocabulary_ = size; }
+  std::int64_t reset_cache(const std::vector<tiled::CacheShape>& layers) override {
+    const bool is_narrow = options().precision.value_or(DType::kF32) != DType::kF32;
+    cache_ = std::make_unique<cpu::PageCache>(layers, is_narrow);
+    return cache_->page_bytes() / kernels::kPageTokens;
+  }
+  void resize_cache(int sequence, std::int64_t tokens) override {
+    cache_->resize(sequence, tokens);
+  }
+  double measure_bandwidth() override {
+    return cpu::reading_speed(weights_.all_packed(), *runtime_);
+  }
 
-NamedTensors CpuEngine::run_probed(cpu::Executable& executable, std::span<const Tensor> inputs,
-                                   const cpu::BoundProgram::Probe& probe) {
-  return executable.program().run_in_order(workspace_, inputs, probe);
-}
+  void replace_threads() override {
+    if (options().threads == 1 && !options().fill) return;
+    // Destroying the runtime would join threads that this process does not have.
+    static_cast<void>(std::exchange(runtime_, start_threads(options())).release());
+    for (auto& [key, program] : programs_) static_cast<void>(program.release());
+    programs_.clear();
+  }
 
-void CpuEngine::replace_threads() {
-  if (options_.threads == 1 && !options_.fill) return;
-  auto fresh = std::make_unique<Crew>(options_);
-  // Destroying it would join threads that this process does not have.
-  static_cast<void>(std::exchange(crew_, std::move(fresh)).release());
-}
+ private:
+  class Program : public Recorded {
+   public:
+    Program(CpuEngine& engine, cpu::BoundProgram bound, const tiled::Schedule& schedule)
+        : engine_(engine), executable_(std::move(bound), schedule, *engine.runtime_) {
+      const cpu::BoundProgram& own = executable_.program();
+      facts = {own.products(), {}, own.weight_bytes(), own.program().caches};
+    }
 
-const Swimlane& CpuEngine::swimlane() const {
-  require(options_.profile,
-          "a report or a trace on cpu needs a session that was made with 'profile'");
-  return swimlane_;
+    NamedTensors run(std::span<const Tensor> inputs, std::span<const tiled::Place> places,
+                     const Poll& poll) override {
+      engine_.workspace_.parameters = {engine_.cache_.get(), places};
+      return executable_.run(*engine_.runtime_, engine_.workspace_, inputs, poll);
+    }
+    NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) override {
+      return executable_.program().run_in_order(engine_.workspace_, inputs, probe);
+    }
+
+   private:
+    CpuEngine& engine_;
+    cpu::Executable executable_;
+  };
+
+  std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
+    const ThreadLimit alone(1);
+    program = tile(std::move(program), cpu::Tiling(options().threads));
+    tiled::Placement placement = place(program);
+    const tiled::Schedule schedule = tiled::schedule(program, placement);
+    inspect(program, placement, schedule);
+    if (poll) poll();
+    cpu::BoundProgram bound(std::move(program), std::move(placement), weights_);
+    weights_.pack(*runtime_);
+    if (poll) poll();
+    return std::make_unique<Program>(*this, std::move(bound), schedule);
+  }
+  Swimlane take_swimlane() override { return runtime_->take_swimlane(); }
+
+  std::optional<std::int64_t> vocabulary_;
+  cpu::Weights weights_;
+  cpu::Workspace workspace_;
+  std::unique_ptr<cpu::PageCache> cache_;
+  std::unique_ptr<Runtime> runtime_;
+};
+
+}  // namespace
+
+std::unique_ptr<Engine> make_cpu_engine(NamedTensors weights, const Options& options) {
+  return std::make_unique<CpuEngine>(std::move(weights), options);
 }
 
 }  // namespace tw::driver

@@ -31,9 +31,13 @@ graph::InputTypes types_of(const NamedTensors& tensors) {
   return types;
 }
 
+const BuiltinEncoder& ModelFile::builtin() const {
+  return find_builtin(name.substr(kBuiltinPrefix.size()));
+}
+
 ModelSource::ModelSource(const ModelFile& model, onnx::ExternalData data) {
   if (model.is_builtin()) {
-    builtin_ = &find_builtin(model.name.substr(kBuiltinPrefix.size()));
+    builtin_ = &model.builtin();
     inputs_ = builtin_->inputs();
   } else {
     file_ = model.bytes ? onnx::Model(onnx::Bytes{*model.bytes}) : onnx::Model(model.name, data);
@@ -52,7 +56,7 @@ std::vector<graph::OutputSpec> ModelSource::outputs() const {
 graph::Graph ModelSource::import_piece(const graph::InputTypes& input_types,
                                        const graph::Decisions& decisions) const {
   return file_ ? file_->import(input_types, {}, &decisions)
-               : builtin_->build(input_types.begin()->second.shape[0]);
+               : builtin_->build(input_types.begin()->second.shape);
 }
 
 graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {

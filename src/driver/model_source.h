@@ -18,6 +18,7 @@ struct ModelFile {
 
   bool is_package() const;
   bool is_builtin() const;
+  const BuiltinEncoder& builtin() const;
 };
 
 graph::InputTypes types_of(const NamedTensors& tensors);
@@ -61,7 +62,7 @@ class ModelSource {
   void keep_whole_caches() { file_.value().keep_whole_caches(); }
 
  private:
-  const VisionTransformer* builtin_ = nullptr;
+  const BuiltinEncoder* builtin_ = nullptr;
   std::optional<onnx::Model> file_;
   std::vector<graph::InputSpec> inputs_;
 };

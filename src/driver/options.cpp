@@ -12,6 +12,7 @@
 namespace tw::driver {
 namespace {
 
+constexpr std::array<std::string_view, 3> kTargetNames{"ipu21", "cpu", "cuda"};
 constexpr int kMostThreads = 1024;
 constexpr int kDefaultCachedPrograms = 32;
 constexpr int kDefaultCachedPackages = 4;
@@ -38,8 +39,29 @@ std::vector<std::string> compiler_options(const Options& o) {
   return names;
 }
 
+void require_host_precision(const Options& options) {
+  using enum DType;
+  const auto is_one_of = [&](std::initializer_list<DType> types) {
+    return !options.precision || std::ranges::count(types, *options.precision) > 0;
+  };
+  if (options.target == Target::kCuda) {
+    require(is_one_of({kF16, kBF16, kI8, kI4}),
+            "the cuda target takes the precisions f16, bf16, int8 and int4; for float32 use cpu");
+  } else if (options.decodes) {
+    require(is_one_of({kF32, kBF16, kI8, kI4}),
+            "on cpu a decoder takes the precisions f32, bf16, int8 and int4; f16 needs cuda");
+  } else {
+    require(options.precision != kI4,
+            "on cpu the precision int4 is for decoders; use `tilewright generate`");
+    require(is_one_of({kF32, kBF16, kI8}),
+            "the cpu target computes in float32, bf16 or int8; another precision needs ipu21");
+  }
+}
+
 void require_host_options(const Options& options, const ModelFile& model) {
-  const char* target = options.interprets ? "the reference interpreter" : "the cpu target";
+  const std::string target = options.interprets
+                                 ? "the reference interpreter"
+                                 : fmt::format("the {} target", name_of(options.target));
   require(!model.is_package(), "'{}' is compiled for ipu21; {} needs the model", model.name,
           target);
   std::vector<std::string> names = compiler_options(options);
@@ -50,16 +72,16 @@ void require_host_options(const Options& options, const ModelFile& model) {
     require(!options.precision && options.dump_stage.empty(),
             "the reference interpreter takes a model as it is: no --precision or --dump");
     require(!options.profile,
-            "the reference interpreter has no timeline; --report and --trace need --target ipu21 "
-            "or cpu");
+            "the reference interpreter has no timeline; --report and --trace need --target ipu21, "
+            "cpu or cuda");
     return;
   }
-  const DType precision = options.precision.value_or(DType::kF32);
-  require(precision == DType::kF32 || precision == DType::kBF16 || precision == DType::kI8,
-          "the cpu target computes in float32, bf16 or int8; another precision needs ipu21");
+  require_host_precision(options);
   require(
       options.dump_stage.empty() || options.dump_stage == "graph" || options.dump_stage == "tiles",
-      "the cpu target has no stage '{}'; it has graph and tiles", options.dump_stage);
+      "{} has no stage '{}'; it has graph and tiles", target, options.dump_stage);
+  require(options.target == Target::kCpu || (options.gating && !options.fill),
+          "--no-gating and --fill apply to the cpu target only");
 }
 
 void require_package_options(const Options& options, const ModelFile& model) {
@@ -93,14 +115,23 @@ void require_compiler_options(const Options& options) {
 
 }  // namespace
 
+std::string_view name_of(Target target) {
+  require(index_of(target) < kTargetNames.size(), "there is no target {}", index_of(target));
+  return kTargetNames[index_of(target)];
+}
+
+Target target_named(std::string_view name) {
+  return static_cast<Target>(std::ranges::find(kTargetNames, name) - kTargetNames.begin());
+}
+
 Options validated(Options options, const ModelFile& model) {
   require(options.threads >= 0 && options.threads <= kMostThreads,
           "{} is {}, but must be from 1 to {}, or 0 for every core", spelled(options, "threads"),
           options.threads, kMostThreads);
   require(options.cached_shapes >= 0, "cached_shapes is {}, but cannot be negative",
           options.cached_shapes);
-  const bool on_host = options.interprets || options.target == Target::kCpu;
-  require(!options.skip_padding || (on_host && !options.interprets),
+  const bool on_host = options.interprets || options.target != Target::kIpu21;
+  require(!options.skip_padding || (options.target == Target::kCpu && !options.interprets),
           "{} applies to the cpu target only",
           options.from_flags ? "--skip-padding" : "skip_padding");
   if (on_host) {
@@ -111,6 +142,7 @@ Options validated(Options options, const ModelFile& model) {
     require_compiler_options(options);
   }
 
+  if (options.target == Target::kCuda && !options.precision) options.precision = DType::kF16;
   if (options.threads == 0) options.threads = std::min(default_thread_count(), kMostThreads);
   if (options.cached_shapes == 0)
     options.cached_shapes = on_host ? kDefaultCachedPrograms : kDefaultCachedPackages;

@@ -17,6 +17,8 @@ namespace tw::driver {
 struct Options : SessionOptions {
   /// The reference interpreter, whatever the target says.
   bool interprets = false;
+  /// Whether it is for a language model's steps, which have precisions of their own on cpu.
+  bool decodes = false;
   /// The stage to print to `dump`, if any.
   std::string dump_stage = {};
   std::ostream* dump = nullptr;
@@ -41,6 +43,11 @@ struct Options : SessionOptions {
   /// Whether a report tries changes and gives commands.
   bool advises = true;
 };
+
+/// As the command line and Python spell it.
+std::string_view name_of(Target target);
+/// That of a name which is known to be a target's.
+Target target_named(std::string_view name);
 
 /// The same with every default filled in that does not depend on the model. Throws Error for a
 /// value that is out of range, or that does not apply to the target or to a package.

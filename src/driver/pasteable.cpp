@@ -79,7 +79,7 @@ Command command_of_session(const Options& options, const ModelFile& model) {
   const auto add = [&](bool given, const char* name, std::optional<std::string> value) {
     if (given) command.flags.push_back({name, std::move(value)});
   };
-  add(options.target == Target::kCpu, "--target", "cpu");
+  add(options.target != Target::kIpu21, "--target", std::string(name_of(options.target)));
   add(options.precision.has_value(), "--precision",
       report::precision_flag(options.precision.value_or(DType::kF32)));
   add(options.tiles.has_value(), "--tiles", std::to_string(options.tiles.value_or(0)));

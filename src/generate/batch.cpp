@@ -6,6 +6,7 @@
 #include "generate/sampling.h"
 #include "support/arithmetic.h"
 #include "support/error.h"
+#include "targets/cpu/kernels/paged.h"
 
 namespace tw::generate {
 namespace {
@@ -37,11 +38,20 @@ class Batch {
       const auto start = std::chrono::steady_clock::now();
       const bool prefills =
           std::ranges::any_of(live_, [&](const Sequence& each) { return !has_begun(each); });
-      const std::vector<std::size_t> extended = step(prefills, poll);
+      std::vector<NewToken> fresh;
+      std::size_t count = prefills ? 0 : run_ahead(fresh, poll);
+      if (count == 0) {
+        step(prefills, fresh, poll);
+        count = 1;
+      }
       const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-      (prefills ? result_.prefill_seconds : steps.emplace_back()) += time.count();
-      for (const std::size_t prompt : extended) {
-        if (options_.on_token) options_.on_token(prompt, result_.tokens[prompt].back());
+      if (prefills) {
+        result_.prefill_seconds += time.count();
+      } else {
+        steps.insert(steps.end(), count, time.count() / static_cast<double>(count));
+      }
+      for (const auto& [prompt, token] : fresh) {
+        if (options_.on_token) options_.on_token(prompt, token);
       }
       retire();
     }
@@ -57,6 +67,11 @@ class Batch {
     std::size_t prompt;
     Tokens tokens;
     std::int64_t cached = 0;
+  };
+
+  struct NewToken {
+    std::size_t prompt;
+    std::int64_t token;
   };
 
   bool has_begun(const Sequence& sequence) const {
@@ -97,9 +112,37 @@ class Batch {
     }
   }
 
-  /// Prompts go first and by themselves, so that the other steps have few shapes. Gives the prompts
-  /// that have a new token.
-  std::vector<std::size_t> step(bool prefills, const Poll& poll) {
+  void extend(Sequence& sequence, std::int64_t token, std::vector<NewToken>& fresh) {
+    sequence.tokens.push_back(token);
+    result_.tokens[sequence.prompt].push_back(token);
+    fresh.push_back({sequence.prompt, token});
+  }
+
+  /// Lets the target make some steps by itself, until a sequence ends. Gives how many it made.
+  std::size_t run_ahead(std::vector<NewToken>& fresh, const Poll& poll) {
+    std::vector<Feed> feeds;
+    std::int64_t most = kMaxElements;
+    for (const Sequence& each : live_) {
+      feeds.push_back({each.id, each.tokens, each.cached, 1});
+      most = std::min(most, options_.max_new_tokens - std::ssize(result_.tokens[each.prompt]));
+      if (limits_.cache_tokens != 0) most = std::min(most, limits_.cache_tokens - each.cached);
+    }
+    if (most <= 0 || !is_greedy(options_)) return 0;
+    const Tokens stops = options_.ignore_eos ? Tokens() : stepper_.facts.stop_tokens;
+    std::size_t count = 0;
+    for (const Tokens& tokens : stepper_.run_ahead(feeds, most, stops, poll)) {
+      for (std::size_t i = 0; i < live_.size(); ++i) {
+        require_finite(tokens[i] >= 0, ++live_[i].cached);
+        extend(live_[i], tokens[i], fresh);
+      }
+      ++count;
+      if (std::ranges::any_of(live_, [&](const Sequence& each) { return has_ended(each); })) break;
+    }
+    return count;
+  }
+
+  /// Prompts go first and by themselves, so that the other steps have few shapes.
+  void step(bool prefills, std::vector<NewToken>& fresh, const Poll& poll) {
     std::vector<Feed> feeds;
     std::vector<Sequence*> fed;
     std::int64_t room = limits_.rows;
@@ -117,17 +160,13 @@ class Batch {
     }
     const Tensor logits = stepper_.step(feeds, poll);
     const std::size_t vocabulary = stepper_.facts.vocabulary;
-    std::vector<std::size_t> extended;
     for (std::size_t i = 0; i < fed.size(); ++i) {
       Sequence& each = *fed[i];
       each.cached = std::ssize(feeds[i].tokens);
       if (feeds[i].wanted == 0) continue;
-      const auto own = logits.span<float>().subspan(extended.size() * vocabulary, vocabulary);
-      each.tokens.push_back(choose_token(own, options_, each.prompt, each.cached));
-      result_.tokens[each.prompt].push_back(each.tokens.back());
-      extended.push_back(each.prompt);
+      const auto own = logits.span<float>().subspan(fresh.size() * vocabulary, vocabulary);
+      extend(each, choose_token(own, options_, each.prompt, each.cached), fresh);
     }
-    return extended;
   }
 
   bool has_ended(const Sequence& sequence) const {

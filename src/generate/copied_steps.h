@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/cpu_backend.h"
+#include "driver/tiled_backend.h"
 #include "generate/export_signature.h"
 #include "generate/stepper.h"
 
@@ -10,7 +10,7 @@ namespace tw::generate {
 /// is right for any decoder, but each step is a new shape and copies the cache.
 class CopiedSteps {
  public:
-  CopiedSteps(driver::CpuBackend& backend, const ExportSignature& signature)
+  CopiedSteps(driver::TiledBackend& backend, const ExportSignature& signature)
       : backend_(backend), signature_(signature) {}
 
   // As in Stepper. Whatever it lacks of a sequence, it computes again.
@@ -29,7 +29,7 @@ class CopiedSteps {
   /// Appends the logits that are wanted.
   void feed_one(const Feed& feed, std::string& rows, const Poll& poll);
 
-  driver::CpuBackend& backend_;
+  driver::TiledBackend& backend_;
   const ExportSignature& signature_;
   std::map<int, Past> pasts_;
   bool gives_last_logits_only_ = false;

@@ -24,17 +24,17 @@ void read_side_files(const std::filesystem::path& model, ModelFacts& facts) {
 /// Keeps the cache in pages for as long as that is known to be right, and copies it otherwise.
 class ExportStepper : public Stepper {
  public:
-  ExportStepper(const std::string& path, const driver::Options& options,
-                std::optional<WeightPrecision> precision)
-      : backend_({path}, options, weight_policy(precision, facts)),
+  ExportStepper(const std::string& path, const driver::Options& options)
+      : backend_({path}, options),
         signature_(in_context([&] { return fmt::format("'{}' cannot generate", path); },
                               [&] { return ExportSignature(backend_.source()); })),
         copied_(backend_, signature_) {
     facts.vocabulary = signature_.vocabulary();
+    engine().expect_vocabulary(facts.vocabulary);
     read_side_files(path, facts);
     try {
-      paged_.emplace(page_cache(import_for_paging()), engine(), precision);
-      compare_first_steps(precision);
+      paged_.emplace(page_cache(import_for_paging()), engine());
+      compare_first_steps();
     } catch (const Unpageable& found) {
       stop_paging(found);
     } catch (const Error& error) {  // If the fault is the model's, a step will say so.
@@ -50,17 +50,27 @@ class ExportStepper : public Stepper {
     }
     return copied_.step(feeds, poll);
   }
+  std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
+                                const Tokens& stop_tokens, const Poll& poll) override {
+    try {
+      if (paged_) return paged_->run_ahead(feeds, most, stop_tokens, poll);
+    } catch (const Unpageable& found) {
+      stop_paging(found);
+    }
+    return {};
+  }
   void keep(int sequence, std::int64_t tokens) override {
     paged_ ? paged_->keep(sequence, tokens) : copied_.keep(sequence, tokens);
   }
 
-  driver::CpuEngine& engine() override { return backend_.engine(); }
+  driver::Engine& engine() override { return backend_.engine(); }
   std::string why_copied() const override { return why_copied_; }
   Traffic traffic() const override { return paged_ ? paged_->traffic() : Traffic(); }
 
  private:
   void stop_paging(const Unpageable& found) {
     paged_.reset();
+    engine().reset_cache({});
     why_copied_ = found.reason;
   }
 
@@ -73,16 +83,16 @@ class ExportStepper : public Stepper {
     if (!imported) throw Unpageable{"it takes only one sequence, or its sizes cannot be followed"};
     if (is_undecided(*imported)) throw Unpageable{"it has an If that depends on its data"};
     // A soft cap is for the paged kernel.
-    graph::Graph graph = passes::legalize(*imported, [](const graph::Op& op) {
-      return std::holds_alternative<graph::Attention>(op) || tiled::supports(op);
+    graph::Graph graph = passes::legalize(*imported, [&](const graph::Op& op) {
+      return std::holds_alternative<graph::Attention>(op) || engine().supports(op);
     });
-    engine().weights().adopt_matrices(graph, true);
+    engine().adopt_matrices(graph, true);
     const auto types = [this](std::int64_t batch, std::int64_t past) {
       return signature_.types({batch, 1, past});
     };
     const auto contents = [this, given = signature_.types(example)](
                               const std::string& name, std::int64_t batch, std::int64_t past) {
-      if (!given.contains(name)) return engine().weights().plain(name);
+      if (!given.contains(name)) return engine().weights().contents(name);
       // The branch for a past also serves the first position.
       return signature_.contents(name, {batch, 1, signature_.says_if_past(name) ? 1 : past});
     };
@@ -99,7 +109,7 @@ class ExportStepper : public Stepper {
 
   /// Covers what paging cannot prove: the first positions, one row alone, and that a prompt gives
   /// what its tokens give one by one.
-  void compare_first_steps(std::optional<WeightPrecision> precision) {
+  void compare_first_steps() {
     Rng rng(0);
     Tokens tokens(4);
     for (std::int64_t& token : tokens)
@@ -113,8 +123,8 @@ class ExportStepper : public Stepper {
     found += paged_->step(std::array{Feed{0, tokens, most - 1, 1}}, {}).bytes();
     paged_->keep(0, 0);
     // Rounding activations magnifies any last bit, and a model of 16 bits rounds its cache.
-    const bool rounds = precision.value_or(WeightPrecision::kF32) != WeightPrecision::kF32 ||
-                        backend_.products().contains(DType::kI8);
+    const bool rounds = engine().options().precision.value_or(DType::kF32) != DType::kF32 ||
+                        backend_.facts().products.contains(DType::kI8);
     const bool has_halves =
         is_half(signature_.types({1, 1, 1}).at(signature_.cache()[0].past).dtype);
     if (const auto shortfall = compare({wanted.type(), found}, wanted)
@@ -124,7 +134,7 @@ class ExportStepper : public Stepper {
       throw Unpageable{"with pages, its first output " + *shortfall};
   }
 
-  driver::CpuBackend backend_;
+  driver::TiledBackend backend_;
   const ExportSignature signature_;
   CopiedSteps copied_;
   std::optional<PagedSteps> paged_;
@@ -133,9 +143,8 @@ class ExportStepper : public Stepper {
 
 }  // namespace
 
-std::unique_ptr<Stepper> load_export(const std::string& path, const driver::Options& options,
-                                     std::optional<WeightPrecision> precision) {
-  return std::make_unique<ExportStepper>(path, options, precision);
+std::unique_ptr<Stepper> load_export(const std::string& path, const driver::Options& options) {
+  return std::make_unique<ExportStepper>(path, options);
 }
 
 }  // namespace tw::generate

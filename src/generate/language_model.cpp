@@ -8,18 +8,31 @@
 #include "support/error.h"
 #include "support/files.h"
 #include "support/parallel.h"
-#include "targets/cpu/bandwidth.h"
 
 namespace tw::generate {
 namespace {
 
 /// A chunk, a prompt's last part, and steps of a few sizes.
 constexpr int kCachedSteps = 12;
+/// There rows are padded to a few sizes, and a program that is dropped has to be checked again.
+constexpr int kCachedStepsOnGpu = 48;
 
 /// More rows read each weight less often, but their temporaries would be large beside small
 /// weights.
 std::int64_t most_rows(const GeneratorOptions& options) {
-  return options.precision >= WeightPrecision::kInt8 ? 96 : 256;
+  const bool has_integers =
+      options.precision == WeightPrecision::kInt8 || options.precision == WeightPrecision::kInt4;
+  return has_integers && options.target == Target::kCpu ? 96 : 256;
+}
+
+DType type_of(WeightPrecision precision) {
+  switch (precision) {
+    case WeightPrecision::kF32: return DType::kF32;
+    case WeightPrecision::kF16: return DType::kF16;
+    case WeightPrecision::kBF16: return DType::kBF16;
+    case WeightPrecision::kInt8: return DType::kI8;
+    default: return DType::kI4;
+  }
 }
 
 }  // namespace
@@ -27,17 +40,19 @@ std::int64_t most_rows(const GeneratorOptions& options) {
 LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
                              driver::Options extras)
     : title_(std::move(model)), limits_{most_rows(options), options.cache_tokens} {
-  require(options.target == Target::kCpu, "only the cpu target generates");
+  require(options.target != Target::kIpu21, "only the cpu and cuda targets generate");
   require(limits_.cache_tokens >= 0, "cache_tokens is {}, but cannot be negative",
           limits_.cache_tokens);
   extras.target = options.target;
   extras.threads = options.threads;
   extras.profile = options.profile;
-  extras.cached_shapes = kCachedSteps;
+  extras.decodes = true;
+  if (options.precision) extras.precision = type_of(*options.precision);
+  extras.cached_shapes = options.target == Target::kCpu ? kCachedSteps : kCachedStepsOnGpu;
   extras = validated(std::move(extras), {title_});
   threads_ = extras.threads;
   const ThreadLimit limit(threads_);
-  stepper_ = load_stepper(title_, extras, options.precision);
+  stepper_ = load_stepper(title_, extras);
 }
 
 void LanguageModel::require_fit(const Tokens& tokens, const std::string& title,
@@ -90,8 +105,7 @@ Tensor LanguageModel::logits(const Tokens& tokens, const Poll& poll) {
 }
 
 double LanguageModel::measure_bandwidth() {
-  driver::CpuEngine& engine = stepper_->engine();
-  if (!bandwidth_) bandwidth_ = cpu::reading_speed(engine.weights().all_packed(), engine.runtime());
+  if (!bandwidth_) bandwidth_ = stepper_->engine().measure_bandwidth();
   return *bandwidth_;
 }
 
@@ -106,7 +120,7 @@ void LanguageModel::write_report(const std::filesystem::path& path) {
   std::optional<report::Reading> reading;
   if (const auto [weights, cache] = traffic(); weights > 0)
     reading = {weights, cache, measure_bandwidth()};
-  write_file(path, {report::cpu_page(lanes, title_, *step_seconds_, reading)});
+  write_file(path, {report::cpu_page(lanes, title_, *step_seconds_, reading, {}, gpu())});
 }
 
 void LanguageModel::write_trace(const std::filesystem::path& path) {

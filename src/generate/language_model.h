@@ -13,6 +13,7 @@ class LanguageModel : public driver::Resident {
 
   const ModelFacts& facts() const { return stepper_->facts; }
   int threads() const { return threads_; }
+  std::optional<std::string> gpu() { return stepper_->engine().gpu(); }
   std::string why_copied() const { return stepper_->why_copied(); }
 
   Generation generate(const std::vector<Tokens>& prompts, const GenerateOptions& options,
@@ -21,7 +22,7 @@ class LanguageModel : public driver::Resident {
 
   // Only after a call that finished, and about its last step.
   Traffic traffic() const { return stepper_->traffic(); }
-  /// Bytes a second at which the same threads read the same weights, with nothing else to do.
+  /// Bytes a second at which the target could read the weights, with nothing else to do.
   double measure_bandwidth();
   void write_report(const std::filesystem::path& path);
   void write_trace(const std::filesystem::path& path);

@@ -51,13 +51,21 @@ void validate(const GenerateOptions& options) {
   require(share > 0 && share <= 1, "top_p is {}, but must be above 0 and at most 1", share);
 }
 
+bool is_greedy(const GenerateOptions& options) {
+  return options.temperature.value_or(options.top_k || options.top_p ? 1 : 0) == 0;
+}
+
+void require_finite(bool are_finite, std::int64_t position) {
+  require(are_finite, "the logits for position {} are not finite; the weights may be damaged",
+          position);
+}
+
 std::int64_t choose_token(std::span<const float> logits, const GenerateOptions& options,
                           std::size_t prompt, std::int64_t position) {
   const std::optional<std::int64_t> best = kernels::place_of_largest(logits);
-  require(best && std::isfinite(logits[*best]),
-          "the logits for position {} are not finite; the weights may be damaged", position);
-  const double temperature = options.temperature.value_or(options.top_k || options.top_p ? 1 : 0);
-  if (temperature == 0) return *best;
+  require_finite(best && std::isfinite(logits[*best]), position);
+  if (is_greedy(options)) return *best;
+  const double temperature = options.temperature.value_or(1);
 
   std::vector<Candidate> candidates;
   for (std::int64_t token = 0; token < std::ssize(logits); ++token) {

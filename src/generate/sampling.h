@@ -12,4 +12,10 @@ void validate(const GenerateOptions& options);
 std::int64_t choose_token(std::span<const float> logits, const GenerateOptions& options,
                           std::size_t prompt, std::int64_t position);
 
+/// Whether that is always the likeliest.
+bool is_greedy(const GenerateOptions& options);
+
+/// Throws Error unless the logits for the position are.
+void require_finite(bool are_finite, std::int64_t position);
+
 }  // namespace tw::generate

@@ -9,48 +9,34 @@ namespace {
 
 class CheckpointStepper : public Stepper {
  public:
-  CheckpointStepper(hub::Checkpoint checkpoint, const driver::Options& options,
-                    std::optional<WeightPrecision> precision)
-      : engine_(std::move(checkpoint.matrices), options, weight_policy(precision, facts)) {
+  CheckpointStepper(hub::Checkpoint checkpoint, const driver::Options& options)
+      : engine_(make_engine(std::move(checkpoint.matrices), options)) {
     facts = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens};
-    steps_.emplace(std::move(checkpoint.decoder), engine_, precision);
+    engine_->expect_vocabulary(facts.vocabulary);
+    steps_ = std::make_unique<PagedSteps>(std::move(checkpoint.decoder), *engine_);
   }
 
   Tensor step(std::span<const Feed> feeds, const Poll& poll) override {
     return steps_->step(feeds, poll);
   }
+  std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
+                                const Tokens& stop_tokens, const Poll& poll) override {
+    return steps_->run_ahead(feeds, most, stop_tokens, poll);
+  }
   void keep(int sequence, std::int64_t tokens) override { steps_->keep(sequence, tokens); }
-  driver::CpuEngine& engine() override { return engine_; }
+  driver::Engine& engine() override { return *engine_; }
   Traffic traffic() const override { return steps_->traffic(); }
 
  private:
-  driver::CpuEngine engine_;
-  std::optional<PagedSteps> steps_;
+  std::unique_ptr<driver::Engine> engine_;
+  std::unique_ptr<PagedSteps> steps_;
 };
 
 }  // namespace
 
-/// It reads `facts` only when it is called.
-cpu::Weights::Policy weight_policy(std::optional<WeightPrecision> precision,
-                                   const ModelFacts& facts) {
-  if (!precision) return {};
-  return [precision, &facts](const Shape& matrix) -> std::optional<kernels::Format> {
-    using enum kernels::Format;
-    if (matrix[0] < cpu::kFewestRoundedRows) return {};
-    switch (*precision) {
-      case WeightPrecision::kF32: return kF32;
-      case WeightPrecision::kBF16: return kernels::can_multiply_pairs() ? kBF16Pairs : kBF16;
-      case WeightPrecision::kInt8: return kInt8;
-      // Nothing comes after the output layer to average its errors out.
-      default: return matrix[1] == facts.vocabulary ? kInt8 : kInt4;
-    }
-  };
-}
-
-std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options,
-                                      std::optional<WeightPrecision> precision) {
+std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options) {
   const auto from = [&](hub::Checkpoint checkpoint) {
-    return std::make_unique<CheckpointStepper>(std::move(checkpoint), options, precision);
+    return std::make_unique<CheckpointStepper>(std::move(checkpoint), options);
   };
   if (driver::ModelFile{model}.is_builtin())
     return from(hub::builtin_checkpoint(model.substr(model.find(':') + 1)));
@@ -63,7 +49,7 @@ std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Op
           "there is no file or folder '{}'\n  help: only Python and tilewright-chat download a "
           "model by its Hub name",
           model);
-  return load_export(model, options, precision);
+  return load_export(model, options);
 }
 
 }  // namespace tw::generate

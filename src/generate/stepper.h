@@ -2,7 +2,7 @@
 
 #include <tilewright/generator.h>
 
-#include "driver/cpu_engine.h"
+#include "driver/engine.h"
 
 /// Decoders, from prompts to tokens.
 namespace tw::generate {
@@ -38,10 +38,15 @@ class Stepper {
 
   /// Gives the logits that are wanted, in order: [at least so many, vocabulary].
   virtual Tensor step(std::span<const Feed> feeds, const Poll& poll) = 0;
+  /// For feeds of one new token each: goes on with the likeliest, for `most` steps at most, and
+  /// without the host in between. Gives each step's tokens, as Recorded::run_greedily does, or
+  /// nothing if it cannot do that.
+  virtual std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
+                                        const Tokens& stop_tokens, const Poll& poll) = 0;
   /// Forgets all but so many tokens of the sequence.
   virtual void keep(int sequence, std::int64_t tokens) = 0;
 
-  virtual driver::CpuEngine& engine() = 0;
+  virtual driver::Engine& engine() = 0;
   /// Why each step copies the cache. Empty if that stays in pages.
   virtual std::string why_copied() const { return {}; }
   virtual Traffic traffic() const = 0;
@@ -50,13 +55,9 @@ class Stepper {
 };
 
 /// `options` have been validated.
-std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options,
-                                      std::optional<WeightPrecision> precision);
+std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options);
 
 // For `load_stepper`.
-cpu::Weights::Policy weight_policy(std::optional<WeightPrecision> precision,
-                                   const ModelFacts& facts);
-std::unique_ptr<Stepper> load_export(const std::string& path, const driver::Options& options,
-                                     std::optional<WeightPrecision> precision);
+std::unique_ptr<Stepper> load_export(const std::string& path, const driver::Options& options);
 
 }  // namespace tw::generate

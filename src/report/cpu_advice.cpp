@@ -18,15 +18,16 @@ std::string in_units(double nanoseconds) {
 
 class CpuAdviser {
  public:
-  CpuAdviser(const CpuBreakdown& breakdown, int cores, const CpuCommands& commands)
+  CpuAdviser(const CpuBreakdown& breakdown, int cores, const CpuCommands& commands, bool on_gpu)
       : commands_(commands),
         breakdown_(breakdown),
         path_(breakdown.summary.critical_path),
-        cores_(cores) {}
+        cores_(cores),
+        has_threads_(!on_gpu) {}
 
   std::vector<Advice> advise(double run_seconds) && {
     if (breakdown_.busy == 0) return {};
-    on_cores();
+    if (has_threads_) on_cores();
     on_serial_work();
     on_overhead();
     on_heaviest_kernel();
@@ -87,15 +88,16 @@ class CpuAdviser {
         "kernels average {}.",
         in_units(path_.setup), in_units(path_.waiting), fmt::group_digits(path_.blocks),
         in_units(share_of(path_.kernel, path_.blocks)));
-    if (cores_ > 1 && breakdown_.busy < path_.total()) {
+    if (has_threads_ && cores_ > 1 && breakdown_.busy < path_.total()) {
       return add({"one-thread", 1 - share(breakdown_.busy), "Try one thread",
                   fmt::format("{} All kernels together take only {}, less than the run.", figures,
                               in_units(breakdown_.busy)),
                   on_threads(1)});
     }
     add({"overhead", overhead, "Make the tasks larger",
-         figures + " Those costs are for each task, so a larger batch spreads them. Long waits "
-                   "also come from more --threads than there are free cores.",
+         figures + " Those costs are for each task, so a larger batch spreads them." +
+             (has_threads_ ? " Long waits also come from more --threads than there are free cores."
+                           : ""),
          larger_batch()});
   }
 
@@ -131,14 +133,15 @@ class CpuAdviser {
   const CpuBreakdown& breakdown_;
   const trace::CriticalPath& path_;
   int cores_;
+  bool has_threads_;  // Whether a user can choose the number of cores.
   std::vector<Advice> advice_;
 };
 
 }  // namespace
 
 std::vector<Advice> advise(const CpuBreakdown& breakdown, int cores, double run_seconds,
-                           const CpuCommands& commands) {
-  return CpuAdviser(breakdown, std::max(cores, 1), commands).advise(run_seconds);
+                           const CpuCommands& commands, bool on_gpu) {
+  return CpuAdviser(breakdown, std::max(cores, 1), commands, on_gpu).advise(run_seconds);
 }
 
 }  // namespace tw::report

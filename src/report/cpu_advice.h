@@ -14,6 +14,6 @@ struct CpuCommands {
 
 /// `run_seconds` is the median of the timed runs, which the recorded one may differ from.
 std::vector<Advice> advise(const CpuBreakdown& breakdown, int cores, double run_seconds,
-                           const CpuCommands& commands = {});
+                           const CpuCommands& commands = {}, bool on_gpu = false);
 
 }  // namespace tw::report

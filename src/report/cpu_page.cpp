@@ -43,7 +43,8 @@ Json blocks_json(const Swimlane& swimlane, const CpuBreakdown& breakdown) {
 }  // namespace
 
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
-                     const std::optional<Reading>& reading, const CpuCommands& commands) {
+                     const std::optional<Reading>& reading, const CpuCommands& commands,
+                     const std::optional<std::string>& gpu) {
   const CpuBreakdown breakdown = break_down(swimlane);
   const trace::SwimlaneSummary& summary = breakdown.summary;
   const trace::CriticalPath& path = summary.critical_path;
@@ -53,6 +54,7 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
   for (const CpuBreakdown::Node& node : breakdown.nodes) nodes.push_back(node.name);
   return assemble_page(
       "cpu.html", {{"title", title},
+                   {"gpu", gpu ? Json(*gpu) : Json()},
                    {"cores", swimlane.cores},
                    {"tasks", summary.tasks},
                    {"run_seconds", run_seconds},
@@ -69,7 +71,7 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
                    {"ready", distribution_json(summary.receive_to_start)},
                    {"gated", distribution_json(summary.doorbell_to_start)},
                    {"advice", ranked(advise(breakdown, static_cast<int>(swimlane.cores),
-                                            run_seconds, commands))},
+                                            run_seconds, commands, gpu.has_value()))},
                    {"operators", operators_json(breakdown)},
                    {"nodes", nodes},
                    {"blocks", blocks_json(swimlane, breakdown)}});

@@ -16,7 +16,9 @@ struct Reading {
 };
 
 /// The HTML report of a run on the task runtime. `run_seconds` is the median of the timed runs.
+/// `gpu` names the one that it ran on, if any.
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
-                     const std::optional<Reading>& reading = {}, const CpuCommands& commands = {});
+                     const std::optional<Reading>& reading = {}, const CpuCommands& commands = {},
+                     const std::optional<std::string>& gpu = {});
 
 }  // namespace tw::report

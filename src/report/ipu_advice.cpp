@@ -109,6 +109,7 @@ const char* precision_flag(DType precision) {
     case DType::kF16: return "f16";
     case DType::kBF16: return "bf16";
     case DType::kI8: return "int8";
+    case DType::kI4: return "int4";
     default: return "f32";
   }
 }

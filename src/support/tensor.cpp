@@ -26,9 +26,9 @@ std::string zeros(std::int64_t bytes) {
 }  // namespace
 
 std::string_view name_of(DType dtype) {
-  constexpr std::array<std::string_view, index_of(DType::kU64) + 1> kNames{
-      "float32", "float16", "float64",  "int64", "int32",  "int8",   "uint8",
-      "bool",    "fp8",     "bfloat16", "int16", "uint16", "uint32", "uint64"};
+  constexpr std::array<std::string_view, index_of(DType::kI4) + 1> kNames{
+      "float32", "float16",  "float64", "int64",  "int32",  "int8",   "uint8", "bool",
+      "fp8",     "bfloat16", "int16",   "uint16", "uint32", "uint64", "int4"};
   return kNames.at(index_of(dtype));
 }
 

@@ -6,7 +6,6 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/random.h"
-#include "tiled/frame.h"
 
 namespace tw::tiled {
 namespace {
@@ -23,39 +22,46 @@ Tensor extremes_of(const Tensor& x) {
   return of(graph::Concat{1}, {of(negate, {largest(of(negate, {x}))}), largest(x)});
 }
 
-class HostExecutor {
+class Evaluator {
  public:
-  HostExecutor(const Program& program, const Placement& placement, const WeightSource& weights,
-               std::span<const Tensor> inputs, HostCache* cache)
-      : program_(program),
-        cache_(cache),
-        temporaries_(placement.bytes, std::byte{0xFF}),
-        frame_(program.buffers.size()) {
-    for (const Program::Output& output : program.outputs)
-      outputs_.emplace(output.name, output.type);
-    for (const BufferId id : program.buffers.ids()) {
-      const Buffer& buffer = program.buffers[id];
-      std::optional<Tensor> held = buffer.contents;
-      if (buffer.kind == Buffer::Kind::kInput) held = inputs[buffer.index];
-      if (buffer.kind == Buffer::Kind::kOutput)
-        held = outputs_.at(program.outputs[buffer.index].name);
-      if (!buffer.weight_name.empty()) held = weights.contents(buffer.weight_name);
-      if (buffer.kind == Buffer::Kind::kCache) continue;
-      frame_.set(id, held ? held_.emplace_back(*held).mutable_span<std::byte>().data()
-                          : temporaries_.data() + placement.offsets[id]);
+  Evaluator(const Program& program, const Frame& frame, HostCache* cache, Multiply multiply = {})
+      : program_(program), frame_(frame), cache_(cache), multiply_(std::move(multiply)) {}
+
+  void append(const Append& op, const View& cache) const {
+    for (std::int64_t head = 0; head < cache.extent(0); ++head) {
+      for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
+        const HostCache::Key at = key_in(cache, head, cache_->places[row]);
+        cache_->keys[at] = read(op.key.within({{head, 1}, {row, 1}}).transposed());
+        cache_->values[at] = read(op.value.within({{head, 1}, {row, 1}}));
+      }
     }
   }
 
-  void run(const Task& task) const {
-    const Operator& op = program_.operators[task.op];
-    const Tile tile = part_of(op.whole, task.box);
-    if (const auto* fresh = std::get_if<Append>(&tile.work)) return append(*fresh, tile.out);
-    const Tensor result =
-        in_context([&] { return to_string(op.origin); }, [&] { return compute(tile); });
-    frame_.write(tile.out, program_.dtype(tile.out), result);
+  Tensor compute(const Tile& tile) const {
+    const Shape& shape = tile.out.shape();
+    return match(
+        tile.work, [&](const Product& op) { return multiply(op, shape); },
+        [&](const Attention& op) { return attend(op); },
+        [&](const Norm& op) {
+          return evaluate(op.form, {op.x, op.gain, op.bias});
+        },
+        [&](const Rotation& op) {
+          return evaluate(op.form, {op.x, op.cosines, op.sines});
+        },
+        [&](const PagedAttention& op) { return attend_to_pages(op, shape); },
+        [](const Append&) -> Tensor { throw InternalError("a cache is no tensor"); },
+        [&](const Extremes& op) {
+          return op.gives_range ? evaluate(graph::ByteRange{}, {op.x}) : extremes_of(read(op.x));
+        },
+        [&](const Softmax& op) { return evaluate(graph::Softmax{}, {op.x}); },
+        [&](const Reduce& op) { return evaluate(graph::Reduce{op.reduction}, {op.x}); },
+        [&](const Pointwise& op) { return apply(op.expression, {}, shape); },
+        [&](const Copy& op) { return read(op.from); },
+        [&](const Gather& op) {
+          return evaluate(op.form, {op.data, op.indices});
+        },
+        [&](const Interpret& op) { return evaluate(op.op, op.operands); });
   }
-
-  NamedTensors outputs() && { return std::move(outputs_); }
 
  private:
   Tensor read(const View& view) const { return frame_.read(view, program_.dtype(view)); }
@@ -117,6 +123,8 @@ class HostExecutor {
     if (op.windows) operands[0] = windows_of(op, shape[0], 0).reshaped({shape[0], op.inner()});
     graph::Op product = graph::MatMul{};
     if (const auto* columns = std::get_if<Product::Columns>(&op.right)) {
+      if (multiply_)
+        return apply(op.epilogue, multiply_(operands[0], *columns, shape.back()), shape);
       const auto& [parts, quantized] = program_.weights[columns->weight];
       const Range own{columns->first, shape.back()};
       if (quantized) product = *quantized;
@@ -142,16 +150,6 @@ class HostExecutor {
   HostCache::Key key_in(const View& cache, std::int64_t head, const Place& place) const {
     return {program_.buffers[cache.buffer].index, cache.layout.offset + head, place.sequence,
             place.position};
-  }
-
-  void append(const Append& op, const View& cache) const {
-    for (std::int64_t head = 0; head < cache.extent(0); ++head) {
-      for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
-        const HostCache::Key at = key_in(cache, head, cache_->places[row]);
-        cache_->keys[at] = read(op.key.within({{head, 1}, {row, 1}}).transposed());
-        cache_->values[at] = read(op.value.within({{head, 1}, {row, 1}}));
-      }
-    }
   }
 
   Tensor attend_to_pages(const PagedAttention& op, const Shape& shape) const {
@@ -185,41 +183,62 @@ class HostExecutor {
     return reference::evaluate(op.form, operands);
   }
 
-  Tensor compute(const Tile& tile) const {
-    const Shape& shape = tile.out.shape();
-    return match(
-        tile.work, [&](const Product& op) { return multiply(op, shape); },
-        [&](const Attention& op) { return attend(op); },
-        [&](const Norm& op) {
-          return evaluate(op.form, {op.x, op.gain, op.bias});
-        },
-        [&](const Rotation& op) {
-          return evaluate(op.form, {op.x, op.cosines, op.sines});
-        },
-        [&](const PagedAttention& op) { return attend_to_pages(op, shape); },
-        [](const Append&) -> Tensor { throw InternalError("a cache is no tensor"); },
-        [&](const Extremes& op) {
-          return op.gives_range ? evaluate(graph::ByteRange{}, {op.x}) : extremes_of(read(op.x));
-        },
-        [&](const Softmax& op) { return evaluate(graph::Softmax{}, {op.x}); },
-        [&](const Reduce& op) { return evaluate(graph::Reduce{op.reduction}, {op.x}); },
-        [&](const Pointwise& op) { return apply(op.expression, {}, shape); },
-        [&](const Copy& op) { return read(op.from); },
-        [&](const Gather& op) {
-          return evaluate(op.form, {op.data, op.indices});
-        },
-        [&](const Interpret& op) { return evaluate(op.op, op.operands); });
+  const Program& program_;
+  const Frame& frame_;
+  HostCache* cache_;
+  Multiply multiply_;
+};
+
+class HostExecutor {
+ public:
+  HostExecutor(const Program& program, const Placement& placement, const WeightSource& weights,
+               std::span<const Tensor> inputs, HostCache* cache)
+      : program_(program),
+        temporaries_(placement.bytes, std::byte{0xFF}),
+        frame_(program.buffers.size()),
+        evaluator_(program, frame_, cache) {
+    for (const Program::Output& output : program.outputs)
+      outputs_.emplace(output.name, output.type);
+    for (const BufferId id : program.buffers.ids()) {
+      const Buffer& buffer = program.buffers[id];
+      std::optional<Tensor> held = buffer.contents;
+      if (buffer.kind == Buffer::Kind::kInput) held = inputs[buffer.index];
+      if (buffer.kind == Buffer::Kind::kOutput)
+        held = outputs_.at(program.outputs[buffer.index].name);
+      if (!buffer.weight_name.empty()) held = weights.contents(buffer.weight_name);
+      if (buffer.kind == Buffer::Kind::kCache) continue;
+      frame_.set(id, held ? held_.emplace_back(*held).mutable_span<std::byte>().data()
+                          : temporaries_.data() + placement.offsets[id]);
+    }
   }
 
+  void run(const Task& task) const {
+    const Operator& op = program_.operators[task.op];
+    const Tile tile = part_of(op.whole, task.box);
+    if (const auto* fresh = std::get_if<Append>(&tile.work))
+      return evaluator_.append(*fresh, tile.out);
+    const Tensor result =
+        in_context([&] { return to_string(op.origin); }, [&] { return evaluator_.compute(tile); });
+    frame_.write(tile.out, program_.dtype(tile.out), result);
+  }
+
+  NamedTensors outputs() && { return std::move(outputs_); }
+
+ private:
   const Program& program_;
-  HostCache* cache_;
   std::vector<std::byte> temporaries_;
   NamedTensors outputs_;
   std::vector<Tensor> held_;
   Frame frame_;
+  Evaluator evaluator_;
 };
 
 }  // namespace
+
+Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,
+                        const Multiply& multiply) {
+  return Evaluator(program, frame, nullptr, multiply).compute(tile);
+}
 
 NamedTensors run_on_host(const Program& program, const Placement& placement,
                          const Schedule& schedule, const WeightSource& weights,

@@ -4,6 +4,7 @@
 #include <map>
 #include <span>
 
+#include "tiled/frame.h"
 #include "tiled/lower.h"
 #include "tiled/schedule.h"
 
@@ -15,6 +16,14 @@ struct HostCache {
   std::map<Key, Tensor> keys, values;
   std::vector<Place> places;  // Of the next run's rows.
 };
+
+/// Rows times so many columns of a weight, in place of the interpreter's product.
+using Multiply =
+    std::function<Tensor(const Tensor& rows, const Product::Columns& first, std::int64_t columns)>;
+
+/// A tile's result on the reference interpreter. It must not touch a cache.
+Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,
+                        const Multiply& multiply = {});
 
 /// Runs any tile program on the reference interpreter, one task at a time, in a legal order that
 /// `seed` picks. Temporaries start as NaN and lie where they were placed. So this shows a fault in

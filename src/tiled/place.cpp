@@ -24,7 +24,10 @@ class Slots {
     std::int64_t offset = 0;
   };
 
+  explicit Slots(std::int64_t unshared_bytes) : unshared_bytes_(unshared_bytes) {}
+
   Slot take(std::int64_t bytes) {
+    if (end_ + bytes <= unshared_bytes_) return {bytes, std::exchange(end_, end_ + bytes)};
     const auto fit = freed_.lower_bound(bytes);
     if (fit != freed_.end() && fit->first <= kMostSlack * bytes) {
       const Slot slot{fit->first, fit->second};
@@ -39,13 +42,14 @@ class Slots {
   std::int64_t end() const { return end_; }
 
  private:
+  std::int64_t unshared_bytes_;
   std::multimap<std::int64_t, std::int64_t> freed_;  // Size and offset, the oldest of a size first.
   std::int64_t end_ = 0;
 };
 
 }  // namespace
 
-Placement place(const Program& program) {
+Placement place(const Program& program, std::int64_t unshared_bytes) {
   std::vector<std::vector<BufferId>> used;  // By each operator, with its result last.
   IdVector<BufferId, std::size_t> last_user(program.buffers.size());
   for (const Operator& op : program.operators) {
@@ -57,7 +61,7 @@ Placement place(const Program& program) {
 
   Placement placement{IdVector<BufferId, std::int64_t>(program.buffers.size())};
   IdVector<BufferId, Slots::Slot> live(program.buffers.size());
-  Slots slots;
+  Slots slots(unshared_bytes);
   for (std::size_t op = 0; op < used.size(); ++op) {
     const BufferId result = used[op].back();
     if (program.buffers[result].kind == Buffer::Kind::kTemporary && live[result].bytes == 0) {

@@ -12,6 +12,7 @@ struct Placement {
 };
 
 /// Temporaries that are never live together, in the order of the operators, may share their bytes.
-Placement place(const Program& program);
+/// None does until they take `unshared_bytes` together, since each reuse is one more edge.
+Placement place(const Program& program, std::int64_t unshared_bytes = 0);
 
 }  // namespace tw::tiled

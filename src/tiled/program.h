@@ -40,6 +40,9 @@ struct Weight {
   std::optional<graph::QuantizedMatMul> quantized = {};
 };
 
+/// A thinner matrix is no layer, but a table such as frequencies, which needs all its digits.
+inline constexpr std::int64_t kFewestRoundedRows = 16;
+
 /// One layer's keys and values.
 struct CacheShape {
   std::int64_t heads = 0;

@@ -1,7 +1,9 @@
 #include "generate/paged_steps.h"
 #include "helpers.h"
 #include "import/hub/transformer.h"
+#include "targets/cpu/page_cache.h"
 #include "targets/cpu/tiling.h"
+#include "targets/cpu/weights.h"
 #include "tiled/host_executor.h"
 
 namespace tw::generate {
@@ -25,8 +27,8 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
   hub::Checkpoint for_cpu = tiny_gemma();
   driver::Options options;
   options.threads = options.cached_shapes = 3;
-  driver::CpuEngine engine(for_cpu.matrices, options);
-  PagedSteps steps(std::move(for_cpu.decoder), engine, {});
+  const auto engine = driver::make_cpu_engine(for_cpu.matrices, options);
+  PagedSteps steps(std::move(for_cpu.decoder), *engine);
 
   const hub::Checkpoint model = tiny_gemma();
   cpu::Weights weights(model.matrices);

@@ -13,13 +13,17 @@ namespace tw {
 namespace {
 
 using graph::ValueId;
-using Head = VisionTransformer::Head;
+using enum BuiltinEncoder::Kind;
 
-constexpr std::array<VisionTransformer, 2> kBuiltins{{
-    {"vit-small", 224, 16, 384, 12, 6, 1536, Function::kGeluErf, 1e-12F, Head::kClassifier},
-    {"siglip-so400m", 384, 14, 1152, 27, 16, 4304, Function::kGeluTanh, 1e-6F,
-     Head::kAttentionPooling},
+constexpr std::array<BuiltinEncoder, 4> kBuiltins{{
+    {"vit-small", kImageClassifier, 384, 12, 6, 1536, Function::kGeluErf, 1e-12F, 224, 16},
+    {"siglip-so400m", kImagePooler, 1152, 27, 16, 4304, Function::kGeluTanh, 1e-6F, 384, 14},
+    {"minilm-l6", kText, 384, 6, 12, 1536, Function::kGeluErf, 1e-12F},
+    {"bert-base", kText, 768, 12, 12, 3072, Function::kGeluErf, 1e-12F},
 }};
+constexpr std::int64_t kVocabulary = 30522;
+constexpr std::int64_t kMostTokens = 512;
+constexpr std::int64_t kUsualTokens = 128;
 constexpr std::int64_t kChannels = 3;
 constexpr std::int64_t kClasses = 1000;
 constexpr const char* kInputName = "pixel_values";
@@ -28,9 +32,27 @@ constexpr const char* kInputName = "pixel_values";
 /// dropping any term shows in the outputs.
 class ModelBuilder {
  public:
-  ModelBuilder(const VisionTransformer& model, std::int64_t batch) : model_(model), batch_(batch) {}
+  ModelBuilder(const BuiltinEncoder& model, std::int64_t batch) : model_(model), batch_(batch) {}
 
-  graph::Graph build() && {
+  graph::Graph build_for_text(std::int64_t tokens) && {
+    require(tokens <= kMostTokens, "builtin:{} takes {} tokens at most, and not {}", model_.name,
+            kMostTokens, tokens);
+    const ValueId ids = b_.input("input_ids", {DType::kI64, {batch_, tokens}});
+    ValueId x = node("words", "Gather", graph::Gather{graph::Gather::Form::kSlices, 0},
+                     {normal("words.weight", {kVocabulary, model_.width}, 1), ids});
+    const ValueId positions = bias("positions.weight", {kMostTokens, model_.width});
+    x = layer_norm("norm", add("positions", x, b_.slice(positions, 0, 0, tokens)));
+    for (int layer = 0; layer < model_.layers; ++layer) {
+      const std::string name = fmt::format("layer{}", layer);
+      x = layer_norm(name + "/norm1",
+                     add(name + "/residual1", x, attention(name + "/attention", x, x)));
+      x = layer_norm(name + "/norm2", add(name + "/residual2", x, mlp(name + "/mlp", x)));
+    }
+    b_.output("last_hidden_state", x);
+    return std::move(b_).finish();
+  }
+
+  graph::Graph build_for_images() && {
     ValueId x = embed();
     for (int layer = 0; layer < model_.layers; ++layer) {
       const std::string name = fmt::format("layer{}", layer);
@@ -39,7 +61,7 @@ class ModelBuilder {
       x = add(name + "/residual2", x, mlp(name + "/mlp", layer_norm(name + "/norm2", x)));
     }
     x = layer_norm("norm", x);
-    if (model_.head == Head::kClassifier) {
+    if (model_.kind == kImageClassifier) {
       b_.output(
           "logits",
           linear("classifier", b_.reshape(b_.slice(x, 1, 0, 1), {batch_, model_.width}), kClasses));
@@ -135,12 +157,12 @@ class ModelBuilder {
     const Shape grid = b_.shape(patches);
     ValueId x = linear("embedding", b_.reshape(patches, {batch_, grid[1] * grid[2], grid[3]}),
                        model_.width);
-    if (model_.head == Head::kClassifier)
+    if (model_.kind == kImageClassifier)
       x = node("tokens", "Concat", graph::Concat{1}, {token("class_token"), x});
     return add("positions", x, bias("positions.weight", {b_.shape(x)[1], model_.width}));
   }
 
-  const VisionTransformer& model_;
+  const BuiltinEncoder& model_;
   std::int64_t batch_;
   graph::Builder b_;
   Rng rng_{1};
@@ -148,28 +170,39 @@ class ModelBuilder {
 
 }  // namespace
 
-std::vector<graph::InputSpec> VisionTransformer::inputs() const {
+std::vector<graph::InputSpec> BuiltinEncoder::inputs() const {
   using Extents = std::vector<graph::InputSpec::Dimension>;
+  if (kind == kText) return {{"input_ids", DType::kI64, Extents{{0, "batch"}, {0, "sequence"}}}};
   return {{kInputName, DType::kF32,
            Extents{{0, "batch"}, {kChannels, ""}, {pixels, ""}, {pixels, ""}}}};
 }
 
-std::vector<graph::OutputSpec> VisionTransformer::outputs() const {
+std::vector<graph::OutputSpec> BuiltinEncoder::outputs() const {
   using Extents = std::vector<graph::InputSpec::Dimension>;
-  if (head == Head::kClassifier)
+  if (kind == kText)
+    return {
+        {"last_hidden_state", DType::kF32, Extents{{0, "batch"}, {0, "sequence"}, {width, ""}}}};
+  if (kind == kImageClassifier)
     return {{"logits", DType::kF32, Extents{{0, "batch"}, {kClasses, ""}}}};
   const std::int64_t side = pixels / patch;
   return {{"last_hidden_state", DType::kF32, Extents{{0, "batch"}, {side * side, ""}, {width, ""}}},
           {"pooler_output", DType::kF32, Extents{{0, "batch"}, {width, ""}}}};
 }
 
-graph::Graph VisionTransformer::build(std::int64_t batch) const {
-  return ModelBuilder(*this, batch).build();
+graph::Dimensions BuiltinEncoder::usual_dimensions() const {
+  if (kind == kText) return {{"batch", 1}, {"sequence", kUsualTokens}};
+  return {{"batch", 1}};
 }
 
-const VisionTransformer& find_builtin(std::string_view name) {
+graph::Graph BuiltinEncoder::build(const Shape& input) const {
+  ModelBuilder builder(*this, input[0]);
+  return kind == kText ? std::move(builder).build_for_text(input[1])
+                       : std::move(builder).build_for_images();
+}
+
+const BuiltinEncoder& find_builtin(std::string_view name) {
   std::string known;
-  for (const VisionTransformer& model : kBuiltins) {
+  for (const BuiltinEncoder& model : kBuiltins) {
     if (model.name == name) return model;
     known += fmt::format("{}builtin:{}", known.empty() ? "" : ", ", model.name);
   }

@@ -9,21 +9,25 @@
 
 namespace tw {
 
-/// A vision transformer with seeded float32 weights.
-struct VisionTransformer {
-  enum class Head : std::uint8_t { kClassifier, kAttentionPooling };
+/// A transformer with seeded float32 weights: for images, or for text in the manner of BERT.
+struct BuiltinEncoder {
+  enum class Kind : std::uint8_t { kImageClassifier, kImagePooler, kText };
   std::string_view name;
-  std::int64_t pixels, patch, width, layers, heads, hidden;
+  Kind kind;
+  std::int64_t width, layers, heads, hidden;
   Function gelu;
   float epsilon;
-  Head head;
+  std::int64_t pixels = 0, patch = 0;
 
   std::vector<graph::InputSpec> inputs() const;
   std::vector<graph::OutputSpec> outputs() const;
-  graph::Graph build(std::int64_t batch) const;
+  /// The sizes that it takes if it is told none.
+  graph::Dimensions usual_dimensions() const;
+  /// For a first input of this shape.
+  graph::Graph build(const Shape& input) const;
 };
 
 /// Throws Error, listing the names that exist, if there is none of this name.
-const VisionTransformer& find_builtin(std::string_view name);
+const BuiltinEncoder& find_builtin(std::string_view name);
 
 }  // namespace tw

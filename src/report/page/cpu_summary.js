@@ -54,11 +54,13 @@ function readingFacts() {
   return [
     ["Reads", `${megabytes(weights)} of weights, and ${megabytes(cache)} of cache`],
     ["Share of bandwidth", [el("b", { id: "bandwidth" }, share),
-      ` of ${(bandwidth / 1e9).toFixed(1)} GB/s, at which these threads only read the weights`]]];
+      ` of ${(bandwidth / 1e9).toFixed(1)} GB/s, at which `,
+      data.gpu ? "the GPU copies memory" : "these threads only read the weights"]]];
 }
 
 function showCpuSummary() {
-  showHeader(["Measured on a CPU", counted(data.cores, "thread"), counted(data.tasks, "task")]);
+  showHeader([`Measured on ${data.gpu ?? "a CPU"}`,
+    counted(data.cores, data.gpu ? "multiprocessor" : "thread"), counted(data.tasks, "task")]);
   const parallelism = shareOf(data.busy, data.longest_chain).toFixed(1);
   byId("duration").append(
     el("div", { class: "big" }, duration(1e9 * data.run_seconds),

@@ -1,23 +1,17 @@
 #include "targets/cpu/weights.h"
 
 #include <fmt/format.h>
-#include <xxhash.h>
 
 #include <algorithm>
 
 #include "support/memory.h"
+#include "tiled/weight_names.h"
 
 namespace tw::cpu {
 namespace {
 
-std::string digest_of(const Tensor& tensor) {
-  const XXH128_hash_t hash = XXH3_128bits(tensor.bytes().data(), tensor.bytes().size());
-  return fmt::format("{} {:016x}{:016x}", to_string(tensor.type()), hash.high64, hash.low64);
-}
-
-std::string text_of(const Strided& layout) {
-  return fmt::format("{}{}{}", to_string(layout.shape), to_string(layout.strides), layout.offset);
-}
+using tiled::digest_of;
+using tiled::text_of;
 
 kernels::Format own_format(DType dtype) {
   using enum kernels::Format;
@@ -75,21 +69,10 @@ tiled::WeightSource Weights::source() {
 }
 
 void Weights::adopt_matrices(graph::Graph& graph, bool may_add) {
-  constexpr std::int64_t kFewestValues = 1 << 12;
-  for (const graph::ValueId id : graph.values.ids()) {
-    graph::Value& value = graph.values[id];
-    const DType dtype = value.type.dtype;
-    if (!value.constant || (!is_float(dtype) && dtype != DType::kI8 && dtype != DType::kU8) ||
-        value.type.rank() < 2 || value.type.count() < kFewestValues)
-      continue;
-    const Tensor& tensor = *value.constant;
-    std::string name = digest_of(tensor);
-    if (!may_add && !weights_.contains(name)) continue;
-    weights_.try_emplace(name, Weight{tensor.type(), tensor});
-    value.name = std::move(name);
-    value.constant.reset();
-    graph.inputs.push_back(id);
-  }
+  tiled::offer_matrices(graph, [&](const std::string& name, const Tensor& tensor) {
+    if (may_add) weights_.try_emplace(name, Weight{tensor.type(), tensor});
+    return weights_.contains(name);
+  });
 }
 
 const Tensor& Weights::restored(Weight& weight) {

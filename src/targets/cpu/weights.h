@@ -13,9 +13,6 @@
 
 namespace tw::cpu {
 
-/// A thinner matrix is no layer, but a table such as frequencies, which needs all its digits.
-inline constexpr std::int64_t kFewestRoundedRows = 16;
-
 /// A model's weights, which the programs for all its input shapes share. A weight that has been
 /// packed whole is kept only in that form, unless something reads it as it was. The programs must
 /// not outlive this.

@@ -1,15 +1,15 @@
 #pragma once
 
 #include "driver/backend.h"
-#include "driver/cpu_engine.h"
+#include "driver/engine.h"
 #include "driver/graph_cache.h"
 
 namespace tw::driver {
 
-class CpuBackend : public Backend {
+/// A model on cpu or on cuda.
+class TiledBackend : public Backend {
  public:
-  CpuBackend(const ModelFile& model, const Options& options, cpu::Weights::Policy policy);
-  CpuBackend(const ModelFile& model, const Options& options);
+  TiledBackend(const ModelFile& model, const Options& options);
 
   const std::vector<graph::InputSpec>& inputs() const override { return whole_.source.inputs(); }
   std::vector<graph::OutputSpec> outputs() const override { return whole_.source.outputs(); }
@@ -24,16 +24,17 @@ class CpuBackend : public Backend {
   DType precision_for(const graph::Graph& model) const override;
   std::optional<std::string> skipping_mask() const override { return mask_; }
   outer::Draws draws() const override { return draws_; }
-  /// How many of the last run's products computed in each type.
-  const std::map<DType, int>& products() const { return products_; }
-  void replace_threads() override { engine_.replace_threads(); }
+  void round_weights(graph::Graph& model) const override { engine_->round_weights(model); }
+  /// Of the last run, over all its pieces.
+  const Recorded::Facts& facts() const { return facts_; }
+  void replace_threads() override { engine_->replace_threads(); }
 
   void write_report(const std::filesystem::path& path, std::optional<double> seconds) override;
   void write_trace(const std::filesystem::path& path) override;
 
   // For other programs on the same weights and threads.
   ModelSource& source() { return whole_.source; }
-  CpuEngine& engine() { return engine_; }
+  Engine& engine() { return *engine_; }
 
  private:
   /// The whole model, or what the outer executor runs at once.
@@ -42,20 +43,19 @@ class CpuBackend : public Backend {
     std::list<GraphCache> graphs = {};  // For each set of decisions, the newest first.
   };
 
-  CpuEngine::Key key_for(const graph::InputTypes& types, const NamedTensors& inputs) const;
+  Engine::Key key_for(const graph::InputTypes& types, const NamedTensors& inputs) const;
   GraphCache& graphs_for(Piece& piece, const graph::Decisions& decisions);
-  cpu::Executable& executable(Piece& piece, const CpuEngine::Key& key, const Poll& poll);
-  NamedTensors run_piece(Piece& piece, CpuEngine::Key key, const NamedTensors& inputs,
+  Recorded& recorded(Piece& piece, const Engine::Key& key, const Poll& poll);
+  NamedTensors run_piece(Piece& piece, Engine::Key key, const NamedTensors& inputs,
                          const Hooks& hooks);
 
   const std::string title_;
   const Options options_;
-  const DType precision_;
   graph::InputTypes last_types_;
   Piece whole_;
   std::optional<std::string> mask_;
-  std::map<DType, int> products_;
-  CpuEngine engine_;
+  Recorded::Facts facts_;
+  std::unique_ptr<Engine> engine_;
   std::optional<outer::Executor> outer_;
   std::map<const onnx::Model*, Piece> pieces_;
   outer::Draws draws_;

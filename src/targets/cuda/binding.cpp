@@ -1,0 +1,352 @@
+#include "targets/cuda/binding.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "support/error.h"
+#include "support/overloaded.h"
+
+namespace tw::gpu {
+namespace {
+
+using tiled::View;
+
+constexpr std::int64_t kVectorBytes = 16;
+
+Int narrow(std::int64_t number) {
+  invariant(std::in_range<Int>(number), "{} is too large for a kernel", number);
+  return static_cast<Int>(number);
+}
+
+Index extents_of(const View& view) {
+  Index extents{{1, 1, 1, 1}};
+  for (int axis = 1; axis <= std::min(view.rank(), kAxes); ++axis)
+    extents.along[kAxes - axis] = narrow(view.extent(-axis));
+  return extents;
+}
+
+bool is_aligned(const void* address) {
+  return reinterpret_cast<std::uintptr_t>(address) % kVectorBytes == 0;
+}
+
+/// Whether its rows can be read four floats at a time.
+bool is_vector(const Operand& view, std::int64_t width) {
+  return is_aligned(view.data) && width % 4 == 0 && view.strides[kColumnAxis] == 1 &&
+         std::all_of(view.strides, view.strides + kColumnAxis, [](Int s) { return s % 4 == 0; });
+}
+
+/// Assumed, for a task that does little with each of so many values.
+std::int64_t light_cost(std::int64_t values) { return 700 + values / 8; }
+
+/// Of arguments that end in this expression.
+template <class Arguments>
+std::size_t used_bytes(const Arguments& arguments, const Expression& last) {
+  return reinterpret_cast<const std::byte*>(last.steps + last.count) -
+         reinterpret_cast<const std::byte*>(&arguments);
+}
+
+/// How many tasks may share the keys of one row: as many as there are idle workers.
+Int splits_of(const View& whole_out) {
+  constexpr std::int64_t kMostSplits = 16;
+  if (whole_out.extent(2) > kQueryTile) return 1;
+  return narrow(std::clamp<std::int64_t>(
+      kPlannedWorkers / (whole_out.extent(0) * whole_out.extent(1)), 1, kMostSplits));
+}
+
+/// For one row of one head: a counter, and then the sums.
+std::int64_t bytes_to_split(const View& out, Int splits) {
+  return splits == 1
+             ? 0
+             : round_up(4 * (1 + splits * out.extent(2) * (out.extent(3) + 2)), kVectorBytes);
+}
+
+}  // namespace
+
+PageLayout::PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16) {
+  for (const auto& [heads, key_size, value_size] : layers) {
+    first_heads_.push_back({bytes_, narrow(key_size), narrow(value_size), is_bf16});
+    bytes_ += heads * first_heads_.back().bytes();
+  }
+}
+
+CacheHead PageLayout::head(int layer, std::int64_t index) const {
+  CacheHead head = first_heads_[layer];
+  head.offset += index * head.bytes();
+  return head;
+}
+
+std::int64_t split_bytes(const tiled::Program& program) {
+  std::int64_t bytes = 0;
+  for (const tiled::Operator& op : program.operators) {
+    const View& out = op.whole.out;
+    if (std::holds_alternative<tiled::PagedAttention>(op.whole.work))
+      bytes += out.extent(0) * out.extent(1) * bytes_to_split(out, splits_of(out));
+  }
+  return bytes;
+}
+
+/// An axis with one entry gets no stride, so that it cannot spoil `is_vector`.
+Operand Binder::operand(const View& view) const {
+  Operand result{at_.buffers[view.buffer] + view.layout.offset * size_of(plan_.program.dtype(view)),
+                 {}};
+  for (int axis = 1; axis <= view.rank(); ++axis) {
+    if (view.extent(-axis) == 1) continue;
+    invariant(axis <= kAxes, "a task has more axes than its kernel");
+    result.strides[kAxes - axis] = narrow(view.stride(-axis));
+  }
+  return result;
+}
+
+const float* Binder::floats(const View& view) const {
+  return static_cast<const float*>(operand(view).data);
+}
+
+CacheHead Binder::head_of(const View& cache) const {
+  return at_.pages.head(plan_.program.buffers[cache.buffer].index, cache.layout.offset);
+}
+
+Expression Binder::expression(const tiled::Expression& from) const {
+  using Argument = Expression::Argument;
+  invariant(from.steps.size() <= Expression::kMostSteps, "an expression is too long");
+  Expression result{};
+  for (const auto& [function, arguments] : from.steps) {
+    Expression::Step& step = result.steps[result.count++];
+    step.function = function;
+    std::ranges::transform(arguments, step.arguments, [&](const auto& argument) {
+      return match(
+          argument,
+          [](tiled::Expression::SoFar) {
+            return Argument{{}, 0, Argument::kSoFar};
+          },
+          [](float number) {
+            return Argument{{}, number, Argument::kNumber};
+          },
+          [&](const View& view) {
+            return Argument{operand(view), 0, Argument::kView};
+          });
+    });
+  }
+  return result;
+}
+
+Left Binder::left_of(const tiled::Product& op) const {
+  Left left{};
+  left.view = operand(op.left);
+  if (op.norm) {
+    invariant(op.left.extent(0) <= Left::kMostNormalizedRows, "too many rows to normalise");
+    left.gain = floats(op.norm->gain);
+    left.bias = floats(op.norm->bias);
+    left.epsilon = op.norm->form.epsilon;
+    left.centred = op.norm->form.centred;
+  }
+  left.is_vector =
+      is_vector(left.view, op.left.extent(-1)) && is_aligned(left.gain) && is_aligned(left.bias);
+  if (!op.windows) return left;
+  const Windows& from = *op.windows;
+  for (int i = 0; i < Windows::kAxes; ++i) {
+    left.windows.axes[i] = {narrow(from.image[i]),     narrow(from.result[i]),
+                            narrow(from.kernel[i]),    narrow(from.strides[i]),
+                            narrow(from.dilations[i]), narrow(from.pads[i])};
+  }
+  left.windows.first_row = narrow(from.first_row);
+  left.windows.first_pixel = narrow(from.first_pixel);
+  left.windows.channels = narrow(op.left.extent(-1));
+  return left;
+}
+
+Call Binder::packed_product(const tiled::Product& op, const View& out) const {
+  const auto [weight, first] = std::get<tiled::Product::Columns>(op.right);
+  const MatrixAt& matrix = at_.matrices[weight];
+  const Int rows = narrow(out.extent(0));
+  const Int strips = narrow(ceil_div(out.extent(1), kStripColumns));
+  const Int blocks = narrow(ceil_div(op.inner(), kBlockRows));
+  const Int row_room = (plan_.residence.scratch_bytes - kProductNoteBytes) / rows - chunk_pitch(0);
+  const Int room = row_room / (2 * kSegment) * (kSegment / kBlockRows);  // In blocks.
+  const Int page_blocks =
+      std::min({kPageBytes / strips / block_bytes(matrix.format), room, blocks});
+  const PackedProduct arguments{left_of(op),
+                                operand(out),
+                                rows,
+                                narrow(op.inner()),
+                                narrow(out.extent(1)),
+                                page_blocks,
+                                blocks <= room ? blocks : room / page_blocks * page_blocks,
+                                matrix.factor,
+                                matrix.format,
+                                expression(op.epilogue)};
+  Call call(Kernel::kPackedProduct, arguments, product_cost(rows, op.inner(), strips),
+            used_bytes(arguments, arguments.epilogue));
+  const auto bytes = static_cast<std::size_t>(matrix.strip_bytes);
+  call.staged = {reinterpret_cast<std::uintptr_t>(matrix.data) + first / kStripColumns * bytes,
+                 bytes, static_cast<std::size_t>(strips), bytes};
+  call.slice_bytes = page_blocks * block_bytes(matrix.format);
+  return call;
+}
+
+Call Binder::plain_product(const tiled::Product& op, const View& out) const {
+  using Product = tiled::Product;
+  const auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
+  const Operand right = match(
+      op.right, [&](const View& view) { return operand(view); },
+      [&](const Product::ByChannel& own) {
+        return own.weights ? operand(*own.weights) : Operand{};
+      },
+      [&](const Product::Columns& own) {
+        const MatrixAt& matrix = at_.matrices[own.weight];
+        return Operand{matrix.data + own.first * sizeof(float), {0, 0, narrow(matrix.columns), 1}};
+      });
+  const PlainProduct arguments{left_of(op),
+                               right,
+                               operand(out),
+                               extents_of(out),
+                               narrow(op.inner()),
+                               by_channel != nullptr,
+                               by_channel != nullptr ? by_channel->reduction : Reduction::kSum,
+                               expression(op.epilogue)};
+  return {Kernel::kPlainProduct, arguments, light_cost(out.count() * op.inner()),
+          used_bytes(arguments, arguments.epilogue)};
+}
+
+Call Binder::attention(const tiled::Attention& op, const View& out) const {
+  const std::int64_t keys = op.key.extent(-2);
+  // A window that reaches past every key is none, which also keeps the kernel's sums small.
+  const auto reach = [&](std::int64_t side) {
+    return side > keys + std::abs(op.form.past) + out.extent(-2) ? -1 : narrow(side);
+  };
+  Attention arguments{operand(op.query),
+                      operand(op.key),
+                      operand(op.value),
+                      operand(out),
+                      op.mask ? operand(*op.mask) : Operand{},
+                      op.keep ? operand(*op.keep) : Operand{},
+                      extents_of(out),
+                      narrow(keys),
+                      narrow(op.key.extent(-1)),
+                      narrow(op.form.past),
+                      reach(op.form.before),
+                      reach(op.form.after),
+                      op.form.scale,
+                      op.form.guarded,
+                      op.form.zeros_if_hidden,
+                      false};
+  arguments.is_vector = is_vector(arguments.query, arguments.size) &&
+                        is_vector(arguments.key, arguments.size) &&
+                        is_vector(arguments.value, out.extent(-1));
+  return {Kernel::kAttention, arguments,
+          light_cost((op.key.count() + op.value.count()) * ceil_div(out.extent(-2), kQueryTile))};
+}
+
+std::vector<Call> Binder::paged_attention(const tiled::PagedAttention& op, const View& out,
+                                          Int splits) {
+  constexpr std::int64_t kCost = 2000;  // Lengths are known only in a run.
+  PagedAttention arguments{operand(op.query),
+                           operand(out),
+                           at_.places + op.first_row,
+                           nullptr,
+                           head_of(op.cache),
+                           narrow(out.extent(1)),
+                           narrow(out.extent(2)),
+                           op.form.scale,
+                           op.form.soft_cap,
+                           is_vector(operand(op.query), op.query.extent(-1)),
+                           {0, splits, nullptr, nullptr}};
+  if (op.first_keys)
+    arguments.first_keys = static_cast<std::int64_t*>(operand(*op.first_keys).data) + op.first_row;
+  if (splits > 1) {
+    invariant(arguments.rows == 1, "only a single row's keys are split");
+    arguments.split.arrivals = reinterpret_cast<std::uint32_t*>(splits_);
+    arguments.split.sums = reinterpret_cast<float*>(splits_) + 1;
+    splits_ += bytes_to_split(out, splits);
+  }
+  std::vector<Call> calls;
+  for (Int& index = arguments.split.index; index < splits; ++index)
+    calls.emplace_back(Kernel::kPagedAttention, arguments, kCost);
+  return calls;
+}
+
+Call Binder::along_rows(AlongRows::Kind kind, const View& x, const View& out,
+                        const tiled::Norm* norm) const {
+  AlongRows arguments{operand(x), operand(out), extents_of(x), nullptr, nullptr, 0, kind};
+  if (norm != nullptr) {
+    arguments.gain = floats(norm->gain);
+    arguments.bias = floats(norm->bias);
+    arguments.epsilon = norm->form.epsilon;
+  }
+  return {Kernel::kAlongRows, arguments, light_cost(x.count())};
+}
+
+Call Binder::lookup(const tiled::Gather& op, const View& out) const {
+  const tiled::Program& program = plan_.program;
+  const auto start = [&](const View& view) {
+    return at_.buffers[view.buffer] + view.layout.offset * size_of(program.dtype(view));
+  };
+  const std::span<const std::int64_t> shape = op.data.shape();
+  const Lookup arguments{start(op.data),
+                         start(op.indices),
+                         start(out),
+                         narrow(element_count(shape.first(op.form.axis))),
+                         narrow(shape[op.form.axis]),
+                         narrow(element_count(shape.subspan(op.form.axis + 1))),
+                         narrow(op.indices.count()),
+                         narrow(op.indices.reshaped({op.indices.count()}).value().stride(0)),
+                         program.dtype(op.data),
+                         program.dtype(op.indices),
+                         program.dtype(out)};
+  return {Kernel::kLookup, arguments, light_cost(out.count())};
+}
+
+std::vector<Call> Binder::bind(const tiled::Task& task) {
+  const tiled::Program& program = plan_.program;
+  const tiled::Tile& whole = program.operators[task.op].whole;
+  const tiled::Tile tile = part_of(whole, task.box);
+  const View& out = tile.out;
+  if (const auto* paged = std::get_if<tiled::PagedAttention>(&tile.work))
+    return paged_attention(*paged, out, splits_of(whole.out));
+  const std::int64_t light = light_cost(out.count());
+  return {match(
+      tile.work,
+      [&](const tiled::Product& op) {
+        return is_packed(op) ? packed_product(op, out) : plain_product(op, out);
+      },
+      [&](const tiled::Attention& op) { return attention(op, out); },
+      [&](const tiled::Append& op) {
+        return Call(Kernel::kAppend,
+                    Append{operand(op.key), operand(op.value), at_.places, head_of(out),
+                           narrow(op.key.extent(1))},
+                    light_cost(op.key.count() + op.value.count()));
+      },
+      [&](const tiled::Norm& op) {
+        return along_rows(op.form.centred ? AlongRows::kLayerNorm : AlongRows::kRmsNorm, op.x, out,
+                          &op);
+      },
+      [&](const tiled::Softmax& op) { return along_rows(AlongRows::kSoftmax, op.x, out); },
+      [&](const tiled::Reduce& op) {
+        return along_rows(op.reduction == Reduction::kMax    ? AlongRows::kMax
+                          : op.reduction == Reduction::kMean ? AlongRows::kMean
+                                                             : AlongRows::kSum,
+                          op.x, out);
+      },
+      [&](const tiled::Rotation& op) {
+        return Call(Kernel::kRotation,
+                    Rotation{operand(op.x), operand(op.cosines), operand(op.sines), operand(out),
+                             extents_of(out), narrow(op.sines.extent(-1)), op.form.interleaved},
+                    light);
+      },
+      [&](const tiled::Pointwise& op) {
+        const Pointwise arguments{operand(out), extents_of(out), expression(op.expression)};
+        return Call(Kernel::kPointwise, arguments, light,
+                    used_bytes(arguments, arguments.expression));
+      },
+      [&](const tiled::Copy& op) {
+        return Call(Kernel::kCopy,
+                    Copy{operand(op.from), operand(out), extents_of(out), program.dtype(op.from),
+                         program.dtype(out)},
+                    light);
+      },
+      [&](const tiled::Gather& op) { return lookup(op, out); },
+      [&](const auto&) -> Call {
+        throw InternalError(fmt::format("cuda has no kernel for {}", kernel_name(tile.work)));
+      })};
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,89 @@
+#pragma once
+
+#include <cstring>
+
+#include "targets/cuda/plan.h"
+
+namespace tw::gpu {
+
+/// A RoundedMatrix on the device.
+struct MatrixAt {
+  std::byte* data = nullptr;
+  Format format = Format::kF32;
+  float factor = 1;
+  std::int64_t columns = 0;
+  std::int64_t strip_bytes = 0;
+};
+
+/// Where each head is in a page of the cache, which has some tokens of one sequence for every
+/// layer.
+class PageLayout {
+ public:
+  PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16);
+
+  CacheHead head(int layer, std::int64_t index) const;
+  std::int64_t bytes() const { return bytes_; }
+
+ private:
+  std::vector<CacheHead> first_heads_;
+  std::int64_t bytes_ = 0;
+};
+
+/// Device addresses, which the host never follows.
+struct Locations {
+  IdVector<tiled::BufferId, std::byte*> buffers;
+  IdVector<tiled::WeightId, MatrixAt> matrices;
+  PageLayout pages;
+  const RowPlace* places = nullptr;
+  std::byte* split_sums = nullptr;  // `split_bytes` of zeros.
+};
+
+/// One task for the runtime.
+struct Call {
+  template <class Arguments>
+  Call(Kernel which, const Arguments& values, std::int64_t nanoseconds,
+       std::size_t bytes = sizeof(Arguments))
+      : kernel(which), arguments(bytes), cost_ns(nanoseconds) {
+    std::memcpy(arguments.data(), &values, bytes);
+  }
+
+  Kernel kernel;
+  std::vector<std::byte> arguments;
+  std::int64_t cost_ns;  // Assumed.
+  Access staged = {.rows = 0};
+  std::size_t slice_bytes = 0;
+};
+
+/// What the tasks that share a row's keys need together.
+std::int64_t split_bytes(const tiled::Program& program);
+
+/// Turns tasks into their kernels' arguments.
+class Binder {
+ public:
+  Binder(const Plan& plan, const Locations& at) : plan_(plan), at_(at), splits_(at.split_sums) {}
+
+  /// One call, or several that may run side by side. A binder takes each task once at most.
+  std::vector<Call> bind(const tiled::Task& task);
+
+ private:
+  Operand operand(const tiled::View& view) const;
+  const float* floats(const tiled::View& view) const;
+  CacheHead head_of(const tiled::View& cache) const;
+  Expression expression(const tiled::Expression& from) const;
+  Left left_of(const tiled::Product& op) const;
+
+  Call packed_product(const tiled::Product& op, const tiled::View& out) const;
+  Call plain_product(const tiled::Product& op, const tiled::View& out) const;
+  Call attention(const tiled::Attention& op, const tiled::View& out) const;
+  std::vector<Call> paged_attention(const tiled::PagedAttention& op, const tiled::View& out,
+                                    Int splits);
+  Call along_rows(AlongRows::Kind kind, const tiled::View& x, const tiled::View& out,
+                  const tiled::Norm* norm = nullptr) const;
+  Call lookup(const tiled::Gather& op, const tiled::View& out) const;
+
+  const Plan& plan_;
+  const Locations& at_;
+  std::byte* splits_;  // What is still free of `split_sums`.
+};
+
+}  // namespace tw::gpu

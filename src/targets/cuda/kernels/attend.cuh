@@ -1,0 +1,214 @@
+#pragma once
+
+#include "targets/cuda/kernels/common.cuh"
+#include "targets/cuda/kernels/tensor_cores.cuh"
+
+/// What both kinds of attention share: a tile of queries against a range of keys.
+///
+/// Warps take turns with *chunks* of keys, each with a running softmax of its own. A key is used
+/// once, so it goes straight from memory to registers. Operands are TF32, which cannot overflow,
+/// and scores and sums are float32.
+///
+/// A `Source` has
+///   size(), value_size()
+///   query(q, first)      four floats of a query, with zeros past its end
+///   chunk(first_key)     something with key(i, first) and value(i, first), which give four values
+///   widen(those)         as a float4. It is a step of its own so that many loads wait together
+///   score(dot, q, key)   what goes into the softmax
+///   store(q, i, sum, largest_score, total)   element i of a result is sum / total
+namespace tw::gpu {
+
+inline constexpr Int kKeyChunk = 16;
+
+/// exp(score - largest), and zero if every score is -inf.
+__device__ __forceinline__ float weight_of(float score, float largest) {
+  return expf(score - (largest == -INFINITY ? 0 : largest));
+}
+
+template <class Source>
+class Attender {
+ public:
+  __device__ Attender(const Task& task, const Source& source, Int queries)
+      : source_(source), queries_(queries), merging_(*task.scratch<Merging>()) {}
+
+  /// It ends with a block barrier.
+  __device__ __forceinline__ void run(Int begin, Int end) {
+#pragma unroll 1
+    for (Int slice = 0; slice < source_.value_size(); slice += kGroups * kGroupValues) {
+      Running running{{-INFINITY, -INFINITY}, {}, {}};
+#pragma unroll 1
+      for (Int first = (begin / kKeyChunk + warp_id()) * kKeyChunk; first < end;
+           first += kWarps * kKeyChunk)
+        take_chunk(running, slice, first, end);
+      merge(running, slice);
+    }
+  }
+
+ private:
+  using Instruction = cute::SM80_16x8x8_F32TF32TF32F32_TN;
+
+  /// Lane 4 g + t loads values 4 g to 4 g + 3 of a *group*, and so has the sums of 8 t to 8 t + 7.
+  static constexpr Int kGroupValues = 32;
+  static constexpr Int kGroups = 4;  // In a *slice*, whose sums fit in registers.
+  static constexpr Int kMergedGroups = 2;
+
+  /// For queries g and g + 8.
+  struct Running {
+    float largest[2];
+    float total[2];
+    float sums[kGroups][4][4];
+  };
+  struct Merging {
+    float sums[kWarps][kQueryTile][kMergedGroups * kGroupValues + 4];
+    float largest[kWarps][kQueryTile];
+    float total[kWarps][kQueryTile];
+  };
+  static_assert(sizeof(Merging) <= kForFewRows.scratch_bytes);
+
+  __device__ static Int g() { return lane_id() / 4; }
+  __device__ static Int t() { return lane_id() % 4; }
+  /// What is past the end is computed from the last one again, and dropped.
+  __device__ Int query_at(Int half) const { return min(g() + 8 * half, queries_ - 1); }
+
+  /// `scores[h]` is for keys 8 h on.
+  template <class Chunk>
+  __device__ __forceinline__ void multiply_keys(const Chunk& chunk, Int last,
+                                                float (&scores)[2][4]) const {
+#pragma unroll 1
+    for (Int first = 4 * t(); first < source_.size() + 4 * t(); first += 32) {
+      float4 queries[2][2];
+      decltype(chunk.key(0, 0)) keys[2][2];
+#pragma unroll
+      for (Int i = 0; i < 4; ++i) {
+        queries[i / 2][i % 2] = source_.query(query_at(i % 2), first + i / 2 * 16);
+        keys[i / 2][i % 2] = chunk.key(min(g() + i % 2 * 8, last), first + i / 2 * 16);
+      }
+#pragma unroll
+      for (Int i = 0; i < 4; ++i) {
+        const float4 a = queries[i / 2][0];
+        const float4 b = queries[i / 2][1];
+        const float4 key = source_.widen(keys[i / 2][i % 2]);
+        issue<Instruction>(scores[i % 2], {to_tf32(a.x), to_tf32(b.x), to_tf32(a.y), to_tf32(b.y)},
+                           {to_tf32(key.x), to_tf32(key.y)});
+        issue<Instruction>(scores[i % 2], {to_tf32(a.z), to_tf32(b.z), to_tf32(a.w), to_tf32(b.w)},
+                           {to_tf32(key.z), to_tf32(key.w)});
+      }
+    }
+  }
+
+  /// Turns scores into weights, and rescales what came before.
+  __device__ __forceinline__ static void weigh(Running& running, float (&scores)[2][4]) {
+#pragma unroll
+    for (Int half = 0; half < 2; ++half) {
+      float largest = running.largest[half];
+#pragma unroll
+      for (Int i = 0; i < 4; ++i) largest = fmaxf(largest, scores[i / 2][2 * half + i % 2]);
+      largest = across_lanes<4>(largest, [](float a, float b) { return fmaxf(a, b); });
+      const float shrink = weight_of(running.largest[half], largest);
+      running.largest[half] = largest;
+      running.total[half] *= shrink;
+#pragma unroll
+      for (Int i = 0; i < 4; ++i) {
+        float& score = scores[i / 2][2 * half + i % 2];
+        running.total[half] += score = weight_of(score, largest);
+      }
+#pragma unroll
+      for (Int i = 0; i < kGroups * 8; ++i)
+        running.sums[i / 8][i / 2 % 4][2 * half + i % 2] *= shrink;
+    }
+  }
+
+  __device__ __forceinline__ void take_chunk(Running& running, Int slice, Int first,
+                                             Int end) const {
+    const auto chunk = source_.chunk(first);
+    const Int last = end - 1 - first;
+    const auto has_group = [&](Int group) {
+      return slice + group * kGroupValues < source_.value_size();
+    };
+    // This lane's weights are those of keys 2 t and 2 t + 1 in each half of the chunk.
+    decltype(chunk.value(0, 0)) values[kGroups][4] = {};
+#pragma unroll
+    for (Int group = 0; group < kGroups; ++group) {
+      if (!has_group(group)) break;
+#pragma unroll
+      for (Int i = 0; i < 4; ++i)
+        values[group][i] = chunk.value(min(i / 2 * 8 + 2 * t() + i % 2, last),
+                                       slice + group * kGroupValues + 4 * g());
+    }
+
+    float scores[2][4] = {};
+    multiply_keys(chunk, last, scores);
+#pragma unroll
+    for (Int i = 0; i < 8; ++i) {
+      const Int key = first + i / 4 * 8 + 2 * t() + i % 2;
+      float& score = scores[i / 4][i % 4];
+      score = key < end ? source_.score(score, query_at(i / 2 % 2), key) : -INFINITY;
+    }
+    weigh(running, scores);
+
+#pragma unroll
+    for (Int i = 0; i < 2 * kGroups; ++i) {
+      if (!has_group(i / 2)) break;
+      const float(&p)[4] = scores[i % 2];
+      const std::uint32_t weights[4] = {to_tf32(p[0]), to_tf32(p[2]), to_tf32(p[1]), to_tf32(p[3])};
+      const float4 even = source_.widen(values[i / 2][i % 2 * 2]);
+      const float4 odd = source_.widen(values[i / 2][i % 2 * 2 + 1]);
+      float(&sums)[4][4] = running.sums[i / 2];
+      issue<Instruction>(sums[0], weights, {to_tf32(even.x), to_tf32(odd.x)});
+      issue<Instruction>(sums[1], weights, {to_tf32(even.y), to_tf32(odd.y)});
+      issue<Instruction>(sums[2], weights, {to_tf32(even.z), to_tf32(odd.z)});
+      issue<Instruction>(sums[3], weights, {to_tf32(even.w), to_tf32(odd.w)});
+    }
+  }
+
+  __device__ __forceinline__ void merge(const Running& running, Int slice) const {
+    constexpr Int kWidth = kMergedGroups * kGroupValues;
+#pragma unroll
+    for (Int half = 0; half < 2; ++half) {
+      const float total = sum_of_lanes<4>(running.total[half]);
+      if (t() != 0) continue;
+      merging_.largest[warp_id()][g() + 8 * half] = running.largest[half];
+      merging_.total[warp_id()][g() + 8 * half] = total;
+    }
+#pragma unroll
+    for (Int part = 0; part < kGroups / kMergedGroups; ++part) {
+      const Int first = slice + part * kWidth;
+      if (first >= source_.value_size()) break;
+#pragma unroll
+      for (Int i = 0; i < 4 * kMergedGroups; ++i) {
+        const float(&sums)[4][4] = running.sums[part * kMergedGroups + i / 4];
+        float* to = merging_.sums[warp_id()][g() + i / 2 % 2 * 8];
+        *reinterpret_cast<float4*>(to + i / 4 * kGroupValues + 8 * t() + i % 2 * 4) = {
+            sums[0][i % 4], sums[1][i % 4], sums[2][i % 4], sums[3][i % 4]};
+      }
+      __syncthreads();
+#pragma unroll 1
+      for (Int i = thread_id(); i < queries_ * kWidth; i += kThreads) {
+        if (first + i % kWidth < source_.value_size()) add_up_warps(i / kWidth, first, i % kWidth);
+      }
+      __syncthreads();
+    }
+  }
+
+  __device__ __forceinline__ void add_up_warps(Int query, Int first, Int i) const {
+    float largest = -INFINITY;
+#pragma unroll
+    for (Int warp = 0; warp < kWarps; ++warp)
+      largest = fmaxf(largest, merging_.largest[warp][query]);
+    float sum = 0;
+    float total = 0;
+#pragma unroll
+    for (Int warp = 0; warp < kWarps; ++warp) {
+      const float weight = weight_of(merging_.largest[warp][query], largest);
+      sum += weight * merging_.sums[warp][query][i];
+      total += weight * merging_.total[warp][query];
+    }
+    source_.store(query, first + i, sum, largest, total);
+  }
+
+  const Source& source_;
+  Int queries_;
+  Merging& merging_;
+};
+
+}  // namespace tw::gpu

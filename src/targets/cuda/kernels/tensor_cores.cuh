@@ -1,0 +1,27 @@
+#pragma once
+
+#include <cstdint>
+#include <cute/arch/mma_sm80.hpp>
+
+/// sums[16, 8] += a[16, k] b[k, 8], by all lanes of a warp. Lane 4 g + t holds, of
+///   sums: (g, 2t) (g, 2t + 1) (g + 8, 2t) (g + 8, 2t + 1)
+///   a:    (g, t) (g + 8, t) (g, t + 4) (g + 8, t + 4)
+///   b:    (t, g) (t + 4, g)
+/// where k counts registers, each of which has two values of 16 bits or one of TF32.
+namespace tw::gpu {
+
+template <class Instruction>
+__device__ __forceinline__ void issue(float (&sums)[4], const std::uint32_t (&a)[4],
+                                      const std::uint32_t (&b)[2]) {
+  Instruction::fma(sums[0], sums[1], sums[2], sums[3], a[0], a[1], a[2], a[3], b[0], b[1], sums[0],
+                   sums[1], sums[2], sums[3]);
+}
+
+/// Rounds to float16's digits, and keeps float32's range.
+__device__ __forceinline__ std::uint32_t to_tf32(float x) {
+  std::uint32_t bits;
+  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
+  return bits;
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,149 @@
+#include "targets/cuda/plan.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+#include "support/overloaded.h"
+#include "tiled/tiling.h"
+
+namespace tw::gpu {
+namespace {
+
+using tiled::Box;
+using tiled::cut;
+using tiled::Range;
+using tiled::View;
+
+/// Well inside L2. Up to here no temporary takes another's bytes, which would cost an edge.
+constexpr std::int64_t kUnsharedBytes = 16 << 20;
+
+// In values that a task reads, for operators that do little with each.
+constexpr std::int64_t kFewestValues = 4 * kThreads;
+constexpr std::int64_t kMostValues = 1 << 16;
+/// More for one operator only make the lists longer.
+constexpr std::int64_t kMostTasks = 8 * kPlannedWorkers;
+
+/// Cuts the first `axes` of a result. A kernel sees only its last four, so the others are cut
+/// whole.
+std::vector<Box> cut_axes(const View& out, int axes, std::int64_t parts) {
+  const std::span<const std::int64_t> shape = out.shape();
+  return cut(Shape(shape.begin(), shape.begin() + axes),
+             std::max(parts, element_count(shape.first(std::max(out.rank() - kAxes, 0)))));
+}
+
+std::int64_t parts_for(std::int64_t values) {
+  const std::int64_t most = std::clamp(values / kMostValues, kPlannedWorkers, kMostTasks);
+  return std::clamp<std::int64_t>(values / kFewestValues, 1, most);
+}
+
+/// Into ranges of `size`, but for the last.
+std::vector<Range> cut_by(std::int64_t extent, std::int64_t size) {
+  std::vector<Range> ranges;
+  for (std::int64_t first = 0; first < extent; first += size)
+    ranges.push_back({first, std::min(size, extent - first)});
+  return ranges;
+}
+
+std::vector<Box> cross(const std::vector<Box>& outer, const std::vector<Range>& inner) {
+  std::vector<Box> boxes;
+  for (const Box& box : outer) {
+    for (const Range& range : inner) boxes.emplace_back(box).push_back(range);
+  }
+  return boxes;
+}
+
+/// The tile with which the slowest worker would end first.
+std::vector<Box> cut_packed(const tiled::Product& op, const View& out) {
+  const std::int64_t rows = out.extent(0);
+  const std::int64_t columns = out.extent(1);
+  std::optional<std::array<std::int64_t, 3>> best;  // Time, rows and columns.
+  for (std::int64_t height = 2 * kForFewRows.rows; height <= kForManyRows.rows; height *= 2) {
+    for (std::int64_t strips = 1; strips <= kWarps; ++strips) {
+      const std::int64_t width = strips * kStripColumns;
+      const std::int64_t tasks = ceil_div(rows, height) * ceil_div(columns, width);
+      const std::array tile{ceil_div(tasks, kPlannedWorkers) *
+                                product_cost(std::min(rows, height), op.inner(), strips),
+                            height, width};
+      best = std::min(best.value_or(tile), tile);
+    }
+  }
+  return cross(cross({Box()}, cut_by(rows, best.value()[1])), cut_by(columns, best.value()[2]));
+}
+
+std::vector<Box> cut_attention(const View& out) {
+  const std::vector<Box> matrices = cut_axes(out, out.rank() - 2, kMostTasks);
+  return cross(matrices,
+               cut(out.extent(-2), ceil_div(kMostTasks, std::ssize(matrices)), kQueryTile));
+}
+
+/// Rows of one sequence share their keys, as far as a tile of queries goes.
+std::vector<Box> cut_paged_attention(const View& out) {
+  const std::int64_t heads = out.extent(0);
+  const std::int64_t rows =
+      std::min(heads * out.extent(1) / kPlannedWorkers, std::int64_t{kQueryTile} / out.extent(2));
+  return cross(cut(Shape{heads}, heads), cut_by(out.extent(1), std::max<std::int64_t>(rows, 1)));
+}
+
+std::vector<Box> cut_for_device(const tiled::Tile& whole) {
+  const View& out = whole.out;
+  const auto by_warp = [&](const View& x) {
+    const std::int64_t rows = x.count() / x.extent(-1);
+    return cut_axes(out, out.rank() - 1, std::min(ceil_div(rows, kWarps), parts_for(x.count())));
+  };
+  const auto by_row = [&] { return cut_axes(out, out.rank() - 1, parts_for(out.count())); };
+  return match(
+      whole.work,
+      [&](const tiled::Product& op) {
+        if (is_packed(op)) return cut_packed(op, out);
+        return cut_axes(out, out.rank(),
+                        std::min(parts_for(out.count() * op.inner()), out.count() / kThreads + 1));
+      },
+      [&](const tiled::Attention&) { return cut_attention(out); },
+      [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
+      [&](const tiled::Append&) { return cut(out.shape(), out.count()); },
+      [&](const tiled::Norm& op) { return by_warp(op.x); },
+      [&](const tiled::Softmax& op) { return by_warp(op.x); },
+      [&](const tiled::Reduce& op) { return by_warp(op.x); },
+      [&](const tiled::Rotation&) { return by_row(); },
+      [&](const tiled::Gather& op) { return op.is_lookup() ? by_row() : std::vector<Box>(1); },
+      [&](const auto&) { return cut_axes(out, out.rank(), parts_for(out.count())); });
+}
+
+Residence residence_for(const tiled::Program& program) {
+  const bool has_many = std::ranges::any_of(program.operators, [](const tiled::Operator& op) {
+    const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+    return product != nullptr && is_packed(*product) && op.whole.out.extent(0) > kForFewRows.rows;
+  });
+  return has_many ? kForManyRows : kForFewRows;
+}
+
+}  // namespace
+
+bool is_packed(const tiled::Product& op) {
+  return std::holds_alternative<tiled::Product::Columns>(op.right) &&
+         op.inner() >= tiled::kFewestRoundedRows;
+}
+
+std::int64_t product_cost(std::int64_t rows, std::int64_t inner, std::int64_t strips) {
+  constexpr std::int64_t kStart = 1000;
+  constexpr std::int64_t kBytesPerNs = 40;  // Into one multiprocessor, from L2 and memory together.
+  return kStart + inner * (4 * rows + 2 * kStripColumns * strips) / kBytesPerNs;
+}
+
+Plan make_plan(tiled::Program program) {
+  std::vector<Stage> stages = sort_into_stages(program);
+  for (const Stage& stage : stages) {
+    for (std::size_t i = stage.first; i < stage.end; ++i) {
+      const auto id = static_cast<tiled::OperatorId>(i);
+      for (Box& box :
+           stage.on_host ? std::vector<Box>(1) : cut_for_device(program.operators[id].whole))
+        program.tasks.push_back({id, std::move(box)});
+    }
+  }
+  const Residence residence = residence_for(program);
+  tiled::Placement placement = place(program, kUnsharedBytes);
+  tiled::Schedule order = schedule(program, placement);
+  return {std::move(program), std::move(stages), residence, std::move(placement), std::move(order)};
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,114 @@
+#include "targets/cuda/run/gpu.h"
+
+#include <algorithm>
+
+#include "targets/cuda/kernels/resident.h"
+
+namespace tw::gpu {
+namespace {
+
+using cuda::check;
+
+/// Far past any task, even under a sanitizer or on a GPU that other processes share.
+constexpr std::chrono::seconds kTimeout{30};
+
+std::string name_of_device() {
+  cuda::require_device();
+  int device = 0;
+  cudaDeviceProp properties{};
+  check(cudaGetDevice(&device), "finding the current device");
+  check(cudaGetDeviceProperties(&properties, device), "reading the device's properties");
+  return properties.name;
+}
+
+void append_launch(Swimlane& all, Swimlane launch) {
+  const std::uint64_t first = all.records.size();
+  std::int64_t start = 0;
+  for (const SwimlaneRecord& record : all.records) start = std::max(start, record.finished);
+  const auto renumber = [&](TaskId& task) { task = TaskId{first + index_of(task)}; };
+  for (SwimlaneRecord& record : launch.records) {
+    renumber(record.task);
+    std::ranges::for_each(record.producers, renumber);
+    for (std::int64_t* time : {&record.submitted, &record.dispatched, &record.received,
+                               &record.released, &record.started, &record.finished})
+      *time += start;
+    all.records.push_back(std::move(record));
+  }
+  all.cores = launch.cores;
+}
+
+}  // namespace
+
+Gpu::Gpu(bool profiles)
+    : name_(name_of_device()), profiles_(profiles), stream_(cuda::detail::create_stream()) {}
+
+cuda::ListRuntimeBase& Gpu::runtime(const Residence& residence) {
+  const cuda::ListOptions options{.shared_bytes = static_cast<std::size_t>(residence.scratch_bytes),
+                                  .page_bytes = kPageBytes,
+                                  .timeout = kTimeout,
+                                  .stream = stream_.get()};
+  const bool has_few = residence.rows == kForFewRows.rows;
+  return runtimes_
+      .try_emplace(residence.rows, has_few ? kernel_for_few_rows() : kernel_for_many_rows(),
+                   options)
+      .first->second;
+}
+
+bool Gpu::is_hung() const {
+  return std::ranges::any_of(runtimes_, [](const auto& entry) { return entry.second.is_hung(); });
+}
+
+std::shared_ptr<const Bytes> Gpu::workspace(std::int64_t bytes) {
+  const std::int64_t held = workspace_ ? static_cast<std::int64_t>(workspace_->size()) : 0;
+  // By a half at least, so that the old ones add up to a few times the last.
+  if (!workspace_ || held < bytes)
+    workspace_ = std::make_shared<const Bytes>(std::max(bytes, held + held / 2));
+  return workspace_;
+}
+
+void Gpu::upload(void* to, std::span<const std::byte> bytes) {
+  // CUDA has copied pageable memory away by the time that this returns.
+  if (!bytes.empty())
+    check(cudaMemcpyAsync(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream_.get()),
+          "copying to the GPU");
+}
+
+void Gpu::download(std::span<std::byte> to, const void* from) {
+  if (to.empty()) return;
+  check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream_.get()),
+        "copying from the GPU");
+  check(cudaStreamSynchronize(stream_.get()), "copying from the GPU");
+}
+
+void Gpu::wipe(const Bytes& bytes) {
+  if (bytes.size() != 0)
+    check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream_.get()), "clearing memory");
+}
+
+void Gpu::run(const Residence& residence, const cuda::ListGraph& graph,
+              const cuda::RunOptions& options) {
+  if (!profiles_) return runtime(residence).run(graph, options);
+  append_launch(swimlane_, runtime(residence).trace(graph, options));
+}
+
+double Gpu::copy_bandwidth() {
+  constexpr std::size_t kBytes = 128 << 20;  // Both together are several times any L2.
+  constexpr int kCopies = 16;
+  const Bytes from(kBytes);
+  const Bytes to(kBytes);
+  wipe(from);
+  std::chrono::duration<double> time{};
+  for (const int copies : {1, kCopies}) {  // The first only warms up.
+    const auto start = std::chrono::steady_clock::now();
+    for (int i = 0; i < copies; ++i) {
+      check(
+          cudaMemcpyAsync(to.data(), from.data(), kBytes, cudaMemcpyDeviceToDevice, stream_.get()),
+          "measuring the bandwidth");
+    }
+    check(cudaStreamSynchronize(stream_.get()), "measuring the bandwidth");
+    time = std::chrono::steady_clock::now() - start;
+  }
+  return 2.0 * kBytes * kCopies / time.count();
+}
+
+}  // namespace tw::gpu

@@ -1,0 +1,54 @@
+#pragma once
+
+#include <tilewright/cuda/array.h>
+#include <tilewright/cuda/list_runtime_base.h>
+
+#include <map>
+
+#include "runtime/cuda/stream_watch.h"
+#include "targets/cuda/arguments.h"
+
+namespace tw::gpu {
+
+using Bytes = cuda::Array<std::byte>;
+
+/// The current device, as one model uses it: a stream, the resident kernels, and the memory that
+/// its programs take turns with.
+class Gpu {
+ public:
+  /// Throws RuntimeError if there is no usable one.
+  explicit Gpu(bool profiles);
+
+  /// Such as "NVIDIA H200".
+  const std::string& name() const { return name_; }
+  cuda::ListRuntimeBase& runtime(const Residence& residence);
+  /// Whether a task has never ended. Freeing memory would then never end either.
+  bool is_hung() const;
+
+  /// At least so many bytes. A program keeps what it got, even if a later one needs more.
+  std::shared_ptr<const Bytes> workspace(std::int64_t bytes);
+
+  // In order with the launches. Only `download` waits.
+  void upload(void* to, std::span<const std::byte> bytes);
+  void download(std::span<std::byte> to, const void* from);
+  void wipe(const Bytes& bytes);
+
+  /// Launches the graph and waits. If the GPU is profiled, its tasks join the swimlane.
+  void run(const Residence& residence, const cuda::ListGraph& graph,
+           const cuda::RunOptions& options = {});
+  /// The launches since the last call, one after another, with no time for the host between.
+  Swimlane take_swimlane() { return std::exchange(swimlane_, {}); }
+
+  /// Bytes a second that a copy within the device's memory reads and writes.
+  double copy_bandwidth();
+
+ private:
+  std::string name_;
+  bool profiles_;
+  cuda::detail::Stream stream_;
+  std::map<Int, cuda::ListRuntimeBase> runtimes_;  // By Residence::rows.
+  std::shared_ptr<const Bytes> workspace_;
+  Swimlane swimlane_;
+};
+
+}  // namespace tw::gpu

@@ -1,0 +1,90 @@
+#include "targets/cuda/run/program_memory.h"
+
+#include <algorithm>
+
+#include "support/arithmetic.h"
+
+namespace tw::gpu {
+namespace {
+
+using tiled::Buffer;
+
+constexpr std::int64_t kAlignment = 64;
+
+std::int64_t rows_of_step(const tiled::Program& program) {
+  for (const tiled::Operator& op : program.operators) {
+    if (const auto* append = std::get_if<tiled::Append>(&op.whole.work))
+      return append->key.extent(1);
+  }
+  return 0;
+}
+
+}  // namespace
+
+ProgramMemory::ProgramMemory(const Plan& plan, Gpu& gpu, Weights& weights)
+    : locations_{IdVector<tiled::BufferId, std::byte*>(plan.program.buffers.size()),
+                 IdVector<tiled::WeightId, MatrixAt>(plan.program.weights.size()),
+                 {plan.program.caches, weights.formats().precision == DType::kBF16}},
+      ends_(plan.program.buffers.size()),
+      split_sums_(split_bytes(plan.program)) {
+  const tiled::Program& program = plan.program;
+  hold_constants(plan, weights);
+  gpu.wipe(split_sums_);
+
+  std::int64_t written_bytes = plan.placement.bytes;
+  input_bytes_ = round_up(rows_of_step(program) * std::int64_t{sizeof(RowPlace)}, kAlignment);
+  for (const tiled::BufferId id : program.buffers.ids()) {
+    const Buffer& buffer = program.buffers[id];
+    const std::int64_t bytes = round_up(buffer.bytes(), kAlignment);
+    if (buffer.kind == Buffer::Kind::kOutput)
+      written_bytes = std::max(written_bytes, plan.placement.offsets[id] + bytes);
+    if (buffer.kind == Buffer::Kind::kInput && is_on_device(id))
+      input_offsets_[buffer.index] = std::exchange(input_bytes_, input_bytes_ + bytes);
+  }
+  workspace_ = gpu.workspace(written_bytes + input_bytes_);
+  input_block_ = workspace_->data() + written_bytes;
+  locations_.places = reinterpret_cast<const RowPlace*>(input_block_);
+  locations_.split_sums = split_sums_.data();
+  for (const tiled::BufferId id : program.buffers.ids()) {
+    const Buffer& buffer = program.buffers[id];
+    if (!is_on_device(id)) continue;
+    if (buffer.kind == Buffer::Kind::kInput)
+      locations_.buffers[id] = input_block_ + input_offsets_.at(buffer.index);
+    if (buffer.kind == Buffer::Kind::kTemporary || buffer.kind == Buffer::Kind::kOutput)
+      locations_.buffers[id] = workspace_->data() + plan.placement.offsets[id];
+  }
+}
+
+void ProgramMemory::hold_constants(const Plan& plan, Weights& weights) {
+  const tiled::Program& program = plan.program;
+  for (const Stage& stage : plan.stages) {
+    for (std::size_t i = stage.first; i < stage.end && !stage.on_host; ++i) {
+      const tiled::Operator& op = program.operators[static_cast<tiled::OperatorId>(i)];
+      for (const tiled::View& view : accesses(op.whole).reads) ends_[view.buffer] = i + 1;
+      ends_[op.whole.out.buffer] = i + 1;
+      const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+      const auto* columns =
+          product ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr;
+      if (columns == nullptr) continue;
+      const Weights::Held& matrix = *held_.emplace_back(weights.packed(program, op));
+      locations_.matrices[columns->weight] = matrix.matrix;
+      weight_bytes_ += static_cast<std::int64_t>(matrix.bytes.size());
+    }
+  }
+  for (const tiled::BufferId id : program.buffers.ids()) {
+    const Buffer& buffer = program.buffers[id];
+    if (buffer.kind == Buffer::Kind::kConstant && is_on_device(id))
+      locations_.buffers[id] = held_.emplace_back(weights.on_device(buffer))->bytes.data();
+  }
+}
+
+void ProgramMemory::append_inputs(std::span<const Tensor> inputs, std::span<const RowPlace> places,
+                                  std::vector<std::byte>& bytes) const {
+  bytes.resize(bytes.size() + input_bytes_);
+  const auto block = bytes.end() - input_bytes_;
+  std::ranges::copy(std::as_bytes(places), block);
+  for (const auto& [index, offset] : input_offsets_)
+    std::ranges::copy(inputs[index].span<std::byte>(), block + offset);
+}
+
+}  // namespace tw::gpu
