@@ -69,6 +69,8 @@ struct GenerateFlags {
   std::string target = "cpu";
   std::string precision;
   std::int64_t cache_tokens = 0;
+  bool check = false;
+  std::optional<double> min_cosine;
   bool no_gating = false;
   std::string fill;
   std::string dump;

@@ -80,6 +80,9 @@ void describe_speed(generate::LanguageModel& model, const Generation& result, Re
 }  // namespace
 
 void generate_tokens(const GenerateFlags& flags) {
+  require(!flags.check || flags.target == "cuda",
+          "--check compares with cpu, so it needs --target cuda");
+  require_cosine(flags.min_cosine);
   announce_results({flags.report, flags.trace});
   std::vector<Tokens> prompts(flags.prompts.size());
   std::ranges::transform(flags.prompts, prompts.begin(), parse_tokens);
@@ -114,7 +117,14 @@ void generate_tokens(const GenerateFlags& flags) {
     model.write_trace(flags.trace);
     report.line("trace", flags.trace);
   }
+  driver::CheckResult checked;
+  if (flags.check) {
+    progress.update("checking against the cpu target");
+    checked = model.check(prompts, result.tokens, flags.min_cosine);
+    report_check(checked, report);
+  }
   report.print(flags.json);
+  require(!checked.failure, "the check failed: {}", checked.failure.value_or(""));
 }
 
 }  // namespace tw::cli

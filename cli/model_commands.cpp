@@ -115,22 +115,9 @@ void write_pages(const Prepared& model, const RunFlags& flags, std::optional<dou
   }
 }
 
-void report_check(const driver::CheckResult& result, Report& report) {
-  report.line("check", fmt::format("{}: cosine {:.7f} or more against the reference, relative "
-                                   "error {:.2g} or less, largest error {:.2g}",
-                                   result.failure ? "FAILED" : "passed", result.min_cosine,
-                                   result.relative_error, result.max_abs_error));
-  report.json.update({{"min_cosine", result.min_cosine},
-                      {"relative_error", result.relative_error},
-                      {"max_abs_error", result.max_abs_error},
-                      {"check_passed", !result.failure}});
-}
-
 void require_sound(const ModelFlags& model, const RunFlags& flags) {
   require(flags.runs >= 1, "--runs is {}, but must be at least 1", flags.runs);
-  const double cosine = flags.min_cosine.value_or(1);
-  require(cosine > -1 && cosine <= 1, "--min-cosine is {}, but must be above -1 and at most 1",
-          cosine);
+  require_cosine(flags.min_cosine);
   require(!flags.check || flags.target != "reference",
           "the reference interpreter is what --check compares with");
   require(!flags.check || !flags.reference.empty() || !driver::ModelFile{model.model}.is_package(),

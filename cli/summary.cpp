@@ -6,6 +6,7 @@
 #include <iostream>
 
 #include "report/ipu_advice.h"
+#include "support/error.h"
 #include "support/files.h"
 #include "targets/ipu21/package/machine_file.h"
 
@@ -99,6 +100,23 @@ std::string describe_host_target(const std::optional<std::string>& gpu, int thre
 void list_host_nodes(const std::vector<std::string>& names, Report& report) {
   report.json["host_nodes"] = names;
   if (!names.empty()) report.line("on host", fmt::format("{}", fmt::join(names, ", ")));
+}
+
+void require_cosine(std::optional<double> given) {
+  const double cosine = given.value_or(1);
+  require(cosine > -1 && cosine <= 1, "--min-cosine is {}, but must be above -1 and at most 1",
+          cosine);
+}
+
+void report_check(const driver::CheckResult& result, Report& report) {
+  report.line("check", fmt::format("{}: cosine {:.7f} or more against the reference, relative "
+                                   "error {:.2g} or less, largest error {:.2g}",
+                                   result.failure ? "FAILED" : "passed", result.min_cosine,
+                                   result.relative_error, result.max_abs_error));
+  report.json.update({{"min_cosine", result.min_cosine},
+                      {"relative_error", result.relative_error},
+                      {"max_abs_error", result.max_abs_error},
+                      {"check_passed", !result.failure}});
 }
 
 void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled, bool seeded,

@@ -3,6 +3,7 @@
 #include "commands.h"
 #include "console.h"
 #include "driver/background_compiler.h"
+#include "driver/check.h"
 #include "driver/ipu_program.h"
 
 namespace tw::cli {
@@ -20,5 +21,8 @@ std::string describe_host_target(const std::optional<std::string>& gpu, int thre
 
 /// The nodes that the target has left to the host.
 void list_host_nodes(const std::vector<std::string>& names, Report& report);
+
+void require_cosine(std::optional<double> given);
+void report_check(const driver::CheckResult& result, Report& report);
 
 }  // namespace tw::cli

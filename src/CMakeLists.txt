@@ -57,7 +57,7 @@ add_subdirectory(targets/cuda)
 add_subdirectory(report)
 
 tilewright_layer(driver
-  USES io outer import/builtin targets/cpu targets/ipu21/compile report)
+  USES io outer import/builtin targets/cpu targets/cuda targets/ipu21/compile report)
 if(TARGET tw_targets_cuda_run)
   target_sources(tw_driver PRIVATE driver/cuda/cuda_engine.cpp)
   target_link_libraries(tw_driver PRIVATE tw_targets_cuda_run)

@@ -43,6 +43,10 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->check(CLI::IsMember({"f32", "f16", "bf16", "int8", "int4"}));
   command->add_option("--cache-tokens", flags->cache_tokens,
                       "The most that the cache holds (default: what memory allows)");
+  CLI::Option* check = command->add_flag(
+      "--check", flags->check, "On cuda, compare each new token's logits with those of cpu");
+  command->add_option("--min-cosine", flags->min_cosine, "That the check needs (default: 0.999)")
+      ->needs(check);
   command->add_flag("--no-gating", flags->no_gating,
                     "A worker that waits does not take its next task, nor fetch its weights");
   command

@@ -74,6 +74,12 @@ std::string first_divergence(const graph::Graph& model, const NamedTensors& inpu
 
 }  // namespace
 
+void CheckResult::add(const Agreement& agreement) {
+  min_cosine = std::min(min_cosine, agreement.cosine);
+  relative_error = std::max(relative_error, agreement.relative_error);
+  max_abs_error = std::max(max_abs_error, agreement.max_abs_error);
+}
+
 NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs) {
   const std::vector<Tensor> results = reference::run(model, in_input_order(model, inputs));
   NamedTensors outputs;
@@ -119,9 +125,7 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
     const Agreement agreement =
         compare(outputs.at(name),
                 mask ? without_skipped(wanted, outputs.at(name), inputs.at(*mask)) : wanted);
-    result.min_cosine = std::min(result.min_cosine, agreement.cosine);
-    result.relative_error = std::max(result.relative_error, agreement.relative_error);
-    result.max_abs_error = std::max(result.max_abs_error, agreement.max_abs_error);
+    result.add(agreement);
     if (agreement.loss() <= worst.loss()) continue;
     worst = agreement;
     worst_output = name;

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "driver/backend.h"
+#include "support/agreement.h"
 
 namespace tw::driver {
 
@@ -16,6 +17,8 @@ struct CheckResult {
   double max_abs_error = 0;
   /// If an output falls short: which one, and the first node that diverges.
   std::optional<std::string> failure;
+
+  void add(const Agreement& agreement);
 };
 
 /// Compares `outputs`, which the backend gave for `inputs`, with the reference interpreter's on

@@ -3,6 +3,7 @@
 #include "targets/cpu/bandwidth.h"
 #include "targets/cpu/executable.h"
 #include "targets/cpu/tiling.h"
+#include "targets/cuda/formats.h"
 
 namespace tw::driver {
 namespace {
@@ -99,6 +100,8 @@ class CpuEngine : public Engine {
   };
 
   std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
+    if (const auto precision = options().rounds_as_cuda)
+      gpu::round_weights(program, {*precision, vocabulary_.value_or(0)}, weights());
     const ThreadLimit alone(1);
     program = tile(std::move(program), cpu::Tiling(options().threads));
     tiled::Placement placement = place(program);

@@ -19,6 +19,8 @@ struct Options : SessionOptions {
   bool interprets = false;
   /// Whether it is for a language model's steps, which have precisions of their own on cpu.
   bool decodes = false;
+  /// On cpu, to be the reference for cuda: take the weights that it has at this precision.
+  std::optional<DType> rounds_as_cuda = {};
   /// The stage to print to `dump`, if any.
   std::string dump_stage = {};
   std::ostream* dump = nullptr;

@@ -11,9 +11,6 @@
 namespace tw::generate {
 namespace {
 
-/// More take the cache's memory, and are no faster.
-constexpr std::size_t kMostSequences = 64;
-
 class Batch {
  public:
   Batch(Stepper& stepper, const std::vector<Tokens>& prompts, const GenerateOptions& options,
@@ -88,7 +85,7 @@ class Batch {
   bool has_room() const {
     std::int64_t promised = most_cached(next_);
     for (const Sequence& each : live_) promised += most_cached(each.prompt);
-    return live_.empty() || (live_.size() < kMostSequences &&
+    return live_.empty() || (std::ssize(live_) < kMostSequences &&
                              (limits_.cache_tokens == 0 || promised <= limits_.cache_tokens));
   }
 

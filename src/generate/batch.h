@@ -4,6 +4,9 @@
 
 namespace tw::generate {
 
+/// That run at a time. More take the cache's memory, and are no faster.
+inline constexpr int kMostSequences = 64;
+
 struct Limits {
   std::int64_t rows;          // Of a step.
   std::int64_t cache_tokens;  // Zero is no limit.

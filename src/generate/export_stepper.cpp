@@ -65,6 +65,7 @@ class ExportStepper : public Stepper {
 
   driver::Engine& engine() override { return backend_.engine(); }
   std::string why_copied() const override { return why_copied_; }
+  bool rounds_to_bytes() const override { return backend_.facts().products.contains(DType::kI8); }
   Traffic traffic() const override { return paged_ ? paged_->traffic() : Traffic(); }
 
  private:
@@ -123,8 +124,8 @@ class ExportStepper : public Stepper {
     found += paged_->step(std::array{Feed{0, tokens, most - 1, 1}}, {}).bytes();
     paged_->keep(0, 0);
     // Rounding activations magnifies any last bit, and a model of 16 bits rounds its cache.
-    const bool rounds = engine().options().precision.value_or(DType::kF32) != DType::kF32 ||
-                        backend_.facts().products.contains(DType::kI8);
+    const bool rounds =
+        engine().options().precision.value_or(DType::kF32) != DType::kF32 || rounds_to_bytes();
     const bool has_halves =
         is_half(signature_.types({1, 1, 1}).at(signature_.cache()[0].past).dtype);
     if (const auto shortfall = compare({wanted.type(), found}, wanted)

@@ -104,6 +104,23 @@ Tensor LanguageModel::logits(const Tokens& tokens, const Poll& poll) {
   return all;
 }
 
+driver::CheckResult LanguageModel::check(const std::vector<Tokens>& prompts,
+                                         const std::vector<Tokens>& continuations,
+                                         std::optional<double> min_cosine) {
+  step_seconds_.reset();
+  remembered_.tokens.clear();
+  stepper_->keep(remembered_.sequence, 0);
+  driver::Options options;
+  options.target = Target::kCpu;
+  options.threads = threads_;
+  options.cached_shapes = kCachedSteps;
+  options.rounds_as_cuda = stepper_->engine().options().precision;
+  const std::unique_ptr<Stepper> reference = load_stepper(title_, options);
+  return compare_logits(*stepper_, *reference, prompts, continuations, limits_,
+                        min_cosine.value_or(default_min_cosine(
+                            reference->rounds_to_bytes() ? DType::kI8 : DType::kF16)));
+}
+
 double LanguageModel::measure_bandwidth() {
   if (!bandwidth_) bandwidth_ = stepper_->engine().measure_bandwidth();
   return *bandwidth_;

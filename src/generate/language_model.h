@@ -1,6 +1,6 @@
 #pragma once
 
-#include "generate/batch.h"
+#include "generate/check.h"
 
 namespace tw::generate {
 
@@ -19,6 +19,10 @@ class LanguageModel : public driver::Resident {
   Generation generate(const std::vector<Tokens>& prompts, const GenerateOptions& options,
                       const Poll& poll);
   Tensor logits(const Tokens& tokens, const Poll& poll);
+  /// For cuda. The reference is the cpu target in float32, on the same integer weights.
+  driver::CheckResult check(const std::vector<Tokens>& prompts,
+                            const std::vector<Tokens>& continuations,
+                            std::optional<double> min_cosine);
 
   // Only after a call that finished, and about its last step.
   Traffic traffic() const { return stepper_->traffic(); }

@@ -49,6 +49,8 @@ class Stepper {
   virtual driver::Engine& engine() = 0;
   /// Why each step copies the cache. Empty if that stays in pages.
   virtual std::string why_copied() const { return {}; }
+  /// Whether its products round their activations to bytes, which magnifies any last bit.
+  virtual bool rounds_to_bytes() const { return false; }
   virtual Traffic traffic() const = 0;
 
   ModelFacts facts;

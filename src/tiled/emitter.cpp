@@ -55,9 +55,7 @@ bool Emitter::is_constant(const View& view) const {
 }
 
 Tensor Emitter::read(const View& view) const {
-  const Buffer& buffer = program_.buffers[view.buffer];
-  return read_strided(buffer.contents ? *buffer.contents : weights_.contents(buffer.weight_name),
-                      view.layout);
+  return read_strided(contents_of(program_.buffers[view.buffer], weights_), view.layout);
 }
 
 std::vector<View> merge_axes(std::vector<View> views, bool whole_rows) {

@@ -13,6 +13,10 @@ struct WeightSource {
   std::function<Tensor(const std::string&)> contents;
 };
 
+inline Tensor contents_of(const Buffer& constant, const WeightSource& weights) {
+  return constant.contents ? *constant.contents : weights.contents(constant.weight_name);
+}
+
 /// Whether the operator has a kind of Work, or needs none. For `passes::legalize`.
 bool supports(const graph::Op& op);
 

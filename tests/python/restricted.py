@@ -3,7 +3,7 @@
 import resource
 import subprocess
 
-from conftest import BINARY
+from command import BINARY
 
 
 def call_within(tw, limits, *args, status=1):

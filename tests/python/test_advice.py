@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from conftest import BINARY
+from command import BINARY
 from models import Net
 from pages import Page, number
 from plans import write_plan

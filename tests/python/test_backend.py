@@ -12,7 +12,7 @@ from onnx.backend.test.case.node import collect_testcases
 
 import tilewright
 import tilewright.backend
-from conftest import ROOT
+from command import ROOT
 from models import assert_close, onnx_runtime
 
 with warnings.catch_warnings():

@@ -3,7 +3,7 @@
 import re
 import shlex
 
-from conftest import ROOT
+from command import ROOT
 from models import Net
 
 

@@ -11,7 +11,7 @@ import numpy as np
 import onnx
 import pytest
 
-from conftest import BINARY, ROOT
+from command import BINARY, ROOT
 from models import encoder, onnx_runtime
 
 BUILD = ROOT / "build/release"

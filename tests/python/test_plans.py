@@ -7,7 +7,7 @@ import sys
 import numpy as np
 import pytest
 
-from conftest import ROOT
+from command import ROOT
 from models import Net, agrees, cosine, onnx_runtime
 from plans import random_plan, transformer, write_plan
 

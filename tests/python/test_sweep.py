@@ -12,7 +12,7 @@ import time
 import numpy as np
 import onnx
 
-from conftest import BINARY
+from command import BINARY
 from models import Net
 from pages import Page
 

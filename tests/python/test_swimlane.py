@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pytest
 
-from conftest import BINARY, Tilewright
+from command import BINARY, Tilewright
 
 Trace = dict[str, Any]
 EXAMPLE = BINARY.parent / "examples/paged_attention/paged_attention"

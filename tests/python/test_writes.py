@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 import tilewright
-from conftest import BINARY
+from command import BINARY
 from models import Net
 from restricted import call_within
 

@@ -1,7 +1,6 @@
 #include "targets/cuda/formats.h"
 
-#include "targets/cuda/rounded_matrix.h"
-#include "tiled/program.h"
+#include "targets/cuda/stages.h"
 
 namespace tw::gpu {
 
@@ -13,6 +12,41 @@ Format Formats::of(std::int64_t inner, std::int64_t columns, const graph::Origin
     return Format::kF16;
   // Nothing comes after the output layer to average its errors out.
   return precision == DType::kI8 || columns == vocabulary ? Format::kInt8 : Format::kInt4;
+}
+
+Format Formats::of(const tiled::Operator& product) const {
+  return of(std::get<tiled::Product>(product.whole.work).inner(), product.whole.out.extent(-1),
+            product.origin);
+}
+
+const tiled::Product::Columns* columns_of(const tiled::Operator& op) {
+  const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+  return product != nullptr ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr;
+}
+
+RoundedMatrix rounded_matrix(const tiled::Program& program, const tiled::Operator& product,
+                             const Formats& formats, const tiled::WeightSource& weights) {
+  const auto& [views, quantized] = program.weights[columns_of(product)->weight];
+  std::vector<RoundedMatrix::Part> parts;
+  parts.reserve(views.size());
+  for (const tiled::View& view : views)
+    parts.push_back({contents_of(program.buffers[view.buffer], weights), view.layout});
+  if (quantized) return {parts, *quantized, std::get<tiled::Product>(product.whole.work).inner()};
+  return {parts[0], formats.of(product)};
+}
+
+void round_weights(tiled::Program& program, const Formats& formats,
+                   const tiled::WeightSource& weights) {
+  for (const tiled::Operator& op : program.operators) {
+    if (columns_of(op) == nullptr || std::get<tiled::Product>(op.whole.work).rounding) continue;
+    tiled::Weight& weight = program.weights[columns_of(op)->weight];
+    if (weight.quantized ? !supports(*weight.quantized) : bits_of(formats.of(op)) == 16) continue;
+    const Tensor values =
+        rounded_matrix(program, op, formats, weights).values(0, op.whole.out.extent(-1));
+    const tiled::BufferId buffer = program.buffers.add(
+        {.kind = tiled::Buffer::Kind::kConstant, .count = values.count(), .contents = values});
+    weight = {{{buffer, tiled::dense(values.shape())}}};
+  }
 }
 
 void round_weights(graph::Graph& model, const Formats& formats) {

@@ -11,8 +11,8 @@ std::optional<DType> arithmetic_of(const tiled::Operator& op, const Locations& l
   if (product == nullptr || std::holds_alternative<tiled::Product::ByChannel>(product->right))
     return {};
   if (!is_packed(*product)) return DType::kF32;
-  const auto weight = std::get<tiled::Product::Columns>(product->right).weight;
-  return locations.matrices[weight].format == Format::kBF16 ? DType::kBF16 : DType::kF16;
+  return locations.matrices[columns_of(op)->weight].format == Format::kBF16 ? DType::kBF16
+                                                                            : DType::kF16;
 }
 
 Launch::Launch(const Plan& plan, const ProgramMemory& memory, const Stage& operators, Gpu& gpu,

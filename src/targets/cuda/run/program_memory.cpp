@@ -62,9 +62,7 @@ void ProgramMemory::hold_constants(const Plan& plan, Weights& weights) {
       const tiled::Operator& op = program.operators[static_cast<tiled::OperatorId>(i)];
       for (const tiled::View& view : accesses(op.whole).reads) ends_[view.buffer] = i + 1;
       ends_[op.whole.out.buffer] = i + 1;
-      const auto* product = std::get_if<tiled::Product>(&op.whole.work);
-      const auto* columns =
-          product ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr;
+      const auto* columns = columns_of(op);
       if (columns == nullptr) continue;
       const Weights::Held& matrix = *held_.emplace_back(weights.packed(program, op));
       locations_.matrices[columns->weight] = matrix.matrix;

@@ -17,19 +17,6 @@ std::string name_of(const tiled::Buffer& constant) {
   return constant.contents ? tiled::digest_of(*constant.contents) : constant.weight_name;
 }
 
-const tiled::Weight& weight_of(const tiled::Program& program, const tiled::Operator& product) {
-  const auto& op = std::get<tiled::Product>(product.whole.work);
-  return program.weights[std::get<tiled::Product::Columns>(op.right).weight];
-}
-
-std::int64_t inner_of(const tiled::Operator& product) {
-  return std::get<tiled::Product>(product.whole.work).inner();
-}
-
-Format format_for(const Formats& formats, const tiled::Operator& product) {
-  return formats.of(inner_of(product), product.whole.out.extent(-1), product.origin);
-}
-
 }  // namespace
 
 tiled::WeightSource Weights::source() const {
@@ -44,24 +31,9 @@ void Weights::adopt_matrices(graph::Graph& graph, bool may_add) {
   });
 }
 
-const Tensor& Weights::contents_of(const tiled::Buffer& constant) const {
-  return constant.contents ? *constant.contents : weights_.at(constant.weight_name);
-}
-
 Tensor Weights::on_host(const tiled::Buffer& constant) const {
-  const Tensor& tensor = contents_of(constant);
+  const Tensor tensor = contents_of(constant, source());
   return tensor.is_in_file() ? tensor.part(0, tensor.count()) : tensor;
-}
-
-RoundedMatrix Weights::rounded(const tiled::Program& program,
-                               const tiled::Operator& product) const {
-  const auto& [views, quantized] = weight_of(program, product);
-  std::vector<RoundedMatrix::Part> parts;
-  parts.reserve(views.size());
-  for (const tiled::View& view : views)
-    parts.push_back({contents_of(program.buffers[view.buffer]), view.layout});
-  if (quantized) return {parts, *quantized, inner_of(product)};
-  return {parts[0], format_for(formats_, product)};
 }
 
 Weights::Shared Weights::find_or_add(const std::string& key, bool is_named,
@@ -81,9 +53,10 @@ Weights::Shared Weights::on_device(const tiled::Buffer& constant) {
 }
 
 Weights::Shared Weights::packed(const tiled::Program& program, const tiled::Operator& product) {
-  const auto& [views, quantized] = weight_of(program, product);
-  std::string key = fmt::format("{} {} {}", index_of(format_for(formats_, product)),
-                                inner_of(product), quantized ? to_string(*quantized) : "");
+  const auto& [views, quantized] = program.weights[columns_of(product)->weight];
+  std::string key = fmt::format("{} {} {}", index_of(formats_.of(product)),
+                                std::get<tiled::Product>(product.whole.work).inner(),
+                                quantized ? to_string(*quantized) : "");
   for (const tiled::View& view : views)
     key += fmt::format(" {}{}", name_of(program.buffers[view.buffer]), tiled::text_of(view.layout));
   return find_or_add(key, !program.buffers[views[0].buffer].contents, [&] {

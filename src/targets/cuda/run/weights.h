@@ -2,9 +2,7 @@
 
 #include "targets/cuda/binding.h"
 #include "targets/cuda/formats.h"
-#include "targets/cuda/rounded_matrix.h"
 #include "targets/cuda/run/gpu.h"
-#include "tiled/lower.h"
 
 namespace tw::gpu {
 
@@ -31,14 +29,15 @@ class Weights {
 
   /// In memory. One that was in its file also stays there.
   Tensor on_host(const tiled::Buffer& constant) const;
-  RoundedMatrix rounded(const tiled::Program& program, const tiled::Operator& product) const;
+  RoundedMatrix rounded(const tiled::Program& program, const tiled::Operator& product) const {
+    return rounded_matrix(program, product, formats_, source());
+  }
 
   // What has no name is found again by its contents, for as long as some program holds it.
   Shared on_device(const tiled::Buffer& constant);
   Shared packed(const tiled::Program& program, const tiled::Operator& product);
 
  private:
-  const Tensor& contents_of(const tiled::Buffer& constant) const;
   Shared find_or_add(const std::string& key, bool is_named, const std::function<Held()>& make);
 
   NamedTensors weights_;
