@@ -4,6 +4,7 @@
 #include "targets/cpu/page_cache.h"
 #include "targets/cpu/tiling.h"
 #include "targets/cpu/weights.h"
+#include "targets/cuda/plan.h"
 #include "tiled/host_executor.h"
 
 namespace tw::generate {
@@ -54,16 +55,23 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
     std::vector<Tensor> inputs = model.decoder->at_positions(positions);
     inputs.insert(inputs.begin(), {Tensor::from({DType::kI64, {std::ssize(tokens)}}, tokens),
                                    Tensor::from({DType::kI64, {2}}, picked)});
-    const tiled::Program program = tile(
-        tiled::lower(model.decoder->step(std::ssize(tokens), 2), inputs.size(), weights.source()),
-        cpu::Tiling(4));
-    const tiled::Placement placement = place(program);
-    const tiled::Schedule order = schedule(program, placement);
-    verify(program, placement, order);
-    const NamedTensors wanted =
-        run_on_host(program, placement, order, weights.source(), inputs, rng.next(), &cache);
-    EXPECT_THAT(steps.step(feeds, {}).to<float>(),
-                testing::Pointwise(testing::FloatNear(1e-4F), wanted.at("logits").to<float>()));
+    const tiled::Program lowered =
+        tiled::lower(model.decoder->step(std::ssize(tokens), 2), inputs.size(), weights.source());
+    tiled::HostCache next;
+    const std::vector<float> found = steps.step(feeds, {}).to<float>();
+    for (const tiled::Program& program :
+         {tile(lowered, cpu::Tiling(4)), gpu::make_plan(lowered).program}) {
+      const tiled::Placement placement = place(program);
+      const tiled::Schedule order = schedule(program, placement);
+      verify(program, placement, order);
+      tiled::HostCache after = cache;
+      const NamedTensors wanted =
+          run_on_host(program, placement, order, weights.source(), inputs, rng.next(), &after);
+      EXPECT_THAT(found,
+                  testing::Pointwise(testing::FloatNear(1e-4F), wanted.at("logits").to<float>()));
+      next = std::move(after);
+    }
+    cache = std::move(next);
   }
 }
 

@@ -131,9 +131,11 @@ class Attender {
     for (Int group = 0; group < kGroups; ++group) {
       if (!has_group(group)) break;
 #pragma unroll
-      for (Int i = 0; i < 4; ++i)
-        values[group][i] = chunk.value(min(i / 2 * 8 + 2 * t() + i % 2, last),
-                                       slice + group * kGroupValues + 4 * g());
+      for (Int i = 0; i < 4; ++i) {
+        const Int key = i / 2 * 8 + 2 * t() + i % 2;
+        if (key <= last)
+          values[group][i] = chunk.value(key, slice + group * kGroupValues + 4 * g());
+      }
     }
 
     float scores[2][4] = {};

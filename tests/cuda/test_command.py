@@ -1,0 +1,144 @@
+"""Decoders, reports and failures on cuda, by way of the command."""
+
+import json
+
+import ml_dtypes
+import numpy as np
+import onnx
+import pytest
+
+from checkpoints import CONFIGS, weights_of, write_folder
+from exports import VOCABULARY, Built, Plain, greedy
+from models import Net, encoder, tokens
+
+CUDA = ["--target", "cuda"]
+RNG = np.random.default_rng(1)
+PROMPTS = [RNG.integers(0, 41, length).tolist() for length in (70, 1, 63, 7, 20)]
+WRONG_PRODUCTS, LOST_DOORBELLS, OPEN_GATES = 1, 2, 3
+
+
+def flags(prompts, count):
+    words = [word for prompt in prompts for word in ("--tokens", ",".join(map(str, prompt)))]
+    return [*words, "--max-new-tokens", count, *CUDA]
+
+
+@pytest.mark.parametrize("case", CONFIGS)
+def test_a_ragged_batch_of_each_family_passes_the_check(tw, tmp_path, case):
+    folder = write_folder(tmp_path / "model", case)
+    report = tw.json("generate", folder, *flags(PROMPTS[1:4], 5), "--ignore-eos", "--check")
+    assert report["relative_error"] < 1e-2 and [len(row) for row in report["tokens"]] == [5] * 3
+
+
+@pytest.mark.parametrize(("precision", "error"), [("bf16", 4e-2), ("int8", 5e-3), ("int4", 5e-3)])
+def test_other_precisions(tw, tmp_path, emulate, precision, error):
+    emulate(capability=80)
+    arguments = [write_folder(tmp_path / "model"), *flags(PROMPTS, 4), "--precision", precision]
+    assert tw.json("generate", *arguments, "--check")["relative_error"] < error
+
+
+@pytest.mark.parametrize("keys", [{}, {"model_type": "mistral", "sliding_window": 700}])
+def test_a_long_context_is_split_between_tasks(tw, tmp_path, keys):
+    folder = write_folder(tmp_path / "model", max_position_embeddings=2000, **keys)
+    prompts = [RNG.integers(0, 41, length).tolist() for length in (1100, 510)]
+    report = tw.json("generate", folder, *flags(prompts, 6), "--ignore-eos", "--check")
+    assert report["relative_error"] < 5e-3
+
+
+def test_the_token_loop_gives_the_tokens_of_single_steps_and_stops_where_they_do(tw, tmp_path):
+    folder = write_folder(tmp_path / "model")
+    arguments = ["generate", folder, *flags(PROMPTS[2:], 40)]
+    # Sampling from one token is greedy too, but the host does it.
+    single = tw.json(*arguments, "--ignore-eos", "--top-k", 1)["tokens"]
+    assert tw.json(*arguments, "--ignore-eos")["tokens"] == single
+    # More stop tokens than the device holds, with the two that matter last.
+    for stops in ([single[0][9], single[2][20]], [41] + [single[0][9]] * 40 + [single[2][20]]):
+        (folder / "generation_config.json").write_text(json.dumps({"eos_token_id": stops}))
+        ends = [next((i + 1 for i, t in enumerate(row) if t in stops), 40) for row in single]
+        assert tw.json(*arguments)["tokens"] == [
+            row[:n] for row, n in zip(single, ends, strict=True)
+        ]
+
+
+@pytest.mark.parametrize(
+    ("model", "cache"),
+    [
+        (Plain(window=7), "paged"),
+        (Plain(merged=True), "paged"),
+        (Built(positions=False, window=9, softcap=2.0), "paged"),
+        (Built(positions=False, bits=4), "paged"),
+        (Plain(alibi=True), "copied"),
+        (Plain(changes_at=8), "copied"),
+    ],
+)
+def test_exports_give_onnx_runtimes_tokens(tw, tmp_path, model, cache):
+    built = model.build()
+    onnx.save(built, tmp_path / "model.onnx")
+    prompts = [np.random.default_rng(n).integers(0, VOCABULARY, n).tolist() for n in (1, 5, 3)]
+    report = tw.json("generate", "model.onnx", *flags(prompts, 6), "--check")
+    assert (report["cache"], report["tokens"]) == (cache, [greedy(built, p, 6)[0] for p in prompts])
+
+
+def test_reports_and_traces_have_the_devices_tasks(tw, tmp_path):
+    pages = ["--report", "report.html", "--trace", "trace.json"]
+    for arguments, kernel in (
+        (["run", *tw.save(encoder(), tokens(2, 40)), *CUDA], "gemm"),
+        (["generate", write_folder(tmp_path / "model"), *flags(PROMPTS[3:], 4)], "paged_attention"),
+    ):
+        device = tw.json(*arguments, *pages)["device"]
+        assert f'"gpu":"{device}"' in (tmp_path / "report.html").read_text()
+        assert kernel in (tmp_path / "trace.json").read_text()
+        assert tw.json("swimlane", "trace.json")["tasks"] > 10
+
+
+def test_a_bad_index_names_its_input(tw):
+    feed = tokens(2, 5)
+    feed["input_ids"][1, 3] = 11
+    message = tw.refuses("run", *tw.save(encoder(), feed), *CUDA)
+    assert "input 'input_ids': index 11 is out of range for an axis of 11 entries" in message
+
+
+def test_keys_past_float16_are_refused_and_bf16_takes_them(tw, tmp_path):
+    weights = weights_of("llama")
+    weights["model.layers.0.self_attn.v_proj.weight"] *= 2**20
+    weights["model.layers.0.self_attn.o_proj.weight"] /= 2**20
+    arguments = ["generate", write_folder(tmp_path / "m", weights=weights), *flags([[1, 2]], 3)]
+    assert "past float16's largest" in tw.refuses(*arguments)
+    tw.call(*arguments, "--precision", "bf16", "--check")
+
+
+def test_damaged_weights_are_named(tw, tmp_path):
+    folder = write_folder(tmp_path / "whole", "gpt2")
+    (wanted,) = tw.json("generate", folder, *flags([[3]], 9), "--ignore-eos")["tokens"]
+    weights = weights_of("gpt2", ml_dtypes.bfloat16)
+    weights["transformer.wpe.weight"][5] = np.nan  # Only the token loop gets that far.
+    folder = write_folder(tmp_path / "damaged", "gpt2", weights=weights)
+    assert tw.json("generate", folder, *flags([[3]], 5), "--ignore-eos")["tokens"] == [wanted[:5]]
+    assert "position 6 are not finite" in tw.refuses(
+        "generate", folder, *flags([[3]], 9), "--ignore-eos"
+    )
+
+
+def test_too_little_memory(tw, sabotage):
+    sabotage(memory=30 << 20)
+    message = tw.refuses("run", "builtin:minilm-l6", *CUDA)
+    assert "allocating" in message and "free: out of memory" in message
+
+
+@pytest.mark.parametrize(
+    ("fault", "message"),
+    [
+        (WRONG_PRODUCTS, "first run, so it gives no result: gemm of node 'MatMul_"),
+        (OPEN_GATES, "one launch gives other bits than a launch for each operator"),
+        (LOST_DOORBELLS, "waited over 30000 ms for "),
+    ],
+)
+def test_a_faulty_device_gives_an_error_and_no_result(tw, tmp_path, sabotage, fault, message):
+    net = Net()
+    x = net.x(40, 64)
+    for _ in range(4):
+        x = net.Tanh(net.linear(x, 64, 64))
+    sabotage(fault=fault)
+    assert message in tw.refuses(
+        "run", *tw.save(net.model(x), net.inputs), *CUDA, "--outputs", "out"
+    )
+    assert not (tmp_path / "out").exists()

@@ -1,0 +1,82 @@
+"""Sessions and generators on cuda."""
+
+import os
+
+import numpy as np
+import pytest
+
+from checkpoints import CONFIGS, RECORDED_ROWS, TEXT, recorded, write_folder
+from models import assert_close, encoder, onnx_runtime, tokens
+
+tilewright = pytest.importorskip("tilewright")
+
+
+def session(**options):
+    return tilewright.InferenceSession(encoder().SerializeToString(), target="cuda", **options)
+
+
+def assert_right(on_cuda, feed):
+    wanted = onnx_runtime(encoder(), feed)
+    assert_close(dict(zip(wanted, on_cuda.run(feed), strict=True)), wanted, 2e-3)
+
+
+@pytest.mark.parametrize("case", CONFIGS)
+def test_logits_equal_those_of_transformers(tmp_path, case):
+    logits = tilewright.Generator(write_folder(tmp_path, case), target="cuda").logits(TEXT)
+    np.testing.assert_allclose(logits[RECORDED_ROWS], recorded(case)["logits"], atol=0.02)
+
+
+def test_shapes_take_turns_with_one_workspace_and_a_bad_index_spoils_nothing():
+    on_cuda = session(cached_shapes=2)
+    for seed, shape in enumerate([(1, 3), (4, 50), (1, 3), (2, 9), (4, 50), (1, 3)]):
+        feed = tokens(*shape, seed)
+        assert_right(on_cuda, feed)
+        feed["input_ids"][-1, -1] = -12
+        with pytest.raises(tilewright.Error, match="index -12 is out of range"):
+            on_cuda.run(feed)
+
+
+def test_replays_give_the_same_bits():
+    on_cuda, feed = session(), tokens(3, 30)
+    assert len({on_cuda.run(feed)[0].tobytes() for _ in range(50)}) == 1
+
+
+def test_a_next_turn_reuses_the_cache_and_a_small_cache_takes_prompts_in_turn(tmp_path):
+    def generator(**options):
+        return tilewright.Generator(write_folder(tmp_path), target="cuda", **options)
+
+    chat = generator()
+    reply = list(chat.stream(TEXT[:50], 20, ignore_eos=True))
+    turn = TEXT[:50] + reply + [3, 4]
+    wanted = generator().generate([turn], 5, ignore_eos=True)
+    assert (chat.generate([turn], 5, ignore_eos=True), chat.last.reused_tokens) == (wanted, 69)
+    small = generator(cache_tokens=80)
+    assert small.generate([turn, TEXT[:50]], 5, ignore_eos=True) == [wanted[0], reply[:5]]
+    with pytest.raises(tilewright.Error, match="cache is full: it holds 80 tokens"):
+        small.generate([turn], 30, ignore_eos=True)
+
+
+def test_a_cache_that_outgrows_the_gpu_leaves_the_generator_usable(tmp_path, sabotage):
+    generator = tilewright.Generator(write_folder(tmp_path), target="cuda")
+    sabotage(memory=1)
+    with pytest.raises(tilewright.Error, match="out of memory"):
+        generator.generate([TEXT[:9]], 4)
+    sabotage(memory=1 << 30)
+    assert generator.generate([TEXT[:9]], 4) == tilewright.Generator(tmp_path).generate(
+        [TEXT[:9]], 4
+    )
+
+
+@pytest.mark.filterwarnings("ignore::DeprecationWarning")
+def test_the_child_of_a_fork_is_refused_and_the_parent_goes_on():
+    on_cuda = session()
+    assert_right(on_cuda, tokens(1, 3))
+    if (child := os.fork()) == 0:
+        try:
+            on_cuda.run(tokens(1, 3))
+        except tilewright.Error as error:
+            os._exit(0 if "child of a fork" in str(error) else 1)
+        finally:
+            os._exit(2)
+    assert os.waitpid(child, 0)[1] == 0
+    assert_right(on_cuda, tokens(1, 3))

@@ -1,0 +1,78 @@
+// The cuda target's tile programs on the host executor, which needs no GPU and no nvcc.
+
+#include "targets/cuda/plan.h"
+
+#include "helpers.h"
+#include "import/builtin/builtin.h"
+#include "passes/passes.h"
+#include "reference/interpreter.h"
+#include "targets/cuda/rounded_matrix.h"
+#include "tiled/host_executor.h"
+
+namespace tw::gpu {
+namespace {
+
+Plan plan_for(const graph::Graph& model) {
+  return make_plan(tiled::lower(passes::legalize(model, supports), model.inputs.size(), {}));
+}
+
+void expect_reference_result_in_any_order(const graph::Graph& model,
+                                          const std::vector<Tensor>& inputs) {
+  const Plan plan = plan_for(model);
+  verify(plan.program, plan.placement, plan.schedule);
+  const std::vector<Tensor> wanted = reference::run(model, inputs);
+  for (const std::uint64_t seed : {1, 2}) {
+    const NamedTensors found =
+        run_on_host(plan.program, plan.placement, plan.schedule, {}, inputs, seed);
+    for (std::size_t i = 0; i < wanted.size(); ++i) {
+      EXPECT_THAT(found.at(model.outputs[i].name).to<float>(),
+                  testing::Pointwise(testing::FloatNear(1e-4F), wanted[i].to<float>()));
+    }
+  }
+}
+
+TEST(CudaPlan, OfAnEncoderGivesTheReferencesResult) {
+  BuiltinEncoder model = find_builtin("minilm-l6");
+  model.layers = 2;
+  model.width = model.hidden = 48;
+  for (const std::int64_t tokens : {3, 70}) {
+    Rng rng(tokens);
+    Shape ids(2 * tokens);
+    for (std::int64_t& id : ids) id = rng.integer(0, 999);
+    expect_reference_result_in_any_order(model.build({2, tokens}),
+                                         {Tensor::from({DType::kI64, {2, tokens}}, ids)});
+  }
+}
+
+TEST(CudaPlan, DoesLateIndexArithmeticOnTheInputsBeforeItsOnlyLaunch) {
+  Rng rng(1);
+  graph::Builder b;
+  const auto x = b.input("x", {DType::kF32, {4, 32}});
+  const auto y = b.matmul(x, b.constant(test::random_tensor(rng, {32, 32})));
+  const auto counts = b.add(graph::CumSum{}, {b.apply(Function::kAbs, {x})});
+  const auto z = b.matmul(b.apply(Function::kTanh, {b.apply(Function::kDiv, {y, counts})}),
+                          b.constant(test::random_tensor(rng, {32, 8})));
+  b.output("order", b.add(graph::Sort{2, true}, {z}));
+  const graph::Graph model = std::move(b).finish();
+
+  std::vector<bool> on_host;
+  for (const Stage& stage : plan_for(model).stages) on_host.push_back(stage.on_host);
+  EXPECT_THAT(on_host, testing::ElementsAre(true, false, true));
+  expect_reference_result_in_any_order(model, {test::random_tensor(rng, {4, 32})});
+}
+
+TEST(RoundedMatrix, IsWithinHalfAStepAndKeepsHalvesExactly) {
+  Rng rng(1);
+  const Tensor matrix = test::random_tensor(rng, {70, 19}, 1e-3F).cast(DType::kF16);
+  const auto held = [&](Format format) {
+    return RoundedMatrix({matrix, tiled::dense(matrix.shape())}, format).values(0, 19).to<float>();
+  };
+  const auto exact = matrix.to<float>();
+  EXPECT_EQ(held(Format::kF16), exact);
+  const float range = std::ranges::max(exact) - std::ranges::min(exact);
+  EXPECT_THAT(held(Format::kInt8), testing::Pointwise(testing::FloatNear(range / 255 / 2), exact));
+  EXPECT_THAT(held(Format::kInt4), testing::Pointwise(testing::FloatNear(range / 15 / 2), exact));
+}
+
+}  // namespace
+}  // namespace tw::gpu
