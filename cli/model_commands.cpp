@@ -57,10 +57,12 @@ NamedTensors given_or_seeded(const Prepared& model, Report& report) {
 NamedTensors timed_runs(const Prepared& model, const NamedTensors& inputs, int runs,
                         Report& report) {
   NamedTensors outputs;
+  std::optional<NamedTensors> first;
   if (model.request.options.target == Target::kCuda) {
     model.hooks.progress("checking the first run");
     const Stopwatch watch;
-    model.backend->run(inputs, model.hooks);
+    first = model.backend->run(inputs, model.hooks);
+    report.json["runs_agree"] = true;
     report.json["first_run_seconds"] = watch.seconds();
     report.line(
         "first run",
@@ -72,6 +74,7 @@ NamedTensors timed_runs(const Prepared& model, const NamedTensors& inputs, int r
     const Stopwatch watch;
     outputs = model.backend->run(inputs, model.hooks);
     seconds.push_back(watch.seconds());
+    if (first && outputs != *first) report.json["runs_agree"] = false;
   }
   std::ranges::sort(seconds);
   report.json["run_seconds"] = (seconds[(runs - 1) / 2] + seconds[runs / 2]) / 2;

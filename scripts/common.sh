@@ -36,6 +36,20 @@ need_python() {
   fi
 }
 
+# Leaves CUTLASS's headers in build/cutlass, if there is an nvcc to compile them with.
+need_cutlass() {
+  local wanted=nvidia-cutlass==4.2.0.0
+  PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" >/dev/null || return 0
+  [[ $(cat build/cutlass/installed.txt 2>/dev/null) != "$wanted" ]] || return 0
+  need_packages python3 python3-venv
+  python3 -m venv build/venv
+  if build/venv/bin/pip install -q --no-deps --no-compile --upgrade --target build/cutlass $wanted; then
+    echo $wanted >build/cutlass/installed.txt
+  else
+    echo "CUTLASS could not be installed, so the cuda target is left out." >&2
+  fi
+}
+
 # The runtimes that bench/runtime compares with. Debian has no Taskflow, so that comes from
 # conda-forge if micromamba is installed, and is left out otherwise.
 PEERS=$PWD/build/peers

@@ -43,6 +43,7 @@ enum Stages { kScores = 1, kSoftmax = 2, kValues = 4, kFused = 7 };
 template <int kStages>
 __global__ void __launch_bounds__(kThreads, 4)
     chunk_stages(Overlap overlap, const ChunkItem* items) {
+  allow_successor(overlap);
   const ChunkItem c = items[blockIdx.x];
   await_predecessor(overlap);
   if constexpr ((kStages & kScores) != 0) {
@@ -59,6 +60,7 @@ __global__ void __launch_bounds__(kThreads, 4)
 }
 
 __global__ void __launch_bounds__(kThreads, 4) merge_stage(Overlap overlap, const TileItem* items) {
+  allow_successor(overlap);
   const TileItem tile = items[blockIdx.x];
   await_predecessor(overlap);
   Merge::run(global(tile.partials), global(tile.moments), global(tile.result));
@@ -148,20 +150,6 @@ Outcome compare(const Settings& settings, const Shape& shape, int chunk_pages, i
             peers, tasks);
   print_row("  peers with three stages fused by hand", time_batched(true), tasks);
   return {peers.best_graph() / tasks, cache_bytes(shape) / tasks};
-}
-
-/// Counts the bytes read and the bytes written.
-double copy_bytes_per_ns(const Settings& settings) {
-  constexpr std::size_t kBytes = std::size_t{1} << 30;
-  std::vector<std::uint64_t> noise(kBytes / 8);
-  std::generate(noise.begin(), noise.end(), std::mt19937_64(settings.seed));
-  const tw::cuda::Array from(noise);
-  const tw::cuda::Array<std::uint64_t> to(noise.size());
-  return 2 * kBytes / median_ns(settings, [&] {
-           check(cudaMemcpyAsync(to.data(), from.data(), kBytes, cudaMemcpyDeviceToDevice,
-                                 settings.stream),
-                 "copying");
-         });
 }
 
 }  // namespace

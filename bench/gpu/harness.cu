@@ -1,4 +1,5 @@
 #include <limits>
+#include <random>
 
 #include "harness.cuh"
 
@@ -57,6 +58,28 @@ double median_ns(const Settings& settings, const std::function<void()>& enqueue)
   return milliseconds[kTimings / 2] * 1e6;
 }
 
+double copy_bytes_per_ns(const Settings& settings) {
+  constexpr std::size_t kBytes = std::size_t{1} << 30;
+  std::vector<std::uint64_t> noise(kBytes / 8);
+  std::generate(noise.begin(), noise.end(), std::mt19937_64(settings.seed));
+  const tw::cuda::Array from(noise);
+  const tw::cuda::Array<std::uint64_t> to(noise.size());
+  return 2 * kBytes / median_ns(settings, [&] {
+           check(cudaMemcpyAsync(to.data(), from.data(), kBytes, cudaMemcpyDeviceToDevice,
+                                 settings.stream),
+                 "copying");
+         });
+}
+
+PeerTimes best_of(std::initializer_list<PeerTimes> variants) {
+  PeerTimes best = *variants.begin();
+  for (const PeerTimes& times : variants) {
+    best = {std::min(best.stream, times.stream), std::min(best.graph, times.graph),
+            std::min(best.dependent_launch, times.dependent_launch)};
+  }
+  return best;
+}
+
 double time_checked(const Settings& settings, const Contest& contest,
                     const std::function<void(int)>& enqueue) {
   const double time = median_ns(settings, [&] {
@@ -97,7 +120,7 @@ void print_row(const std::string& name, const PeerTimes& peers, double tasks) {
 void print_target(const char* what, double found, const char* relation, double wanted) {
   const bool met = relation[0] == '<' ? found <= wanted : found >= wanted;
   std::printf("    target: %s %s %g; found %.2f: %s\n", what, relation, wanted, found,
-              met ? "met" : "MISSED");
+              met ? "met" : "missed");
 }
 
 }  // namespace bench

@@ -4,6 +4,7 @@
 #include <cstdio>
 #include <functional>
 #include <string>
+#include <tilewright/cuda/list_runtime.cuh>
 #include <tilewright/cuda/runtime.cuh>
 
 /// Timing, and the peers' ways of launching kernels.
@@ -22,16 +23,23 @@ struct Settings {
 
 void chain_and_stencils(const Settings& settings);
 void paged_attention(const Settings& settings);
+void decoding_step(const Settings& settings);
 void fill_policies(const Settings& settings);
 
 /// Where a kernel under programmatic dependent launch lets the next one start. None is best for
 /// every program, so each is tried.
 enum class Overlap { kOff, kOnEntry, kAfterWait, kOnExit };
 
+/// A peer's kernel calls this before anything else.
+__device__ inline void allow_successor([[maybe_unused]] Overlap overlap) {
+#if __CUDA_ARCH__ >= 900
+  if (overlap == Overlap::kOnEntry) cudaTriggerProgrammaticLaunchCompletion();
+#endif
+}
+
 /// A peer's kernel calls this once it has done all it can without its predecessor's results.
 __device__ inline void await_predecessor([[maybe_unused]] Overlap overlap) {
 #if __CUDA_ARCH__ >= 900
-  if (overlap == Overlap::kOnEntry) cudaTriggerProgrammaticLaunchCompletion();
   if (overlap != Overlap::kOff) cudaGridDependencySynchronize();
   if (overlap == Overlap::kAfterWait) cudaTriggerProgrammaticLaunchCompletion();
 #endif
@@ -55,6 +63,9 @@ void launch(const Settings& settings, Overlap overlap, void (*kernel)(Overlap, P
 /// The median of 15 timings, by events, of what `enqueue` puts on the stream. In nanoseconds.
 double median_ns(const Settings& settings, const std::function<void()>& enqueue);
 
+/// Of a copy of 1 GiB, counting the bytes read and the bytes written.
+double copy_bytes_per_ns(const Settings& settings);
+
 /// One piece of work, which every contender must get right.
 struct Contest {
   /// Runs take turns with this many copies of the data, each with a graph of its own.
@@ -76,6 +87,8 @@ struct PeerTimes {
   double best_graph() const { return std::min(graph, dependent_launch); }
 };
 
+PeerTimes best_of(std::initializer_list<PeerTimes> variants);
+
 /// Checks, then times. Throws RuntimeError for a wrong result.
 double time_checked(const Settings& settings, const Contest& contest,
                     const std::function<void(int copy)>& enqueue);
@@ -86,7 +99,7 @@ PeerTimes time_peers(const Settings& settings, const Contest& contest,
 template <class Runtime>
 double time_tasks(const Settings& settings, const Contest& contest, Runtime& runtime,
                   const std::function<void(int copy)>& submit) {
-  std::vector<tw::cuda::TaskGraph> graphs;
+  std::vector<decltype(runtime.record({}))> graphs;
   for (int copy = 0; copy < contest.copies; ++copy) {
     graphs.push_back(runtime.record([&] { submit(copy); }));
   }

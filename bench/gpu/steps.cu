@@ -54,10 +54,20 @@ struct Blend {
   }
 };
 
+struct ListedBlend {
+  static __device__ void run(tw::cuda::Task& /*task*/, Span<const Word> left,
+                             Span<const Word> middle, Span<const Word> right, Span<Word> result,
+                             int cycles) {
+    Blend::run(left, middle, right, result, cycles);
+  }
+};
+
 using Runtime = tw::cuda::Runtime<tw::cuda::Workers<kThreads, 8>, Blend>;
+using Lists = tw::cuda::ListRuntime<kThreads, ListedBlend>;
 
 __global__ void blend_step(Overlap overlap, Pattern pattern, int step, float cycles_per_ns,
                            const Word* from, Word* to) {
+  allow_successor(overlap);
   const int column = blockIdx.x;
   const int cycles = pattern.length_ns(step, column) * cycles_per_ns;
   const auto input = [&](int at) { return Span<const Word>(from + at * kWords, kWords); };
@@ -99,7 +109,8 @@ double ideal_speed_up(const Pattern& pattern) {
   return with_barriers / *std::max_element(ends.begin(), ends.end());
 }
 
-/// Prints a row, and returns the speed-up over the best graph. The steps must be even.
+/// Prints rows for strands and lists, and returns the better speed-up over the best graph. The
+/// steps must be even.
 double compare(const Settings& settings, const std::string& name, const Pattern& pattern) {
   std::vector<Word> start(pattern.columns * kWords);
   std::generate(start.begin(), start.end(), std::mt19937(settings.seed));
@@ -117,22 +128,30 @@ double compare(const Settings& settings, const std::string& name, const Pattern&
     }
   });
 
-  Runtime runtime({.stream = settings.stream});
-  const double tasks = time_tasks(settings, contest, runtime, [&](int) {
+  const auto submit_all = [&](auto submit) {
+    const auto words = [&](int row, int column) {
+      return rows[row % 2].span().subspan(column * kWords, kWords);
+    };
     for (int step = 0; step < pattern.steps; ++step) {
-      const auto words = [&](int row, int column) {
-        return rows[row % 2].span().subspan(column * kWords, kWords);
-      };
       for (int c = 0; c < pattern.columns; ++c) {
-        runtime.submit<Blend>("blend", tw::in(words(step, pattern.left_of(c))),
-                              tw::in(words(step, c)), tw::in(words(step, pattern.right_of(c))),
-                              tw::out(words(step + 1, c)),
-                              static_cast<int>(pattern.length_ns(step, c) * cycles_per_ns));
+        submit(tw::in(words(step, pattern.left_of(c))), tw::in(words(step, c)),
+               tw::in(words(step, pattern.right_of(c))), tw::out(words(step + 1, c)),
+               static_cast<int>(pattern.length_ns(step, c) * cycles_per_ns));
       }
     }
+  };
+  Runtime runtime({.stream = settings.stream});
+  const double in_strands = time_tasks(settings, contest, runtime, [&](int) {
+    submit_all([&](auto... args) { runtime.submit<Blend>("blend", args...); });
   });
-  print_row(name, peers, tasks);
-  return peers.best_graph() / tasks;
+  print_row(name, peers, in_strands);
+  // The lists are not told the tasks' lengths, which the others do not know either.
+  Lists lists({.pages = 1, .stream = settings.stream});
+  const double in_lists = time_tasks(settings, contest, lists, [&](int) {
+    submit_all([&](auto... args) { lists.submit<ListedBlend>("blend", {}, args...); });
+  });
+  print_row("  in lists", peers, in_lists);
+  return peers.best_graph() / std::min(in_strands, in_lists);
 }
 
 }  // namespace
@@ -148,7 +167,7 @@ void chain_and_stencils(const Settings& settings) {
 
   const double equal =
       compare(settings, "stencil" + wide(width), {.columns = width, .steps = 2000, .reach = 1});
-  print_target("time / best graph's", 1 / equal, "<=", 1.1);
+  print_target("time / best graph's", 1 / equal, "<=", 1);
 
   const Pattern uneven{width, 1000, 1, 1000, 10000, settings.seed};
   print_target("speed-up", compare(settings, "stencil" + wide(width) + ", 1 to 10 us", uneven),

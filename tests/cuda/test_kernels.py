@@ -140,6 +140,14 @@ def test_index_arithmetic_runs_on_the_host_by_name(tw):
     assert tw.json("swimlane", "trace.json")["tasks"] > 3
 
 
+def test_a_thousand_replays_give_the_same_bits(tw, emulate):
+    emulate(multiprocessors=2)
+    net = Net()
+    y = net.linear(net.Softmax(net.linear(net.x(9, 64), 64, 48)), 48, 20)
+    arguments = tw.save(net.model(y), net.inputs)
+    assert tw.json("run", *arguments, *CUDA, "--runs", 1000)["runs_agree"]
+
+
 def test_results_do_not_depend_on_the_gpu_or_on_the_order(tw, emulate):
     results = set()
     for seed, (capability, count) in enumerate([(90, 1), (80, 7), (90, 40)]):

@@ -103,6 +103,9 @@ def test_wheel(tmp_path, states):
     assert wheel.name.startswith("-".join(version.split()))
     dimensions = ["--dim", "batch=1", "--dim", "sequence=3"]
     call("env/bin/tilewright", "run", "model.onnx", *dimensions, "--tiles", "16", "--check")
+    on_cuda = ["run", "model.onnx", *dimensions, "--target", "cuda"]
+    hidden = {"status": 1, "env": os.environ | {"CUDA_VISIBLE_DEVICES": ""}}
+    assert call("env/bin/tilewright", *on_cuda, **hidden) == call(BINARY, *on_cuda, **hidden)
     call("env/bin/tilewright-sweep", "model.onnx", *dimensions, "--vary", "tiles=16", "-o", "sweep")
     assert "<svg" in (tmp_path / "sweep/index.html").read_text()
     Path("user.py").write_text(
