@@ -201,7 +201,7 @@ DEVICE_TEST(a_stall_in_lists_names_both_tasks) {
     runtime.submit<CountTo>("last", {}, inout(words.span()));
   });
   require_error("task 2 'last' waited over 1 ms for task 0 'slow'",
-                [&] { runtime.run(graph, {{under_sanitizer() ? 4'000'000U : 100'000'000U}}); });
+                [&] { runtime.run(graph, {{30'000'000}}); });
   REQUIRE(words.to_host()[0] == 0);
 }
 

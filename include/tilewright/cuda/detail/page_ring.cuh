@@ -52,7 +52,9 @@ class PageRing {
     const std::uint32_t pages = launch_.shared.pages;
     const std::uint32_t wanted = launch_.stages_ahead || owed_ > pages ? pages : owed_;
 #pragma unroll 1
-    for (; in_flight_ < wanted && load_.rows != 0; ++in_flight_) {
+    for (; in_flight_ < wanted; ++in_flight_) {
+      while (!launch_.is_live(load_.live)) go_to_next_load();
+      if (load_.rows == 0) return;
       const std::uint32_t slot = oldest_ + in_flight_;
       start_page(slot < pages ? slot : slot - pages);
       done_bytes_ += load_.slice_bytes;
@@ -73,10 +75,9 @@ class PageRing {
     return dynamic_shared() + launch_.shared.first_page + slot * launch_.shared.page_bytes;
   }
 
+  /// Nothing looks at it until another page is free, so this seldom waits for memory.
   __device__ __forceinline__ void go_to_next_load() {
-    do {
-      load_ = *next_++;
-    } while (!launch_.is_live(load_.live));
+    load_ = *next_++;
     done_bytes_ = 0;
   }
 

@@ -49,7 +49,7 @@ class Attender {
 
   /// Lane 4 g + t loads values 4 g to 4 g + 3 of a *group*, and so has the sums of 8 t to 8 t + 7.
   static constexpr Int kGroupValues = 32;
-  static constexpr Int kGroups = 4;  // In a *slice*, whose sums fit in registers.
+  static constexpr Int kGroups = Source::kGroups;  // In a *slice*, whose sums fit in registers.
   static constexpr Int kMergedGroups = 2;
 
   /// For queries g and g + 8.

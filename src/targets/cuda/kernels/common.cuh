@@ -29,6 +29,14 @@ __device__ __forceinline__ To bits_as(const From& from) {
   return to;
 }
 
+/// Arguments are in shared memory. Knowing that tensors are not, the compiler need not read the
+/// arguments again after each store.
+template <class T>
+__device__ __forceinline__ T* in_global(T* pointer) {
+  __builtin_assume(__isGlobal(pointer));
+  return pointer;
+}
+
 __device__ inline Int count_of(const Index& extents) {
   return extents.along[0] * extents.along[1] * extents.along[2] * extents.along[3];
 }
@@ -53,13 +61,14 @@ __device__ __forceinline__ Int offset_in(const Operand& view, const Index& at) {
          at.along[2] * view.strides[2] + at.along[3] * view.strides[3];
 }
 __device__ __forceinline__ float& element(const Operand& view, const Index& at) {
-  return static_cast<float*>(view.data)[offset_in(view, at)];
+  return in_global(static_cast<float*>(view.data))[offset_in(view, at)];
 }
 
 /// Four values of a row from `first` on, and zeros past its end.
 __device__ __forceinline__ float4 load_four(const float* row, Int stride, Int first, Int size,
                                             bool is_vector) {
-  if (is_vector) return first < size ? *reinterpret_cast<const float4*>(row + first) : float4{};
+  if (is_vector)
+    return first < size ? *in_global(reinterpret_cast<const float4*>(row + first)) : float4{};
   const auto one = [&](Int i) { return first + i < size ? row[(first + i) * stride] : 0.0F; };
   return {one(0), one(1), one(2), one(3)};
 }
