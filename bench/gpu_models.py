@@ -26,7 +26,7 @@ class Command:
     binary: Path
 
     def __call__(self, *arguments: object) -> dict[str, Any]:
-        words = [self.binary, *map(str, arguments), "--target", "cuda", "--check", "--json"]
+        words = [str(self.binary), *map(str, arguments), "--target", "cuda", "--check", "--json"]
         done = subprocess.run(words, stdout=subprocess.PIPE, text=True)
         if done.returncode != 0:
             sys.exit(f"failed: tilewright {' '.join(map(str, arguments))[:200]}")

@@ -8,7 +8,9 @@ from numpy.typing import ArrayLike, NDArray
 from ._native import DType, Error
 
 _NATIVE_TYPES = {
-    np.dtype(each.name): each for each in DType if each not in (DType.fp8, DType.bfloat16)
+    np.dtype(each.name): each
+    for each in DType
+    if each not in (DType.fp8, DType.bfloat16, DType.int4)
 }
 
 

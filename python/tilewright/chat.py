@@ -94,7 +94,10 @@ class Chat:
     def __init__(self, arguments: argparse.Namespace) -> None:
         self.arguments = arguments
         self.generator = Generator(
-            arguments.model, target=arguments.target, threads=arguments.threads, precision=arguments.precision
+            arguments.model,
+            target=arguments.target,
+            threads=arguments.threads,
+            precision=arguments.precision,
         )
         self.format = ChatFormat(Path(self.generator.path))
         self.messages = [{"role": "system", "content": arguments.system}] * bool(arguments.system)
@@ -172,7 +175,11 @@ def _parser() -> argparse.ArgumentParser:
     add("--top-k", type=int, help="sample from so many of the likeliest tokens")
     add("--top-p", type=float, help="sample from the likeliest that have this probability")
     add("--seed", type=int, default=secrets.randbits(63), help="for sampling (default: random)")
-    add("--precision", choices=["f32", "f16", "bf16", "int8", "int4"], help="default: the file's own on cpu, f16 on cuda")
+    add(
+        "--precision",
+        choices=["f32", "f16", "bf16", "int8", "int4"],
+        help="default: the file's own on cpu, f16 on cuda",
+    )
     add("--target", choices=["cpu", "cuda"], default="cpu", help="this machine's cores, or its GPU")
     add("--threads", type=int, default=0, help="default: every core")
     return parser

@@ -21,7 +21,7 @@ def run(tw, net, y, *flags):
     return found[y], onnx_runtime(model, net.inputs)[y], report
 
 
-# Several chunks and pages, ends that fill no strip or block, and rows that cannot be read as vectors.
+# Several chunks and pages, ends that fill no strip or block, and rows that are no whole vectors.
 @pytest.mark.parametrize(
     ("rows", "inner", "columns"),
     [(1, 20011, 17), (8, 4500, 40), (3, 96, 6200), (9, 16, 1), (70, 1100, 50), (600, 640, 480)],
@@ -115,6 +115,15 @@ def test_attention(tw, queries, keys, size, value_size, causal):
     y = net.Attention(q, k, net.Mul(v, 1e9), net.input("mask", mask), is_causal=causal)
     found, wanted, _ = run(tw, net, y)
     assert error_of(found, wanted) < 5e-3
+
+
+def test_attention_keeps_its_digits_in_a_model_that_rounds_to_bytes(tw):
+    net = Net(opset=23)
+    y = net.Attention(*(net.x(1, 2, 30, 32) for _ in "qkv"))
+    scale, zero = np.float32(0.02), np.uint8(128)
+    y = net.DequantizeLinear(net.QuantizeLinear(y, scale, zero), scale, zero)
+    found, wanted, _ = run(tw, net, y)
+    assert np.count_nonzero(np.abs(found - wanted) > 0.01) <= 1
 
 
 def test_an_infinite_value_reaches_only_its_own_column(tw):

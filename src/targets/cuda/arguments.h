@@ -165,6 +165,7 @@ struct Attention {
   Int past, before, after;  // As in graph::Attention.
   float scale;
   bool guarded, zeros_if_hidden;
+  bool keeps_all_digits;
   bool is_vector;
 };
 

@@ -228,6 +228,7 @@ Call Binder::attention(const tiled::Attention& op, const View& out) const {
                       op.form.scale,
                       op.form.guarded,
                       op.form.zeros_if_hidden,
+                      plan_.rounds_to_bytes,
                       false};
   arguments.is_vector = is_vector(arguments.query, arguments.size) &&
                         is_vector(arguments.key, arguments.size) &&

@@ -109,6 +109,14 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole) {
       [&](const auto&) { return cut_axes(out, out.rank(), parts_for(out.count())); });
 }
 
+bool rounds_to_bytes(const tiled::Operator& op) {
+  const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+  const auto* pointwise = std::get_if<tiled::Pointwise>(&op.whole.work);
+  if (product == nullptr && pointwise == nullptr) return false;
+  return std::ranges::count((product != nullptr ? product->epilogue : pointwise->expression).steps,
+                            Function::kRoundToByte, &tiled::Expression::Step::function) > 0;
+}
+
 Residence residence_for(const tiled::Program& program) {
   const bool has_many = std::ranges::any_of(program.operators, [](const tiled::Operator& op) {
     const auto* product = std::get_if<tiled::Product>(&op.whole.work);
@@ -141,9 +149,11 @@ Plan make_plan(tiled::Program program) {
     }
   }
   const Residence residence = residence_for(program);
+  const bool rounds = std::ranges::any_of(program.operators, rounds_to_bytes);
   tiled::Placement placement = place(program, kUnsharedBytes);
   tiled::Schedule order = schedule(program, placement);
-  return {std::move(program), std::move(stages), residence, std::move(placement), std::move(order)};
+  return {std::move(program),   std::move(stages), residence, rounds,
+          std::move(placement), std::move(order)};
 }
 
 }  // namespace tw::gpu

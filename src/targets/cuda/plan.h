@@ -15,6 +15,8 @@ struct Plan {
   tiled::Program program;
   std::vector<Stage> stages;
   Residence residence;
+  /// Whether the model does so to its activations. A last digit can then move one by a whole step.
+  bool rounds_to_bytes;
   tiled::Placement placement;
   tiled::Schedule schedule;
 };

@@ -25,8 +25,8 @@ std::vector<float> read_columns(const RoundedMatrix::Part& part, std::int64_t fi
   Strided layout = part.layout;
   layout.offset += first * layout.strides.back();
   layout.shape.back() = count;
-  std::ranges::rotate(layout.shape, layout.shape.end() - 1);
-  std::ranges::rotate(layout.strides, layout.strides.end() - 1);
+  for (Shape* axes : {&layout.shape, &layout.strides})
+    std::rotate(axes->begin(), axes->end() - 1, axes->end());
   return read_strided(part.tensor, layout).to<float>();
 }
 

@@ -10,7 +10,9 @@
 /// and scores and sums are float32.
 ///
 /// A `Source` has
+///   kGroups              of 32 values, whose sums a warp keeps in registers at a time
 ///   size(), value_size()
+///   keeps_all_digits()   whether to multiply what TF32 rounds off too, at three times the cost
 ///   query(q, first)      four floats of a query, with zeros past its end
 ///   chunk(first_key)     something with key(i, first) and value(i, first), which give four values
 ///   widen(those)         as a float4. It is a step of its own so that many loads wait together
@@ -70,6 +72,19 @@ class Attender {
   /// What is past the end is computed from the last one again, and dropped.
   __device__ Int query_at(Int half) const { return min(g() + 8 * half, queries_ - 1); }
 
+  __device__ __forceinline__ void multiply(float (&sums)[4], float4 a, float b0, float b1) const {
+    const auto once = [&](auto of_a, auto of_b) {
+      issue<Instruction>(sums, {of_a(a.x), of_a(a.y), of_a(a.z), of_a(a.w)}, {of_b(b0), of_b(b1)});
+    };
+    const auto rounded = [](float x) { return to_tf32(x); };
+    const auto rest = [](float x) { return to_tf32(x - bits_as<float>(to_tf32(x))); };
+    if (source_.keeps_all_digits()) {
+      once(rest, rounded);
+      once(rounded, rest);
+    }
+    once(rounded, rounded);
+  }
+
   /// `scores[h]` is for keys 8 h on.
   template <class Chunk>
   __device__ __forceinline__ void multiply_keys(const Chunk& chunk, Int last,
@@ -88,10 +103,8 @@ class Attender {
         const float4 a = queries[i / 2][0];
         const float4 b = queries[i / 2][1];
         const float4 key = source_.widen(keys[i / 2][i % 2]);
-        issue<Instruction>(scores[i % 2], {to_tf32(a.x), to_tf32(b.x), to_tf32(a.y), to_tf32(b.y)},
-                           {to_tf32(key.x), to_tf32(key.y)});
-        issue<Instruction>(scores[i % 2], {to_tf32(a.z), to_tf32(b.z), to_tf32(a.w), to_tf32(b.w)},
-                           {to_tf32(key.z), to_tf32(key.w)});
+        multiply(scores[i % 2], {a.x, b.x, a.y, b.y}, key.x, key.y);
+        multiply(scores[i % 2], {a.z, b.z, a.w, b.w}, key.z, key.w);
       }
     }
   }
@@ -152,14 +165,14 @@ class Attender {
     for (Int i = 0; i < 2 * kGroups; ++i) {
       if (!has_group(i / 2)) break;
       const float(&p)[4] = scores[i % 2];
-      const std::uint32_t weights[4] = {to_tf32(p[0]), to_tf32(p[2]), to_tf32(p[1]), to_tf32(p[3])};
+      const float4 weights{p[0], p[2], p[1], p[3]};
       const float4 even = source_.widen(values[i / 2][i % 2 * 2]);
       const float4 odd = source_.widen(values[i / 2][i % 2 * 2 + 1]);
       float(&sums)[4][4] = running.sums[i / 2];
-      issue<Instruction>(sums[0], weights, {to_tf32(even.x), to_tf32(odd.x)});
-      issue<Instruction>(sums[1], weights, {to_tf32(even.y), to_tf32(odd.y)});
-      issue<Instruction>(sums[2], weights, {to_tf32(even.z), to_tf32(odd.z)});
-      issue<Instruction>(sums[3], weights, {to_tf32(even.w), to_tf32(odd.w)});
+      multiply(sums[0], weights, even.x, odd.x);
+      multiply(sums[1], weights, even.y, odd.y);
+      multiply(sums[2], weights, even.z, odd.z);
+      multiply(sums[3], weights, even.w, odd.w);
     }
   }
 

@@ -13,6 +13,7 @@ struct DenseSource {
 
   __device__ Int size() const { return op.size; }
   __device__ Int value_size() const { return op.extents.along[kColumnAxis]; }
+  __device__ bool keeps_all_digits() const { return op.keeps_all_digits; }
   __device__ Index at(Int row, Int column) const {
     return {origin.along[0], origin.along[1], row, column};
   }

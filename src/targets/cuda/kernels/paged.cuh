@@ -50,6 +50,7 @@ struct PagedSource {
 
   __device__ Int size() const { return op.head.key_size; }
   __device__ Int value_size() const { return op.head.value_size; }
+  __device__ static bool keeps_all_digits() { return false; }
   __device__ Int row_of(Int q) const { return (first_query + q) / op.group; }
   __device__ Index at(Int q, Int i) const {
     return {0, row_of(q), (first_query + q) % op.group, i};

@@ -83,7 +83,8 @@ cudaError_t launch(const void* kernel, const emulator::Grid& grid, const ListLau
   if (grid.shared_bytes > static_cast<std::size_t>(allowed_shared_bytes(kernel)))
     return cudaErrorInvalidValue;
   for (const auto& [first, memory] : state().memory) memory->set_open(true);
-  emulator::run(grid, [&] { reinterpret_cast<void (*)(ListLaunch)>(kernel)(argument); });
+  emulator::run(
+      grid, [&] { reinterpret_cast<void (*)(ListLaunch)>(const_cast<void*>(kernel))(argument); });
   for (const auto& [first, memory] : state().memory) memory->set_open(false);
   return cudaSuccess;
 }
