@@ -150,7 +150,7 @@ def compare_with_transformers(ours: Callable[..., dict[str, Any]], folder: Path)
     error = np.linalg.norm(np.load(folder / "out/y.npy") - wanted) / np.linalg.norm(wanted)
     require("BERT's relative error", float(error), 5e-3)
 
-    sizes = {"hidden_size": 256, "intermediate_size": 700, "num_hidden_layers": 3, "head_dim": 64}
+    sizes = {"hidden_size": 384, "intermediate_size": 700, "num_hidden_layers": 3, "head_dim": 64}
     sizes |= {"vocab_size": 5000, "num_attention_heads": 6, "num_key_value_heads": 2}
     prompt = torch.randint(5000, (70,)).tolist()
     for family in ("llama", "qwen3"):
