@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <memory>
 
@@ -6,6 +7,8 @@
 
 namespace tw::cuda::detail {
 namespace {
+
+constexpr std::size_t kFewProducers = 8;
 
 /// For each worker, a task before which all of its list is known to have ended.
 using Knowledge = std::vector<std::uint32_t>;
@@ -37,7 +40,11 @@ class Wirer {
       return worker_of_[producer] != worker && producer >= (*known)[worker_of_[producer]];
     };
     if (std::ranges::any_of(frontier, is_news)) {
-      const SharedGate& gate = gate_for(frontier);
+      Tasks needed = without_implied(frontier);
+      // Leaving out what the waiter knows spares it a signal to itself. But with many producers no
+      // two waiters would then have the same gate.
+      if (needed.size() <= kFewProducers) std::erase_if(needed, std::not_fn(is_news));
+      const SharedGate& gate = gate_for(needed);
       wiring_.waits[task] = gate.wait;
       Knowledge more = *known;
       learn(more, gate.shows);
@@ -54,28 +61,36 @@ class Wirer {
     Knowledge shows;
   };
 
-  /// What the waiter already knows is not left out, or no two waiters would have the same gate.
-  const SharedGate& gate_for(const Tasks& frontier) {
-    if (frontier == last_frontier_) return *last_gate_;
-    // A later task can imply an earlier one, but not the other way round.
-    Knowledge shows(known_by_worker_.size());
-    Tasks needed;
-    for (auto producer = frontier.rbegin(); producer != frontier.rend(); ++producer) {
-      if (*producer < shows[worker_of_[*producer]]) continue;
-      needed.push_back(*producer);
-      learn(shows, *known_by_task_[*producer]);
-      shows[worker_of_[*producer]] = *producer + 1;
-    }
-    const auto [entry, is_new] = gates_.try_emplace(needed);
-    if (is_new) {
-      for (const std::uint32_t producer : needed)
-        wiring_.doorbells[producer].push_back(wiring_.gates);
-      entry->second = {{wiring_.gates++, static_cast<std::uint32_t>(needed.size())},
-                       std::move(shows)};
-    }
+  void learn_from(Knowledge& known, std::uint32_t producer) const {
+    learn(known, *known_by_task_[producer]);
+    known[worker_of_[producer]] = std::max(known[worker_of_[producer]], producer + 1);
+  }
+
+  const Tasks& without_implied(const Tasks& frontier) {
+    if (frontier == last_frontier_) return last_needed_;
     last_frontier_ = frontier;
-    last_gate_ = &entry->second;
-    return *last_gate_;
+    last_needed_.clear();
+    // A later task can imply an earlier one, but not the other way round.
+    Knowledge shown(known_by_worker_.size());
+    for (auto producer = frontier.rbegin(); producer != frontier.rend(); ++producer) {
+      if (*producer < shown[worker_of_[*producer]]) continue;
+      last_needed_.push_back(*producer);
+      learn_from(shown, *producer);
+    }
+    return last_needed_;
+  }
+
+  const SharedGate& gate_for(const Tasks& producers) {
+    const auto [entry, is_new] = gates_.try_emplace(producers);
+    SharedGate& gate = entry->second;
+    if (!is_new) return gate;
+    gate = {{wiring_.gates++, static_cast<std::uint32_t>(producers.size())},
+            Knowledge(known_by_worker_.size())};
+    for (const std::uint32_t producer : producers) {
+      wiring_.doorbells[producer].push_back(gate.wait.gate);
+      learn_from(gate.shows, producer);
+    }
+    return gate;
   }
 
   Tasks worker_of_;
@@ -84,7 +99,7 @@ class Wirer {
   std::vector<std::shared_ptr<const Knowledge>> known_by_task_;  // When it starts.
   std::map<Tasks, SharedGate> gates_;
   Tasks last_frontier_;
-  const SharedGate* last_gate_ = nullptr;
+  Tasks last_needed_;
   Wiring wiring_;
 };
 

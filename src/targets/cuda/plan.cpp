@@ -1,6 +1,7 @@
 #include "targets/cuda/plan.h"
 
 #include <algorithm>
+#include <map>
 
 #include "support/arithmetic.h"
 #include "support/overloaded.h"
@@ -53,7 +54,7 @@ std::vector<Box> cross(const std::vector<Box>& outer, const std::vector<Range>& 
 }
 
 /// The tile with which the slowest worker would end first.
-std::vector<Box> cut_packed(const tiled::Product& op, const View& out) {
+std::vector<Box> cut_packed(const tiled::Product& op, const View& out, std::int64_t workers) {
   const std::int64_t rows = out.extent(0);
   const std::int64_t columns = out.extent(1);
   std::optional<std::array<std::int64_t, 3>> best;  // Time, rows and columns.
@@ -61,9 +62,9 @@ std::vector<Box> cut_packed(const tiled::Product& op, const View& out) {
     for (std::int64_t strips = 1; strips <= kWarps; ++strips) {
       const std::int64_t width = strips * kStripColumns;
       const std::int64_t tasks = ceil_div(rows, height) * ceil_div(columns, width);
-      const std::array tile{ceil_div(tasks, kPlannedWorkers) *
-                                product_cost(std::min(rows, height), op.inner(), strips),
-                            height, width};
+      const std::array tile{
+          ceil_div(tasks, workers) * product_cost(std::min(rows, height), op.inner(), strips),
+          height, width};
       best = std::min(best.value_or(tile), tile);
     }
   }
@@ -84,17 +85,19 @@ std::vector<Box> cut_paged_attention(const View& out) {
   return cross(cut(Shape{heads}, heads), cut_by(out.extent(1), std::max<std::int64_t>(rows, 1)));
 }
 
-std::vector<Box> cut_for_device(const tiled::Tile& whole) {
+std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) {
   const View& out = whole.out;
   const auto by_warp = [&](const View& x) {
     const std::int64_t rows = x.count() / x.extent(-1);
     return cut_axes(out, out.rank() - 1, std::min(ceil_div(rows, kWarps), parts_for(x.count())));
   };
-  const auto by_row = [&] { return cut_axes(out, out.rank() - 1, parts_for(out.count())); };
+  const auto by_row = [&](std::int64_t fewest) {
+    return cut_axes(out, out.rank() - 1, std::max(fewest, parts_for(out.count())));
+  };
   return match(
       whole.work,
       [&](const tiled::Product& op) {
-        if (is_packed(op)) return cut_packed(op, out);
+        if (is_packed(op)) return cut_packed(op, out, workers);
         return cut_axes(out, out.rank(),
                         std::min(parts_for(out.count() * op.inner()), out.count() / kThreads + 1));
       },
@@ -104,9 +107,40 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole) {
       [&](const tiled::Norm& op) { return by_warp(op.x); },
       [&](const tiled::Softmax& op) { return by_warp(op.x); },
       [&](const tiled::Reduce& op) { return by_warp(op.x); },
-      [&](const tiled::Rotation&) { return by_row(); },
-      [&](const tiled::Gather& op) { return op.is_lookup() ? by_row() : std::vector<Box>(1); },
+      // A step has a task for each head, whose worker can go on to append it and attend to it.
+      [&](const tiled::Rotation&) { return by_row(kPlannedWorkers / 2); },
+      [&](const tiled::Gather& op) { return op.is_lookup() ? by_row(1) : std::vector<Box>(1); },
       [&](const auto&) { return cut_axes(out, out.rank(), parts_for(out.count())); });
+}
+
+/// Products of the same rows, such as Q, K and V, run side by side and share the workers by their
+/// columns. One that reads another's result, as in a gated MLP, has to follow it, and gets them
+/// all.
+IdVector<tiled::OperatorId, std::int64_t> share_workers(const tiled::Program& program) {
+  std::map<tiled::BufferId, std::vector<tiled::OperatorId>> readers;
+  IdVector<tiled::OperatorId, std::int64_t> workers(program.operators.size(), kPlannedWorkers);
+  for (const tiled::OperatorId id : program.operators.ids()) {
+    const tiled::Tile& whole = program.operators[id].whole;
+    const auto* product = std::get_if<tiled::Product>(&whole.work);
+    if (product == nullptr || !is_packed(*product)) continue;
+    std::vector<tiled::OperatorId>& others = readers[product->left.buffer];
+    const std::vector<View> reads = accesses(whole).reads;
+    if (std::ranges::none_of(others, [&](tiled::OperatorId other) {
+          return std::ranges::count(reads, program.operators[other].whole.out.buffer,
+                                    &View::buffer) > 0;
+        }))
+      others.push_back(id);
+  }
+  const auto results = [&](tiled::OperatorId id) {
+    return program.operators[id].whole.out.count();
+  };
+  for (const auto& [buffer, ids] : readers) {
+    std::int64_t all = 0;
+    for (const tiled::OperatorId id : ids) all += results(id);
+    for (const tiled::OperatorId id : ids)
+      workers[id] = std::max<std::int64_t>(1, kPlannedWorkers * results(id) / all);
+  }
+  return workers;
 }
 
 bool rounds_to_bytes(const tiled::Operator& op) {
@@ -140,11 +174,12 @@ std::int64_t product_cost(std::int64_t rows, std::int64_t inner, std::int64_t st
 
 Plan make_plan(tiled::Program program) {
   std::vector<Stage> stages = sort_into_stages(program);
+  const IdVector<tiled::OperatorId, std::int64_t> workers = share_workers(program);
   for (const Stage& stage : stages) {
     for (std::size_t i = stage.first; i < stage.end; ++i) {
       const auto id = static_cast<tiled::OperatorId>(i);
-      for (Box& box :
-           stage.on_host ? std::vector<Box>(1) : cut_for_device(program.operators[id].whole))
+      for (Box& box : stage.on_host ? std::vector<Box>(1)
+                                    : cut_for_device(program.operators[id].whole, workers[id]))
         program.tasks.push_back({id, std::move(box)});
     }
   }

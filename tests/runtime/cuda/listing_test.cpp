@@ -77,6 +77,16 @@ TEST(Wiring, CostsALayerOneSignalForEachTaskThoughEachAlsoHasAResidual) {
   for (const Tasks& list : lists) EXPECT_EQ(list.size(), kLayers);
 }
 
+TEST(Wiring, DoesNotMakeAWorkerSignalItself) {
+  Recorder recorder(0, 0);
+  recorder.add("left", 0, {}, {});
+  recorder.add("right", 0, {}, {});
+  recorder.add("both", 0, {}, {}, std::array{TaskId{0}, TaskId{1}});
+  const Wiring wiring = wire_lists(std::move(recorder).finish(), {{0, 2}, {1}});
+  EXPECT_EQ(wiring.waits[2].producers, 1);
+  EXPECT_TRUE(wiring.doorbells[0].empty());
+}
+
 TEST(Dealing, KeepsAChainOnOneWorkerAndBalancesByCost) {
   Recorder recorder(0, 0);
   recorder.add("long", 0, {}, {});

@@ -23,7 +23,7 @@ namespace detail {
 // NOLINTBEGIN(modernize-avoid-c-arrays)
 
 inline constexpr std::uint32_t kLineBytes = 128;
-inline constexpr std::uint32_t kInlineDoorbells = 6;
+inline constexpr std::uint32_t kInlineDoorbells = 10;
 inline constexpr std::uint32_t kMostPages = 16;
 inline constexpr std::uint32_t kNoTask = kNoPosition;
 
