@@ -113,7 +113,9 @@ class CpuEngine : public Engine {
     if (poll) poll();
     return std::make_unique<Program>(*this, std::move(bound), schedule);
   }
-  Swimlane take_swimlane() override { return runtime_->take_swimlane(); }
+  std::function<Swimlane()> take_swimlane() override {
+    return [taken = runtime_->take_swimlane()] { return taken; };
+  }
 
   std::optional<std::int64_t> vocabulary_;
   cpu::Weights weights_;

@@ -46,11 +46,11 @@ void Engine::timed(const std::function<void()>& work) {
   if (options_.profile) swimlane_ = take_swimlane();
 }
 
-const Swimlane& Engine::swimlane() const {
+Swimlane Engine::swimlane() const {
   require(options_.profile,
           "a report or a trace on {} needs a session that was made with 'profile'",
           name_of(options_.target));
-  return swimlane_;
+  return swimlane_ ? swimlane_() : Swimlane();
 }
 
 std::unique_ptr<Engine> make_engine(NamedTensors weights, const Options& options) {

@@ -83,7 +83,7 @@ class Engine : public Resident {
   /// Times all runs in `work` as one, unless it is itself part of such work.
   void timed(const std::function<void()>& work);
   // Of the last such work.
-  const Swimlane& swimlane() const;
+  Swimlane swimlane() const;
   double seconds() const { return run_time_.count(); }
 
   // For a decoder.
@@ -103,19 +103,21 @@ class Engine : public Resident {
 
   /// `program` has no tasks yet.
   virtual std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) = 0;
-  virtual Swimlane take_swimlane() = 0;
+  /// What has run since the last call, which may be worked out only when it is asked for.
+  virtual std::function<Swimlane()> take_swimlane() = 0;
   /// Dumps and verifies it, as the options ask.
   void inspect(const tiled::Program& program, const tiled::Placement& placement,
                const tiled::Schedule& schedule) const;
 
   /// The most recently used first. A derived engine has to outlive them.
   std::list<std::pair<Key, std::unique_ptr<Recorded>>> programs_;
+  /// Of the last timed work.
+  std::function<Swimlane()> swimlane_;
 
  private:
   const Options options_;
   std::int64_t pieces_ = 1;
   bool is_timing_ = false;
-  Swimlane swimlane_;
   std::chrono::duration<double> run_time_{};
 };
 

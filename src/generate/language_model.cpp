@@ -126,14 +126,14 @@ double LanguageModel::measure_bandwidth() {
   return *bandwidth_;
 }
 
-const Swimlane& LanguageModel::swimlane() {
+Swimlane LanguageModel::swimlane() {
   require(step_seconds_.has_value(),
           "there is no step to describe: none was made, or the last call failed");
   return stepper_->engine().swimlane();
 }
 
 void LanguageModel::write_report(const std::filesystem::path& path) {
-  const Swimlane& lanes = swimlane();
+  const Swimlane lanes = swimlane();
   std::optional<report::Reading> reading;
   if (const auto [weights, cache] = traffic(); weights > 0)
     reading = {weights, cache, measure_bandwidth()};

@@ -35,7 +35,7 @@ class LanguageModel : public driver::Resident {
 
  private:
   void require_fit(const Tokens& tokens, const std::string& title, std::int64_t more) const;
-  const Swimlane& swimlane();
+  Swimlane swimlane();
 
   std::string title_;
   int threads_;

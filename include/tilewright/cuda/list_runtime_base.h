@@ -53,6 +53,8 @@ struct RunOptions {
   std::array<std::uint32_t, kParameters> parameters = {};
   /// The graph is repeated on the device this often, or until a task stops it.
   std::uint32_t most_rounds = 1;
+  /// Whether the device notes the times of each task, for `swimlane`.
+  bool times_tasks = false;
 
   bool operator==(const RunOptions&) const = default;
 };
@@ -70,6 +72,9 @@ class TaskError : public RuntimeError {
 
 /// Recorded lists, in device memory. Only the runtime that recorded a graph runs it.
 class ListGraph {
+ public:
+  bool operator==(const ListGraph&) const = default;
+
  private:
   friend class ListRuntimeBase;
   std::shared_ptr<detail::DeviceLists> uploaded_;
@@ -100,8 +105,8 @@ class ListRuntimeBase {
     wait();
   }
 
-  /// Runs the graph, and times each task of its last round on the device.
-  Swimlane trace(const ListGraph& graph, const RunOptions& options = {});
+  /// Waits, and gives the last round of the graph's last launch that had `times_tasks`.
+  Swimlane swimlane(const ListGraph& graph);
 
   int workers() const;
 

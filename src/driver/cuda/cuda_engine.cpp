@@ -106,6 +106,8 @@ class CudaEngine : public Engine {
   void abandon() {
     for (auto& [key, program] : programs_) static_cast<void>(program.release());
     programs_.clear();
+    static_cast<void>(
+        std::make_unique<decltype(swimlane_)>(std::exchange(swimlane_, {})).release());
     static_cast<void>(cache_.release());
     static_cast<void>(gpu_.release());
     static_cast<void>(weights_.release());
@@ -117,7 +119,7 @@ class CudaEngine : public Engine {
     if (poll) poll();
     return std::make_unique<Program>(*this, std::move(plan));
   }
-  Swimlane take_swimlane() override { return device().take_swimlane(); }
+  std::function<Swimlane()> take_swimlane() override { return device().take_swimlane(); }
 
   std::unique_ptr<gpu::Weights> weights_;
   std::unique_ptr<gpu::Gpu> gpu_;

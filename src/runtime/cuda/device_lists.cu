@@ -45,7 +45,17 @@ void DeviceLists::launch(KernelCall call, const RunOptions& options) {
   launch.counts = counts_.data();
   launch.most_rounds = options.most_rounds;
   std::ranges::copy(options.parameters, launch.parameters);
-  launch.stamps != nullptr ? launch_directly(call) : replay_.launch(call, options);
+  if (options.times_tasks && stamps_.size() == 0) stamps_ = Array<Stamps>(recording_.tasks.size());
+  launch.stamps = options.times_tasks ? stamps_.data() : nullptr;
+  replay_.launch(call, options);
+  is_timed_ |= options.times_tasks;
+}
+
+std::vector<Stamps> DeviceLists::stamps() const {
+  if (!is_timed_ && !recording_.tasks.empty()) {
+    throw RuntimeError("a swimlane needs a launch that had 'times_tasks', and did not fail");
+  }
+  return stamps_.to_host();
 }
 
 }  // namespace tw::cuda::detail

@@ -18,11 +18,17 @@ class DeviceLists {
   std::uint32_t number() const { return number_; }
   std::uint32_t workers() const { return lists_.size(); }
 
-  /// `call` lacks only the graph's part and the options. A traced one is never replayed.
+  /// `call` lacks only the graph's part and the options.
   void launch(KernelCall call, const RunOptions& options);
 
   /// After a launch that did not run to its end.
-  void spoil() { rounds_left_ = 0; }
+  void spoil() {
+    rounds_left_ = 0;
+    is_timed_ = false;
+  }
+
+  /// By task. Throws RuntimeError unless a launch has timed them, and none has failed since.
+  std::vector<Stamps> stamps() const;
 
  private:
   Recording recording_;
@@ -35,6 +41,8 @@ class DeviceLists {
   Array<StagedLoad> loads_;
   Array<Gate> gates_;
   Array<WorkerCounts> counts_;
+  Array<Stamps> stamps_{0};
+  bool is_timed_ = false;
 
   std::uint32_t rounds_left_ = 0;  // Before the state has to be wiped.
   Replay replay_;

@@ -32,11 +32,9 @@ ListLauncher::ListLauncher(const ResidentKernel& kernel, const ListOptions& opti
   launch.stages_ahead = options.stages_ahead;
 }
 
-void ListLauncher::launch(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options,
-                          Stamps* stamps) {
+void ListLauncher::launch(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options) {
   if (graph->workers() == 0 || options.most_rounds == 0) return;
   require_no_capture(call_.stream);
-  call_.launch.stamps = stamps;
   graph->launch(call_, options);
   in_flight_[graph->number()] = graph;
 }

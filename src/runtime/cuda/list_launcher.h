@@ -13,7 +13,7 @@ class ListLauncher {
   ListLauncher(const ResidentKernel& kernel, const ListOptions& options, const SharedLayout& shared,
                std::uint32_t workers);
 
-  void launch(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options, Stamps* stamps);
+  void launch(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options);
 
   /// Throws RuntimeError if a worker failed, or if the device makes no progress.
   void wait();

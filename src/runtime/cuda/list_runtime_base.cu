@@ -69,11 +69,10 @@ class ListEngine {
     return std::make_shared<DeviceLists>(std::move(recording), image, identity_, ++graphs_);
   }
 
-  void launch(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options,
-              Stamps* stamps) {
+  void launch(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options) {
     require_own(graph);
     require_ready("launch");
-    launcher_.launch(graph, options, stamps);
+    launcher_.launch(graph, options);
   }
 
   void wait() {
@@ -81,15 +80,11 @@ class ListEngine {
     launcher_.wait();
   }
 
-  Swimlane trace(const std::shared_ptr<DeviceLists>& graph, const RunOptions& options) {
+  Swimlane swimlane(const std::shared_ptr<DeviceLists>& graph) {
     require_own(graph);
-    if (options.most_rounds == 0) throw RuntimeError("a trace needs a round");
     wait();
     const Recording& recording = graph->recording();
-    if (stamps_.size() != recording.tasks.size()) stamps_ = Array<Stamps>(recording.tasks.size());
-    launch(graph, options, stamps_.data());
-    launcher_.wait();
-    std::vector<Stamps> stamps = stamps_.to_host();
+    std::vector<Stamps> stamps = graph->stamps();
     for (std::uint32_t task = 0; task < stamps.size(); ++task) {
       if (recording.is_join(task)) stamps[task].worker = kNoWorker;
     }
@@ -139,7 +134,6 @@ class ListEngine {
   SharedLayout shared_;
   std::size_t most_argument_bytes_;
   ListLauncher launcher_;
-  Array<Stamps> stamps_{0};
   /// Graphs share it, so no later runtime can have the same address while they live.
   std::shared_ptr<const void> identity_ = std::make_shared<char>();
   std::uint32_t graphs_ = 0;
@@ -167,11 +161,11 @@ ListGraph ListRuntimeBase::record(const std::function<void()>& submits) {
 }
 
 void ListRuntimeBase::launch(const ListGraph& graph, const RunOptions& options) {
-  engine_->launch(graph.uploaded_, options, nullptr);
+  engine_->launch(graph.uploaded_, options);
 }
 void ListRuntimeBase::wait() { engine_->wait(); }
-Swimlane ListRuntimeBase::trace(const ListGraph& graph, const RunOptions& options) {
-  return engine_->trace(graph.uploaded_, options);
+Swimlane ListRuntimeBase::swimlane(const ListGraph& graph) {
+  return engine_->swimlane(graph.uploaded_);
 }
 int ListRuntimeBase::workers() const { return engine_->workers(); }
 bool ListRuntimeBase::is_hung() const { return engine_->launcher().hung(); }

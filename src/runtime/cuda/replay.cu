@@ -3,6 +3,7 @@
 #include "runtime/cuda/replay.h"
 
 namespace tw::cuda::detail {
+namespace {
 
 void launch_directly(KernelCall call) {
   void* argument = &call.launch;
@@ -10,6 +11,8 @@ void launch_directly(KernelCall call) {
                                     &argument, call.shared_bytes, call.stream),
         "launching the resident kernel");
 }
+
+}  // namespace
 
 // Like FreeOnDevice, these have nobody to report to.
 void Replay::Destroy::operator()(cudaGraph_t graph) const {

@@ -13,9 +13,6 @@ struct KernelCall {
   cudaStream_t stream;
 };
 
-/// Queues one cooperative launch.
-void launch_directly(KernelCall call);
-
 /// Launches one task graph again and again, through a CUDA graph of one node, which costs less than
 /// a cooperative launch. Calls may differ in their RunOptions only.
 class Replay {

@@ -231,8 +231,11 @@ DEVICE_TEST(a_swimlane_of_lists_has_each_task_after_its_producers) {
   const Array table(random_matrix(random));
   Lists runtime(small_pages(4));
   const auto stirs = random_stirs(random, 300);
-  const Swimlane swimlane =
-      runtime.trace(record_stirs(runtime, stirs, matrix.data(), table.data()), {{3}, 2});
+  const ListGraph graph = record_stirs(runtime, stirs, matrix.data(), table.data());
+  runtime.run(graph);
+  require_error("times_tasks", [&] { runtime.swimlane(graph); });
+  runtime.launch(graph, {.parameters = {3}, .most_rounds = 2, .times_tasks = true});
+  const Swimlane swimlane = runtime.swimlane(graph);
   REQUIRE(std::ranges::count(swimlane.records, "stir", &SwimlaneRecord::name) == 300);
   constexpr std::int64_t kTick = 2000;  // Of the coarsest global timer, twice.
   for (const SwimlaneRecord& record : swimlane.records) {

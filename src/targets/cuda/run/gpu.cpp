@@ -85,10 +85,19 @@ void Gpu::wipe(const Bytes& bytes) {
     check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream_.get()), "clearing memory");
 }
 
-void Gpu::run(const Residence& residence, const cuda::ListGraph& graph,
-              const cuda::RunOptions& options) {
-  if (!profiles_) return runtime(residence).run(graph, options);
-  append_launch(swimlane_, runtime(residence).trace(graph, options));
+void Gpu::run(const Residence& residence, const cuda::ListGraph& graph, cuda::RunOptions options) {
+  options.times_tasks = profiles_;
+  const std::pair launched{&runtime(residence), graph};
+  launched.first->run(graph, options);
+  if (profiles_ && std::ranges::count(timed_, launched) == 0) timed_.push_back(launched);
+}
+
+std::function<Swimlane()> Gpu::take_swimlane() {
+  return [timed = std::exchange(timed_, {})] {
+    Swimlane all{.cores = 1, .records = {}};
+    for (const auto& [runtime, graph] : timed) append_launch(all, runtime->swimlane(graph));
+    return all;
+  };
 }
 
 double Gpu::copy_bandwidth() {

@@ -34,10 +34,10 @@ class Gpu {
   void wipe(const Bytes& bytes);
 
   /// Launches the graph and waits. If the GPU is profiled, its tasks join the swimlane.
-  void run(const Residence& residence, const cuda::ListGraph& graph,
-           const cuda::RunOptions& options = {});
-  /// The launches since the last call, one after another, with no time for the host between.
-  Swimlane take_swimlane() { return std::exchange(swimlane_, {}); }
+  void run(const Residence& residence, const cuda::ListGraph& graph, cuda::RunOptions options);
+  /// Gives the graphs that have run since the last call, one after another, with no time for the
+  /// host between. That is slow, so it is put off until a report asks, and times no run.
+  std::function<Swimlane()> take_swimlane();
 
   /// Bytes a second that a copy within the device's memory reads and writes.
   double copy_bandwidth();
@@ -48,7 +48,7 @@ class Gpu {
   cuda::detail::Stream stream_;
   std::map<Int, cuda::ListRuntimeBase> runtimes_;  // By Residence::rows.
   std::shared_ptr<const Bytes> workspace_;
-  Swimlane swimlane_;
+  std::vector<std::pair<cuda::ListRuntimeBase*, cuda::ListGraph>> timed_;
 };
 
 }  // namespace tw::gpu

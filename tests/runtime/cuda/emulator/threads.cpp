@@ -99,6 +99,7 @@ void meet(Meeting& meeting, unsigned count, OnLast on_last) {
 
 /// Until all its lanes wait, or one yields. Returns whether any ran.
 bool run_warp(unsigned warp) {
+  const std::uint64_t barriers = own_block->meeting.held;
   bool any_ran = false;
   has_yielded = false;
   for (bool ran = true; ran && !has_yielded; any_ran |= ran) {
@@ -109,6 +110,8 @@ bool run_warp(unsigned warp) {
       if (!own_thread->can_run()) continue;
       ran = true;
       own_thread->own = std::move(own_thread->own).resume();
+      // Or the warp that comes last to a barrier would always be the first to leave it.
+      if (own_block->meeting.held != barriers) return true;
     }
   }
   return any_ran;
