@@ -38,13 +38,13 @@ need_python() {
 
 # Leaves CUTLASS's headers in build/cutlass, if there is an nvcc to compile them with.
 need_cutlass() {
-  local wanted=nvidia-cutlass==4.2.0.0
   PATH=$PATH:/usr/local/cuda/bin command -v "${CUDACXX:-nvcc}" >/dev/null || return 0
-  [[ $(cat build/cutlass/installed.txt 2>/dev/null) != "$wanted" ]] || return 0
+  ! cmp -s requirements-cuda.txt build/cutlass/installed.txt || return 0
   need_packages python3 python3-venv
   python3 -m venv build/venv
-  if build/venv/bin/pip install -q --no-deps --no-compile --upgrade --target build/cutlass $wanted; then
-    echo $wanted >build/cutlass/installed.txt
+  if build/venv/bin/pip install -q --no-deps --no-compile --upgrade --target build/cutlass \
+    -r requirements-cuda.txt; then
+    cp requirements-cuda.txt build/cutlass/installed.txt
   else
     echo "CUTLASS could not be installed, so the cuda target is left out." >&2
   fi

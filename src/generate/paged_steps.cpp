@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "support/error.h"
+
 namespace tw::generate {
 namespace {
 
@@ -88,11 +90,14 @@ std::vector<Tokens> PagedSteps::run_ahead(std::span<const Feed> feeds, std::int6
   driver::Recorded& program = recorded(steps.inputs[0], poll);
   const std::int64_t count = std::min(most, program.most_greedy_steps());
   if (count == 0) return {};
-  while (std::ssize(steps.inputs) < count) {
-    for (std::int64_t row = 0; row < steps.rows; ++row) ++rows.positions[row];
-    steps.inputs.push_back(inputs_for(rows));
+  try {
+    while (std::ssize(steps.inputs) < count) {
+      for (std::int64_t row = 0; row < steps.rows; ++row) ++rows.positions[row];
+      steps.inputs.push_back(inputs_for(rows));
+    }
+  } catch (const Error&) {  // A position past the model's tables. A stop token may come first.
   }
-  for (const Feed& feed : feeds) keep(feed.sequence, feed.cached + count);
+  for (const Feed& feed : feeds) keep(feed.sequence, feed.cached + std::ssize(steps.inputs));
   std::vector<Tokens> chosen;
   engine_.timed([&] { chosen = program.run_greedily(steps, poll); });
   traffic_.cache_bytes += (std::ssize(chosen) - 1) * steps.rows * token_bytes_;

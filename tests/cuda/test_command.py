@@ -78,6 +78,17 @@ def test_exports_give_onnx_runtimes_tokens(tw, tmp_path, model, cache):
     assert (report["cache"], report["tokens"]) == (cache, [greedy(built, p, 6)[0] for p in prompts])
 
 
+def test_the_token_loop_may_stop_just_before_a_position_that_the_model_lacks(tw, tmp_path):
+    model, prompt = Built(positions=False).build(), [1, 2, 3] * 103
+    onnx.save(model, tmp_path / "model.onnx")
+    assert "320" in tw.refuses("generate", "model.onnx", *flags([prompt], 40))
+    wanted, _ = greedy(model, prompt, 9)
+    stop = next(token for i, token in enumerate(wanted) if i > 3 and token not in wanted[:i])
+    (tmp_path / "genai_config.json").write_text(json.dumps({"model": {"eos_token_id": stop}}))
+    found = tw.json("generate", "model.onnx", *flags([prompt], 40))["tokens"]
+    assert found == [wanted[: wanted.index(stop) + 1]]
+
+
 def test_reports_and_traces_have_the_devices_tasks(tw, tmp_path):
     pages = ["--report", "report.html", "--trace", "trace.json"]
     for arguments, kernel in (

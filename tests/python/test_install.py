@@ -76,6 +76,7 @@ def test_wheel(tmp_path, states):
     (wheel,) = tmp_path.glob("tilewright-*.whl")
     names = {Path(name).name for name in zipfile.ZipFile(wheel).namelist()}
     assert {"tilewright", "py.typed", "_native.pyi", "LICENSE", "backend.py", "_values.py"} < names
+    assert all(name.startswith("tilewright") for name in zipfile.ZipFile(wheel).namelist())
     assert not [name for name in names if re.search(r"cuda|\.(a|h|cuh|cmake)$", name)]
 
     call(sys.executable, "-m", "venv", "--without-pip", "env")
