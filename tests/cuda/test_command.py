@@ -79,7 +79,7 @@ def test_exports_give_onnx_runtimes_tokens(tw, tmp_path, model, cache):
 
 
 def test_the_token_loop_may_stop_just_before_a_position_that_the_model_lacks(tw, tmp_path):
-    model, prompt = Built(positions=False).build(), [1, 2, 3] * 103
+    model, prompt = Built(positions=False).build(), [i * i % 49 for i in range(309)]
     onnx.save(model, tmp_path / "model.onnx")
     assert "320" in tw.refuses("generate", "model.onnx", *flags([prompt], 40))
     wanted, _ = greedy(model, prompt, 9)

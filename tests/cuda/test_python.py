@@ -56,6 +56,17 @@ def test_a_next_turn_reuses_the_cache_and_a_small_cache_takes_prompts_in_turn(tm
         small.generate([turn], 30, ignore_eos=True)
 
 
+def test_a_step_is_checked_again_once_its_keys_are_split(tmp_path, sabotage):
+    generator = tilewright.Generator(
+        write_folder(tmp_path, max_position_embeddings=600), target="cuda"
+    )
+    text = (TEXT * 7)[:508]
+    (reply,) = generator.generate([text], 3, ignore_eos=True)
+    sabotage(fault=1)
+    with pytest.raises(tilewright.Error, match="failed the check of its first run"):
+        generator.generate([text + reply], 4, ignore_eos=True)
+
+
 def test_a_cache_that_outgrows_the_gpu_leaves_the_generator_usable(tmp_path, sabotage):
     generator = tilewright.Generator(write_folder(tmp_path), target="cuda")
     sabotage(memory=1)

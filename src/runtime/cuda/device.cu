@@ -112,8 +112,9 @@ void Device::require_resident(const ResidentKernel& kernel, std::size_t shared_b
   const std::size_t room =
       attribute(cudaDevAttrMaxSharedMemoryPerBlockOptin, index_) - compiled.sharedSizeBytes;
   if (shared_bytes > room) {
-    throw RuntimeError("the options ask for " + to_string(shared_bytes) +
-                       " bytes of shared memory, and a worker has room for " + to_string(room));
+    throw RuntimeError("the option 'shared_bytes' and any pages come to " +
+                       to_string(shared_bytes) + " bytes, and a worker has room for " +
+                       to_string(room));
   }
   // Only ever raised, since other runtimes may have the same kernels.
   if (shared_bytes > static_cast<std::size_t>(compiled.maxDynamicSharedSizeBytes)) {

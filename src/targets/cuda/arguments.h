@@ -207,6 +207,9 @@ struct Append {
   Int rows;
 };
 
+/// With fewer, adding up the splits costs more than it saves.
+inline constexpr Int kKeysInSplit = 512;
+
 /// Several tasks may share one row's keys. Those that the length calls for each leave their sums,
 /// and the last to arrive adds them up in order.
 struct KeySplit {

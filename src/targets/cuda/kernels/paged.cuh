@@ -32,8 +32,7 @@ struct KeyRange {
 };
 
 __device__ inline KeyRange share_of(const KeySplit& split, Int begin, Int end) {
-  constexpr Int kFewestKeys = 512;  // With fewer, adding up the splits costs more than it saves.
-  const Int splits = min(split.count, units_in(end - begin, kFewestKeys));
+  const Int splits = min(split.count, units_in(end - begin, kKeysInSplit));
   const Int first_chunk = begin / kKeyChunk;
   const Int chunks = units_in(end, kKeyChunk) - first_chunk;
   const auto edge = [&](Int index) { return (first_chunk + chunks * index / splits) * kKeyChunk; };

@@ -74,11 +74,19 @@ NamedTensors Executable::run_stepwise(std::span<const Tensor> inputs, const Rows
   return mirror.outputs();
 }
 
+bool& Executable::has_checked(std::span<const tiled::Place> places) {
+  const bool is_split = memory_.split_sums().size() != 0 &&
+                        std::ranges::any_of(places, [](const tiled::Place& place) {
+                          return place.position >= kKeysInSplit;
+                        });
+  return is_split ? has_checked_split_run_ : has_checked_run_;
+}
+
 /// Each operator alone shows that the kernels are right, and equal bits then show that the gates
 /// and the staging are.
 void Executable::check_run(std::span<const Tensor> inputs, const Rows& rows,
                            const NamedTensors& outputs, const Poll& poll) {
-  if (has_checked_run_) return;
+  if (has_checked(rows.places)) return;
   const tiled::Program& program = plan_.program;
   const NamedTensors stepwise =
       run_stepwise(inputs, rows, [&](OperatorId op, bool on_host, Mirror& mirror) {
@@ -86,7 +94,7 @@ void Executable::check_run(std::span<const Tensor> inputs, const Rows& rows,
         if (!on_host) check_operator(program, program.operators[op], mirror, weights_, rows);
       });
   if (stepwise != outputs) distrust("one launch gives other bits than a launch for each operator");
-  has_checked_run_ = true;
+  has_checked(rows.places) = true;
 }
 
 NamedTensors Executable::run(std::span<const Tensor> inputs, const Rows& rows, const Poll& poll) {
@@ -123,7 +131,8 @@ std::vector<Shape> Executable::run_greedily(std::span<const std::vector<Tensor>>
   options.parameters[kChoosingRows] = choosing;
   launches_[0].run(options);
   std::vector<Shape> chosen = loop_.value().chosen(choosing);
-  if (!has_checked_loop_) check_loop(inputs, rows, chosen, poll);
+  if (!has_checked_loop_ || !has_checked(moved_on(rows.places, choosing, std::ssize(chosen) - 1)))
+    check_loop(inputs, rows, chosen, poll);
   return chosen;
 }
 
@@ -151,7 +160,7 @@ void Executable::check_loop(std::span<const std::vector<Tensor>> inputs, const R
     if (step + 1 == std::ssize(chosen) && outputs != last)
       distrust("the token loop gives other bits than single steps");
   }
-  has_checked_loop_ = chosen.size() > 1;
+  has_checked_loop_ |= chosen.size() > 1;
 }
 
 }  // namespace tw::gpu

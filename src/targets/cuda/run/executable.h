@@ -37,6 +37,7 @@ class Executable {
   Mirror begin(std::span<const Tensor> inputs, const Rows& rows);
   NamedTensors run_whole(std::span<const Tensor> inputs, const Rows& rows, bool is_seen);
   NamedTensors run_stepwise(std::span<const Tensor> inputs, const Rows& rows, const Watch& watch);
+  bool& has_checked(std::span<const tiled::Place> places);
   void check_run(std::span<const Tensor> inputs, const Rows& rows, const NamedTensors& outputs,
                  const Poll& poll);
   void check_loop(std::span<const std::vector<Tensor>> inputs, const Rows& rows,
@@ -49,7 +50,9 @@ class Executable {
   std::optional<TokenLoop> loop_;
   std::vector<Launch> launches_;  // Of the stages on the device.
   std::vector<std::byte> staging_;
+  /// A step whose keys are split takes another path, and so has a first run of its own.
   bool has_checked_run_ = false;
+  bool has_checked_split_run_ = false;
   bool has_checked_loop_ = false;
 };
 
