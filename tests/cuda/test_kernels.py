@@ -126,6 +126,14 @@ def test_attention_keeps_its_digits_in_a_model_that_rounds_to_bytes(tw):
     assert np.count_nonzero(np.abs(found - wanted) > 0.01) <= 1
 
 
+def test_scores_in_the_thousands_keep_their_differences(tw):
+    """As in Qwen2, whose queries and keys have large biases."""
+    net = Net(opset=23)
+    q, k = (net.Add(net.x(1, 2, 30, 64), net.random(64, scale=size)) for size in (5, 300))
+    found, wanted, _ = run(tw, net, net.Attention(q, k, net.x(1, 2, 30, 64)))
+    assert error_of(found, wanted) < 2e-3
+
+
 def test_an_infinite_value_reaches_only_its_own_column(tw):
     net = Net(opset=23)
     v = net.random(1, 1, 5, 8)

@@ -11,8 +11,9 @@
 ///
 /// A `Source` has
 ///   kGroups              of 32 values, whose sums a warp keeps in registers at a time
+///   kHasFloatKeys        false if TF32 holds them exactly
 ///   size(), value_size()
-///   keeps_all_digits()   whether to multiply what TF32 rounds off too, at three times the cost
+///   keeps_all_digits()   whether the weights and the values do, as the scores always do
 ///   query(q, first)      four floats of a query, with zeros past its end
 ///   chunk(first_key)     something with key(i, first) and value(i, first), which give four values
 ///   widen(those)         as a float4. It is a step of its own so that many loads wait together
@@ -72,16 +73,19 @@ class Attender {
   /// What is past the end is computed from the last one again, and dropped.
   __device__ Int query_at(Int half) const { return min(g() + 8 * half, queries_ - 1); }
 
-  __device__ __forceinline__ void multiply(float (&sums)[4], float4 a, float b0, float b1) const {
+  /// What TF32 rounds off an operand can be kept, for one more instruction.
+  __device__ __forceinline__ static void multiply(float (&sums)[4], float4 a, float2 b,
+                                                  bool keeps_a, bool keeps_b) {
     const auto once = [&](auto of_a, auto of_b) {
-      issue<Instruction>(sums, {of_a(a.x), of_a(a.y), of_a(a.z), of_a(a.w)}, {of_b(b0), of_b(b1)});
+      issue<Instruction>(sums, {of_a(a.x), of_a(a.y), of_a(a.z), of_a(a.w)},
+                         {of_b(b.x), of_b(b.y)});
     };
     const auto rounded = [](float x) { return to_tf32(x); };
-    const auto rest = [](float x) { return to_tf32(x - bits_as<float>(to_tf32(x))); };
-    if (source_.keeps_all_digits()) {
-      once(rest, rounded);
-      once(rounded, rest);
-    }
+    // An infinity counts only once, or it could meet a zero or its opposite.
+    const auto finite = [](float x) { return fabsf(x) < 0x1p127F ? to_tf32(x) : 0; };
+    const auto rest = [&](float x) { return finite(x - bits_as<float>(to_tf32(x))); };
+    if (keeps_a) once(rest, finite);
+    if (keeps_b) once(finite, rest);
     once(rounded, rounded);
   }
 
@@ -99,12 +103,14 @@ class Attender {
         keys[i / 2][i % 2] = chunk.key(min(g() + i % 2 * 8, last), first + i / 2 * 16);
       }
 #pragma unroll
-      for (Int i = 0; i < 4; ++i) {
-        const float4 a = queries[i / 2][0];
-        const float4 b = queries[i / 2][1];
-        const float4 key = source_.widen(keys[i / 2][i % 2]);
-        multiply(scores[i % 2], {a.x, b.x, a.y, b.y}, key.x, key.y);
-        multiply(scores[i % 2], {a.z, b.z, a.w, b.w}, key.z, key.w);
+      for (Int i = 0; i < 8; ++i) {  // Both halves of the chunk take the same queries in turn.
+        const auto pair_of = [&](float4 x) {
+          return i / 2 % 2 == 0 ? float2{x.x, x.y} : float2{x.z, x.w};
+        };
+        const float2 a = pair_of(queries[i / 4][0]);
+        const float2 b = pair_of(queries[i / 4][1]);
+        multiply(scores[i % 2], {a.x, b.x, a.y, b.y}, pair_of(source_.widen(keys[i / 4][i % 2])),
+                 true, Source::kHasFloatKeys);
       }
     }
   }
@@ -169,10 +175,11 @@ class Attender {
       const float4 even = source_.widen(values[i / 2][i % 2 * 2]);
       const float4 odd = source_.widen(values[i / 2][i % 2 * 2 + 1]);
       float(&sums)[4][4] = running.sums[i / 2];
-      multiply(sums[0], weights, even.x, odd.x);
-      multiply(sums[1], weights, even.y, odd.y);
-      multiply(sums[2], weights, even.z, odd.z);
-      multiply(sums[3], weights, even.w, odd.w);
+      const bool is_exact = source_.keeps_all_digits();
+      multiply(sums[0], weights, {even.x, odd.x}, is_exact, is_exact);
+      multiply(sums[1], weights, {even.y, odd.y}, is_exact, is_exact);
+      multiply(sums[2], weights, {even.z, odd.z}, is_exact, is_exact);
+      multiply(sums[3], weights, {even.w, odd.w}, is_exact, is_exact);
     }
   }
 

@@ -7,6 +7,7 @@ namespace tw::gpu {
 /// A tile of queries of one matrix in the stack. See attend.cuh.
 struct DenseSource {
   static constexpr Int kGroups = 2;  // Its values wait in registers as floats, twice as wide.
+  static constexpr bool kHasFloatKeys = true;
 
   const Attention& op;
   Index origin;  // Of the first query.

@@ -42,6 +42,7 @@ __device__ inline KeyRange share_of(const KeySplit& split, Int begin, Int end) {
 /// Queries of one sequence. They are numbered by row, and then within the group. See attend.cuh.
 struct PagedSource {
   static constexpr Int kGroups = 4;
+  static constexpr bool kHasFloatKeys = false;
 
   const PagedAttention& op;
   Int first_query;

@@ -13,8 +13,6 @@ namespace {
 using tiled::View;
 
 constexpr double kCosine = 0.9999;
-/// The reference does not round attention's operands, and the softmax magnifies that.
-constexpr double kAttentionCosine = 0.999;
 /// Of the size of its terms, what a float32 sum may be off by, though they cancel to nearly
 /// nothing.
 constexpr double kSumNoise = 0x1p-18;
@@ -61,8 +59,7 @@ class OperatorCheck {
           largest_magnitude(mirror_.read(product->left)) * largest_magnitude(mirror_.read(*right)),
           product->inner());
     }
-    require_close(mirror_.read(out), wanted.cast(program_.dtype(out)).reshaped(out.shape()),
-                  std::holds_alternative<tiled::Attention>(work) ? kAttentionCosine : kCosine);
+    require_close(mirror_.read(out), wanted.cast(program_.dtype(out)).reshaped(out.shape()));
   }
 
  private:
@@ -70,9 +67,9 @@ class OperatorCheck {
     noise_ = std::max(noise_, kSumNoise * largest_term * std::sqrt(static_cast<double>(terms)));
   }
 
-  void require_close(const Tensor& found, const Tensor& wanted, double cosine) const {
+  void require_close(const Tensor& found, const Tensor& wanted) const {
     const Agreement agreement = compare(found, wanted);
-    const auto shortfall = agreement.shortfall(cosine);
+    const auto shortfall = agreement.shortfall(kCosine);
     if (shortfall && (agreement.mismatch || !(agreement.max_abs_error <= noise_))) {
       distrust(fmt::format("{} of {} {}", kernel_name(op_.whole.work), to_string(op_.origin),
                            *shortfall));
@@ -123,8 +120,7 @@ class OperatorCheck {
                                           {{held[i], indices}}),
                       mirror_.read((i == 0 ? op.key : op.value).within(box))
                           .cast(head.is_bf16 ? DType::kBF16 : DType::kF16)
-                          .cast(DType::kF32),
-                      kCosine);
+                          .cast(DType::kF32));
       }
     });
   }
@@ -149,8 +145,7 @@ class OperatorCheck {
           read_strided(mask, broadcast_to(mask.shape(), {1, count, group, length}))
               .reshaped({count * group, length})};
       const graph::Attention form{.scale = op.form.scale, .soft_cap = op.form.soft_cap};
-      require_close(mirror_.read(op_.whole.out.within(box)), reference::evaluate(form, operands),
-                    kAttentionCosine);
+      require_close(mirror_.read(op_.whole.out.within(box)), reference::evaluate(form, operands));
     });
   }
 
