@@ -6,13 +6,13 @@ import os
 import signal
 import subprocess
 import sys
-import tempfile
 import time
 
 import numpy as np
 import onnx
 
 from command import BINARY
+from isolation import isolated
 from models import Net
 from pages import Page
 
@@ -119,29 +119,23 @@ def test_a_dimension_and_refusals(tw):
         assert reason in finish(start(tw, *flags, lists=lists), status=1)
 
 
+@isolated
 def test_ray_gives_the_same_table_though_a_node_stops(tw, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", ENVIRONMENT["PYTHONPATH"])
-    # Keeps Ray on the loopback address, and from reporting its use.
-    for name in ("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_USAGE_STATS_ENABLED"):
-        monkeypatch.setenv(name, "0")
-        monkeypatch.setitem(ENVIRONMENT, name, "0")
     from ray.cluster_utils import Cluster
 
     model = save(tw)
     finish(start(tw, *model, "-o", "local"))
     node = {"num_cpus": 1, "object_store_memory": 100 << 20, "node_ip_address": "127.0.0.1"}
-    with tempfile.TemporaryDirectory() as scratch:  # Its sockets need a short path.
-        monkeypatch.setenv("RAY_TMPDIR", scratch)
-        monkeypatch.setitem(ENVIRONMENT, "RAY_TMPDIR", scratch)
-        cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
-        try:
-            worker = cluster.add_node(**node)
-            sweep = start(tw, *model, "-o", "ray", "--ray", cluster.address)
-            wait_for_points(tw.folder / "ray", 4, sweep)
-            # Workers have nothing but what they were sent.
-            (tw.folder / "weights.bin").unlink()
-            cluster.remove_node(worker, allow_graceful=False)
-            finish(sweep)
-        finally:
-            cluster.shutdown()
+    cluster = Cluster(True, head_node_args=node | {"include_dashboard": False})
+    try:
+        worker = cluster.add_node(**node)
+        sweep = start(tw, *model, "-o", "ray", "--ray", cluster.address)
+        wait_for_points(tw.folder / "ray", 4, sweep)
+        # Workers have nothing but what they were sent.
+        (tw.folder / "weights.bin").unlink()
+        cluster.remove_node(worker, allow_graceful=False)
+        finish(sweep)
+    finally:
+        cluster.shutdown()
     assert (tw.folder / "ray/sweep.csv").read_text() == (tw.folder / "local/sweep.csv").read_text()
