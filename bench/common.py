@@ -9,6 +9,9 @@ import time
 from pathlib import Path
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import numpy as np
 import onnx
 import onnxruntime

@@ -12,6 +12,9 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import numpy as np
 import onnx
 from huggingface_hub import hf_hub_download

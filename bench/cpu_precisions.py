@@ -18,6 +18,9 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import numpy as np
 import onnx
 import openvino

@@ -10,6 +10,9 @@ import statistics
 import warnings
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import numpy as np
 import torch
 from onnx import helper, numpy_helper

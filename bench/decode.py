@@ -19,6 +19,9 @@ from pathlib import Path
 from pydoc_data.topics import topics
 from typing import Any, Literal
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import llama_cpp
 import numpy as np
 from huggingface_hub import snapshot_download

@@ -6,6 +6,9 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import numpy as np
 import torch
 import transformers

@@ -14,6 +14,9 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import numpy as np
 from huggingface_hub import hf_hub_download
 from numpy.typing import NDArray

@@ -6,7 +6,11 @@ tilewright run bert-base/model.onnx --inputs bert-base/inputs --precision f16 --
 """
 
 import argparse
+import os
 from pathlib import Path
+
+# The exporter may load ONNX Runtime, which reports its use unless this is set first.
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 
 import numpy as np
 import torch

@@ -8,6 +8,9 @@ import os
 import sys
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import pytest
 
 from command import ROOT, Tilewright

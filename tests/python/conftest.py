@@ -4,6 +4,9 @@ import subprocess
 import sys
 from pathlib import Path
 
+import no_telemetry  # noqa: F401
+
+# isort: split
 import pytest
 
 from command import ROOT, Tilewright

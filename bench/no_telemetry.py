@@ -1,0 +1,8 @@
+"""Switches off the peers' reports of their use. They read this as they load, so import it first."""
+
+import os
+import sys
+
+os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
+# OpenVINO has no variable for it. Without this package it uses a stand-in that sends nothing.
+sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
