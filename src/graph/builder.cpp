@@ -3,8 +3,10 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/decompose.h"
 #include "graph/size_arithmetic.h"
 #include "graph/symbolic_shapes.h"
+#include "graph/type_guard.h"
 #include "graph/types.h"
 #include "support/error.h"
 
@@ -144,13 +146,27 @@ std::optional<ValueId> Builder::without_empty_operands(const Op& op, std::vector
   }
   if (std::ranges::none_of(operands, is_empty)) return {};
   require(!std::holds_alternative<Gather>(op), "every index is out of range for an empty axis");
+  // These write nothing.
+  if (std::holds_alternative<Scatter>(op) || std::holds_alternative<Overwrite>(op))
+    return operands[0];
   for (ValueId& id : operands) {
     if (is_empty(id)) id = constant(Tensor(type(id)));
   }
-  return {};
+  // A plain operator is folded now. A fused one may have other operands, so its parts are.
+  return decompose(*this, op, operands, sizes);
 }
 
 ValueId Builder::add(const Op& op, std::vector<ValueId> operands, const Dims& sizes) {
+  if (!is_symbolic(operands, sizes)) return add_simplified(op, std::move(operands), sizes);
+  SymbolicCall call{op, sizes, {}, {}};
+  for (const ValueId id : operands) call.operands.push_back({dtype(id), dims(id)});
+  const ValueId result = add_simplified(op, std::move(operands), sizes);
+  call.result = dims(result);
+  guard_types(*graph_.symbols, std::move(call));
+  return result;
+}
+
+ValueId Builder::add_simplified(const Op& op, std::vector<ValueId> operands, const Dims& sizes) {
   std::vector<TensorType> types = infer(op, operands);
   const TensorType& result = types[0];
   if (const auto found = without_empty_operands(op, operands, result, sizes)) return *found;

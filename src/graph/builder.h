@@ -78,6 +78,7 @@ class Builder {
  private:
   ValueId add_value(Value value, int producer);
   bool is_symbolic(const std::vector<ValueId>& operands, const Dims& sizes) const;
+  ValueId add_simplified(const Op& op, std::vector<ValueId> operands, const Dims& sizes);
   std::optional<ValueId> without_empty_operands(const Op& op, std::vector<ValueId>& operands,
                                                 const TensorType& result, const Dims& sizes);
   std::vector<TensorType> infer(const Op& op, const std::vector<ValueId>& operands) const;

@@ -20,8 +20,13 @@ std::int64_t wrapped_quotient(std::int64_t a, std::int64_t b) {
 }  // namespace
 
 std::int64_t Dim::pinned() const {
-  if (!is_fixed()) symbols_->note(*this, false, example_);
+  if (!is_fixed()) symbols_->note(*this, Symbols::Relation::kEqual, example_);
   return example_;
+}
+
+void Dim::note_broadcast_to(const Dim& extent) const {
+  if (form() != extent.form() && form() != Dim(1).form())
+    Symbols::of(*this, extent).note(*this, Symbols::Relation::kBroadcastsTo, extent);
 }
 
 Dim operator+(const Dim& a, const Dim& b) {
@@ -68,12 +73,12 @@ Dim operator/(const Dim& a, const Dim& b) {
 
 bool operator==(const Dim& a, const Dim& b) {
   if (a.is_fixed() && b.is_fixed()) return a.example_ == b.example_;
-  return a.form() == b.form() || Symbols::of(a, b).note(a, false, b);
+  return a.form() == b.form() || Symbols::of(a, b).note(a, Symbols::Relation::kEqual, b);
 }
 
 bool operator<(const Dim& a, const Dim& b) {
   if (a.is_fixed() && b.is_fixed()) return a.example_ < b.example_;
-  return a.form() != b.form() && Symbols::of(a, b).note(a, true, b);
+  return a.form() != b.form() && Symbols::of(a, b).note(a, Symbols::Relation::kLess, b);
 }
 
 bool Dims::is_fixed() const { return std::ranges::all_of(*this, &Dim::is_fixed); }
@@ -113,10 +118,11 @@ Dims broadcast_dims(const Dims& a, const Dims& b) {
   const Dims& shorter = a.size() >= b.size() ? b : a;
   for (std::size_t i = 0; i < shorter.size(); ++i) {
     Dim& extent = result[result.size() - shorter.size() + i];
-    const Dim& other = shorter[i];
-    // A fixed extent decides by itself, with no guard on the other.
+    Dim other = shorter[i];
+    // A fixed extent decides by itself, whether the other is 1 or equal to it.
     if (other.is_fixed() ? other != 1 : extent.form() != other.form() && extent == 1)
-      extent = other;
+      std::swap(extent, other);
+    other.note_broadcast_to(extent);
   }
   return result;
 }
@@ -159,10 +165,22 @@ std::optional<Symbols::Values> Symbols::evaluate(std::span<const std::int64_t> s
   std::optional<Values> values = evaluate_unguarded(symbols);
   if (!values) return {};
   const std::vector<std::int64_t>& known = values->expressions_;
-  for (const auto& [left, is_less, right, outcome] : guards_) {
-    if ((is_less ? known[left] < known[right] : known[left] == known[right]) != outcome) return {};
+  for (const auto& [left, relation, right, outcome] : guards_) {
+    if (is_related(known[left], relation, known[right]) != outcome) return {};
+  }
+  for (const auto& [key, holds] : checks_) {
+    if (!holds(*values)) return {};
   }
   return values;
+}
+
+void Symbols::add_check(std::vector<std::int64_t> key, std::function<bool(const Values&)> holds) {
+  checks_.try_emplace(std::move(key), std::move(holds));
+}
+
+bool Symbols::is_related(std::int64_t a, Relation relation, std::int64_t b) {
+  if (relation == Relation::kLess) return a < b;
+  return a == b || (relation == Relation::kBroadcastsTo && a == 1);
 }
 
 /// If `b` is one term, which divides each of those of `a`.
@@ -218,9 +236,9 @@ Dim Symbols::make(Polynomial terms, std::int64_t example) {
   return make({Expression::Kind::kPolynomial, 0, 0, std::move(terms)}, example);
 }
 
-bool Symbols::note(const Dim& a, bool is_less, const Dim& b) {
-  const bool outcome = is_less ? a.example_ < b.example_ : a.example_ == b.example_;
-  guards_.insert({intern(a), is_less, intern(b), outcome});
+bool Symbols::note(const Dim& a, Relation relation, const Dim& b) {
+  const bool outcome = is_related(a.example_, relation, b.example_);
+  guards_.insert({intern(a), relation, intern(b), outcome});
   return outcome;
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <functional>
 #include <map>
 #include <optional>
 #include <set>
@@ -28,6 +29,8 @@ class Dim {
   std::int64_t pinned() const;
   /// Notes no guard, so it is only for messages, and for checks that each shape gets again.
   std::int64_t example() const { return example_; }
+  /// The graph then holds only where this is 1 or equal to `extent`, as it is in the example.
+  void note_broadcast_to(const Dim& extent) const;
   /// Equal for two that are equal at every shape by their form alone. It notes no guard either.
   std::pair<bool, std::int64_t> form() const {
     return {is_fixed(), is_fixed() ? example_ : expression_};
@@ -68,7 +71,7 @@ struct Dims : std::vector<Dim> {
 
 Dim product(std::span<const Dim> dims);
 Dims dense_steps(const Dims& shape);
-/// NumPy's broadcasting. Throws Error if the examples disagree.
+/// NumPy's broadcasting. Throws Error if the examples disagree, and notes guards for other shapes.
 Dims broadcast_dims(const Dims& a, const Dims& b);
 
 /// A graph's symbolic dimensions, the expressions made of them, and its guards.
@@ -93,6 +96,8 @@ class Symbols {
     friend class Symbols;
     std::vector<std::int64_t> expressions_;
   };
+  /// Adds a guard that is no single comparison. Of those with the same `key`, one is kept.
+  void add_check(std::vector<std::int64_t> key, std::function<bool(const Values&)> holds);
   /// Nothing if a guard fails.
   std::optional<Values> evaluate(std::span<const std::int64_t> symbols) const;
   /// For a caller that has another way of knowing that the graph holds there.
@@ -120,9 +125,10 @@ class Symbols {
 
     auto operator<=>(const Expression&) const = default;
   };
+  enum class Relation : std::uint8_t { kEqual, kLess, kBroadcastsTo };
   struct Guard {
     std::uint32_t left;
-    bool is_less;  // Or else the test is for equality.
+    Relation relation;
     std::uint32_t right;
     bool outcome;
 
@@ -131,18 +137,20 @@ class Symbols {
 
   static Symbols& of(const Dim& a, const Dim& b) { return *(a.symbols_ ? a : b).symbols_; }
   static std::optional<Polynomial> exact_quotient(const Polynomial& a, const Polynomial& b);
+  static bool is_related(std::int64_t a, Relation relation, std::int64_t b);
 
   Polynomial terms_of(const Dim& dim) const;
   std::uint32_t intern(Expression expression);
   std::uint32_t intern(const Dim& dim);
   Dim make(Expression expression, std::int64_t example);
   Dim make(Polynomial terms, std::int64_t example);
-  bool note(const Dim& a, bool is_less, const Dim& b);
+  bool note(const Dim& a, Relation relation, const Dim& b);
 
   std::uint32_t symbol_count_ = 0;
   std::map<Expression, std::uint32_t> numbers_;
   std::vector<const Expression*> expressions_;
   std::set<Guard> guards_;
+  std::map<std::vector<std::int64_t>, std::function<bool(const Values&)>> checks_;
 };
 
 }  // namespace tw::graph

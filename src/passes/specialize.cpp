@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <map>
 
+#include "graph/type_guard.h"
 #include "passes/passes.h"
 #include "passes/rewriter.h"
 
@@ -57,14 +58,9 @@ std::optional<Graph> specialize(const Graph& graph, const graph::Symbols::Values
   const IdVector<ValueId, int> uses = use_counts(graph);
   std::map<ValueId, int> reads_left;  // Of each folded value, for which several old ones may stand.
   for (const Node& node : graph.nodes) {
-    graph::Op op = node.op;
-    if (!node.sizes.empty()) {
-      const auto sizes = sizes_in(op);
-      for (std::size_t i = 0; i < sizes.size(); ++i) *sizes[i] = values.of(node.sizes[i]);
-    }
     b.set_origin(node.origin);
     const std::vector<ValueId> operands = rewriter.lookup(node.inputs);
-    const ValueId result = b.add(op, operands);
+    const ValueId result = b.add(with_sizes(node.op, node.sizes, values), operands);
     // Operands that no longer suit one another are an Error by now, unless they broadcast anew.
     if (b.graph().type(result).shape != shape_of(node.outputs[0])) return {};
     rewriter.bind(node.outputs[0], result);

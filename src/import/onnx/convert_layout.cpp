@@ -154,7 +154,6 @@ Converter scatter(Gather::Form form) {
     const graph::Scatter op{
         {form, normalize_axis(node.integer("axis", 0), b.rank(node.input(0)))},
         functions.at(node.choice("reduction", {"none", "add", "mul", "max", "min"}))};
-    if (graph::product(b.dims(node.input(2))) == 0) return {node.input(0)};
     return {b.add(op, node.inputs())};
   };
 }
