@@ -71,6 +71,15 @@ FileRange::FileRange(std::shared_ptr<const OpenFile> file, std::int64_t offset, 
                [&](std::int64_t i) { for_each_block(i * kShare, (i + 1) * kShare, note); });
 }
 
+FileRange::FileRange(std::shared_ptr<const OpenFile> file, std::int64_t offset,
+                     std::string_view bytes)
+    : file_(std::move(file)), offset_(offset), size_(std::ssize(bytes)) {
+  for (std::int64_t at = 0; at < size_; at += kBlockBytes) {
+    const std::string_view block = bytes.substr(at, kBlockBytes);
+    checksums_.push_back(XXH3_64bits(block.data(), block.size()));
+  }
+}
+
 void FileRange::read(std::int64_t first, std::span<std::byte> to) const {
   const std::int64_t end = first + std::ssize(to);
   for_each_block(first, end, [&](std::int64_t block, std::span<const std::byte> bytes) {

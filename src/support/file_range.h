@@ -4,6 +4,7 @@
 #include <filesystem>
 #include <memory>
 #include <span>
+#include <string_view>
 #include <vector>
 
 #include "support/byte_source.h"
@@ -33,6 +34,8 @@ class OpenFile {
 class FileRange : public ByteSource {
  public:
   FileRange(std::shared_ptr<const OpenFile> file, std::int64_t offset, std::int64_t size);
+  /// For bytes that have been read from there already.
+  FileRange(std::shared_ptr<const OpenFile> file, std::int64_t offset, std::string_view bytes);
 
   /// `first` counts from the start of the range. Throws Error if those bytes have changed.
   void read(std::int64_t first, std::span<std::byte> to) const override;

@@ -112,6 +112,16 @@ Tensor::Tensor(TensorType type, std::shared_ptr<const ByteSource> file)
   storage_->file = std::move(file);
 }
 
+Tensor::Tensor(TensorType type, std::string bytes, std::shared_ptr<const ByteSource> file)
+    : Tensor(std::move(type), std::move(bytes)) {
+  storage_->file = std::move(file);
+  storage_->loaded = true;
+}
+
+std::optional<Tensor> Tensor::unloaded() const {
+  return storage_->file ? std::optional(Tensor(type_, storage_->file)) : std::nullopt;
+}
+
 void Tensor::own(std::string bytes) {
   storage_ = std::make_shared<Storage>();
   storage_->size = std::ssize(bytes);

@@ -132,8 +132,7 @@ constexpr std::int64_t kFirstBytes = 1024;
 /// Whether it is in a format that only a precision below float32 gives.
 bool asks_for_speed(const Packed& weight) {
   using enum kernels::Format;
-  const kernels::Format format = weight.narrow() ? weight.narrow()->layout().format : kF32;
-  return format == kBF16Pairs || format == kMixedBytes;
+  return weight.format() == kBF16Pairs || weight.format() == kMixedBytes;
 }
 
 std::byte* first_byte(Tensor tensor) { return tensor.mutable_span<std::byte>().data(); }

@@ -135,11 +135,10 @@ void Packed::unpack_codes(const graph::QuantizedMatMul& form, Tensor& to) const 
 
 DType Packed::arithmetic() const {
   if (wide_) return DType::kF32;
-  const Format format = narrow_->layout().format;
-  if (narrow_->has_bytes() || narrow_->layout().may_round || format == Format::kInt8 ||
-      format == Format::kInt4)
+  if (narrow_->has_bytes() || narrow_->layout().may_round || format() == Format::kInt8 ||
+      format() == Format::kInt4)
     return DType::kI8;
-  return format == Format::kBF16Pairs ? DType::kBF16 : DType::kF32;
+  return format() == Format::kBF16Pairs ? DType::kBF16 : DType::kF32;
 }
 
 Packed::Streams Packed::whole() const {

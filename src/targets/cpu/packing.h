@@ -38,6 +38,9 @@ class Packed {
   const kernels::PackedMatrix* wide() const { return wide_.get(); }
   const kernels::NarrowMatrix* narrow() const { return narrow_.get(); }
 
+  kernels::Format format() const {
+    return wide_ ? kernels::Format::kF32 : narrow_->layout().format;
+  }
   /// What its products compute in: kF32, kBF16 or kI8.
   DType arithmetic() const;
   Streams whole() const;

@@ -18,6 +18,12 @@ kernels::Format own_format(DType dtype) {
   return dtype == DType::kF16 ? kF16 : dtype == DType::kBF16 ? kBF16 : kF32;
 }
 
+bool is_exact(kernels::Format format, DType dtype) {
+  using enum kernels::Format;
+  return dtype != DType::kF64 && (format == kF32 || format == own_format(dtype) ||
+                                  (format == kBF16Pairs && dtype == DType::kBF16));
+}
+
 /// Enough for every weight with its padding, as a rule. Only what is used becomes resident, whereas
 /// each further block would end in a huge page that is partly empty.
 std::size_t first_block_for(const NamedTensors& weights) {
@@ -48,7 +54,8 @@ std::string Weights::Form::key() const {
 bool Weights::Form::holds_all(const TensorType& type) const {
   const Shape& shape = matrix.shape;
   if (!quantized && !others.empty()) return false;  // Bytes are small, and so are kept.
-  if (type.dtype == DType::kF64 || element_count(shape) != type.count()) return false;
+  if (element_count(shape) != type.count()) return false;
+  if (!quantized && !is_exact(packed->format(), type.dtype)) return false;
   if (shape.size() == 3) return matrix == transposed({shape[2], shape[1], shape[0]}, {2, 1, 0});
   if (!quantized)
     return matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]};
@@ -182,11 +189,13 @@ void Weights::fill_forms(Weight& weight) {
     form.pending.clear();
   }
   const auto is_whole = [&](const Form& form) { return form.holds_all(weight.type); };
-  if (weight.read_plain || std::ranges::none_of(weight.forms, is_whole)) return;
+  const bool is_in_a_form = std::ranges::any_of(weight.forms, is_whole);
+  std::optional<Tensor> in_file = is_in_a_form ? std::nullopt : weight.plain->unloaded();
+  if (weight.read_plain || (!is_in_a_form && !in_file)) return;
   // The allocator might keep the memory, and the model would then be resident twice.
   if (!weight.plain->is_shared() && !weight.plain->is_in_file())
     discard_pages(weight.plain->mutable_span<std::byte>());
-  weight.plain.reset();
+  weight.plain = std::move(in_file);
 }
 
 std::vector<Weights::Shared> Weights::all_packed() const {

@@ -14,8 +14,8 @@
 namespace tw::cpu {
 
 /// A model's weights, which the programs for all its input shapes share. A weight that has been
-/// packed whole is kept only in that form, unless something reads it as it was. The programs must
-/// not outlive this.
+/// packed leaves memory, unless something reads it as it was, or it could not be had back exactly:
+/// from its packed form, or from its file. The programs must not outlive this.
 class Weights {
  public:
   using Shared = std::shared_ptr<const Packed>;
@@ -57,7 +57,7 @@ class Weights {
     std::shared_ptr<Packed> packed = {};
 
     std::string key() const;
-    /// Whether the weight can be had back from it, as nearly as its format allows.
+    /// Whether the weight can be had back from it, to the bit.
     bool holds_all(const TensorType& type) const;
   };
   struct Weight {

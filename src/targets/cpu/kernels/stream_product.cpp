@@ -117,7 +117,7 @@ void with_reader(Format format, Work work) {
   }
 }
 
-/// Only to get a weight back, so it need not be fast.
+/// What the codes stand for, which tests hold the products to. It need not be fast.
 void decode_integers(const NarrowMatrix& matrix, const std::byte* block, float* const first) {
   float* to = first;
   const bool is_int4 = matrix.layout().format == Format::kInt4;
