@@ -48,7 +48,7 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
   const auto first_sizes = [&](const Shape& shape) {
     return Dims(sizes.begin(), sizes.begin() + std::ssize(shape));
   };
-  Dims shape = in.empty() ? Dims() : in[0];  // Which the operators that are not named here keep.
+  Dims shape = in.empty() ? Dims() : in[0];  // Many operators keep it.
   match(
       op,
       [&](const Pointwise&) {
@@ -84,7 +84,7 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
       [&](const IntegerMatMul&) { shape = product_dims(in[0], in[IntegerMatMul::kRight]); },
       [&](const ByteRange&) { shape = {2}; }, [&](const Reduce&) { shape.back() = 1; },
       [](const Repeat&) { throw InternalError("a Repeat has no symbolic shapes"); },
-      [](const auto&) {});
+      [](const OneOf<Cast, CumSum, Softmax, Norm, Rotary, Scatter, Overwrite> auto&) {});
   return shape;
 }
 

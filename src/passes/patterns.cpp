@@ -45,7 +45,8 @@ std::optional<Scaled> as_scaled(const Builder& b, ValueId value) {
 
 Graph recognize(const Graph& graph, const Supports& supports) {
   return rewrite(graph, [&](Builder& b, ValueId value) {
-    if (!is_float(b.dtype(value))) return value;
+    // A fused operator's constants are float32, which would cost a float64 model its digits.
+    if (!is_float(b.dtype(value)) || b.dtype(value) == DType::kF64) return value;
     for (const auto recognizer : {recognize_gelu, recognize_layer_norm, recognize_attention}) {
       const auto found = recognizer(b, value);
       const Node* node = found ? b.producer(*found) : nullptr;

@@ -64,9 +64,9 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
       [&](const Scatter&) -> Count { return 2 * all_counts(in); },
       [&](const QuantizedMatMul&) -> Count { return all_counts(in) + 4 * in[1].count(); },
       [&](const IntegerMatMul&) -> Count { return 2 * all_counts(in) + result.count(); },
-      [](const Generate&) -> Count { return 0; }, [](const Strided&) -> Count { return 0; },
-      [](const Concat&) -> Count { return 0; },
-      [&](const auto&) -> Count { return in[0].count(); });
+      [](const OneOf<Generate, Strided, Concat> auto&) -> Count { return 0; },
+      [&](const OneOf<Cast, Reshape, Reduce, CumSum, Softmax, Norm, Repeat, Rotary, Overwrite,
+                      CachedAttention, ByteRange, Sort> auto&) -> Count { return in[0].count(); });
 }
 
 /// Names the node, and for a lookup also the model inputs that its indices come from.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <type_traits>
 #include <utility>
 #include <variant>
 
@@ -9,6 +10,11 @@ template <class... Cases>
 struct Overloaded : Cases... {
   using Cases::operator()...;
 };
+
+/// For a case that several alternatives share. Unlike a catch-all, it leaves the compiler to name
+/// each visitor that lacks a new alternative.
+template <class T, class... Alternatives>
+concept OneOf = (std::is_same_v<T, Alternatives> || ...);
 
 /// Calls the case that takes the variant's current alternative.
 template <class Variant, class... Cases>

@@ -121,10 +121,6 @@ class Lowering {
         step.arguments.emplace_back(*number);
       } else {
         step.arguments.emplace_back(view(id));
-        // Float64 from an input stays so through all but a sum with the product.
-        if (emitter_.dtype(view(id)) == DType::kF64 && !is_constant(id) &&
-            step.function != Function::kAdd)
-          return false;
       }
     }
     return product.try_apply(std::move(step));
@@ -144,7 +140,9 @@ class Lowering {
     std::vector<View> in;
     for (const ValueId id : node.inputs) in.push_back(view(id));
     emitter_.set_origin(node.origin);
-    if (node.as<graph::MatMul>()) {
+    if (computes_in_float64(node)) {
+      define(result, interpret(node, in));
+    } else if (node.as<graph::MatMul>()) {
       open_products_.emplace(result, OpenProduct(in[0], in[1], node.origin));
     } else if (const auto* conv = node.as<graph::Conv>()) {
       const Shape& shape = graph_.type(result).shape;
@@ -194,9 +192,8 @@ class Lowering {
 
   View emit(const Node& node, const std::vector<View>& in) {
     const TensorType& type = graph_.type(node.outputs[0]);
-    const bool on_floats = !needs_float64(in) && std::ranges::all_of(node.inputs, [&](ValueId id) {
-      return held_as(graph_.type(id).dtype) == DType::kF32;
-    });
+    const bool on_floats = std::ranges::all_of(
+        node.inputs, [&](ValueId id) { return held_as(graph_.type(id).dtype) == DType::kF32; });
     return match(
         node.op, [&](const graph::Reshape&) { return emitter_.reshaped(in[0], type.shape); },
         [&](const Strided& op) { return emitter_.through(in[0], op); },
@@ -224,7 +221,12 @@ class Lowering {
         [&](const graph::CachedAttention& op) {
           return emit_cached_attention(emitter_, op, in, type.shape);
         },
-        [&](const auto&) { return interpret(node, in); });
+        // A product gets here only if no kernel takes its operands.
+        [&](const OneOf<graph::MatMul, graph::Conv, graph::Pool, graph::QuantizedMatMul,
+                        graph::IntegerMatMul, graph::CumSum, graph::Scatter, graph::Overwrite,
+                        graph::Sort, graph::Generate, graph::Repeat> auto&) {
+          return interpret(node, in);
+        });
   }
 
   /// For an index that is out of range.
@@ -234,12 +236,10 @@ class Lowering {
            (input != nullptr ? fmt::format(", indexed by input '{}'", input->name) : "");
   }
 
-  /// Float64 from an input or from an integer stays so until it reaches a float32 kernel that is
-  /// worth having, such as a product's. So index arithmetic in float64 is exact.
-  bool needs_float64(const std::vector<View>& in) const {
-    return std::ranges::any_of(in, [&](const View& x) {
-      return emitter_.dtype(x) == DType::kF64 && !emitter_.is_constant(x);
-    });
+  /// The kernels have only float32, so such a node is left to the interpreter. That has no cache.
+  bool computes_in_float64(const Node& node) const {
+    return graph_.type(node.outputs[0]).dtype == DType::kF64 && !only_moves(node.op) &&
+           !is_one_of<graph::Cast, graph::CachedAttention>(node.op);
   }
 
   /// The types that the interpreter gets. 16-bit floats may be held in float32, and must not be

@@ -31,23 +31,18 @@ View padded(Emitter& emitter, const View& x, const Shape& pads) {
 
 }  // namespace
 
-DType held_as(DType dtype) {
-  return is_float(dtype) || dtype == DType::kBool ? DType::kF32 : dtype;
-}
+DType held_as(DType dtype) { return is_half(dtype) || dtype == DType::kBool ? DType::kF32 : dtype; }
 
 View emit_cast(Emitter& emitter, const View& x, DType from, DType to) {
-  if (to == DType::kF64 && held_as(from) == DType::kF32) return x;
-  const bool is_exact = held_as(from) == DType::kF32 && emitter.dtype(x) != DType::kF64;
-  return to == DType::kF32 && is_exact ? x : emitter.as(to, x);
+  const bool widens = held_as(from) == DType::kF32 && (to == DType::kF32 || to == DType::kF64);
+  return widens ? x : emitter.as(to, x);
 }
 
 View emit_concat(Emitter& emitter, int axis, std::span<const View> parts, const TensorType& type) {
-  const bool has_float64 =
-      std::ranges::any_of(parts, [&](const View& x) { return emitter.dtype(x) == DType::kF64; });
   // Images that have their channels last keep them so.
   const View& largest = *std::ranges::max_element(parts, {}, &View::count);
   const bool is_image = largest.rank() > 2 && largest.extent(1) > 1 && largest.stride(1) == 1;
-  View out = emitter.temporary({has_float64 ? DType::kF64 : held_as(type.dtype), type.shape},
+  View out = emitter.temporary({held_as(type.dtype), type.shape},
                                is_image ? axes_by_stride(largest) : Shape());
   std::int64_t first = 0;
   for (const View& part : parts) {
@@ -75,11 +70,10 @@ View emit_patches(Emitter& emitter, const graph::Patches& op, const View& x, con
 View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View> operands,
                  const TensorType& type, const std::string& context) {
   const DType stored = emitter.dtype(operands[0]);
-  const DType held = stored == DType::kF64 ? stored : held_as(type.dtype);
   Gather gather{op, emitter.as_dense(stored, operands[0]), operands[1], operands[1], context};
   const std::int64_t rows = gather.is_lookup() ? operands[1].count() : 1;
   if (gather.is_lookup()) gather.indices = emitter.reshaped(operands[1], {rows});
-  View out = emitter.temporary({held, type.shape});
+  View out = emitter.temporary({held_as(type.dtype), type.shape});
   emitter.add(std::move(gather), {out.buffer, dense({rows, out.count() / rows})});
   return out;
 }
@@ -89,8 +83,7 @@ View emit_interpreted(Emitter& emitter, const graph::Op& op, std::span<const Vie
   std::vector<View> views;
   for (std::size_t i = 0; i < operands.size(); ++i)
     views.push_back(emitter.as(dtypes[i], operands[i]));
-  const DType held = type.dtype == DType::kF64 ? type.dtype : held_as(type.dtype);
-  View out = emitter.temporary({held, type.shape});
+  View out = emitter.temporary({held_as(type.dtype), type.shape});
   emitter.add(Interpret{op, std::move(views)}, out);
   return out;
 }

@@ -8,7 +8,7 @@
 /// The operators for each family of nodes. Each function returns the view of its result.
 namespace tw::tiled {
 
-/// What a kernel writes for a value of this type: F32, unless it is an integer.
+/// What a kernel writes for a value of this type: F32, unless it is an integer or float64.
 DType held_as(DType dtype);
 
 View emit_attention(Emitter& emitter, graph::Attention form, std::span<const View> operands,

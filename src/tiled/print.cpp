@@ -64,7 +64,9 @@ std::string text_of(const Tile& tile) {
         return call(to_string(op.form));
       },
       [&](const Interpret& op) { return call("interpret " + to_string(op.op)); },
-      [&](const auto&) { return call(kernel_name(tile.work)); });
+      [&](const OneOf<Softmax, Copy, Rotation, Append, Extremes> auto&) {
+        return call(kernel_name(tile.work));
+      });
 }
 
 std::string describe(const Program& program, const Placement& placement, BufferId id) {

@@ -67,7 +67,9 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
       [&](const tiled::Reduce& op) { return cut_rows(op.x); },
       [&](const tiled::Gather& op) { return op.is_lookup() ? cut_rows(out) : std::vector<Box>(1); },
       [](const tiled::Interpret&) { return std::vector<Box>(1); },
-      [&](const auto&) { return cut_lightly(out, out.shape()); });
+      [&](const OneOf<tiled::Pointwise, tiled::Copy> auto&) {
+        return cut_lightly(out, out.shape());
+      });
 }
 
 std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) const {

@@ -76,7 +76,7 @@ bool needs_host(const tiled::Program& program, const tiled::Tile& whole) {
   if (const auto* gather = std::get_if<tiled::Gather>(&whole.work)) {
     return gather->form.form != graph::Gather::Form::kSlices || gather->data.count() == 0 ||
            !gather->indices.reshaped({gather->indices.count()}) || is_too_wide(gather->data) ||
-           is_too_wide(gather->indices);
+           is_too_wide(gather->indices) || is_too_wide(whole.out);
   }
   return std::holds_alternative<tiled::Interpret>(whole.work);
 }

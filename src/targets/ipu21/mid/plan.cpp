@@ -177,7 +177,10 @@ class Scope {
         [&](const graph::Attention& op) {
           return plan_attention(planner_, op, sources(node, dtype));
         },
-        [&](const auto&) -> Source {
+        [&](const OneOf<graph::MatMul, graph::Repeat, graph::Conv, graph::Rotary, graph::Generate,
+                        graph::Scatter, graph::Overwrite, graph::QuantizedMatMul,
+                        graph::CachedAttention, graph::IntegerMatMul, graph::ByteRange, graph::Sort,
+                        graph::Pool> auto&) -> Source {
           throw InternalError(fmt::format("{} has not been decomposed", name_of(node.op)));
         });
   }
