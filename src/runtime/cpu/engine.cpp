@@ -2,6 +2,8 @@
 
 #include <string>
 
+#include "runtime/cpu/affinity.h"
+
 namespace tw::runtime {
 namespace {
 

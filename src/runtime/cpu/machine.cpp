@@ -1,10 +1,6 @@
 #include "runtime/cpu/machine.h"
 
-#include <algorithm>
 #include <ctime>
-#include <thread>
-
-#include "os/cgroup.h"
 
 #ifdef __linux__
 #include <sched.h>
@@ -24,15 +20,6 @@ int current_core() {
 #else
   return -1;
 #endif
-}
-
-int usable_cores() {
-  int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
-#ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) cores = CPU_COUNT(&allowed);
-#endif
-  return std::min(cores, os::cgroup_cores().value_or(cores));
 }
 
 }  // namespace tw::runtime

@@ -39,7 +39,4 @@ Nanoseconds processor_time_of_this_thread();
 /// The core that this thread is on just now, or -1 if the system does not say.
 int current_core();
 
-/// The cores that this thread may run on, or fewer if the process has a CPU quota.
-int usable_cores();
-
 }  // namespace tw::runtime

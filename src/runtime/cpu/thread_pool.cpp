@@ -4,6 +4,7 @@
 #include <string>
 #include <system_error>
 
+#include "runtime/cpu/affinity.h"
 #include "runtime/cpu/core_exclusion.h"
 #include "runtime/cpu/tuning.h"
 
@@ -41,7 +42,7 @@ ThreadPool::ThreadPool(Scheduler& scheduler) : scheduler_(scheduler) {
   threads_.reserve(scheduler.threads());
   try {
     for (int thread = 1; thread < scheduler.threads(); ++thread) {
-      threads_.emplace_back([this, thread] { serve(thread); });
+      allow_usable_cores(threads_.emplace_back([this, thread] { serve(thread); }));
     }
   } catch (const std::system_error& error) {
     stop();

@@ -1,0 +1,74 @@
+#include "runtime/cpu/affinity.h"
+
+#include <algorithm>
+#include <optional>
+#include <vector>
+
+#include "os/cgroup.h"
+
+#ifdef __linux__
+#include <pthread.h>
+#include <sched.h>
+
+// Weak, since the runtime needs no OpenMP. They are null in a program that has none.
+extern "C" {
+[[gnu::weak]] int omp_get_num_places() noexcept;
+[[gnu::weak]] int omp_get_place_num_procs(int place) noexcept;
+[[gnu::weak]] void omp_get_place_proc_ids(int place, int* ids) noexcept;
+}
+#endif
+
+namespace tw::runtime {
+
+#ifdef __linux__
+
+namespace {
+
+cpu_set_t cores_of_place(int place) {
+  std::vector<int> ids(omp_get_place_num_procs(place));
+  omp_get_place_proc_ids(place, ids.data());
+  cpu_set_t cores{};
+  for (const int id : ids) CPU_SET(id, &cores);
+  return cores;
+}
+
+/// Nothing unless this thread is bound to one of OpenMP's places.
+std::optional<cpu_set_t> cores_of_all_places() {
+  cpu_set_t own;
+  if (omp_get_num_places == nullptr || sched_getaffinity(0, sizeof own, &own) != 0) return {};
+  cpu_set_t all{};
+  bool is_bound = false;
+  for (int place = 0; place < omp_get_num_places(); ++place) {
+    const cpu_set_t cores = cores_of_place(place);
+    is_bound |= CPU_EQUAL(&cores, &own);
+    CPU_OR(&all, &all, &cores);
+  }
+  return is_bound ? std::optional(all) : std::nullopt;
+}
+
+}  // namespace
+
+void allow_usable_cores(std::thread& thread) {
+  if (const auto all = cores_of_all_places())
+    pthread_setaffinity_np(thread.native_handle(), sizeof *all, &*all);
+}
+
+#else
+
+void allow_usable_cores(std::thread& /*thread*/) {}
+
+#endif
+
+int usable_cores() {
+  int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+#ifdef __linux__
+  cpu_set_t allowed;
+  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
+    allowed = cores_of_all_places().value_or(allowed);
+    cores = CPU_COUNT(&allowed);
+  }
+#endif
+  return std::min(cores, os::cgroup_cores().value_or(cores));
+}
+
+}  // namespace tw::runtime
