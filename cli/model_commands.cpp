@@ -58,11 +58,12 @@ NamedTensors timed_runs(const Prepared& model, const NamedTensors& inputs, int r
                         Report& report) {
   NamedTensors outputs;
   std::optional<NamedTensors> first;
+  driver::Hooks hooks = model.hooks;
   if (model.request.options.target == Target::kCuda) {
     model.hooks.progress("checking the first run");
     const Stopwatch watch;
     first = model.backend->run(inputs, model.hooks);
-    report.json["runs_agree"] = true;
+    hooks.repeats_draws = true;
     report.json["first_run_seconds"] = watch.seconds();
     report.line(
         "first run",
@@ -72,10 +73,14 @@ NamedTensors timed_runs(const Prepared& model, const NamedTensors& inputs, int r
   for (int run = 0; run < runs; ++run) {
     outputs = {};
     const Stopwatch watch;
-    outputs = model.backend->run(inputs, model.hooks);
+    outputs = model.backend->run(inputs, hooks);
     seconds.push_back(watch.seconds());
-    if (first && outputs != *first) report.json["runs_agree"] = false;
+    require(!first || outputs == *first,
+            "run {} on the GPU gave other bits than the first, which was checked, so there is no "
+            "result\n  help: use the cpu target, and please report this",
+            run + 2);
   }
+  if (first) report.json["runs_agree"] = true;
   std::ranges::sort(seconds);
   report.json["run_seconds"] = (seconds[(runs - 1) / 2] + seconds[runs / 2]) / 2;
   return outputs;

@@ -16,6 +16,8 @@ struct Hooks {
   std::function<void(std::string_view activity)> progress = {};
   /// Sees each tensor that the target stores. A run is then much slower.
   Probe probe = {};
+  /// Whether random operators draw what they drew in the last run, so that the two can be compared.
+  bool repeats_draws = false;
 };
 
 /// A model on a target, for inputs of any shape that it takes. One thread at a time calls it.
@@ -39,6 +41,8 @@ class Backend : public Resident {
 
   /// The precision that a check holds the results to. `model` is what it checks against.
   virtual DType precision_for(const graph::Graph& model) const;
+  /// Whether the last run may have computed this operator in int8, though the model does not.
+  virtual bool may_round_to_int8(const graph::Op& /*op*/) const { return false; }
 
   /// Gives that model the weights that the target has rounded to integers.
   virtual void round_weights(graph::Graph& /*model*/) const {}

@@ -1,6 +1,7 @@
 #include "driver/check.h"
 
 #include <algorithm>
+#include <set>
 
 #include "driver/tensor_files.h"
 #include "reference/interpreter.h"
@@ -23,13 +24,22 @@ NamedTensors inputs_for(const ModelSource& source, const ModelFile& model,
   return inputs;
 }
 
-/// A last bit can then move a value by a whole step, so two right results differ by that much.
-bool rounds_to_bytes(const graph::Graph& model) {
-  return std::ranges::any_of(model.nodes, [](const graph::Node& node) {
+/// The outputs that depend on a rounding to 8 bits. A last bit can move such a value by a whole
+/// step, so two right results differ by that much.
+std::set<std::string> rounded_outputs(const graph::Graph& model, const Backend& backend) {
+  IdVector<graph::ValueId, bool> is_rounded(model.values.size());
+  for (const graph::Node& node : model.nodes) {
     const auto* pointwise = node.as<graph::Pointwise>();
-    return node.as<graph::IntegerMatMul>() ||
-           (pointwise != nullptr && pointwise->function == Function::kRoundToByte);
-  });
+    is_rounded[node.outputs[0]] =
+        node.as<graph::IntegerMatMul>() || backend.may_round_to_int8(node.op) ||
+        (pointwise != nullptr && pointwise->function == Function::kRoundToByte) ||
+        std::ranges::any_of(node.inputs, [&](graph::ValueId id) -> bool { return is_rounded[id]; });
+  }
+  std::set<std::string> names;
+  for (const graph::Output& output : model.outputs) {
+    if (is_rounded[output.value]) names.insert(output.name);
+  }
+  return names;
 }
 
 /// Zeroes each hidden token of an output [sequences, length, ...] for which the target gave zeros.
@@ -47,6 +57,8 @@ Tensor without_skipped(const Tensor& wanted, const Tensor& found, const Tensor& 
   }
   return {wanted.type(), std::move(bytes)};
 }
+
+}  // namespace
 
 std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
                              const NamedTensors& probed, const std::string& output,
@@ -72,8 +84,6 @@ std::string first_divergence(const graph::Graph& model, const NamedTensors& inpu
   return found.empty() ? "no node computes it" : found;
 }
 
-}  // namespace
-
 void CheckResult::add(const Agreement& agreement) {
   min_cosine = std::min(min_cosine, agreement.cosine);
   relative_error = std::max(relative_error, agreement.relative_error);
@@ -92,13 +102,13 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
   const ModelSource source(file);
   const std::optional<outer::Executor> outer = source.outer_executor();
   graph::Graph model;  // Or its last piece.
-  double loosest = 1;
+  double usual_cosine = default_min_cosine(DType::kF32);
+  std::set<std::string> rounded;
   const auto run_whole = [&](const ModelSource& whole, const NamedTensors& given) {
     model = whole.import_for(given);
     backend.round_weights(model);
-    loosest = std::min(
-        loosest,
-        default_min_cosine(rounds_to_bytes(model) ? DType::kI8 : backend.precision_for(model)));
+    usual_cosine = std::min(usual_cosine, default_min_cosine(backend.precision_for(model)));
+    rounded.merge(rounded_outputs(model, backend));
     return run_reference(model, given);
   };
   const auto run_piece = [&](const onnx::Model& piece, const NamedTensors& given) {
@@ -107,10 +117,13 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
   const NamedTensors taken = inputs_for(source, file, inputs);
   const NamedTensors reference =
       outer ? outer->run(taken, {run_piece}, backend.draws()) : run_whole(source, taken);
-  const double min_cosine =
-      given_cosine.value_or(std::min(loosest, default_min_cosine(DType::kF32)));
+  if (outer) rounded = source.with_dependents(std::move(rounded));
+  const auto cosine_for = [&](const std::string& output) {
+    return given_cosine.value_or(rounded.contains(output) ? default_min_cosine(DType::kI8)
+                                                          : usual_cosine);
+  };
   CheckResult result;
-  std::string worst_output;
+  std::string worst_output;  // Of those that fall short.
   Agreement worst;
   const std::optional<std::string> mask = backend.skipping_mask();
   for (const auto& [name, wanted] : reference) {
@@ -126,10 +139,11 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
         compare(outputs.at(name),
                 mask ? without_skipped(wanted, outputs.at(name), inputs.at(*mask)) : wanted);
     result.add(agreement);
-    if (agreement.loss() <= worst.loss()) continue;
+    if (!agreement.shortfall(cosine_for(name)) || agreement.loss() < worst.loss()) continue;
     worst = agreement;
     worst_output = name;
   }
+  const double min_cosine = cosine_for(worst_output);
   if (const auto shortfall = worst.shortfall(min_cosine)) {
     result.failure = fmt::format("output '{}' {}", worst_output, *shortfall);
     if (outer) return result;

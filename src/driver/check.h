@@ -10,6 +10,12 @@ namespace tw::driver {
 
 NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs);
 
+/// Words that name the first node whose tensor, as a target has `probed` it, is too far from the
+/// reference's, or else the node that makes `output`.
+std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
+                             const NamedTensors& probed, const std::string& output,
+                             double min_cosine);
+
 struct CheckResult {
   // The worst of all outputs.
   double min_cosine = 1;
@@ -23,7 +29,8 @@ struct CheckResult {
 
 /// Compares `outputs`, which the backend gave for `inputs`, with the reference interpreter's on
 /// `file` as it is imported, before any pass. If they differ, it runs the backend again to find
-/// where. The cosine defaults to that of the backend's precision.
+/// where. The cosine defaults to that of the backend's precision, or of int8 for an output that
+/// depends on a rounding to it.
 CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,
                   const NamedTensors& outputs, std::optional<double> given_cosine);
 

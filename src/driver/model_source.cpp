@@ -101,6 +101,10 @@ NamedTensors ModelSource::seeded(const graph::InputTypes& input_types) const {
   return seeded_inputs(graph);
 }
 
+std::set<std::string> ModelSource::with_dependents(std::set<std::string> tensors) const {
+  return file_.value().with_dependents(std::move(tensors));
+}
+
 NamedTensors ModelSource::take_matrices() {
   return file_ ? file_->take_matrices() : NamedTensors();
 }

@@ -58,7 +58,8 @@ class ModelSource {
 
   /// See onnx::Model::take_matrices. A built-in model gives none.
   NamedTensors take_matrices();
-  /// See onnx::Model.
+  // See onnx::Model.
+  std::set<std::string> with_dependents(std::set<std::string> tensors) const;
   void keep_whole_caches() { file_.value().keep_whole_caches(); }
 
  private:

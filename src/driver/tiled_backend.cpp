@@ -32,9 +32,19 @@ std::string find_mask(const std::vector<graph::InputSpec>& inputs) {
 DType TiledBackend::precision_for(const graph::Graph& model) const {
   if (options_.target == Target::kCuda)
     return DType::kF16;  // Integer weights too, being rounded alike.
-  if (facts_.products.contains(DType::kI8)) return DType::kI8;
   const DType own = Backend::precision_for(model);
   return options_.precision == DType::kBF16 && own == DType::kF32 ? DType::kBF16 : own;
+}
+
+bool TiledBackend::may_round_to_int8(const graph::Op& op) const {
+  if (options_.target == Target::kCuda || !facts_.products.contains(DType::kI8)) return false;
+  if (const auto* codes = std::get_if<graph::QuantizedMatMul>(&op); codes && codes->may_round)
+    return true;
+  // Attention then rounds too, to bfloat16.
+  return options_.precision == DType::kI8 &&
+         (std::holds_alternative<graph::MatMul>(op) || std::holds_alternative<graph::Conv>(op) ||
+          std::holds_alternative<graph::QuantizedMatMul>(op) ||
+          std::holds_alternative<graph::Attention>(op));
 }
 
 TiledBackend::TiledBackend(const ModelFile& model, const Options& options)
@@ -80,7 +90,7 @@ Recorded& TiledBackend::recorded(Piece& piece, const Engine::Key& key, const Pol
     if (!key.mask) return graph;
     require(!is_undecided(graph),
             "padding cannot be skipped: a shape or an If depends on the model's data");
-    return tiled::skip_padding(graph, mask_.value(), *key.mask);
+    return tiled::skip_padding(graph, piece.source.inputs(), mask_.value(), *key.mask);
   };
   return engine_->recorded(key, make_graph, poll);
 }
@@ -97,7 +107,7 @@ NamedTensors TiledBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
   if (options_.profile) last_types_ = types;
   if (!outer_) return run_piece(whole_, key_for(types, inputs), inputs, hooks);
 
-  ++draws_.run;
+  if (!hooks.repeats_draws) ++draws_.run;
   Recorded::Facts all;
   const auto run_one = [&](const onnx::Model& model, const NamedTensors& given) {
     auto piece = pieces_.find(&model);

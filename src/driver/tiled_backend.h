@@ -22,6 +22,7 @@ class TiledBackend : public Backend {
                const Hooks& hooks) override;
   NamedTensors run(const NamedTensors& inputs, const Hooks& hooks) override;
   DType precision_for(const graph::Graph& model) const override;
+  bool may_round_to_int8(const graph::Op& op) const override;
   std::optional<std::string> skipping_mask() const override { return mask_; }
   outer::Draws draws() const override { return draws_; }
   void round_weights(graph::Graph& model) const override { engine_->round_weights(model); }

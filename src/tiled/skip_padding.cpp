@@ -5,7 +5,7 @@
 
 #include "passes/rewriter.h"
 #include "support/error.h"
-#include "tiled/token_rows.h"
+#include "tiled/token_axes.h"
 
 namespace tw::tiled {
 namespace {
@@ -21,13 +21,13 @@ constexpr float kHidesKey = -9000;
 
 class PaddingSkipper {
  public:
-  PaddingSkipper(const graph::Graph& graph, TokenGrid grid)
+  PaddingSkipper(const graph::Graph& graph, TokenGrid grid, IdVector<ValueId, bool> is_by_token)
       : graph_(graph),
         grid_(std::move(grid)),
         rewriter_(graph),
         b_(rewriter_.builder()),
         packed_(graph.values.size()),
-        is_live_(graph.values.size()) {}
+        is_by_token_(std::move(is_by_token)) {}
 
   graph::Graph run(const std::string& mask, const Tensor& value) && {
     rewriter_.copy_inputs();
@@ -41,7 +41,10 @@ class PaddingSkipper {
     }
     for (const auto& [name, id] : graph_.outputs) {
       b_.set_origin({name, "output"});
-      b_.output(name, packed_[id] ? padded(*packed_[id]) : rewriter_.lookup(id));
+      const ValueId result = id;
+      b_.output(name,
+                in_context([&] { return "padding cannot be skipped: " + name_of_maker(result); },
+                           [&] { return as_output(result); }));
     }
     return std::move(b_).finish();
   }
@@ -70,6 +73,18 @@ class PaddingSkipper {
     if (!packed_[old]) return rewriter_.lookup(old);
     if (!packed_[old]->is_zero_elsewhere && !packed_[old]->reads_only(grid_)) refuse_reading();
     return padded(*packed_[old]);
+  }
+
+  /// Zeros may stand for the skipped tokens only in an output that has every token.
+  ValueId as_output(ValueId old) {
+    const std::optional<TokenRows>& x = packed_[old];
+    const bool is_whole =
+        x && (x->token_axes(grid_) || is_identity(x->layout, grid_.count() * x->width));
+    return is_whole ? padded(*x) : exact(old);
+  }
+  std::string name_of_maker(ValueId old) const {
+    const auto makes = [&](const Node& node) { return node.outputs[0] == old; };
+    return to_string(std::ranges::find_if(graph_.nodes, makes)->origin);
   }
 
   /// [real tokens or 1, the other axes...] of an operand that broadcasts to `stack` in the token
@@ -127,8 +142,8 @@ class PaddingSkipper {
       for (std::int64_t& axis : *axes) axis += std::ssize(result) - graph_.type(id).rank();
       return axes;
     }
-    return may_start && is_live_[node.outputs[0]] ? leading_token_axes(result, grid_)
-                                                  : std::nullopt;
+    return may_start && is_by_token_[node.outputs[0]] ? leading_token_axes(result, grid_)
+                                                      : std::nullopt;
   }
 
   bool is_zero_where_skipped(ValueId old, const Shape& stack, const Shape& axes) {
@@ -361,9 +376,6 @@ class PaddingSkipper {
   }
 
   void add(const Node& node) {
-    is_live_[node.outputs[0]] = std::ranges::any_of(node.inputs, [&](ValueId id) {
-      return packed_[id] || !b_.graph().is_constant(rewriter_.lookup(id));
-    });
     if (try_move(node) || try_elementwise(node) || try_by_row(node) || try_lookup(node) ||
         try_picking(node) || try_attention(node))
       return;
@@ -377,13 +389,14 @@ class PaddingSkipper {
   passes::Rewriter rewriter_;
   graph::Builder& b_;
   IdVector<ValueId, std::optional<TokenRows>> packed_;
-  IdVector<ValueId, bool> is_live_;  // Whether it is not a constant.
+  const IdVector<ValueId, bool> is_by_token_;
   std::map<std::pair<std::vector<ValueId>, std::int64_t>, std::vector<ValueId>> masks_;
 };
 
 }  // namespace
 
-graph::Graph skip_padding(const graph::Graph& graph, const std::string& mask, const Tensor& value) {
+graph::Graph skip_padding(const graph::Graph& graph, std::span<const graph::InputSpec> declared,
+                          const std::string& mask, const Tensor& value) {
   TokenGrid grid{value.shape()[0], value.shape()[1], {}};
   const std::vector<double> marks = value.to<double>();
   for (std::int64_t place = 0; place < grid.count(); ++place) {
@@ -391,7 +404,8 @@ graph::Graph skip_padding(const graph::Graph& graph, const std::string& mask, co
   }
   if (std::ssize(grid.real) == grid.count()) return graph;
   require(!grid.real.empty(), "padding cannot be skipped: input '{}' hides every token", mask);
-  return PaddingSkipper(graph, std::move(grid)).run(mask, value);
+  auto is_by_token = find_token_tensors(graph, declared, mask, grid);
+  return PaddingSkipper(graph, std::move(grid), std::move(is_by_token)).run(mask, value);
 }
 
 }  // namespace tw::tiled

@@ -12,6 +12,11 @@ struct TokenGrid {
   Shape real;  // Their places in the flattened grid, in order.
 
   std::int64_t count() const { return sequences * length; }
+  /// Whether the shape starts with [sequences, length], or with their product.
+  bool leads(const Shape& shape) const {
+    return (shape.size() > 1 && shape[0] == sequences && shape[1] == length) ||
+           (!shape.empty() && shape[0] == count());
+  }
 };
 
 /// A tensor of which only the real tokens' part is computed.

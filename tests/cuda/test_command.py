@@ -153,3 +153,20 @@ def test_a_faulty_device_gives_an_error_and_no_result(tw, tmp_path, sabotage, fa
         "run", *tw.save(net.model(x), net.inputs), *CUDA, "--outputs", "out"
     )
     assert not (tmp_path / "out").exists()
+
+
+def test_a_later_run_that_differs_from_the_first_gives_no_result(tw, tmp_path, sabotage):
+    net = Net()
+    arguments = [*tw.save(net.model(net.linear(net.x(4, 64), 64, 64)), net.inputs), *CUDA]
+    sabotage(fault=WRONG_PRODUCTS, sound_launches=20)
+    assert tw.json("run", *arguments, "--runs", 2)["runs_agree"]
+    message = tw.refuses("run", *arguments, "--runs", 30, "--outputs", "out")
+    assert "gave other bits than the first" in message
+    assert not (tmp_path / "out").exists()
+
+
+def test_random_values_are_no_disagreement(tw):
+    net = Net()
+    y = net.linear(net.RandomNormalLike(net.x(4, 64)), 64, 64)
+    report = tw.json("run", *tw.save(net.model(y), net.inputs), *CUDA, "--runs", 3, "--check")
+    assert report["runs_agree"]

@@ -14,7 +14,9 @@ ROWS = 3000
 def save_pair(tw, build, ours, theirs):
     for constant, name in [(theirs, "other.onnx"), (ours, "model.onnx")]:
         net = Net()
-        onnx.save(net.model(build(net, constant)), tw.folder / name)
+        outputs = build(net, constant)
+        outputs = [outputs] if isinstance(outputs, str) else outputs
+        onnx.save(net.model(*outputs), tw.folder / name)
     return ["run", "model.onnx", "--check", "--reference", "other.onnx", "--json"]
 
 
@@ -50,3 +52,38 @@ def test_the_cosine_flag_also_sets_the_relative_error(tw):
     report = json.loads(tw.call(*command, 0.9999).stdout)
     assert report["relative_error"] == pytest.approx(0.01, rel=1e-4)
     tw.refuses(*command, 0.99996)
+
+
+def beside_a_rounding(after_rounding, in_pieces):
+    """Gives a `build` whose output is scaled, and does or does not follow a rounding to int8."""
+
+    def build(net, factor):
+        x = net.x(8, 32)
+        rounded = net.DequantizeLinear(net.QuantizeLinear(x, 0.05, np.int8(0)), 0.05, np.int8(0))
+        rounded, plain = (net.linear(each, 32, 32) for each in (rounded, x))
+        if in_pieces:
+            rounded, plain = (net.SequenceAt(net.SequenceConstruct(y), 0) for y in (rounded, plain))
+        scaled = net.Mul(rounded if after_rounding else plain, factor, name="scale")
+        return scaled, plain if after_rounding else rounded
+
+    return build
+
+
+@pytest.mark.parametrize("in_pieces", [False, True])
+@pytest.mark.parametrize("after_rounding", [False, True])
+def test_only_what_follows_a_rounding_to_int8_may_be_further_off(tw, after_rounding, in_pieces):
+    command = save_pair(tw, beside_a_rounding(after_rounding, in_pieces), 1.05, 1.0)
+    done = tw.call(*command, "--target", "cpu", status=0 if after_rounding else 1)
+    assert after_rounding or "'scale_out0' has a relative error of 0.05" in done.stderr
+
+
+def test_int8_loosens_only_what_follows_a_product(tw):
+    def build(net, factor):
+        return scaled(net, factor), net.linear(net.x(8, 64), 64, 64)
+
+    flags = ["--target", "cpu", "--precision", "int8"]
+    assert "but may have 0.00447" in tw.refuses(*save_pair(tw, build, 1.05, 1.0), *flags)
+    assert (
+        json.loads(tw.call(*save_pair(tw, build, 1.0, 1.0), *flags).stdout)["relative_error"]
+        > 0.005
+    )

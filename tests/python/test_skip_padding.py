@@ -122,3 +122,49 @@ def test_the_command_checks_it_and_does_less_work(tw):
     assert "'mask' in its name" in tw.refuses(
         "run", "builtin:vit-small", "--target", "cpu", "--skip-padding"
     )
+
+
+def test_a_slice_of_hidden_tokens_is_refused():
+    encoder = Encoder(MASKS["right"])
+    for start, end in ((-1, 9), (1, 9), (0, 2)):
+        session = encoder.session(encoder.net.Slice(encoder.states, [start], [end], [1]))
+        with pytest.raises(tilewright.Error, match=r"\(Slice\): it may read the tokens"):
+            session.run(encoder.net.inputs)
+
+
+def with_fixed_shapes(net):
+    for value in net.declared:
+        shape = net.inputs[value.name].shape
+        for axis, extent in zip(value.type.tensor_type.shape.dim, shape, strict=True):
+            axis.dim_value = extent
+
+
+@pytest.mark.parametrize("fixed", [False, True])
+@pytest.mark.parametrize("mask", ["right", "one_sequence", "as_many_as_heads"])
+@pytest.mark.parametrize("source", ["ids", "vectors", "spread text"])
+def test_other_things_that_are_as_many_as_the_tokens_keep_their_rows(source, mask, fixed):
+    encoder = Encoder(MASKS[mask])
+    net, shape = encoder.net, np.shape(MASKS[mask])
+    text = net.ReduceSum(net.Mul(encoder.states, net.Unsqueeze(encoder.mask, [2])), [1])
+    if source == "ids":
+        ids = net.input("items", net.rng.integers(0, 7, shape), ["batch", "items"])
+        things = net.Gather(net.random(7, WIDTH), ids)
+    elif source == "vectors":
+        things = net.input("items", net.random(*shape, WIDTH), ["batch", "items", WIDTH])
+    else:
+        things = net.Add(net.Expand(text, [*shape, WIDTH]), net.random(shape[1], WIDTH))
+    scores = net.linear(net.Add(net.linear(things, WIDTH, WIDTH), text), WIDTH, 3)
+    if fixed:
+        with_fixed_shapes(net)
+    wanted = onnx_runtime(net.model(scores, encoder.states), net.inputs)
+    wanted[encoder.states] *= net.inputs["attention_mask"][..., None]
+    found = encoder.session(scores, encoder.states).run(net.inputs)
+    for array, value in zip(found, wanted.values(), strict=True):
+        np.testing.assert_allclose(array, value, atol=5e-5, strict=True)
+
+
+def test_attention_shows_the_tokens_of_a_model_with_fixed_shapes():
+    encoder = Encoder(MASKS["right"])
+    with_fixed_shapes(encoder.net)
+    (states,) = encoder.session(encoder.states).run(encoder.net.inputs)
+    np.testing.assert_array_equal(states.any(-1), MASKS["right"])

@@ -191,6 +191,15 @@ ModelInfo Model::info() const {
   return info;
 }
 
+std::set<std::string> Model::with_dependents(std::set<std::string> tensors) const {
+  const auto is_among = [&](const std::string& name) { return tensors.contains(name); };
+  for (const SourceNode& node : contents_->nodes) {
+    if (std::ranges::any_of(node.reads(), is_among))
+      tensors.insert(node.proto.output().begin(), node.proto.output().end());
+  }
+  return tensors;
+}
+
 NamedTensors Model::take_matrices() {
   std::unordered_set<std::string> codes;
   for_each_node(contents_->nodes, [&](const SourceNode& node) {

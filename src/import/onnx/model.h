@@ -4,6 +4,7 @@
 
 #include <filesystem>
 #include <memory>
+#include <set>
 #include <vector>
 
 #include "graph/builder.h"
@@ -38,6 +39,8 @@ class Model {
   const std::vector<graph::InputSpec>& inputs() const;
   std::vector<graph::OutputSpec> outputs() const;
   ModelInfo info() const;
+  /// The names of these tensors, and of all that may be computed from them.
+  std::set<std::string> with_dependents(std::set<std::string> tensors) const;
 
   /// The graph for these input types, with everything that is constant folded. An input that is
   /// not among them keeps its default. If it needs more `decisions`, the graph is undecided; with

@@ -152,7 +152,8 @@ void run(const Grid& grid, const std::function<void()>& kernel) {
   present.threads = {grid.threads};
   present.blocks = {grid.blocks};
   present.has_copy_engine = setting("EMULATED_CAPABILITY", 90) >= 90;
-  present.fault = static_cast<Fault>(setting("EMULATED_FAULT", 0));
+  const bool is_faulty = launches > setting("EMULATED_SOUND_LAUNCHES", 0);
+  present.fault = is_faulty ? static_cast<Fault>(setting("EMULATED_FAULT", 0)) : Fault::kNone;
 
   std::deque<Block> blocks;
   std::vector<unsigned> running;

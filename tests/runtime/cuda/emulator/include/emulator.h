@@ -20,6 +20,7 @@
 ///   EMULATED_MEMORY            in bytes
 ///   EMULATED_SEED
 ///   EMULATED_FAULT             a number of Fault
+///   EMULATED_SOUND_LAUNCHES    how many come before that fault sets in; 0 by default
 namespace emulator {
 
 enum class Fault : std::uint8_t { kNone, kWrongProducts, kLostDoorbells, kOpenGates };
