@@ -11,9 +11,11 @@ namespace {
 using ipu::sim::Strain;
 
 /// How near the outputs must stay when the strains are relieved.
-double cosine_to_keep(const StrainedRun& run) {
+double cosine_to_keep(const StrainedRun& run, const std::vector<Strain>& strains) {
+  // Any change makes later values round otherwise, so this can ask no more than the check does.
+  if (strains[0].is_underflow()) return default_min_cosine(run.package.precision);
   // Harmless clipping changes next to nothing.
-  if (std::ranges::none_of(run.strains, &Strain::is_out_of_calibration))
+  if (std::ranges::none_of(strains, &Strain::is_out_of_calibration))
     return default_min_cosine(DType::kF32);
   // Any change makes later FP8 values round otherwise, which alone can take most of the tolerance.
   return default_min_cosine(run.can_calibrate ? DType::kF16 : DType::kF8);
@@ -43,6 +45,12 @@ std::string name_of_place(const StrainedRun& run, const Strain& strain) {
         "  help: use --precision f32, or --target cpu",
         place, output);
   }
+  if (strain.is_underflow()) {
+    fail(
+        "{} has values too small for float16, and the digits that they lose spoil output '{}'\n"
+        "  help: use --precision f32, or --target cpu",
+        place, output);
+  }
   const std::string cause =
       strain.kind == Strain::Kind::kInfiniteInFp8
           ? "an infinite value, which FP8 cannot hold"
@@ -54,14 +62,21 @@ std::string name_of_place(const StrainedRun& run, const Strain& strain) {
       place, cause, output)));
 }
 
-}  // namespace
+bool has_changed(const Tensor& output, const Tensor& relieved, double cosine) {
+  const Agreement agreement = compare(output, relieved);
+  // An output that the model declares as float16 has no more digits to give.
+  const bool is_last_bit =
+      output.dtype() == DType::kF16 && agreement.max_abs_error <= kSmallestHalf;
+  return !is_last_bit && agreement.shortfall(cosine);
+}
 
-void require_unspoiled(const StrainedRun& run) {
-  if (run.strains.empty()) return;
-  const double cosine = cosine_to_keep(run);
+/// `strains` are all underflows, or none is.
+void require_harmless(const StrainedRun& run, const std::vector<Strain>& strains) {
+  if (strains.empty()) return;
+  const double cosine = cosine_to_keep(run, strains);
   const auto spoiled_output = [&](std::int64_t place) -> std::optional<std::string> {
-    for (const auto& [name, relieved] : run.relieved(place)) {
-      if (compare(run.outputs.at(name), relieved).shortfall(cosine)) return name;
+    for (const auto& [name, relieved] : run.relieved({strains[0].is_underflow(), place})) {
+      if (has_changed(run.outputs.at(name), relieved, cosine)) return name;
     }
     return {};
   };
@@ -71,9 +86,29 @@ void require_unspoiled(const StrainedRun& run) {
   const auto is_harmless = [&](const Strain& strain) {
     return !spoiled_output(std::next(&strain)->place - 1);
   };
-  const auto culprit =
-      std::partition_point(run.strains.begin(), run.strains.end() - 1, is_harmless);
-  blame(run, *culprit, *output);
+  blame(run, *std::partition_point(strains.begin(), strains.end() - 1, is_harmless), *output);
+}
+
+/// Nearly every inference has a few underflows, and another run would double its time. They are
+/// worth it if there are many, or if an output is itself as small as they are.
+bool may_matter(const StrainedRun& run, const std::vector<Strain>& underflows) {
+  const auto is_tiny = [](const auto& output) {
+    return std::ranges::all_of(output.second.template to<float>(),
+                               [](float x) { return std::fabs(x) < kSmallestNormalHalf; });
+  };
+  return std::ranges::count(underflows, Strain::Kind::kManyUnderflowed, &Strain::kind) > 0 ||
+         (!underflows.empty() && std::ranges::any_of(run.outputs, is_tiny));
+}
+
+}  // namespace
+
+void require_unspoiled(const StrainedRun& run) {
+  std::vector<Strain> underflows;
+  std::vector<Strain> others;
+  for (const Strain& strain : run.strains)
+    (strain.is_underflow() ? underflows : others).push_back(strain);
+  require_harmless(run, others);
+  if (may_matter(run, underflows)) require_harmless(run, underflows);
 }
 
 }  // namespace tw

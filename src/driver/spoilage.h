@@ -20,8 +20,8 @@ struct StrainedRun {
   const graph::Graph& host_program;
   const std::vector<ipu::sim::Strain>& strains;
   const NamedTensors& outputs;
-  /// Runs it again, with the strains relieved up to a place.
-  std::function<NamedTensors(std::int64_t place)> relieved;
+  /// Runs it again, with some of the strains relieved.
+  std::function<NamedTensors(const ipu::sim::Relief& relief)> relieved;
   /// Whether the caller can calibrate again, and so wants to hear of smaller losses.
   bool can_calibrate;
 };

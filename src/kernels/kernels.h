@@ -11,11 +11,14 @@
 /// nearest even, and a finite one clips at the largest half instead of overflowing.
 namespace tw::kernels {
 
-/// What becomes of values that are too large for F16 or FP8, and whether there were any.
+/// What becomes of values that are out of the range of F16 or FP8, and whether there were any.
 struct Saturation {
   /// Instead of clipping, overflow as IEEE 754 does. That shows what depends on a clipped value.
   bool overflows = false;
-  bool happened = false;
+  /// Round a value that underflows F16 the wrong way. That shows what depends on its lost digits.
+  bool misrounds = false;
+  bool happened = false;  // Whether any was too large.
+  std::int64_t underflows = 0;
 };
 
 /// Rows in memory, `pitch` bytes apart. A pitch of zero repeats one row.

@@ -18,6 +18,11 @@
 
 #include "kernels/kernels.h"
 
+// Highway has several targets with AVX-512, and its later versions add more, such as one for Zen 4.
+// A better target has a lower number.
+#define TW_HAS_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
+#define TW_HAS_AVX2 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
@@ -27,6 +32,8 @@ using Floats = hn::CappedTag<float, 16>;
 using V = hn::Vec<Floats>;
 inline constexpr Floats kD;
 inline constexpr std::int64_t kLanes = hn::MaxLanes(kD);
+// Code outside the kernels knows the instructions by the lanes.
+static_assert(!HWY_ARCH_X86 || (TW_HAS_AVX512 == (kLanes == 16) && TW_HAS_AVX2 == (kLanes >= 8)));
 inline constexpr float kInfinity = std::numeric_limits<float>::infinity();
 
 HWY_INLINE V splat(float value) { return hn::Set(kD, value); }
@@ -44,8 +51,7 @@ HWY_INLINE V hard_swish(V x) {
 }
 
 // On these targets Highway emulates halves, by truncating and without infinity or NaN.
-#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || HWY_TARGET == HWY_SSSE3 || \
-    HWY_TARGET == HWY_SSE4
+#if HWY_TARGET == HWY_SCALAR || HWY_TARGET == HWY_EMU128 || (HWY_ARCH_X86 && !TW_HAS_AVX2)
 HWY_INLINE V load(const Half* from) {
   std::array<float, kLanes> lanes{};
   for (int i = 0; i < kLanes; ++i) lanes[i] = static_cast<float>(from[i]);
@@ -66,11 +72,27 @@ HWY_INLINE void store(V value, Half* to) {
 }
 #endif
 
+/// `underflows_half` and `farther_half`, for each lane.
+HWY_INLINE V watch_underflow(V x, Saturation& saturation) {
+  const V steps = hn::Mul(x, splat(1 / kSmallestHalf));
+  const V nearest = hn::Round(steps);
+  const auto underflows =
+      hn::And(hn::Lt(hn::Abs(x), splat(kHalfUnderflow)), hn::Ne(steps, nearest));
+  saturation.underflows += static_cast<std::int64_t>(hn::CountTrue(kD, underflows));
+  if (!saturation.misrounds) return x;
+  const V farther = hn::Add(nearest, hn::CopySignToAbs(splat(1), hn::Sub(steps, nearest)));
+  return hn::IfThenElse(underflows, hn::Mul(farther, splat(kSmallestHalf)), x);
+}
+
 /// What is stored for a value that is about to become a half.
 HWY_INLINE V saturated(V x, Saturation* saturation) {
-  const auto too_large = hn::And(hn::Ge(hn::Abs(x), splat(kHalfOverflow)), hn::IsFinite(x));
-  if (HWY_LIKELY(hn::AllFalse(kD, too_large))) return x;
-  if (saturation != nullptr) saturation->happened = true;
+  const V size = hn::Abs(x);
+  const auto is_large = hn::Ge(size, splat(kHalfOverflow));
+  const auto is_small = hn::And(hn::Lt(size, splat(kHalfUnderflow)), hn::Gt(size, splat(0)));
+  if (HWY_LIKELY(hn::AllFalse(kD, hn::Or(is_large, is_small)))) return x;
+  if (saturation != nullptr) x = watch_underflow(x, *saturation);
+  const auto too_large = hn::And(is_large, hn::IsFinite(x));
+  if (saturation != nullptr) saturation->happened |= !hn::AllFalse(kD, too_large);
   if (saturation != nullptr && saturation->overflows) return x;
   return hn::IfThenElse(too_large, hn::CopySignToAbs(splat(kLargestHalf), x), x);
 }

@@ -23,6 +23,7 @@ enum class Reach : std::uint8_t {
 };
 
 struct Facts {
+  bool is_factor = false;  // Something is multiplied or divided by it.
   // Found going forward.
   bool is_power = false;  // A square or an exponential, perhaps rearranged.
   bool grown =
@@ -70,15 +71,22 @@ bool passes_size_on(const Node& node) {
          is_one_of(node, {kAdd, kSub, kMul, kDiv, kNeg, kAbs, kMax, kMin, kWhere});
 }
 
-/// Among the finite values.
-double largest_magnitude(const Tensor& tensor) {
+struct Magnitudes {
+  double largest = 0;  // Among the finite values.
+  std::int64_t nonzero = 0;
+  std::int64_t underflows = 0;
+};
+
+Magnitudes magnitudes_of(const Tensor& tensor) {
   return with_storage(tensor.dtype(), [&]<class Stored>(Stored) {
-    double largest = 0;
+    Magnitudes found;
     for (const Stored stored : tensor.span<Stored>()) {
       const double magnitude = std::fabs(convert<double>(stored));
-      if (magnitude > largest && std::isfinite(magnitude)) largest = magnitude;
+      if (magnitude > found.largest && std::isfinite(magnitude)) found.largest = magnitude;
+      found.nonzero += magnitude > 0 ? 1 : 0;
+      found.underflows += magnitude > 0 && magnitude < kHalfUnderflow ? 1 : 0;
     }
-    return largest;
+    return found;
   });
 }
 
@@ -89,6 +97,10 @@ class RangeKeeper {
 
   void run() {
     std::vector<Node>& nodes = graph_.nodes;
+    for (const Node& node : nodes) {
+      if (!is_product(node) && !is_one_of(node, {Function::kMul, Function::kDiv})) continue;
+      for (const ValueId id : data_of(node)) facts_[id].is_factor = true;
+    }
     for (const ValueId id : graph_.values.ids()) start(id);
     for (const Node& node : nodes) trace_growth(node);
     std::for_each(nodes.rbegin(), nodes.rend(), [&](const Node& node) { trace_needs(node); });
@@ -135,9 +147,11 @@ class RangeKeeper {
     Facts& facts = facts_[id];
     wide(id) = facts.declared = is_half_model_ && !is_half(value.type.dtype);
     if (!value.constant || value.constant->dtype() == DType::kF16) return;
-    const double largest = largest_magnitude(*value.constant);
+    const auto [largest, nonzero, underflows] = magnitudes_of(*value.constant);
     // One layer's bias may be tiny by chance, which must not set it apart from the other layers.
-    const bool tiny = value.type.count() == 1 && largest > 0 && largest < kSmallestNormalHalf;
+    const bool tiny = value.type.count() == 1
+                          ? largest > 0 && largest < kSmallestNormalHalf
+                          : facts.is_factor && underflows > 0 && 2 * underflows >= nonzero;
     facts.reach = largest >= kHalfOverflow ? Reach::kHuge : tiny ? Reach::kReaders : Reach::kNone;
     facts.grown = facts.reach != Reach::kNone;
     wide(id) |= facts.grown;
@@ -236,11 +250,11 @@ class RangeKeeper {
     const bool widens = node.as<graph::Cast>() && is_half(graph_.type(node.inputs[0]).dtype);
     result.declared |= is_float(graph_.type(id).dtype) && !is_half(graph_.type(id).dtype) &&
                        !is_product(node) && (widens || any_operand_is(node, &Facts::declared));
-    const auto is_huge_constant = [&](ValueId operand) {
-      return graph_.is_constant(operand) && facts_[operand].reach == Reach::kHuge;
+    const auto is_out_of_range = [&](ValueId operand) {
+      return graph_.is_constant(operand) && facts_[operand].reach != Reach::kNone;
     };
     wide(id) |= result.declared ||
-                (is_product(node) ? any_operand(node, is_huge_constant) : most != Reach::kNone) ||
+                (is_product(node) ? any_operand(node, is_out_of_range) : most != Reach::kNone) ||
                 (is_one_of(node, {kIsNaN}) && wide(node.inputs[0]));
     if (!wide(id)) return;
 

@@ -10,6 +10,8 @@ inline constexpr float kLargestHalf = 65504.0F;
 inline constexpr float kHalfOverflow = 65520.0F;  // Halfway to the next, if there were one.
 inline constexpr float kSmallestNormalHalf = 0x1p-14F;
 inline constexpr float kSmallestHalf = 0x1p-24F;
+/// Below this a half has fewer than 7 of its 11 bits left, which counts as underflow.
+inline constexpr float kHalfUnderflow = 0x1p-18F;
 
 /// IEEE binary16. Not `_Float16`, which clang 14 lacks on x86.
 struct Half {
@@ -54,6 +56,17 @@ inline Half nearest_half(double value) {
 /// Whether a finite value would round to an infinite half.
 inline bool overflows_half(float value) {
   return std::isfinite(value) && std::fabs(value) >= kHalfOverflow;
+}
+
+/// Whether a value is so small that rounding it to a half loses many of its digits.
+inline bool underflows_half(float value) {
+  return std::fabs(value) < kHalfUnderflow && static_cast<float>(Half(value)) != value;
+}
+
+/// For such a value: of the two halves around it, the one that it does not round to.
+inline float farther_half(float value) {
+  const auto nearest = static_cast<float>(Half(value));
+  return nearest + std::copysign(kSmallestHalf, value - nearest);
 }
 
 /// Finite values beyond the range clip, as the IPU's do.

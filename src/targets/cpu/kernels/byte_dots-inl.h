@@ -20,13 +20,13 @@ namespace tw::kernels::HWY_NAMESPACE {
 /// kInt4's levels are made unsigned by adding this, which leaves them below 128.
 inline constexpr int kInt4Offset = 64;
 
-#if HWY_TARGET == HWY_AVX3 || HWY_TARGET == HWY_AVX2
+#if TW_HAS_AVX2
 
 struct VnniDot {
   static constexpr bool kCentred = false;
   static HWY_INLINE Words add(Words sums, Words weights, Words x) {
     // As text, so that nothing else here is compiled for processors that have it.
-#if HWY_TARGET == HWY_AVX3
+#if TW_HAS_AVX512
     asm("vpdpbusd %2, %1, %0" : "+v"(sums.raw) : "v"(weights.raw), "v"(x.raw));
 #else
     asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums.raw) : "x"(weights.raw), "x"(x.raw));
@@ -40,7 +40,7 @@ struct VnniDot {
 struct SmallDot {
   static constexpr bool kCentred = false;
   static HWY_INLINE Words add(Words sums, Words weights, Words x) {
-#if HWY_TARGET == HWY_AVX3
+#if TW_HAS_AVX512
     const Words fours{
         _mm512_madd_epi16(_mm512_maddubs_epi16(weights.raw, x.raw), _mm512_set1_epi16(1))};
 #else
@@ -58,7 +58,7 @@ struct LargeDot {
   static constexpr bool kCentred = true;
   static HWY_INLINE Words add(Words sums, Words weights, Words x) {
     const Words centred = hn::Xor(weights, words(-0x7F7F7F80));
-#if HWY_TARGET == HWY_AVX3
+#if TW_HAS_AVX512
     const __mmask64 negative = _mm512_movepi8_mask(centred.raw);
     return SmallDot::add(
         sums, Words{_mm512_abs_epi8(centred.raw)},
@@ -78,7 +78,7 @@ struct WideDot {
     const auto b = hn::BitCast(halves, x);
     const auto low_byte = hn::Set(halves, 255);
     const auto pairs = [](auto left, auto right) HWY_ATTR {
-#if HWY_TARGET == HWY_AVX3
+#if TW_HAS_AVX512
       return Words{_mm512_madd_epi16(left.raw, right.raw)};
 #else
       return Words{_mm256_madd_epi16(left.raw, right.raw)};

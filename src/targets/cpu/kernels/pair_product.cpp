@@ -15,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
-#if HWY_TARGET == HWY_AVX3
+#if TW_HAS_AVX512
 
 namespace {
 

@@ -17,7 +17,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
-#if HWY_TARGET == HWY_AVX3
+#if TW_HAS_AVX512
 
 // These are text, so that nothing else is compiled for processors that have them.
 

@@ -18,7 +18,7 @@ HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
 /// The sums take three quarters of the vector registers: 12 of AVX2's 16, and 24 of 32 elsewhere.
-inline constexpr int kSums = HWY_ARCH_X86 && HWY_TARGET > HWY_AVX3 ? 12 : 24;
+inline constexpr int kSums = HWY_ARCH_X86 && !TW_HAS_AVX512 ? 12 : 24;
 
 /// A stride that is known when compiling, and so takes no register.
 template <std::int64_t kValue>

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "support/arithmetic.h"
 #include "support/f143.h"
 
 namespace tw::ipu::sim {
@@ -13,14 +14,64 @@ constexpr float kRoundingMargin = 1.0625F;
 /// FP8 has about 18 powers of two. With this much of them unused, small values start to vanish.
 constexpr float kUnusedRange = 32;
 
+/// By chance a few values in a million underflow. A whole row or column of a tensor is far more.
+constexpr double kUsualUnderflow = 1.0 / 1024;
+/// A function that tends to zero gives such values for much of an ordinary tensor.
+constexpr double kUsualUnderflowInTail = 0.75;
+
+/// The share of a kernel's results that may underflow with nothing amiss.
+double usual_underflow(const KernelCall& call) {
+  using enum Function;
+  // Softmax keeps the largest of each row, beside which the others do not count.
+  if (call.kernel == Kernel::kSoftmax || call.kernel == Kernel::kNormalize) return HUGE_VAL;
+  constexpr std::array kWithTail{kExp, kSigmoid, kGeluErf, kGeluTanh, kGeluQuick};
+  const bool has_tail =
+      call.kernel == Kernel::kBiasGelu ||
+      (call.kernel == Kernel::kPointwise && std::ranges::count(kWithTail, call.function) > 0);
+  return has_tail ? kUsualUnderflowInTail : kUsualUnderflow;
+}
+
+/// How many values the step rounds. A product rounds its sums after each strip of inner values.
+std::int64_t roundings_in(const ComputeStep& step) {
+  std::int64_t count = 0;
+  for (const auto& [tile, call] : step.calls) {
+    const std::int64_t strips =
+        call.kernel == Kernel::kGemm ? ceil_div(call.inner * size_of(call.dtype), kPanelBytes) : 1;
+    count += std::int64_t{call.rows} * call.columns * strips;
+  }
+  return count;
+}
+
+Strain::Kind kind_of_underflow(std::int64_t underflows, std::int64_t values, double usual_share) {
+  return static_cast<double>(underflows) > usual_share * static_cast<double>(values)
+             ? Strain::Kind::kManyUnderflowed
+             : Strain::Kind::kFewUnderflowed;
+}
+
 }  // namespace
+
+kernels::Saturation RangeWatch::saturation_at(std::int64_t place) const {
+  if (!relief_ || place > relief_->place) return {};
+  return {.overflows = !relief_->of_underflow, .misrounds = relief_->of_underflow};
+}
+
+void RangeWatch::note(const Strain& strain) {
+  Strain& known = strains_.try_emplace({strain.place, strain.is_underflow()}, strain).first->second;
+  if (strain.is_underflow() && strain.kind > known.kind) known = strain;
+}
 
 Tensor RangeWatch::convert_input(std::int64_t place, const Tensor& tensor, DType dtype) {
   if (dtype != DType::kF16 || tensor.dtype() == dtype) return to_device_type(tensor, dtype);
-  const Tensor wide = tensor.cast(DType::kF32);
-  if (std::ranges::any_of(wide.span<float>(), overflows_half))
-    strains_.emplace(place, Strain{Strain::Kind::kClipped, place});
-  return relieves(place) ? wide.cast(dtype) : to_device_type(wide, dtype);
+  const kernels::Saturation saturation = saturation_at(place);
+  std::vector<float> values = tensor.to<float>();
+  if (std::ranges::any_of(values, overflows_half)) note({Strain::Kind::kClipped, place});
+  if (const std::int64_t underflows = std::ranges::count_if(values, underflows_half))
+    note({kind_of_underflow(underflows, tensor.count(), kUsualUnderflow), place});
+  for (float& value : values) {
+    if (saturation.misrounds && underflows_half(value)) value = farther_half(value);
+  }
+  const Tensor wide = Tensor::from({DType::kF32, tensor.shape()}, values);
+  return saturation.overflows ? wide.cast(dtype) : to_device_type(wide, dtype);
 }
 
 void RangeWatch::run_step(const ComputeStep& step, std::int64_t place, int iteration,
@@ -31,18 +82,20 @@ void RangeWatch::run_step(const ComputeStep& step, std::int64_t place, int itera
   const bool casts = kernel == Kernel::kCast || kernel == Kernel::kCastToPanels;
   const int scale =
       step.scale(iteration) + (kernel == Kernel::kGemm ? std::exchange(shift_, 0) : 0);
-  Numerics numerics{{.overflows = relieves(place)}};
+  Numerics numerics{saturation_at(place)};
   run(scale, numerics);
-  if (numerics.saturation.happened)
-    strains_.emplace(place, Strain{casts ? kInfiniteInFp8 : kClipped, place, iteration});
+  if (numerics.saturation.happened) note({casts ? kInfiniteInFp8 : kClipped, place, iteration});
+  if (const std::int64_t underflows = numerics.saturation.underflows) {
+    note({kind_of_underflow(underflows, roundings_in(step), usual_underflow(step.calls[0].call)),
+          place, iteration});
+  }
 
   const float largest = numerics.largest_cast;
   const float limit = std::ldexp(f143::kLargest, scale);
   if (largest == 0 || (largest <= limit * kRoundingMargin && largest >= limit / kUnusedRange))
     return;
-  strains_.emplace(place, Strain{largest > limit ? kAboveFp8Scale : kBelowFp8Scale, place,
-                                 iteration, largest, limit});
-  if (!relieves(place)) return;
+  note({largest > limit ? kAboveFp8Scale : kBelowFp8Scale, place, iteration, largest, limit});
+  if (!numerics.saturation.overflows) return;
   shift_ += f143::scale_for(largest) - scale;
   run(f143::scale_for(largest), numerics);
 }
@@ -50,7 +103,7 @@ void RangeWatch::run_step(const ComputeStep& step, std::int64_t place, int itera
 std::vector<Strain> RangeWatch::strains() const {
   std::vector<Strain> all;
   all.reserve(strains_.size());
-  for (const auto& [place, strain] : strains_) all.push_back(strain);
+  for (const auto& [key, strain] : strains_) all.push_back(strain);
   return all;
 }
 

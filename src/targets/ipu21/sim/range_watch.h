@@ -13,7 +13,14 @@ namespace tw::ipu::sim {
 
 /// Where values left the range of their type.
 struct Strain {
-  enum class Kind : std::uint8_t { kClipped, kInfiniteInFp8, kAboveFp8Scale, kBelowFp8Scale };
+  enum class Kind : std::uint8_t {
+    kFewUnderflowed,  // No more than any model has, by chance or in an activation's tail.
+    kManyUnderflowed,
+    kClipped,
+    kInfiniteInFp8,
+    kAboveFp8Scale,
+    kBelowFp8Scale,
+  };
   Kind kind;
   /// A step of the package. The inputs come before step 0, so the last of them is -1.
   std::int64_t place;
@@ -21,18 +28,25 @@ struct Strain {
   float largest = 0;  // For the last two kinds: of the values, and of what their scale holds.
   float limit = 0;
 
+  bool is_underflow() const { return kind <= Kind::kManyUnderflowed; }
   bool is_out_of_calibration() const { return kind >= Kind::kAboveFp8Scale; }
+};
+
+/// Which strains to relieve: the underflows or else the others, up to and including a place.
+struct Relief {
+  bool of_underflow;
+  std::int64_t place;
 };
 
 /// Follows the range of the values through one inference.
 ///
 /// A strain need not matter: a clipped mask still hides. To find out, an inference can be run again
 /// with its strains relieved, which no chip could do. Float16 then overflows to infinity, and a
-/// cast to FP8 takes the scale that its values need.
+/// cast to FP8 takes the scale that its values need. Digits that underflow cannot be kept, so such
+/// a value is rounded the other way instead.
 class RangeWatch {
  public:
-  /// Relieves the strains up to and including that place.
-  explicit RangeWatch(std::optional<std::int64_t> relieved = {}) : relieved_(relieved) {}
+  explicit RangeWatch(std::optional<Relief> relief = {}) : relief_(relief) {}
 
   /// In the device's type.
   Tensor convert_input(std::int64_t place, const Tensor& tensor, DType dtype);
@@ -41,14 +55,15 @@ class RangeWatch {
   using Run = std::function<void(int scale, Numerics& numerics)>;
   void run_step(const ComputeStep& step, std::int64_t place, int iteration, const Run& run);
 
-  /// The first at each place, in order of place.
+  /// In order of place. Each has at most its worst underflow, and its first other strain.
   std::vector<Strain> strains() const;
 
  private:
-  bool relieves(std::int64_t place) const { return relieved_ && place <= *relieved_; }
+  kernels::Saturation saturation_at(std::int64_t place) const;
+  void note(const Strain& strain);
 
-  std::optional<std::int64_t> relieved_;
-  std::map<std::int64_t, Strain> strains_;
+  std::optional<Relief> relief_;
+  std::map<std::pair<std::int64_t, bool>, Strain> strains_;  // By place, and `is_underflow`.
   /// What the casts since the last product have added to their scales. Its operands come from
   /// those.
   int shift_ = 0;

@@ -162,6 +162,7 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
     });
     for (const Numerics& each : of_tiles) {
       all.saturation.happened |= each.saturation.happened;
+      all.saturation.underflows += each.saturation.underflows;
       all.largest_cast = std::max(all.largest_cast, each.largest_cast);
     }
   });
