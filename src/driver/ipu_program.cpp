@@ -1,7 +1,10 @@
 #include "driver/ipu_program.h"
 
+#include <algorithm>
 #include <set>
 
+#include "driver/float64_check.h"
+#include "driver/old_packages.h"
 #include "driver/spoilage.h"
 #include "driver/tensor_files.h"
 #include "graph/serialize.h"
@@ -18,14 +21,31 @@ ipu::Package read_package(const std::filesystem::path& path) {
 }
 
 IpuProgram::IpuProgram(ipu::Package package)
-    : package_(std::move(package)),
+    : package_(with_old_softmax_marked(std::move(package))),
       host_(graph::deserialize(package_.host_program)),
+      float64_model_(load_float64_model()),
       simulator_(package_) {
   host_.defaulted_inputs = package_.defaulted_inputs;
   bool fits = host_.outputs.size() >= package_.inputs.size();
   for (const ipu::Package::Output& output : package_.outputs)
     fits &= output.host_index < std::ssize(host_.outputs);
   require(fits, "the package's host program lacks an output that the package needs");
+}
+
+std::optional<graph::Graph> IpuProgram::load_float64_model() const {
+  if (package_.float64_model.empty()) return {};
+  graph::Graph model = graph::deserialize(package_.float64_model);
+  const auto is_same_input = [&](graph::ValueId own, graph::ValueId hosts) {
+    return model.values[own].name == host_.values[hosts].name &&
+           model.type(own) == host_.type(hosts);
+  };
+  const auto is_same_output = [&](const graph::Output& own, const ipu::Package::Output& output) {
+    return own.name == output.name && model.type(own.value) == output.type;
+  };
+  require(std::ranges::equal(model.inputs, host_.inputs, is_same_input) &&
+              std::ranges::equal(model.outputs, package_.outputs, is_same_output),
+          "the package's float64 model has other inputs or outputs than the package");
+  return model;
 }
 
 std::vector<graph::Origin> IpuProgram::host_nodes() const {
@@ -70,12 +90,24 @@ IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
     profile_ = ipu::audit::record_profile(package_, execute);
   }
   result.outputs = read_outputs(prepared);
-  const auto relieved = [&](std::int64_t place) {
-    simulator_.run(for_device, {{}, hooks.progress}, {}, ipu::sim::RangeWatch(place));
+  const auto relieved = [&](const ipu::sim::Relief& relief) {
+    simulator_.run(for_device, {{}, hooks.progress}, {}, ipu::sim::RangeWatch(relief));
     return read_outputs(prepared);
   };
   require_unspoiled(
       {package_, host_, simulator_.strains(), result.outputs, relieved, can_calibrate});
+  require_no_old_fault(package_, for_device, result.outputs, [&](std::span<const Tensor> others) {
+    simulator_.run(others, {{}, hooks.progress});
+    return read_outputs(prepared);
+  });
+  if (float64_model_) {
+    require_float64_digits(*float64_model_, inputs, result.outputs, package_.precision, [&] {
+      NamedTensors probed;
+      const auto keep = [&](const std::string& name, const Tensor& value) { probed[name] = value; };
+      simulator_.run(for_device, {keep, hooks.progress});
+      return probed;
+    });
+  }
   return result;
 }
 

@@ -35,8 +35,9 @@ class IpuProgram {
   /// Row words rewritten in one pass through each Repeat, summed over tiles.
   std::int64_t repeat_patch_words() const;
 
-  /// Throws Error if values that left their type's range have spoiled an output. A caller that
-  /// `can_calibrate` gets OutOfCalibration for smaller losses than others do.
+  /// Throws Error if an output is spoiled, by values that left their type's range or by lost
+  /// float64 digits. A caller that `can_calibrate` gets OutOfCalibration for smaller losses than
+  /// others do.
   Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {},
              bool can_calibrate = false);
   /// Of a package that has just been compiled.
@@ -45,10 +46,12 @@ class IpuProgram {
   const ipu::audit::Profile& profile();
 
  private:
+  std::optional<graph::Graph> load_float64_model() const;
   NamedTensors read_outputs(const std::vector<Tensor>& of_host) const;
 
   ipu::Package package_;
   graph::Graph host_;
+  std::optional<graph::Graph> float64_model_;
   ipu::sim::Simulator simulator_;
   std::optional<ipu::audit::Profile> profile_;
 };

@@ -95,3 +95,47 @@ def test_choices_for_work_that_has_since_changed_are_moot(tw):
     flags = ["--tiles", 16, "--precision", "fp8", "--plan", write_plan(tw, choices), "--check"]
     notes = tw.call("run", *tw.save(net.model(y), net.inputs), *flags).stderr
     assert all(f"operator '{name}' does not apply" in notes for name in choices)
+
+
+def attention_with_a_bias(bias=(0, 0, 0)):
+    """Version 2 rounded the bias to float16, and gave zeros for a row that it hides."""
+    net = Net()
+    x = net.input("x", np.sin(np.arange(24, dtype=np.float32)).reshape(3, 8))
+    scores = net.Add(net.MatMul(x, net.Transpose(x)), net.input("bias", np.float32(bias)))
+    return net.model(net.MatMul(net.Softmax(scores), x)), net.inputs
+
+
+def chosen_rows(x=((1, 2), (3, 4), (5, 6))):
+    """Version 2 chose them by a product with zeros and ones."""
+    net = Net()
+    rows = net.Gather(net.Neg(net.input("x", np.float32(x))), net.input("rows", np.array([2, 0])))
+    return net.model(rows), net.inputs
+
+
+def difference(x=((0.3, 0.1),)):
+    """Version 3 did not check that float32 has digits enough."""
+    net = Net(dtype=np.float64)
+    return net.model(net.MatMul(net.input("x", np.array(x)), np.array([[1.0], [-1]]))), net.inputs
+
+
+@pytest.mark.parametrize(
+    ("package", "build", "value", "cause"),
+    [
+        (
+            "version2_attention",
+            attention_with_a_bias,
+            [5001, 5002.5, 5003],
+            "drops from the inputs",
+        ),
+        ("version2_attention", attention_with_a_bias, [-np.inf] * 3, "has NaN or infinities"),
+        ("version2_rows", chosen_rows, [[1, 2], [np.inf, 4], [5, 6]], "has NaN or infinities"),
+        ("version3_float64", difference, [[1700000060.0, 1700000000]], "drops from the inputs"),
+        ("version4_float64", difference, [[1700000060.0, 1700000000]], "ipu21 has no float64"),
+    ],
+)
+def test_a_stored_package_is_right_or_fails(tw, package, build, value, cause):
+    arguments = [DATA / f"{package}.twp", "--inputs", "in"]
+    tw.save(*build())
+    assert_close(tw.run(*arguments)[0], onnx_runtime(*build()), 2e-3)
+    tw.save(*build(value))
+    assert cause in tw.refuses("run", *arguments)

@@ -13,8 +13,22 @@
 namespace tw::ipu {
 namespace {
 
+/// Empty unless the device has some of the model's float64 values, which it holds in fewer bits.
+std::string float64_model(const graph::Graph& model, const graph::Graph& device) {
+  constexpr std::size_t kMostBytes = 1 << 30;  // Half of what a package's tables can hold.
+  const auto is_float64 = [](const graph::Value& x) { return x.type.dtype == DType::kF64; };
+  if (std::ranges::none_of(device.values, is_float64)) return {};
+  std::string bytes = graph::serialize(model);
+  require(bytes.size() <= kMostBytes,
+          "a model with float64 is past the limit of 1 GiB\n  help: export it in float32");
+  return bytes;
+}
+
 emit::Interface interface_of(const graph::Graph& model, const passes::Partition& partition) {
-  emit::Interface result{graph::serialize(partition.host), {}, model.defaulted_inputs};
+  emit::Interface result{graph::serialize(partition.host),
+                         {},
+                         model.defaulted_inputs,
+                         float64_model(model, partition.device)};
   for (std::size_t i = 0; i < model.outputs.size(); ++i) {
     const auto [on_host, index] = partition.results[i];
     result.outputs.push_back(

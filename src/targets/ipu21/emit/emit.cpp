@@ -37,6 +37,7 @@ class Emitter {
 
   void add_interface(const Interface& interface) {
     package_.host_program = interface.host_program;
+    package_.float64_model = interface.float64_model;
     package_.defaulted_inputs = interface.defaulted_inputs;
     for (const mid::ValueId id : plan_.inputs) package_.inputs.push_back(binding(id));
     package_.outputs = interface.outputs;

@@ -13,6 +13,7 @@ struct Interface {
   /// Without bindings. Those that the host does not make follow the order of the plan's outputs.
   std::vector<Package::Output> outputs;
   std::vector<std::string> defaulted_inputs = {};
+  std::string float64_model = {};
 };
 
 Package emit(const mid::Program& plan, const low::Program& program,

@@ -8,7 +8,6 @@
 
 #include "support/error.h"
 #include "support/pages.h"
-#include "targets/ipu21/package/package.h"
 
 namespace tw::ipu {
 namespace {
@@ -33,7 +32,7 @@ std::uint64_t checksum_of(std::string_view file) {
 
 std::string wrap(const Sections& sections) {
   Header header{kMagic,
-                kPackageVersion,
+                sections.version,
                 0,
                 {sections.tables.size(), sections.host_program.size(), sections.image.size()}};
   std::string bytes(sizeof header, '\0');
@@ -65,7 +64,8 @@ Sections unwrap(std::string_view bytes) {
     rest.remove_prefix(size);
     return part;
   };
-  const Sections sections{take(header.sizes[0]), take(header.sizes[1]), take(header.sizes[2])};
+  const Sections sections{take(header.sizes[0]), take(header.sizes[1]), take(header.sizes[2]),
+                          header.version};
   require(rest.empty() && header.checksum == checksum_of(bytes),
           "the package is damaged: its checksum does not match");
   return sections;

@@ -3,6 +3,8 @@
 #include <string>
 #include <string_view>
 
+#include "targets/ipu21/package/package.h"
+
 namespace tw::ipu {
 
 /// The parts of a .twp file. Only the tables are a FlatBuffer, whose size is limited to 2 GiB.
@@ -10,6 +12,7 @@ struct Sections {
   std::string_view tables;
   std::string_view host_program;
   std::string_view image;
+  std::uint32_t version = kPackageVersion;
 };
 
 inline constexpr int kDestinationAddressBits = 18;

@@ -224,12 +224,15 @@ Package decode(std::string_view bytes) {
   const stored::Package& in = *stored::GetPackage(sections.tables.data());
 
   Package package;
+  package.version = sections.version;
   package.target.tiles = in.tiles();
   if (in.machine()) package.target.machine = load_machine(*in.machine());
   package.precision = static_cast<DType>(in.precision());
   package.estimated_cycles = in.estimated_cycles();
   package.tile_bytes.assign(in.tile_bytes()->begin(), in.tile_bytes()->end());
   package.host_program = sections.host_program;
+  if (const auto* model = in.float64_model())
+    package.float64_model.assign(model->begin(), model->end());
   reserve_pages(package.image, sections.image.size());
   package.image = sections.image;
   TableLoader loader(sections.tables.size());

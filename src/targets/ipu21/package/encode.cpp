@@ -145,13 +145,16 @@ std::string encode(const Package& package) {
   const std::vector speeds(own.speeds.begin(), own.speeds.end());
   const auto machine =
       stored::CreateMachineDirect(out, own.tile_bytes, own.clock_hz, own.barrier_cycles, &speeds);
-  out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
-                                         package.estimated_cycles, &package.tile_bytes, &inputs,
-                                         &outputs, &probes, &steps, &loops, &segments, &names,
-                                         &f16_products, notes, &defaulted, machine));
+  const std::vector<std::uint8_t> float64_model(package.float64_model.begin(),
+                                                package.float64_model.end());
+  out.Finish(stored::CreatePackageDirect(
+      out, package.target.tiles, code(package.precision), package.estimated_cycles,
+      &package.tile_bytes, &inputs, &outputs, &probes, &steps, &loops, &segments, &names,
+      &f16_products, notes, &defaulted, machine, &float64_model));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
-               package.image});
+               package.image,
+               package.version});
 }
 
 }  // namespace tw::ipu

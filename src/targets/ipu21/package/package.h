@@ -92,6 +92,9 @@ void for_each_execution(const std::vector<Loop>& loops, std::size_t steps, Visit
   }
 }
 
+/// Each version only added kernels and optional fields, so the earlier ones read as they are.
+inline constexpr std::uint32_t kPackageVersion = 4;
+
 /// A compiled program: all that the simulator needs, and nothing of the compiler.
 struct Package {
   /// Bytes of `image` that the loader puts in a tile's SRAM: weights and rows.
@@ -116,6 +119,8 @@ struct Package {
     Binding binding;
   };
 
+  /// Of the file that it was read from, which tells what its compiler got wrong.
+  std::uint32_t version = kPackageVersion;
   Target target;
   DType precision = DType::kF32;
   /// In an FP8 package, the products that are not in FP8.
@@ -126,6 +131,9 @@ struct Package {
 
   /// A serialized graph from the model's inputs to `inputs`, then any outputs that the host makes.
   std::string host_program;
+  /// The whole model as a serialized graph, if the device has to compute some of its float64.
+  /// Each run is compared with that.
+  std::string float64_model;
   /// Inputs of the model whose defaults were compiled in.
   std::vector<std::string> defaulted_inputs;
   std::vector<Binding> inputs;
@@ -145,9 +153,6 @@ struct Package {
 /// Throws Error for a table that points outside the package, the tiles or their SRAM. The rules of
 /// the machine are the simulator's to enforce.
 void check(const Package& package);
-
-/// Versions 2 and 3 only added kernels and optional fields, so the earlier ones read as they are.
-inline constexpr std::uint32_t kPackageVersion = 3;
 
 /// The bytes of a .twp file. Equal packages give equal bytes.
 std::string encode(const Package& package);
