@@ -6,6 +6,7 @@
 #include "graph/types.h"
 #include "reference/operators.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 #include "support/memory.h"
 #include "support/overloaded.h"
 
@@ -160,6 +161,7 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
   for (const Tensor& operand : in) types.push_back(operand.type());
   const TensorType type = result_types(op, types)[0];
   if (type.count() == 0) return Tensor(type);
+  check_interrupt();
   if (!std::holds_alternative<Reshape>(op))
     require_memory(type.bytes() + 8 * scratch_values(op, types, type), "computing it");
   return match(

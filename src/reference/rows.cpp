@@ -6,6 +6,7 @@
 #include "graph/types.h"
 #include "reference/operators.h"
 #include "support/arithmetic.h"
+#include "support/interrupt.h"
 #include "support/parallel.h"
 
 namespace tw::reference {
@@ -18,7 +19,9 @@ template <class T, class Rewrite>
 Tensor map_rows(const Tensor& x, Rewrite rewrite) {
   std::vector<T> values = x.to<T>();
   const std::int64_t width = x.shape().back();
+  InterruptCounter interrupts;
   for (std::int64_t at = 0; at < std::ssize(values); at += width) {
+    interrupts.count(width);
     rewrite(std::span(values).subspan(at, width));
   }
   return Tensor::from(x.type(), values);
@@ -32,7 +35,9 @@ Tensor reduce_as(Reduction reduction, const Tensor& x, const TensorType& type, T
   const std::vector<T> values = x.to<T>();
   const std::int64_t width = x.shape().back();
   std::vector<T> result(type.count(), lowest);
+  InterruptCounter interrupts;
   for (std::int64_t i = 0; i < std::ssize(result); ++i) {
+    interrupts.count(width);
     Sum sum = 0;
     for (const T value : std::span(values).subspan(i * width, width)) {
       sum += value;
@@ -70,7 +75,9 @@ Tensor matmul_as(const Tensor& left, const Tensor& right) {
   parallel_for(std::ssize(left_of) * blocks, [&](std::int64_t job) {
     const std::int64_t batch = job / blocks;
     const std::int64_t first = job % blocks * kRows;
+    InterruptCounter interrupts;
     for (std::int64_t p = 0; p < k; ++p) {
+      interrupts.count(n);
       const T* from = b.data() + (right_of[batch] * k + p) * n;
       for (std::int64_t i = first; i < std::min(first + kRows, m); ++i) {
         const T factor = a[(left_of[batch] * m + i) * k + p];
@@ -106,22 +113,26 @@ Tensor cumulative_sum(const Tensor& x) {
 
 Tensor sort(const graph::Sort& op, const Tensor& x, const TensorType& result) {
   Shape places(x.shape().back());
-  Shape kept;
+  Tensor kept(result);
+  auto next = kept.mutable_span<std::int64_t>().begin();
+  InterruptCounter interrupts;
   with_widest(x.dtype(), [&]<class T>(T) {
     const auto is_less = [](T a, T b) { return a < b || (std::isnan(b) && !std::isnan(a)); };
     const std::vector<T> values = x.to<T>();
     for (auto row = values.begin(); row != values.end(); row += std::ssize(places)) {
+      interrupts.count();
       std::iota(places.begin(), places.end(), 0);
       std::ranges::partial_sort(places, places.begin() + op.count,
                                 [&](std::int64_t i, std::int64_t j) {
+                                  interrupts.count();
                                   return is_less(row[i], row[j])   ? !op.descending
                                          : is_less(row[j], row[i]) ? op.descending
                                                                    : i < j;
                                 });
-      kept.insert(kept.end(), places.begin(), places.begin() + op.count);
+      next = std::copy_n(places.begin(), op.count, next);
     }
   });
-  return Tensor::from(result, kept);
+  return kept;
 }
 
 Tensor softmax(const Tensor& x) {

@@ -6,6 +6,7 @@
 #include "graph/indexing.h"
 #include "reference/operators.h"
 #include "support/error.h"
+#include "support/interrupt.h"
 
 namespace tw::reference {
 
@@ -24,11 +25,13 @@ T combined(Function function, T a, T b) {
 
 Tensor scatter(const graph::Scatter& op, std::span<const Tensor> in) {
   const graph::BlockTable table = graph::block_table(op.places, in[0].shape(), in[1]);
+  InterruptCounter interrupts;
   if (op.function != Function::kWhere) {
     return with_widest(in[0].dtype(), [&]<class T>(T) {
       std::vector<T> values = in[0].to<T>();
       const std::vector<T> updates = in[2].to<T>();
       for (std::int64_t i = 0; i < std::ssize(updates); ++i) {
+        interrupts.count();
         T& value = values[table.starts[i / table.block] + i % table.block];
         value = combined(op.function, value, updates[i]);
       }
@@ -39,6 +42,7 @@ Tensor scatter(const graph::Scatter& op, std::span<const Tensor> in) {
   std::string bytes(in[0].bytes());
   const char* update = in[2].bytes().data();
   for (const std::int64_t start : table.starts) {
+    interrupts.count(table.block);
     std::memcpy(&bytes[start * size], update, table.block * size);
     update += table.block * size;
   }
@@ -53,7 +57,9 @@ Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> in) {
   const std::int64_t each = in[0].type().bytes() / runs / length;
   const auto starts = in[2].to<std::int64_t>();
   std::string bytes(in[0].bytes());
+  InterruptCounter interrupts;
   for (std::int64_t run = 0; run < runs; ++run) {
+    interrupts.count(fresh);
     const std::int64_t start = starts[run / (runs / shape[0])];
     require(start >= 0 && (op.wraps || start <= length - fresh),
             "{} entries from {} on do not fit a cache of {}", fresh, start, length);

@@ -8,6 +8,7 @@
 #include <mutex>
 
 #include "os/cgroup.h"
+#include "support/interrupt.h"
 
 namespace tw {
 
@@ -32,6 +33,7 @@ void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& b
   for (std::int64_t i = 0; i < count; ++i) {
     if (i > first_failure.load(std::memory_order_relaxed)) continue;
     try {
+      check_interrupt();
       body(i);
     } catch (...) {
       const std::lock_guard lock(mutex);

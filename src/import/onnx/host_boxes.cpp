@@ -6,6 +6,8 @@
 
 #include "import/onnx/host_operators.h"
 #include "support/error.h"
+#include "support/growth.h"
+#include "support/interrupt.h"
 
 namespace tw::onnx {
 namespace {
@@ -69,11 +71,13 @@ std::vector<Between> places_along(double first, double length, std::int64_t bins
 }
 
 double pool_bin(const double* plane, std::int64_t width, std::span<const Between> rows,
-                std::span<const Between> columns, bool averages) {
+                std::span<const Between> columns, bool averages, InterruptCounter& interrupts) {
+  interrupts.count();
   if (rows.empty() || columns.empty()) return 0;
   double sum = 0;
   double largest = -std::numeric_limits<double>::infinity();
   for (const Between& y : rows) {
+    interrupts.count(std::ssize(columns));
     for (const Between& x : columns) {
       for (int i = 0; i < 4; ++i) {
         const double term =
@@ -97,24 +101,36 @@ std::vector<Tensor> non_max_suppression(const Attributes& node, HostOperands in)
   const float least_score =
       scalar_at<float>(in, 4).value_or(-std::numeric_limits<float>::infinity());
   const bool is_centred = node.flag("center_point_box");
+  require_memory(shape[2] * 32, "sorting the boxes");
   Shape chosen;
+  GrowthMeter growth;
+  InterruptCounter interrupts;
   for (std::int64_t list = 0; list < shape[0] * shape[1]; ++list) {
     const auto scores = in[1]->span<float>().subspan(list * shape[2], shape[2]);
+    interrupts.count(1 + shape[2]);
     Shape order;
     for (std::int64_t i = 0; i < shape[2]; ++i) {
       if (scores[i] > least_score) order.push_back(i);
     }
-    std::ranges::stable_sort(order, std::greater(), [&](std::int64_t i) { return scores[i]; });
+    std::ranges::stable_sort(order, std::greater(), [&](std::int64_t i) {
+      interrupts.count();
+      return scores[i];
+    });
     std::vector<Rectangle> kept;
     for (const std::int64_t i : order) {
       if (std::ssize(kept) >= most) break;
+      interrupts.count(1 + std::ssize(kept));
       const Rectangle box =
           rectangle_of(&in[0]->span<float>()[(list / shape[1] * shape[2] + i) * 4], is_centred);
       if (std::ranges::any_of(
               kept, [&](const Rectangle& other) { return overlap_of(box, other) > most_overlap; }))
         continue;
       kept.push_back(box);
-      chosen.insert(chosen.end(), {list / shape[1], list % shape[1], i});
+      for (const std::int64_t index : {list / shape[1], list % shape[1], i}) {
+        require_room_in(chosen, "the chosen boxes");
+        chosen.push_back(index);
+        growth.add(sizeof index, "more boxes");
+      }
     }
   }
   return {Tensor::from({DType::kI64, {std::ssize(chosen) / 3, 3}}, chosen)};
@@ -128,7 +144,9 @@ std::vector<Tensor> roi_align(const Attributes& node, HostOperands in) {
   const TensorType type{in[0]->dtype(),
                         {std::ssize(images), image[1], node.integer("output_height", 1),
                          node.integer("output_width", 1)}};
-  if (Tensor empty(type); empty.count() == 0) return {empty};
+  if (type.count() == 0) return {Tensor(type)};
+  require_memory((in[0]->count() + in[1]->count() + type.count()) * 8 + type.bytes(),
+                 "computing it");
   const bool is_shifted =
       node.opset() >= 16 && node.choice("coordinate_transformation_mode",
                                         {"half_pixel", "output_half_pixel"}) == "half_pixel";
@@ -136,6 +154,8 @@ std::vector<Tensor> roi_align(const Attributes& node, HostOperands in) {
   const std::vector<double> pixels = in[0]->to<double>();
   const std::vector<double> corners = in[1]->to<double>();
   std::vector<double> results;
+  results.reserve(type.count());
+  InterruptCounter interrupts;
   for (std::size_t region = 0; region < images.size(); ++region) {
     require(images[region] >= 0 && images[region] < image[0], "region {} is in no image", region);
     const auto side = [&](int axis) {
@@ -154,7 +174,8 @@ std::vector<Tensor> roi_align(const Attributes& node, HostOperands in) {
     const std::int64_t bins = type.shape[2] * type.shape[3];
     for (std::int64_t i = 0; i < image[1] * bins; ++i) {
       const double* plane = &pixels[(images[region] * image[1] + i / bins) * image[2] * image[3]];
-      results.push_back(pool_bin(plane, image[3], bin(2, i / type.shape[3]), bin(3, i), averages));
+      results.push_back(
+          pool_bin(plane, image[3], bin(2, i / type.shape[3]), bin(3, i), averages, interrupts));
     }
   }
   return {Tensor::from(type, results)};

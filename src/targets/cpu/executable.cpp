@@ -1,9 +1,36 @@
 #include "targets/cpu/executable.h"
 
+#include <future>
+
+#include "support/interrupt.h"
+
 namespace tw::cpu {
 namespace {
 
 constexpr auto kPollInterval = std::chrono::milliseconds(10);
+
+/// Ends a task after another has failed, whose exception is then the run's.
+struct Abandoned {};
+
+/// Whether the operators that are not cut into short tasks may take longer than a few polls.
+bool has_long_tasks(const tiled::Program& program) {
+  constexpr std::int64_t kManyElements = 1 << 20;
+  constexpr std::int64_t kLayerFactor = 16;  // A product or a window reads each element often.
+  std::int64_t elements = 0;
+  for (const tiled::Operator& op : program.operators) {
+    const auto* gather = std::get_if<tiled::Gather>(&op.whole.work);
+    if (gather != nullptr && !gather->is_lookup()) elements += op.whole.out.count();
+    const auto* interpreted = std::get_if<tiled::Interpret>(&op.whole.work);
+    if (interpreted == nullptr) continue;
+    std::int64_t most = op.whole.out.count();
+    for (const tiled::View& operand : interpreted->operands) most = std::max(most, operand.count());
+    // A cache's Overwrite only copies.
+    const bool is_layer = role_of(interpreted->op) == graph::Role::kLayer &&
+                          !std::holds_alternative<graph::Overwrite>(interpreted->op);
+    elements += is_layer ? most * kLayerFactor : most;
+  }
+  return elements >= kManyElements;
+}
 
 }  // namespace
 
@@ -16,7 +43,10 @@ struct Executable::Kernel {
     if (executable->failed_.load(std::memory_order_relaxed)) return;
     try {
       executable->poll_if_due();
+      const InterruptScope scope(&executable->check_within_task_);
       executable->program_.run_task(task);
+    } catch (const Abandoned&) {
+      return;
     } catch (...) {
       executable->failed_.store(true, std::memory_order_relaxed);
       throw;
@@ -36,7 +66,12 @@ struct Executable::Kernel {
 
 Executable::Executable(BoundProgram program, const tiled::Schedule& schedule, Runtime& runtime)
     : program_(std::move(program)),
-      graph_(runtime.record([&] { submit_all(schedule, runtime); })) {}
+      graph_(runtime.record([&] { submit_all(schedule, runtime); })),
+      has_long_tasks_(has_long_tasks(program_.program())),
+      check_within_task_([this] {
+        if (failed_.load(std::memory_order_relaxed)) throw Abandoned{};
+        poll_if_due();
+      }) {}
 
 void Executable::submit_all(const tiled::Schedule& schedule, Runtime& runtime) {
   const tiled::Program& program = program_.program();
@@ -68,6 +103,20 @@ void Executable::poll_if_due() {
   (*poll_)();
 }
 
+/// While another thread has a long task, a caller that waits in the runtime sleeps and cannot poll.
+/// So a new thread takes the caller's place there.
+void Executable::run_while_polling(Runtime& runtime) {
+  // Its destructor waits for the tasks.
+  std::future<void> running = std::async(std::launch::async, [&] { runtime.run(graph_); });
+  try {
+    while (running.wait_for(kPollInterval) != std::future_status::ready) (*poll_)();
+  } catch (...) {
+    failed_.store(true, std::memory_order_relaxed);
+    throw;
+  }
+  running.get();
+}
+
 NamedTensors Executable::run(Runtime& runtime, Workspace& workspace, std::span<const Tensor> inputs,
                              const Poll& poll) {
   NamedTensors results = program_.begin_run(workspace, inputs);
@@ -75,7 +124,11 @@ NamedTensors Executable::run(Runtime& runtime, Workspace& workspace, std::span<c
   poll_ = poll ? &poll : nullptr;
   caller_ = std::this_thread::get_id();
   next_poll_ = Clock::now() + kPollInterval;
-  runtime.run(graph_);
+  if (poll && has_long_tasks_ && runtime.workers() > 1) {
+    run_while_polling(runtime);
+  } else {
+    runtime.run(graph_);
+  }
   return results;
 }
 

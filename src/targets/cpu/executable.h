@@ -32,15 +32,18 @@ class Executable {
 
   void submit_all(const tiled::Schedule& schedule, Runtime& runtime);
   void poll_if_due();
+  void run_while_polling(Runtime& runtime);
 
   BoundProgram program_;
   TaskGraph graph_;
+  bool has_long_tasks_;
+  Poll check_within_task_;
 
   // Set by the caller before a run.
   const Poll* poll_ = nullptr;
   std::thread::id caller_;
   Clock::time_point next_poll_;  // Only the caller's tasks use it.
-  /// Set by a task that throws. It only spares work, so it publishes nothing.
+  /// Set when a task or a poll throws. It only spares work, so it publishes nothing.
   std::atomic<bool> failed_ = false;
 };
 
