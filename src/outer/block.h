@@ -9,6 +9,7 @@ namespace tw::outer {
 
 using Sequence = std::vector<Tensor>;
 using Value = std::variant<Tensor, Sequence>;
+using Values = std::vector<Value>;
 
 /// The nodes of a model, a branch or a loop's body, as steps in order.
 struct Block {

@@ -8,15 +8,17 @@
 #include "import/onnx/node_view.h"
 #include "import/onnx/schema.h"
 #include "outer/operators.h"
+#include "outer/scanned.h"
+#include "outer/stand_ins.h"
 #include "support/error.h"
-#include "support/memory.h"
+#include "support/growth.h"
+#include "support/interrupt.h"
 #include "support/overloaded.h"
 
 namespace tw::outer {
 namespace {
 
 using onnx::Attributes;
-using Values = std::vector<Value>;
 
 std::int64_t only_value(const Value& value, DType dtype, const char* what) {
   const Tensor& tensor = tensor_in(value);
@@ -25,49 +27,12 @@ std::int64_t only_value(const Value& value, DType dtype, const char* what) {
   return tensor.to<std::int64_t>()[0];
 }
 
-/// What each pass of a loop adds to its outputs.
-class Scanned {
- public:
-  Scanned(const onnx::SourceNode::Branch& body, std::size_t first)
-      : types_(std::span(body.output_types).subspan(first)), lists_(types_.size()) {}
-
-  /// Takes them off the end of the body's results.
-  void take_from(Values& results) {
-    for (auto list = lists_.rbegin(); list != lists_.rend(); ++list, results.pop_back()) {
-      list->push_back(tensor_in(results.back()));
-      unchecked_bytes_ += 256 + list->back().type().bytes();
-    }
-    if (unchecked_bytes_ > 64 << 20)
-      require_memory(std::exchange(unchecked_bytes_, 0), "the loop's outputs");
-  }
-
-  void append_to(Values& results, const Shape& axes, const Shape& reversed) {
-    require(axes.size() == size() && reversed.size() == size(),
-            "it does not have {} output axes and directions", size());
-    for (std::size_t i = 0; i < size(); ++i) {
-      if (reversed[i] != 0) std::ranges::reverse(lists_[i]);
-      results.emplace_back(lists_[i].empty() ? empty(i, axes[i])
-                                             : joined(std::move(lists_[i]), axes[i], true));
-    }
-  }
-  std::size_t size() const { return lists_.size(); }
-
- private:
-  /// After no pass, only the declared type tells what it is.
-  Tensor empty(std::size_t index, std::int64_t axis) const {
-    const auto& declared = types_[index].tensor_type();
-    Shape shape;
-    for (const auto& dim : declared.shape().dim())
-      shape.push_back(std::max<std::int64_t>(dim.dim_value(), 0));
-    shape.insert(shape.begin() + onnx::normalize_axis(axis, static_cast<int>(shape.size()) + 1), 0);
-    return Tensor(
-        {declared.has_elem_type() ? onnx::dtype_of(declared.elem_type()) : DType::kF32, shape});
-  }
-
-  std::span<const onnx::proto::TypeProto> types_;
-  std::vector<Sequence> lists_;
-  std::int64_t unchecked_bytes_ = 0;
-};
+/// A loop's count or condition, as a list of one if the body declares it so.
+Tensor as_declared(const Tensor& scalar, const onnx::SourceNode::Branch& body, std::size_t input) {
+  const bool is_list = input < body.input_types.size() &&
+                       body.input_types[input].tensor_type().shape().dim_size() == 1;
+  return scalar.reshaped(is_list ? Shape{1} : Shape{});
+}
 
 class Run {
  public:
@@ -79,6 +44,7 @@ class Run {
 
   void run(const Block& block) {
     for (const Block::Step& step : block.steps) {
+      check_interrupt();
       match(
           step.work, [&](const onnx::Model& piece) { run_piece(piece); },
           [&](const Block::OwnNode& node) {
@@ -105,8 +71,15 @@ class Run {
       inputs[input.name] = in_context([&] { return fmt::format("'{}'", input.name); },
                                       [&] { return tensor_in(find(input.name)); });
     }
-    for (auto& [name, tensor] : target_.run(piece, inputs))
-      values_.insert_or_assign(name, std::move(tensor));
+    const InterruptScope none(nullptr);  // A target knows where it is safe to stop.
+    for (auto& [name, tensor] : target_.run(piece, inputs)) store(name, std::move(tensor));
+  }
+
+  /// Whatever a run keeps, in a sequence or otherwise, has passed through here.
+  void store(const std::string& name, Value value) {
+    if (const auto* tensor = std::get_if<Tensor>(&value))
+      growth_.add(kTensorOverhead + tensor->type().bytes(), "more results");
+    values_.insert_or_assign(name, std::move(value));
   }
 
   void run_node(const Block::OwnNode& node, const std::vector<std::string>& dead) {
@@ -123,8 +96,7 @@ class Run {
     Values results = results_of(node, std::move(in));
     require(proto.output_size() <= std::ssize(results), "it has {} outputs, but gives {}",
             proto.output_size(), results.size());
-    for (int i = 0; i < proto.output_size(); ++i)
-      values_.insert_or_assign(proto.output(i), std::move(results[i]));
+    for (int i = 0; i < proto.output_size(); ++i) store(proto.output(i), std::move(results[i]));
   }
 
   Values results_of(const Block::OwnNode& node, Operands in) {
@@ -160,12 +132,11 @@ class Run {
   }
 
   Values call(const Block::OwnNode& node, int which, Values inputs) {
-    if (target_.poll) target_.poll();
+    check_interrupt();
     const onnx::SourceNode::Branch& branch = node.source->branches[which];
     require(inputs.size() == branch.inputs.size(), "its graph has {} inputs, but must have {}",
             branch.inputs.size(), inputs.size());
-    for (std::size_t i = 0; i < inputs.size(); ++i)
-      values_.insert_or_assign(branch.inputs[i], std::move(inputs[i]));
+    for (std::size_t i = 0; i < inputs.size(); ++i) store(branch.inputs[i], std::move(inputs[i]));
     run(node.branches[which]);
     Values results;
     for (const std::string& name : branch.outputs) {
@@ -178,6 +149,31 @@ class Run {
       results.push_back(is_last_use ? std::move(find(name)) : find(name));
     }
     return results;
+  }
+
+  /// The types that one pass of a loop's body would give, unless that cannot be found out. An input
+  /// that is scanned may itself be empty, so the body is also tried with two other sizes in place
+  /// of each empty axis. An axis that differs between those is empty.
+  std::optional<ResultTypes> types_of_a_pass(const Block::OwnNode& node,
+                                             const Values& inputs) const {
+    const auto rehearse = [&](std::int64_t empty_size) -> std::optional<ResultTypes> {
+      const Target stand_in = stand_in_target();
+      Run trial({}, stand_in, draws_);
+      try {
+        for (const auto& [name, value] : values_)
+          trial.values_[name] = with_empty_axes_as(empty_size, value);
+        Values given;
+        for (const Value& value : inputs) given.push_back(with_empty_axes_as(empty_size, value));
+        return types_of(trial.call(node, 0, std::move(given)));
+      } catch (const Error&) {  // The real body does not run, so it cannot fail.
+        return {};
+      }
+    };
+    if (auto types = rehearse(0)) return types;
+    // Not 1, which would broadcast.
+    const auto first = rehearse(2);
+    const auto second = first ? rehearse(3) : std::nullopt;
+    return second ? common_types(*first, *second) : std::nullopt;
   }
 
   static Values carried_in(Operands& in, std::size_t first, std::size_t end) {
@@ -195,15 +191,21 @@ class Run {
     require(body.outputs.size() >= in.size() - 1, "its body has too few outputs");
     const std::int64_t most = in[0] ? only_value(*in[0], DType::kI64, "trip count")
                                     : std::numeric_limits<std::int64_t>::max();
-    if (!in[1]) in[1] = Tensor::filled({DType::kBool, {}}, 1);
+    const std::int64_t starts = in[1] ? only_value(*in[1], DType::kBool, "condition") : 1;
+    in[1] = as_declared(Tensor::filled({DType::kBool, {}}, starts), body, 1);
     Values carried = carried_in(in, 1, in.size());  // The condition first.
     Scanned scanned(body, carried.size());
+    const auto numbered = [&](std::int64_t pass, Values inputs) {
+      inputs.insert(inputs.begin(),
+                    as_declared(Tensor::from({DType::kI64, {}}, Shape{pass}), body, 0));
+      return inputs;
+    };
     for (std::int64_t pass = 0;
          pass < most && only_value(carried[0], DType::kBool, "condition") != 0; ++pass) {
-      carried.insert(carried.begin(), Tensor::from({DType::kI64, {}}, Shape{pass}));
-      carried = call(node, 0, std::move(carried));
+      carried = call(node, 0, numbered(pass, std::move(carried)));
       scanned.take_from(carried);
     }
+    if (scanned.lacks_types()) scanned.infer_from(types_of_a_pass(node, numbered(0, carried)));
     carried.erase(carried.begin());
     scanned.append_to(carried, Shape(scanned.size()), Shape(scanned.size()));
     return carried;
@@ -236,6 +238,15 @@ class Run {
       carried = call(node, 0, std::move(carried));
       scanned.take_from(carried);
     }
+    if (scanned.lacks_types()) {
+      Values inputs = carried;
+      for (std::int64_t i = 0; i < count; ++i) {
+        TensorType entry = tensor_in(lists[i]).type();
+        entry.shape.erase(entry.shape.begin() + axes[i]);
+        inputs.emplace_back(Tensor(entry));
+      }
+      scanned.infer_from(types_of_a_pass(node, inputs));
+    }
     scanned.append_to(carried, attributes.integers("scan_output_axes", Shape(scanned.size())),
                       attributes.integers("scan_output_directions", Shape(scanned.size())));
     return carried;
@@ -244,6 +255,7 @@ class Run {
   const Target& target_;
   Draws draws_;
   Rng unseeded_;
+  GrowthMeter growth_;
   std::unordered_map<const onnx::SourceNode*, Rng> seeded_;
   std::unordered_map<std::string, Value> values_;  // No two graphs of a model share a name.
 };
@@ -267,12 +279,18 @@ std::optional<Executor> Executor::for_model(const onnx::Model& model) {
 }
 
 NamedTensors Executor::run(const NamedTensors& inputs, const Target& target, Draws draws) const {
+  const InterruptScope scope(&target.poll);
   Run run(inputs, target, draws);
   run.run(*block_);
   NamedTensors outputs;
   for (const std::string& name : model_.checked().outputs) {
-    // A copy, since the caller may write to it, and it may be an input or another output too.
+    // The caller may write to it, and it may be an input or another output too.
     const Tensor& tensor = tensor_in(run.find(name));
+    if (!tensor.is_shared()) {
+      outputs[name] = tensor;
+      continue;
+    }
+    require_memory(tensor.type().bytes(), "an output");
     outputs[name] = tensor.part(0, tensor.count()).reshaped(tensor.shape());
   }
   return outputs;

@@ -20,7 +20,7 @@ struct Draws {
 struct Target {
   /// The same piece has the same address each time. Its inputs may have any types.
   std::function<NamedTensors(const onnx::Model& piece, const NamedTensors& inputs)> run;
-  /// If it is set, it is called in each pass of a loop, and may throw.
+  /// If it is set, it is called often between pieces, and may throw.
   std::function<void()> poll = {};
 };
 

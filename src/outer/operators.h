@@ -9,6 +9,9 @@ namespace tw::outer {
 /// An absent one is empty.
 using Operands = std::vector<std::optional<Value>>;
 
+/// About how many bytes a tensor takes apart from its elements.
+inline constexpr std::int64_t kTensorOverhead = 256;
+
 /// Throws Error if it is a sequence.
 const Tensor& tensor_in(const Value& value);
 

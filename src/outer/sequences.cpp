@@ -6,7 +6,8 @@
 #include "graph/types.h"
 #include "outer/operators.h"
 #include "support/error.h"
-#include "support/memory.h"
+#include "support/growth.h"
+#include "support/interrupt.h"
 
 namespace tw::outer {
 namespace {
@@ -31,6 +32,7 @@ std::int64_t position_in(const Sequence& list, const Operands& in, std::size_t i
 
 void insert(Sequence& list, std::int64_t position, const Tensor& x) {
   require(list.empty() || list[0].dtype() == x.dtype(), "the tensors of a sequence differ in type");
+  require_room_in(list, "the sequence");
   list.insert(list.begin() + position, x);
 }
 
@@ -40,20 +42,26 @@ Sequence split_to_sequence(const onnx::Attributes& node, const Operands& in) {
   const std::int64_t whole = x.shape()[axis];
   const bool has_sizes = in.size() > 1 && in[1];
   Shape sizes = has_sizes ? integers_in(*in[1]) : Shape{1};
+  bool drops_axis = false;
   if (!has_sizes || tensor_in(*in[1]).shape().empty()) {
     const std::int64_t each = sizes[0];
+    // ONNX's text ignores keepdims once a size is given, but PyTorch exports unbind with a size.
+    drops_axis = std::min(each, whole) == 1 && !node.flag("keepdims", true);
     require(each > 0, "the size of a part is not positive");
-    require_memory(whole / each * 256, "the sequence");
+    require_memory(whole / each * kTensorOverhead, "the sequence");
     sizes.assign(whole / each, each);
     if (whole % each != 0) sizes.push_back(whole % each);
   }
+  require_memory(std::ssize(sizes) * kTensorOverhead + x.type().bytes(), "the sequence");
   Sequence parts;
+  parts.reserve(sizes.size());
+  InterruptCounter interrupts;
   std::int64_t first = 0;
   for (const std::int64_t size : sizes) {
     require(size >= 0 && size <= whole - first, "the sizes do not add up to {}", whole);
-    parts.push_back(has_sizes || node.flag("keepdims", true)
-                        ? read_strided(x, sliced(x.shape(), axis, first, size))
-                        : entry_of(x, axis, first));
+    parts.push_back(drops_axis ? entry_of(x, axis, first)
+                               : read_strided(x, sliced(x.shape(), axis, first, size)));
+    interrupts.count(kTensorOverhead + parts.back().count());
     first += size;
   }
   require(first == whole, "the sizes do not add up to {}", whole);
@@ -70,8 +78,12 @@ const Tensor& tensor_in(const Value& value) {
 Tensor joined(Sequence parts, std::int64_t axis, bool is_new_axis) {
   require(!parts.empty(), "an empty sequence has no shape");
   const int along = onnx::normalize_axis(axis, parts[0].type().rank() + (is_new_axis ? 1 : 0));
+  require_memory(std::ssize(parts) * kTensorOverhead / 2, "joining the tensors");
   std::vector<TensorType> types;
+  types.reserve(parts.size());
+  InterruptCounter interrupts;
   for (Tensor& part : parts) {
+    interrupts.count();
     Shape shape = part.shape();
     if (is_new_axis) shape.insert(shape.begin() + std::min<int>(along, shape.size()), 1);
     part = part.reshaped(shape);

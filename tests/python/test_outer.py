@@ -207,3 +207,72 @@ def test_a_trace_has_every_piece(tmp_path):
 def test_refusals(tw, build, message):
     net = Net()
     assert message in tw.refuses("run", *tw.save(net.model(build(net))), "--target", "cpu")
+
+
+@pytest.mark.parametrize(("width", "size"), [(3, None), (3, 1), (3, [1, 1, 1]), (1, 2)])
+@pytest.mark.parametrize("keepdims", [0, 1])
+def test_unbind_drops_its_axis(tw, width, size, keepdims):
+    net = Net()
+    sizes = [] if size is None else [np.array(size)]
+    parts = net.SplitToSequence(net.x(2, width, 4), *sizes, axis=1, keepdims=keepdims)
+    outputs = [net.SequenceAt(parts, -1), net.ConcatFromSequence(parts, axis=0, new_axis=1)]
+    matches(tw, net, outputs, 0, ON_HOST)
+
+
+def sliced_row(net, x, i):
+    first = net.Reshape(i, [1])
+    return net.Slice(x, first, net.Add(first, 1))
+
+
+def through_a_sequence(net, x, i):
+    return net.Neg(net.SequenceAt(net.SplitToSequence(x, keepdims=0), i))
+
+
+def through_a_loop(net, x, i):
+    return loop(net, 2, "", [net.Gather(x, i)], lambda _, on, y: [net.Identity(on), net.Sin(y)])
+
+
+@pytest.mark.parametrize("rows", [4, 0])
+@pytest.mark.parametrize(
+    "step",
+    [
+        lambda net, x, i: net.MatMul(net.Gather(x, i), net.random(3, 5)),
+        lambda net, x, i: net.ArgMax(net.Gather(x, i), keepdims=0),
+        through_a_sequence,
+        through_a_loop,
+    ],
+)
+def test_a_loop_of_no_passes_has_the_types_of_its_body(step, rows):
+    net = Net()
+    x, count = net.input("x", net.random(1), ["rows", 2, 3]), net.input("count", np.array(1))
+    y = loop(net, count, "", [], lambda i, on: [net.Identity(on), step(net, x, i)])
+    (one_pass,) = onnx_runtime(net.model(y), {"x": net.random(4, 2, 3), "count": np.array(1)})[y]
+    running = session(net, y, net.ReduceSum(y, [0], keepdims=0))
+    found, total = running.run({"x": net.random(rows, 2, 3), "count": 0})
+    assert (found.dtype, found.shape) == (one_pass.dtype, (0, *one_pass.shape))
+    np.testing.assert_array_equal(total, np.zeros_like(one_pass), strict=True)
+
+
+def test_a_loop_that_never_starts_may_slice_by_its_count():
+    net = Net()
+    x = net.x(4, 3)
+    y = loop(net, "", np.array(False), [], lambda i, on: [net.Identity(on), sliced_row(net, x, i)])
+    assert session(net, y).run(net.inputs)[0].shape == (0, 1, 3)
+
+
+def test_a_scan_of_nothing_has_the_types_of_its_body():
+    net = Net()
+    graph = body(net, [1, 1], lambda state, a: [net.Add(state, a), net.Concat(state, a, axis=0)])
+    form = {"num_scan_inputs": 1, "scan_output_axes": [1], "outputs": 2}
+    outputs = net.Scan(net.x(3), net.x(0, 3), body=graph, **form)
+    state, scanned = session(net, *outputs).run(net.inputs)
+    np.testing.assert_array_equal(state, net.inputs["x0"])
+    assert scanned.shape == (6, 0)
+
+
+def test_a_body_may_take_its_count_as_a_list(tw):
+    net = Net()
+    x = net.x(4, 3)
+    y = loop(net, 3, np.array(True), [], lambda i, on: [net.Identity(on), net.Gather(x, i)])
+    net.nodes[-1].attribute[0].g.input[0].type.tensor_type.shape.dim.add().dim_value = 1
+    matches(tw, net, [y], 0, ON_HOST)

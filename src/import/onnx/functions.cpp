@@ -118,7 +118,10 @@ class Inliner {
     std::vector<SourceNode> outer = std::exchange(nodes_, {});
     for (proto::NodeProto& node : *graph.mutable_node()) add(std::move(node), opset);
     SourceNode::Branch branch{std::exchange(nodes_, std::move(outer)), {}};
-    for (const proto::ValueInfoProto& input : graph.input()) branch.inputs.push_back(input.name());
+    for (const proto::ValueInfoProto& input : graph.input()) {
+      branch.inputs.push_back(input.name());
+      branch.input_types.push_back(input.type());
+    }
     for (const proto::ValueInfoProto& output : graph.output()) {
       branch.outputs.push_back(output.name());
       branch.output_types.push_back(output.type());

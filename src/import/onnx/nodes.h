@@ -20,7 +20,9 @@ struct SourceNode {
     std::vector<SourceNode> nodes;
     std::vector<std::string> outputs;
     std::vector<std::string> inputs = {};
-    std::vector<proto::TypeProto> output_types = {};  // As far as they are declared.
+    // As far as they are declared.
+    std::vector<proto::TypeProto> input_types = {};
+    std::vector<proto::TypeProto> output_types = {};
   };
   /// For an If: then, and else. For a Loop or a Scan: its body.
   std::vector<Branch> branches = {};
