@@ -177,3 +177,18 @@ def test_places_of_the_largest_undo_a_pool(tw):
     window = {"kernel_shape": [2, 3], "strides": [2, 3]}
     y, places = net.MaxPool(net.x(2, 3, 6, 9), outputs=2, **window)
     matches(tw, net, [places, net.MaxUnpool(y, places, **window)], targets=("reference", "cpu"))
+
+
+@pytest.mark.parametrize("seed", range(24))
+def test_an_infinity_reaches_only_its_window_of_a_transposed_convolution(tw, seed):
+    net = Net(seed)
+    axes, groups = 1 + seed % 2, [1, 2, 4][seed % 3]
+    window = {
+        name: net.rng.integers(1, most + 1, axes).tolist()
+        for name, most in [("kernel_shape", 5), ("strides", 4), ("dilations", 1 + seed // 8)]
+    }
+    image = net.random(1, 4, *[7] * axes)
+    image[(0, 0, *[1] * axes)], image[(0, 3, *[5] * axes)] = np.inf, np.nan
+    weights = net.random(4, 1 + seed % 5, *window["kernel_shape"])
+    y = net.ConvTranspose(net.input("x", image), weights, group=groups, **window)
+    matches(tw, net, [y], 1e-4, ("reference", "cpu", "ipu21")[: 2 + (seed % 5 == 0)])

@@ -4,7 +4,7 @@
 #include <numeric>
 
 #include "import/onnx/term.h"
-#include "support/arithmetic.h"
+#include "import/onnx/transposed_convolution.h"
 #include "support/error.h"
 #include "support/shown.h"
 
@@ -74,53 +74,6 @@ Results conv(Builder& b, const NodeView& node) {
   return {b.add(op, operands)};
 }
 
-/// The weights [c, filters / groups, kernel...] of a transposed convolution, as those of a plain
-/// one whose filters are [groups, phase..., filters / groups]. A result's phase along an axis is
-/// its place modulo the stride, and decides which taps reach it.
-Term weights_by_phase(Builder& b, Term w, const Patches& window, std::int64_t groups) {
-  const int axes = static_cast<int>(window.kernel.size());
-  const Dims given = w.dims();
-  Dims split{groups, given[0] / groups, given[1]};
-  Dims result{groups * element_count(window.strides) * given[1], given[0] / groups};
-  for (int i = 0; i < axes; ++i) {
-    const std::int64_t taps = ceil_div(span_of(window, i), window.strides[i]);
-    Dims spread = w.dims();
-    spread[2 + i] = window.kernel[i] * window.dilations[i];
-    w = w.with(padded(b, w.widened(3 + i), 3 + i, 0, window.dilations[i] - 1, w.with(0)))
-            .reshape(spread)
-            .slice(2 + i, 0, span_of(window, i));
-    w = w.with(padded(b, w, 2 + i, 0, taps * window.strides[i] - span_of(window, i), w.with(0)));
-    split.insert(split.end(), {taps, window.strides[i]});
-    result.push_back(taps);
-  }
-  w = w.reshape(split);
-  Shape order{0};
-  for (int i = 0; i < axes; ++i) order.push_back(4 + 2 * i);
-  order.insert(order.end(), {2, 1});
-  for (int i = 0; i < axes; ++i) {
-    w = w.reversed(3 + 2 * i);
-    order.push_back(3 + 2 * i);
-  }
-  return w.transpose(order).reshape(result);
-}
-
-/// [n, (groups, phase..., filters), position...] as [n, (groups, filters), (position, phase)...].
-Term interleave_phases(Term y, const Shape& strides, std::int64_t groups) {
-  const int axes = static_cast<int>(strides.size());
-  const Dims given = y.dims();
-  Dims split{given[0], groups};
-  split.insert(split.end(), strides.begin(), strides.end());
-  Dims result{given[0], given[1] / element_count(strides)};
-  split.push_back(result[1] / groups);
-  Shape order{0, 1, 2 + axes};
-  for (int i = 0; i < axes; ++i) {
-    split.push_back(given[2 + i]);
-    order.insert(order.end(), {3 + axes + i, 2 + i});
-    result.push_back(given[2 + i] * strides[i]);
-  }
-  return y.reshape(split).transpose(order).reshape(result);
-}
-
 Results conv_transpose(Builder& b, const NodeView& node) {
   const Term x(b, node.input(0));
   const Shape weights = b.shape(node.input(1));
@@ -135,11 +88,7 @@ Results conv_transpose(Builder& b, const NodeView& node) {
   require(extra.size() == axes && (asked.empty() || asked.size() == axes),
           "output_padding or output_shape does not suit the kernel");
 
-  const Term w = weights_by_phase(b, x.with(node.input(1)), window, groups);
-  const Shape taps = b.shape(w);
-  graph::Conv plain{{{taps.begin() + 2, taps.end()}, Shape(axes, 1), Shape(axes, 1), {}}, groups};
-  for (std::size_t i = 0; i < 2 * axes; ++i) plain.window.pads.push_back(taps[2 + i % axes] - 1);
-  Term y = interleave_phases(x.with(b.add(plain, {x, w})), window.strides, groups);
+  Term y = convolve_transposed(b, x, x.with(node.input(1)), window, groups);
   for (std::size_t i = 0; i < axes; ++i) {
     const int axis = static_cast<int>(2 + i);
     const Dim whole = (x.dims()[axis] - 1) * window.strides[i] + span_of(window, i) + extra[i];
