@@ -155,7 +155,7 @@ def test_multi_head_attention(tw, mask, causal):
 def test_an_operand_of_too_low_a_rank_is_refused(tw):
     net = Net()
     y = net.RotaryEmbedding(net.x(1, 3, 8), [0], net.random(9, 4), 1.0, **MICROSOFT)
-    assert "rank 0 has no axis 1" in tw.refuses("run", *tw.save(net.model(y)))
+    assert "the sines must have rank 2" in tw.refuses("run", *tw.save(net.model(y)))
 
 
 def test_scatter_nd(tw):
@@ -219,3 +219,73 @@ def test_an_if_on_a_shape_runs_anywhere(tw, rows):
         branch.g.initializer.extend(net.constants[-2:] if len(branch.g.node) > 1 else [])
     del net.constants[-2:]
     matches(tw, net, [y])
+
+
+@pytest.mark.parametrize("window", [0, 1, 2])
+@pytest.mark.parametrize(("fresh", "past", "length"), [(1, 3, 4), (3, 2, 5), (6, 0, 6), (6, 0, 3)])
+def test_a_window_without_a_real_key_gives_zeros(tw, window, fresh, past, length):
+    net = Net()
+    operands = [net.x(1, fresh, heads * 16) for heads in (2, 1, 1)]
+    operands += [net.x(1, 1, past, 16) if past else "" for _ in "kv"]
+    operands += [net.input("last", np.int32([length - 1])), np.int32(past + fresh)]
+    form = {"num_heads": 2, "kv_num_heads": 1, "local_window_size": window, "outputs": 3}
+    matches(tw, net, net.GroupQueryAttention(*operands, **form, **MICROSOFT), 1e-4, ON_HOST)
+
+
+@pytest.mark.parametrize("past", [0, 2])
+@pytest.mark.parametrize("by_head", [False, True])
+def test_causal_attention_with_more_or_fewer_keys_than_queries(past, by_head):
+    net = Net()
+    shape = [1, 2, "keys", 8] if by_head else [1, "keys", 16]
+    operands = [net.input("q", net.random(1), [1, "queries", 16])]
+    operands += [net.input(name, net.random(1), shape) for name in "kv"]
+    operands += ["", "", "", net.random(1, 2, past, 8), net.random(1, 2, past, 8)] * (past > 0)
+    form = {"num_heads": 2, "unidirectional": 1, "outputs": 3, **MICROSOFT}
+    model = net.model(*net.MultiHeadAttention(*operands, **form))
+    session = tilewright.InferenceSession(model.SerializeToString(), target="cpu")
+    for queries, keys in [(3, 3), (1, 4), (3, 5), (4, 2), (1, 1), (2, 3)]:
+        sizes = [keys if size == "keys" else size for size in shape]
+        feed = {"q": net.random(1, queries, 16), "k": net.random(*sizes), "v": net.random(*sizes)}
+        wanted = onnx_runtime(model, feed)
+        assert_close(dict(zip(wanted, session.run(feed), strict=True)), wanted, 1e-5)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"),
+    [((6,), ()), ((), (6,)), ((1, 6), (1,)), ((6, 1), (6,)), ((6,), (6, 1)), ((1, 1, 1), (1, 6))],
+)
+@pytest.mark.parametrize("batch", [(), (2,)])
+def test_either_scale_of_a_fused_product_may_be_the_columns(tw, first, second, batch):
+    net = Net()
+    left = net.input("left", net.rng.integers(0, 255, (*batch, 6, 20), np.uint8))
+    right = net.rng.integers(-60, 60, (20, 6), np.int8)
+    scales = [net.random(*shape, scale=0.1) for shape in (first, second)]
+    y = net.MatMulIntegerToFloat(left, right, *scales, **MICROSOFT)
+    matches(tw, net, [y], 1e-5, ON_HOST)
+
+
+@pytest.mark.parametrize("interleaved", [0, 1, 2])
+def test_rotary_tables_that_are_wider_than_the_rotation(tw, interleaved):
+    net = Net()
+    operands = [net.x(1, 3, 16), net.input("positions", np.array([[4, 0, 2]]))]
+    form = {"num_heads": 2, "rotary_embedding_dim": 4, "interleaved": interleaved, **MICROSOFT}
+    matches(tw, net, [net.RotaryEmbedding(*operands, net.random(9, 4), net.random(9, 4), **form)])
+
+
+def rotary_at(net, indices):
+    tables = net.random(9, 4), net.random(9, 4)
+    return net.RotaryEmbedding(net.x(1, 2, 8), net.Cast(indices, to=7), *tables, **MICROSOFT)
+
+
+def embedding_of(net, indices):
+    tables = [net.random(5, 8), net.random(4, 8), "", net.random(8), net.random(8)]
+    return net.EmbedLayerNormalization(indices, "", *tables, outputs=2, **MICROSOFT)[0]
+
+
+@pytest.mark.parametrize("build", [rotary_at, embedding_of])
+def test_indices_do_not_count_from_the_end(tw, build):
+    net = Net()
+    y = build(net, net.input("indices", np.int32([[3, 0]])))
+    matches(tw, net, [y])
+    arguments = tw.save(net.model(y), net.inputs | {"indices": np.int32([[3, -1]])})
+    assert "_ids must not be negative" in tw.refuses("run", *arguments, "--target", "cpu")

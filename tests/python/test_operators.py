@@ -151,3 +151,70 @@ def test_ipu21_names_all_that_it_lacks(tw):
     outputs = [net.ArgMax(x), net.TopK(x, [2], outputs=2)[0], net.ScatterND(x, [[1]], net.x(1, 4))]
     message = tw.refuses("run", *tw.save(net.model(*outputs)), "--tiles", 16)
     assert all(f"\n  {op}: '" in message for op in ("ArgMax", "TopK", "ScatterND"))
+
+
+def recurrent_layer(net, op, direction, steps, lengths):
+    gates, states = {"RNN": (1, 1), "GRU": (3, 1), "LSTM": (4, 2)}[op]
+    count = 1 + (direction == "bidirectional")
+    operands = [net.x(steps, 2, 3), *(net.random(count, gates * 5, n) for n in (3, 5))]
+    operands += ["", net.input("lengths", np.int32(lengths))]
+    operands += [net.x(count, 2, 5) for _ in range(states)]
+    return getattr(net, op)(*operands, hidden_size=5, direction=direction, outputs=1 + states)
+
+
+@pytest.mark.parametrize("op", ["RNN", "GRU", "LSTM"])
+@pytest.mark.parametrize("direction", ["forward", "bidirectional"])
+@pytest.mark.parametrize(("steps", "lengths"), [(4, [0, 3]), (4, [0, 0]), (0, [0, 0])])
+def test_an_empty_sequence_ends_with_zeros(op, direction, steps, lengths):
+    net = Net()
+    assert_agrees(net, *recurrent_layer(net, op, direction, steps, lengths))
+
+
+@pytest.mark.parametrize("target", ["cpu", "ipu21"])
+@pytest.mark.parametrize(("op", "length"), [("RNN", -1), ("GRU", 5), ("LSTM", -4), ("LSTM", 9)])
+def test_a_length_outside_the_sequence_is_refused(tw, target, op, length):
+    net = Net()
+    model = net.model(*recurrent_layer(net, op, "forward", 4, [2, length]))
+    flags = ["--tiles", 16] if target == "ipu21" else []
+    error = tw.refuses("run", *tw.save(model, net.inputs), "--target", target, *flags)
+    assert "sequence_lens must be from 0 to 4" in error
+
+
+@pytest.mark.parametrize("scales", [(1.1, 1.1), (1, 1.1), (1.1, 2), (0.5, 1.1)])
+@pytest.mark.parametrize(
+    ("mode", "antialias"),
+    [("nearest", 0), ("linear", 0), ("linear", 1), ("cubic", 0), ("cubic", 1)],
+)
+def test_resize_by_a_scale_that_keeps_the_size(scales, mode, antialias):
+    net = Net()
+    scales = np.float32([1, 1, *scales])
+    assert_agrees(net, net.Resize(net.x(1, 2, 7, 6), "", scales, mode=mode, antialias=antialias))
+
+
+def exported_angle(net, spectrum):
+    """As PyTorch exports atan2."""
+    real, imaginary = (net.Gather(spectrum, part, axis=-1) for part in (0, 1))
+    slope = net.Atan(net.Div(imaginary, real))
+    turned = net.Where(net.Greater(imaginary, 0.0), net.Add(slope, np.pi), net.Sub(slope, np.pi))
+    return net.Where(net.Less(real, 0.0), turned, slope)
+
+
+@pytest.mark.parametrize("op", ["STFT", "DFT"])
+@pytest.mark.parametrize("length", [20, 15, 400, 16])
+def test_the_angle_of_a_negative_real_bin(op, length):
+    net = Net(opset=20)
+    frames = net.random(12, length)
+    if op == "DFT":
+        spectrum = net.DFT(net.input("x", frames[..., None]), onesided=1)
+    else:
+        spectrum = net.STFT(net.input("x", frames.reshape(1, -1, 1)), length, "", length)
+    model = net.model(spectrum, exported_angle(net, spectrum))
+    session = tilewright.InferenceSession(model.SerializeToString(), target="cpu")
+    parts, angles = session.run(net.inputs)
+    parts, exact = parts.reshape(12, -1, 2), np.fft.rfft(frames.astype(np.float64))
+    wanted = np.angle(exact + 0j)
+    if length == 16:  # There ONNX Runtime has an exact zero too.
+        wanted[:, 0] *= -1
+    np.testing.assert_allclose(angles.reshape(12, -1), wanted, atol=1e-4)
+    np.testing.assert_allclose(parts[..., 0] + 1j * parts[..., 1], exact, atol=1e-4)
+    np.testing.assert_allclose(parts[:, 0, 1], 0, atol=1e-11)

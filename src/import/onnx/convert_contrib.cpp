@@ -1,6 +1,6 @@
 // ONNX Runtime's own norms, activations and quantised weights.
 
-#include "import/onnx/converters.h"
+#include "import/onnx/checked_values.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -102,11 +102,14 @@ Results embed_layer_norm(Builder& b, const NodeView& node) {
   const auto rows = [&](int table, ValueId indices) {
     return b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {node.input(table), indices});
   };
-  const ValueId positions = node.has_input(8) ? node.input(8)
-                                              : b.generate(graph::Generate::Rule::kRange,
-                                                           DType::kI64, {shape[1]}, {0, 1});
-  ValueId sum = b.apply(kAdd, {rows(2, node.input(0)), rows(3, positions)});
-  if (node.has_input(4)) sum = b.apply(kAdd, {sum, rows(4, node.input(1))});
+  const ValueId positions =
+      node.has_input(8)
+          ? ValueId{unsigned_indices(b, node, 8, "position_ids")}
+          : b.generate(graph::Generate::Rule::kRange, DType::kI64, {shape[1]}, {0, 1});
+  ValueId sum =
+      b.apply(kAdd, {rows(2, unsigned_indices(b, node, 0, "input_ids")), rows(3, positions)});
+  if (node.has_input(4))
+    sum = b.apply(kAdd, {sum, rows(4, unsigned_indices(b, node, 1, "segment_ids"))});
   const ValueId mask =
       node.has_input(7) ? node.input(7) : b.expand(b.scalar(0, node.input(0)), shape);
   const ValueId ones = b.cast(b.apply(kEqual, {mask, b.scalar(1, mask)}), DType::kI32);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <limits>
 
+#include "import/onnx/checked_values.h"
 #include "import/onnx/heads.h"
 #include "import/onnx/quantization.h"
 
@@ -23,6 +24,9 @@ float scale_of(const NodeView& node, const Dim& head_size) {
   return given != 0 ? given : 1 / std::sqrt(static_cast<float>(head_size.pinned()));
 }
 
+/// To ONNX Runtime any value but 1 is off.
+bool is_on(const NodeView& node, const char* name) { return node.integer(name, 0) == 1; }
+
 void refuse_inputs(const NodeView& node,
                    std::initializer_list<std::pair<int, const char*>> inputs) {
   for (const auto& [index, name] : inputs)
@@ -41,12 +45,16 @@ Results contrib_rotary_embedding(Builder& b, const NodeView& node) {
   x = split_heads(b, x, heads > 0 ? heads : b.dims(x)[2] / (2 * pairs));
   const Dim used = (turned > 0 ? turned : b.dims(x)[3]) / 2;
   require(used <= pairs, "the cosines have only {} of {} columns", pairs.example(), used.example());
-  ValueId positions = node.input(1);
+  ValueId positions = unsigned_indices(b, node, 1, "position_ids");
   if (b.rank(positions) < 2) {  // Where every sequence starts.
     positions = b.apply(kAdd, {b.reshape(positions, {1, 1}), counting(b, b.dims(x)[2])});
   }
-  x = rotated(b, x, b.slice(node.input(2), 1, 0, used), b.slice(node.input(3), 1, 0, used),
-              positions, node.integer("interleaved", 0) != 0);
+  // ONNX Runtime takes the rows to be as long as it needs, even in a wider table.
+  const auto table = [&](int input) {
+    require(b.rank(node.input(input)) == 2, "the sines must have rank 2");
+    return b.strided(node.input(input), {b.dims(node.input(input))[0], used}, {used, 1});
+  };
+  x = rotated(b, x, table(2), table(3), positions, is_on(node, "interleaved"));
   return {rank == 3 ? join_heads(b, x) : x};
 }
 
@@ -87,13 +95,18 @@ class GroupQueryAttention {
     std::vector<ValueId> operands{q, b_.swap_axes(keys, 2, 3), values};
     add_masks(operands, b_.dims(keys)[2]);
     if (node_.has_input(11) || node_.integer("smooth_softmax", 0) == 1) add_sink(operands);
+    // A window may be empty, or hold nothing but a first prompt's padding.
+    const bool may_hide_all = window() == 0 || (window() > 0 && total_ == fresh_);
     const graph::Attention op{.scale = scale_of(node_, b_.dims(q)[3]),
+                              .zeros_if_hidden = may_hide_all,
                               .soft_cap = std::max(node_.real("softcap", 0), 0.0F),
                               .group = heads_ / shared_};
     return {join_heads(b_, b_.add(op, operands)), keys, values};
   }
 
  private:
+  std::int64_t window() const { return node_.integer("local_window_size", -1); }
+
   std::array<ValueId, 3> projections() {
     if (node_.has_input(1)) {
       return {split_heads(b_, node_.input(0), heads_), split_heads(b_, node_.input(1), shared_),
@@ -109,15 +122,17 @@ class GroupQueryAttention {
       x = b_.add(graph::Norm{node_.real(epsilon, node_.real("qk_norm_epsilon", 1e-6F)), false},
                  {x, node_.input(gain), b_.expand(b_.scalar(0, x), {b_.dims(x)[3]})});
     }
-    if (node_.integer("do_rotary", 0) == 0) return x;
+    if (!is_on(node_, "do_rotary")) return x;
     ValueId positions = positions_;
-    if (node_.has_input(9) && total_ != fresh_) positions = node_.input(9);
+    if (node_.has_input(9) && total_ != fresh_)
+      positions = unsigned_indices(b_, node_, 9, "position_ids");
     if (node_.has_input(9) && total_ == fresh_) {  // ONNX Runtime takes only the first of them.
-      const ValueId first = b_.strided(node_.input(9), {1, 1}, {0, 0});
-      positions = b_.apply(kAdd, {first, counting(b_, fresh_)});
+      const Term first(b_, b_.strided(node_.input(9), {1, 1}, {0, 0}));
+      positions = checked(b_, node_, first, first >= 0, "position_ids must not be negative") +
+                  counting(b_, fresh_);
     }
     return rotated(b_, x, node_.input(7), node_.input(8), positions,
-                   node_.integer("rotary_interleaved", 0) != 0);
+                   is_on(node_, "rotary_interleaved"));
   }
 
   /// A past that is longer than the total is a buffer of fixed length.
@@ -136,11 +151,15 @@ class GroupQueryAttention {
   /// What a buffer holds past a sequence's end may be anything, so scores are replaced there.
   void add_masks(std::vector<ValueId>& operands, const Dim& keys) {
     const ValueId q = operands[0];
-    const ValueId back =
-        b_.apply(kSub, {b_.reshape(seen_until_, {batch_, 1, fresh_, 1}), counting(b_, keys)});
+    const auto back_from = [&](ValueId places) {
+      return b_.apply(kSub, {b_.reshape(places, {batch_, 1, fresh_, 1}), counting(b_, keys)});
+    };
+    const ValueId back = back_from(seen_until_);
     ValueId keep = b_.apply(kLessOrEqual, {integer(b_, 0), back});
-    if (const std::int64_t window = node_.integer("local_window_size", -1); window >= 0)
-      keep = b_.apply(kAnd, {keep, b_.apply(kLess, {back, integer(b_, window)})});
+    if (window() >= 0) {  // That of padding moves on past the real tokens.
+      const ValueId distance = total_ == fresh_ ? back_from(positions_) : back;
+      keep = b_.apply(kAnd, {keep, b_.apply(kLess, {distance, integer(b_, window())})});
+    }
     ValueId bias = b_.scalar(0, q);
     if (node_.has_input(10)) {
       Dims rest = b_.dims(node_.input(10));
@@ -225,6 +244,15 @@ ValueId kept_by_padding_mask(Builder& b, ValueId given, const Dim& batch, const 
   return b.apply(kAnd, {is_before(0), b.apply(kNot, {is_before(batch)})});
 }
 
+/// ONNX Runtime's causal mask hides nothing from the last query. That matters where there are more
+/// new keys than queries.
+Term causal_but_for_last(Builder& b, Term q, const Dim& past, const Dim& keys) {
+  const Term query = count_up(b, q.dims()[2]).widened(1);
+  const Term hidden =
+      (count_up(b, keys) > query + size_as(b, past)) & (query < size_as(b, q.dims()[2] - 1));
+  return hidden.choose(q.with(-std::numeric_limits<double>::infinity()), q.with(0));
+}
+
 /// Where each operator has these inputs.
 struct MaskInputs {
   int padding;
@@ -246,11 +274,15 @@ Results attend_with_masks(Builder& b, const NodeView& node, const std::array<Val
     mask = b.apply(kWhere, {kept_by_padding_mask(b, node.input(inputs.padding), b.dims(q)[0], keys),
                             b.scalar(0, q), b.scalar(node.real("mask_filter_value", -10000), q)});
   }
-  if (inputs.bias && node.has_input(*inputs.bias))
-    mask = mask ? b.apply(kAdd, {*mask, node.input(*inputs.bias)}) : node.input(*inputs.bias);
+  const auto add_mask = [&](ValueId more) { mask = mask ? b.apply(kAdd, {*mask, more}) : more; };
+  if (inputs.bias && node.has_input(*inputs.bias)) add_mask(node.input(*inputs.bias));
+  bool is_causal = is_on(node, "unidirectional");
+  if (const Dim added = b.dims(fresh[1])[2]; is_causal && added > b.dims(q)[2]) {
+    add_mask(causal_but_for_last(b, {b, q}, keys - added, keys));
+    is_causal = false;
+  }
   if (mask) operands.push_back(*mask);
   graph::Attention op{scale_of(node, b.dims(q)[3])};
-  const bool is_causal = node.integer("unidirectional", 0) != 0;
   const Dim before = is_causal ? keys - b.dims(fresh[1])[2] : 0;
   if (is_causal) op.after = 0;
   op.past = before.example();

@@ -209,16 +209,30 @@ Results q_linear_conv(Builder& b, const NodeView& node) {
       b, quantized(b, y, b.reshape(node.input(6), {}), zero, lowest_step(b, dtype, zero), dtype))};
 }
 
+/// In ONNX Runtime's fused products, each scale broadcasts to the result as it did in the Mul that
+/// was fused. So either may be the one for the columns.
+ValueId with_fused_scales(Builder& b, ValueId sums, ValueId first, ValueId second) {
+  const Dims shape = b.dims(sums);
+  const auto fitted = [&](ValueId scale) {
+    Dims own = b.dims(scale);
+    while (own.size() > shape.size() && own[0] == 1) own.erase(own.begin());
+    require(broadcast_dims(shape, own) == shape, "a scale of {} does not suit a product of {}",
+            to_string(own.example()), to_string(shape.example()));
+    return b.reshape(b.cast(scale, DType::kF32), is_single(b, scale) ? Dims() : own);
+  };
+  return b.apply(kMul, {sums, b.apply(kMul, {fitted(first), fitted(second)})});
+}
+
 Results dynamic_quantize_matmul(Builder& b, const NodeView& node) {
   const Results left = dynamic_quantize_linear(b, node);
   const ValueId sums = multiply_bytes(b, {left[0], left[2]}, operand_of(node, 1, 3), DType::kF32);
-  return {with_bias(b, rescaled(b, sums, left[1], node.input(2)), node, 4)};
+  return {with_bias(b, with_fused_scales(b, sums, left[1], node.input(2)), node, 4)};
 }
 
 Results matmul_integer_to_float(Builder& b, const NodeView& node) {
   const ValueId sums =
       multiply_bytes(b, operand_of(node, 0, 4), operand_of(node, 1, 5), DType::kF32);
-  return {b.cast(with_bias(b, rescaled(b, sums, node.input(2), node.input(3)), node, 6),
+  return {b.cast(with_bias(b, with_fused_scales(b, sums, node.input(2), node.input(3)), node, 6),
                  b.dtype(node.input(2)))};
 }
 

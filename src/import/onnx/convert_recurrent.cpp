@@ -4,7 +4,7 @@
 #include <cctype>
 #include <cmath>
 
-#include "import/onnx/term.h"
+#include "import/onnx/checked_values.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -112,6 +112,16 @@ struct Kind {
   State (Cell::*step)(Term, const State&) const;
 };
 
+/// As a column, if the node has them.
+std::optional<Term> sequence_lengths(Builder& b, const NodeView& node, const Dim& batch,
+                                     std::int64_t steps) {
+  if (!node.has_input(4)) return {};
+  const Term given(b, node.input(4));
+  return checked(b, node, given, (given >= 0) & (given <= static_cast<double>(steps)),
+                 fmt::format("sequence_lens must be from 0 to {}", steps))
+      .reshape({batch, 1});
+}
+
 /// Y [steps, 1, batch, hidden], and then each last state [1, batch, hidden].
 Results run_direction(Builder& b, const NodeView& node, const Kind& kind, int direction,
                       bool backwards, std::span<const Activation> activations) {
@@ -126,8 +136,13 @@ Results run_direction(Builder& b, const NodeView& node, const Kind& kind, int di
       node, operand(2).swap(0, 1), biases.at(0, 1),
       node.has_input(7) ? std::optional(operand(7).reshape({3 * hidden})) : std::nullopt,
       activations};
-  const Term projected = x.matmul(operand(1).swap(0, 1)) + biases.at(0, 0);
   const Dims shape{x.dims()[1], hidden};
+  if (x.dims()[0] == 0) {
+    Results zeros(1 + kind.states, x.with(0).expand(shape).widened(0));
+    zeros[0] = x.with(0).expand({0, 1, shape[0], hidden});
+    return zeros;
+  }
+  const Term projected = x.matmul(operand(1).swap(0, 1)) + biases.at(0, 0);
   State state;
   for (int i = 5; i < 5 + kind.states; ++i) {
     state.push_back(node.has_input(i)
@@ -135,20 +150,21 @@ Results run_direction(Builder& b, const NodeView& node, const Kind& kind, int di
                         : x.with(0).expand(shape));
   }
   const std::int64_t steps = step_count(x.dims()[0]);
+  const std::optional<Term> lengths = sequence_lengths(b, node, shape[0], steps);
   Results outputs(steps);
   for (std::int64_t i = 0; i < steps; ++i) {
     const std::int64_t step = backwards ? steps - 1 - i : i;
     const State next = (cell.*kind.step)(projected.at(0, step), state);
     const auto within_length = [&](Term fresh, Term otherwise) {
-      if (!node.has_input(4)) return fresh;
-      return (x.with(node.input(4)).reshape({shape[0], 1}) > static_cast<double>(step))
-          .choose(fresh, otherwise);
+      return lengths ? (*lengths > static_cast<double>(step)).choose(fresh, otherwise) : fresh;
     };
     outputs[step] = within_length(next[0], x.with(0)).widened(0);
     for (int j = 0; j < kind.states; ++j) state[j] = within_length(next[j], state[j]);
   }
   Results results{joined(b, 0, outputs).widened(1)};
-  for (const Term& last : state) results.push_back(last.widened(0));
+  // As in ONNX Runtime, an empty sequence ends with zeros, and not with its initial state.
+  for (const Term& last : state)
+    results.push_back((lengths ? (*lengths > 0).choose(last, x.with(0)) : last).widened(0));
   return results;
 }
 

@@ -163,8 +163,13 @@ Results resize(Builder& b, const NodeView& node) {
   ValueId x = node.input(0);
   require(mode == "nearest" || is_float(b.dtype(x)), "mode '{}' is not supported for {}", mode,
           name_of(b.dtype(x)));
-  for (const Axis& axis : read_axes(node, b.shape(x))) {
-    if (axis.scale() == 1) continue;
+  const std::vector<Axis> axes = read_axes(node, b.shape(x));
+  // ONNX's text interpolates at any scale but 1. PyTorch copies each axis that keeps its size, and
+  // ONNX Runtime does so with antialias, or if all do.
+  const auto keeps_size = [](const Axis& axis) { return axis.to == axis.from; };
+  const bool copies = node.flag("antialias") || std::ranges::all_of(axes, keeps_size);
+  for (const Axis& axis : axes) {
+    if (axis.scale() == 1 || (copies && keeps_size(axis))) continue;
     if (node.opset() < 11) {  // Its text does not say, so this follows ONNX Runtime.
       coordinates = "asymmetric";
       rounding = axis.scale() < 1 ? "ceil" : "floor";

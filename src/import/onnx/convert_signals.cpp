@@ -1,6 +1,7 @@
 // Windows and Fourier transforms. A transform is a product with a table, which suits the few
 // hundred points that audio models use.
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 
@@ -33,6 +34,15 @@ Converter cosine_window(double a0, double a1, double a2) {
   };
 }
 
+/// The first bin of a real signal, and the middle one, are real. Where one is negative, PyTorch's
+/// angle is +pi, but it exports atan2 in a form that gives +pi only for an imaginary part above 0.
+/// So that part is this multiple of the real one, which is far below any rounding error.
+double tilt_of_real_bin(DType dtype, std::int64_t bin, std::int64_t length) {
+  // Here ONNX Runtime agrees with ONNX's text. Elsewhere it has rounding errors for a zero.
+  if (bin == 0 && std::has_single_bit(static_cast<std::uint64_t>(length))) return 0;
+  return dtype == DType::kF64 ? -0x1p-104 : -0x1p-46;
+}
+
 /// `x` is [..., points, 1 or 2], and the result [..., bins, 2].
 Term transformed(Builder& b, const NodeView& node, Term x, std::int64_t length, bool one_sided,
                  bool inverse) {
@@ -47,8 +57,11 @@ Term transformed(Builder& b, const NodeView& node, Term x, std::int64_t length, 
   const std::int64_t results = to_real ? 1 : 2;
   const auto at = [&](std::int64_t row, std::int64_t column) {
     const std::int64_t point = row / parts;
-    const std::int64_t step = point * (column / results) % length;
+    const std::int64_t bin = column / results;
+    const std::int64_t step = point * bin % length;
     const double angle = kTurn * static_cast<double>(step) / static_cast<double>(length);
+    if (parts == 1 && !inverse && column % results == 1 && 2 * bin % length == 0)
+      return std::cos(angle) * tilt_of_real_bin(x.dtype(), bin, length);
     // Exact at the ends, where the sign of a tiny error would turn a phase by half a circle.
     const double sine = 2 * step % length == 0 ? 0 : inverse ? std::sin(angle) : -std::sin(angle);
     const double factor = row % parts == column % results ? std::cos(angle)

@@ -8,6 +8,8 @@ NodeView::NodeView(const proto::NodeProto& node, std::vector<std::optional<Value
                    int opset, const graph::Builder& builder, FoldBudget& budget)
     : Attributes(node, opset), operands_(std::move(operands)), builder_(builder), budget_(budget) {}
 
+graph::Origin NodeView::origin() const { return origin_of(node_); }
+
 ValueId NodeView::input(int index) const {
   require(has_input(index), "input {} is missing", index);
   return *operands_[index];

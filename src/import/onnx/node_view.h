@@ -26,6 +26,7 @@ class NodeView : public Attributes {
   NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands, int opset,
            const graph::Builder& builder, FoldBudget& budget);
 
+  graph::Origin origin() const;
   int input_count() const { return static_cast<int>(operands_.size()); }
   bool has_input(int index) const { return index < input_count() && operands_[index]; }
   ValueId input(int index) const;
