@@ -6,6 +6,7 @@
 #include <string>
 
 #include "support/file_range.h"
+#include "support/json.h"
 #include "support/tensor.h"
 
 namespace tw {
@@ -13,8 +14,9 @@ namespace tw {
 /// The tensors of a Hugging Face folder: `model.safetensors`, or the shards that its index names.
 class Safetensors {
  public:
-  /// Throws Error, naming the file, if one is missing or damaged.
-  explicit Safetensors(const std::filesystem::path& folder);
+  /// `name` is that of another file or index in the folder, or empty. Throws Error, naming the
+  /// file, if one is missing or breaks a rule of the format.
+  Safetensors(const std::filesystem::path& folder, std::string name);
 
   bool contains(const std::string& name) const { return entries_.contains(name); }
   /// It stays in its file. Throws Error unless it is there, and of a floating-point type.
@@ -24,11 +26,13 @@ class Safetensors {
   struct Entry {
     std::shared_ptr<const OpenFile> file;
     std::string dtype;
-    Shape shape;
+    std::vector<std::uint64_t> shape;  // That of an empty tensor may be anything.
     std::int64_t offset;
     std::int64_t bytes;
   };
 
+  /// Its offset counts from the end of the header.
+  static Entry read_entry(const Json& given);
   void add_file(const std::filesystem::path& path);
 
   std::map<std::string, Entry> entries_;

@@ -98,7 +98,54 @@ CONFIGS = {
     "gpt2": GPT2,
     "gpt2_scaled_by_layer": GPT2
     | {"scale_attn_by_inverse_layer_idx": True, "n_inner": 50, "activation_function": "gelu"},
+    "mistral_by_layer": family(
+        "mistral", head_dim=12, sliding_window=7, layer_types=["attention", "sliding_attention"]
+    ),
+    "llama_yarn_with_empty_keys": family(
+        "llama",
+        rope_scaling={"type": "yarn", "factor": 4.0, "truncate": None, "beta_fast": 0, **ORIGINAL}
+        | {"mscale": 0, "mscale_all_dim": 2.0, "short_factor": [3] * 6},
+    ),
+    "gemma3_yarn": family(
+        "gemma3_text",
+        head_dim=16,
+        sliding_window=9,
+        sliding_window_pattern=2,
+        rope_scaling={"rope_type": "yarn", "factor": 4.0, "truncate": False},
+        **ORIGINAL,
+    ),
 }
+
+GEMMA_KEYS = {"query_pre_attn_scalar": 3, "final_logit_softcapping": 1.0}
+GPT2_KEYS = {
+    "n_head": 2,
+    "n_embd": 8,
+    "n_layer": 1,
+    "n_positions": 9,
+    "activation_function": "relu",
+}
+GPT2_KEYS |= {"scale_attn_weights": False, "scale_attn_by_inverse_layer_idx": True}
+BIASES = {"attention_bias": True, "mlp_bias": True}
+# Keys that leave a case's logits as they are in transformers. `record` checks that.
+NO_CHANGE = [
+    ("llama", GEMMA_KEYS | {"hidden_activation": "gelu", "attn_logit_softcapping": 1.0}),
+    ("llama", GPT2_KEYS),
+    ("llama", {"partial_rotary_factor": 0.5, "qk_layernorm": True, "clip_qkv": 0.1}),
+    ("llama", {"is_causal": True, "use_bidirectional_attention": True, "sliding_window": 400}),
+    ("llama", {"sliding_window": 8, "layer_types": ["full_attention"] * 2}),
+    ("mistral", BIASES | {"use_sliding_window": False, "max_window_layers": 1}),
+    ("mistral", {"layer_types": None, "head_dim": 12}),
+    ("qwen2", BIASES | {"sliding_window_pattern": 2, "rope_local_base_freq": 5.0}),
+    ("gemma", GEMMA_KEYS | {"hidden_activation": "relu"}),
+    ("gemma2", {"sliding_window_pattern": 1, "hidden_act": "relu", "mlp_bias": True}),
+    ("gemma3_by_layer", {"attn_logit_softcapping": 0.1}),
+    ("gemma3_yarn", {"original_max_position_embeddings": 8}),
+    ("phi", {"rms_norm_eps": 0.5, "layer_norm_epsilon": 0.5, "hidden_act": "gelu_accurate"}),
+    ("phi3", BIASES | {"layer_types": ["full_attention"] * 2}),
+    ("gpt2", {"n_head": 6, "num_attention_heads": 3, "n_layer": 1, "num_hidden_layers": 2}),
+    ("gpt2", {"n_embd": 24, "hidden_size": 48, "n_positions": 9, "max_position_embeddings": 100}),
+    ("gpt2", GEMMA_KEYS | {"num_key_value_heads": 1, "head_dim": 4, "layer_norm_eps": 0.5}),
+]
 
 
 def seeded(name, shape):
@@ -147,12 +194,12 @@ def write_folder(folder, case="llama", dtype=ml_dtypes.bfloat16, shards=1, weigh
     return folder
 
 
-def in_transformers(case):
+def in_transformers(case, **keys):
     import torch
     import transformers
 
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(CONFIGS[case]))
+        Path(folder, "config.json").write_text(json.dumps(CONFIGS[case] | keys))
         config = transformers.AutoConfig.from_pretrained(folder)
     model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
     for name, weight in model.named_parameters():
@@ -163,10 +210,16 @@ def in_transformers(case):
 def record():
     import torch
 
+    def logits_of(model):
+        return model(torch.tensor([TEXT])).logits[0, RECORDED_ROWS].tolist()
+
+    for case, keys in NO_CHANGE:
+        found, wanted = logits_of(in_transformers(case, **keys)), logits_of(in_transformers(case))
+        np.testing.assert_allclose(found, wanted, atol=1e-5, err_msg=f"{case} with {keys}")
     lines = []
     for case in CONFIGS:
         model = in_transformers(case)
-        logits = model(torch.tensor([TEXT])).logits[0, RECORDED_ROWS].tolist()
+        logits = logits_of(model)
         shapes = {
             name.replace(".0.", ".#.").replace(".1.", ".#."): weight.shape
             for name, weight in model.named_parameters()

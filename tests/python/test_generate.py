@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 import tilewright
-from checkpoints import CONFIGS, RECORDED_ROWS, TEXT, recorded, weights_of, write_folder
+from checkpoints import CONFIGS, NO_CHANGE, RECORDED_ROWS, TEXT, recorded, weights_of, write_folder
 
 RNG = np.random.default_rng(1)
 PROMPTS = [RNG.integers(0, 41, length).tolist() for length in (300, 1, 63, 7, 130)]
@@ -30,6 +30,27 @@ def assert_recorded(folder, case):
 @pytest.mark.parametrize("case", CONFIGS)
 def test_logits_equal_those_of_transformers(tmp_path, case):
     assert_recorded(write_folder(tmp_path, case), case)
+
+
+@pytest.mark.parametrize(("case", "keys"), NO_CHANGE)
+def test_aliases_count_and_the_keys_of_other_families_do_not(tmp_path, case, keys):
+    assert_recorded(write_folder(tmp_path, case, **keys), case)
+
+
+def test_a_key_that_is_left_out_has_its_familys_default(tmp_path):
+    write_folder(tmp_path, "qwen2")
+    for key, message in (("num_key_value_heads", "share 32"), ("vocab_size", r"\[151936,48\]")):
+        rest = {name: value for name, value in CONFIGS["qwen2"].items() if name != key}
+        (tmp_path / "config.json").write_text(json.dumps(rest))
+        with pytest.raises(tilewright.Error, match=message):
+            tilewright.Generator(tmp_path)
+
+
+def test_the_configuration_may_name_the_file_of_weights(tmp_path):
+    write_folder(tmp_path, transformers_weights="right.safetensors")
+    (tmp_path / "model.safetensors").rename(tmp_path / "right.safetensors")
+    (tmp_path / "model.safetensors").write_bytes(b"")
+    assert_recorded(tmp_path, "llama")
 
 
 @pytest.mark.parametrize(("dtype", "shards"), [(np.float32, 3), (np.float16, 1)])
@@ -171,7 +192,17 @@ def test_odd_requests(folder):
         ({"rope_scaling": {"rope_type": "novel"}}, "rope_type 'novel'"),
         ({"rope_scaling": {"rope_type": "llama3", "factor": 8}}, "'low_freq_factor' is missing"),
         ({"sliding_window": 8}, "'sliding_window' is set"),
-        ({"partial_rotary_factor": 0.5}, "'partial_rotary_factor' is not supported"),
+        ({"attention_chunk_size": 8}, "'attention_chunk_size' is set"),
+        ({"is_causal": False}, "'is_causal' is set to false"),
+        ({"is_causal": None}, "'is_causal' is set to null"),
+        ({"per_layer_config": {"0": {"hidden_act": "relu"}}}, "'per_layer_config' is set"),
+        ({"model_type": "gemma", "use_bidirectional_attention": True}, "'use_bidirectional"),
+        ({"transformers_weights": "../model.safetensors"}, "not the name of a file in"),
+        ({"rope_scaling": {"type": "linear"}}, "'factor' is missing"),
+        (
+            {"partial_rotary_factor": 0.5, "rope_scaling": {"type": "linear", "factor": 2}},
+            "'partial_rotary_factor' is not supported",
+        ),
         ({"quantization_config": {"bits": 4}}, "'quantization_config' is set"),
         ({"hidden_act": "mish"}, "hidden_act 'mish'"),
         ({"layer_types": ["linear_attention"] * 2}, "'layer_types' has .linear_attention"),
@@ -191,6 +222,10 @@ def test_a_configuration_is_honoured_or_refused(tmp_path, keys, message):
 
 def test_long_rope_ends_where_it_would_change(tmp_path):
     assert tilewright.Generator(write_folder(tmp_path, "phi3_long")).context == 100
+    long = {"rope_type": "longrope", "short_factor": [1] * 8, "long_factor": [2] * 8}
+    sliding = {"sliding_attention": long | {"original_max_position_embeddings": 90}}
+    write_folder(tmp_path, "gemma3_by_layer", rope_parameters=sliding)
+    assert tilewright.Generator(tmp_path).context == 90
 
 
 @pytest.mark.parametrize(

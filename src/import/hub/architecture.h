@@ -43,13 +43,14 @@ struct Architecture {
   Norm norm = Norm::kRms;
   bool has_inputs_first = false;  // A linear layer's weight is [inputs, outputs].
   bool scales_embedding = false;
+  bool has_partial_rotary = false;  // Whether RoPE may turn only a part of each head.
 
   std::int64_t vocabulary = 0;
   std::int64_t context = 0;
   std::int64_t width = 0;
   std::int64_t hidden = 0;
   std::int64_t heads = 0;
-  std::int64_t shared_heads = 0;
+  std::int64_t kv_heads = 0;
   std::int64_t head_size = 0;
   std::vector<Layer> layers = {};
   std::int64_t window = 0;
@@ -66,7 +67,8 @@ struct Architecture {
   bool has_logit_bias = false;
 };
 
-/// Throws Error, naming the key, for whatever would change the arithmetic and is not honoured.
+/// Reads the keys that transformers reads for the model's family, and ignores those of other
+/// families. Throws Error, naming the key, if one asks for arithmetic that is not supported.
 Architecture read_architecture(const Config& given);
 
 }  // namespace tw::hub

@@ -62,9 +62,12 @@ Tensor seeded_weight(const std::string& name, const Shape& shape) {
 Checkpoint read_checkpoint(const std::filesystem::path& folder) {
   const std::filesystem::path path = folder / "config.json";
   const Config config = Config::read(path);
-  Architecture architecture = in_context([&] { return fmt::format("'{}'", path.string()); },
-                                         [&] { return read_architecture(config); });
-  const Safetensors files(folder);
+  const auto where = [&] { return fmt::format("'{}'", path.string()); };
+  Architecture architecture = in_context(where, [&] { return read_architecture(config); });
+  const Safetensors files(
+      folder, in_context(where, [&] {
+        return config.has("transformers_weights") ? config.text("transformers_weights") : "";
+      }));
   Checkpoint checkpoint = build_transformer(
       std::move(architecture),
       {[&](const std::string& name) { return files.contains(name); },

@@ -51,6 +51,12 @@ Config Config::over(const Json& defaults) const {
   return Config(std::move(all));
 }
 
+Config Config::restricted_to(const Json& defaults) const {
+  Json chosen = Json::object();
+  for (const auto& [key, value] : defaults.items()) chosen[key] = keys_.value(key, value);
+  return Config(std::move(chosen));
+}
+
 std::int64_t Config::count(const char* key, std::optional<std::int64_t> otherwise,
                            std::int64_t least) const {
   return otherwise && !has(key) ? *otherwise : integer_member(keys_, key, least, kMaxElements);

@@ -20,6 +20,8 @@ class Config {
   bool has(const char* key) const { return keys_.contains(key) && !keys_[key].is_null(); }
   /// With those of `defaults` that it lacks. A null stays one.
   Config over(const Json& defaults) const;
+  /// The same, but without the keys that `defaults` lacks.
+  Config restricted_to(const Json& defaults) const;
 
   std::int64_t count(const char* key, std::optional<std::int64_t> otherwise = {},
                      std::int64_t least = 1) const;

@@ -36,8 +36,9 @@ Slowing yarn(const Config& p, double original, double factor, std::int64_t pairs
   const auto gain = [&](double weight) {
     return factor > 1 ? 1 + weight * std::log(factor) / 10 : 1;
   };
-  const bool has_weights =
-      p.has("mscale") && p.has("mscale_all_dim") && p.keys()["mscale_all_dim"] != 0;
+  // In these keys, transformers takes a zero for no value.
+  const auto is_set = [&](const char* key) { return p.has(key) && p.keys()[key] != 0; };
+  const bool has_weights = is_set("mscale") && is_set("mscale_all_dim");
   rope.amplitude = static_cast<float>(p.positive(
       "attention_factor",
       has_weights ? gain(p.positive("mscale")) / gain(p.positive("mscale_all_dim")) : gain(1)));
@@ -46,9 +47,9 @@ Slowing yarn(const Config& p, double original, double factor, std::int64_t pairs
   const auto pair_turning = [&](double turns) {
     return size * std::log(original / (turns * kTurn)) / std::log(p.positive("rope_theta"));
   };
-  double first = pair_turning(p.positive("beta_fast", 32));
-  double last = pair_turning(p.positive("beta_slow", 1));
-  if (p.flag("truncate", true))
+  double first = pair_turning(is_set("beta_fast") ? p.positive("beta_fast") : 32);
+  double last = pair_turning(is_set("beta_slow") ? p.positive("beta_slow") : 1);
+  if (p.flag("truncate", !p.keys().contains("truncate")))
     std::tie(first, last) = std::pair(std::floor(first), std::ceil(last));
   first = std::max(first, 0.0);
   last = std::min(last, 2 * size - 1);
@@ -71,18 +72,17 @@ Slowing long_rope(const Config& p, double original, double factor, std::int64_t 
 }
 
 Slowing read_slowing(const Config& p, std::int64_t pairs, Rope& rope) {
-  const std::string type = p.has("rope_type") ? p.text("rope_type")
-                           : p.has("type")    ? p.text("type")
-                                              : "default";
+  const std::string type = rope_type_in(p);
+  rope.changes_past_context = type == "dynamic" || type == "longrope";
+  // Dynamic scaling starts only past the model's context.
+  if (type == "default" || type == "dynamic") return [](std::int64_t, double) { return 1.0; };
+  if (type == "linear")
+    return [factor = p.positive("factor")](std::int64_t, double) { return 1 / factor; };
   const auto original =
       static_cast<double>(p.count("original_max_position_embeddings", rope.context));
   const double factor = p.positive("factor", static_cast<double>(rope.context) / original);
-  // Dynamic scaling starts only past the model's context.
-  if (type == "default" || type == "dynamic") return [](std::int64_t, double) { return 1.0; };
-  if (type == "linear") return [=](std::int64_t, double) { return 1 / factor; };
   if (type == "llama3") return llama3(p, original);
-  if (type == "longrope" || p.has("short_factor"))
-    return long_rope(p, original, factor, pairs, rope);
+  if (type == "longrope") return long_rope(p, original, factor, pairs, rope);
   if (type == "yarn") return yarn(p, original, factor, pairs, rope);
   fail(
       "the rope_type '{}' is not supported; default, linear, dynamic, llama3, yarn and longrope "
@@ -91,6 +91,13 @@ Slowing read_slowing(const Config& p, std::int64_t pairs, Rope& rope) {
 }
 
 }  // namespace
+
+std::string rope_type_in(const Config& parameters) {
+  for (const char* key : {"rope_type", "type"}) {
+    if (parameters.has(key)) return parameters.text(key);
+  }
+  return "default";
+}
 
 Rope read_rope(const Config& parameters, std::int64_t head_size, std::int64_t context) {
   const double share = parameters.positive("partial_rotary_factor", 1);

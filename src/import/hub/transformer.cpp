@@ -121,11 +121,11 @@ class StepBuilder {
 
   /// The queries, keys and values, each [rows, heads, size].
   std::vector<ValueId> project(ValueId x) {
-    const std::array<std::int64_t, 3> heads{a_.heads, a_.shared_heads, a_.shared_heads};
+    const std::array<std::int64_t, 3> heads{a_.heads, a_.kv_heads, a_.kv_heads};
     constexpr std::array kModules{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
     const bool is_joint = !m_.joint_qkv.empty();
     if (is_joint)
-      x = linear(m_.joint_qkv, x, (a_.heads + 2 * a_.shared_heads) * a_.head_size, a_.has_qkv_bias);
+      x = linear(m_.joint_qkv, x, (a_.heads + 2 * a_.kv_heads) * a_.head_size, a_.has_qkv_bias);
     std::vector<ValueId> parts;
     for (std::int64_t i = 0, first = 0; i < 3; first += heads[i++] * a_.head_size) {
       const std::int64_t width = heads[i] * a_.head_size;
