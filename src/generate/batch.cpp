@@ -103,9 +103,9 @@ class Batch {
       const std::int64_t shared =
           std::mismatch(known.begin(), known.end(), prompt.begin(), prompt.end() - 1).first -
           known.begin();
-      live_.push_back({remembered_.sequence, next_, prompt, shared});
-      stepper_.keep(remembered_.sequence, shared);
-      result_.reused_tokens += shared;
+      Sequence& sequence = live_.emplace_back(Sequence{remembered_.sequence, next_, prompt});
+      sequence.cached = stepper_.keep(sequence.id, shared);
+      result_.reused_tokens += sequence.cached;
     }
   }
 

@@ -4,8 +4,9 @@
 
 namespace tw::generate {
 
-void CopiedSteps::keep(int sequence, std::int64_t tokens) {
+std::int64_t CopiedSteps::keep(int sequence, std::int64_t tokens) {
   if (pasts_.contains(sequence) && pasts_[sequence].length > tokens) pasts_.erase(sequence);
+  return pasts_.contains(sequence) ? pasts_[sequence].length : 0;
 }
 
 Tensor CopiedSteps::extend(Past& past, std::span<const std::int64_t> tokens, const Poll& poll) {
@@ -29,18 +30,19 @@ Tensor CopiedSteps::extend(Past& past, std::span<const std::int64_t> tokens, con
 void CopiedSteps::feed_one(const Feed& feed, std::string& rows, const Poll& poll) {
   Past& past = pasts_[feed.sequence];
   const std::int64_t length = std::ssize(feed.tokens);
-  const std::int64_t first_wanted = length - feed.wanted;
-  while (past.length < length) {
-    const std::int64_t before = past.length;
-    std::int64_t end = gives_last_logits_only_ ? std::max(first_wanted, before) + 1 : length;
-    // What ran in pages runs again by itself, in case the model changes with its length.
-    if (before < feed.cached && feed.cached + 1 == length) end = feed.cached;
-    if (!signature_.takes_many_tokens(before > 0)) end = before + 1;
+  for (std::int64_t next_wanted = length - feed.wanted; next_wanted < length;) {
+    std::int64_t end = gives_last_logits_only_ ? next_wanted + 1 : length;
+    if (!signature_.takes_many_tokens(past.length > 0)) end = past.length + 1;
+    if (past.length > 0 && !switches_.keeps_cache(past.length, end)) {
+      past = {};
+      continue;
+    }
     const Tensor logits = extend(past, feed.tokens.first(end), poll);
     const std::int64_t count =
-        std::max<std::int64_t>(end - std::max(first_wanted, before), 0) * signature_.vocabulary();
+        std::max<std::int64_t>(end - next_wanted, 0) * signature_.vocabulary();
     if (logits.count() >= count) {
       rows += logits.part(logits.count() - count, count).cast(DType::kF32).bytes();
+      next_wanted = std::max(next_wanted, end);
     } else {
       require(!std::exchange(gives_last_logits_only_, true),
               "the model gives no logits for its last token");

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "driver/tiled_backend.h"
-#include "generate/export_signature.h"
+#include "generate/length_switches.h"
 #include "generate/stepper.h"
 
 namespace tw::generate {
@@ -10,12 +10,13 @@ namespace tw::generate {
 /// is right for any decoder, but each step is a new shape and copies the cache.
 class CopiedSteps {
  public:
-  CopiedSteps(driver::TiledBackend& backend, const ExportSignature& signature)
-      : backend_(backend), signature_(signature) {}
+  CopiedSteps(driver::TiledBackend& backend, const ExportSignature& signature,
+              LengthSwitches& switches)
+      : backend_(backend), signature_(signature), switches_(switches) {}
 
-  // As in Stepper. Whatever it lacks of a sequence, it computes again.
+  // As in Stepper. It computes again whatever it lacks of a sequence, or made before a switch.
   Tensor step(std::span<const Feed> feeds, const Poll& poll);
-  void keep(int sequence, std::int64_t tokens);
+  std::int64_t keep(int sequence, std::int64_t tokens);
 
  private:
   struct Past {
@@ -31,6 +32,7 @@ class CopiedSteps {
 
   driver::TiledBackend& backend_;
   const ExportSignature& signature_;
+  LengthSwitches& switches_;
   std::map<int, Past> pasts_;
   bool gives_last_logits_only_ = false;
 };

@@ -136,20 +136,24 @@ graph::Decisions ExportSignature::decisions(const Sizes& sizes) const {
   }
 }
 
-/// It decides as if tokens and weights were zeros, since any path gives the same outputs.
+Tensor ExportSignature::answer(graph::Graph question, const Sizes& sizes) const {
+  drop_unused_inputs(question);
+  std::vector<Tensor> inputs;
+  for (const ValueId id : question.inputs) {
+    const std::string& name = question.values[id].name;
+    inputs.push_back(inputs_.contains(name) ? contents(name, sizes) : Tensor(question.type(id)));
+  }
+  return reference::run(question, inputs)[0];
+}
+
+/// Any answer to a question will do, since every path has the same outputs.
 graph::Graph ExportSignature::import_example() {
   const Sizes sizes{1, 1, passes::Export::kExamplePast};
   const auto import = [&] {
     for (graph::Decisions made;;) {
       graph::Graph graph = source_.import_piece(types(sizes), made);
       if (!is_undecided(graph)) return graph;
-      drop_unused_inputs(graph);
-      std::vector<Tensor> inputs;
-      for (const ValueId id : graph.inputs) {
-        const std::string& name = graph.values[id].name;
-        inputs.push_back(inputs_.contains(name) ? contents(name, sizes) : Tensor(graph.type(id)));
-      }
-      graph::decide(made, graph.outputs[0].name, reference::run(graph, inputs)[0]);
+      graph::decide(made, graph.outputs[0].name, answer(graph, sizes));
     }
   };
   const graph::InputTypes without_head_size = types(sizes);

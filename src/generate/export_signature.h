@@ -23,6 +23,8 @@ class ExportSignature {
   Tensor contents(const std::string& name, const Sizes& sizes) const;
   /// Of the Ifs that ask only whether there is a past.
   graph::Decisions decisions(const Sizes& sizes) const;
+  /// What a graph that ends in a question gives, as if tokens and weights were zeros.
+  Tensor answer(graph::Graph question, const Sizes& sizes) const;
 
   bool says_if_past(const std::string& input) const {
     return inputs_.at(input).role == Role::kHasPast;

@@ -93,8 +93,9 @@ Tensor LanguageModel::logits(const Tokens& tokens, const Poll& poll) {
   // As the remembered sequence, whose pages the next call then frees or keeps, even if this throws.
   remembered_.tokens = {-1};
   stepper_->keep(remembered_.sequence, 0);
-  for (std::int64_t first = 0; first < length; first += limits_.rows) {
-    const std::int64_t count = std::min(limits_.rows, length - first);
+  const std::int64_t chunk = stepper_->takes_chunks(length, poll) ? limits_.rows : length;
+  for (std::int64_t first = 0; first < length; first += chunk) {
+    const std::int64_t count = std::min(chunk, length - first);
     const Feed feed{remembered_.sequence, std::span(tokens).first(first + count), first, count};
     const Tensor part = stepper_->step(std::span(&feed, 1), poll);
     std::ranges::copy(part.span<float>(), &all.mutable_span<float>()[first * facts().vocabulary]);

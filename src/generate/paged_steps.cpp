@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/paging.h"
 #include "support/error.h"
 
 namespace tw::generate {
@@ -96,6 +97,7 @@ std::vector<Tokens> PagedSteps::run_ahead(std::span<const Feed> feeds, std::int6
       steps.inputs.push_back(inputs_for(rows));
     }
   } catch (const Error&) {  // A position past the model's tables. A stop token may come first.
+  } catch (const passes::Unpageable&) {  // Likewise for a position past which pages do not serve.
   }
   for (const Feed& feed : feeds) keep(feed.sequence, feed.cached + std::ssize(steps.inputs));
   std::vector<Tokens> chosen;

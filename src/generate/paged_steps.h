@@ -16,6 +16,7 @@ class PagedSteps {
   std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
                                 const Tokens& stop_tokens, const Poll& poll);
   void keep(int sequence, std::int64_t tokens) { engine_.resize_cache(sequence, tokens); }
+  graph::Decoder& decoder() { return *decoder_; }
   Traffic traffic() const { return traffic_; }
 
  private:

@@ -23,7 +23,10 @@ class CheckpointStepper : public Stepper {
                                 const Tokens& stop_tokens, const Poll& poll) override {
     return steps_->run_ahead(feeds, most, stop_tokens, poll);
   }
-  void keep(int sequence, std::int64_t tokens) override { steps_->keep(sequence, tokens); }
+  std::int64_t keep(int sequence, std::int64_t tokens) override {
+    steps_->keep(sequence, tokens);
+    return tokens;
+  }
   driver::Engine& engine() override { return *engine_; }
   Traffic traffic() const override { return steps_->traffic(); }
 

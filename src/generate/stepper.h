@@ -43,11 +43,14 @@ class Stepper {
   /// nothing if it cannot do that.
   virtual std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
                                         const Tokens& stop_tokens, const Poll& poll) = 0;
-  /// Forgets all but so many tokens of the sequence.
-  virtual void keep(int sequence, std::int64_t tokens) = 0;
+  /// Forgets all but so many tokens of the sequence. Returns how many it has kept, which is fewer
+  /// if its cache cannot be cut there.
+  virtual std::int64_t keep(int sequence, std::int64_t tokens) = 0;
+  /// Whether a text of this length gives the same logits in chunks as in one feed.
+  virtual bool takes_chunks(std::int64_t /*length*/, const Poll& /*poll*/) { return true; }
 
   virtual driver::Engine& engine() = 0;
-  /// Why each step copies the cache. Empty if that stays in pages.
+  /// Why steps have copied the cache. Empty if it has always stayed in pages.
   virtual std::string why_copied() const { return {}; }
   /// Whether its products round their activations to bytes, which magnifies any last bit.
   virtual bool rounds_to_bytes() const { return false; }

@@ -224,9 +224,9 @@ class Cutter {
       operands.push_back(
           b.reshape(b.cast(step_.lookup(id), DType::kF32), {shape[0], shape[1], shape[3]}));
     }
-    const std::int64_t shared = graph_.type(keys->fresh).shape[1];
-    if (graph_.type(values->fresh).shape[1] != shared ||
-        graph_.type(node.inputs[0]).shape[1] % shared != 0)
+    const std::int64_t kv_heads = graph_.type(keys->fresh).shape[1];
+    if (graph_.type(values->fresh).shape[1] != kv_heads ||
+        graph_.type(node.inputs[0]).shape[1] % kv_heads != 0)
       return false;
     for (const auto& start : {keys->start, values->start}) {
       if (start && sources_[*start] > Source::kPosition) return false;

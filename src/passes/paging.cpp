@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "passes/cache_cut.h"
+#include "passes/linear_symbols.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
 #include "reference/interpreter.h"
@@ -12,8 +13,6 @@ namespace tw::passes {
 namespace {
 
 constexpr std::int64_t kBatch = Export::kExampleBatch;
-/// The least that exporters hide a key with is -10,000, less what 16 bits round away.
-constexpr float kHidingMask = -9000;
 
 /// The product that makes the logits, if only steps on each row by itself come after it.
 const Node* output_layer(const Graph& graph) {
@@ -85,16 +84,26 @@ std::int64_t window_start(const Tensor& mask, const Tensor& keep, std::int64_t k
 
 class PagedExport : public graph::Decoder {
  public:
-  explicit PagedExport(Export model) : model_(std::move(model)), cut_(cut_cache(model_)) {}
+  explicit PagedExport(Export model)
+      : model_(std::move(model)),
+        cut_(cut_cache(model_)),
+        symbols_(
+            model_.graph,
+            [&](const LinearSymbols::Sizes& sizes) { return model_.types(sizes[0], sizes[1]); },
+            {kBatch, Export::kExamplePast}) {}
 
   Graph step(std::int64_t rows, std::int64_t picked) const override {
-    return with_picked_rows(specialized(cut_.step, rows, Export::kExamplePast), rows, picked);
+    try {
+      return with_picked_rows(specialized(cut_.step, rows, Export::kExamplePast), rows, picked);
+    } catch (const Error& error) {
+      throw Unpageable{error.what()};
+    }
   }
 
   std::vector<Tensor> at_positions(std::span<const std::int64_t> positions) override {
     std::vector<std::string> joined(cut_.rows.size());
     for (const std::int64_t position : positions) {
-      if (!known_.contains(position)) known_[position] = compute(position);
+      while (std::ssize(known_) <= position) add_position();
       for (std::size_t i = 0; i < joined.size(); ++i) joined[i] += known_[position][i];
     }
     std::vector<Tensor> inputs;
@@ -108,7 +117,7 @@ class PagedExport : public graph::Decoder {
 
  private:
   Graph specialized(const Graph& graph, std::int64_t batch, std::int64_t past) const {
-    const Shape symbols = symbols_at(model_.graph, model_.types(batch, past)).value();
+    const Shape symbols = symbols_.at({batch, past}).value();
     const auto values = batch > 1 && past > 1 ? graph.symbols->evaluate(symbols)
                                               : graph.symbols->evaluate_unguarded(symbols);
     try {
@@ -147,9 +156,33 @@ class PagedExport : public graph::Decoder {
     return rows;
   }
 
+  /// Whether each window still starts at the first key, or has moved on by one. Only a window that
+  /// jumps can be the sign of a mask that changes with the length.
+  bool windows_slide(const std::vector<std::string>& rows) const {
+    const auto first_key = [](const std::string& bytes) {
+      return Tensor({DType::kI64, {}}, bytes).span<std::int64_t>()[0];
+    };
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (!std::holds_alternative<CacheCut::Window>(cut_.rows[i])) continue;
+      const std::int64_t before = first_key(known_.back()[i]);
+      const std::int64_t now = first_key(rows[i]);
+      if (now != before + 1 && (now != 0 || before != 0)) return false;
+    }
+    return true;
+  }
+
+  void add_position() {
+    const std::int64_t position = std::ssize(known_);
+    std::vector<std::string> rows = compute(position);
+    if (position >= Export::kCheckedTokens && !model_.keeps_cache(position, !windows_slide(rows)))
+      throw Unpageable{fmt::format("its arithmetic changes past {} tokens", position)};
+    known_.push_back(std::move(rows));
+  }
+
   Export model_;
   CacheCut cut_;
-  std::map<std::int64_t, std::vector<std::string>> known_;  // By position.
+  LinearSymbols symbols_;                        // Of the batch and the past.
+  std::vector<std::vector<std::string>> known_;  // By position.
 };
 
 }  // namespace

@@ -26,10 +26,17 @@ struct Export {
   /// An input that follows from those sizes, such as a mask; or else a weight.
   std::function<Tensor(const std::string& name, std::int64_t batch, std::int64_t past)> contents;
   graph::Folder folder;
+  /// Whether the cache of so many tokens still holds once the text has one more.
+  std::function<bool(std::int64_t past, bool compares_masks)> keeps_cache;
 
   static constexpr std::int64_t kExampleBatch = 2;
   static constexpr std::int64_t kExamplePast = 5;
+  /// The caller of `page_cache` checks so many first tokens against the model itself.
+  static constexpr std::int64_t kCheckedTokens = 4;
 };
+
+/// The least that exporters hide a key with is -10,000, less what 16 bits round away.
+inline constexpr float kHidingMask = -9000;
 
 /// Says why an export's cache cannot stay in pages. It still runs with its past copied.
 struct Unpageable {
@@ -39,6 +46,7 @@ struct Unpageable {
 /// Makes each attention to a past a CachedAttention, and each sequence of the batch a row. What
 /// follows from positions and masks alone is computed on the side, once for each position, which
 /// also shows that each mask is a window. This, and the decoder's calls, may throw Unpageable.
+/// If `at_positions` throws it, texts that end before that position can still be paged.
 ///
 /// An importer branches on sizes of 0 and 1, so the graph's guards cannot hold for one row or the
 /// first two positions. The caller has to check those against the model itself.

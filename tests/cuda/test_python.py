@@ -3,9 +3,11 @@
 import os
 
 import numpy as np
+import onnx
 import pytest
 
 from checkpoints import CONFIGS, RECORDED_ROWS, TEXT, recorded, write_folder
+from exports import SWITCH, Plain, greedy
 from models import assert_close, encoder, onnx_runtime, tokens
 
 tilewright = pytest.importorskip("tilewright")
@@ -65,6 +67,20 @@ def test_a_step_is_checked_again_once_its_keys_are_split(tmp_path, sabotage):
     sabotage(fault=1)
     with pytest.raises(tilewright.Error, match="failed the check of its first run"):
         generator.generate([text + reply], 4, ignore_eos=True)
+
+
+def test_an_export_whose_check_fails_does_not_fall_back_to_a_copied_cache(tmp_path, sabotage):
+    onnx.save(Plain().build(), tmp_path / "model.onnx")
+    sabotage(fault=1)
+    with pytest.raises(tilewright.Error, match="failed the check of its first run"):
+        tilewright.Generator(tmp_path / "model.onnx", target="cuda")
+
+
+def test_the_token_loop_stops_at_an_exports_switch(tmp_path):
+    model, prompt = Plain(switch="where").build(), TEXT[: SWITCH - 3]
+    onnx.save(model, tmp_path / "model.onnx")
+    found = tilewright.Generator(tmp_path / "model.onnx", target="cuda").generate([prompt], 6)
+    assert found == [greedy(model, prompt, 6, keeps_cache=False)[0]]
 
 
 def test_a_cache_that_outgrows_the_gpu_leaves_the_generator_usable(tmp_path, sabotage):

@@ -9,6 +9,8 @@ from models import Net
 VOCABULARY, WIDTH, HEADS, SHARED, SIZE, LAYERS, CONTEXT = 53, 64, 4, 2, 16, 2, 320
 MICROSOFT = {"domain": "com.microsoft"}
 LAST = np.iinfo(np.int64).max
+FREQUENCIES = 100.0 ** -np.linspace(0, 1, SIZE // 2)
+SWITCH = 20  # The forms with a `switch` compute otherwise in a longer text.
 
 
 def quantised(net, inner, columns, bits=4, block=32, zeros=None):
@@ -36,7 +38,7 @@ class Decoder:
         self.positions = positions and net.input("position_ids", ints, [batch, "new"])
         empty, shape = np.zeros(0, dtype), [batch, SHARED, "past", head_size]
         self.pasts = [net.input(f"state{i}", empty, shape) for i in range(2 * LAYERS)]
-        angles = np.outer(np.arange(CONTEXT), 100.0 ** -np.linspace(0, 1, SIZE // 2))
+        angles = np.outer(np.arange(CONTEXT), FREQUENCIES)
         self.tables = [net.operand(f(angles).astype(dtype)) for f in (np.cos, np.sin)]
         self.weights = {}
 
@@ -77,18 +79,53 @@ class Plain(Decoder):
     def prepare(self, past):
         net, one = self.net, np.int64(1)
         total = net.Add(past, self.size(self.ids, 1))
+        if self.form.get("counts_mask"):  # Its shapes then depend on data.
+            total = net.ReduceMax(net.ReduceSum(self.mask, [1]), keepdims=0)
         places = net.Range(past, total, one)
         rows = net.Unsqueeze(self.positions, [1]) if self.positions else places
         self.angles = [net.Concat(*[net.Gather(t, rows)] * 2, axis=-1) for t in self.tables]
+        if self.form.get("switch"):
+            self.angles = self.switched_angles(rows, total)
         back = net.Sub(net.Unsqueeze(places, [1]), net.Range(np.int64(0), total, one))
-        seen = net.And(
-            net.GreaterOrEqual(back, [0]), net.Less(back, [self.form.get("window", LAST)])
-        )
+        window = [self.form.get("window", LAST)]
+        if self.form.get("switch") == "window":
+            window = net.Where(
+                net.Greater(net.ReduceMax(self.positions), [SWITCH - 1]), [3], window
+            )
+        seen = net.And(net.GreaterOrEqual(back, [0]), net.Less(back, window))
         seen = net.And(seen, net.Cast(net.Unsqueeze(self.mask, [1, 2]), to=TensorProto.BOOL))
         self.bias = net.Where(seen, 0.0, float(np.finfo(net.dtype).min))
         if self.form.get("alibi"):
             slopes = -np.linspace(0.1, 1, HEADS, dtype=np.float32).reshape(-1, 1, 1)
+            if self.form["alibi"] == "from_the_end":  # As in MPT. Softmax cancels the difference.
+                back = net.Sub(total, net.Range(np.int64(0), total, one))
             self.bias = net.Add(self.bias, net.Mul(net.Cast(back, to=TensorProto.FLOAT), slopes))
+
+    def switched_angles(self, rows, total):
+        """They turn more slowly in a text of more than SWITCH tokens, at all of its positions."""
+        net, kind, limit = self.net, self.form["switch"], np.int64(SWITCH)
+        by_data = net.Add(net.ReduceMax(self.positions, keepdims=0), np.int64(1))
+
+        def choose(length):
+            slow, fast = (lambda x=x: [net.Identity(x)] for x in (0.25, 1.0))
+            return net.branch(net.Greater(length, limit), slow, fast)
+
+        scale = {
+            "if": lambda: choose(total),
+            "if_on_data": lambda: choose(by_data),
+            "if_on_new_tokens": lambda: choose(self.size(self.ids, 1)),
+            "where": lambda: net.Where(net.Greater(by_data, limit), 0.25, 1.0),
+            "for_one_length": lambda: net.Where(
+                net.Equal(by_data, np.int64(SWITCH + 1)), 0.25, 1.0
+            ),
+            "at_each_length": lambda: net.Div(
+                float(SWITCH), net.Max(net.Cast(total, to=TensorProto.FLOAT), float(SWITCH))
+            ),
+            "window": lambda: 1.0,
+        }[kind]()
+        places = net.Unsqueeze(net.Mul(net.Cast(rows, to=TensorProto.FLOAT), scale), [-1])
+        angles = net.Mul(places, np.tile(FREQUENCIES, 2).astype(np.float32))
+        return [net.Cos(angles), net.Sin(angles)]
 
     def heads(self, name, x, count, turns):
         net = self.net
@@ -160,6 +197,13 @@ class Built(Decoder):
         net, presents = self.net, []
         lengths = net.Sub(net.ReduceSum(self.mask, [1]), [1]), net.Gather(net.Shape(self.mask), 1)
         self.lengths = [net.Cast(x, to=TensorProto.INT32) for x in lengths]
+        if self.form.get("switch"):
+            slow = np.outer(np.arange(CONTEXT), FREQUENCIES / 4).astype(np.float32)
+            self.tables = net.branch(
+                net.Greater(lengths[1], np.int64(SWITCH)),
+                lambda: [net.Identity(f(slow)) for f in (np.cos, np.sin)],
+                lambda: [net.Identity(table) for table in self.tables],
+            )
         if "bits" in self.form:  # The output layer's codes are the table too.
             (codes, scales), head = quantised(net, WIDTH, VOCABULARY, self.form["bits"])
             codes, scales = net.operand(codes), net.operand(scales.reshape(VOCABULARY, -1))
@@ -186,15 +230,27 @@ class Built(Decoder):
         return self.model(self.linear("head", normal, WIDTH, VOCABULARY), presents)
 
 
-def greedy(model, prompt, count):
+def greedy(model, prompt, count, keeps_cache=True):
     """ONNX Runtime's new tokens, and the logits behind each."""
+    run, text, rows = runner(model), list(prompt), []
+    pasts = None
+    for _ in range(count):
+        logits, pasts = run(text, pasts if keeps_cache else None)
+        rows.append(logits[-1])
+        text.append(int(rows[-1].argmax()))
+    return text[len(prompt) :], np.array(rows)
+
+
+def runner(model):
+    """Gives `run(text, pasts)`: ONNX Runtime's logits for what the pasts lack, and its presents."""
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     types = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
     empty = np.zeros((1, SHARED, 0, SIZE), helper.tensor_dtype_to_np_dtype(types["state0"]))
-    text, pasts, rows = list(prompt), [empty] * 2 * LAYERS, []
-    for _ in range(count):
+
+    def run(text, pasts=None):
+        pasts = pasts or [empty] * 2 * LAYERS
         past = pasts[0].shape[2]
         feed = {f"state{i}": value for i, value in enumerate(pasts)} | {
             "input_ids": np.array([text[past:]]),
@@ -202,7 +258,7 @@ def greedy(model, prompt, count):
             "position_ids": np.arange(past, len(text))[None],
             "use_cache_branch": np.array([past > 0]),
         }
-        logits, *pasts = session.run(None, {name: feed[name] for name in types})[::-1]
-        rows.append(logits[0, -1])
-        text.append(int(rows[-1].argmax()))
-    return text[len(prompt) :], np.array(rows)
+        logits, *presents = session.run(None, {name: feed[name] for name in types})[::-1]
+        return logits[0], presents
+
+    return run

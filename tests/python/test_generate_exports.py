@@ -1,14 +1,17 @@
 """Decoders in ONNX files, against ONNX Runtime."""
 
 import json
+import re
+import resource
 
 import numpy as np
 import onnx
 import pytest
 
 import tilewright
-from exports import VOCABULARY, Built, Plain, greedy
+from exports import SWITCH, VOCABULARY, Built, Plain, greedy, runner
 from models import Net, encoder, onnx_runtime
+from restricted import call_within
 
 RNG = np.random.default_rng(0)
 PROMPTS = [RNG.integers(0, VOCABULARY, length).tolist() for length in (1, 5, 62, 270)]
@@ -27,9 +30,26 @@ PAGED = {
 }
 COPIED = {
     "alibi": lambda: Plain(alibi=True),
+    "alibi_from_the_end": lambda: Plain(alibi="from_the_end"),
     "merged_alibi": lambda: Plain(alibi=True, merged=True),
     "heads_shared_in_turn": lambda: Plain(tiled=True),
+    "sizes_from_data": lambda: Plain(counts_mask=True),
     "one_sequence_only": lambda: Plain(batch=1),
+}
+SWITCHING = {
+    "if": lambda: Plain(switch="if"),
+    "if_on_data": lambda: Plain(switch="if_on_data"),
+    "if_on_new_tokens": lambda: Plain(switch="if_on_new_tokens"),
+    "if_around_a_node": lambda: Plain(changes_at=SWITCH),
+    "where": lambda: Plain(switch="where"),
+    "for_one_length": lambda: Plain(switch="for_one_length"),
+    "at_each_length": lambda: Plain(switch="at_each_length"),
+    "window": lambda: Plain(switch="window"),
+    "merged": lambda: Plain(switch="where", merged=True),
+    "where_with_sizes_from_data": lambda: Plain(switch="where", counts_mask=True),
+    "never_paged": lambda: Plain(switch="where", alibi=True),
+    "built": lambda: Built(positions=False, switch="if"),
+    "built_with_rotary_nodes": lambda: Built(switch="if"),
 }
 
 
@@ -74,14 +94,44 @@ def test_a_cache_that_drops_what_is_outside_the_window_gives_the_same_tokens(tmp
     assert tilewright.Generator(saved(tmp_path, model)).generate([PROMPTS[2]], NEW) == [wanted]
 
 
-def test_a_model_that_changes_at_some_length_stops_paging_there(tw, tmp_path):
-    model = Plain(changes_at=20).build()
-    path, prompt = saved(tmp_path, model), PROMPTS[3][:30]
-    assert tw.json("generate", path, "--tokens", 1, "--max-new-tokens", 9)["cache"] == "paged"
-    found = tw.json("generate", path, *flags([prompt]), "--max-new-tokens", NEW)
-    assert (found["cache"], found["tokens"]) == ("copied", [greedy(model, prompt, NEW)[0]])
-    found = tw.json("generate", path, *flags([prompt[:17]]), "--max-new-tokens", 9)
-    assert found["tokens"] == [greedy(model, prompt[:17], 9)[0]]
+@pytest.mark.parametrize("name", SWITCHING)
+def test_across_a_switch_each_token_is_that_of_the_whole_text(tmp_path, name):
+    model = SWITCHING[name]().build()
+    generator = tilewright.Generator(saved(tmp_path, model), threads=1)
+    # One stays short, one crosses in its reply, one is just past, and one has two chunks.
+    prompts = [PROMPTS[3][:length] for length in (3, SWITCH - 3, SWITCH + 1, 270)]
+    wanted = [greedy(model, prompt, NEW, keeps_cache=False)[0] for prompt in prompts]
+    assert generator.generate(prompts, NEW) == wanted
+    for i in (0, 1, 3, 2, 1):
+        assert list(generator.stream(prompts[i], NEW)) == wanted[i]
+    for prompt in prompts:
+        np.testing.assert_allclose(generator.logits(prompt), runner(model)(prompt)[0], atol=2e-4)
+
+
+@pytest.mark.parametrize("name", ["if", "where", "window", "if_on_new_tokens", "built"])
+def test_pages_serve_up_to_a_switch(tw, tmp_path, name):
+    path = saved(tmp_path, SWITCHING[name]().build())
+    for count, cache in ((SWITCH, "paged"), (SWITCH + 1, "copied")):
+        assert tw.json("generate", path, "--tokens", 1, "--max-new-tokens", count)["cache"] == cache
+
+
+@pytest.mark.parametrize("name", [*COPIED, "if", "if_on_data", "where", "merged", "built"])
+def test_a_copied_cache_is_kept_where_nothing_switches(tw, tmp_path, name):
+    """After the prompt, each step that is compiled takes one token."""
+    path = saved(tmp_path, (COPIED | SWITCHING)[name]().build())
+    prompt = flags([PROMPTS[3][:30]])
+    done = tw.call("generate", path, *prompt, "--max-new-tokens", 4, "--dump", "graph")
+    lengths = re.findall(r"input 'input_ids' : int64\[1,(\d+)\]", done.stdout + done.stderr)
+    assert set(lengths[lengths.index("30") :]) == {"30", "1"}
+
+
+def test_a_failure_of_the_target_is_no_reason_to_copy_the_cache(tw, tmp_path):
+    """Pages come 32 MiB at a time, so only they fail under this limit."""
+    arguments = [{resource.RLIMIT_RSS: 32 << 20}, "generate", "model.onnx", "--tokens", 1]
+    saved(tmp_path, Plain(alibi=True).build())
+    call_within(tw, *arguments, status=0)
+    saved(tmp_path, Plain().build())
+    assert "more pages for the cache" in call_within(tw, *arguments)
 
 
 @pytest.mark.parametrize(("precision", "error"), [("bf16", 0.02), ("int8", 0.04), ("int4", 0.4)])
