@@ -21,7 +21,9 @@ BlockTable block_table(const Gather& op, const Shape& data, const Tensor& indice
   const Shape strides = dense_strides(data);
   const auto values = indices.to<std::int64_t>();
   const std::int64_t count = std::ssize(values);
+  InterruptCounter interrupts;
   const auto offset = [&](std::int64_t position, std::int64_t axis) {
+    interrupts.count();
     const std::int64_t index = values[position];
     require(index >= -data[axis] && index < data[axis],
             "index {} at position {} is out of range for an axis of {} entries", index, position,
@@ -34,6 +36,7 @@ BlockTable block_table(const Gather& op, const Shape& data, const Tensor& indice
   BlockTable table;
   if (op.form == Gather::Form::kSlices) {
     table.block = strides[op.axis];
+    table.starts.reserve(outer * count);
     for (std::int64_t o = 0; o < outer; ++o) {
       for (std::int64_t i = 0; i < count; ++i) {
         table.starts.push_back(o * outer_stride + offset(i, op.axis));
@@ -41,6 +44,7 @@ BlockTable block_table(const Gather& op, const Shape& data, const Tensor& indice
     }
   } else if (op.form == Gather::Form::kElements) {
     Shape at(data.size(), 0);
+    table.starts.reserve(count);
     for (std::int64_t i = 0; i < count; ++i, step_index(at, indices.shape())) {
       std::int64_t start = 0;
       for (int axis = 0; axis < std::ssize(data); ++axis) {
@@ -71,7 +75,9 @@ BlockTable block_table(const Patches& op, const Shape& data) {
   BlockTable table;
   table.starts.resize(element_count(walk));
   Shape at(walk.size(), 0);
+  InterruptCounter interrupts;
   for (std::int64_t& start : table.starts) {
+    interrupts.count();
     start = at[0] * strides[0] + at[1 + axes] * strides[1];
     for (std::size_t i = 0; i < axes; ++i) {
       const std::int64_t x =
@@ -91,9 +97,11 @@ Tensor concatenate(std::span<const Tensor> parts, int axis, const TensorType& ty
   const std::int64_t outer = element_count(std::span(type.shape).first(axis));
   std::string bytes;
   bytes.reserve(type.bytes());
+  InterruptCounter interrupts;
   for (std::int64_t i = 0; i < outer; ++i) {
     for (const Tensor& part : parts) {
       const std::size_t size = part.bytes().size() / outer;
+      interrupts.count(1 + size);
       bytes += part.bytes().substr(i * size, size);
     }
   }
@@ -104,7 +112,9 @@ Tensor read_blocks(const Tensor& data, const BlockTable& table, const TensorType
   Tensor result(type);
   const std::int64_t size = size_of(type.dtype);
   char* to = result.mutable_span<char>().data();
+  InterruptCounter interrupts;
   for (const std::int64_t start : table.starts) {
+    interrupts.count(table.block);
     if (start != BlockTable::kPadding) {
       std::memcpy(to, data.bytes().data() + start * size, table.block * size);
     }

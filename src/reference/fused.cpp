@@ -67,7 +67,9 @@ void to_probabilities(std::vector<double>& scores, bool guarded) {
 Shape window_table(const graph::Patches& window, const Shape& image, const Shape& results) {
   const std::int64_t count = element_count(results);
   Shape table(element_count(window.kernel) * count);
+  InterruptCounter interrupts;
   for (std::int64_t i = 0; i < std::ssize(table); ++i) {
+    interrupts.count();
     std::int64_t place = i / count;
     std::int64_t result = i % count;
     std::int64_t stride = 1;

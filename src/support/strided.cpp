@@ -103,11 +103,13 @@ Tensor read_strided(const Tensor& source, const Strided& view) {
     constexpr std::int64_t kBlock = 32;
     const std::int64_t stretch = step > 1 ? kBlock : width;
     std::array<std::int64_t, kBlock> starts{};
+    InterruptCounter interrupts;
     for (std::int64_t first = 0; first < rows; first += kBlock) {
       const std::int64_t count = std::min(kBlock, rows - first);
       for (std::int64_t row = 0; row < count; ++row) starts[row] = start_of_row(walk, first + row);
       for (std::int64_t column = 0; column < width; column += stretch) {
         const std::int64_t end = std::min(width, column + stretch);
+        interrupts.count(count * (end - column));
         for (std::int64_t row = 0; row < count; ++row) {
           const T* from = &in[starts[row]];
           T* to = &out[(first + row) * width];

@@ -19,7 +19,7 @@ std::string zeros(std::int64_t bytes) {
   require_memory(bytes, "a tensor");
   std::string result;
   reserve_pages(result, bytes);
-  result.resize(bytes);
+  in_stretches(bytes, [&](std::size_t /*first*/, std::size_t end) { result.resize(end); });
   return result;
 }
 

@@ -2,6 +2,7 @@
 
 #include <tilewright/dtype.h>
 
+#include <algorithm>
 #include <atomic>
 #include <cstddef>
 #include <cstdint>
@@ -18,6 +19,7 @@
 
 #include "support/bfloat16.h"
 #include "support/half.h"
+#include "support/interrupt.h"
 
 namespace tw {
 
@@ -106,6 +108,16 @@ To convert(From value) {
   }
 }
 
+/// Calls `work(first, end)` for stretches of [0, count), between which Ctrl-C may end a run.
+template <class Work>
+void in_stretches(std::size_t count, const Work& work) {
+  constexpr std::size_t kStretch = 1 << 20;
+  for (std::size_t first = 0; first < count; first += kStretch) {
+    if (first > 0) check_interrupt();
+    work(first, std::min(count, first + kStretch));
+  }
+}
+
 class ByteSource;
 
 /// Dense row-major data. Copies share their bytes, so write only to a tensor you just made.
@@ -127,9 +139,10 @@ class Tensor {
     const bool boolean = result.dtype() == DType::kBool;
     with_storage(result.dtype(), [&]<class Stored>(Stored) {
       const auto out = result.mutable_span<Stored>();
-      for (std::size_t i = 0; i < out.size(); ++i) {
-        out[i] = convert<Stored>(boolean ? static_cast<T>(values.at(i) != 0) : values.at(i));
-      }
+      in_stretches(out.size(), [&out, &values, boolean](std::size_t first, std::size_t end) {
+        for (std::size_t i = first; i < end; ++i)
+          out[i] = convert<Stored>(boolean ? static_cast<T>(values.at(i) != 0) : values.at(i));
+      });
     });
     return result;
   }
@@ -160,10 +173,14 @@ class Tensor {
   /// Every element, converted.
   template <class T>
   std::vector<T> to() const {
-    std::vector<T> values(count());
+    std::vector<T> values;
+    values.reserve(count());
     with_storage(dtype(), [&]<class Stored>(Stored) {
       const auto in = span<Stored>();
-      for (std::size_t i = 0; i < in.size(); ++i) values[i] = convert<T>(in[i]);
+      in_stretches(in.size(), [&](std::size_t first, std::size_t end) {
+        values.resize(end);
+        for (std::size_t i = first; i < end; ++i) values[i] = convert<T>(in[i]);
+      });
     });
     return values;
   }

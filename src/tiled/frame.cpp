@@ -62,8 +62,10 @@ void convert_run(std::int64_t count, const std::byte* source, DType from, std::b
 void Frame::convert(const std::array<View, 2>& from_and_to, DType from, DType to) const {
   const View& source = from_and_to[0];
   const View& target = from_and_to[1];
+  InterruptCounter interrupts;
   for_each_matrix(from_and_to, [&](const auto& offsets) {
     for (std::int64_t row = 0; row < source.extent(-2); ++row) {
+      interrupts.count(source.extent(-1));
       const auto start = [&](const View& view, std::int64_t offset, DType dtype) {
         return starts_[view.buffer] + (offset + row * view.stride(-2)) * size_of(dtype);
       };
