@@ -1,7 +1,7 @@
 # Every search runs before any fails, so that one message names all that is missing.
 find_package(CLI11 QUIET)
 find_package(fmt QUIET)
-find_package(hwy QUIET)
+find_package(hwy 1.0.3 QUIET)
 find_package(nlohmann_json QUIET)
 find_package(OpenMP QUIET)
 find_package(Protobuf QUIET)
