@@ -38,12 +38,12 @@ std::int64_t window_size(const NodeView& node, const char* name) {
 }
 
 graph::Attention read_form(const NodeView& node, const Dims& q, const Dims& k) {
-  require(k[1] > 0 && q[1] % k[1] == 0, "{} query heads cannot share {} key heads", q[1].example(),
-          k[1].example());
+  require(k[1] > 0 ? q[1] % k[1] == 0 : q[1] == 0, "{} query heads cannot share {} key heads",
+          q[1].example(), k[1].example());
   const auto size = static_cast<float>(std::max<std::int64_t>(q[3].pinned(), 1));
   graph::Attention op{.scale = node.real("scale", 1 / std::sqrt(size)),
                       .soft_cap = std::max(node.real("softcap", 0), 0.0F),
-                      .group = std::max<std::int64_t>((q[1] / k[1]).pinned(), 1),
+                      .group = q[1] > 0 ? (q[1] / k[1]).pinned() : 1,
                       .before = window_size(node, "left_window_size"),
                       .after = window_size(node, "right_window_size")};
   if (node.integer("is_causal", 0) != 0) op.after = 0;
