@@ -27,6 +27,12 @@ std::string find_mask(const std::vector<graph::InputSpec>& inputs) {
   return names[0];
 }
 
+onnx::ExternalData external_data_for(const Options& options) {
+  const bool rounds_weights =
+      options.target == Target::kCpu && options.precision.value_or(DType::kF32) != DType::kF32;
+  return rounds_weights ? onnx::ExternalData::kLeaveAndRemember : onnx::ExternalData::kLeaveInFile;
+}
+
 }  // namespace
 
 DType TiledBackend::precision_for(const graph::Graph& model) const {
@@ -50,7 +56,7 @@ bool TiledBackend::may_round_to_int8(const graph::Op& op) const {
 TiledBackend::TiledBackend(const ModelFile& model, const Options& options)
     : title_(model.name),
       options_(options),
-      whole_{ModelSource(model, onnx::ExternalData::kLeaveInFile)},
+      whole_{ModelSource(model, external_data_for(options))},
       engine_(make_engine(whole_.source.take_matrices(), options)),
       outer_(whole_.source.outer_executor()) {
   if (options.skip_padding && !outer_) mask_ = find_mask(whole_.source.inputs());

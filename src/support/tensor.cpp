@@ -112,8 +112,7 @@ Tensor::Tensor(TensorType type, std::shared_ptr<const ByteSource> file)
   storage_->file = std::move(file);
 }
 
-Tensor::Tensor(TensorType type, std::string bytes, std::shared_ptr<const ByteSource> file)
-    : Tensor(std::move(type), std::move(bytes)) {
+void Tensor::remember_file(std::shared_ptr<const ByteSource> file) {
   storage_->file = std::move(file);
   storage_->loaded = true;
 }

@@ -130,8 +130,6 @@ class Tensor {
   Tensor(TensorType type, std::string bytes);
   /// Left in its file, or other source, until something asks for all of it, which may throw.
   Tensor(TensorType type, std::shared_ptr<const ByteSource> file);
-  /// In memory, and the same bytes can be read from `file` again.
-  Tensor(TensorType type, std::string bytes, std::shared_ptr<const ByteSource> file);
 
   template <class T>
   static Tensor from(TensorType type, const std::vector<T>& values) {
@@ -156,6 +154,8 @@ class Tensor {
   /// Whether another tensor has these bytes too.
   bool is_shared() const { return storage_.use_count() > 1; }
   bool is_in_file() const { return storage_->file && !storage_->loaded; }
+  /// For a tensor that has just been read: notes where it can be read again.
+  void remember_file(std::shared_ptr<const ByteSource> file);
   /// The same tensor, left in its file. Nothing if it has none.
   std::optional<Tensor> unloaded() const;
   /// A copy of `count` elements, as a vector. The rest may stay in their file.

@@ -131,3 +131,19 @@ def test_an_encoder_at_random_shapes(options):
     feeds[5] = tokens(2, 3) | {"input_ids": np.full((2, 3), 99)}
     outcomes = assert_no_memory(encoder().SerializeToString(), feeds, **options)
     assert [isinstance(each, str) for each in outcomes] == [i == 5 for i in range(12)]
+
+
+@pytest.mark.parametrize("how", ["file", "external"])
+def test_a_rounded_weight_is_read_from_its_file_again(tmp_path, how):
+    net, model = two_uses_of_a_weight("lookup", np.float32)
+    path = stored(model, tmp_path, how)
+    sessions = [tilewright.InferenceSession(path, target="cpu", precision="int8") for _ in range(2)]
+    lookup = net.inputs | {"packs": False}
+    wanted = outcome(tilewright.InferenceSession(path, target="cpu"), lookup)
+    for session in sessions:
+        session.run(net.inputs)
+    files = [file.rename(file.with_suffix(".moved")) for file in list(tmp_path.iterdir())]
+    assert outcome(sessions[0], lookup) == wanted
+    for file in files:
+        file.write_bytes(bytes(file.stat().st_size))
+    assert "has changed since the model was loaded" in outcome(sessions[1], lookup)

@@ -108,13 +108,18 @@ struct Model::Contents : CheckedModel {
 
 Model::Model(const std::filesystem::path& path, ExternalData data)
     : contents_(std::make_shared<Contents>()) {
-  contents_->model = read_model_file(path);
-  take_apart(DataFolder(path), data);
+  auto [model, offsets] = read_model_file(path);
+  contents_->model = std::move(model);
+  OpenFiles files(data == ExternalData::kLeaveAndRemember);
+  take_apart(DataFolder(path), data == ExternalData::kRead ? nullptr : &files);
+  for (auto& [name, weight] : contents_->weights) {
+    if (offsets.contains(name)) files.remember(weight, path, offsets.at(name));
+  }
 }
 
 Model::Model(const Bytes& bytes) : contents_(std::make_shared<Contents>()) {
-  contents_->model = read_model_bytes(bytes.data);
-  take_apart(DataFolder(), ExternalData::kRead);
+  contents_->model = read_model_bytes(bytes.data).model;
+  take_apart(DataFolder(), nullptr);
 }
 
 Model::Model(CheckedModel piece)
@@ -122,7 +127,7 @@ Model::Model(CheckedModel piece)
 
 const CheckedModel& Model::checked() const { return *contents_; }
 
-void Model::take_apart(const DataFolder& folder, ExternalData data) {
+void Model::take_apart(const DataFolder& folder, OpenFiles* open) {
   proto::GraphProto& graph = *contents_->model.mutable_graph();
   std::vector<SourceNode> nodes = take_nodes(contents_->model);
   refuse_unsupported(nodes);
@@ -136,8 +141,6 @@ void Model::take_apart(const DataFolder& folder, ExternalData data) {
     in_context([&] { return to_string(origin_of(node.proto)); },
                [&] { embed_external_data(node.proto, folder); });
   });
-  OpenFiles files;
-  OpenFiles* const open = data == ExternalData::kLeaveInFile ? &files : nullptr;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
     contents_->weights[name] =

@@ -14,10 +14,16 @@
 namespace tw::onnx {
 
 /// What becomes of large weights in external files.
-enum class ExternalData : std::uint8_t { kRead, kLeaveInFile };
+enum class ExternalData : std::uint8_t {
+  kRead,
+  kLeaveInFile,
+  /// Besides, any other matrix can be read again, for a target that rounds it and frees it.
+  kLeaveAndRemember,
+};
 
 struct CheckedModel;
 class DataFolder;
+class OpenFiles;
 
 /// What an ONNX file would hold.
 struct Bytes {
@@ -65,7 +71,7 @@ class Model {
  private:
   struct Contents;
 
-  void take_apart(const DataFolder& folder, ExternalData data);
+  void take_apart(const DataFolder& folder, OpenFiles* open);
 
   std::shared_ptr<Contents> contents_;
 };

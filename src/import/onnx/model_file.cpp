@@ -28,16 +28,24 @@ class Census {
     require(depth <= kDeepestMessage, "it is nested past the limit of {} levels", kDeepestMessage);
     nodes_ += &type == proto::NodeProto::descriptor() ? 1 : 0;
     require(nodes_ <= kMostNodes, "it is past the limit of {} nodes", kMostNodes);
+    const bool is_weight = &type == proto::TensorProto::descriptor() && depth == kWeightDepth;
+    if (is_weight) offsets_.emplace_back();
     while (const std::uint32_t tag = in_.ReadTag()) {
       const auto* field = type.FindFieldByNumber(static_cast<int>(tag >> 3));
       if (&type == proto::FunctionProto::descriptor() && tag >> 3 == newer::kFunctionDefaults)
         field = proto::NodeProto::descriptor()->FindFieldByName("attribute");  // Of the same type.
       if (!skip(static_cast<WireType>(tag & 7), field, depth)) return false;
+      if (is_weight && tag >> 3 == proto::TensorProto::kRawDataFieldNumber)
+        offsets_.back() = last_skipped_;
     }
     return in_.ConsumedEntireMessage();
   }
 
+  /// For each of the graph's weights, where its raw data starts, if it has any.
+  std::vector<std::int64_t> take_offsets() { return std::move(offsets_); }
+
  private:
+  static constexpr int kWeightDepth = 2;  // In the graph, in the model.
   enum class WireType : std::uint8_t { kVarint = 0, kEightBytes = 1, kSized = 2, kFourBytes = 5 };
 
   bool skip(WireType wire_type, const protobuf::FieldDescriptor* field, int depth) {
@@ -53,6 +61,7 @@ class Census {
       default: return false;
     }
     if (!in_.ReadVarintSizeAsInt(&size)) return false;
+    last_skipped_ = in_.CurrentPosition();
     if (field == nullptr || field->message_type() == nullptr) return in_.Skip(size);
     const auto outer = in_.PushLimit(size);
     const bool whole = walk(*field->message_type(), depth + 1);
@@ -63,6 +72,8 @@ class Census {
   protobuf::io::CodedInputStream in_;
   std::int64_t nodes_ = 0;
   std::int64_t entries_ = 0;
+  std::int64_t last_skipped_ = 0;  // Where the contents of the last sized field start.
+  std::vector<std::int64_t> offsets_;
 };
 
 template <class Read>
@@ -86,17 +97,23 @@ std::string_view what_else_it_is(std::string_view start) {
 /// `open(buffer_bytes, read)` calls `read` on a new stream of the model, whose first bytes are
 /// `start`.
 template <class Open>
-proto::ModelProto parse_model(const std::string& name, std::int64_t size, std::string_view start,
-                              Open open) {
+ParsedModel parse_model(const std::string& name, std::int64_t size, std::string_view start,
+                        Open open) {
   require(size <= std::numeric_limits<int>::max(),
           "{} is past protobuf's limit of 2 GiB; save the model with external data", name);
   require(!start.empty(), "{} is empty", name);
   require_memory(size, name);
 
-  proto::ModelProto model;
+  ParsedModel parsed;
+  proto::ModelProto& model = parsed.model;
+  std::vector<std::int64_t> offsets;
   const auto count = [&](auto& stream) {
-    return in_context([&]() -> const std::string& { return name; },
-                      [&] { return Census(stream).walk(*proto::ModelProto::descriptor(), 0); });
+    Census census(stream);
+    const bool is_whole =
+        in_context([&]() -> const std::string& { return name; },
+                   [&] { return census.walk(*proto::ModelProto::descriptor(), 0); });
+    offsets = census.take_offsets();
+    return is_whole;
   };
   // Streamed, so that the weights are in memory only once.
   const auto parse = [&](auto& stream) { return model.ParseFromZeroCopyStream(&stream); };
@@ -104,21 +121,26 @@ proto::ModelProto parse_model(const std::string& name, std::int64_t size, std::s
               model.opset_import_size() > 0,
           "{} is {}", name, what_else_it_is(start));
   require(model.graph().output_size() > 0, "{} has no outputs", name);
-  return model;
+  const auto& weights = model.graph().initializer();
+  for (int i = 0; i < weights.size() && i < std::ssize(offsets); ++i) {
+    if (weights[i].has_raw_data() && weights[i].data_location() != proto::TensorProto::EXTERNAL)
+      parsed.offsets[weights[i].name()] = offsets[i];
+  }
+  return parsed;
 }
 
 constexpr std::int64_t kTellingBytes = 64;
 
 }  // namespace
 
-proto::ModelProto read_model_file(const std::filesystem::path& path) {
+ParsedModel read_model_file(const std::filesystem::path& path) {
   const std::int64_t size = size_of_file(path);
   return parse_model(
       fmt::format("'{}'", path.string()), size, read_file(path, 0, std::min(size, kTellingBytes)),
       [&](int buffer_bytes, auto read) { return with_stream(path, buffer_bytes, read); });
 }
 
-proto::ModelProto read_model_bytes(std::string_view bytes) {
+ParsedModel read_model_bytes(std::string_view bytes) {
   return parse_model("the model in memory", std::ssize(bytes), bytes.substr(0, kTellingBytes),
                      [&](int, auto read) {
                        protobuf::io::ArrayInputStream stream(bytes.data(),

@@ -23,17 +23,16 @@ Tensor read_or_leave(const TensorType& type, const std::filesystem::path& path, 
                      OpenFiles* open) {
   // Smaller ones are copied, so that biases and the like do not tie a model to its file.
   constexpr std::int64_t kLeastLeft = 2 << 20;
-  // Some exporters write a file for each weight, and a process may open only so many.
-  constexpr std::size_t kMostOpenFiles = 32;
-  if (open == nullptr || type.bytes() < kLeastLeft ||
-      (!is_float(type.dtype) && type.dtype != DType::kU8) ||
-      (open->size() >= kMostOpenFiles && !open->contains(path)))
-    return {type, read_file(path, offset, type.bytes())};
-  refuse_lfs_pointer(path);
-  require_range(path, size_of_file(path), offset, type.bytes());
-  std::shared_ptr<const OpenFile> file = (*open)[path].lock();
-  if (!file) (*open)[path] = file = std::make_shared<OpenFile>(path);
-  return {type, std::make_shared<FileRange>(std::move(file), offset, type.bytes())};
+  if (open != nullptr && type.bytes() >= kLeastLeft &&
+      (is_float(type.dtype) || type.dtype == DType::kU8)) {
+    refuse_lfs_pointer(path);
+    require_range(path, size_of_file(path), offset, type.bytes());
+    if (auto file = open->open(path))
+      return {type, std::make_shared<FileRange>(std::move(file), offset, type.bytes())};
+  }
+  Tensor tensor(type, read_file(path, offset, type.bytes()));
+  if (open != nullptr) open->remember(tensor, path, offset);
+  return tensor;
 }
 
 Tensor read_external(const Message& message, const DataFolder& folder, OpenFiles* open) {
@@ -61,6 +60,21 @@ Tensor from_field(const TensorType& type, const Field& field) {
 }
 
 }  // namespace
+
+std::shared_ptr<const OpenFile> OpenFiles::open(const std::filesystem::path& path) {
+  // Some exporters write a file for each weight, and a process may open only so many.
+  constexpr std::size_t kMostOpenFiles = 32;
+  if (files_.size() >= kMostOpenFiles && !files_.contains(path)) return nullptr;
+  std::shared_ptr<const OpenFile> file = files_[path].lock();
+  if (!file) files_[path] = file = std::make_shared<OpenFile>(path);
+  return file;
+}
+
+void OpenFiles::remember(Tensor& tensor, const std::filesystem::path& path, std::int64_t offset) {
+  if (!remembers_ || !is_float(tensor.dtype()) || tensor.type().rank() < 2) return;
+  if (auto file = open(path))
+    tensor.remember_file(std::make_shared<FileRange>(std::move(file), offset, tensor.bytes()));
+}
 
 DType dtype_of(std::int64_t code) {
   switch (code) {
