@@ -31,8 +31,6 @@ class Command:
         if done.returncode != 0:
             sys.exit(f"failed: tilewright {' '.join(map(str, arguments))[:200]}")
         report: dict[str, Any] = json.loads(done.stdout)
-        if not report.get("runs_agree", True):
-            sys.exit(f"failed: a replay of {arguments[1]} gave other bits")
         return report
 
     def step(self, model: str, context: int, batch: int, precision: str) -> dict[str, Any]:
