@@ -1,6 +1,7 @@
 """tilewright.ort: one script runs under both imports, and must see the same."""
 
 import queue
+import random
 import threading
 
 import numpy as np
@@ -124,3 +125,105 @@ def test_another_thread_can_terminate_a_run():
     for _ in range(2):
         with pytest.raises(tilewright.Error, match="cancelled"):
             session.run(None, net.inputs, options)
+
+
+def small_session(ort):
+    model = onnx.parser.parse_model(
+        """<ir_version: 10, opset_import: ["" : 18]>
+        g (float[n] x) => (float[n] y, float[n] z, float[n] same, float[2] fixed) {
+          y = Neg(x) z = Add(x, x) same = Identity(x) fixed = Constant<value = float[2] {1, 2}>()
+        }"""
+    )
+    options = ort.SessionOptions()
+    options.intra_op_num_threads, options.log_severity_level = 2, 4
+    return ort.InferenceSession(model.SerializeToString(), options)
+
+
+def binding_history(ort, seed):
+    """What every array and value that a caller kept holds, after each of some random calls."""
+    rng, session = random.Random(seed), small_session(ort)
+    binding, arrays, history = session.io_binding(), [], []
+
+    def array():
+        whole = np.float32([rng.randrange(100) for _ in range(4)])
+        arrays.append(whole[:2] if rng.random() < 0.7 else whole[::2])
+        return arrays[-1]
+
+    def output():
+        return rng.choice(["y", "z"])
+
+    def run():
+        if binding.get_outputs():
+            session.run_with_iobinding(binding)
+            arrays.extend(binding.copy_outputs_to_cpu())
+
+    def value():
+        return ort.OrtValue.ortvalue_from_numpy(array())
+
+    def outputs():
+        return [each for each in binding.get_outputs() if each.is_tensor()]
+
+    calls = [
+        *[run] * 3,
+        lambda: binding.bind_cpu_input("x", array()),
+        lambda: binding.bind_ortvalue_input("x", value()),
+        lambda: binding.bind_output(output()),
+        lambda: binding.bind_ortvalue_output(output(), value()),
+        lambda: arrays.extend(each.numpy() for each in outputs()),
+        lambda: [each.update_inplace(value()) for each in outputs()],
+        lambda: rng.choice(arrays).fill(rng.randrange(100)),
+        lambda: binding.get_outputs().clear(),
+        binding.clear_binding_outputs,
+    ]
+    binding.bind_cpu_input("x", array())
+    for _ in range(60):
+        rng.choice(calls)()
+        bound = [each.is_tensor() and each.numpy().tolist() for each in binding.get_outputs()]
+        history.append((bound, [each.tolist() for each in arrays]))
+    return history
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_a_binding_shares_and_keeps_memory_as_in_onnx_runtime(seed):
+    assert binding_history(tilewright.ort, seed) == binding_history(onnxruntime, seed)
+
+
+def test_a_bound_output_is_nobody_elses_memory_and_may_change_shape():
+    session, first = small_session(tilewright.ort), np.float32([1, 2])
+    binding = session.io_binding()
+    for name in ("same", "fixed"):
+        binding.bind_output(name)
+    for x in (first, np.float32([3, 4]), np.float32([5, 6, 7])):
+        binding.bind_cpu_input("x", x)
+        session.run_with_iobinding(binding)
+        assert [each.tolist() for each in binding.copy_outputs_to_cpu()] == [x.tolist(), [1, 2]]
+        binding.get_outputs()[1].numpy().fill(9)
+    assert first.tolist() == [1, 2]
+    binding.bind_ortvalue_output("y", tilewright.ort.OrtValue.ortvalue_from_numpy(first))
+    with pytest.raises(tilewright.Error, match=r"output 'y' is float32\[3\]"):
+        session.run_with_iobinding(binding)
+
+
+def test_run_async_raises_or_calls_back():
+    class Failing:
+        def __array__(self, *_, **__):
+            raise MemoryError
+
+    session, calls = small_session(tilewright.ort), queue.Queue()
+
+    def start(names, feed):
+        session.run_async(names, feed, lambda *given: calls.put(given), "mine")
+
+    for feed in ({}, {"x": [[1], [1, 2]]}, {"x": ["a"]}, {"x": [10**400]}, {"x": Failing()}):
+        start(["y"], feed)
+        outputs, data, message = calls.get(timeout=30)
+        assert (outputs, data) == ([], "mine") and message
+    with pytest.raises(AttributeError):
+        start(["y"], None)
+    with pytest.raises(TypeError, match="callable"):
+        session.run_async(["y"], {"x": [1]}, None, None)
+
+    names, feed = ["y"], {"x": [1]}
+    start(names, feed)
+    names[0], feed["x"][0] = "z", 5
+    assert calls.get(timeout=30) == ([[-1]], "mine", "")

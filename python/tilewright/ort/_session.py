@@ -1,5 +1,6 @@
 """InferenceSession, as ONNX Runtime has it."""
 
+import copy
 import os
 import threading
 import time
@@ -14,7 +15,7 @@ from numpy.typing import NDArray
 from .. import _session
 from .._native import DType, Error, TensorInfo
 from ._options import RunOptions, SessionOptions, refuse
-from ._values import IOBinding, OrtValue
+from ._values import IOBinding, OrtValue, held
 
 PROVIDER = "CPUExecutionProvider"
 _NO_VERSION = 2**63 - 1
@@ -134,11 +135,21 @@ class InferenceSession:
         user_data: object,
         run_options: RunOptions | None = None,
     ) -> None:
+        """Either raises at once, or calls `callback` once, with a message if the run failed."""
+        if not callable(callback):
+            raise TypeError(f"callback must be callable, not {type(callback).__name__}")
+        # The caller may change these as soon as this returns.
+        names = copy.copy(output_names)
+        feed = {
+            name: value if isinstance(value, OrtValue) else held(value)
+            for name, value in input_feed.items()
+        }
+
         def work() -> None:
             try:
-                outputs, message = self.run(output_names, input_feed, run_options), ""
-            except (Error, TypeError) as error:
-                outputs, message = [], str(error)
+                outputs, message = self.run(names, feed, run_options), ""
+            except BaseException as error:  # An empty message would mean success.
+                outputs, message = [], str(error) or type(error).__name__
             callback(outputs, user_data, message)
 
         threading.Thread(target=work).start()

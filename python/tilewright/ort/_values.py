@@ -1,5 +1,6 @@
 """OrtValue and IOBinding, for arrays in this process's memory."""
 
+import copy
 from typing import Any, NoReturn
 
 import numpy as np
@@ -14,11 +15,22 @@ def _require_cpu(device: str) -> None:
         refuse(f"the device {device!r}")
 
 
-class OrtValue:
-    """It shares its array's memory."""
+def _describe(array: NDArray[Any]) -> str:
+    return f"{array.dtype}{list(array.shape)}"
 
-    def __init__(self, array: NDArray[Any]) -> None:
-        self._array = array
+
+def held(value: Any) -> Any:
+    """Like ONNX Runtime, this shares a contiguous array's memory, and copies anything else."""
+    if isinstance(value, np.ndarray):
+        return np.asarray(value, order="C").view()
+    return copy.deepcopy(value)
+
+
+class OrtValue:
+    """It shares a contiguous array's memory. A bound output has no array until the first run."""
+
+    def __init__(self, array: NDArray[Any] | None) -> None:
+        self._array: NDArray[Any] | None = held(array)
 
     @staticmethod
     def ortvalue_from_numpy(
@@ -34,37 +46,41 @@ class OrtValue:
         return OrtValue.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
 
     def numpy(self) -> NDArray[Any]:
-        return self._array
+        if self._array is None:
+            raise Error("the output has no value, since nothing has run since it was bound")
+        return self._array.view()
 
     def shape(self) -> list[int]:
-        return list(self._array.shape)
+        return list(self.numpy().shape)
 
     def data_type(self) -> str:
-        name = self._array.dtype.name
+        name = self.numpy().dtype.name
         return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"
 
     def device_name(self) -> str:
         return "cpu"
 
     def is_tensor(self) -> bool:
-        return True
+        return self._array is not None
 
-    def update_inplace(self, values: NDArray[Any]) -> None:
-        if (values.dtype, values.shape) != (self._array.dtype, self._array.shape):
-            raise Error(
-                f"{values.dtype}{list(values.shape)} does not fit {self._array.dtype}{self.shape()}"
-            )
-        self._array[...] = values
+    def update_inplace(self, values: "NDArray[Any] | OrtValue") -> None:
+        """The shapes may differ, if they have as many elements."""
+        own, given = self.numpy(), values.numpy() if isinstance(values, OrtValue) else values
+        if (given.dtype, given.size) != (own.dtype, own.size):
+            raise Error(f"{_describe(given)} does not fit {_describe(own)}")
+        if not own.flags.writeable:
+            raise Error("the value's array is read-only")
+        own[...] = given.reshape(own.shape)
 
 
 class IOBinding:
     def __init__(self, session: object) -> None:
         self._inputs: dict[str, NDArray[Any]] = {}
-        self._outputs: dict[str, OrtValue | None] = {}  # None where each run makes its own.
-        self._results: list[OrtValue] = []
+        self._outputs: dict[str, OrtValue] = {}
+        self._callers_own: set[str] = set()  # Outputs whose values the caller supplied.
 
     def bind_cpu_input(self, name: str, arr_on_cpu: NDArray[Any]) -> None:
-        self._inputs[name] = arr_on_cpu
+        self._inputs[name] = held(arr_on_cpu)
 
     def bind_ortvalue_input(self, name: str, ortvalue: OrtValue) -> None:
         self._inputs[name] = ortvalue.numpy()
@@ -84,22 +100,25 @@ class IOBinding:
         _require_cpu(device_type)
         if buffer_ptr:
             refuse("binding a pointer; use bind_ortvalue_output")
-        self._outputs[name] = None
+        self._outputs[name] = OrtValue(None)
+        self._callers_own.discard(name)
 
     def bind_ortvalue_output(self, name: str, ortvalue: OrtValue) -> None:
         self._outputs[name] = ortvalue
+        self._callers_own.add(name)
 
     def get_outputs(self) -> list[OrtValue]:
-        return self._results
+        return list(self._outputs.values())
 
     def copy_outputs_to_cpu(self) -> list[NDArray[Any]]:
-        return [value.numpy().copy() for value in self._results]
+        return [value.numpy().copy() for value in self._outputs.values()]
 
     def clear_binding_inputs(self) -> None:
         self._inputs.clear()
 
     def clear_binding_outputs(self) -> None:
         self._outputs.clear()
+        self._callers_own.clear()
 
     def synchronize_inputs(self) -> None:
         """No device lags behind."""
@@ -107,8 +126,14 @@ class IOBinding:
     synchronize_outputs = synchronize_inputs
 
     def _take(self, arrays: list[NDArray[Any]]) -> None:
-        self._results = []
-        for bound, array in zip(self._outputs.values(), arrays, strict=True):
-            if bound:
+        """Each run writes into the values of the run before it."""
+        for (name, bound), array in zip(self._outputs.items(), arrays, strict=True):
+            if bound.is_tensor() and bound.numpy().shape == array.shape:
                 bound.update_inplace(array)
-            self._results.append(bound or OrtValue(array))
+            elif name in self._callers_own:
+                raise Error(
+                    f"output '{name}' is {_describe(array)}, "
+                    f"which does not fit the bound {_describe(bound.numpy())}"
+                )
+            else:
+                self._outputs[name] = OrtValue(array)
