@@ -1,17 +1,26 @@
-// What tilewright-sweep has to know before it starts any compile.
+// What tilewright-sweep has to know before it starts any compile, and how it writes its files.
 
+#include <nanobind/stl/pair.h>
+
+#include <iostream>
 #include <set>
 
 #include "bindings.h"
+#include "destinations.h"
 #include "driver/model_source.h"
 #include "support/error.h"
+#include "support/file_batch.h"
 #include "support/file_ledger.h"
 #include "support/memory.h"
+#include "support/parallel.h"
 
 namespace tw::python {
 namespace {
 
-/// The files that make up a model, and the names of its symbolic dimensions.
+std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+/// The files that make up a model, and the names of its symbolic dimensions, which need not be
+/// UTF-8.
 nb::tuple inspect_model(const std::filesystem::path& name) {
   FileLedger ledger;
   const FileLedger::Open open(&ledger);
@@ -24,14 +33,52 @@ nb::tuple inspect_model(const std::filesystem::path& name) {
     for (const auto& dimension : *input.dimensions) symbols.insert(dimension.symbol);
   }
   symbols.erase("");
-  return nb::make_tuple(ledger.files_read(), std::vector(symbols.begin(), symbols.end()));
+  nb::list names;
+  for (const std::string& symbol : symbols) names.append(nb::bytes(symbol.data(), symbol.size()));
+  return nb::make_tuple(ledger.files_read(), names);
 }
+
+/// Writes files by the rules of the tilewright command.
+class ResultWriter {
+ public:
+  /// No result may replace one of `inputs`.
+  explicit ResultWriter(const std::vector<std::filesystem::path>& inputs) {
+    const FileLedger::Open open(&ledger_);
+    for (const std::filesystem::path& input : inputs) FileLedger::note_read(input);
+  }
+
+  /// Refuses a clash before any work is done. Gives whether `result` is the standard output.
+  bool announce(const std::filesystem::path& result) {
+    const FileLedger::Open open(&ledger_);
+    std::streambuf* const output = std::cout.rdbuf();
+    cli::announce_results({result.native()});  // It redirects std::cout, which Python does not use.
+    return std::cout.rdbuf(output) != output;
+  }
+
+  void write(const std::vector<std::pair<std::filesystem::path, nb::bytes>>& files) {
+    const FileLedger::Open open(&ledger_);
+    FileBatch batch;
+    for (const auto& [path, content] : files) batch.add(path, {view_of(content)});
+    batch.commit();
+  }
+
+ private:
+  FileLedger ledger_;
+};
 
 }  // namespace
 
 void bind_sweep(nb::module_& module) {
   module.def("inspect_model", inspect_model);
+  module.def("default_thread_count", default_thread_count);
   module.def("memory_limit", memory_limit);
+  module.def("require_memory", [](std::int64_t size, const nb::bytes& purpose) {
+    require_memory(size, view_of(purpose));
+  });
+  nb::class_<ResultWriter>(module, "ResultWriter")
+      .def(nb::init<const std::vector<std::filesystem::path>&>())
+      .def("announce", &ResultWriter::announce)
+      .def("write", &ResultWriter::write);
 }
 
 }  // namespace tw::python

@@ -54,7 +54,9 @@ def run_isolated(test_id):
         # With this file, Ray does not ask which cloud it is on.
         Path(home, "ray_bootstrap_config.yaml").write_text("{}\n")
         kept = {k: v for k, v in os.environ.items() if not k.startswith(("RAY_", "PYTEST_"))}
-        environment = kept | QUIET_RAY | dict.fromkeys(("HOME", "RAY_TMPDIR", SCRATCH), home)
+        environment = (
+            kept | QUIET_RAY | dict.fromkeys(("HOME", "TMPDIR", "RAY_TMPDIR", SCRATCH), home)
+        )
         command = [*namespace_command(), sys.executable, "-m", "pytest", "-q", test_id]
         command += ["-p", "no:cacheprovider", f"--basetemp={home}/tests"]
         done = subprocess.run(command, env=environment, capture_output=True, text=True, timeout=900)

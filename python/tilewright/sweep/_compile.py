@@ -2,17 +2,21 @@
 
 import json
 import os
-import shutil
+import signal
 import subprocess
-import sysconfig
 import tempfile
+import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from tilewright import Error
 
+from ._build import program
+
 BAD_COMMAND_LINE = 2
+POLL_SECONDS = 0.01
+HEADROOM = 1.5  # A later point may need more memory than any so far.
 FIGURES = ("cycles", "max_tile_bytes", "free_tile_bytes", "assumed_cycle_share", "hypothetical")
 
 
@@ -32,18 +36,13 @@ class Invocation:
 class Outcome:
     figures: dict[str, Any]  # Those of FIGURES, or an error.
     report: bytes = b""
-    peak_bytes: int = 0  # Of this host's memory.
-    was_killed: bool = False
+    needed_bytes: int = 0  # The host memory to allow for a point like it. Zero if that is unknown.
+    was_killed: bool = False  # From outside, so another try may do better.
 
 
-def program() -> Path:
-    """The tilewright that came with this package: in its build folder, or among the scripts."""
-    build = Path(__file__).parents[3]
-    folders = [str(build), sysconfig.get_path("scripts"), *os.get_exec_path()]
-    found = shutil.which("tilewright", path=os.pathsep.join(folders))
-    if found is None:
-        raise Error("cannot find the tilewright program; add its folder to PATH")
-    return Path(found)
+def is_answer(figures: dict[str, Any]) -> bool:
+    """Any other error may lie with the host, and says nothing about the point."""
+    return "cycles" in figures or "the model does not fit" in figures["error"]
 
 
 def machine_keys() -> list[str]:
@@ -51,26 +50,58 @@ def machine_keys() -> list[str]:
     return [key for key in json.loads(printed) if key not in ("format", "version")]
 
 
-def compile_point(invocation: Invocation, threads: int, root: str = "") -> Outcome:
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as scratch:
-        page, summary, log = (Path(scratch, name) for name in ("page.html", "summary", "log"))
+class Compilation:
+    """It starts at once. Closing it stops the process, and removes its files."""
+
+    def __init__(self, invocation: Invocation, threads: int, root: str = "") -> None:
+        self._root = root
+        self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-")
+        self._page, self._summary, self._log = (
+            Path(self._scratch.name, name) for name in ("page.html", "summary", "log")
+        )
         command = [str(program()), "compile", *invocation.arguments(root), "-o", os.devnull]
-        command += ["--report", str(page), "--no-advice", "--json", "--threads", str(threads)]
-        with summary.open("wb") as out, log.open("wb") as errors:
-            process = subprocess.Popen(command, stdin=subprocess.DEVNULL, stdout=out, stderr=errors)
-        _, status, usage = os.wait4(process.pid, 0)
-        process.returncode = os.waitstatus_to_exitcode(status)
-        said = log.read_text(errors="replace").replace(root, "")
-        if process.returncode == BAD_COMMAND_LINE:
-            raise Error(said.splitlines()[0])
-        if process.returncode < 0:
-            reason = f"the compiler was stopped by signal {-process.returncode}"
-            return Outcome({"error": reason}, was_killed=True)
-        if process.returncode > 0:
-            lines = said.partition("error: ")[2].splitlines()
-            return Outcome({"error": "; ".join(line.strip() for line in lines)})
-        found = json.loads(summary.read_bytes())
+        command += ["--report", str(self._page), "--no-advice", "--json", "--threads", str(threads)]
+        with self._summary.open("wb") as out, self._log.open("wb") as errors:
+            self._process = subprocess.Popen(
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=errors
+            )
+
+    def __enter__(self) -> "Compilation":
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._process.kill()
+        self._process.wait()
+        self._scratch.cleanup()
+
+    def has_ended(self) -> bool:
+        flags = os.WEXITED | os.WNOHANG | os.WNOWAIT  # This leaves its memory use for `wait`.
+        return os.waitid(os.P_PID, self._process.pid, flags) is not None
+
+    def wait(self) -> Outcome:
+        while not self.has_ended():  # Ray cannot cancel a task that blocks in a system call.
+            time.sleep(POLL_SECONDS)
+        _, status, usage = os.wait4(self._process.pid, 0)
+        code = self._process.returncode = os.waitstatus_to_exitcode(status)
+        if code < 0:
+            reason = f"the compiler was stopped by signal {-code}"
+            return Outcome({"error": reason}, was_killed=-code in (signal.SIGKILL, signal.SIGTERM))
+        needed_bytes = int(HEADROOM * 1024 * usage.ru_maxrss)
+        if code > 0:
+            failure = {"error": self._reason_for(code)}
+            return Outcome(failure, needed_bytes=needed_bytes if is_answer(failure) else 0)
+        found = json.loads(self._summary.read_bytes())
         figures = {key: found[key] for key in FIGURES}
         figures["milliseconds"] = 1e3 * found["cycles"] / found["machine"]["clock_hz"]
-        report = page.read_bytes().replace(root.encode(), b"")
-        return Outcome(figures, report, usage.ru_maxrss * 1024)
+        report = self._page.read_bytes().replace(self._root.encode(), b"")
+        return Outcome(figures, report, needed_bytes)
+
+    def _reason_for(self, code: int) -> str:
+        said = self._log.read_bytes().decode(errors="backslashreplace").replace(self._root, "")
+        if code == BAD_COMMAND_LINE:
+            raise Error(said.partition("\n")[0])
+        lines = (said.partition("error: ")[2] or said).strip().split("\n")
+        return "; ".join(map(str.strip, lines)) or f"the compiler ended with status {code}"

@@ -1,44 +1,50 @@
 """Runs points side by side on this machine, as far as its cores and memory allow."""
 
-import os
+import time
 from collections import deque
-from collections.abc import Iterator
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Generator
 
 import psutil
 
 from tilewright import _native
 
-from ._compile import Outcome, compile_point
-from ._points import Point
-
-HEADROOM = 1.5  # A later point may need more memory than any so far.
+from ._compile import POLL_SECONDS, Compilation, Outcome
+from ._points import Point, Sweep
 
 
-def _workers(cores: int, memory: int, peak: int) -> int:
+def _workers(cores: int, memory: int, need: int) -> int:
     """One runs alone until it is known what a point takes."""
-    return max(1, min(cores, int(memory / (HEADROOM * peak)))) if peak else 1
+    return max(1, min(cores, memory // need)) if need else 1
 
 
-def run_locally(points: list[Point], cores: int | None) -> Iterator[tuple[Point, Outcome]]:
-    cores = cores or len(os.sched_getaffinity(0))
+def run_locally(
+    points: list[Point], sweep: Sweep, cores: int | None
+) -> Generator[tuple[Point, Outcome], None, None]:
+    """Closing it stops the compilers that still run."""
+    cores = cores or _native.default_thread_count()
     memory = min(psutil.virtual_memory().available, _native.memory_limit())
     waiting = deque(points)
-    running: dict[Future[Outcome], tuple[Point, bool]] = {}
-    peak = 0
-    with ThreadPoolExecutor(cores) as pool:
+    running: dict[Compilation, tuple[Point, bool]] = {}
+    need = 0
+    try:
         while waiting or running:
-            workers = _workers(cores, memory, peak)
+            workers = _workers(cores, memory, need)
             while waiting and len(running) < workers:
                 threads = cores // min(workers, len(waiting) + len(running))
                 point = waiting.popleft()
-                running[pool.submit(compile_point, point.invocation, threads)] = point, workers == 1
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                point, was_alone = running.pop(future)
-                outcome = future.result()
-                peak = max(peak, outcome.peak_bytes)
+                running[Compilation(point.invocation, threads)] = point, workers == 1
+            time.sleep(POLL_SECONDS)
+            for compilation in [each for each in running if each.has_ended()]:
+                with compilation:
+                    point, was_alone = running.pop(compilation)
+                    sweep.require_unchanged()
+                    outcome = compilation.wait()
+                need = max(need, outcome.needed_bytes)
                 if outcome.was_killed and not was_alone:  # Most likely for lack of memory.
-                    peak = memory
+                    need = memory
                     waiting.append(point)
                 else:
                     yield point, outcome
+    finally:
+        for compilation in running:
+            compilation.close()

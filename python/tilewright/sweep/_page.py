@@ -8,9 +8,11 @@ from typing import Any
 
 import jinja2
 
-from ._points import Value
-from ._results import Results, describe, write_whole
+from ._points import Sweep, Value
+from ._results import Results, describe
+from ._text import printable
 
+PAGE = "index.html"
 PLOTTED = {"cycles": "Modelled cycles", "max_tile_bytes": "Bytes on the fullest tile"}
 COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#555555", "#8c6d31")
 LEFT, RIGHT, TOP, BOTTOM = 90, 500, 36, 260  # Of the plotting area.
@@ -80,24 +82,42 @@ def _plot(rows: list[dict[str, Any]], key: str, values: list[Value], figure: str
     )
 
 
-def write_page(results: Results) -> Path:
-    """Also writes each plot as a file of its own."""
+def _plot_name(figure: str, number: int) -> str:
+    return f"{figure}-{number}.svg"
+
+
+def plot_names(sweep: Sweep) -> list[str]:
+    return [_plot_name(figure, n + 1) for n in range(len(sweep.lists)) for figure in PLOTTED]
+
+
+def stale_plots(folder: Path, sweep: Sweep) -> list[Path]:
+    """Those of an earlier sweep that had more lists."""
+    stale: list[Path] = []
+    for figure in PLOTTED:
+        later = (folder / _plot_name(figure, n) for n in itertools.count(len(sweep.lists) + 1))
+        stale += itertools.takewhile(Path.is_file, later)
+    return stale
+
+
+def draw(results: Results) -> dict[str, str]:
+    """The page, and each plot as a file of its own, by their names."""
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(Path(__file__).parent),
         autoescape=True,
+        finalize=lambda value: printable(value) if isinstance(value, str) else value,
         trim_blocks=True,
         lstrip_blocks=True,
     )
     templates.filters |= {"describe": describe, "grouped": "{:,}".format}
     templates.globals |= {"LEFT": LEFT, "RIGHT": RIGHT, "BOTTOM": BOTTOM}
     sweep, rows = results.sweep, results.rows()
-    plots = []
+    plots, files = [], {}
     for number, (key, values) in enumerate(sweep.lists.items(), 1):
         for figure in PLOTTED:
             plots.append(plot := _plot(rows, key, values, figure))
             drawn = templates.get_template("plot.svg.jinja").render(plot=plot)
-            write_whole(results.folder / f"{figure}-{number}.svg", drawn.encode())
+            files[_plot_name(figure, number)] = drawn
     page = templates.get_template("page.html.jinja").render(
         sweep=sweep, plots=plots, entries=zip(sweep.points, rows, strict=True), links=True
     )
-    return write_whole(results.folder / "index.html", page.encode(errors="replace"))
+    return files | {PAGE: page}

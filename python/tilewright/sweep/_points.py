@@ -5,13 +5,15 @@ import itertools
 import json
 import math
 import os
-import shlex
 from dataclasses import dataclass
 from pathlib import Path
 
 from tilewright import Error, _native
 
-from ._compile import Invocation, machine_keys, program
+from ._build import this_build
+from ._compile import Invocation, machine_keys
+from ._snapshot import Snapshot
+from ._text import printable, shell_word
 
 PATH_FLAGS = ("--inputs", "--input", "--calibrate", "--plan", "--machine")
 PLAIN_FLAGS = (
@@ -31,7 +33,7 @@ class Point:
     identity: str  # Changes with anything that could change the result.
 
     def command(self) -> str:
-        return shlex.join(["tilewright", "run", *self.invocation.arguments()])
+        return " ".join(map(shell_word, ["tilewright", "run", *self.invocation.arguments()]))
 
 
 def _number(key: str, text: str) -> Value:
@@ -58,6 +60,11 @@ def _split_path(name: str, value: str) -> tuple[str, str]:
     return before + equals, path
 
 
+def _start_of(value: str) -> str:
+    """The `KEY=` of a flag's value, if it has one. A dimension's name may itself hold an `=`."""
+    return value[: value.rfind("=") + 1]
+
+
 def _whole_path(path: Path) -> Path:
     """A link to a file is kept, since a model's external data may lie beside the link."""
     return path.resolve() if path.is_dir() else path.parent.resolve() / path.name
@@ -75,12 +82,18 @@ def _files_under(path: Path) -> list[Path]:
     return sorted(found)
 
 
-def _digest(path: Path) -> str:
-    digest = hashlib.sha256()
-    with path.open("rb") as file:
-        while block := file.read(1 << 20):
-            digest.update(block)
-    return digest.hexdigest()
+def _sample_folders(path: Path) -> list[Path]:
+    """Calibration takes each as a sample, even an empty one, unless arrays lie beside them."""
+    if not path.is_dir() or any(path.glob("*.npy")):
+        return []
+    return sorted(filter(Path.is_dir, path.iterdir()))
+
+
+def _locate(name: str, value: str) -> tuple[str, str, str]:
+    if name not in PATH_FLAGS:
+        return name, value, ""
+    before, path = _split_path(name, value)
+    return name, before, str(_whole_path(Path(path)))
 
 
 class Sweep:
@@ -88,12 +101,16 @@ class Sweep:
         self.title = model
         if not model.startswith("builtin:"):
             model = str(_whole_path(Path(model)))
-        files, self._dimensions = _native.inspect_model(model)
-        self.files = [Path(file) for file in files]
+        self.build = this_build()
+        files, dimensions = _native.inspect_model(model)
+        self._model_files = [Path(file) for file in files]
+        self._dimensions = [os.fsdecode(name) for name in dimensions]
         self._machine_keys = machine_keys()
-        self._invocation = Invocation(model, tuple(self._locate(*flag) for flag in flags))
-        compiler = [program(), Path(_native.__file__)]  # A wheel's program is only a launcher.
-        self._contents = [_digest(path) for path in (*compiler, *self.files)]
+        self._invocation = Invocation(model, tuple(_locate(*flag) for flag in flags))
+        self.inputs = Snapshot(self._find_inputs)
+        if _native.inspect_model(model) != (files, dimensions):  # Before its snapshot was taken.
+            raise Error(f"'{model}' changed while it was read")
+        self._sources = [self.build.digest, self.inputs.digest, *map(str, self.inputs.paths)]
 
         self.lists: dict[str, list[Value]] = {}
         for key, values in map(_parse_list, lists):
@@ -107,13 +124,19 @@ class Sweep:
             for values in itertools.product(*self.lists.values())
         ]
 
-    def _locate(self, name: str, value: str) -> tuple[str, str, str]:
-        if name not in PATH_FLAGS:
-            return name, value, ""
-        before, path = _split_path(name, value)
-        whole = _whole_path(Path(path))
-        self.files += _files_under(whole)
-        return name, before, str(whole)
+    def require_unchanged(self) -> None:
+        """A point's identity holds only for the files as they were at the start."""
+        self.build.require_unchanged()
+        self.inputs.require_unchanged()
+
+    def _find_inputs(self) -> list[Path]:
+        found = list(self._model_files)
+        for name, _, path in self._invocation.flags:
+            if path:
+                found += _files_under(Path(path))
+            if name == "--calibrate":
+                found += _sample_folders(Path(path))
+        return found
 
     def _flag_for(self, key: str) -> tuple[str, str]:
         """The flag that sets a key, and what its value starts with."""
@@ -122,17 +145,17 @@ class Sweep:
         if key in self._machine_keys or key in self._dimensions:
             return "--set" if key in self._machine_keys else "--dim", f"{key}="
         known = ", ".join(["tiles", "precision", *self._machine_keys, *self._dimensions])
-        raise Error(f"cannot vary '{key}'; for this model there are {known}")
+        raise Error(printable(f"cannot vary '{key}'; for this model there are {known}"))
 
     def _point(self, settings: dict[str, Value]) -> Point:
         flags = list(self._invocation.flags)
-        for key, value in settings.items():
+        for key, value in sorted(settings.items()):
             name, start = self._flag_for(key)
-            flags = [flag for flag in flags if flag[0] != name or not flag[1].startswith(start)]
+            flags = [flag for flag in flags if (flag[0], _start_of(flag[1])) != (name, start)]
             flags.append((name, f"{start}{value}", ""))
         if settings.get("precision", "fp8") != "fp8":
             flags = [flag for flag in flags if flag[0] != "--calibrate"]
         invocation = Invocation(self._invocation.model, tuple(flags))
-        described = [sorted(invocation.arguments()), list(map(str, self.files)), self._contents]
+        described = [invocation.arguments(), self._sources]  # In order, since the last --set wins.
         identity = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
         return Point(settings, invocation, identity)
