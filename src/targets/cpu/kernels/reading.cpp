@@ -47,11 +47,13 @@ std::array<float, 2> find_extremes(std::span<const float> values) {
   return {hn::GetLane(hn::MinOfLanes(kD, least)), hn::GetLane(hn::MaxOfLanes(kD, most))};
 }
 
-std::int32_t read_each(const std::byte* first, std::int64_t count, std::int64_t length,
-                       std::int64_t pitch) {
+std::int32_t read_each(const std::byte* first, std::int64_t length, std::int64_t pitch) {
   Words all = words(0);
   for (std::int64_t byte = 0; byte + kLineBytes <= length; byte += kLineBytes) {
-    for (std::int64_t stream = 0; stream < count; ++stream) {
+    // Each stream has a load instruction of its own, as in the products. One that hops between the
+    // streams reads more slowly than they do.
+#pragma GCC unroll 3
+    for (int stream = 0; stream < kStrips; ++stream) {
       __builtin_prefetch(first + stream * pitch + byte + kFetchAhead);
       all = hn::Xor(all, load_words(first + stream * pitch + byte));
     }
@@ -78,9 +80,8 @@ std::optional<std::int64_t> place_of_largest(std::span<const float> values) {
   return place < 0 ? std::nullopt : std::optional(place);
 }
 
-std::int32_t read_streams(const std::byte* first, std::int64_t count, std::int64_t length,
-                          std::int64_t pitch) {
-  return HWY_DYNAMIC_DISPATCH(read_each)(first, count, length, pitch);
+std::int32_t read_streams(const std::byte* first, std::int64_t length, std::int64_t pitch) {
+  return HWY_DYNAMIC_DISPATCH(read_each)(first, length, pitch);
 }
 
 }  // namespace tw::kernels

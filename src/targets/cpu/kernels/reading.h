@@ -15,9 +15,8 @@ std::optional<std::int64_t> place_of_largest(std::span<const float> values);
 /// The least and the largest of the values and zero. Both are NaN if any value is.
 std::array<float, 2> extremes_of(std::span<const float> values);
 
-/// Brings every cache line of `count` streams, `pitch` apart, to this core. The result is only so
-/// that the loads are made.
-std::int32_t read_streams(const std::byte* first, std::int64_t count, std::int64_t length,
-                          std::int64_t pitch);
+/// Brings every cache line of a packed matrix's strips, `pitch` apart, to this core, with the
+/// products' own prefetch. The result is only so that the loads are made.
+std::int32_t read_streams(const std::byte* first, std::int64_t length, std::int64_t pitch);
 
 }  // namespace tw::kernels
