@@ -1,6 +1,7 @@
 // What tilewright-sweep has to know before it starts any compile, and how it writes its files.
 
 #include <nanobind/stl/pair.h>
+#include <pthread.h>
 
 #include <iostream>
 #include <set>
@@ -8,6 +9,7 @@
 #include "bindings.h"
 #include "destinations.h"
 #include "driver/model_source.h"
+#include "runtime/cpu/affinity.h"
 #include "support/error.h"
 #include "support/file_batch.h"
 #include "support/file_ledger.h"
@@ -71,6 +73,7 @@ class ResultWriter {
 void bind_sweep(nb::module_& module) {
   module.def("inspect_model", inspect_model);
   module.def("default_thread_count", default_thread_count);
+  module.def("leave_openmp_place", [] { runtime::allow_usable_cores(pthread_self()); });
   module.def("memory_limit", memory_limit);
   module.def("require_memory", [](std::int64_t size, const nb::bytes& purpose) {
     require_memory(size, view_of(purpose));

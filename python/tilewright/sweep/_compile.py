@@ -10,13 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from tilewright import Error
+from tilewright import Error, _native
 
 from ._build import program
 
 BAD_COMMAND_LINE = 2
 POLL_SECONDS = 0.01
 HEADROOM = 1.5  # A later point may need more memory than any so far.
+# Each compiler would bind its first thread to the same core.
+OPENMP_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 FIGURES = ("cycles", "max_tile_bytes", "free_tile_bytes", "assumed_cycle_share", "hypothetical")
 
 
@@ -61,9 +63,11 @@ class Compilation:
         )
         command = [str(program()), "compile", *invocation.arguments(root), "-o", os.devnull]
         command += ["--report", str(self._page), "--no-advice", "--json", "--threads", str(threads)]
+        environment = {key: os.environ[key] for key in os.environ if key not in OPENMP_BINDING}
+        _native.leave_openmp_place()  # Or the compiler would inherit that.
         with self._summary.open("wb") as out, self._log.open("wb") as errors:
             self._process = subprocess.Popen(
-                command, stdin=subprocess.DEVNULL, stdout=out, stderr=errors
+                command, stdin=subprocess.DEVNULL, stdout=out, stderr=errors, env=environment
             )
 
     def __enter__(self) -> "Compilation":

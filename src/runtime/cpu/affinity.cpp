@@ -48,14 +48,13 @@ std::optional<cpu_set_t> cores_of_all_places() {
 
 }  // namespace
 
-void allow_usable_cores(std::thread& thread) {
-  if (const auto all = cores_of_all_places())
-    pthread_setaffinity_np(thread.native_handle(), sizeof *all, &*all);
+void allow_usable_cores(std::thread::native_handle_type thread) {
+  if (const auto all = cores_of_all_places()) pthread_setaffinity_np(thread, sizeof *all, &*all);
 }
 
 #else
 
-void allow_usable_cores(std::thread& /*thread*/) {}
+void allow_usable_cores(std::thread::native_handle_type /*thread*/) {}
 
 #endif
 

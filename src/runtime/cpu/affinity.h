@@ -12,7 +12,7 @@ namespace tw::runtime {
 /// Their number, or fewer if the process has a CPU quota.
 int usable_cores();
 
-/// For a thread that this one has just started.
-void allow_usable_cores(std::thread& thread);
+/// Lets a thread use all of them: one that this thread has just started, or this one itself.
+void allow_usable_cores(std::thread::native_handle_type thread);
 
 }  // namespace tw::runtime

@@ -42,7 +42,8 @@ ThreadPool::ThreadPool(Scheduler& scheduler) : scheduler_(scheduler) {
   threads_.reserve(scheduler.threads());
   try {
     for (int thread = 1; thread < scheduler.threads(); ++thread) {
-      allow_usable_cores(threads_.emplace_back([this, thread] { serve(thread); }));
+      threads_.emplace_back([this, thread] { serve(thread); });
+      allow_usable_cores(threads_.back().native_handle());
     }
   } catch (const std::system_error& error) {
     stop();
