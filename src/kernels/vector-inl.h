@@ -84,14 +84,38 @@ HWY_INLINE V watch_underflow(V x, Saturation& saturation) {
   return hn::IfThenElse(underflows, hn::Mul(farther, splat(kSmallestHalf)), x);
 }
 
+/// Tells with one branch whether all of some vectors are zero or well within the range of halves.
+class HalfRange {
+ public:
+  HWY_INLINE HalfRange() : largest_(hn::Zero(kBits)), smallest_(hn::Set(kBits, ~0U)) {}
+
+  HWY_INLINE void add(V x) {
+    // Magnitudes are in the order of their bits, and taking 1 makes zero the largest.
+    const Bits size = bits_of(hn::Abs(x));
+    largest_ = hn::Max(largest_, size);
+    smallest_ = hn::Min(smallest_, hn::Sub(size, hn::Set(kBits, 1)));
+  }
+  HWY_INLINE bool holds_all() const {
+    return hn::AllFalse(kBits, hn::Or(hn::Gt(largest_, bits_of(splat(kLargestHalf))),
+                                      hn::Lt(smallest_, bits_of(splat(kHalfUnderflow)))));
+  }
+
+ private:
+  static constexpr hn::RebindToUnsigned<Floats> kBits{};
+  using Bits = hn::Vec<hn::RebindToUnsigned<Floats>>;
+  static HWY_INLINE Bits bits_of(V x) { return hn::BitCast(kBits, x); }
+
+  Bits largest_;
+  Bits smallest_;
+};
+
 /// What is stored for a value that is about to become a half.
 HWY_INLINE V saturated(V x, Saturation* saturation) {
-  const V size = hn::Abs(x);
-  const auto is_large = hn::Ge(size, splat(kHalfOverflow));
-  const auto is_small = hn::And(hn::Lt(size, splat(kHalfUnderflow)), hn::Gt(size, splat(0)));
-  if (HWY_LIKELY(hn::AllFalse(kD, hn::Or(is_large, is_small)))) return x;
+  HalfRange range;
+  range.add(x);
+  if (HWY_LIKELY(range.holds_all())) return x;
   if (saturation != nullptr) x = watch_underflow(x, *saturation);
-  const auto too_large = hn::And(is_large, hn::IsFinite(x));
+  const auto too_large = hn::And(hn::Ge(hn::Abs(x), splat(kHalfOverflow)), hn::IsFinite(x));
   if (saturation != nullptr) saturation->happened |= !hn::AllFalse(kD, too_large);
   if (saturation != nullptr && saturation->overflows) return x;
   return hn::IfThenElse(too_large, hn::CopySignToAbs(splat(kLargestHalf), x), x);

@@ -18,12 +18,6 @@ constexpr std::int64_t kStrip = 32 / sizeof(T);
 constexpr int kVectors = kLanes == kGroup ? 1 : 2;
 constexpr int kBlockRows = 12 / kVectors;
 
-/// The running sums of F16 products are kept as halves, which is where they get rounded.
-HWY_INLINE void store_sum(V value, float* to, Saturation* /*saturation*/) { store(value, to); }
-HWY_INLINE void store_sum(V value, Half* to, Saturation* saturation) {
-  store(saturated(value, saturation), to);
-}
-
 /// sums[kRows][16] += left[kRows][strip] x weights[strip][16]
 template <std::int64_t kWidth, int kRows, class T>
 HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_RESTRICT weights,
@@ -45,8 +39,18 @@ HWY_INLINE void accumulate(const float* HWY_RESTRICT left, const float* HWY_REST
                        load(weights + k * kGroup + column + i % kVectors * kLanes), total[i]);
       }
     }
+    // The running sums of F16 products are kept as halves, which is where they get rounded.
+    if constexpr (std::is_same_v<T, Half>) {
+      HalfRange range;
 #pragma GCC unroll 12
-    for (int i = 0; i < kRows * kVectors; ++i) store_sum(total[i], at(i), saturation);
+      for (const V sum : total) range.add(sum);
+      if (HWY_UNLIKELY(!range.holds_all())) {
+#pragma GCC unroll 12
+        for (V& sum : total) sum = saturated(sum, saturation);
+      }
+    }
+#pragma GCC unroll 12
+    for (int i = 0; i < kRows * kVectors; ++i) store(total[i], at(i));
   }
 }
 
