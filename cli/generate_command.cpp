@@ -95,8 +95,12 @@ void generate_tokens(const GenerateFlags& flags) {
   Progress progress;
   GenerateOptions options = flags.options;
   std::int64_t count = 0;
+  // About eight samples of the bandwidth fall between the steps.
+  const std::int64_t steps_per_sample = std::max<std::int64_t>(2, options.max_new_tokens / 8);
   options.on_token = [&](std::size_t /*prompt*/, std::int64_t /*token*/) {
     progress.update(fmt::format("{} new tokens", ++count));
+    if (count % std::ssize(prompts) == 0 && count / std::ssize(prompts) % steps_per_sample == 0)
+      model.sample_bandwidth();
   };
   const Generation result = model.generate(prompts, options, {});
   for (const Tokens& tokens : result.tokens)

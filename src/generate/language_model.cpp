@@ -16,6 +16,7 @@ namespace {
 constexpr int kCachedSteps = 12;
 /// There rows are padded to a few sizes, and a program that is dropped has to be checked again.
 constexpr int kCachedStepsOnGpu = 48;
+constexpr std::size_t kBandwidthSamples = 12;
 
 /// More rows read each weight less often, but their temporaries would be large beside small
 /// weights.
@@ -122,9 +123,16 @@ driver::CheckResult LanguageModel::check(const std::vector<Tokens>& prompts,
                             reference->rounds_to_bytes() ? DType::kI8 : DType::kF16)));
 }
 
+void LanguageModel::sample_bandwidth() {
+  if (!gpu() && traffic().weight_bytes > 0 && bandwidths_.size() < kBandwidthSamples)
+    bandwidths_.push_back(stepper_->engine().measure_bandwidth());
+}
+
 double LanguageModel::measure_bandwidth() {
-  if (!bandwidth_) bandwidth_ = stepper_->engine().measure_bandwidth();
-  return *bandwidth_;
+  // A GPU's one figure already comes from many copies.
+  while (bandwidths_.size() < (gpu() ? 1 : kBandwidthSamples))
+    bandwidths_.push_back(stepper_->engine().measure_bandwidth());
+  return std::ranges::max(bandwidths_);
 }
 
 Swimlane LanguageModel::swimlane() {

@@ -26,8 +26,12 @@ class LanguageModel : public driver::Resident {
 
   // Only after a call that finished, and about its last step.
   Traffic traffic() const { return stepper_->traffic(); }
-  /// Bytes a second at which the target could read the weights, with nothing else to do.
+  /// Bytes a second at which the target could read the weights, with nothing else to do: the best
+  /// of several samples.
   double measure_bandwidth();
+  /// Takes one of those samples now, on cpu. A shared machine's bandwidth changes from second to
+  /// second, so samples between the steps are the fairest to compare the steps with.
+  void sample_bandwidth();
   void write_report(const std::filesystem::path& path);
   void write_trace(const std::filesystem::path& path);
 
@@ -44,7 +48,7 @@ class LanguageModel : public driver::Resident {
   Remembered remembered_;
   /// Of a step in the last call, if that finished and made any.
   std::optional<double> step_seconds_;
-  std::optional<double> bandwidth_;
+  std::vector<double> bandwidths_;
 };
 
 }  // namespace tw::generate

@@ -26,7 +26,6 @@ std::vector<Packed::Streams> cut_into_pieces(std::span<const Weights::Shared> we
 }  // namespace
 
 double reading_speed(std::span<const Weights::Shared> weights, Runtime& runtime) {
-  constexpr int kPasses = 12;
   double bytes = 0;
   for (const Weights::Shared& weight : weights) bytes += static_cast<double>(weight->bytes());
   const std::vector<Packed::Streams> pieces = cut_into_pieces(weights);
@@ -38,16 +37,10 @@ double reading_speed(std::span<const Weights::Shared> weights, Runtime& runtime)
       found ^= kernels::read_streams(pieces[i].first, pieces[i].length, pieces[i].pitch);
     sink ^= found;
   };
-  double best = 0;
-  for (int pass = 0; pass < kPasses; ++pass) {
-    next = 0;
-    const auto start = std::chrono::steady_clock::now();
-    runtime.submit("read", read_share, blocks(runtime.workers()));
-    runtime.wait();
-    const std::chrono::duration<double> time = std::chrono::steady_clock::now() - start;
-    best = std::max(best, bytes / time.count());
-  }
-  return best;
+  const auto start = std::chrono::steady_clock::now();
+  runtime.submit("read", read_share, blocks(runtime.workers()));
+  runtime.wait();
+  return bytes / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
 }
 
 }  // namespace tw::cpu

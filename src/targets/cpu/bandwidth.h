@@ -4,9 +4,8 @@
 
 namespace tw::cpu {
 
-/// Bytes a second, in the best of a few passes in which the threads read all the weights as the
-/// products do, but compute nothing and wait for nothing. So caches help it as much as they help a
-/// step.
+/// Bytes a second in one pass, in which the threads read all the weights as the products do, but
+/// compute nothing and wait for nothing. So caches help it as much as they help a step.
 double reading_speed(std::span<const Weights::Shared> weights, Runtime& runtime);
 
 }  // namespace tw::cpu
