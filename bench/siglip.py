@@ -2,7 +2,7 @@
 
 build/venv/bin/python bench/siglip.py [RELEASE]
 
-RELEASE is the program of release 1af192c, whose compile is then timed beside ours.
+RELEASE is the program of an earlier release, whose compile is then timed beside ours.
 """
 
 import subprocess
@@ -22,7 +22,7 @@ MODEL = ["builtin:siglip-so400m", "--precision", "fp8"]
 PIXELS, PATCH, WIDTH, HEADS, HIDDEN, LAYERS = 384, 14, 1152, 16, 4304, 27
 # ipu-stack's best plans, measured on hardware.
 HARDWARE_CYCLES = {1: 10_088_124, 2: 16_065_444}
-# The plan of release 1af192c, at the corrected costs of commit 7d28981.
+# The plan to beat: one without sender matching, loopbacks or biases as partial sums.
 RELEASED_PLAN_CYCLES = 7_075_746
 
 
