@@ -75,7 +75,8 @@ def test_exports_give_onnx_runtimes_tokens(tw, tmp_path, model, cache):
     onnx.save(built, tmp_path / "model.onnx")
     prompts = [np.random.default_rng(n).integers(0, VOCABULARY, n).tolist() for n in (1, 5, 3)]
     report = tw.json("generate", "model.onnx", *flags(prompts, 6), "--check")
-    assert (report["cache"], report["tokens"]) == (cache, [greedy(built, p, 6)[0] for p in prompts])
+    wanted = [greedy(built, prompt, 6, keeps_cache=False)[0] for prompt in prompts]
+    assert (report["cache"], report["tokens"]) == (cache, wanted)
 
 
 def test_the_token_loop_may_stop_just_before_a_position_that_the_model_lacks(tw, tmp_path):

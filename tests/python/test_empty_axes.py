@@ -137,8 +137,14 @@ def feed_for(shapes, sizes, rng):
     }
 
 
-@pytest.mark.parametrize("target", ["cpu", "ipu21"])
-@pytest.mark.parametrize("operator", OPERATORS)
+NEED_INTEGERS = ["integer product", "dynamic product"]  # The chip has none.
+
+
+@pytest.mark.parametrize(
+    ("operator", "target"),
+    [(name, "cpu") for name in OPERATORS]
+    + [(name, "ipu21") for name in OPERATORS if name not in NEED_INTEGERS],
+)
 def test_empty_axes(operator, target):
     text, build, right = OPERATORS[operator]
     shapes = [[int(n) if n.isdigit() else n for n in each.split(",")] for each in text.split()]
@@ -147,8 +153,6 @@ def test_empty_axes(operator, target):
     inputs = [net.input(f"x{i}", net.random(), shape) for i, shape in enumerate(shapes)]
     model = net.model(build(net, *inputs)).SerializeToString()
     options = {"tiles": 16, "effort": 0} if target == "ipu21" else {}
-    if target == "ipu21" and operator in ("integer product", "dynamic product"):
-        pytest.skip("the chip has no integers")
 
     for empty in [*itertools.combinations(axes, 1), *itertools.combinations(axes, 2)]:
         sizes = {axis: int(net.rng.integers(1, 4)) for axis in axes}
