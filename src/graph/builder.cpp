@@ -145,7 +145,6 @@ std::optional<ValueId> Builder::without_empty_operands(const Op& op, std::vector
     return operands.size() == 1 ? std::optional(operands[0]) : std::nullopt;
   }
   if (std::ranges::none_of(operands, is_empty)) return {};
-  require(!std::holds_alternative<Gather>(op), "every index is out of range for an empty axis");
   // These write nothing.
   if (std::holds_alternative<Scatter>(op) || std::holds_alternative<Overwrite>(op))
     return operands[0];

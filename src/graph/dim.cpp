@@ -175,7 +175,7 @@ std::optional<Symbols::Values> Symbols::evaluate(std::span<const std::int64_t> s
 }
 
 void Symbols::add_check(std::vector<std::int64_t> key, std::function<bool(const Values&)> holds) {
-  checks_.try_emplace(std::move(key), std::move(holds));
+  checks_[std::move(key)] = std::move(holds);
 }
 
 bool Symbols::is_related(std::int64_t a, Relation relation, std::int64_t b) {

@@ -101,6 +101,8 @@ TensorType infer(const Gather& op, Operands in) {
     }
   }
   require(suits, "indices {} do not suit data {}", shown(indices), shown(data));
+  require(in[0].count() > 0 || element_count(shape) == 0,
+          "every index is out of range for an empty axis");
   return {in[0].dtype, shape};
 }
 

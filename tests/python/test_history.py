@@ -66,6 +66,7 @@ VANISHING = {
     "two reshapes": lambda n, x, y: n.Reshape(n.Reshape(x, n.Shape(y)), [-1]),
     "only its shape": lambda n, x, y: n.Shape(n.Add(x, y)),
     "unused": lambda n, x, y: [n.MatMul(x, y), n.Neg(x)][1],
+    "unused lookup": lambda n, x, y: [n.Gather(x, [0]), n.Neg(y)][1],
     "empty result": lambda n, x, y: n.Mul(n.Slice(x, [1], [99]), y),
 }
 
