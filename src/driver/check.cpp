@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <set>
 
-#include "driver/tensor_files.h"
-#include "reference/interpreter.h"
+#include "driver/reference_run.h"
 #include "support/agreement.h"
 #include "support/error.h"
 
@@ -60,41 +59,10 @@ Tensor without_skipped(const Tensor& wanted, const Tensor& found, const Tensor& 
 
 }  // namespace
 
-std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
-                             const NamedTensors& probed, const std::string& output,
-                             double min_cosine) {
-  const graph::ValueId last = std::ranges::find(model.outputs, output, &graph::Output::name)->value;
-  std::string found;
-  reference::run(
-      model, in_input_order(model, inputs),
-      [&](const graph::Node& node, graph::ValueId id, const Tensor& wanted) {
-        if (!found.empty()) return;
-        const auto probe = probed.find(model.values[id].name);
-        const bool comparable = probe != probed.end() && probe->second.count() == wanted.count();
-        const auto shortfall =
-            comparable ? compare(probe->second, wanted).shortfall(min_cosine) : std::nullopt;
-        if (shortfall) {
-          found = fmt::format("the first to diverge is {}, which {}", to_string(node.origin),
-                              *shortfall);
-        } else if (id == last) {
-          found = fmt::format("the first to diverge is {}, which makes that output",
-                              to_string(node.origin));
-        }
-      });
-  return found.empty() ? "no node computes it" : found;
-}
-
 void CheckResult::add(const Agreement& agreement) {
   min_cosine = std::min(min_cosine, agreement.cosine);
   relative_error = std::max(relative_error, agreement.relative_error);
   max_abs_error = std::max(max_abs_error, agreement.max_abs_error);
-}
-
-NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs) {
-  const std::vector<Tensor> results = reference::run(model, in_input_order(model, inputs));
-  NamedTensors outputs;
-  for (std::size_t i = 0; i < results.size(); ++i) outputs[model.outputs[i].name] = results[i];
-  return outputs;
 }
 
 CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,

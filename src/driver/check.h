@@ -8,14 +8,6 @@
 
 namespace tw::driver {
 
-NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs);
-
-/// Words that name the first node whose tensor, as a target has `probed` it, is too far from the
-/// reference's, or else the node that makes `output`.
-std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
-                             const NamedTensors& probed, const std::string& output,
-                             double min_cosine);
-
 struct CheckResult {
   // The worst of all outputs.
   double min_cosine = 1;

@@ -1,6 +1,7 @@
 #include "driver/float64_check.h"
 
-#include "driver/check.h"
+#include "driver/reference_run.h"
+#include "support/agreement.h"
 #include "support/error.h"
 
 namespace tw {

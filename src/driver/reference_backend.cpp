@@ -1,5 +1,5 @@
 #include "driver/backend.h"
-#include "driver/check.h"
+#include "driver/reference_run.h"
 #include "support/error.h"
 
 namespace tw::driver {

@@ -7,11 +7,13 @@ get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
 include(${top}/cmake/Settings.cmake)
 include(${top}/cmake/Dependencies.cmake)
 
-set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/profile exchange/* compile/plan_file)
+set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/profile exchange/* compile/plan_file
+  mid/answer_text)
 list(TRANSFORM ipu21 PREPEND targets/ipu21/)
 set(patterns os/* support/* io/* graph/* reference/* passes/* import/onnx/* kernels/pointwise
   kernels/rows ${ipu21} report/swimlane_file report/swimlane_summary driver/array_source
-  driver/ipu_program driver/spoilage driver/tensor_files)
+  driver/float64_check driver/ipu_program driver/old_packages driver/reference_run driver/spoilage
+  driver/tensor_files)
 list(TRANSFORM patterns REPLACE "(.+)" "${top}/src/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} *.cpp)
 # Only the compiler needs these.

@@ -150,6 +150,8 @@ def write_programs(tw, packages, plans):
     for i, (build, precision) in enumerate(PROGRAMS):
         flags = ["--tiles", 16, "--precision", precision, "--save-plan", plans / f"{i}.json"]
         tw.call("compile", *tw.save(*model_of(build)), *flags, "-o", packages / f"{i}.twp")
+    for stored in (Path(__file__).parents[1] / "data").glob("*.twp"):  # Of every version.
+        shutil.copy(stored, packages)
 
 
 def write_exchanges(tw, problems, rows):

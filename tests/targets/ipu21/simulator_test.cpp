@@ -1,9 +1,10 @@
 // The simulator is handed real packages with one thing broken.
 
-#include "driver/check.h"
 #include "driver/ipu_program.h"
+#include "driver/reference_run.h"
 #include "driver/tensor_files.h"
 #include "helpers.h"
+#include "support/agreement.h"
 #include "targets/ipu21/audit/audit.h"
 #include "targets/ipu21/compile/compile.h"
 #include "targets/ipu21/package/container.h"

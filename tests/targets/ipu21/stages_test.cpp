@@ -1,10 +1,11 @@
 // Each stage's verifier accepts the real result, and rejects a damaged one.
 
-#include "driver/check.h"
 #include "driver/ipu_program.h"
+#include "driver/reference_run.h"
 #include "graph/serialize.h"
 #include "helpers.h"
 #include "passes/passes.h"
+#include "support/agreement.h"
 #include "targets/ipu21/emit/emit.h"
 #include "targets/ipu21/low/estimate.h"
 
