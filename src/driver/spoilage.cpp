@@ -90,14 +90,15 @@ void require_harmless(const StrainedRun& run, const std::vector<Strain>& strains
 }
 
 /// Nearly every inference has a few underflows, and another run would double its time. They are
-/// worth it if there are many, or if an output is itself as small as they are.
+/// worth it if there are many, if an output is itself as small as they are, or if it takes no time.
 bool may_matter(const StrainedRun& run, const std::vector<Strain>& underflows) {
   const auto is_tiny = [](const auto& output) {
     return std::ranges::all_of(output.second.template to<float>(),
                                [](float x) { return std::fabs(x) < kSmallestNormalHalf; });
   };
   return std::ranges::count(underflows, Strain::Kind::kManyUnderflowed, &Strain::kind) > 0 ||
-         (!underflows.empty() && std::ranges::any_of(run.outputs, is_tiny));
+         (!underflows.empty() &&
+          (ipu::is_small_inference(run.package) || std::ranges::any_of(run.outputs, is_tiny)));
 }
 
 }  // namespace

@@ -118,6 +118,13 @@ def difference(x=((0.3, 0.1),)):
     return net.model(net.MatMul(net.input("x", np.array(x)), np.array([[1.0], [-1]]))), net.inputs
 
 
+def tiny_weight(x=((1, 2, 3),)):
+    """In float16, the last row of the weight is zeros."""
+    net = Net()
+    weights = np.float32([[0.5, 0.25], [1, -1], [2e-8, 1e-8]])
+    return net.model(net.MatMul(net.input("x", np.float32(x)), weights)), net.inputs
+
+
 @pytest.mark.parametrize(
     ("package", "build", "value", "cause"),
     [
@@ -131,6 +138,7 @@ def difference(x=((0.3, 0.1),)):
         ("version2_rows", chosen_rows, [[1, 2], [np.inf, 4], [5, 6]], "has NaN or infinities"),
         ("version3_float64", difference, [[1700000060.0, 1700000000]], "drops from the inputs"),
         ("version4_float64", difference, [[1700000060.0, 1700000000]], "ipu21 has no float64"),
+        ("version4_tiny_weight", tiny_weight, [[0, 0, 60000]], "too small for float16"),
     ],
 )
 def test_a_stored_package_is_right_or_fails(tw, package, build, value, cause):

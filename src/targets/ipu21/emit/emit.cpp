@@ -3,25 +3,12 @@
 #include <algorithm>
 #include <cstring>
 
-#include "support/pages.h"
-#include "support/parallel.h"
-#include "targets/ipu21/kernels/panels.h"
+#include "targets/ipu21/emit/weights.h"
 
 namespace tw::ipu::emit {
 namespace {
 
 using low::BufferId;
-
-Tensor stored_form(const mid::Value& value, std::int64_t layer) {
-  const mid::Constant& constant = value.weight.value().data;
-  Tensor data = constant.layers[layer];
-  for (const Strided& map : constant.maps) data = read_strided(data, map);
-  if (value.dtype != DType::kF8) return to_device_type(data, value.dtype);
-  Tensor codes({DType::kF8, data.shape()});
-  kernels::encode_f143(data.cast(DType::kF32).span<float>(), constant.scales[layer],
-                       codes.mutable_span<std::uint8_t>().data());
-  return codes;
-}
 
 class Emitter {
  public:
@@ -54,14 +41,18 @@ class Emitter {
   }
 
   void add_steps() {
+    std::uint64_t image_bytes = 0;
     for (std::size_t tile = 0; tile < schedule_.stores.size(); ++tile) {
       const std::int64_t bytes = schedule_.stores[tile].bytes;
-      rows_offsets_.push_back(
-          add_segment({static_cast<Tile>(tile), kRowsStart, static_cast<std::uint32_t>(bytes), 0}));
+      rows_offsets_.push_back(image_bytes);
+      if (bytes > 0)
+        package_.segments.push_back(
+            {static_cast<Tile>(tile), kRowsStart, static_cast<std::uint32_t>(bytes), image_bytes});
+      image_bytes += bytes;
       package_.tile_bytes.push_back(kReservedBytes + place::rows_end_for(bytes) - kRowsStart +
                                     placement_.peak_bytes[tile]);
     }
-    package_.image.resize(image_bytes_);
+    package_.image.resize(image_bytes);
     std::size_t phase = 0;
     for (std::size_t i = 0; i < program_.steps.size(); ++i) {
       const low::Step& step = program_.steps[i];
@@ -73,60 +64,14 @@ class Emitter {
   }
 
   void add_weights() {
-    IdVector<BufferId, std::uint64_t> offsets(program_.buffers.size());
-    for (const BufferId id : program_.buffers.ids()) {
-      const low::Buffer& buffer = program_.buffers[id];
-      if (buffer.kind != low::Buffer::Kind::kWeight) continue;
-      if (id == program_.shards[buffer.value][0])
-        package_.weight_names.push_back(plan_.values[buffer.value].name);
-      offsets[id] = add_segment(
-          {buffer.tile, placement_.addresses[id], static_cast<std::uint32_t>(buffer.total_bytes()),
-           0, static_cast<std::int32_t>(package_.weight_names.size() - 1), buffer.layers});
-    }
-    reserve_pages(package_.image, image_bytes_);
-    package_.image.resize(image_bytes_);
-    for (const mid::ValueId id : plan_.values.ids()) {
-      const auto& weight = plan_.values[id].weight;
-      if (weight)
-        parallel_for(std::ssize(weight->data.layers),
-                     [&](std::int64_t layer) { write_layer(id, layer, offsets); });
-    }
+    std::vector<std::uint32_t> op_ends = program_.op_ends;
+    for (std::uint32_t& end : op_ends) end = position_of(end);
+    write_weights(plan_, program_, placement_, op_ends, package_);
   }
 
   Package take() && { return std::move(package_); }
 
  private:
-  void write_layer(mid::ValueId id, std::int64_t layer,
-                   const IdVector<BufferId, std::uint64_t>& offsets) {
-    const mid::Value& value = plan_.values[id];
-    const std::vector<BufferId>& shards = program_.shards[id];
-    const Tensor data = stored_form(value, layer);
-    std::vector<std::byte> cell;
-    for (std::size_t i = 0; i < shards.size(); ++i) {  // In order of cell, then of offset.
-      const low::Buffer& buffer = program_.buffers[shards[i]];
-      const mid::Weight::Home home =
-          value.weight->homes.empty()
-              ? mid::Weight::Home{buffer.cell, 0, buffer.bytes, buffer.tile, 0}
-              : value.weight->homes[i];
-      if (home.offset == 0) {
-        const ShardFormat format = value.layout.format(home.cell, value.dtype);
-        cell.resize(format.bytes());
-        write_shard(data, value.layout.shape(), value.layout.origin(home.cell), format, cell);
-      }
-      std::memcpy(
-          &package_.image[offsets[shards[i]] + layer * buffer.layer_stride() + home.share_offset],
-          &cell[home.offset], home.bytes);
-    }
-  }
-
-  /// Gives the segment its offset in the image, and returns that.
-  std::uint64_t add_segment(Package::Segment segment) {
-    segment.offset = image_bytes_;
-    if (segment.bytes > 0) package_.segments.push_back(segment);
-    image_bytes_ += segment.bytes;
-    return segment.offset;
-  }
-
   /// Where a step of the low program starts, once the phases before it have been split.
   std::uint32_t position_of(std::uint32_t step) const {
     std::uint32_t position = step;
@@ -181,7 +126,6 @@ class Emitter {
   const exchange::Schedule& schedule_;
   Package package_;
   std::vector<std::uint64_t> rows_offsets_;  // In the image, for each tile.
-  std::uint64_t image_bytes_ = 0;
 };
 
 }  // namespace

@@ -136,9 +136,12 @@ class TableLoader {
     }
     for (const stored::Loop* l : take(in.loops()))
       package.loops.push_back({l->first(), l->end(), l->count()});
-    for (const stored::Segment* s : take(in.segments())) {
-      package.segments.push_back({static_cast<Tile>(s->tile()), s->address(), s->bytes(),
-                                  s->offset(), s->weight(), s->layers()});
+    package.segments = load_segments(in.segments());
+    if (in.tiny_weights()) {
+      for (const stored::TinyWeight* w : take(in.tiny_weights())) {
+        package.tiny_weights.push_back(
+            {w->step(), w->iteration(), w->has_many(), load_segments(w->misrounded())});
+      }
     }
     package.weight_names = load_names(in.weight_names());
     package.f16_products = load_names(in.f16_products());
@@ -168,6 +171,16 @@ class TableLoader {
   }
 
  private:
+  std::vector<Package::Segment> load_segments(
+      const flatbuffers::Vector<const stored::Segment*>* list) {
+    std::vector<Package::Segment> segments;
+    for (const stored::Segment* s : take(list)) {
+      segments.push_back({static_cast<Tile>(s->tile()), s->address(), s->bytes(), s->offset(),
+                          s->weight(), s->layers()});
+    }
+    return segments;
+  }
+
   /// An optional list may be null.
   std::vector<std::string> load_names(
       const flatbuffers::Vector<flatbuffers::Offset<flatbuffers::String>>* list) {

@@ -101,6 +101,18 @@ Offset<stored::Probe> store(Writer& out, const Package::Probe& probe) {
   return stored::CreateProbe(out, probe.step, names, store(out, probe.binding));
 }
 
+std::vector<stored::Segment> store(const std::vector<Package::Segment>& segments) {
+  return each(segments, [](const Package::Segment& s) {
+    return stored::Segment(code(s.tile), s.address, s.bytes, s.offset, s.weight, s.layers);
+  });
+}
+
+Offset<stored::TinyWeight> store(Writer& out, const Package::TinyWeight& weight) {
+  const auto segments = store(weight.misrounded);
+  return stored::CreateTinyWeightDirect(out, weight.step, weight.iteration, weight.has_many,
+                                        &segments);
+}
+
 Offset<stored::Notes> store(Writer& out, const Notes& notes) {
   const auto operators = each(notes.operators, [&](const Notes::Operator& op) {
     const auto choices = each(op.choices, [&](const Notes::Choice& choice) {
@@ -133,9 +145,8 @@ std::string encode(const Package& package) {
   const auto steps = each(package.steps, table);
   const auto loops =
       each(package.loops, [](const Loop& l) { return stored::Loop(l.first, l.end, l.count); });
-  const auto segments = each(package.segments, [](const Package::Segment& s) {
-    return stored::Segment(code(s.tile), s.address, s.bytes, s.offset, s.weight, s.layers);
-  });
+  const auto segments = store(package.segments);
+  const auto tiny_weights = each(package.tiny_weights, table);
   const auto text = [&](const std::string& name) { return out.CreateString(name); };
   const auto names = each(package.weight_names, text);
   const auto f16_products = each(package.f16_products, text);
@@ -150,7 +161,7 @@ std::string encode(const Package& package) {
   out.Finish(stored::CreatePackageDirect(
       out, package.target.tiles, code(package.precision), package.estimated_cycles,
       &package.tile_bytes, &inputs, &outputs, &probes, &steps, &loops, &segments, &names,
-      &f16_products, notes, &defaulted, machine, &float64_model));
+      &f16_products, notes, &defaulted, machine, &float64_model, &tiny_weights));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image,

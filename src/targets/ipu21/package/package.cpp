@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/f143.h"
 #include "support/overloaded.h"
@@ -12,6 +13,9 @@ namespace {
 
 /// Steps that run, times tiles. A profile holds a charge for each.
 constexpr std::int64_t kMostTileSteps = 1 << 27;
+
+/// Values rounded, which take the simulator a few milliseconds.
+constexpr std::int64_t kSmallInference = 1 << 20;
 
 bool is_device_type(DType dtype) { return dtype == DType::kF32 || dtype == DType::kF16; }
 
@@ -79,6 +83,18 @@ void check_step(const ExchangeStep& step, const Target& target) {
   check(step.traffic, target);
 }
 
+void check_segment(const Package::Segment& segment, const Package& package) {
+  require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
+          "a segment names no weight, or has no layers");
+  require(static_cast<int>(segment.tile) < package.target.tiles &&
+              package.target.machine.in_sram(segment.address, segment.bytes) &&
+              (segment.address | segment.bytes) % kWordBytes == 0 &&
+              segment.offset <= package.image.size() &&
+              segment.bytes <= package.image.size() - segment.offset,
+          "a segment for tile {} at {:#x} lies outside SRAM or the image", index_of(segment.tile),
+          segment.address);
+}
+
 }  // namespace
 
 std::vector<Loop> with_straight_stretches(const std::vector<Loop>& loops, std::size_t steps) {
@@ -96,6 +112,25 @@ std::vector<Loop> with_straight_stretches(const std::vector<Loop>& loops, std::s
 Loop loop_around(const std::vector<Loop>& loops, std::uint32_t step) {
   const auto loop = std::ranges::upper_bound(loops, step, {}, &Loop::end);
   return loop != loops.end() && loop->first <= step ? *loop : Loop{step, step + 1};
+}
+
+std::int64_t roundings_in(const ComputeStep& step) {
+  std::int64_t count = 0;
+  for (const auto& [tile, call] : step.calls) {
+    const std::int64_t strips =
+        call.kernel == Kernel::kGemm ? ceil_div(call.inner * size_of(call.dtype), kPanelBytes) : 1;
+    count += std::int64_t{call.rows} * call.columns * strips;
+  }
+  return count;
+}
+
+bool is_small_inference(const Package& package) {
+  std::int64_t roundings = 0;
+  for_each_execution(package.loops, package.steps.size(), [&](std::uint32_t i, int) {
+    const auto* step = std::get_if<ComputeStep>(&package.steps[i].work);
+    if (step != nullptr && roundings <= kSmallInference) roundings += roundings_in(*step);
+  });
+  return roundings <= kSmallInference;
 }
 
 void check(const Package& package) {
@@ -131,16 +166,12 @@ void check(const Package& package) {
   }
   check_fusions(package);
   if (package.notes) check(*package.notes, package.steps.size(), package.target);
-  for (const Package::Segment& segment : package.segments) {
-    require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
-            "a segment names no weight, or has no layers");
-    require(static_cast<int>(segment.tile) < tiles &&
-                package.target.machine.in_sram(segment.address, segment.bytes) &&
-                (segment.address | segment.bytes) % kWordBytes == 0 &&
-                segment.offset <= package.image.size() &&
-                segment.bytes <= package.image.size() - segment.offset,
-            "a segment for tile {} at {:#x} lies outside SRAM or the image", index_of(segment.tile),
-            segment.address);
+  for (const Package::Segment& segment : package.segments) check_segment(segment, package);
+  for (const Package::TinyWeight& weight : package.tiny_weights) {
+    require(weight.step < package.steps.size() && weight.iteration >= 0 &&
+                weight.iteration < loop_around(package.loops, weight.step).count,
+            "a weight that underflows is read by no step");
+    for (const Package::Segment& segment : weight.misrounded) check_segment(segment, package);
   }
 }
 

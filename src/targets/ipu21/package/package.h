@@ -119,6 +119,15 @@ struct Package {
     Binding binding;
   };
 
+  /// A weight with values too small for float16. Loading these segments over it rounds those values
+  /// the other way, which shows whether their lost digits matter.
+  struct TinyWeight {
+    std::uint32_t step;  // Of the first kernel that reads it.
+    std::int32_t iteration;
+    bool has_many;
+    std::vector<Segment> misrounded;
+  };
+
   /// Of the file that it was read from, which tells what its compiler got wrong.
   std::uint32_t version = kPackageVersion;
   Target target;
@@ -144,11 +153,17 @@ struct Package {
   std::vector<Loop> loops;
   std::vector<Segment> segments;
   std::vector<std::string> weight_names;
+  std::vector<TinyWeight> tiny_weights;
   std::string image;
 
   /// Early packages have none.
   std::optional<Notes> notes;
 };
+
+/// How many values the step rounds. A product rounds its sums after each strip of inner values.
+std::int64_t roundings_in(const ComputeStep& step);
+/// Whether an inference is so quick to simulate that any underflow is worth a second one.
+bool is_small_inference(const Package& package);
 
 /// Throws Error for a table that points outside the package, the tiles or their SRAM. The rules of
 /// the machine are the simulator's to enforce.

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <utility>
 
-#include "support/arithmetic.h"
 #include "support/f143.h"
 
 namespace tw::ipu::sim {
@@ -14,7 +13,7 @@ constexpr float kRoundingMargin = 1.0625F;
 /// FP8 has about 18 powers of two. With this much of them unused, small values start to vanish.
 constexpr float kUnusedRange = 32;
 
-/// By chance a few values in a million underflow. A whole row or column of a tensor is far more.
+/// By chance a few values in a million underflow.
 constexpr double kUsualUnderflow = 1.0 / 1024;
 /// A function that tends to zero gives such values for much of an ordinary tensor.
 constexpr double kUsualUnderflowInTail = 0.75;
@@ -31,23 +30,6 @@ double usual_underflow(const KernelCall& call) {
   return has_tail ? kUsualUnderflowInTail : kUsualUnderflow;
 }
 
-/// How many values the step rounds. A product rounds its sums after each strip of inner values.
-std::int64_t roundings_in(const ComputeStep& step) {
-  std::int64_t count = 0;
-  for (const auto& [tile, call] : step.calls) {
-    const std::int64_t strips =
-        call.kernel == Kernel::kGemm ? ceil_div(call.inner * size_of(call.dtype), kPanelBytes) : 1;
-    count += std::int64_t{call.rows} * call.columns * strips;
-  }
-  return count;
-}
-
-Strain::Kind kind_of_underflow(std::int64_t underflows, std::int64_t values, double usual_share) {
-  return static_cast<double>(underflows) > usual_share * static_cast<double>(values)
-             ? Strain::Kind::kManyUnderflowed
-             : Strain::Kind::kFewUnderflowed;
-}
-
 }  // namespace
 
 kernels::Saturation RangeWatch::saturation_at(std::int64_t place) const {
@@ -60,18 +42,25 @@ void RangeWatch::note(const Strain& strain) {
   if (strain.is_underflow() && strain.kind > known.kind) known = strain;
 }
 
+void RangeWatch::note(Underflow underflow, std::int64_t place, int iteration) {
+  using enum Strain::Kind;
+  if (underflow != Underflow::kNone)
+    note({underflow == Underflow::kMany ? kManyUnderflowed : kFewUnderflowed, place, iteration});
+}
+
 Tensor RangeWatch::convert_input(std::int64_t place, const Tensor& tensor, DType dtype) {
   if (dtype != DType::kF16 || tensor.dtype() == dtype) return to_device_type(tensor, dtype);
   const kernels::Saturation saturation = saturation_at(place);
-  std::vector<float> values = tensor.to<float>();
-  if (std::ranges::any_of(values, overflows_half)) note({Strain::Kind::kClipped, place});
-  if (const std::int64_t underflows = std::ranges::count_if(values, underflows_half))
-    note({kind_of_underflow(underflows, tensor.count(), kUsualUnderflow), place});
-  for (float& value : values) {
-    if (saturation.misrounds && underflows_half(value)) value = farther_half(value);
-  }
-  const Tensor wide = Tensor::from({DType::kF32, tensor.shape()}, values);
+  Tensor wide = tensor.cast(DType::kF32);
+  if (std::ranges::any_of(wide.span<float>(), overflows_half))
+    note({Strain::Kind::kClipped, place});
+  note(underflow_in(wide, kUsualUnderflow), place);
+  if (saturation.misrounds) wide = misrounded(wide);
   return saturation.overflows ? wide.cast(dtype) : to_device_type(wide, dtype);
+}
+
+void RangeWatch::note(const Package::TinyWeight& weight) {
+  note(weight.has_many ? Underflow::kMany : Underflow::kFew, weight.step, weight.iteration);
 }
 
 void RangeWatch::run_step(const ComputeStep& step, std::int64_t place, int iteration,
@@ -86,8 +75,8 @@ void RangeWatch::run_step(const ComputeStep& step, std::int64_t place, int itera
   run(scale, numerics);
   if (numerics.saturation.happened) note({casts ? kInfiniteInFp8 : kClipped, place, iteration});
   if (const std::int64_t underflows = numerics.saturation.underflows) {
-    note({kind_of_underflow(underflows, roundings_in(step), usual_underflow(step.calls[0].call)),
-          place, iteration});
+    note(underflow_among(underflows, roundings_in(step), usual_underflow(step.calls[0].call)),
+         place, iteration);
   }
 
   const float largest = numerics.largest_cast;

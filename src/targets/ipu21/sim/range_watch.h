@@ -8,13 +8,14 @@
 
 #include "targets/ipu21/package/package.h"
 #include "targets/ipu21/sim/run_kernel.h"
+#include "targets/ipu21/target/underflow.h"
 
 namespace tw::ipu::sim {
 
 /// Where values left the range of their type.
 struct Strain {
   enum class Kind : std::uint8_t {
-    kFewUnderflowed,  // No more than any model has, by chance or in an activation's tail.
+    kFewUnderflowed,
     kManyUnderflowed,
     kClipped,
     kInfiniteInFp8,
@@ -51,6 +52,10 @@ class RangeWatch {
   /// In the device's type.
   Tensor convert_input(std::int64_t place, const Tensor& tensor, DType dtype);
 
+  void note(const Package::TinyWeight& weight);
+  /// Whether this inference rounds the other way what underflows at a place.
+  bool misrounds_at(std::int64_t place) const { return saturation_at(place).misrounds; }
+
   /// Runs a step's calls on all tiles at a scale, starting from and adding to `numerics`.
   using Run = std::function<void(int scale, Numerics& numerics)>;
   void run_step(const ComputeStep& step, std::int64_t place, int iteration, const Run& run);
@@ -61,6 +66,7 @@ class RangeWatch {
  private:
   kernels::Saturation saturation_at(std::int64_t place) const;
   void note(const Strain& strain);
+  void note(Underflow underflow, std::int64_t place, int iteration = 0);
 
   std::optional<Relief> relief_;
   std::map<std::pair<std::int64_t, bool>, Strain> strains_;  // By place, and `is_underflow`.

@@ -1,6 +1,7 @@
 #include "targets/ipu21/sim/simulator.h"
 
 #include <algorithm>
+#include <utility>
 
 #include "support/overloaded.h"
 #include "support/parallel.h"
@@ -17,10 +18,24 @@ Simulator::Simulator(const Package& package)
       row_elements_(package.target.tiles),
       last_charges_(package.steps.size()) {
   find_rows();
-  for (const Package::Segment& s : package.segments) {
+  load(package.segments);
+}
+
+void Simulator::load(std::span<const Package::Segment> segments) {
+  for (const Package::Segment& s : segments) {
     in_context([&] { return fmt::format("tile {}, while loading", index_of(s.tile)); },
                [&] { check_tensor_range(s.address, s.bytes, machine_, 0); });
-    std::memcpy(sram_.at(s.tile, s.address), &package.image[s.offset], s.bytes);
+    std::memcpy(sram_.at(s.tile, s.address), &package_.image[s.offset], s.bytes);
+  }
+}
+
+void Simulator::round_weights_as_watched() {
+  if (std::exchange(has_misrounded_weights_, false)) load(package_.segments);
+  for (const Package::TinyWeight& weight : package_.tiny_weights) {
+    watch_.note(weight);
+    if (!watch_.misrounds_at(weight.step)) continue;
+    has_misrounded_weights_ = true;
+    load(weight.misrounded);
   }
 }
 
@@ -88,6 +103,7 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const 
   for (const Package::Segment& s : package_.segments)
     sram_.mark_written(s.tile, s.address, s.bytes);
   watch_ = std::move(watch);
+  round_weights_as_watched();
   for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
     const Binding& binding = package_.inputs[i];
     write(binding, watch_.convert_input(i - std::ssize(inputs), inputs[i], binding.dtype));

@@ -56,6 +56,8 @@ class Simulator {
   };
 
   void find_rows();
+  void load(std::span<const Package::Segment> segments);
+  void round_weights_as_watched();
   void write(const Binding& binding, const Tensor& converted);
   Timing execute(Depth depth, const Hooks& hooks, const Meter& meter);
   void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
@@ -71,6 +73,7 @@ class Simulator {
   Fabric fabric_;
   std::vector<ElementSet> row_elements_;
   RangeWatch watch_;
+  bool has_misrounded_weights_ = false;
   std::vector<std::vector<Charge>> last_charges_;  // Of each exchange step.
   std::vector<Charge> charges_;                    // Of the step that is running.
 };
