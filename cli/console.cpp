@@ -4,6 +4,8 @@
 
 #include <iostream>
 
+#include "support/error.h"
+
 namespace tw::cli {
 
 void Progress::update(std::string_view activity) {
@@ -18,7 +20,8 @@ void Report::line(std::string_view label, std::string_view content) {
 }
 
 void Report::print(bool as_json) const {
-  std::cout << (as_json ? json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n' : text);
+  std::cout << (as_json ? json.dump(-1, ' ', false, Json::error_handler_t::replace) + '\n'
+                        : printable(text));
 }
 
 std::string with_commas(std::int64_t number) {

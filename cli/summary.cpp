@@ -125,7 +125,7 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
   for (const auto& [op, aspect] : compilation.unused_choices)
     std::cerr << fmt::format(
         "note: the plan's '{}' for operator '{}' does not apply, given the other choices\n",
-        name_of(aspect), op);
+        name_of(aspect), printable(op));
   if (!flags.save_plan.empty()) write_file(flags.save_plan, {ipu::to_json(compilation.plan)});
   const int effort = flags.effort.value_or(ipu::kDefaultEffort);
   report.line("search", fmt::format("effort {}: {} plans estimated, {} scheduled", effort,

@@ -201,7 +201,7 @@ int main(int argc, char** argv) {
   } catch (const std::bad_alloc&) {
     std::cerr << "error: out of memory\n";
   } catch (const std::exception& error) {
-    std::cerr << "internal error: " << error.what() << '\n';
+    std::cerr << "internal error: " << tw::printable(error.what()) << '\n';
   }
   return tw::cli::kRefused;
 }

@@ -1,11 +1,22 @@
 #include "driver/engine.h"
 
 #include <algorithm>
+#include <sstream>
 
 #include "support/error.h"
 #include "support/parallel.h"
 
 namespace tw::driver {
+namespace {
+
+template <class... Parts>
+void dump(std::ostream& out, const Parts&... parts) {
+  std::ostringstream text;
+  print(text, parts...);
+  out << printable(text.view());
+}
+
+}  // namespace
 
 Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& make_graph,
                            const Poll& poll) {
@@ -17,7 +28,7 @@ Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& 
   const auto lowered = [&] {
     const ThreadLimit alone(1);  // Or folding would leave other threads spinning beside the run.
     const graph::Graph graph = make_graph();
-    if (options_.dump_stage == "graph") print(*options_.dump, graph);
+    if (options_.dump_stage == "graph") dump(*options_.dump, graph);
     if (options_.verifies) verify(graph);
     if (poll) poll();
     return tiled::lower(graph, key.types.size(), weights());
@@ -30,7 +41,7 @@ Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& 
 
 void Engine::inspect(const tiled::Program& program, const tiled::Placement& placement,
                      const tiled::Schedule& schedule) const {
-  if (options_.dump_stage == "tiles") print(*options_.dump, program, placement, schedule);
+  if (options_.dump_stage == "tiles") dump(*options_.dump, program, placement, schedule);
   if (options_.verifies) verify(program, placement, schedule);
 }
 

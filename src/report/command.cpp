@@ -2,14 +2,28 @@
 
 #include <algorithm>
 
+#include "support/error.h"
+
 namespace tw::report {
 namespace {
+
+/// In bash's $'...' quotes, which can spell out control characters.
+std::string escaped_word(std::string_view text) {
+  std::string word;
+  for (const char c : text) {
+    if (c == '\\' || c == '\'' || c == '\n') word += '\\';
+    word += c == '\n' ? 'n' : c;
+  }
+  return "$'" + printable(word) + '\'';
+}
 
 std::string shell_word(std::string_view text) {
   constexpr std::string_view kPlain =
       "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-./:=";
   if (!text.empty() && text.find_first_not_of(kPlain) == std::string_view::npos)
     return std::string(text);
+  if (text.find('\n') != std::string_view::npos || printable(text) != text)
+    return escaped_word(text);
   std::string word = "'";
   for (const char c : text) c == '\'' ? word += "'\\''" : word += c;
   return word + '\'';

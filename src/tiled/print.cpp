@@ -3,7 +3,6 @@
 
 #include <algorithm>
 
-#include "support/error.h"
 #include "support/overloaded.h"
 #include "tiled/schedule.h"
 
@@ -91,7 +90,7 @@ void print(std::ostream& out, const Program& program, const Placement& placement
              program.operators.size(), program.tasks.size(), placement.bytes);
   for (const BufferId id : program.buffers.ids()) {
     fmt::print(out, "b{} = {}[{}], {}\n", index_of(id), name_of(program.buffers[id].dtype),
-               program.buffers[id].count, printable(describe(program, placement, id)));
+               program.buffers[id].count, describe(program, placement, id));
   }
   for (const WeightId id : program.weights.ids()) {
     const auto& [parts, quantized] = program.weights[id];
@@ -108,7 +107,7 @@ void print(std::ostream& out, const Program& program, const Placement& placement
       const Operator& op = program.operators[task.op];
       if (std::exchange(last, task.op) != task.op)
         fmt::print(out, "{} = {}  # {}\n", text_of(op.whole.out), text_of(op.whole),
-                   printable(op.origin.name));
+                   op.origin.name);
       for (const Range& range : task.box)
         ranges.push_back(fmt::format("{}:{}", range.first, range.first + range.count));
     }

@@ -18,10 +18,10 @@ MODEL = "my model's $(file).onnx"
 BATCH = "the 'n' axis"
 
 
-def paste(tw, command):
+def paste(tw, command, shell="sh"):
     environment = os.environ | {"PATH": f"{BINARY.parent}:{os.environ['PATH']}"}
     done = subprocess.run(
-        ["sh", "-c", f"{command} --json"], cwd=tw.folder, env=environment, capture_output=True
+        [shell, "-c", f"{command} --json"], cwd=tw.folder, env=environment, capture_output=True
     )
     assert done.returncode == 0, (command, done.stderr)
     return json.loads(done.stdout)
@@ -118,6 +118,16 @@ def test_what_does_not_fit_is_told_what_does(tw, verb, rows, width, flags):
     assert len(commands) == 2
     for command in commands:
         assert paste(tw, command)["free_tile_bytes"] >= 0
+
+
+def test_a_command_spells_out_control_characters_and_still_runs(tw):
+    save_layers(tw, 4, 1024)
+    name = "it's\\n\x1b[2J\n\x9bad.onnx"
+    (tw.folder / MODEL).rename(tw.folder / name)
+    said = tw.refuses("run", name, "--inputs", "in", "--tiles", 16, "--effort", 0)
+    assert not set(said) & set("\x1b\x9b")
+    command = re.search(r"help: it fits on \d+ tiles in \w+: (.*)", said)[1]
+    assert paste(tw, command, "bash")["free_tile_bytes"] >= 0
 
 
 def test_operators_are_called_what_they_are(tw, report):

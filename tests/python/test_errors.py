@@ -23,9 +23,23 @@ def lookup(tw):
 
 def test_control_characters_in_a_name_are_spelled_out(tw):
     net = Net()
-    y = net.Novel(net.Unheard(net.x(4), name="a\0b\x1b[2Jé"), name="last")
+    y = net.Novel(net.Unheard(net.x(4), name="a\0b\x1b[2J\x9bé©"), name="last")
     message = tw.refuses("run", *tw.save(net.model(y)))
-    assert_names(message, r"Unheard: 'a\x00b\x1b[2Jé'", "Novel: 'last'")
+    assert_names(message, r"Unheard: 'a\x00b\x1b[2J\xc2\x9bé©'", "Novel: 'last'")
+
+
+def test_control_characters_in_a_table_are_spelled_out(tw):
+    net = Net()
+    arguments = tw.save(net.model(net.MatMul(net.x(4, 8), net.random(8, 8), name="a\x1b[2J")))
+    tw.call("compile", *arguments, "--tiles", 16, "-o", "model.twp")
+    for command in (
+        ["explain", *arguments, "--tiles", 16],
+        ["audit", "model.twp"],
+        *(["run", *arguments, "--tiles", 16, "--dump", stage] for stage in ("graph", "mid", "low")),
+        *(["run", *arguments, "--target", "cpu", "--dump", stage] for stage in ("graph", "tiles")),
+    ):
+        printed = tw.call(*command).stdout
+        assert r"a\x1b[2J" in printed and "\x1b" not in printed, command
 
 
 def test_lists_every_unsupported_operator(tw):

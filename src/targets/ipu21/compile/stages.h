@@ -15,7 +15,7 @@ class Stages {
   Stages(const Stages&) = delete;
   Stages& operator=(const Stages&) = delete;
   ~Stages() {
-    if (options_.dump) *options_.dump << dump_.view();
+    if (options_.dump) *options_.dump << printable(dump_.view());
   }
 
   /// `context` is what the stage's `print` and `verify` take besides its result.
