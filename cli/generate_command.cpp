@@ -111,7 +111,7 @@ void generate_tokens(const GenerateFlags& flags) {
                                     report.json["load_seconds"].get<double>()));
   report.json["cache"] = model.why_copied().empty() ? "paged" : "copied";
   if (!model.why_copied().empty())
-    report.line("cache", "copied at each step, since " + printable(model.why_copied()));
+    report.line("cache", "copied at each step, since " + model.why_copied());
   describe_speed(model, result, report);
   if (!flags.report.empty()) {
     model.write_report(flags.report);
