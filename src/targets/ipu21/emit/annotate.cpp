@@ -2,25 +2,13 @@
 
 #include <algorithm>
 #include <map>
-#include <numeric>
 
+#include "targets/ipu21/emit/emit.h"
 #include "targets/ipu21/mid/answer_text.h"
 #include "targets/ipu21/place/needs.h"
 
 namespace tw::ipu::emit {
 namespace {
-
-/// For each step of the low program and for its end, the first step of the package. They differ
-/// once a phase has been split.
-std::vector<std::uint32_t> package_steps(const low::Program& program,
-                                         const exchange::Schedule& schedule) {
-  std::vector<std::uint32_t> starts(program.steps.size() + 1, 1);
-  for (std::size_t i = 1; i < schedule.steps.size(); ++i) {
-    if (schedule.steps[i] == schedule.steps[i - 1]) ++starts[schedule.steps[i]];
-  }
-  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
-  return starts;
-}
 
 void note_operators(const mid::Program& plan, const low::Estimate& estimate,
                     const low::Program& program, const std::vector<std::uint32_t>& starts,

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <numeric>
 
 #include "targets/ipu21/emit/weights.h"
 
@@ -18,8 +19,10 @@ class Emitter {
     package_.target = plan.target;
     package_.precision = plan.precision;
 
+    const std::vector<std::uint32_t> starts = package_steps(program, schedule);
     for (const Loop& loop : program.loops)
-      package_.loops.push_back({position_of(loop.first), position_of(loop.end), loop.count});
+      package_.loops.push_back({starts[loop.first], starts[loop.end], loop.count});
+    for (const std::uint32_t end : program.op_ends) op_ends_.push_back(starts[end]);
   }
 
   void add_interface(const Interface& interface) {
@@ -35,8 +38,7 @@ class Emitter {
     for (std::size_t i = 0; i < plan_.ops.size(); ++i) {
       const auto* compute = std::get_if<mid::Compute>(&plan_.ops[i].work);
       if (compute && !compute->names.empty())
-        package_.probes.push_back(
-            {position_of(program_.op_ends[i]) - 1, compute->names, binding(*compute->values[0])});
+        package_.probes.push_back({op_ends_[i] - 1, compute->names, binding(*compute->values[0])});
     }
   }
 
@@ -63,24 +65,11 @@ class Emitter {
     }
   }
 
-  void add_weights() {
-    std::vector<std::uint32_t> op_ends = program_.op_ends;
-    for (std::uint32_t& end : op_ends) end = position_of(end);
-    write_weights(plan_, program_, placement_, op_ends, package_);
-  }
+  void add_weights() { write_weights(plan_, program_, placement_, op_ends_, package_); }
 
   Package take() && { return std::move(package_); }
 
  private:
-  /// Where a step of the low program starts, once the phases before it have been split.
-  std::uint32_t position_of(std::uint32_t step) const {
-    std::uint32_t position = step;
-    for (std::size_t i = 1; i < schedule_.steps.size() && schedule_.steps[i] < step; ++i) {
-      if (schedule_.steps[i] == schedule_.steps[i - 1]) ++position;
-    }
-    return position;
-  }
-
   ExchangeStep place_rows(std::size_t number) {
     const exchange::ScheduledPhase& phase = schedule_.phases[number];
     ExchangeStep step{std::vector<ExchangeStep::RowSite>(phase.rows.size()), phase.traffic};
@@ -125,10 +114,21 @@ class Emitter {
   const place::Placement& placement_;
   const exchange::Schedule& schedule_;
   Package package_;
+  std::vector<std::uint32_t> op_ends_;       // In the package's steps.
   std::vector<std::uint64_t> rows_offsets_;  // In the image, for each tile.
 };
 
 }  // namespace
+
+std::vector<std::uint32_t> package_steps(const low::Program& program,
+                                         const exchange::Schedule& schedule) {
+  std::vector<std::uint32_t> starts(program.steps.size() + 1, 1);
+  for (std::size_t i = 1; i < schedule.steps.size(); ++i) {
+    if (schedule.steps[i] == schedule.steps[i - 1]) ++starts[schedule.steps[i]];
+  }
+  std::exclusive_scan(starts.begin(), starts.end(), starts.begin(), 0U);
+  return starts;
+}
 
 Package emit(const mid::Program& plan, const low::Program& program,
              const place::Placement& placement, const exchange::Schedule& schedule,

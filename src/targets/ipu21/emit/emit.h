@@ -16,6 +16,11 @@ struct Interface {
   std::string float64_model = {};
 };
 
+/// For each step of the low program and for its end, the first step of the package. They differ
+/// once a phase has been split.
+std::vector<std::uint32_t> package_steps(const low::Program& program,
+                                         const exchange::Schedule& schedule);
+
 Package emit(const mid::Program& plan, const low::Program& program,
              const place::Placement& placement, const exchange::Schedule& schedule,
              const Interface& interface);
