@@ -4,7 +4,7 @@
 
 #include "commands.h"
 #include "console.h"
-#include "driver/ipu_program.h"
+#include "driver/ipu21/ipu_program.h"
 #include "support/error.h"
 #include "targets/ipu21/audit/figures.h"
 

@@ -5,7 +5,7 @@
 #include "commands.h"
 #include "console.h"
 #include "destinations.h"
-#include "driver/ipu_program.h"
+#include "driver/ipu21/ipu_program.h"
 #include "support/error.h"
 #include "support/parallel.h"
 #include "targets/ipu21/exchange/relocation.h"

@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "destinations.h"
-#include "driver/compile_job.h"
+#include "driver/ipu21/compile_job.h"
 #include "model_request.h"
 #include "summary.h"
 #include "support/error.h"

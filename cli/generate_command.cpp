@@ -43,8 +43,8 @@ generate::LanguageModel load_language_model(const GenerateFlags& flags) {
   extras.dump_stage = flags.dump;
   extras.dump = flags.json ? &std::cerr : &std::cout;
   extras.verifies = !flags.dump.empty();
-  extras.gating = !flags.no_gating;
-  extras.fill = fills.at(flags.fill);
+  extras.cpu.gating = !flags.no_gating;
+  extras.cpu.fill = fills.at(flags.fill);
   extras.from_flags = true;
   return {flags.model,
           {.target = driver::target_named(flags.target),

@@ -5,9 +5,9 @@
 #include <algorithm>
 
 #include "destinations.h"
-#include "driver/check.h"
-#include "driver/ipu21_backend.h"
-#include "driver/tiled_backend.h"
+#include "driver/core/check.h"
+#include "driver/ipu21/ipu21_backend.h"
+#include "driver/tiled/tiled_backend.h"
 #include "model_request.h"
 #include "summary.h"
 #include "support/error.h"

@@ -93,15 +93,16 @@ ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
   options.dump_stage = flags.dump;
   options.dump = flags.json ? &std::cerr : &std::cout;
   options.verifies = run.check || !flags.dump.empty();
-  options.exchange = flags.exchange;
+  options.ipu21.exchange = flags.exchange;
   if (!flags.cost_model.empty()) {
-    options.cost_model = flags.cost_model == "per-fragment" ? ipu::low::CostModel::kPerFragment
-                                                            : ipu::low::CostModel::kPayload;
+    options.ipu21.cost_model = flags.cost_model == "per-fragment"
+                                   ? ipu::low::CostModel::kPerFragment
+                                   : ipu::low::CostModel::kPayload;
   }
-  if (!flags.plan.empty()) options.plan = read_plan(flags.plan);
-  options.saves_plan = !flags.save_plan.empty();
-  options.recalibrates = false;
-  options.machine = machine(flags);
+  if (!flags.plan.empty()) options.ipu21.plan = read_plan(flags.plan);
+  options.ipu21.saves_plan = !flags.save_plan.empty();
+  options.ipu21.recalibrates = false;
+  options.ipu21.machine = machine(flags);
   options.from_flags = true;
   options.command = flags.typed;
   options.advises = !flags.no_advice;

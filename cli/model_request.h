@@ -1,7 +1,7 @@
 #pragma once
 
 #include "commands.h"
-#include "driver/backend.h"
+#include "driver/driver.h"
 
 namespace tw::cli {
 

@@ -2,9 +2,9 @@
 
 #include "commands.h"
 #include "console.h"
-#include "driver/background_compiler.h"
-#include "driver/check.h"
-#include "driver/ipu_program.h"
+#include "driver/core/check.h"
+#include "driver/ipu21/background_compiler.h"
+#include "driver/ipu21/ipu_program.h"
 
 namespace tw::cli {
 

@@ -14,7 +14,7 @@ nanobind_add_module(tilewright_python NB_SUPPRESS_WARNINGS NOMINSIZE native.cpp 
 target_include_directories(tilewright_python PRIVATE ${PROJECT_SOURCE_DIR}/cli)
 target_compile_options(tilewright_python PRIVATE ${our_options})
 target_compile_definitions(tilewright_python PRIVATE TILEWRIGHT_VERSION="${PROJECT_VERSION}")
-target_link_libraries(tilewright_python PRIVATE tw_driver_session)
+target_link_libraries(tilewright_python PRIVATE tw_api)
 # Other modules in the process may have their own ONNX, protobuf or fmt.
 target_link_options(tilewright_python PRIVATE LINKER:--exclude-libs,ALL)
 

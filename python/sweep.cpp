@@ -8,7 +8,7 @@
 
 #include "bindings.h"
 #include "destinations.h"
-#include "driver/model_source.h"
+#include "driver/core/model_source.h"
 #include "runtime/cpu/affinity.h"
 #include "support/error.h"
 #include "support/file_batch.h"

@@ -56,13 +56,16 @@ add_subdirectory(targets/cuda)
 
 add_subdirectory(report)
 
-tilewright_layer(driver
-  USES io outer import/builtin targets/cpu targets/cuda targets/ipu21/compile report)
+tilewright_layer(driver/files USES io graph)
+tilewright_layer(driver/core USES driver/files outer import/builtin targets/ipu21/compile report)
+tilewright_layer(driver/ipu21 USES driver/core targets/cpu)
+tilewright_layer(driver/tiled USES driver/core targets/cpu targets/cuda)
 if(TARGET tw_targets_cuda_run)
-  target_sources(tw_driver PRIVATE driver/cuda/cuda_engine.cpp)
-  target_link_libraries(tw_driver PRIVATE tw_targets_cuda_run)
-  target_compile_definitions(tw_driver PRIVATE TILEWRIGHT_HAS_CUDA_TARGET)
+  target_sources(tw_driver_tiled PRIVATE driver/tiled/cuda/cuda_engine.cpp)
+  target_link_libraries(tw_driver_tiled PRIVATE tw_targets_cuda_run)
+  target_compile_definitions(tw_driver_tiled PRIVATE TILEWRIGHT_HAS_CUDA_TARGET)
 endif()
+tilewright_layer(driver USES driver/ipu21 driver/tiled)
 tilewright_layer(generate USES driver import/hub)
 
-add_subdirectory(driver/session)
+add_subdirectory(api)

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/check.h"
+#include "driver/core/check.h"
 #include "generate/batch.h"
 
 namespace tw::generate {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/tiled_backend.h"
+#include "driver/tiled/tiled_backend.h"
 #include "generate/length_switches.h"
 #include "generate/stepper.h"
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "driver/model_source.h"
+#include "driver/core/model_source.h"
 #include "passes/paging.h"
 
 namespace tw::generate {

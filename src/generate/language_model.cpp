@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "driver/driver.h"
 #include "generate/sampling.h"
 #include "report/cpu_page.h"
 #include "runtime/core/chrome_trace.h"
@@ -116,7 +117,7 @@ driver::CheckResult LanguageModel::check(const std::vector<Tokens>& prompts,
   options.target = Target::kCpu;
   options.threads = threads_;
   options.cached_shapes = kCachedSteps;
-  options.rounds_as_cuda = stepper_->engine().options().precision;
+  options.cpu.rounds_as_cuda = stepper_->engine().options().precision;
   const std::unique_ptr<Stepper> reference = load_stepper(title_, options);
   return compare_logits(*stepper_, *reference, prompts, continuations, limits_,
                         min_cosine.value_or(default_min_cosine(

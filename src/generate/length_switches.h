@@ -2,7 +2,7 @@
 
 #include <list>
 
-#include "driver/engine.h"
+#include "driver/tiled/engine.h"
 #include "generate/export_signature.h"
 #include "passes/cache_recipe.h"
 #include "passes/linear_symbols.h"

@@ -2,7 +2,7 @@
 
 #include <tilewright/generator.h>
 
-#include "driver/engine.h"
+#include "driver/tiled/engine.h"
 
 /// Decoders, from prompts to tokens.
 namespace tw::generate {

@@ -11,9 +11,9 @@ set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/profile exchange/
   mid/answer_text)
 list(TRANSFORM ipu21 PREPEND targets/ipu21/)
 set(patterns os/* support/* io/* graph/* reference/* passes/* import/onnx/* kernels/pointwise
-  kernels/rows ${ipu21} report/swimlane_file report/swimlane_summary driver/array_source
-  driver/float64_check driver/ipu_program driver/old_packages driver/reference_run driver/spoilage
-  driver/tensor_files)
+  kernels/rows ${ipu21} report/swimlane_file report/swimlane_summary driver/files/array_source
+  driver/files/tensor_files driver/core/reference_run driver/ipu21/float64_check
+  driver/ipu21/ipu_program driver/ipu21/old_packages driver/ipu21/spoilage)
 list(TRANSFORM patterns REPLACE "(.+)" "${top}/src/\\1.cpp")
 file(GLOB sources CONFIGURE_DEPENDS ${patterns} *.cpp)
 # Only the compiler needs these.

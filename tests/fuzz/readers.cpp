@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
-#include "driver/ipu_program.h"
-#include "driver/tensor_files.h"
+#include "driver/files/tensor_files.h"
+#include "driver/ipu21/ipu_program.h"
 #include "graph/serialize.h"
 #include "import/onnx/model.h"
 #include "io/npy.h"

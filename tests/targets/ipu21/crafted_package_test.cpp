@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "driver/ipu_program.h"
-#include "driver/tensor_files.h"
+#include "driver/files/tensor_files.h"
+#include "driver/ipu21/ipu_program.h"
 #include "graph/serialize.h"
 #include "helpers.h"
 #include "support/json.h"

@@ -1,8 +1,8 @@
 // The simulator is handed real packages with one thing broken.
 
-#include "driver/ipu_program.h"
-#include "driver/reference_run.h"
-#include "driver/tensor_files.h"
+#include "driver/core/reference_run.h"
+#include "driver/files/tensor_files.h"
+#include "driver/ipu21/ipu_program.h"
 #include "helpers.h"
 #include "support/agreement.h"
 #include "targets/ipu21/audit/audit.h"

@@ -1,7 +1,7 @@
 // Each stage's verifier accepts the real result, and rejects a damaged one.
 
-#include "driver/ipu_program.h"
-#include "driver/reference_run.h"
+#include "driver/core/reference_run.h"
+#include "driver/ipu21/ipu_program.h"
 #include "graph/serialize.h"
 #include "helpers.h"
 #include "passes/passes.h"

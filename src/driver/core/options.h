@@ -1,0 +1,64 @@
+#pragma once
+
+#include <tilewright/runtime.h>
+#include <tilewright/session.h>
+
+#include <iosfwd>
+
+#include "driver/core/model_source.h"
+#include "report/command.h"
+#include "targets/ipu21/compile/plan_file.h"
+#include "targets/ipu21/exchange/relocation.h"
+#include "targets/ipu21/low/load.h"
+
+namespace tw::driver {
+
+/// What only the cpu target reads.
+struct CpuOptions {
+  bool gating = true;
+  /// With one, the task runtime has a dedicated dispatcher.
+  std::optional<FillPolicy> fill = {};
+  /// To be the reference for cuda: take the weights that it has at this precision.
+  std::optional<DType> rounds_as_cuda = {};
+};
+
+/// What only the compiler of ipu21 reads.
+struct Ipu21Options {
+  std::optional<ipu::Machine> machine = {};
+  ipu::exchange::Options exchange = {};
+  std::optional<ipu::low::CostModel> cost_model = {};
+  std::optional<ipu::Plan> plan = {};
+  bool saves_plan = false;
+  /// Whether inputs that are far from the FP8 samples cause a new compile, and not an error.
+  bool recalibrates = true;
+};
+
+/// All that steers a backend: a session's options, and those that only the command line has.
+struct Options : SessionOptions {
+  CpuOptions cpu = {};
+  Ipu21Options ipu21 = {};
+
+  /// The reference interpreter, whatever the target says.
+  bool interprets = false;
+  /// Whether it is for a language model's steps, which have precisions of their own on cpu.
+  bool decodes = false;
+  /// The stage to print to `dump`, if any.
+  std::string dump_stage = {};
+  std::ostream* dump = nullptr;
+  /// Whether to verify each tile program, which takes about as long as a run of the reference.
+  bool verifies = false;
+
+  /// Whether messages name an option as its flag.
+  bool from_flags = false;
+  /// What the user typed, or for a session could have. Nothing if the model is in no file.
+  std::optional<report::Command> command = {};
+  /// Whether a report tries changes and gives commands.
+  bool advises = true;
+};
+
+/// As the command line and Python spell it.
+std::string_view name_of(Target target);
+/// That of a name which is known to be a target's.
+Target target_named(std::string_view name);
+
+}  // namespace tw::driver

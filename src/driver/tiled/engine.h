@@ -1,0 +1,127 @@
+#pragma once
+
+#include <list>
+
+#include "driver/core/backend.h"
+#include "tiled/lower.h"
+#include "tiled/schedule.h"
+
+namespace tw::driver {
+
+/// Some steps of a decoder, in which rows go on with their likeliest tokens.
+struct GreedySteps {
+  /// Each step's. Only the first step's tokens count.
+  std::vector<std::vector<Tensor>> inputs;
+  std::span<const tiled::Place> places;  // In the first step.
+  std::int64_t rows;                     // So many go on. The others are padding.
+  std::span<const std::int64_t> stop_tokens;
+};
+
+/// A tile program that is ready to run.
+class Recorded {
+ public:
+  virtual ~Recorded() = default;
+
+  /// `places` are those of a decoder's rows.
+  virtual NamedTensors run(std::span<const Tensor> inputs, std::span<const tiled::Place> places,
+                           const Poll& poll) = 0;
+  virtual NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) = 0;
+
+  /// How many steps `run_greedily` takes at once. None, if the host has to choose each token.
+  virtual std::int64_t most_greedy_steps() const { return 0; }
+  /// Each step's tokens. It may end early, with a stop token or with a negative one for logits that
+  /// are not finite.
+  virtual std::vector<Shape> run_greedily(const GreedySteps& /*steps*/, const Poll& /*poll*/) {
+    return {};
+  }
+
+  struct Facts {
+    std::map<DType, int> products = {};  // How many compute in each type.
+    std::vector<std::string> host_nodes = {};
+    std::int64_t weight_bytes = 0;  // Of the packed weights, all of which a run reads.
+    std::vector<tiled::CacheShape> caches = {};
+  };
+  Facts facts;
+};
+
+/// One model on a target of tile programs: its weights, its cache if it is a decoder, and the
+/// programs that have been recorded for them.
+class Engine : public Resident {
+ public:
+  /// Tells programs apart.
+  struct Key {
+    graph::InputTypes types;  // Of the graph's first inputs. The others are weights.
+    graph::Decisions decisions = {};
+    std::optional<Tensor> mask = {};  // If padding is skipped.
+    const void* piece = nullptr;      // Tells the pieces of a model apart.
+
+    bool operator==(const Key&) const = default;
+  };
+
+  const Options& options() const { return options_; }
+  /// The GPU's name, or nothing on the cpu target.
+  virtual std::optional<std::string> gpu() { return {}; }
+
+  /// For `passes::legalize`.
+  virtual bool supports(const graph::Op& op) const = 0;
+  virtual tiled::WeightSource weights() = 0;
+  /// As cpu::Weights::adopt_matrices.
+  virtual void adopt_matrices(graph::Graph& graph, bool may_add) = 0;
+  /// Makes the model what a check has to compare with.
+  virtual void round_weights(graph::Graph& /*model*/) const {}
+
+  /// Compiles `make_graph()`, unless it has kept that program. Valid until the next call.
+  Recorded& recorded(const Key& key, const std::function<graph::Graph()>& make_graph,
+                     const Poll& poll);
+  /// Keeps `cached_shapes` programs for each of so many pieces.
+  void expect_pieces(int count) { pieces_ = count; }
+
+  /// Times all runs in `work` as one, unless it is itself part of such work.
+  void timed(const std::function<void()>& work);
+  // Of the last such work.
+  Swimlane swimlane() const;
+  double seconds() const { return run_time_.count(); }
+
+  // For a decoder.
+  /// Before any program is compiled.
+  virtual void expect_vocabulary(std::int64_t size) = 0;
+  /// Replaces any cache by an empty one. Returns its bytes for each token.
+  virtual std::int64_t reset_cache(const std::vector<tiled::CacheShape>& layers) = 0;
+  /// Gives the sequence just the pages for so many tokens.
+  virtual void resize_cache(int sequence, std::int64_t tokens) = 0;
+  /// How many rows a step takes that has so many tokens.
+  virtual std::int64_t padded_rows(std::int64_t rows) const { return rows; }
+  /// Bytes a second at which this target could read the weights, with nothing else to do.
+  virtual double measure_bandwidth() = 0;
+
+ protected:
+  explicit Engine(Options options) : options_(std::move(options)) {}
+
+  /// `program` has no tasks yet.
+  virtual std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) = 0;
+  /// What has run since the last call, which may be worked out only when it is asked for.
+  virtual std::function<Swimlane()> take_swimlane() = 0;
+  /// Dumps and verifies it, as the options ask.
+  void inspect(const tiled::Program& program, const tiled::Placement& placement,
+               const tiled::Schedule& schedule) const;
+
+  /// The most recently used first. A derived engine has to outlive them.
+  std::list<std::pair<Key, std::unique_ptr<Recorded>>> programs_;
+  /// Of the last timed work.
+  std::function<Swimlane()> swimlane_;
+
+ private:
+  const Options options_;
+  std::int64_t pieces_ = 1;
+  bool is_timing_ = false;
+  std::chrono::duration<double> run_time_{};
+};
+
+/// `options` have been validated.
+std::unique_ptr<Engine> make_engine(NamedTensors weights, const Options& options);
+
+// For `make_engine`.
+std::unique_ptr<Engine> make_cpu_engine(NamedTensors weights, const Options& options);
+std::unique_ptr<Engine> make_cuda_engine(NamedTensors weights, const Options& options);
+
+}  // namespace tw::driver

@@ -1,0 +1,172 @@
+#include "driver/tiled/tiled_backend.h"
+
+#include <algorithm>
+#include <random>
+
+#include "driver/core/pasteable.h"
+#include "report/cpu_page.h"
+#include "runtime/core/chrome_trace.h"
+#include "support/error.h"
+#include "support/files.h"
+#include "tiled/skip_padding.h"
+
+namespace tw::driver {
+namespace {
+
+std::string find_mask(const std::vector<graph::InputSpec>& inputs) {
+  std::vector<std::string> names;
+  for (const graph::InputSpec& input : inputs) {
+    if (input.name.find("mask") != std::string::npos &&
+        (!input.dimensions || input.dimensions->size() == 2))
+      names.push_back(input.name);
+  }
+  require(names.size() == 1,
+          "padding cannot be skipped: that needs one input [sequences, length] with 'mask' in its "
+          "name, but the model has {}",
+          names.size());
+  return names[0];
+}
+
+onnx::ExternalData external_data_for(const Options& options) {
+  const bool rounds_weights =
+      options.target == Target::kCpu && options.precision.value_or(DType::kF32) != DType::kF32;
+  return rounds_weights ? onnx::ExternalData::kLeaveAndRemember : onnx::ExternalData::kLeaveInFile;
+}
+
+}  // namespace
+
+DType TiledBackend::precision_for(const graph::Graph& model) const {
+  if (options_.target == Target::kCuda)
+    return DType::kF16;  // Integer weights too, being rounded alike.
+  const DType own = Backend::precision_for(model);
+  return options_.precision == DType::kBF16 && own == DType::kF32 ? DType::kBF16 : own;
+}
+
+bool TiledBackend::may_round_to_int8(const graph::Op& op) const {
+  if (options_.target == Target::kCuda || !facts_.products.contains(DType::kI8)) return false;
+  if (const auto* codes = std::get_if<graph::QuantizedMatMul>(&op); codes && codes->may_round)
+    return true;
+  // Attention then rounds too, to bfloat16.
+  return options_.precision == DType::kI8 &&
+         (std::holds_alternative<graph::MatMul>(op) || std::holds_alternative<graph::Conv>(op) ||
+          std::holds_alternative<graph::QuantizedMatMul>(op) ||
+          std::holds_alternative<graph::Attention>(op));
+}
+
+TiledBackend::TiledBackend(const ModelFile& model, const Options& options)
+    : title_(model.name),
+      options_(options),
+      whole_{ModelSource(model, external_data_for(options))},
+      engine_(make_engine(whole_.source.take_matrices(), options)),
+      outer_(whole_.source.outer_executor()) {
+  if (options.skip_padding && !outer_) mask_ = find_mask(whole_.source.inputs());
+  if (!outer_) return;
+  require(!options.skip_padding, "padding cannot be skipped in a model that has:{}",
+          list_by_operator(outer_->own_nodes()));
+  engine_->expect_pieces(outer_->piece_count());
+  draws_.session = std::random_device()();
+}
+
+GraphCache& TiledBackend::graphs_for(Piece& piece, const graph::Decisions& decisions) {
+  constexpr std::size_t kMostPaths = 32;
+  // Enough for both branches of an If. A weight is never freed, so later paths add none.
+  constexpr std::size_t kPathsWithWeights = 3;
+  std::list<GraphCache>& graphs = piece.graphs;
+  const auto known = std::ranges::find(graphs, decisions, &GraphCache::decisions);
+  if (known != graphs.end()) return *known;
+  if (graphs.size() == kMostPaths) graphs.pop_back();
+  const auto adopt = [this, &graphs](graph::Graph& kept, bool is_first) {
+    engine_->adopt_matrices(kept, is_first && graphs.size() <= kPathsWithWeights);
+  };
+  const auto supports = [this](const graph::Op& op) { return engine_->supports(op); };
+  return graphs.emplace_front(piece.source, decisions, supports, adopt);
+}
+
+Engine::Key TiledBackend::key_for(const graph::InputTypes& types,
+                                  const NamedTensors& inputs) const {
+  if (!mask_ || !inputs.contains(*mask_)) return {types};
+  require(inputs.at(*mask_).shape().size() == 2,
+          "padding cannot be skipped: input '{}' is not [sequences, length]", *mask_);
+  return {types, {}, inputs.at(*mask_)};
+}
+
+Recorded& TiledBackend::recorded(Piece& piece, const Engine::Key& key, const Poll& poll) {
+  const auto make_graph = [&] {
+    graph::Graph graph = graphs_for(piece, key.decisions).at(key.types, poll);
+    if (!key.mask) return graph;
+    require(!is_undecided(graph),
+            "padding cannot be skipped: a shape or an If depends on the model's data");
+    return tiled::skip_padding(graph, piece.source.inputs(), mask_.value(), *key.mask);
+  };
+  return engine_->recorded(key, make_graph, poll);
+}
+
+void TiledBackend::prepare(const graph::InputTypes& types, const NamedTensors& inputs,
+                           const Hooks& hooks) {
+  if (!outer_) recorded(whole_, key_for(types, inputs), hooks.poll);
+}
+
+NamedTensors TiledBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
+  for (const graph::InputSpec& spec : this->inputs())
+    require(inputs.contains(spec.name) || spec.has_default, "input '{}' is missing", spec.name);
+  const graph::InputTypes types = graph::resolve(this->inputs(), {}, inputs);
+  if (options_.profile) last_types_ = types;
+  if (!outer_) return run_piece(whole_, key_for(types, inputs), inputs, hooks);
+
+  if (!hooks.repeats_draws) ++draws_.run;
+  Recorded::Facts all;
+  const auto run_one = [&](const onnx::Model& model, const NamedTensors& given) {
+    auto piece = pieces_.find(&model);
+    if (piece == pieces_.end()) piece = pieces_.emplace(&model, Piece{ModelSource(model)}).first;
+    NamedTensors outputs =
+        run_piece(piece->second, {.types = types_of(given), .piece = &model}, given, hooks);
+    for (const auto& [type, count] : facts_.products) all.products[type] += count;
+    for (const std::string& node : facts_.host_nodes) {
+      if (std::ranges::count(all.host_nodes, node) == 0) all.host_nodes.push_back(node);
+    }
+    return outputs;
+  };
+  NamedTensors outputs;
+  engine_->timed([&] { outputs = outer_->run(inputs, {run_one, hooks.poll}, draws_); });
+  facts_ = std::move(all);
+  return outputs;
+}
+
+NamedTensors TiledBackend::run_piece(Piece& piece, Engine::Key key, const NamedTensors& inputs,
+                                     const Hooks& hooks) {
+  std::vector<Tensor> ordered;
+  for (const graph::InputSpec& spec : piece.source.inputs()) {
+    if (inputs.contains(spec.name)) ordered.push_back(inputs.at(spec.name));
+  }
+  // Each decision costs a run as far as the tensor that makes it.
+  for (;;) {
+    Recorded& program = recorded(piece, key, hooks.poll);
+    facts_ = program.facts;
+    NamedTensors outputs;
+    const auto run_once = [&] { outputs = program.run(ordered, {}, hooks.poll); };
+    if (hooks.probe) {
+      outputs = program.run_probed(ordered, hooks.probe);
+    } else {
+      engine_->timed(std::cref(run_once));
+    }
+    if (!graph::is_question(outputs.begin()->first)) return outputs;
+    graph::decide(key.decisions, outputs.begin()->first, outputs.begin()->second);
+  }
+}
+
+void TiledBackend::write_report(const std::filesystem::path& path, std::optional<double> seconds) {
+  report::CpuCommands commands{same_run(options_, inputs(), last_types_), {}};
+  if (commands.same) {
+    if (const auto larger = with_larger_batch(*commands.same, inputs(), last_types_))
+      commands.larger_batch = larger->command;
+  }
+  write_file(
+      path, {report::cpu_page(engine_->swimlane(), title_, seconds.value_or(engine_->seconds()), {},
+                              commands, engine_->gpu())});
+}
+
+void TiledBackend::write_trace(const std::filesystem::path& path) {
+  write_file(path, {runtime::chrome_trace(engine_->swimlane())});
+}
+
+}  // namespace tw::driver
