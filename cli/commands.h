@@ -68,7 +68,10 @@ struct GenerateFlags {
   GenerateOptions options;
   std::string target = "cpu";
   std::string precision;
+  std::vector<std::string> biases;
   std::int64_t cache_tokens = 0;
+  std::string draft;
+  bool no_speculation = false;
   bool check = false;
   std::optional<double> min_cosine;
   bool no_gating = false;

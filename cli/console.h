@@ -1,22 +1,13 @@
 #pragma once
 
-#include <chrono>
 #include <cstdint>
 #include <string>
 #include <string_view>
 
 #include "support/json.h"
+#include "support/stopwatch.h"
 
 namespace tw::cli {
-
-class Stopwatch {
- public:
-  double seconds() const { return std::chrono::duration<double>(Clock::now() - start_).count(); }
-
- private:
-  using Clock = std::chrono::steady_clock;
-  Clock::time_point start_ = Clock::now();
-};
 
 /// Says on stderr what is going on, at most once a second, so that quick work stays silent.
 class Progress {

@@ -7,12 +7,32 @@
 #include "commands.h"
 #include "console.h"
 #include "destinations.h"
-#include "generate/language_model.h"
+#include "generate/clients.h"
+#include "report/cpu_page.h"
 #include "summary.h"
 #include "support/error.h"
 
 namespace tw::cli {
 namespace {
+
+template <class Number>
+bool try_to_parse(std::string_view word, Number& number) {
+  const auto [end, error] = std::from_chars(word.data(), word.data() + word.size(), number);
+  return error == std::errc() && end == word.data() + word.size();
+}
+
+std::map<std::int64_t, double> parse_biases(const std::vector<std::string>& texts) {
+  std::map<std::int64_t, double> biases;
+  for (const std::string_view text : texts) {
+    const std::size_t sign = text.find('=');
+    std::int64_t token = 0;
+    require(sign != text.npos && try_to_parse(text.substr(0, sign), token) &&
+                try_to_parse(text.substr(sign + (text.substr(sign).starts_with("=+") ? 2 : 1)),
+                             biases[token]),
+            "--logit-bias has '{}', which is not TOKEN=BIAS", text);
+  }
+  return biases;
+}
 
 /// Numbers between commas or spaces, perhaps in brackets as Python prints them.
 Tokens parse_tokens(const std::string& text) {
@@ -22,9 +42,7 @@ Tokens parse_tokens(const std::string& text) {
   std::istringstream words(spaced);
   Tokens tokens;
   for (std::string word; words >> word;) {
-    const auto [end, error] =
-        std::from_chars(word.data(), word.data() + word.size(), tokens.emplace_back());
-    require(error == std::errc() && end == word.data() + word.size(),
+    require(try_to_parse(word, tokens.emplace_back()),
             "--tokens has '{}', which is not a token's number", word);
   }
   return tokens;
@@ -51,18 +69,51 @@ generate::LanguageModel load_language_model(const GenerateFlags& flags) {
            .threads = flags.threads.value_or(0),
            .precision = precisions.at(flags.precision),
            .cache_tokens = flags.cache_tokens,
-           .profile = !flags.report.empty() || !flags.trace.empty()},
+           .profile = !flags.report.empty() || !flags.trace.empty(),
+           .speculation = !flags.no_speculation,
+           .draft = flags.draft},
           extras};
+}
+
+void describe_logprobs(const char* label, const char* key,
+                       const std::vector<std::vector<TokenLogprobs>>& all, Report& report) {
+  for (const std::vector<TokenLogprobs>& tokens : all) {
+    Json& list = report.json[key].emplace_back(Json::array());
+    std::vector<double> own;
+    for (const auto& [logprob, top] : tokens) {
+      list.push_back({{"logprob", logprob}, {"top", top}});
+      own.push_back(logprob);
+    }
+    report.line(label, fmt::format("{:.4g}", fmt::join(own, ",")));
+  }
+}
+
+void describe_requests(const Generation& result, Report& report) {
+  report.json["reused_tokens"] = result.reused_tokens;
+  for (const Usage& usage : result.usage) {
+    report.json["requests"].push_back(report::to_json(usage));
+    std::string text = fmt::format(
+        "{:.3g} s waiting, {:.3g} s in the prompt ({} tokens cached), {:.3g} s decoding ({} of {} "
+        "drafted tokens accepted)",
+        usage.waiting_seconds, usage.prompt_seconds, usage.reused_tokens, usage.decoding_seconds,
+        usage.accepted_tokens, usage.drafted_tokens);
+    if (usage.recomputed_tokens > 0)
+      text += fmt::format(", {} tokens computed again", usage.recomputed_tokens);
+    report.line("request", text);
+  }
 }
 
 void describe_speed(generate::LanguageModel& model, const Generation& result, Report& report) {
   report.line("prefill", fmt::format("{:.3g} s", result.prefill_seconds));
   report.json["prefill_seconds"] = result.prefill_seconds;
-  report.json["seconds_per_step"] = nullptr;
-  if (!result.seconds_per_step) return;
-  const double seconds = *result.seconds_per_step;
-  report.json["seconds_per_step"] = seconds;
-  report.line("step", fmt::format("{:.3g} ms in the median", seconds * 1e3));
+  report.json["seconds_per_step"] = report.json["seconds_per_pass"] = nullptr;
+  if (!result.seconds_per_step || !result.seconds_per_pass) return;
+  const double seconds = *result.seconds_per_pass;
+  report.json["seconds_per_step"] = *result.seconds_per_step;
+  report.json["seconds_per_pass"] = seconds;
+  report.line("step",
+              fmt::format("{:.3g} ms for each token, and {:.3g} ms for each pass over the weights",
+                          *result.seconds_per_step * 1e3, seconds * 1e3));
   const auto [weights, cache] = model.traffic();
   if (weights == 0) return;
   const double bandwidth = model.measure_bandwidth();
@@ -86,6 +137,8 @@ void generate_tokens(const GenerateFlags& flags) {
   announce_results({flags.report, flags.trace});
   std::vector<Tokens> prompts(flags.prompts.size());
   std::ranges::transform(flags.prompts, prompts.begin(), parse_tokens);
+  GenerateOptions options = flags.options;
+  options.logit_bias = parse_biases(flags.biases);
   const Stopwatch watch;
   generate::LanguageModel model = load_language_model(flags);
   Report report;
@@ -93,7 +146,6 @@ void generate_tokens(const GenerateFlags& flags) {
       {"target", flags.target}, {"threads", model.threads()}, {"load_seconds", watch.seconds()}};
 
   Progress progress;
-  GenerateOptions options = flags.options;
   std::int64_t count = 0;
   // About eight samples of the bandwidth fall between the steps.
   const std::int64_t steps_per_sample = std::max<std::int64_t>(2, options.max_new_tokens / 8);
@@ -102,16 +154,21 @@ void generate_tokens(const GenerateFlags& flags) {
     if (count % std::ssize(prompts) == 0 && count / std::ssize(prompts) % steps_per_sample == 0)
       model.sample_bandwidth();
   };
-  const Generation result = model.generate(prompts, options, {});
+  const Generation result =
+      generate::generate([&](const auto& work) { work(model); }, prompts, options, {});
   for (const Tokens& tokens : result.tokens)
     report.line("tokens", fmt::format("{}", fmt::join(tokens, ",")));
   report.json["tokens"] = result.tokens;
+  if (options.prompt_logprobs)
+    describe_logprobs("prompt", "prompt_logprobs", result.prompt_logprobs, report);
+  if (options.logprobs) describe_logprobs("logprobs", "logprobs", result.logprobs, report);
   report.line("target", fmt::format("{}, loaded in {:.2f} s",
                                     describe_host_target(model.gpu(), model.threads(), report),
                                     report.json["load_seconds"].get<double>()));
   report.json["cache"] = model.why_copied().empty() ? "paged" : "copied";
   if (!model.why_copied().empty())
     report.line("cache", "copied at each step, since " + model.why_copied());
+  describe_requests(result, report);
   describe_speed(model, result, report);
   if (!flags.report.empty()) {
     model.write_report(flags.report);

@@ -14,6 +14,11 @@ namespace tw::python {
 namespace nb = nanobind;
 using namespace nb::literals;
 
+/// A file's text need not be UTF-8.
+inline nb::object to_text(std::string_view bytes) {
+  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
+}
+
 /// The array shares the output's bytes.
 nb::object to_numpy(OutputArray& output);
 

@@ -63,11 +63,6 @@ struct StopFlag {
   std::atomic<bool> is_set = false;
 };
 
-/// A file's text need not be UTF-8.
-nb::object to_text(std::string_view bytes) {
-  return nb::steal(PyUnicode_DecodeUTF8(bytes.data(), std::ssize(bytes), "backslashreplace"));
-}
-
 nb::dict model_info(const Session& session) {
   const ModelInfo& info = session.model_info();
   nb::dict metadata;

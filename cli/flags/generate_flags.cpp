@@ -1,18 +1,32 @@
 #include "commands.h"
+#include "generate/sampling_options.h"
 #include "registry.h"
 
 namespace tw::cli {
 namespace {
 
-void add_sampling_flags(CLI::App* command, GenerateOptions& options) {
+void add_sampling_flags(CLI::App* command, GenerateFlags& flags) {
+  GenerateOptions& options = flags.options;
   command->add_option("--max-new-tokens", options.max_new_tokens, "For each prompt (default: 128)");
   command->add_flag("--ignore-eos", options.ignore_eos, "Go on past the model's stop tokens");
-  command->add_option("--temperature", options.temperature,
-                      "Sample, at this temperature (default: take the likeliest token)");
-  command->add_option("--top-k", options.top_k, "Sample from so many of the likeliest tokens");
-  command->add_option("--top-p", options.top_p,
-                      "Sample from the likeliest tokens that have this probability");
+  command->add_option("--stop-token", options.stop_tokens, "One more token that ends a reply")
+      ->allow_extra_args(false);
+  for (const generate::SamplingOption& option : generate::sampling_options()) {
+    std::string flag = "--" + std::string(option.name);
+    std::ranges::replace(flag, '_', '-');
+    std::visit(
+        [&](auto field) { command->add_option(flag, options.*field, std::string(option.help)); },
+        option.field);
+  }
+  command->add_option("--logit-bias", flags.biases, "Add to a token's logit")
+      ->type_name("TOKEN=BIAS")
+      ->allow_extra_args(false);
   command->add_option("--seed", options.seed, "For sampling (default: 0)");
+  command->add_option(
+      "--logprobs", options.logprobs,
+      "Give each new token's log-probability, and in JSON so many of the likeliest");
+  command->add_option("--prompt-logprobs", options.prompt_logprobs,
+                      "The same for the prompt's tokens");
 }
 
 }  // namespace
@@ -34,7 +48,7 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->type_name("1,2,3")
       ->allow_extra_args(false)
       ->required();
-  add_sampling_flags(command, flags->options);
+  add_sampling_flags(command, *flags);
   command->add_option("--target", flags->target, "This machine's cores (default), or its GPU")
       ->check(CLI::IsMember({"cpu", "cuda", "ipu21"}));
   command
@@ -43,6 +57,13 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->check(CLI::IsMember({"f32", "f16", "bf16", "int8", "int4"}));
   command->add_option("--cache-tokens", flags->cache_tokens,
                       "The most that the cache holds (default: what memory allows)");
+  CLI::Option* draft = command->add_option(
+      "--draft", flags->draft, "A small model that guesses tokens, for the model to check");
+  draft->type_name("MODEL");
+  command
+      ->add_flag("--no-speculation", flags->no_speculation,
+                 "Check no guesses, not even from the text itself")
+      ->excludes(draft);
   CLI::Option* check = command->add_flag(
       "--check", flags->check, "On cuda, compare each new token's logits with those of cpu");
   command->add_option("--min-cosine", flags->min_cosine, "That the check needs (default: 0.999)")

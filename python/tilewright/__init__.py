@@ -6,8 +6,19 @@ new_tokens = tilewright.Generator("HuggingFaceTB/SmolLM2-135M-Instruct").generat
 """
 
 from ._generator import Generator
-from ._native import Error
+from ._native import Error, TokenLogprobs, Update, Usage
 from ._native import version as __version__
+from ._requests import RequestOptions
 from ._session import InferenceSession, NodeArg
 
-__all__ = ["Error", "Generator", "InferenceSession", "NodeArg", "__version__"]
+__all__ = [
+    "Error",
+    "Generator",
+    "InferenceSession",
+    "NodeArg",
+    "RequestOptions",
+    "TokenLogprobs",
+    "Update",
+    "Usage",
+    "__version__",
+]

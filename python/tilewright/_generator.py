@@ -1,22 +1,25 @@
 """Language models: from prompts to tokens."""
 
-import operator
+import itertools
 import os
 import re
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import choose, count
-from ._native import Error, WeightPrecision
+from ._native import Error, Update, WeightPrecision
+from ._requests import RequestOptions, native_options, token_list
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack  # Python 3.10's typing lacks it.
 
 _PRECISIONS: dict[str | None, WeightPrecision | None] = {None: None}
 _PRECISIONS.update(WeightPrecision.__members__.items())
 _MODEL_FILES = ["*.json", "*.jinja", "model.safetensors", "model-*.safetensors"]
-_LARGEST_TOKEN = 2**63 - 1
 
 
 def locate(model: str | os.PathLike[str]) -> str:
@@ -34,28 +37,19 @@ def locate(model: str | os.PathLike[str]) -> str:
         raise Error(f"'{text}' is no path here, and could not be downloaded: {reason}") from error
 
 
-def _tokens(given: Iterable[int], title: str) -> list[int]:
-    try:
-        tokens = [operator.index(token) for token in given]
-    except TypeError as error:
-        raise TypeError(f"{title} must be a sequence of token numbers: {error}") from None
-    if tokens and max(max(tokens), -min(tokens)) > _LARGEST_TOKEN:
-        raise Error(f"{title} has a token that is outside the vocabulary")
-    return tokens
-
-
 class Generator:
     """A language model that is loaded once and continues many prompts.
 
-    Any thread may call it, and calls take turns. Whatever it refuses is a tilewright.Error, after
-    which it is still usable. A prompt that starts as the last text did reuses that part's cache.
+    Any thread may call it, and the requests of all calls share its steps. Whatever it refuses is a
+    tilewright.Error, after which it is still usable. A prompt that starts as an earlier text did
+    reuses that part's cache.
 
     Attributes:
         path: Where the model is, which for a Hub name is the folder that it was downloaded to.
         vocabulary: How many tokens there are.
         context: The most tokens in a sequence, if the model says.
         stop_tokens: Those that end a text.
-        last: The timings of the last `generate`, and how many tokens it found in the cache.
+        last: The timings, usage and log-probabilities of the last `generate` or `stream`.
     """
 
     def __init__(
@@ -67,6 +61,8 @@ class Generator:
         precision: Literal["f32", "f16", "bf16", "int8", "int4"] | None = None,
         cache_tokens: int = 0,
         profile: bool = False,
+        draft: str | os.PathLike[str] | None = None,
+        speculation: bool = True,
     ) -> None:
         """Loads a model.
 
@@ -79,6 +75,8 @@ class Generator:
                 the default is f16.
             cache_tokens: The most that the cache holds. Zero is what memory allows.
             profile: Whether to time every task, which report() and trace() need.
+            draft: A small model with the same vocabulary, which guesses tokens for this one.
+            speculation: Whether a step may check guesses. The tokens are the same either way.
         """
         options = (
             choose("target", target, _native.Target.__members__),
@@ -86,9 +84,11 @@ class Generator:
             choose("precision", precision, _PRECISIONS),
             count("cache_tokens", cache_tokens),
             bool(profile),
+            bool(speculation),
         )
         self.path = locate(model)
-        self._generator = _native.Generator(self.path, *options)
+        draft_path = "" if draft is None else locate(draft)
+        self._generator = _native.Generator(self.path, *options, draft_path)
         self.vocabulary = self._generator.vocabulary()
         self.context = self._generator.context()
         self.stop_tokens = tuple(self._generator.stop_tokens())
@@ -98,59 +98,72 @@ class Generator:
         self,
         prompts: Iterable[Iterable[int]],
         max_new_tokens: int = 128,
-        *,
-        ignore_eos: bool = False,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int = 0,
+        **options: "Unpack[RequestOptions]",
     ) -> list[list[int]]:
         """The new tokens of each prompt, with the stop token that ended them.
 
-        Each is the likeliest, unless `temperature`, `top_k` or `top_p` asks for sampling.
+        Each is the likeliest, unless `temperature`, `top_k`, `top_p` or `min_p` asks for sampling.
+        `tilewright.RequestOptions` lists the options.
         """
         self.last = result = self._generator.generate(
-            [_tokens(prompt, f"prompt {i}") for i, prompt in enumerate(prompts)],
-            count("max_new_tokens", max_new_tokens),
-            bool(ignore_eos),
-            None if temperature is None else float(temperature),
-            None if top_k is None else count("top_k", top_k),
-            None if top_p is None else float(top_p),
-            operator.index(seed) % 2**64,
+            [token_list(prompt, f"prompt {i}") for i, prompt in enumerate(prompts)],
+            native_options(max_new_tokens, options, self.vocabulary),
         )
         return result.tokens
 
     def stream(
-        self,
-        prompt: Iterable[int],
-        max_new_tokens: int = 128,
-        *,
-        ignore_eos: bool = False,
-        temperature: float | None = None,
-        top_k: int | None = None,
-        top_p: float | None = None,
-        seed: int = 0,
+        self, prompt: Iterable[int], max_new_tokens: int = 128, **options: "Unpack[RequestOptions]"
     ) -> Iterator[int]:
         """What `generate` gives for one prompt, each token as it is made.
 
-        Nothing runs or is locked between tokens, so a loop over it may end at any point.
+        Nothing is locked between tokens, so a loop over it may end at any point. Streams that are
+        read in turn, or on several threads, share their steps.
         """
-        text = _tokens(prompt, "the prompt")
-        wanted = count("max_new_tokens", max_new_tokens)
-        if wanted < 0:
-            raise Error(f"max_new_tokens is {wanted}, but cannot be negative")
-        for _ in range(wanted):
-            ((token,),) = self.generate(
-                [text], 1, temperature=temperature, top_k=top_k, top_p=top_p, seed=seed
-            )
-            yield token
-            if token in self.stop_tokens and not ignore_eos:
-                return
-            text.append(token)
+        stream = self._generator.stream(
+            token_list(prompt, "the prompt"),
+            native_options(max_new_tokens, options, self.vocabulary),
+        )
+        try:
+            for index in itertools.count():
+                update = stream.next()
+                if index == 0 or update.finish:
+                    self.last = stream.so_far()
+                yield from update.tokens
+                if (error := update.error) is not None:
+                    raise error
+                if update.finish:
+                    return
+        finally:
+            del stream  # That cancels it, and a traceback would keep it alive.
+
+    def add(
+        self, prompt: Iterable[int], max_new_tokens: int = 128, **options: "Unpack[RequestOptions]"
+    ) -> int:
+        """Queues a request for `step`, and returns its number."""
+        return self._generator.add(
+            token_list(prompt, "the prompt"),
+            native_options(max_new_tokens, options, self.vocabulary),
+        )
+
+    def step(self) -> list[Update]:
+        """Runs the model once, and gives the updates of the added requests that have news.
+
+        A request's last update has a `finish`. If that is "error", the others still go on.
+        """
+        return self._generator.step()
+
+    def cancel(self, request: int) -> None:
+        """The request gets no more updates. It may have finished already."""
+        self._generator.cancel(request)
+
+    @property
+    def unfinished(self) -> int:
+        """How many added requests have yet to give their last update."""
+        return self._generator.unfinished()
 
     def logits(self, tokens: Iterable[int]) -> NDArray[Any]:
         """For the token after each of these: [tokens, vocabulary], in float32."""
-        return self._generator.logits(_tokens(tokens, "the text"))
+        return self._generator.logits(token_list(tokens, "the text"))
 
     def report(self, path: str | os.PathLike[str]) -> None:
         """Writes the HTML report of the last step."""

@@ -1,7 +1,7 @@
 import enum
 import os
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Callable, Sequence
+from typing import Any, Final, Literal
 
 from numpy.typing import NDArray
 
@@ -93,15 +93,54 @@ class WeightPrecision(enum.Enum):
     int4 = 3
     f16 = 4
 
+# For each name: whether it is an integer, and its help.
+sampling_options: dict[str, tuple[bool, str]]
+
+class GenerateOptions:
+    max_new_tokens: int
+    ignore_eos: bool
+    seed: int
+    stop_tokens: list[int]
+    logit_bias: dict[int, float]
+    logprobs: int | None
+    prompt_logprobs: int | None
+    def set_mask(self, mask_for: Callable[[list[int]], NDArray[Any] | None]) -> None: ...
+
+class TokenLogprobs:
+    logprob: Final[float]
+    top: Final[list[tuple[int, float]]]
+
+class Usage:
+    waiting_seconds: Final[float]
+    prompt_seconds: Final[float]
+    decoding_seconds: Final[float]
+    reused_tokens: Final[int]
+    recomputed_tokens: Final[int]
+    drafted_tokens: Final[int]
+    accepted_tokens: Final[int]
+
+class Update:
+    request: Final[int]
+    tokens: Final[list[int]]
+    logprobs: Final[list[TokenLogprobs]]
+    prompt_logprobs: Final[list[TokenLogprobs]]
+    finish: Final[Literal["stop", "length", "error"] | None]
+    error: Final[Exception | None]
+    usage: Final[Usage]
+
 class Generation:
-    @property
-    def tokens(self) -> list[list[int]]: ...
-    @property
-    def prefill_seconds(self) -> float: ...
-    @property
-    def seconds_per_step(self) -> float | None: ...
-    @property
-    def reused_tokens(self) -> int: ...
+    tokens: Final[list[list[int]]]
+    prefill_seconds: Final[float]
+    seconds_per_step: Final[float | None]
+    seconds_per_pass: Final[float | None]
+    reused_tokens: Final[int]
+    usage: Final[list[Usage]]
+    logprobs: Final[list[list[TokenLogprobs]]]
+    prompt_logprobs: Final[list[list[TokenLogprobs]]]
+
+class Stream:
+    def next(self) -> Update: ...
+    def so_far(self) -> Generation: ...
 
 class Generator:
     def __init__(
@@ -112,20 +151,18 @@ class Generator:
         precision: WeightPrecision | None,
         cache_tokens: int,
         profile: bool,
+        speculation: bool,
+        draft: str,
     ) -> None: ...
     def vocabulary(self) -> int: ...
     def context(self) -> int | None: ...
     def stop_tokens(self) -> list[int]: ...
-    def generate(
-        self,
-        prompts: list[list[int]],
-        max_new_tokens: int,
-        ignore_eos: bool,
-        temperature: float | None,
-        top_k: int | None,
-        top_p: float | None,
-        seed: int,
-    ) -> Generation: ...
+    def generate(self, prompts: list[list[int]], options: GenerateOptions) -> Generation: ...
+    def stream(self, prompt: list[int], options: GenerateOptions) -> Stream: ...
+    def add(self, prompt: list[int], options: GenerateOptions) -> int: ...
+    def step(self) -> list[Update]: ...
+    def cancel(self, request: int) -> None: ...
+    def unfinished(self) -> int: ...
     def logits(self, tokens: list[int]) -> NDArray[Any]: ...
     def write_report(self, path: str | os.PathLike[str]) -> None: ...
     def write_trace(self, path: str | os.PathLike[str]) -> None: ...

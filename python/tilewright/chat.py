@@ -17,6 +17,7 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from . import Error, Generator
+from ._native import sampling_options
 
 Message = dict[str, str]
 
@@ -98,6 +99,8 @@ class Chat:
             target=arguments.target,
             threads=arguments.threads,
             precision=arguments.precision,
+            draft=arguments.draft,
+            speculation=not arguments.no_speculation,
         )
         self.format = ChatFormat(Path(self.generator.path))
         self.messages = [{"role": "system", "content": arguments.system}] * bool(arguments.system)
@@ -108,14 +111,8 @@ class Chat:
         room = arguments.max_new_tokens if context is None else max(context - len(prompt), 1)
         decoder = DecodeStream(skip_special_tokens=True)
         ends = {*self.generator.stop_tokens, self.format.end_token()}
-        for token in self.generator.stream(
-            prompt,
-            min(arguments.max_new_tokens, room),
-            temperature=arguments.temperature,
-            top_k=arguments.top_k,
-            top_p=arguments.top_p,
-            seed=arguments.seed,
-        ):
+        options: Any = {name: getattr(arguments, name) for name in ["seed", *sampling_options]}
+        for token in self.generator.stream(prompt, min(arguments.max_new_tokens, room), **options):
             self.token_times.append(time.perf_counter())
             if token in ends:
                 return
@@ -171,15 +168,17 @@ def _parser() -> argparse.ArgumentParser:
     add("prompt", metavar="PROMPT", nargs="?", help="without it, each line of input is a turn")
     add("--system", help="the system message (default: the template's own)")
     add("--max-new-tokens", type=int, default=512, help="for each reply (default: 512)")
-    add("--temperature", type=float, help="sample (default: take the likeliest token)")
-    add("--top-k", type=int, help="sample from so many of the likeliest tokens")
-    add("--top-p", type=float, help="sample from the likeliest that have this probability")
+    for name, (is_integer, text) in sampling_options.items():
+        flag = "--" + name.replace("_", "-")
+        add(flag, type=int if is_integer else float, help=text[0].lower() + text[1:])
     add("--seed", type=int, default=secrets.randbits(63), help="for sampling (default: random)")
     add(
         "--precision",
         choices=["f32", "f16", "bf16", "int8", "int4"],
         help="default: the file's own on cpu, f16 on cuda",
     )
+    add("--draft", metavar="MODEL", help="a small model that guesses tokens, for MODEL to check")
+    add("--no-speculation", action="store_true", help="check no guesses, not even from the text")
     add("--target", choices=["cpu", "cuda"], default="cpu", help="this machine's cores, or its GPU")
     add("--threads", type=int, default=0, help="default: every core")
     return parser

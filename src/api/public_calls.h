@@ -3,26 +3,18 @@
 #include <tilewright/runtime_error.h>
 #include <tilewright/session.h>
 
-#include <exception>
-
 #include "driver/core/resident.h"
 #include "support/tensor.h"
 
 /// What Session and Generator share at the edge of the library.
 namespace tw::api {
 
-/// Carries a caller's exception through the layers, which would reword an Error or try another way
-/// after one.
-struct Stop {
-  std::exception_ptr reason;
-};
-
 template <class Work>
 void as_callers_work(const Work& work) {
   try {
     work();
   } catch (...) {
-    throw Stop{std::current_exception()};
+    throw driver::Stop{std::current_exception()};
   }
 }
 
@@ -31,7 +23,7 @@ template <class Work>
 decltype(auto) with_public_errors(const Work& work) {
   try {
     return work();
-  } catch (const Stop& stop) {
+  } catch (const driver::Stop& stop) {
     std::rethrow_exception(stop.reason);
   } catch (const RuntimeError& error) {
     throw Error(error.what());

@@ -3,6 +3,7 @@
 #include <omp.h>
 #include <pthread.h>
 
+#include <algorithm>
 #include <new>
 #include <set>
 
@@ -23,15 +24,19 @@ Census& census() {
   return *instance;
 }
 
-void before_fork() {
+}  // namespace
+
+void Turnstile::before_fork() {
   // The child would wait for ever for this thread's OpenMP team. Each side starts a new one.
   omp_pause_resource(omp_pause_soft, census().host_device);
   census().mutex.lock();
+  for (Turnstile* each : census().turnstiles) each->mutex_.lock();
 }
 
-void after_fork_in_parent() { census().mutex.unlock(); }
-
-}  // namespace
+void Turnstile::after_fork_in_parent() {
+  for (Turnstile* each : census().turnstiles) each->mutex_.unlock();
+  census().mutex.unlock();
+}
 
 void Turnstile::watch_for_forks() {
   static const int status = [] {
@@ -43,9 +48,10 @@ void Turnstile::watch_for_forks() {
 
 void Turnstile::after_fork_in_child() {
   for (Turnstile* each : census().turnstiles) {
-    const std::unique_lock idle(each->mutex_, std::try_to_lock);
-    each->orphaned_ = each->orphaned_ || !idle;
+    each->orphaned_ = each->orphaned_ || !each->queue_.empty();
     each->lacks_threads_ = true;
+    std::construct_at(&each->queue_moved_);  // Its waiters stayed with the parent.
+    each->mutex_.unlock();
   }
   census().mutex.unlock();
 }
@@ -66,23 +72,33 @@ Turnstile::Turn::Turn(Turnstile& turnstile, const driver::Poll& poll) : turnstil
   require(!turnstile.orphaned_,
           "this session was in the middle of a call when the process forked\n"
           "  help: fork between runs, or make the session after the fork");
-  require(turnstile.holder_.load(std::memory_order_relaxed) != std::this_thread::get_id(),
+  const std::thread::id self = std::this_thread::get_id();
+  std::unique_lock lock(turnstile.mutex_);
+  require(std::ranges::count(turnstile.queue_, self) == 0,
           "a session cannot be called from within its own run");
-  if (!poll) {
-    turnstile.mutex_.lock();
-  } else if (!turnstile.mutex_.try_lock()) {
-    while (!turnstile.mutex_.try_lock_for(driver::kPollInterval)) poll();
+  turnstile.queue_.push_back(self);
+  const auto is_first = [&] { return turnstile.queue_.front() == self; };
+  try {
+    while (!is_first() && !turnstile.queue_moved_.wait_for(lock, driver::kPollInterval, is_first)) {
+      lock.unlock();
+      if (poll) poll();
+      lock.lock();
+    }
+    lock.unlock();
+    if (turnstile.lacks_threads_) turnstile.model_->replace_threads();
+    turnstile.lacks_threads_ = false;
+  } catch (...) {
+    turnstile.leave_queue();
+    throw;
   }
-  std::unique_lock held(turnstile.mutex_, std::adopt_lock);
-  if (turnstile.lacks_threads_) turnstile.model_->replace_threads();
-  turnstile.lacks_threads_ = false;
-  held.release();
-  turnstile.holder_.store(std::this_thread::get_id(), std::memory_order_relaxed);
 }
 
-Turnstile::Turn::~Turn() {
-  turnstile_.holder_.store({}, std::memory_order_relaxed);
-  turnstile_.mutex_.unlock();
+Turnstile::Turn::~Turn() { turnstile_.leave_queue(); }
+
+void Turnstile::leave_queue() {
+  const std::lock_guard lock(mutex_);
+  std::erase(queue_, std::this_thread::get_id());
+  queue_moved_.notify_all();
 }
 
 }  // namespace tw::api

@@ -1,16 +1,18 @@
 #pragma once
 
-#include <atomic>
+#include <condition_variable>
 #include <memory>
 #include <mutex>
 #include <thread>
+#include <vector>
 
 #include "driver/core/resident.h"
 
 namespace tw::api {
 
-/// Admits one call at a time to a model. In the child of a fork the model gets new threads, but
-/// if the fork came during a call, its state is halfway and no call is admitted.
+/// Admits one thread at a time to a model, in the order in which they came. In the child of a fork
+/// the model gets new threads, but if the fork came during a turn, its state is halfway and no
+/// thread is admitted.
 class Turnstile {
  public:
   explicit Turnstile(std::unique_ptr<driver::Resident> model);
@@ -39,15 +41,18 @@ class Turnstile {
   static void watch_for_forks();
 
  private:
+  static void before_fork();
+  static void after_fork_in_parent();
   static void after_fork_in_child();
+  void leave_queue();
 
   std::unique_ptr<driver::Resident> model_;
-  std::timed_mutex mutex_;
-  /// Written under `mutex_`. A thread compares it only with its own id, so relaxed order will do.
-  std::atomic<std::thread::id> holder_;
+  std::mutex mutex_;
+  std::vector<std::thread::id> queue_;  // Under `mutex_`. The first has the turn.
+  std::condition_variable queue_moved_;
   // Set only in a child, before it has a second thread.
   bool orphaned_ = false;
-  bool lacks_threads_ = false;  // Cleared under `mutex_`.
+  bool lacks_threads_ = false;  // Cleared during a turn.
 };
 
 }  // namespace tw::api

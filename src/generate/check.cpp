@@ -1,6 +1,7 @@
 #include "generate/check.h"
 
 #include <algorithm>
+#include <deque>
 
 #include "support/agreement.h"
 #include "support/error.h"
@@ -8,79 +9,76 @@
 namespace tw::generate {
 namespace {
 
-class Comparison {
+/// Requests that may choose only the given tokens, and the rows of logits that they have seen.
+class ForcedRun {
  public:
-  Comparison(Stepper& target, Stepper& reference, double min_cosine)
-      : target_(target), reference_(reference), min_cosine_(min_cosine) {}
-
-  /// A feed's sequence is its prompt's number.
-  void step(std::span<const Feed> feeds) {
-    const Tensor found = target_.step(feeds, {});
-    const Tensor wanted = reference_.step(feeds, {});
-    const std::int64_t width = target_.facts.vocabulary;
-    std::int64_t first = 0;
-    for (const Feed& feed : feeds) {
-      if (feed.wanted == 0) continue;
-      const Agreement agreement = compare(found.part(first, width), wanted.part(first, width));
-      first += width;
-      result.add(agreement);
-      const auto shortfall = agreement.shortfall(min_cosine_);
-      if (!shortfall || result.failure) continue;
-      result.failure = fmt::format("the row of logits for position {} of prompt {} {}",
-                                   feed.tokens.size(), feed.sequence, *shortfall);
+  ForcedRun(Scheduler& scheduler, const std::vector<Tokens>& prompts,
+            const std::vector<Tokens>& continuations)
+      : scheduler_(scheduler), rows_(prompts.size()) {
+    for (std::size_t i = 0; i < prompts.size(); ++i) {
+      const Tokens& forced = continuations[i];
+      GenerateOptions options{.max_new_tokens = std::ssize(forced), .ignore_eos = true};
+      options.allowed_tokens = [&forced](TokenSpan reply, std::span<std::uint32_t> mask) {
+        std::ranges::fill(mask, 0);
+        mask[forced[reply.size()] / 32] = 1U << forced[reply.size()] % 32;
+      };
+      const auto keep = [this, i](std::span<const float> logits) {
+        rows_[i].push_back(Tensor::from({DType::kF32, {std::ssize(logits)}},
+                                        std::vector(logits.begin(), logits.end())));
+      };
+      requests_.push_back(scheduler.add({prompts[i], options, i, keep}));
     }
   }
-
-  void forget(int sequence) {
-    target_.keep(sequence, 0);
-    reference_.keep(sequence, 0);
+  ForcedRun(const ForcedRun&) = delete;
+  ForcedRun& operator=(const ForcedRun&) = delete;
+  ~ForcedRun() {
+    for (const auto& request : requests_) request->cancel();
   }
 
-  driver::CheckResult result;
+  Tensor next_row(std::size_t prompt) {
+    while (rows_[prompt].empty()) {
+      scheduler_.step({});
+      for (const auto& request : requests_) {
+        if (const Update update = request->take_update(); update.error)
+          std::rethrow_exception(update.error);
+      }
+    }
+    Tensor row = std::move(rows_[prompt].front());
+    rows_[prompt].pop_front();
+    return row;
+  }
 
  private:
-  Stepper& target_;
-  Stepper& reference_;
-  double min_cosine_;
+  Scheduler& scheduler_;
+  std::vector<std::deque<Tensor>> rows_;
+  std::vector<std::shared_ptr<Request>> requests_;
 };
 
 }  // namespace
 
-driver::CheckResult compare_logits(Stepper& target, Stepper& reference,
-                                   const std::vector<Tokens>& prompts,
-                                   const std::vector<Tokens>& continuations, const Limits& limits,
-                                   double min_cosine) {
-  const int together = limits.cache_tokens == 0 ? kMostSequences : 1;
-  Comparison comparison(target, reference, min_cosine);
-  std::vector<Tokens> texts = prompts;
-  for (int first = 0; first < std::ssize(prompts); first += together) {
-    std::vector<Feed> feeds;
-    for (int i = first; i < std::min<int>(first + together, std::ssize(prompts)); ++i) {
-      if (continuations[i].empty()) continue;
-      Tokens& text = texts[i];
-      const std::int64_t length = std::ssize(text);
-      text.insert(text.end(), continuations[i].begin(), continuations[i].end() - 1);
-      for (std::int64_t cached = 0; cached < length; cached += limits.rows) {
-        const std::int64_t end = std::min(length, cached + limits.rows);
-        comparison.step(std::array{Feed{i, std::span(text).first(end), cached, end == length}});
+driver::CheckResult check_continuations(Scheduler& target, Scheduler& reference,
+                                        const std::vector<Tokens>& prompts,
+                                        const std::vector<Tokens>& continuations,
+                                        double min_cosine) {
+  ForcedRun found(target, prompts, continuations);
+  ForcedRun wanted(reference, prompts, continuations);
+  driver::CheckResult result;
+  // In about the order in which they run, so that few rows wait.
+  for (std::size_t first = 0; first < prompts.size(); first += kMostSequences) {
+    for (std::size_t step = 0, compared = 1; std::exchange(compared, 0) > 0; ++step) {
+      for (std::size_t i = first; i < std::min(first + kMostSequences, prompts.size()); ++i) {
+        if (step >= continuations[i].size()) continue;
+        ++compared;
+        const Agreement agreement = compare(found.next_row(i), wanted.next_row(i));
+        result.add(agreement);
+        const auto shortfall = agreement.shortfall(min_cosine);
+        if (!shortfall || result.failure) continue;
+        result.failure = fmt::format("the row of logits for position {} of prompt {} {}",
+                                     prompts[i].size() + step, i, *shortfall);
       }
-      feeds.push_back({i, std::span(text).first(length), length - 1, 1});
-    }
-    while (!feeds.empty()) {
-      std::vector<Feed> next;
-      for (const auto& [sequence, fed, cached, wanted] : feeds) {
-        const std::span<const std::int64_t> text = texts[sequence];
-        if (fed.size() == text.size()) {
-          comparison.forget(sequence);
-        } else {
-          next.push_back({sequence, text.first(fed.size() + 1), std::ssize(fed), 1});
-        }
-      }
-      feeds = std::move(next);
-      if (!feeds.empty()) comparison.step(feeds);
     }
   }
-  return comparison.result;
+  return result;
 }
 
 }  // namespace tw::generate

@@ -4,13 +4,13 @@
 
 namespace tw::generate {
 
-std::int64_t CopiedSteps::keep(int sequence, std::int64_t tokens) {
-  if (pasts_.contains(sequence) && pasts_[sequence].length > tokens) pasts_.erase(sequence);
-  return pasts_.contains(sequence) ? pasts_[sequence].length : 0;
+CopiedPast CopiedSteps::past_for(TokenSpan text) {
+  if (common_prefix(kept_.tokens, text) < std::ssize(kept_.tokens)) return {};
+  return std::exchange(kept_, {});
 }
 
-Tensor CopiedSteps::extend(Past& past, std::span<const std::int64_t> tokens, const Poll& poll) {
-  const std::int64_t first = signature_.cache().empty() ? 0 : past.length;
+Tensor CopiedSteps::extend(CopiedPast& past, TokenSpan tokens, const driver::Poll& poll) {
+  const std::int64_t first = signature_.cache().empty() ? 0 : std::ssize(past.tokens);
   const ExportSignature::Sizes sizes{1, std::ssize(tokens) - first, first};
   NamedTensors inputs = past.tensors;
   for (const auto& [name, type] : signature_.types(sizes)) {
@@ -23,21 +23,24 @@ Tensor CopiedSteps::extend(Past& past, std::span<const std::int64_t> tokens, con
   const NamedTensors outputs = backend_.run(inputs, {.poll = poll});
   for (const auto& carried : signature_.cache())
     past.tensors[carried.past] = outputs.at(carried.present).cast(inputs.at(carried.past).dtype());
-  past.length = std::ssize(tokens);
+  past.tokens.assign(tokens.begin(), tokens.end());
   return outputs.at(signature_.logits());
 }
 
-void CopiedSteps::feed_one(const Feed& feed, std::string& rows, const Poll& poll) {
-  Past& past = pasts_[feed.sequence];
-  const std::int64_t length = std::ssize(feed.tokens);
-  for (std::int64_t next_wanted = length - feed.wanted; next_wanted < length;) {
+Tensor CopiedSteps::step(CopiedPast& past, TokenSpan text, std::int64_t wanted,
+                         const driver::Poll& poll) {
+  const std::int64_t length = std::ssize(text);
+  if (std::ssize(past.tokens) > length - wanted) past = {};  // After a step that was interrupted.
+  std::string rows;
+  for (std::int64_t next_wanted = length - wanted; next_wanted < length;) {
+    const std::int64_t known = std::ssize(past.tokens);
     std::int64_t end = gives_last_logits_only_ ? next_wanted + 1 : length;
-    if (!signature_.takes_many_tokens(past.length > 0)) end = past.length + 1;
-    if (past.length > 0 && !switches_.keeps_cache(past.length, end)) {
+    if (!signature_.takes_many_tokens(known > 0)) end = known + 1;
+    if (known > 0 && !switches_.keeps_cache(known, end)) {
       past = {};
       continue;
     }
-    const Tensor logits = extend(past, feed.tokens.first(end), poll);
+    const Tensor logits = extend(past, text.first(end), poll);
     const std::int64_t count =
         std::max<std::int64_t>(end - next_wanted, 0) * signature_.vocabulary();
     if (logits.count() >= count) {
@@ -49,16 +52,7 @@ void CopiedSteps::feed_one(const Feed& feed, std::string& rows, const Poll& poll
       past = {};
     }
   }
-}
-
-Tensor CopiedSteps::step(std::span<const Feed> feeds, const Poll& poll) {
-  std::string rows;
-  std::int64_t count = 0;
-  for (const Feed& feed : feeds) {
-    if (feed.wanted > 0) feed_one(feed, rows, poll);  // A prompt waits until it is whole.
-    count += feed.wanted;
-  }
-  return {{DType::kF32, {count, signature_.vocabulary()}}, std::move(rows)};
+  return {{DType::kF32, {wanted, signature_.vocabulary()}}, std::move(rows)};
 }
 
 }  // namespace tw::generate

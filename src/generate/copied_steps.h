@@ -2,9 +2,15 @@
 
 #include "driver/tiled/tiled_backend.h"
 #include "generate/length_switches.h"
-#include "generate/stepper.h"
+#include "generate/page_pool.h"
 
 namespace tw::generate {
+
+/// One sequence's cache, as an export takes it.
+struct CopiedPast {
+  Tokens tokens;
+  NamedTensors tensors;
+};
 
 /// Runs an export as it is, one sequence at a time, and feeds each present back as the past. That
 /// is right for any decoder, but each step is a new shape and copies the cache.
@@ -14,26 +20,23 @@ class CopiedSteps {
               LengthSwitches& switches)
       : backend_(backend), signature_(signature), switches_(switches) {}
 
-  // As in Stepper. It computes again whatever it lacks of a sequence, or made before a switch.
-  Tensor step(std::span<const Feed> feeds, const Poll& poll);
-  std::int64_t keep(int sequence, std::int64_t tokens);
+  /// The logits of the text's last `wanted` tokens. It computes whatever `past` lacks, or made
+  /// before a switch.
+  Tensor step(CopiedPast& past, TokenSpan text, std::int64_t wanted, const driver::Poll& poll);
+
+  /// Keeps the past of the last sequence to end, since a chat's next turn starts with it.
+  void keep(CopiedPast past) { kept_ = std::move(past); }
+  /// That past if the text starts with it, and otherwise an empty one.
+  CopiedPast past_for(TokenSpan text);
 
  private:
-  struct Past {
-    std::int64_t length = 0;
-    NamedTensors tensors;
-  };
-
   /// Gives the logits of the last tokens, or of only the very last if the model keeps no more.
-  Tensor extend(Past& past, std::span<const std::int64_t> tokens, const Poll& poll);
-
-  /// Appends the logits that are wanted.
-  void feed_one(const Feed& feed, std::string& rows, const Poll& poll);
+  Tensor extend(CopiedPast& past, TokenSpan tokens, const driver::Poll& poll);
 
   driver::TiledBackend& backend_;
   const ExportSignature& signature_;
   LengthSwitches& switches_;
-  std::map<int, Past> pasts_;
+  CopiedPast kept_;
   bool gives_last_logits_only_ = false;
 };
 

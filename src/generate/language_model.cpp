@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "driver/driver.h"
-#include "generate/sampling.h"
+#include "import/hub/vocabulary.h"
 #include "report/cpu_page.h"
 #include "runtime/core/chrome_trace.h"
 #include "support/error.h"
@@ -13,10 +13,11 @@
 namespace tw::generate {
 namespace {
 
-/// A chunk, a prompt's last part, and steps of a few sizes.
-constexpr int kCachedSteps = 12;
-/// There rows are padded to a few sizes, and a program that is dropped has to be checked again.
-constexpr int kCachedStepsOnGpu = 48;
+/// Steps of single tokens and drafts come in many sizes, and there are chunks of prompts besides.
+constexpr int kCachedSteps = 48;
+/// A draft model only has to be quick, since its mistakes cost nothing but time.
+constexpr WeightPrecision kDraftPrecision = WeightPrecision::kInt4;
+constexpr std::int64_t kDraftRows = 256;
 constexpr std::size_t kBandwidthSamples = 12;
 
 /// More rows read each weight less often, but their temporaries would be large beside small
@@ -37,24 +38,65 @@ DType type_of(WeightPrecision precision) {
   }
 }
 
+/// Without both tokenizers, the sizes are all that there is to go by.
+std::optional<std::string> difference_in_vocabulary(const ModelFacts& draft,
+                                                    const ModelFacts& model) {
+  if (hub::has_tokenizer(draft.folder) && hub::has_tokenizer(model.folder))
+    return hub::difference_in_tokens(draft.folder, model.folder);
+  if (draft.vocabulary == model.vocabulary) return {};
+  return fmt::format("vocabulary has {} tokens and not {}", draft.vocabulary, model.vocabulary);
+}
+
 }  // namespace
 
 LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
                              driver::Options extras)
-    : title_(std::move(model)), limits_{most_rows(options), options.cache_tokens} {
+    : title_(std::move(model)) {
   require(options.target != Target::kIpu21, "only the cpu and cuda targets generate");
-  require(limits_.cache_tokens >= 0, "cache_tokens is {}, but cannot be negative",
-          limits_.cache_tokens);
+  require(options.cache_tokens >= 0, "cache_tokens is {}, but cannot be negative",
+          options.cache_tokens);
+  require(options.speculation || options.draft.empty(),
+          "a draft model is of no use without speculation");
   extras.target = options.target;
   extras.threads = options.threads;
   extras.profile = options.profile;
   extras.decodes = true;
   if (options.precision) extras.precision = type_of(*options.precision);
-  extras.cached_shapes = options.target == Target::kCpu ? kCachedSteps : kCachedStepsOnGpu;
+  extras.cached_shapes = kCachedSteps;
   extras = validated(std::move(extras), {title_});
   threads_ = extras.threads;
   const ThreadLimit limit(threads_);
-  stepper_ = load_stepper(title_, extras);
+  stepper_ = std::make_unique<Stepper>(title_, extras, options.cache_tokens);
+  scheduler_.emplace(*stepper_, most_rows(options), make_speculator(options, std::move(extras)));
+}
+
+std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOptions& options,
+                                                           driver::Options extras) {
+  const std::string why_not = stepper_->why_rows_interact();
+  if (options.draft.empty())
+    return options.speculation && why_not.empty() ? std::make_unique<Speculator>() : nullptr;
+  require(why_not.empty(), "a draft model could change the tokens of '{}': {}", title_, why_not);
+  extras.precision = type_of(kDraftPrecision);
+  extras.profile = false;
+  extras.dump_stage.clear();
+  extras.cpu.lends_threads = &stepper_->engine();
+  const std::string name = options.draft.string();
+  auto draft =
+      in_context([&] { return "the draft model"; },
+                 [&] { return std::make_unique<Stepper>(name, extras, options.cache_tokens); });
+  require(draft->why_copied().empty(),
+          "'{}' is too slow for a draft model: its cache is copied at each step, since {}", name,
+          draft->why_copied());
+  if (const auto difference = difference_in_vocabulary(draft->facts(), facts()))
+    fail("'{}' cannot draft for '{}': its {}", name, title_, *difference);
+  draft_ = draft.get();
+  return std::make_unique<Speculator>(
+      std::make_unique<DraftModel>(std::move(draft), kDraftRows, facts().vocabulary));
+}
+
+void LanguageModel::replace_threads() {
+  stepper_->engine().replace_threads();
+  if (draft_ != nullptr) draft_->engine().replace_threads();
 }
 
 void LanguageModel::require_fit(const Tokens& tokens, const std::string& title,
@@ -70,58 +112,37 @@ void LanguageModel::require_fit(const Tokens& tokens, const std::string& title,
   require(!context || more <= *context - length,
           "{} has {} tokens{}, which is past the model's context of {}", title, length,
           more > 0 ? fmt::format(" and may get {} more", more) : "", context.value_or(0));
-  require(limits_.cache_tokens == 0 || length <= limits_.cache_tokens,
+  require(length <= stepper_->longest_text(),
           "the cache is full: it holds {} tokens, and {} has {}\n  help: raise cache_tokens",
-          limits_.cache_tokens, title, length);
+          stepper_->cache_tokens(), title, length);
 }
 
-Generation LanguageModel::generate(const std::vector<Tokens>& prompts,
-                                   const GenerateOptions& options, const Poll& poll) {
-  step_seconds_.reset();
-  validate(options);
-  for (std::size_t i = 0; i < prompts.size(); ++i)
-    require_fit(prompts[i], fmt::format("prompt {}", i), options.max_new_tokens);
-  Generation result = run_batch(*stepper_, prompts, options, limits_, remembered_, poll);
-  if (result.prefill_seconds > 0)
-    step_seconds_ = result.seconds_per_step.value_or(stepper_->engine().seconds());
-  return result;
+void LanguageModel::step(const Poll& poll) {
+  pass_seconds_.reset();
+  scheduler_->step(poll);
+  pass_seconds_ = stepper_->engine().seconds();
+  usage_ = scheduler_->last_usage();
 }
 
-Tensor LanguageModel::logits(const Tokens& tokens, const Poll& poll) {
-  step_seconds_.reset();
-  require_fit(tokens, "the text", 0);
-  const std::int64_t length = std::ssize(tokens);
-  Tensor all({DType::kF32, {length, facts().vocabulary}});
-  // As the remembered sequence, whose pages the next call then frees or keeps, even if this throws.
-  remembered_.tokens = {-1};
-  stepper_->keep(remembered_.sequence, 0);
-  const std::int64_t chunk = stepper_->takes_chunks(length, poll) ? limits_.rows : length;
-  for (std::int64_t first = 0; first < length; first += chunk) {
-    const std::int64_t count = std::min(chunk, length - first);
-    const Feed feed{remembered_.sequence, std::span(tokens).first(first + count), first, count};
-    const Tensor part = stepper_->step(std::span(&feed, 1), poll);
-    std::ranges::copy(part.span<float>(), &all.mutable_span<float>()[first * facts().vocabulary]);
-  }
-  remembered_.tokens = tokens;
-  step_seconds_ = stepper_->engine().seconds();
-  return all;
+void LanguageModel::describe(const Generation& call) {
+  if (pass_seconds_) pass_seconds_ = call.seconds_per_pass.value_or(*pass_seconds_);
+  usage_ = call.usage;
 }
 
 driver::CheckResult LanguageModel::check(const std::vector<Tokens>& prompts,
                                          const std::vector<Tokens>& continuations,
                                          std::optional<double> min_cosine) {
-  step_seconds_.reset();
-  remembered_.tokens.clear();
-  stepper_->keep(remembered_.sequence, 0);
+  pass_seconds_.reset();
   driver::Options options;
   options.target = Target::kCpu;
   options.threads = threads_;
   options.cached_shapes = kCachedSteps;
   options.cpu.rounds_as_cuda = stepper_->engine().options().precision;
-  const std::unique_ptr<Stepper> reference = load_stepper(title_, options);
-  return compare_logits(*stepper_, *reference, prompts, continuations, limits_,
-                        min_cosine.value_or(default_min_cosine(
-                            reference->rounds_to_bytes() ? DType::kI8 : DType::kF16)));
+  Stepper stepper(title_, options, 0);
+  Scheduler reference(stepper, most_rows({}));
+  return check_continuations(*scheduler_, reference, prompts, continuations,
+                             min_cosine.value_or(default_min_cosine(
+                                 stepper.rounds_to_bytes() ? DType::kI8 : DType::kF16)));
 }
 
 void LanguageModel::sample_bandwidth() {
@@ -137,8 +158,8 @@ double LanguageModel::measure_bandwidth() {
 }
 
 Swimlane LanguageModel::swimlane() {
-  require(step_seconds_.has_value(),
-          "there is no step to describe: none was made, or the last call failed");
+  require(pass_seconds_.has_value(),
+          "there is no step to describe: none was made, or the last one was stopped");
   return stepper_->engine().swimlane();
 }
 
@@ -147,7 +168,7 @@ void LanguageModel::write_report(const std::filesystem::path& path) {
   std::optional<report::Reading> reading;
   if (const auto [weights, cache] = traffic(); weights > 0)
     reading = {weights, cache, measure_bandwidth()};
-  write_file(path, {report::cpu_page(lanes, title_, *step_seconds_, reading, {}, gpu())});
+  write_file(path, {report::cpu_page(lanes, title_, *pass_seconds_, reading, {}, gpu(), usage_)});
 }
 
 void LanguageModel::write_trace(const std::filesystem::path& path) {

@@ -1,30 +1,36 @@
 #pragma once
 
 #include "generate/check.h"
+#include "generate/tally.h"
 
 namespace tw::generate {
 
-/// The one way to generate, for the command line and for Generator alike. One thread at a time
+/// A decoder with its scheduler, for the command line and for Generator alike. One thread at a time
 /// calls it.
 class LanguageModel : public driver::Resident {
  public:
   /// `extras` has the options that only the command line has.
   LanguageModel(std::string model, const GeneratorOptions& options, driver::Options extras = {});
 
-  const ModelFacts& facts() const { return stepper_->facts; }
+  const ModelFacts& facts() const { return stepper_->facts(); }
   int threads() const { return threads_; }
   std::optional<std::string> gpu() { return stepper_->engine().gpu(); }
   std::string why_copied() const { return stepper_->why_copied(); }
 
-  Generation generate(const std::vector<Tokens>& prompts, const GenerateOptions& options,
-                      const Poll& poll);
-  Tensor logits(const Tokens& tokens, const Poll& poll);
+  /// Throws Error unless the model takes the text, with `more` tokens after it.
+  void require_fit(const Tokens& tokens, const std::string& title, std::int64_t more) const;
+  // As in Scheduler.
+  std::shared_ptr<Request> add(Request::Spec spec) { return scheduler_->add(std::move(spec)); }
+  void step(const Poll& poll);
+  void cancel(Request& request) { scheduler_->cancel(request); }
+  const Scheduler::Clock& clock() const { return scheduler_->clock(); }
+
   /// For cuda. The reference is the cpu target in float32, on the same integer weights.
   driver::CheckResult check(const std::vector<Tokens>& prompts,
                             const std::vector<Tokens>& continuations,
                             std::optional<double> min_cosine);
 
-  // Only after a call that finished, and about its last step.
+  // These are about the last step.
   Traffic traffic() const { return stepper_->traffic(); }
   /// Bytes a second at which the target could read the weights, with nothing else to do: the best
   /// of several samples.
@@ -32,22 +38,26 @@ class LanguageModel : public driver::Resident {
   /// Takes one of those samples now, on cpu. A shared machine's bandwidth changes from second to
   /// second, so samples between the steps are the fairest to compare the steps with.
   void sample_bandwidth();
+  /// The report then has this call's requests, and its median pass in place of the last one's time.
+  void describe(const Generation& call);
   void write_report(const std::filesystem::path& path);
   void write_trace(const std::filesystem::path& path);
 
-  void replace_threads() override { stepper_->engine().replace_threads(); }
+  void replace_threads() override;
 
  private:
-  void require_fit(const Tokens& tokens, const std::string& title, std::int64_t more) const;
+  std::unique_ptr<Speculator> make_speculator(const GeneratorOptions& options,
+                                              driver::Options extras);
   Swimlane swimlane();
 
   std::string title_;
   int threads_;
-  Limits limits_;
   std::unique_ptr<Stepper> stepper_;
-  Remembered remembered_;
-  /// Of a step in the last call, if that finished and made any.
-  std::optional<double> step_seconds_;
+  Stepper* draft_ = nullptr;  // The scheduler's.
+  std::optional<Scheduler> scheduler_;
+  /// If the last step finished.
+  std::optional<double> pass_seconds_;
+  std::vector<Usage> usage_;
   std::vector<double> bandwidths_;
 };
 

@@ -2,38 +2,36 @@
 
 #include <algorithm>
 
-#include "passes/paging.h"
-#include "support/error.h"
-
 namespace tw::generate {
-namespace {
-
-/// The sequence of the rows that only fill a step up.
-constexpr int kPadding = -1;
-
-}  // namespace
 
 PagedSteps::PagedSteps(std::unique_ptr<graph::Decoder> decoder, driver::Engine& engine)
-    : decoder_(std::move(decoder)),
-      engine_(engine),
-      token_bytes_(engine.reset_cache(recorded(inputs_for({{0}, {0}, {0}}), {}).facts.caches)) {}
+    : decoder_(std::move(decoder)), engine_(engine) {
+  const driver::Recorded::Facts& facts = recorded(inputs_for({{0}, {0}, {0}}), {}).facts;
+  has_independent_rows_ = facts.has_independent_rows;
+  store_ = &engine.make_cache(facts.caches);
+}
+
+std::int64_t PagedSteps::cache_bytes_read(std::int64_t length) const {
+  const std::int64_t tokens =
+      groups().full * length + groups().sliding * std::min(length, groups().window);
+  return tokens * store_->page_bytes() / tiled::kPageTokens;
+}
 
 PagedSteps::Rows PagedSteps::rows_for(std::span<const Feed> feeds) {
   Rows rows;
   traffic_.cache_bytes = 0;
-  for (const Feed& feed : feeds) {
-    const std::int64_t length = std::ssize(feed.tokens);
-    engine_.resize_cache(feed.sequence, length);
-    traffic_.cache_bytes += length * token_bytes_;
-    for (std::int64_t position = feed.cached; position < length; ++position) {
-      if (position >= length - feed.wanted) rows.picked.push_back(std::ssize(rows.tokens));
-      rows.tokens.push_back(feed.tokens[position]);
+  for (int sequence = 0; sequence < std::ssize(feeds); ++sequence) {
+    const auto& [tokens, first, wanted, table] = feeds[sequence];
+    const std::int64_t end = first + std::ssize(tokens);
+    traffic_.cache_bytes += cache_bytes_read(end);
+    for (std::int64_t position = first; position < end; ++position) {
+      if (position >= end - wanted) rows.picked.push_back(std::ssize(rows.tokens));
+      rows.tokens.push_back(tokens[position - first]);
       rows.positions.push_back(position);
-      rows.places.push_back({feed.sequence, position});
+      rows.places.push_back({sequence, position, table});
     }
   }
   if (rows.picked.empty()) rows.picked.push_back(0);  // With no output, nothing would run.
-  rows.wanted = std::ssize(rows.picked);
   pad(rows);
   return rows;
 }
@@ -42,15 +40,15 @@ PagedSteps::Rows PagedSteps::rows_for(std::span<const Feed> feeds) {
 void PagedSteps::pad(Rows& rows) {
   const std::int64_t real = std::ssize(rows.tokens);
   const std::int64_t all = engine_.padded_rows(real);
-  engine_.resize_cache(kPadding, all - real);
+  const std::int64_t wanted = std::ssize(rows.picked);
   rows.tokens.resize(all, rows.tokens[0]);
   rows.positions.resize(all);
   for (std::int64_t row = real; row < all; ++row) {
-    rows.places.push_back({kPadding, row - real});
-    if (rows.wanted == real) rows.picked.push_back(row);
+    rows.places.push_back({tiled::Place::kPadding, row - real});
+    if (wanted == real) rows.picked.push_back(row);
   }
   // A step that picks as many rows as it has takes them in order.
-  if (rows.wanted < real) rows.picked.resize(std::min(engine_.padded_rows(rows.wanted), all - 1));
+  if (wanted < real) rows.picked.resize(std::min(engine_.padded_rows(wanted), all - 1));
 }
 
 std::vector<Tensor> PagedSteps::inputs_for(const Rows& rows) {
@@ -78,31 +76,25 @@ Tensor PagedSteps::step(std::span<const Feed> feeds, const Poll& poll) {
   driver::Recorded& program = recorded(inputs, poll);
   Tensor logits;
   engine_.timed([&] { logits = program.run(inputs, rows.places, poll).begin()->second; });
-  if (rows.wanted == std::ssize(rows.picked)) return logits;
-  const std::int64_t width = logits.shape()[1];
-  return logits.part(0, rows.wanted * width).reshaped({rows.wanted, width});
+  return logits;
 }
 
 std::vector<Tokens> PagedSteps::run_ahead(std::span<const Feed> feeds, std::int64_t most,
                                           const Tokens& stop_tokens, const Poll& poll) {
-  if (engine_.options().target == Target::kCpu) return {};
   Rows rows = rows_for(feeds);
   driver::GreedySteps steps{{inputs_for(rows)}, rows.places, std::ssize(feeds), stop_tokens};
   driver::Recorded& program = recorded(steps.inputs[0], poll);
   const std::int64_t count = std::min(most, program.most_greedy_steps());
   if (count == 0) return {};
-  try {
-    while (std::ssize(steps.inputs) < count) {
-      for (std::int64_t row = 0; row < steps.rows; ++row) ++rows.positions[row];
-      steps.inputs.push_back(inputs_for(rows));
-    }
-  } catch (const Error&) {  // A position past the model's tables. A stop token may come first.
-  } catch (const passes::Unpageable&) {  // Likewise for a position past which pages do not serve.
+  while (std::ssize(steps.inputs) < count) {
+    for (std::int64_t row = 0; row < steps.rows; ++row) ++rows.positions[row];
+    steps.inputs.push_back(inputs_for(rows));
   }
-  for (const Feed& feed : feeds) keep(feed.sequence, feed.cached + std::ssize(steps.inputs));
   std::vector<Tokens> chosen;
   engine_.timed([&] { chosen = program.run_greedily(steps, poll); });
-  traffic_.cache_bytes += (std::ssize(chosen) - 1) * steps.rows * token_bytes_;
+  traffic_.cache_bytes = 0;
+  for (const Feed& feed : feeds)
+    traffic_.cache_bytes += cache_bytes_read(feed.first + std::ssize(chosen));
   return chosen;
 }
 

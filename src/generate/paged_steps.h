@@ -1,9 +1,27 @@
 #pragma once
 
-#include "generate/stepper.h"
+#include "driver/tiled/engine.h"
+#include "generate/page_pool.h"
 #include "graph/decoder.h"
 
 namespace tw::generate {
+
+using driver::Poll;
+
+/// Some more tokens of one sequence.
+struct Feed {
+  TokenSpan tokens;
+  std::int64_t first;  // The position of the first.
+  /// So many of the last tokens' logits are wanted.
+  std::int64_t wanted;
+  std::span<const tiled::PageId> table;  // With room for them.
+};
+
+/// What the last step read.
+struct Traffic {
+  std::int64_t weight_bytes = 0;
+  std::int64_t cache_bytes = 0;
+};
 
 /// Runs a decoder's steps on the engine's paged cache. One program serves each number of rows.
 class PagedSteps {
@@ -11,13 +29,19 @@ class PagedSteps {
   /// Compiles the step for one row, and so packs the weights.
   PagedSteps(std::unique_ptr<graph::Decoder> decoder, driver::Engine& engine);
 
-  // As in Stepper.
+  graph::Decoder& decoder() { return *decoder_; }
+  tiled::PageStore& store() { return *store_; }
+  const tiled::PageGroups& groups() const { return store_->groups(); }
+  bool has_independent_rows() const { return has_independent_rows_; }
+  Traffic traffic() const { return traffic_; }
+
+  /// Gives the logits that are wanted, in order: [at least so many, vocabulary].
   Tensor step(std::span<const Feed> feeds, const Poll& poll);
+  /// For feeds of one token each: goes on with the likeliest, for `most` steps at most, and
+  /// without the host in between. Gives each step's tokens, as Recorded::run_greedily does, or
+  /// nothing if it cannot do that.
   std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
                                 const Tokens& stop_tokens, const Poll& poll);
-  void keep(int sequence, std::int64_t tokens) { engine_.resize_cache(sequence, tokens); }
-  graph::Decoder& decoder() { return *decoder_; }
-  Traffic traffic() const { return traffic_; }
 
  private:
   struct Rows {
@@ -25,18 +49,18 @@ class PagedSteps {
     Shape picked;
     Shape positions;
     std::vector<tiled::Place> places = {};
-    std::int64_t wanted = 1;  // Of those that are picked. The others are padding.
   };
 
-  /// With room in the cache for them.
   Rows rows_for(std::span<const Feed> feeds);
   void pad(Rows& rows);
   std::vector<Tensor> inputs_for(const Rows& rows);
   driver::Recorded& recorded(std::span<const Tensor> inputs, const Poll& poll);
+  std::int64_t cache_bytes_read(std::int64_t length) const;
 
   std::unique_ptr<graph::Decoder> decoder_;
   driver::Engine& engine_;
-  std::int64_t token_bytes_;
+  tiled::PageStore* store_;
+  bool has_independent_rows_;
   Traffic traffic_;
 };
 

@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "support/error.h"
 #include "support/random.h"
 #include "targets/cpu/kernels/reading.h"
 
@@ -39,53 +38,59 @@ void keep_likeliest(std::vector<Candidate>& candidates, double share) {
 
 }  // namespace
 
-void validate(const GenerateOptions& options) {
-  require(options.max_new_tokens >= 0, "max_new_tokens is {}, but cannot be negative",
-          options.max_new_tokens);
-  const double temperature = options.temperature.value_or(1);
-  require(temperature >= 0 && std::isfinite(temperature),
-          "the temperature is {}, but must be 0 or more", temperature);
-  require(options.top_k.value_or(1) >= 1, "top_k is {}, but must be at least 1",
-          options.top_k.value_or(1));
-  const double share = options.top_p.value_or(1);
-  require(share > 0 && share <= 1, "top_p is {}, but must be above 0 and at most 1", share);
-}
-
 bool is_greedy(const GenerateOptions& options) {
-  return options.temperature.value_or(options.top_k || options.top_p ? 1 : 0) == 0;
+  const bool truncates =
+      options.top_k.value_or(0) > 0 || options.top_p || options.min_p.value_or(0) > 0;
+  return options.temperature.value_or(truncates ? 1 : 0) == 0;
 }
 
-void require_finite(bool are_finite, std::int64_t position) {
-  require(are_finite, "the logits for position {} are not finite; the weights may be damaged",
-          position);
-}
-
-std::int64_t choose_token(std::span<const float> logits, const GenerateOptions& options,
-                          std::size_t prompt, std::int64_t position) {
+std::optional<std::int64_t> likeliest(std::span<const float> logits) {
   const std::optional<std::int64_t> best = kernels::place_of_largest(logits);
-  require_finite(best && std::isfinite(logits[*best]), position);
-  if (is_greedy(options)) return *best;
+  return best && std::isfinite(logits[*best]) ? best : std::nullopt;
+}
+
+Draw draw_token(std::span<const float> logits, std::int64_t best, const GenerateOptions& options,
+                std::size_t prompt, std::int64_t position) {
+  if (is_greedy(options)) return {best, 1};
   const double temperature = options.temperature.value_or(1);
 
   std::vector<Candidate> candidates;
   for (std::int64_t token = 0; token < std::ssize(logits); ++token) {
-    const double exponent = (double{logits[token]} - logits[*best]) / temperature;
+    const double exponent = (double{logits[token]} - logits[best]) / temperature;
     // All that is less likely adds up to less than a draw can tell.
     if (exponent > -50) candidates.push_back({token, std::exp(exponent)});
   }
-  if (options.top_k && *options.top_k < std::ssize(candidates)) {
+  if (options.top_k.value_or(0) > 0 && *options.top_k < std::ssize(candidates)) {
     std::ranges::partial_sort(candidates, candidates.begin() + *options.top_k, is_likelier);
     candidates.resize(*options.top_k);
   }
   if (options.top_p.value_or(1) < 1) keep_likeliest(candidates, *options.top_p);
+  if (const auto least = options.min_p)  // The likeliest has a weight of 1.
+    std::erase_if(candidates, [&](const Candidate& each) { return each.weight < *least; });
 
   const std::uint64_t draw = Rng(Rng(Rng(options.seed).next() + prompt).next() + position).next();
-  double rest = static_cast<double>(draw >> 11) * 0x1p-53 * total_of(candidates);
+  const double total = total_of(candidates);
+  double rest = static_cast<double>(draw >> 11) * 0x1p-53 * total;
   for (const Candidate& each : candidates) {
     rest -= each.weight;
-    if (rest < 0) return each.token;
+    if (rest < 0) return {each.token, each.weight / total};
   }
-  return *best;
+  return {best, 1 / total};
+}
+
+TokenLogprobs logprobs_of(std::span<const float> logits, std::int64_t best, std::int64_t token,
+                          std::int64_t count) {
+  const double log_total =
+      logits[best] + std::log(kernels::sum_of_exponentials(logits, logits[best]));
+  TokenLogprobs found{logits[token] - log_total, {}};
+  if (count == 0) return found;
+  std::vector<Candidate> all;
+  all.reserve(logits.size());
+  for (const float logit : logits) all.push_back({std::ssize(all), logit});
+  const auto top = std::span(all).first(std::min(count, std::ssize(all)));
+  std::ranges::partial_sort(all, all.begin() + std::ssize(top), is_likelier);
+  for (const Candidate& each : top) found.top.emplace_back(each.token, each.weight - log_total);
+  return found;
 }
 
 }  // namespace tw::generate

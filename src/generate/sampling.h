@@ -2,20 +2,26 @@
 
 #include <tilewright/generator.h>
 
+/// From a row of logits to a token.
 namespace tw::generate {
 
-/// Throws Error for an option that is out of range.
-void validate(const GenerateOptions& options);
-
-/// Applies the temperature, top-k and top-p in that order, and draws. Of equal logits the first
-/// comes first. Throws Error if the logits have NaN or no finite maximum.
-std::int64_t choose_token(std::span<const float> logits, const GenerateOptions& options,
-                          std::size_t prompt, std::int64_t position);
-
-/// Whether that is always the likeliest.
+/// Whether each token is the likeliest.
 bool is_greedy(const GenerateOptions& options);
 
-/// Throws Error unless the logits for the position are.
-void require_finite(bool are_finite, std::int64_t position);
+/// The first of the largest logits. Nothing if any is NaN, or if the largest is not finite.
+std::optional<std::int64_t> likeliest(std::span<const float> logits);
+
+struct Draw {
+  std::int64_t token;
+  double probability;  // That it had of being drawn.
+};
+/// Applies the temperature, top-k, top-p and min-p in that order, and draws. The random number
+/// follows from the seed, the prompt's index and the position. `best` is the likeliest token.
+Draw draw_token(std::span<const float> logits, std::int64_t best, const GenerateOptions& options,
+                std::size_t prompt, std::int64_t position);
+
+/// Those of `token`, and of the `count` likeliest tokens.
+TokenLogprobs logprobs_of(std::span<const float> logits, std::int64_t best, std::int64_t token,
+                          std::int64_t count);
 
 }  // namespace tw::generate

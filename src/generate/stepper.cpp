@@ -1,58 +1,157 @@
 #include "generate/stepper.h"
 
-#include "generate/paged_steps.h"
-#include "import/hub/checkpoint.h"
+#include "import/hub/config.h"
+#include "passes/passes.h"
 #include "support/error.h"
 
 namespace tw::generate {
 namespace {
 
-class CheckpointStepper : public Stepper {
+/// The same decoder, in operators that the target supports.
+class Legalized : public graph::Decoder {
  public:
-  CheckpointStepper(hub::Checkpoint checkpoint, const driver::Options& options)
-      : engine_(make_engine(std::move(checkpoint.matrices), options)) {
-    facts = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens};
-    engine_->expect_vocabulary(facts.vocabulary);
-    steps_ = std::make_unique<PagedSteps>(std::move(checkpoint.decoder), *engine_);
-  }
+  Legalized(std::unique_ptr<graph::Decoder> decoder, const driver::Engine& engine)
+      : decoder_(std::move(decoder)), engine_(engine) {}
 
-  Tensor step(std::span<const Feed> feeds, const Poll& poll) override {
-    return steps_->step(feeds, poll);
+  graph::Graph step(std::int64_t rows, std::int64_t picked) const override {
+    return passes::legalize(decoder_->step(rows, picked),
+                            [&](const graph::Op& op) { return engine_.supports(op); });
   }
-  std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
-                                const Tokens& stop_tokens, const Poll& poll) override {
-    return steps_->run_ahead(feeds, most, stop_tokens, poll);
+  std::vector<Tensor> at_positions(std::span<const std::int64_t> positions) override {
+    return decoder_->at_positions(positions);
   }
-  std::int64_t keep(int sequence, std::int64_t tokens) override {
-    steps_->keep(sequence, tokens);
-    return tokens;
-  }
-  driver::Engine& engine() override { return *engine_; }
-  Traffic traffic() const override { return steps_->traffic(); }
 
  private:
-  std::unique_ptr<driver::Engine> engine_;
-  std::unique_ptr<PagedSteps> steps_;
+  std::unique_ptr<graph::Decoder> decoder_;
+  const driver::Engine& engine_;
 };
+
+/// An exporter leaves its other files beside the model, or above its `onnx` folder.
+std::filesystem::path folder_of_export(const std::filesystem::path& model) {
+  const std::filesystem::path folder = std::filesystem::absolute(model).parent_path();
+  std::error_code ignored;
+  const bool is_nested = folder.filename() == "onnx" && !exists(folder / "config.json", ignored);
+  return is_nested ? folder.parent_path() : folder;
+}
+
+/// What steps may yet take beside the cache: programs, temporaries, and the rows of logits.
+std::int64_t headroom_for(std::int64_t vocabulary) {
+  return (std::int64_t{64} << 20) + 128 * vocabulary * std::int64_t{sizeof(float)};
+}
 
 }  // namespace
 
-std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options) {
-  const auto from = [&](hub::Checkpoint checkpoint) {
-    return std::make_unique<CheckpointStepper>(std::move(checkpoint), options);
-  };
-  if (driver::ModelFile{model}.is_builtin())
-    return from(hub::builtin_checkpoint(model.substr(model.find(':') + 1)));
+Stepper::Stepper(const std::string& model, const driver::Options& options,
+                 std::int64_t cache_tokens)
+    : cache_tokens_(cache_tokens) {
   std::error_code ignored;
   const std::filesystem::path path = model;
-  if (is_directory(path, ignored)) return from(hub::read_checkpoint(path));
-  require(path.extension() != ".safetensors" && path.extension() != ".json",
-          "'{}' is only a part of a model; give its folder", model);
-  require(path.has_extension() || exists(path, ignored),
-          "there is no file or folder '{}'\n  help: only Python and tilewright-chat download a "
-          "model by its Hub name",
-          model);
-  return load_export(model, options);
+  if (driver::ModelFile{model}.is_builtin()) {
+    load_checkpoint(hub::builtin_checkpoint(model.substr(model.find(':') + 1)), options);
+  } else if (is_directory(path, ignored)) {
+    load_checkpoint(hub::read_checkpoint(path), options);
+    facts_.folder = path;
+  } else {
+    require(path.extension() != ".safetensors" && path.extension() != ".json",
+            "'{}' is only a part of a model; give its folder", model);
+    require(path.has_extension() || exists(path, ignored),
+            "there is no file or folder '{}'\n  help: only Python and tilewright-chat download a "
+            "model by its Hub name",
+            model);
+    load_export(model, options);
+  }
+}
+
+Stepper::Stepper(hub::Checkpoint checkpoint, const driver::Options& options,
+                 std::int64_t cache_tokens)
+    : cache_tokens_(cache_tokens) {
+  load_checkpoint(std::move(checkpoint), options);
+}
+
+void Stepper::load_checkpoint(hub::Checkpoint checkpoint, const driver::Options& options) {
+  facts_ = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens};
+  engine_ = make_engine(std::move(checkpoint.matrices), options);
+  engine_->expect_vocabulary(facts_.vocabulary);
+  start_paging(std::make_unique<Legalized>(std::move(checkpoint.decoder), *engine_));
+}
+
+void Stepper::load_export(const std::string& path, const driver::Options& options) {
+  export_ = std::make_unique<ExportModel>(path, options);
+  const std::filesystem::path folder = folder_of_export(path);
+  facts_ = {export_->vocabulary(), hub::context_in(folder), hub::stop_tokens_in(folder), folder};
+  try {
+    start_paging(export_->paged_decoder());
+    export_->compare_first_steps(*paged_, *pool_);
+  } catch (
+      const passes::Unpageable& found) {  // An Error, such as a GPU's failed check, is not this.
+    stop_paging(found);
+  }
+}
+
+void Stepper::start_paging(std::unique_ptr<graph::Decoder> decoder) {
+  paged_.emplace(std::move(decoder), engine());
+  pool_.emplace(paged_->store(), cache_tokens_, headroom_for(facts_.vocabulary));
+}
+
+void Stepper::stop_paging(const passes::Unpageable& found) {
+  paged_.reset();
+  why_unpaged_ = found.reason;
+  has_copied_ = true;
+}
+
+std::int64_t Stepper::longest_text() const {
+  const bool only_slides = paged_ && paged_->groups().full == 0;
+  return cache_tokens_ == 0 || only_slides ? kMaxElements : cache_tokens_;
+}
+
+std::int64_t Stepper::paged_length(std::int64_t length, const Poll& poll) {
+  if (!export_) return length;
+  if (!paged_) return 0;
+  try {
+    for (; known_length_ < length && why_unpaged_.empty(); ++known_length_) {
+      if (poll) poll();
+      paged_->decoder().at_positions(std::array{known_length_});
+    }
+  } catch (const passes::Unpageable& found) {
+    why_unpaged_ = found.reason;
+  } catch (const Error& error) {  // If a text really gets that long, running it will say why.
+    why_unpaged_ = error.what();
+  }
+  return std::min(length, known_length_);
+}
+
+template <class Work>
+auto Stepper::with_pages(const Work& work) {
+  last_step_copied_ = false;
+  try {
+    return work(paged_.value());
+  } catch (const passes::Unpageable& found) {
+    stop_paging(found);
+    throw;
+  }
+}
+
+Tensor Stepper::step(std::span<const Feed> feeds, const Poll& poll) {
+  return with_pages([&](PagedSteps& steps) { return steps.step(feeds, poll); });
+}
+
+std::vector<Tokens> Stepper::run_ahead(std::span<const Feed> feeds, std::int64_t most,
+                                       const Tokens& stop_tokens, const Poll& poll) {
+  return with_pages(
+      [&](PagedSteps& steps) { return steps.run_ahead(feeds, most, stop_tokens, poll); });
+}
+
+Tensor Stepper::step_copied(CopiedPast& past, TokenSpan text, std::int64_t wanted,
+                            const Poll& poll) {
+  has_copied_ = last_step_copied_ = true;
+  return copied().step(past, text, wanted, poll);
+}
+
+std::string Stepper::why_rows_interact() {
+  if (!paged_) return "its cache is copied at each step, since " + why_unpaged_;
+  if (paged_->has_independent_rows()) return {};
+  return engine().gpu() ? "on cuda the last bits of logits depend on the number of rows in a step"
+                        : "it rounds all the rows of a step with one scale";
 }
 
 }  // namespace tw::generate

@@ -1,68 +1,71 @@
 #pragma once
 
-#include <tilewright/generator.h>
-
-#include "driver/tiled/engine.h"
+#include "generate/export_model.h"
+#include "import/hub/checkpoint.h"
 
 /// Decoders, from prompts to tokens.
 namespace tw::generate {
-
-using driver::Poll;
-
-/// Some more tokens of one sequence.
-struct Feed {
-  int sequence;
-  /// All of it so far. Those before `cached` have been fed.
-  std::span<const std::int64_t> tokens;
-  std::int64_t cached;
-  /// So many of the last tokens' logits are wanted.
-  std::int64_t wanted;
-};
 
 struct ModelFacts {
   std::int64_t vocabulary = 0;
   std::optional<std::int64_t> context = {};
   Tokens stop_tokens = {};
+  std::filesystem::path folder = {};  // Of its tokenizer and other files. Empty if it has none.
 };
 
-/// What the last step read.
-struct Traffic {
-  std::int64_t weight_bytes = 0;
-  std::int64_t cache_bytes = 0;
-};
-
-/// A decoder on a target, with what it remembers of each sequence.
+/// A decoder on a target, with its pool of pages.
 class Stepper {
  public:
-  virtual ~Stepper() = default;
+  /// `options` have been validated. `cache_tokens` is as in GeneratorOptions.
+  Stepper(const std::string& model, const driver::Options& options, std::int64_t cache_tokens);
+  Stepper(hub::Checkpoint checkpoint, const driver::Options& options, std::int64_t cache_tokens);
+  Stepper(const Stepper&) = delete;
+  Stepper& operator=(const Stepper&) = delete;
 
-  /// Gives the logits that are wanted, in order: [at least so many, vocabulary].
-  virtual Tensor step(std::span<const Feed> feeds, const Poll& poll) = 0;
-  /// For feeds of one new token each: goes on with the likeliest, for `most` steps at most, and
-  /// without the host in between. Gives each step's tokens, as Recorded::run_greedily does, or
-  /// nothing if it cannot do that.
-  virtual std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
-                                        const Tokens& stop_tokens, const Poll& poll) = 0;
-  /// Forgets all but so many tokens of the sequence. Returns how many it has kept, which is fewer
-  /// if its cache cannot be cut there.
-  virtual std::int64_t keep(int sequence, std::int64_t tokens) = 0;
-  /// Whether a text of this length gives the same logits in chunks as in one feed.
-  virtual bool takes_chunks(std::int64_t /*length*/, const Poll& /*poll*/) { return true; }
+  const ModelFacts& facts() const { return facts_; }
+  driver::Engine& engine() { return export_ ? export_->engine() : *engine_; }
+  std::int64_t cache_tokens() const { return cache_tokens_; }
+  /// The most tokens of one sequence that `cache_tokens` allows.
+  std::int64_t longest_text() const;
 
-  virtual driver::Engine& engine() = 0;
+  /// Pages serve texts up to some length, which only an export limits. Gives the lesser of that
+  /// length and this one.
+  std::int64_t paged_length(std::int64_t length, const Poll& poll);
+  // Only for such texts. Steps may throw passes::Unpageable, after which pages serve no text.
+  PagePool& pool() { return pool_.value(); }
+  Tensor step(std::span<const Feed> feeds, const Poll& poll);
+  std::vector<Tokens> run_ahead(std::span<const Feed> feeds, std::int64_t most,
+                                const Tokens& stop_tokens, const Poll& poll);
+  /// For longer texts.
+  CopiedSteps& copied() { return export_->copied(); }
+  Tensor step_copied(CopiedPast& past, TokenSpan text, std::int64_t wanted, const Poll& poll);
+
+  /// Why a token's logits may change with the other rows of its step. Empty if they cannot.
+  std::string why_rows_interact();
   /// Why steps have copied the cache. Empty if it has always stayed in pages.
-  virtual std::string why_copied() const { return {}; }
+  std::string why_copied() const { return has_copied_ ? why_unpaged_ : ""; }
   /// Whether its products round their activations to bytes, which magnifies any last bit.
-  virtual bool rounds_to_bytes() const { return false; }
-  virtual Traffic traffic() const = 0;
+  bool rounds_to_bytes() const { return export_ && export_->rounds_to_bytes(); }
+  Traffic traffic() const { return paged_ && !last_step_copied_ ? paged_->traffic() : Traffic(); }
 
-  ModelFacts facts;
+ private:
+  void load_checkpoint(hub::Checkpoint checkpoint, const driver::Options& options);
+  void load_export(const std::string& path, const driver::Options& options);
+  void start_paging(std::unique_ptr<graph::Decoder> decoder);
+  void stop_paging(const passes::Unpageable& found);
+  template <class Work>
+  auto with_pages(const Work& work);
+
+  ModelFacts facts_;
+  std::int64_t cache_tokens_;
+  std::unique_ptr<ExportModel> export_;
+  std::unique_ptr<driver::Engine> engine_;  // If it is no export.
+  std::optional<PagedSteps> paged_;
+  std::optional<PagePool> pool_;
+  std::int64_t known_length_ = 0;  // An export's pages are known to be right for texts so long.
+  std::string why_unpaged_;        // If this is set, they are not right for any longer text.
+  bool has_copied_ = false;
+  bool last_step_copied_ = false;
 };
-
-/// `options` have been validated.
-std::unique_ptr<Stepper> load_stepper(const std::string& model, const driver::Options& options);
-
-// For `load_stepper`.
-std::unique_ptr<Stepper> load_export(const std::string& path, const driver::Options& options);
 
 }  // namespace tw::generate

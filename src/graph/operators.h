@@ -194,6 +194,8 @@ struct CachedAttention {
   int layer;
   float scale;
   float soft_cap = 0;  // As in Attention.
+  /// If not zero, the first keys never show a row more keys than this. Older ones may be dropped.
+  std::int64_t window = 0;
 };
 
 /// Packages store the index of the alternative: append only.

@@ -42,9 +42,16 @@ Json blocks_json(const Swimlane& swimlane, const CpuBreakdown& breakdown) {
 
 }  // namespace
 
+Json to_json(const Usage& usage) {
+  return {{"waiting_seconds", usage.waiting_seconds},     {"prompt_seconds", usage.prompt_seconds},
+          {"decoding_seconds", usage.decoding_seconds},   {"reused_tokens", usage.reused_tokens},
+          {"recomputed_tokens", usage.recomputed_tokens}, {"drafted_tokens", usage.drafted_tokens},
+          {"accepted_tokens", usage.accepted_tokens}};
+}
+
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
                      const std::optional<Reading>& reading, const CpuCommands& commands,
-                     const std::optional<std::string>& gpu) {
+                     const std::optional<std::string>& gpu, std::span<const Usage> requests) {
   const CpuBreakdown breakdown = break_down(swimlane);
   const trace::SwimlaneSummary& summary = breakdown.summary;
   const trace::CriticalPath& path = summary.critical_path;
@@ -52,6 +59,8 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
   for (const trace::CriticalPath::Link& link : path.links) path_blocks.push_back(link.record);
   Json nodes = Json::array();
   for (const CpuBreakdown::Node& node : breakdown.nodes) nodes.push_back(node.name);
+  Json usages = Json::array();
+  for (const Usage& usage : requests) usages.push_back(to_json(usage));
   return assemble_page(
       "cpu.html", {{"title", title},
                    {"gpu", gpu ? Json(*gpu) : Json()},
@@ -62,6 +71,7 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
                                               {"cache", reading->cache_bytes},
                                               {"bandwidth", reading->bytes_per_second}}
                                        : Json()},
+                   {"requests", usages},
                    {"recorded", path.total()},
                    {"busy", breakdown.busy},
                    {"longest_chain", breakdown.longest_chain},

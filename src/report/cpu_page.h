@@ -1,10 +1,12 @@
 #pragma once
 
+#include <tilewright/generator.h>
 #include <tilewright/swimlane.h>
 
 #include <optional>
 #include <string>
 #include "report/cpu_advice.h"
+#include "support/json.h"
 
 namespace tw::report {
 
@@ -15,10 +17,14 @@ struct Reading {
   double bytes_per_second;
 };
 
+/// With the keys that `generate --json` has for each request.
+Json to_json(const Usage& usage);
+
 /// The HTML report of a run on the task runtime. `run_seconds` is the median of the timed runs.
-/// `gpu` names the one that it ran on, if any.
+/// `gpu` names the one that it ran on, if any. `requests` are a decoder's.
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
                      const std::optional<Reading>& reading = {}, const CpuCommands& commands = {},
-                     const std::optional<std::string>& gpu = {});
+                     const std::optional<std::string>& gpu = {},
+                     std::span<const Usage> requests = {});
 
 }  // namespace tw::report

@@ -35,12 +35,24 @@ std::int64_t memory_limit() {
   return static_cast<std::int64_t>(limit);
 }
 
+std::int64_t spare_memory() {
+  std::int64_t left = memory_limit() - resident_bytes();
+  std::ifstream machine("/proc/meminfo");
+  std::string key;
+  for (std::int64_t kibibytes = 0; machine >> key >> kibibytes; std::getline(machine, key)) {
+    if (key == "MemAvailable:") left = std::min(left, kibibytes << 10);
+  }
+  return std::max<std::int64_t>(left, 0);
+}
+
 void require_memory(std::int64_t bytes, std::string_view purpose) {
   if (bytes < kSmallestChecked) return;
   const std::int64_t limit = memory_limit();
   const std::int64_t left = std::max<std::int64_t>(0, limit - resident_bytes());
-  require(bytes <= left, "{} would take {} MiB of memory, but only {} are left of the limit of {}",
-          purpose, bytes >> 20, left >> 20, limit >> 20);
+  if (bytes <= left) return;
+  throw OutOfMemory(printable(
+      fmt::format("{} would take {} MiB of memory, but only {} are left of the limit of {}",
+                  purpose, bytes >> 20, left >> 20, limit >> 20)));
 }
 
 }  // namespace tw

@@ -35,7 +35,7 @@ View emit_cached_attention(Emitter& emitter, const graph::CachedAttention& form,
   };
   const View key = heads_of(kKey);
   const std::int64_t heads = key.extent(0);
-  const View cache = emitter.cache(form.layer, {heads, key.extent(2), shape[2]});
+  const View cache = emitter.cache(form.layer, {heads, key.extent(2), shape[2], form.window});
   emitter.add(Append{key, heads_of(kValue)}, cache);
 
   // From [rows, query heads, size] to [heads, rows, group, size].

@@ -7,6 +7,7 @@
 
 #include "graph/graph.h"
 #include "support/windows.h"
+#include "tiled/pages.h"
 #include "tiled/view.h"
 
 /// A tile program: a model at one set of shapes, as tasks that each make a box of one operator's
@@ -42,21 +43,6 @@ struct Weight {
 
 /// A thinner matrix is no layer, but a table such as frequencies, which needs all its digits.
 inline constexpr std::int64_t kFewestRoundedRows = 16;
-
-/// One layer's keys and values.
-struct CacheShape {
-  std::int64_t heads = 0;
-  std::int64_t key_size = 0;
-  std::int64_t value_size = 0;
-
-  bool operator==(const CacheShape&) const = default;
-};
-
-/// A run parameter: which token a row of a decoder's step is. So one program serves every length.
-struct Place {
-  int sequence;
-  std::int64_t position;
-};
 
 /// Pointwise functions, one after another. Its views have the shape of the result.
 struct Expression {

@@ -1,7 +1,6 @@
 #include "generate/paged_steps.h"
 #include "helpers.h"
 #include "import/hub/transformer.h"
-#include "targets/cpu/page_cache.h"
 #include "targets/cpu/tiling.h"
 #include "targets/cpu/weights.h"
 #include "targets/cuda/plan.h"
@@ -30,6 +29,8 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
   options.threads = options.cached_shapes = 3;
   const auto engine = driver::make_cpu_engine(for_cpu.matrices, options);
   PagedSteps steps(std::move(for_cpu.decoder), *engine);
+  PagePool pool(steps.store(), 0, 0);
+  std::array pages{PagePool::Sequence(pool, {}, 0), PagePool::Sequence(pool, {}, 0)};
 
   const hub::Checkpoint model = tiny_gemma();
   cpu::Weights weights(model.matrices);
@@ -50,7 +51,8 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
         tokens.push_back(text.emplace_back(rng.integer(0, model.vocabulary - 1)));
       }
       picked.push_back(std::ssize(tokens) - 1);
-      feeds.push_back({sequence, text, cached, 1});
+      pages[sequence].reserve(std::ssize(text));
+      feeds.push_back({std::span(text).subspan(cached), cached, 1, pages[sequence].table()});
     }
     std::vector<Tensor> inputs = model.decoder->at_positions(positions);
     inputs.insert(inputs.begin(), {Tensor::from({DType::kI64, {std::ssize(tokens)}}, tokens),
@@ -73,18 +75,6 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
     }
     cache = std::move(next);
   }
-}
-
-TEST(PageCache, ASequenceThatEndsLeavesItsPagesToTheNext) {
-  cpu::PageCache cache({{2, 8, 8}}, false);
-  cache.resize(0, 2 * kernels::kPageTokens + 1);
-  const std::vector<std::byte*> pages(cache.pages_of(0).begin(), cache.pages_of(0).end());
-  ASSERT_EQ(pages.size(), 3);
-  cache.resize(0, 1);
-  cache.resize(1, 2 * kernels::kPageTokens);
-  EXPECT_EQ(cache.pages_of(0).back(), pages[0]);
-  EXPECT_THAT(std::vector(cache.pages_of(1).begin(), cache.pages_of(1).end()),
-              testing::UnorderedElementsAre(pages[1], pages[2]));
 }
 
 }  // namespace

@@ -162,7 +162,7 @@ def test_a_seed_decides_the_draws(folder):
         ([[1] * 395], {"max_new_tokens": 6}, "past the model's context of 400"),
         ([[1]], {"max_new_tokens": -1}, "cannot be negative"),
         ([[1]], {"temperature": math.nan}, "temperature is nan"),
-        ([[1]], {"top_k": 0}, "top_k is 0"),
+        ([[1]], {"top_k": -1}, "top_k is -1"),
         ([[1]], {"top_p": 1.5}, "top_p is 1.5"),
     ],
 )

@@ -126,8 +126,8 @@ def test_a_copied_cache_is_kept_where_nothing_switches(tw, tmp_path, name):
 
 
 def test_a_failure_of_the_target_is_no_reason_to_copy_the_cache(tw, tmp_path):
-    """Pages come 32 MiB at a time, so only they fail under this limit."""
-    arguments = [{resource.RLIMIT_RSS: 32 << 20}, "generate", "model.onnx", "--tokens", 1]
+    """The process is past this limit from the start, but only pages are held to it that early."""
+    arguments = [{resource.RLIMIT_RSS: 1 << 20}, "generate", "model.onnx", "--tokens", 1]
     saved(tmp_path, Plain(alibi=True).build())
     call_within(tw, *arguments, status=0)
     saved(tmp_path, Plain().build())

@@ -58,8 +58,8 @@ def test_figures_are_those_of_the_trace(recorded):
 def test_a_steps_page_has_its_share_of_bandwidth(report, tmp_path):
     flags = ["--tokens", "1,2,3", "--max-new-tokens", 9, "--ignore-eos"]
     page, run = report(write_folder(tmp_path / "model"), *flags, command="generate")
-    assert nanoseconds(page.text(".big")) == pytest.approx(1e9 * run["seconds_per_step"], rel=0.005)
-    speed = (run["weight_bytes"] + run["cache_bytes"]) / run["seconds_per_step"]
+    assert nanoseconds(page.text(".big")) == pytest.approx(1e9 * run["seconds_per_pass"], rel=0.005)
+    speed = (run["weight_bytes"] + run["cache_bytes"]) / run["seconds_per_pass"]
     assert float(page.text("#bandwidth").removesuffix("%")) == pytest.approx(
         100 * speed / run["bytes_per_second"], abs=0.51
     )

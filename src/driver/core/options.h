@@ -13,6 +13,8 @@
 
 namespace tw::driver {
 
+class Engine;
+
 /// What only the cpu target reads.
 struct CpuOptions {
   bool gating = true;
@@ -20,6 +22,8 @@ struct CpuOptions {
   std::optional<FillPolicy> fill = {};
   /// To be the reference for cuda: take the weights that it has at this precision.
   std::optional<DType> rounds_as_cuda = {};
+  /// A cpu engine on whose threads to run. It has to outlive this one, and take turns with it.
+  Engine* lends_threads = nullptr;
 };
 
 /// What only the compiler of ipu21 reads.

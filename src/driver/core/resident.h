@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <exception>
 #include <functional>
 
 namespace tw::driver {
@@ -9,6 +10,12 @@ namespace tw::driver {
 using Poll = std::function<void()>;
 /// How often a thread that only waits calls it.
 inline constexpr std::chrono::milliseconds kPollInterval{10};
+
+/// Carries a caller's exception through the layers, which would reword an Error or try another way
+/// after one.
+struct Stop {
+  std::exception_ptr reason;
+};
 
 /// A model that stays loaded, perhaps with threads of its own.
 class Resident {

@@ -23,6 +23,13 @@ std::optional<kernels::Format> format_for(const Shape& matrix, std::optional<DTy
   }
 }
 
+/// DynamicQuantizeLinear does, with one scale for a whole tensor.
+bool rounds_rows_together(const tiled::Program& program) {
+  return std::ranges::any_of(program.operators, [](const tiled::Operator& op) {
+    return std::holds_alternative<tiled::Extremes>(op.whole.work);
+  });
+}
+
 std::unique_ptr<Runtime> start_threads(const Options& options) {
   return std::make_unique<Runtime>(
       RuntimeOptions{.workers = options.threads,
@@ -41,7 +48,7 @@ class CpuEngine : public Engine {
                  [this](const Shape& matrix) {
                    return format_for(matrix, this->options().precision, vocabulary_);
                  }),
-        runtime_(start_threads(options)) {}
+        runtime_(options.cpu.lends_threads != nullptr ? nullptr : start_threads(options)) {}
   CpuEngine(const CpuEngine&) = delete;
   CpuEngine& operator=(const CpuEngine&) = delete;
   ~CpuEngine() override {
@@ -56,22 +63,19 @@ class CpuEngine : public Engine {
   }
 
   void expect_vocabulary(std::int64_t size) override { vocabulary_ = size; }
-  std::int64_t reset_cache(const std::vector<tiled::CacheShape>& layers) override {
+  tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) override {
     const bool is_narrow = options().precision.value_or(DType::kF32) != DType::kF32;
     cache_ = std::make_unique<cpu::PageCache>(layers, is_narrow);
-    return cache_->page_bytes() / kernels::kPageTokens;
-  }
-  void resize_cache(int sequence, std::int64_t tokens) override {
-    cache_->resize(sequence, tokens);
+    return *cache_;
   }
   double measure_bandwidth() override {
-    return cpu::reading_speed(weights_.all_packed(), *runtime_);
+    return cpu::reading_speed(weights_.all_packed(), runtime());
   }
 
   void replace_threads() override {
     if (options().threads == 1 && !options().cpu.fill) return;
     // Destroying the runtime would join threads that this process does not have.
-    static_cast<void>(std::exchange(runtime_, start_threads(options())).release());
+    if (runtime_) static_cast<void>(std::exchange(runtime_, start_threads(options())).release());
     for (auto& [key, program] : programs_) static_cast<void>(program.release());
     programs_.clear();
   }
@@ -80,15 +84,20 @@ class CpuEngine : public Engine {
   class Program : public Recorded {
    public:
     Program(CpuEngine& engine, cpu::BoundProgram bound, const tiled::Schedule& schedule)
-        : engine_(engine), executable_(std::move(bound), schedule, *engine.runtime_) {
+        : engine_(engine), executable_(std::move(bound), schedule, engine.runtime()) {
       const cpu::BoundProgram& own = executable_.program();
-      facts = {own.products(), {}, own.weight_bytes(), own.program().caches};
+      facts = {own.products(),
+               {},
+               own.weight_bytes(),
+               own.program().caches,
+               !rounds_rows_together(own.program())};
     }
 
     NamedTensors run(std::span<const Tensor> inputs, std::span<const tiled::Place> places,
                      const Poll& poll) override {
+      if (!places.empty()) engine_.cache_->locate(places);
       engine_.workspace_.parameters = {engine_.cache_.get(), places};
-      return executable_.run(*engine_.runtime_, engine_.workspace_, inputs, poll);
+      return executable_.run(engine_.runtime(), engine_.workspace_, inputs, poll);
     }
     NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) override {
       return executable_.program().run_in_order(engine_.workspace_, inputs, probe);
@@ -98,6 +107,10 @@ class CpuEngine : public Engine {
     CpuEngine& engine_;
     cpu::Executable executable_;
   };
+
+  Runtime& runtime() {
+    return runtime_ ? *runtime_ : dynamic_cast<CpuEngine&>(*options().cpu.lends_threads).runtime();
+  }
 
   std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
     if (const auto precision = options().cpu.rounds_as_cuda)
@@ -109,12 +122,12 @@ class CpuEngine : public Engine {
     inspect(program, placement, schedule);
     if (poll) poll();
     cpu::BoundProgram bound(std::move(program), std::move(placement), weights_);
-    weights_.pack(*runtime_);
+    weights_.pack(runtime());
     if (poll) poll();
     return std::make_unique<Program>(*this, std::move(bound), schedule);
   }
   std::function<Swimlane()> take_swimlane() override {
-    return [taken = runtime_->take_swimlane()] { return taken; };
+    return [taken = runtime().take_swimlane()] { return taken; };
   }
 
   std::optional<std::int64_t> vocabulary_;

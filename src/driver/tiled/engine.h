@@ -40,6 +40,8 @@ class Recorded {
     std::vector<std::string> host_nodes = {};
     std::int64_t weight_bytes = 0;  // Of the packed weights, all of which a run reads.
     std::vector<tiled::CacheShape> caches = {};
+    /// Whether a row's result is the same bits, whichever other rows are in the run.
+    bool has_independent_rows = false;
   };
   Facts facts;
 };
@@ -85,10 +87,10 @@ class Engine : public Resident {
   // For a decoder.
   /// Before any program is compiled.
   virtual void expect_vocabulary(std::int64_t size) = 0;
-  /// Replaces any cache by an empty one. Returns its bytes for each token.
-  virtual std::int64_t reset_cache(const std::vector<tiled::CacheShape>& layers) = 0;
-  /// Gives the sequence just the pages for so many tokens.
-  virtual void resize_cache(int sequence, std::int64_t tokens) = 0;
+  /// The memory for the cache, with no pages yet. It is made once, and lives as long as the engine.
+  virtual tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) = 0;
+  /// Whether its programs may choose tokens by themselves, in `Recorded::run_greedily`.
+  virtual bool has_token_loop() const { return false; }
   /// How many rows a step takes that has so many tokens.
   virtual std::int64_t padded_rows(std::int64_t rows) const { return rows; }
   /// Bytes a second at which this target could read the weights, with nothing else to do.

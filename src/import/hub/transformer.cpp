@@ -148,7 +148,8 @@ class StepBuilder {
     }
     if (slides) operands.push_back(first_keys_.value());
     enter("attention", "Attention");
-    const ValueId heads = b_.add(graph::CachedAttention{layer, scale, a_.score_cap}, operands);
+    const ValueId heads = b_.add(
+        graph::CachedAttention{layer, scale, a_.score_cap, slides ? a_.window : 0}, operands);
     return b_.reshape(heads, {b_.dims(x)[0], a_.heads * a_.head_size});
   }
 

@@ -64,7 +64,7 @@ function showCpuSummary() {
   const parallelism = shareOf(data.busy, data.longest_chain).toFixed(1);
   byId("duration").append(
     el("div", { class: "big" }, duration(1e9 * data.run_seconds),
-      el("small", {}, data.reading ? " median step" : " median run")),
+      el("small", {}, data.reading ? " median pass over the weights" : " median run")),
     facts(
       ...readingFacts(),
       ["Recorded run", [el("b", { id: "recorded" }, duration(data.recorded)), ", shown below"]],

@@ -299,15 +299,21 @@ kernels::PagedHead BoundProgram::head_of(const tiled::View& cache, std::int64_t 
   return parameters_.cache->head(program_.buffers[cache.buffer].index, cache.layout.offset + index);
 }
 
+std::span<std::byte* const> BoundProgram::pages_of(const tiled::View& cache,
+                                                   const tiled::Place& place) const {
+  return parameters_.cache->pages_of(place.sequence, program_.buffers[cache.buffer].index);
+}
+
 void BoundProgram::append(const tiled::Append& op, const tiled::View& cache) const {
   for (std::int64_t head = 0; head < cache.extent(0); ++head) {
     const kernels::PagedHead layout = head_of(cache, head);
     const kernels::Matrix keys = matrix_of(frame_, op.key, head);
     const kernels::Matrix values = matrix_of(frame_, op.value, head);
     for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
-      const auto [sequence, position] = parameters_.places[row];
-      std::byte* page = parameters_.cache->pages_of(sequence)[position / kernels::kPageTokens];
-      append_to_page(layout, page, position, keys.from(row, 0).data, values.from(row, 0).data);
+      const tiled::Place& place = parameters_.places[row];
+      std::byte* page = pages_of(cache, place)[place.position / kernels::kPageTokens];
+      append_to_page(layout, page, place.position, keys.from(row, 0).data,
+                     values.from(row, 0).data);
     }
   }
 }
@@ -328,8 +334,8 @@ void BoundProgram::attend(const tiled::PagedAttention& op, const tiled::View& ou
                          firsts != nullptr ? firsts[row] : 0, places[row].position});
     }
     if (row + 1 < rows && places[row + 1].sequence == places[row].sequence) continue;
-    attend_to_pages(head_of(op.cache, i / rows), parameters_.cache->pages_of(places[row].sequence),
-                    queries, op.form.scale, op.form.soft_cap);
+    attend_to_pages(head_of(op.cache, i / rows), pages_of(op.cache, places[row]), queries,
+                    op.form.scale, op.form.soft_cap);
     queries.clear();
   }
 }

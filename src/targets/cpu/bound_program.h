@@ -58,6 +58,7 @@ class BoundProgram {
   void append(const tiled::Append& op, const tiled::View& cache) const;
   void attend(const tiled::PagedAttention& op, const tiled::View& out) const;
   kernels::PagedHead head_of(const tiled::View& cache, std::int64_t index) const;
+  std::span<std::byte* const> pages_of(const tiled::View& cache, const tiled::Place& place) const;
   void gather(const tiled::Gather& op, const tiled::View& out) const;
   void interpret(const tiled::Interpret& op, const tiled::View& out,
                  const graph::Origin& origin) const;

@@ -1,40 +1,54 @@
 #include "targets/cpu/page_cache.h"
 
-#include "support/arithmetic.h"
+#include <algorithm>
+
+#include "support/error.h"
 #include "support/memory.h"
 #include "support/pages.h"
 
 namespace tw::cpu {
-namespace {
 
-constexpr std::int64_t kBytesAtOnce = 32 << 20;
-
-}  // namespace
+static_assert(kernels::kPageTokens == tiled::kPageTokens);
 
 PageCache::PageCache(const std::vector<tiled::CacheShape>& layers, bool is_narrow)
-    : memory_(kBytesAtOnce, huge_pages()) {
-  for (const auto& [heads, key_size, value_size] : layers) {
-    first_heads_.push_back({page_bytes_, key_size, value_size, is_narrow});
-    page_bytes_ += heads * head_bytes_.emplace_back(first_heads_.back().bytes());
+    : groups_(layers), memory_(16 * kHugePage, huge_pages()) {
+  std::vector<std::int64_t> ends(groups_.count());
+  for (const auto& [heads, key_size, value_size, window] : layers) {
+    std::int64_t& end = ends[groups_.of_layer[first_heads_.size()]];
+    first_heads_.push_back({end, key_size, value_size, is_narrow});
+    end += heads * head_bytes_.emplace_back(first_heads_.back().bytes());
+    page_bytes_ = std::max(page_bytes_, end);
   }
 }
 
-void PageCache::resize(int sequence, std::int64_t tokens) {
-  std::vector<std::byte*>& table = tables_[sequence];
-  const std::int64_t pages = ceil_div(tokens, kernels::kPageTokens);
-  for (; std::ssize(table) > pages; table.pop_back()) free_.push_back(table.back());
-  for (; std::ssize(table) < pages; free_.pop_back()) {
-    if (free_.empty()) {
-      if (vouched_bytes_ < page_bytes_) {
-        require_memory(page_bytes_ + kBytesAtOnce, "more pages for the cache");
-        vouched_bytes_ = page_bytes_ + kBytesAtOnce;
-      }
-      vouched_bytes_ -= page_bytes_;
-      free_.push_back(static_cast<std::byte*>(memory_.allocate(page_bytes_, 64)));
-    }
-    table.push_back(free_.back());
+std::int64_t PageCache::spare_bytes() const { return spare_memory(); }
+
+tiled::PageId PageCache::add_page() {
+  constexpr std::int64_t kSystemPage = 4096;
+  const std::int64_t spare = spare_bytes();
+  require(page_bytes_ <= spare,
+          "more pages for the cache would take {} KiB of memory each, but only {} are left",
+          page_bytes_ >> 10, spare >> 10);
+  auto* page = static_cast<std::byte*>(memory_.allocate(page_bytes_, 64));
+  // Memory counts as taken only once it is written, and the next page must not count on it too.
+  for (std::int64_t byte = 0; byte < page_bytes_; byte += kSystemPage) page[byte] = {};
+  return pages_.add(page);
+}
+
+void PageCache::copy_page(tiled::PageId from, tiled::PageId to) {
+  std::copy_n(pages_[from], page_bytes_, pages_[to]);
+}
+
+void PageCache::locate(std::span<const tiled::Place> places) {
+  const int groups = groups_.count();
+  for (std::vector<std::byte*>& addresses : tables_) addresses.clear();
+  for (const auto& [sequence, position, table] : places) {
+    tables_.resize(std::max<std::size_t>(tables_.size(), (sequence + 1) * groups));
+    const auto own = tables_.begin() + sequence * groups;
+    if (!own->empty()) continue;
+    for (std::int64_t i = 0; i < std::ssize(table); ++i)
+      own[i % groups].push_back(table[i] == tiled::kNoPage ? nullptr : pages_[table[i]]);
   }
-  if (pages == 0) tables_.erase(sequence);
 }
 
 kernels::PagedHead PageCache::head(int layer, std::int64_t index) const {

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <map>
 #include <memory_resource>
 #include <vector>
 
@@ -9,27 +8,33 @@
 
 namespace tw::cpu {
 
-/// A decoder's keys and values. A page has some tokens of one sequence, for every layer and head,
-/// and never moves. Memory is taken as pages are first needed.
-class PageCache {
+/// A decoder's keys and values. A page never moves.
+class PageCache : public tiled::PageStore {
  public:
   PageCache(const std::vector<tiled::CacheShape>& layers, bool is_narrow);
 
-  /// Gives the sequence just the pages for so many tokens. Throws Error if memory runs out.
-  void resize(int sequence, std::int64_t tokens);
+  const tiled::PageGroups& groups() const override { return groups_; }
+  std::int64_t page_bytes() const override { return page_bytes_; }
+  std::int64_t spare_bytes() const override;
+  tiled::PageId add_page() override;
+  void copy_page(tiled::PageId from, tiled::PageId to) override;
 
-  std::span<std::byte* const> pages_of(int sequence) const { return tables_.at(sequence); }
+  /// Finds the addresses of the next run's pages.
+  void locate(std::span<const tiled::Place> places);
+  /// Those that hold this layer for one of its sequences, by block.
+  std::span<std::byte* const> pages_of(int sequence, int layer) const {
+    return tables_[sequence * groups_.count() + groups_.of_layer[layer]];
+  }
   kernels::PagedHead head(int layer, std::int64_t index) const;
-  std::int64_t page_bytes() const { return page_bytes_; }
 
  private:
+  tiled::PageGroups groups_;
   std::vector<kernels::PagedHead> first_heads_;  // Of each layer.
   std::vector<std::int64_t> head_bytes_;
   std::int64_t page_bytes_ = 0;
   std::pmr::monotonic_buffer_resource memory_;
-  std::vector<std::byte*> free_;
-  std::int64_t vouched_bytes_ = 0;  // That memory is known to have room for.
-  std::map<int, std::vector<std::byte*>> tables_;
+  IdVector<tiled::PageId, std::byte*> pages_;
+  std::vector<std::vector<std::byte*>> tables_;  // By sequence and group.
 };
 
 /// What a decoder's step takes beside its inputs.

@@ -62,10 +62,16 @@ std::int64_t bytes_to_split(const View& out, Int splits) {
 
 }  // namespace
 
-PageLayout::PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16) {
-  for (const auto& [heads, key_size, value_size] : layers) {
-    first_heads_.push_back({bytes_, narrow(key_size), narrow(value_size), is_bf16});
-    bytes_ += heads * first_heads_.back().bytes();
+static_assert(kPageTokens == tiled::kPageTokens);
+
+PageLayout::PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16)
+    : groups_(layers) {
+  std::vector<std::int64_t> ends(groups_.count());
+  for (const auto& [heads, key_size, value_size, window] : layers) {
+    std::int64_t& end = ends[groups_.of_layer[first_heads_.size()]];
+    first_heads_.push_back({end, narrow(key_size), narrow(value_size), is_bf16});
+    end += heads * first_heads_.back().bytes();
+    bytes_ = std::max(bytes_, end);
   }
 }
 
@@ -99,6 +105,11 @@ Operand Binder::operand(const View& view) const {
 
 const float* Binder::floats(const View& view) const {
   return static_cast<const float*>(operand(view).data);
+}
+
+const RowPlace* Binder::places_of(const View& cache) const {
+  const int layer = plan_.program.buffers[cache.buffer].index;
+  return at_.places + at_.pages.groups().of_layer[layer] * at_.rows;
 }
 
 CacheHead Binder::head_of(const View& cache) const {
@@ -242,7 +253,7 @@ std::vector<Call> Binder::paged_attention(const tiled::PagedAttention& op, const
   constexpr std::int64_t kCost = 2000;  // Lengths are known only in a run.
   PagedAttention arguments{operand(op.query),
                            operand(out),
-                           at_.places + op.first_row,
+                           places_of(op.cache) + op.first_row,
                            nullptr,
                            head_of(op.cache),
                            narrow(out.extent(1)),
@@ -312,7 +323,7 @@ std::vector<Call> Binder::bind(const tiled::Task& task) {
       [&](const tiled::Attention& op) { return attention(op, out); },
       [&](const tiled::Append& op) {
         return Call(Kernel::kAppend,
-                    Append{operand(op.key), operand(op.value), at_.places, head_of(out),
+                    Append{operand(op.key), operand(op.value), places_of(out), head_of(out),
                            narrow(op.key.extent(1))},
                     light_cost(op.key.count() + op.value.count()));
       },

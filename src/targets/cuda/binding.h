@@ -22,9 +22,11 @@ class PageLayout {
   PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16);
 
   CacheHead head(int layer, std::int64_t index) const;
+  const tiled::PageGroups& groups() const { return groups_; }
   std::int64_t bytes() const { return bytes_; }
 
  private:
+  tiled::PageGroups groups_;
   std::vector<CacheHead> first_heads_;
   std::int64_t bytes_ = 0;
 };
@@ -34,7 +36,8 @@ struct Locations {
   IdVector<tiled::BufferId, std::byte*> buffers;
   IdVector<tiled::WeightId, MatrixAt> matrices;
   PageLayout pages;
-  const RowPlace* places = nullptr;
+  const RowPlace* places = nullptr;  // [group of layers][row]
+  std::int64_t rows = 0;
   std::byte* split_sums = nullptr;  // `split_bytes` of zeros.
 };
 
@@ -68,6 +71,7 @@ class Binder {
  private:
   Operand operand(const tiled::View& view) const;
   const float* floats(const tiled::View& view) const;
+  const RowPlace* places_of(const tiled::View& cache) const;
   CacheHead head_of(const tiled::View& cache) const;
   Expression expression(const tiled::Expression& from) const;
   Left left_of(const tiled::Product& op) const;

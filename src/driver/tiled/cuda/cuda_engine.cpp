@@ -33,14 +33,12 @@ class CudaEngine : public Engine {
   }
 
   void expect_vocabulary(std::int64_t size) override { held().expect_vocabulary(size); }
-  std::int64_t reset_cache(const std::vector<tiled::CacheShape>& layers) override {
+  tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) override {
     cache_ = std::make_unique<gpu::PageCache>(
         device(), gpu::PageLayout(layers, options().precision == DType::kBF16));
-    return cache_->layout().bytes() / gpu::kPageTokens;
+    return *cache_;
   }
-  void resize_cache(int sequence, std::int64_t tokens) override {
-    if (cache_) cache_->resize(sequence, tokens);
-  }
+  bool has_token_loop() const override { return true; }
   /// Few programs then serve every prompt, and each program's first run is slow.
   std::int64_t padded_rows(std::int64_t rows) const override {
     return static_cast<std::int64_t>(std::bit_ceil(static_cast<std::uint64_t>(rows)));

@@ -58,12 +58,17 @@ struct PageParts {
   float* value_scales;
 };
 
-/// Returns the scale. One that is not finite spoils what reads it, as the vector itself would.
-HWY_INLINE float round_to_int16(const float* from, std::int64_t count, std::int16_t* to) {
+/// NaN if any value is.
+HWY_INLINE float largest_magnitude(const float* from, std::int64_t count) {
   std::int32_t largest = 0;
   for (std::int64_t i = 0; i < count; ++i)
     largest = std::max(largest, std::bit_cast<std::int32_t>(std::fabs(from[i])));
-  const auto limit = std::bit_cast<float>(largest);
+  return std::bit_cast<float>(largest);
+}
+
+/// Returns the scale. One that is not finite spoils what reads it, as the vector itself would.
+HWY_INLINE float round_to_int16(const float* from, std::int64_t count, std::int16_t* to) {
+  const float limit = largest_magnitude(from, count);
   if (!(limit > 1e-30F && limit < kInfinity)) {
     std::fill_n(to, count, 0);
     return limit;
@@ -249,6 +254,15 @@ std::int64_t bytes_of_head(const PagedHead& head) {
 void append_token(const PagedHead& head, std::byte* page, std::int64_t position, const float* key,
                   const float* value) {
   const std::int64_t token = position % kPageTokens;
+  // Earlier queries multiply this value by zero, so it has to be finite. The key stands in for
+  // it, and spoils only the queries that see it.
+  thread_local std::vector<float> spoilt;
+  if (!(largest_magnitude(value, head.value_size) < kInfinity)) {
+    spoilt.assign(head.key_size + head.value_size, 0);
+    spoilt[0] = std::nanf("");
+    key = spoilt.data();
+    value = key + head.key_size;
+  }
   if (!head.is_narrow) return put_token(head, PageParts<float>(head, page), token, key, value);
   thread_local std::vector<std::int16_t> rounded;
   rounded.resize(head.key_size + head.value_size);

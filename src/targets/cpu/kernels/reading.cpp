@@ -32,6 +32,19 @@ std::int64_t find_largest(std::span<const float> values) {
   return std::find(values.begin() + first, values.end(), largest) - values.begin();
 }
 
+double add_exponentials(std::span<const float> values, float largest) {
+  constexpr std::int64_t kTerms = 32 * kLanes;  // Few enough for float32 to lose next to nothing.
+  double total = 0;
+  for (; std::ssize(values) >= kTerms; values = values.subspan(kTerms)) {
+    V sum = splat(0);
+    for (std::int64_t i = 0; i < kTerms; i += kLanes)
+      sum = hn::Add(sum, exp_of_negative(hn::Sub(load(&values[i]), splat(largest))));
+    total += hn::GetLane(hn::SumOfLanes(kD, sum));
+  }
+  for (const float x : values) total += std::exp(x - largest);
+  return total;
+}
+
 std::array<float, 2> find_extremes(std::span<const float> values) {
   V least = splat(0);
   V most = least;
@@ -68,8 +81,13 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(find_largest);
+HWY_EXPORT(add_exponentials);
 HWY_EXPORT(find_extremes);
 HWY_EXPORT(read_each);
+
+double sum_of_exponentials(std::span<const float> values, float largest) {
+  return HWY_DYNAMIC_DISPATCH(add_exponentials)(values, largest);
+}
 
 std::array<float, 2> extremes_of(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(find_extremes)(values);

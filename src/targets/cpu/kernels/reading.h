@@ -12,6 +12,9 @@ namespace tw::kernels {
 /// The first place of the largest value. Nothing if any is NaN.
 std::optional<std::int64_t> place_of_largest(std::span<const float> values);
 
+/// The sum of exp(value - largest), for values whose `largest` is finite.
+double sum_of_exponentials(std::span<const float> values, float largest);
+
 /// The least and the largest of the values and zero. Both are NaN if any value is.
 std::array<float, 2> extremes_of(std::span<const float> values);
 

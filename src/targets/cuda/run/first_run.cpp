@@ -101,9 +101,10 @@ class OperatorCheck {
       for (; end < std::ssize(places) && places[end].sequence == places[first].sequence; ++end)
         length = std::max(length, places[end].position + 1);
       for (std::int64_t head = 0; head < cache.extent(0); ++head) {
-        const CacheHead at = rows_.cache->layout().head(program_.buffers[cache.buffer].index, head);
+        const int layer = program_.buffers[cache.buffer].index;
+        const CacheHead at = rows_.cache->layout().head(layer, head);
         visit(at, tiled::Box{{head, 1}, {first, end - first}},
-              rows_.cache->read(at, places[first].sequence, length));
+              rows_.cache->read(layer, at, places[first].sequence, length));
       }
     }
   }

@@ -80,6 +80,18 @@ void Gpu::download(std::span<std::byte> to, const void* from) {
   check(cudaStreamSynchronize(stream_.get()), "copying from the GPU");
 }
 
+void Gpu::copy(void* to, const void* from, std::size_t bytes) {
+  check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDeviceToDevice, stream_.get()),
+        "copying within the GPU");
+}
+
+std::int64_t Gpu::spare_bytes() const {
+  std::size_t spare = 0;
+  std::size_t total = 0;
+  check(cudaMemGetInfo(&spare, &total), "asking for the GPU's free memory");
+  return static_cast<std::int64_t>(spare);
+}
+
 void Gpu::wipe(const Bytes& bytes) {
   if (bytes.size() != 0)
     check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream_.get()), "clearing memory");
@@ -109,11 +121,7 @@ double Gpu::copy_bandwidth() {
   std::chrono::duration<double> time{};
   for (const int copies : {1, kCopies}) {  // The first only warms up.
     const auto start = std::chrono::steady_clock::now();
-    for (int i = 0; i < copies; ++i) {
-      check(
-          cudaMemcpyAsync(to.data(), from.data(), kBytes, cudaMemcpyDeviceToDevice, stream_.get()),
-          "measuring the bandwidth");
-    }
+    for (int i = 0; i < copies; ++i) copy(to.data(), from.data(), kBytes);
     check(cudaStreamSynchronize(stream_.get()), "measuring the bandwidth");
     time = std::chrono::steady_clock::now() - start;
   }

@@ -25,12 +25,15 @@ class Gpu {
   /// Whether a task has never ended. Freeing memory would then never end either.
   bool is_hung() const;
 
+  /// The device's memory that is free at this moment.
+  std::int64_t spare_bytes() const;
   /// At least so many bytes. A program keeps what it got, even if a later one needs more.
   std::shared_ptr<const Bytes> workspace(std::int64_t bytes);
 
   // In order with the launches. Only `download` waits.
   void upload(void* to, std::span<const std::byte> bytes);
   void download(std::span<std::byte> to, const void* from);
+  void copy(void* to, const void* from, std::size_t bytes);
   void wipe(const Bytes& bytes);
 
   /// Launches the graph and waits. If the GPU is profiled, its tasks join the swimlane.

@@ -32,7 +32,10 @@ ProgramMemory::ProgramMemory(const Plan& plan, Gpu& gpu, Weights& weights)
   gpu.wipe(split_sums_);
 
   std::int64_t written_bytes = plan.placement.bytes;
-  input_bytes_ = round_up(rows_of_step(program) * std::int64_t{sizeof(RowPlace)}, kAlignment);
+  locations_.rows = rows_of_step(program);
+  input_bytes_ =
+      round_up(locations_.pages.groups().count() * locations_.rows * std::int64_t{sizeof(RowPlace)},
+               kAlignment);
   for (const tiled::BufferId id : program.buffers.ids()) {
     const Buffer& buffer = program.buffers[id];
     const std::int64_t bytes = round_up(buffer.bytes(), kAlignment);

@@ -1,0 +1,238 @@
+#include "generate/page_pool.h"
+
+#include <algorithm>
+#include <set>
+
+#include "support/arithmetic.h"
+#include "support/error.h"
+#include "support/tensor.h"
+
+namespace tw::generate {
+
+using tiled::kPageTokens;
+
+std::int64_t common_prefix(TokenSpan a, TokenSpan b) {
+  return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
+}
+
+PagePool::PagePool(tiled::PageStore& store, std::int64_t cache_tokens, std::int64_t headroom)
+    : store_(store), groups_(store.groups()), headroom_(headroom) {
+  const auto pages_for = [&](std::int64_t tokens) {
+    return ceil_div(tokens, kPageTokens) * groups_.count();
+  };
+  const std::int64_t limit = cache_tokens > 0 ? std::min(cache_tokens, kMaxElements) : kMaxElements;
+  most_pages_ = pages_for(limit);
+  most_tokens_ = groups_.full > 0 ? limit : kMaxElements;
+  idle_budget_ = cache_tokens > 0 ? most_pages_
+                                  : std::min(pages_for(kIdleTokens),
+                                             store.spare_bytes() / 4 / store.page_bytes());
+}
+
+std::int64_t PagePool::blocks_behind_window(std::int64_t length) const {
+  if (groups_.sliding == 0) return 0;
+  return std::max<std::int64_t>(length + 1 - groups_.window, 0) / kPageTokens;
+}
+
+bool PagePool::has_window(const Block* last, std::int64_t length) const {
+  if (groups_.sliding == 0) return true;
+  for (std::int64_t count = ceil_div(length, kPageTokens) - blocks_behind_window(length); count > 0;
+       --count, last = last->parent) {
+    if (last->parts[kSliding].pages.empty()) return false;
+  }
+  return true;
+}
+
+/// Sequences that ran side by side may have left the same block twice, so it follows every path.
+PagePool::Match PagePool::find(TokenSpan text) {
+  Match best{&root_, 0};
+  for (std::vector<Match> open{best}; !open.empty();) {
+    const auto [parent, start] = open.back();
+    open.pop_back();
+    for (Block* child : parent->children) {
+      const Match match{child, start + common_prefix(child->tokens, text.subspan(start))};
+      if (match.length == start) continue;
+      if (match.length > best.length && has_window(child, match.length)) best = match;
+      if (match.length == start + kPageTokens) open.push_back(match);
+    }
+  }
+  return best;
+}
+
+/// Whether a sibling serves every text that it does.
+bool PagePool::is_redundant(const Block& block) const {
+  if (!block.children.empty()) return false;
+  return block.tokens.empty() || std::ranges::any_of(block.parent->children, [&](Block* other) {
+           return other != &block && std::ssize(other->parts[kSliding].pages) == groups_.sliding &&
+                  common_prefix(other->tokens, block.tokens) == std::ssize(block.tokens);
+         });
+}
+
+void PagePool::hold(Block& block, Kind kind) {
+  Part& part = block.parts[kind];
+  ++part.holders;
+  if (!part.idle) return;
+  idle_.erase(*part.idle);
+  part.idle.reset();
+  idle_pages_ -= std::ssize(part.pages);
+}
+
+void PagePool::let_go(Block& block, Kind kind) {
+  Part& part = block.parts[kind];
+  if (--part.holders > 0) return;
+  part.idle = idle_.emplace(idle_.end(), &block, kind);
+  idle_pages_ += std::ssize(part.pages);
+}
+
+void PagePool::evict(Block& block, Kind kind) {
+  Part& part = block.parts[kind];
+  if (!part.idle) return;
+  hold(block, kind);
+  free_.insert(free_.end(), part.pages.begin(), part.pages.end());
+  part = {};
+  if (kind == kSliding) return;
+  invariant(block.children.empty(), "a block of the cache is evicted before those after it");
+  evict(block, kSliding);
+  std::erase(block.parent->children, &block);
+  blocks_.erase(block.self);
+}
+
+void PagePool::trim() {
+  while (idle_pages_ > std::max(idle_budget_, last_released_))
+    evict(*idle_.front().first, idle_.front().second);
+}
+
+bool PagePool::try_to_grow(std::int64_t headroom) {
+  why_full_.clear();
+  if (pages_ == most_pages_) return false;
+  if (headroom > 0 && store_.spare_bytes() < headroom + store_.page_bytes()) return false;
+  try {
+    free_.push_back(store_.add_page());
+  } catch (const Error& error) {
+    why_full_ = error.what();
+    return false;
+  }
+  ++pages_;
+  return true;
+}
+
+/// Enough for one block.
+bool PagePool::try_to_free_pages(bool is_alone) {
+  bool may_grow = true;
+  while (std::ssize(free_) < groups_.count()) {
+    may_grow = may_grow && try_to_grow(headroom_);
+    if (may_grow) continue;
+    if (!idle_.empty()) {
+      evict(*idle_.front().first, idle_.front().second);
+    } else if (!is_alone || !try_to_grow(0)) {
+      return false;
+    }
+  }
+  return true;
+}
+
+PagePool::Census PagePool::census() const {
+  Census found{.free = std::ssize(free_)};
+  std::set<tiled::PageId> seen(free_.begin(), free_.end());
+  for (const Block& block : blocks_) {
+    for (const Part& part : block.parts) {
+      (part.holders > 0 ? found.held : found.idle) += std::ssize(part.pages);
+      seen.insert(part.pages.begin(), part.pages.end());
+    }
+  }
+  invariant(std::ssize(seen) == pages_ && found.held + found.idle + found.free == pages_ &&
+                found.idle == idle_pages_,
+            "the cache has lost count of its {} pages", pages_);
+  return found;
+}
+
+PagePool::Sequence::Sequence(PagePool& pool, TokenSpan text, std::int64_t prompt_length)
+    : pool_(pool), prompt_length_(prompt_length) {
+  Match match = pool_.find(text);
+  while (!try_to_share(*match.last, match.length)) {
+    release();
+    match = pool_.find(text.first(round_down(match.length, kPageTokens)));
+  }
+}
+
+/// Only one sequence writes to a block. So it copies a last block that is in use, or that goes on
+/// with other tokens, and that may fail.
+bool PagePool::Sequence::try_to_share(Block& last, std::int64_t length) {
+  std::vector<Block*> path;
+  for (Block* block = &last; block->parent != nullptr; block = block->parent) path.push_back(block);
+  std::ranges::reverse(path);
+  const std::int64_t rest = length % kPageTokens;
+  const bool copies = rest > 0 && (last.parts[kFull].holders > 0 || std::ssize(last.tokens) > rest);
+  if (copies) path.pop_back();
+  computed_ = length;
+  passed_ = pool_.blocks_behind_window(length);
+  for (Block* block : path) append(*block);
+  if (!copies) return true;
+
+  for (const Kind kind : {kFull, kSliding}) pool_.hold(last, kind);
+  const bool has_room = try_to_add_block(false);
+  for (const Kind kind : {kSliding, kFull}) {
+    const std::vector<tiled::PageId>& pages = last.parts[kind].pages;
+    for (std::size_t i = 0; has_room && i < pages.size(); ++i)
+      pool_.store_.copy_page(pages[i], blocks_.back()->parts[kind].pages[i]);
+    pool_.let_go(last, kind);
+  }
+  if (has_room) blocks_.back()->tokens.assign(last.tokens.begin(), last.tokens.begin() + rest);
+  return has_room;
+}
+
+void PagePool::Sequence::append(Block& block) {
+  const bool is_passed = std::ssize(blocks_) < passed_;
+  blocks_.push_back(&block);
+  for (const Kind kind : {kFull, kSliding}) {
+    if (kind == kSliding && is_passed) break;
+    pool_.hold(block, kind);
+    table_.insert(table_.end(), block.parts[kind].pages.begin(), block.parts[kind].pages.end());
+  }
+  table_.resize(blocks_.size() * pool_.groups_.count(), tiled::kNoPage);
+}
+
+bool PagePool::Sequence::try_to_add_block(bool is_alone) {
+  if (!pool_.try_to_free_pages(is_alone)) return false;
+  Block& block = pool_.blocks_.emplace_front();
+  block.self = pool_.blocks_.begin();
+  block.parent = blocks_.empty() ? &pool_.root_ : blocks_.back();
+  block.parent->children.push_back(&block);
+  for (int group = 0; group < pool_.groups_.count(); ++group, pool_.free_.pop_back())
+    block.parts[group < pool_.groups_.full ? kFull : kSliding].pages.push_back(pool_.free_.back());
+  append(block);
+  return true;
+}
+
+std::int64_t PagePool::Sequence::reserve(std::int64_t length, bool is_alone) {
+  const auto room = [&] { return std::ssize(blocks_) * kPageTokens; };
+  length = std::min(length, pool_.most_tokens_);
+  while (room() < length && try_to_add_block(is_alone)) continue;
+  return std::min(length, room());
+}
+
+void PagePool::Sequence::commit(TokenSpan text) {
+  for (; computed_ < std::ssize(text); ++computed_)
+    blocks_[computed_ / kPageTokens]->tokens.push_back(text[computed_]);
+  const tiled::PageGroups& groups = pool_.groups_;
+  for (; passed_ < pool_.blocks_behind_window(computed_); ++passed_) {
+    pool_.let_go(*blocks_[passed_], kSliding);
+    if (passed_ * kPageTokens >= prompt_length_) pool_.evict(*blocks_[passed_], kSliding);
+    std::fill_n(&table_[passed_ * groups.count() + groups.full], groups.sliding, tiled::kNoPage);
+    pool_.trim();
+  }
+}
+
+void PagePool::Sequence::release() {
+  if (blocks_.empty()) return;
+  pool_.last_released_ = std::ssize(table_) - passed_ * pool_.groups_.sliding;
+  for (; !blocks_.empty(); blocks_.pop_back()) {
+    Block& block = *blocks_.back();
+    if (std::ssize(blocks_) > passed_) pool_.let_go(block, kSliding);
+    pool_.let_go(block, kFull);
+    if (pool_.is_redundant(block)) pool_.evict(block, kFull);
+  }
+  table_.clear();
+  pool_.trim();
+}
+
+}  // namespace tw::generate
