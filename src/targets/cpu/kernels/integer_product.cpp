@@ -19,6 +19,10 @@ namespace {
 /// Each result has a register for its run's sum and one for its total.
 constexpr int kTileRows = kSums / (2 * kStrips);
 constexpr int kStepsInRun = kScaleRun / 4;
+/// Every tile of rows takes a slice of a panel while that is in L1, and meanwhile the next slice
+/// is fetched. A longer slice would not fit there; a shorter one loads and stores totals more
+/// often.
+constexpr std::int64_t kBlocksInSlice = 4;
 constexpr std::int64_t kInt8BlockBytes = (1 + 2 * kStepsInRun) * kVectorBytes;
 
 /// How a run of weights is stored.
@@ -96,10 +100,10 @@ struct Blocks {
   std::int64_t pitch;
 };
 
-/// Fetches weights that come later, a few lines at each block.
+/// Fetches weights that come later, a little at a time, so that memory is busy at an even pace.
 struct Fetcher {
   Blocks next;
-  std::int64_t step;
+  std::int64_t step;  // For each run.
 
   HWY_INLINE void fetch() {
     for (std::int64_t byte = 0; byte < step; byte += kLineBytes) {
@@ -111,11 +115,12 @@ struct Fetcher {
   }
 };
 
+/// A slice of a panel, times some rows.
 struct TileJob {
   Blocks weights;
   std::int64_t blocks;
   const Run* left;
-  std::int64_t first_row;
+  float* totals;  // [row][kWidth]
   std::int64_t rows;
 };
 
@@ -144,9 +149,9 @@ HWY_INLINE void sum_run(const std::byte* codes, std::int64_t pitch, const Run* l
 }
 
 template <class Dot, bool kIsInt4, int kRows = kTileRows>
-HWY_NOINLINE void multiply_tile(const TileJob& job, const PanelEdge& edge, Fetcher& shared) {
+HWY_NOINLINE void multiply_tile(const TileJob& job, Fetcher& shared) {
   if constexpr (kRows > 1) {
-    if (job.rows < kRows) return multiply_tile<Dot, kIsInt4, kRows - 1>(job, edge, shared);
+    if (job.rows < kRows) return multiply_tile<Dot, kIsInt4, kRows - 1>(job, shared);
   }
   constexpr std::int64_t kRunBytes = kStepsInRun / (kIsInt4 ? 2 : 1) * kVectorBytes;
   Fetcher fetcher = shared;
@@ -155,11 +160,11 @@ HWY_NOINLINE void multiply_tile(const TileJob& job, const PanelEdge& edge, Fetch
   const Run* left = job.left;
   V totals[kRows * kStrips];
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = edge.bias(i % kStrips);
+  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = load(job.totals + i * kLanes);
   for (std::int64_t count = job.blocks; count > 0; --count, block += kVectorBytes + 2 * kRunBytes) {
-    fetcher.fetch();
 #pragma GCC unroll 2
     for (int run = 0; run < 2; ++run, left += kTileRows) {
+      fetcher.fetch();
       Words sums[kRows * kStrips];
       sum_run<Dot, kIsInt4 ? Stored::kLevels : Stored::kBytes, kRows>(
           block + kVectorBytes + run * kRunBytes, pitch, left, sums);
@@ -172,29 +177,27 @@ HWY_NOINLINE void multiply_tile(const TileJob& job, const PanelEdge& edge, Fetch
     }
   }
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i)
-    edge.put(job.first_row + i / kStrips, i % kStrips, totals[i]);
+  for (int i = 0; i < kRows * kStrips; ++i) store(totals[i], job.totals + i * kLanes);
   shared = fetcher;
 }
 
 /// The same for a file's codes, whose scales and zero points are floats.
 template <class Dot, bool kIsNibbles, int kRows = kTileRows>
 HWY_NOINLINE void multiply_codes(const NarrowMatrix::Layout& layout, const TileJob& job,
-                                 const PanelEdge& edge, Fetcher& fetcher) {
+                                 Fetcher& fetcher) {
   if constexpr (kRows > 1) {
-    if (job.rows < kRows)
-      return multiply_codes<Dot, kIsNibbles, kRows - 1>(layout, job, edge, fetcher);
+    if (job.rows < kRows) return multiply_codes<Dot, kIsNibbles, kRows - 1>(layout, job, fetcher);
   }
   const std::int64_t pitch = job.weights.pitch;
   const std::byte* at = job.weights.first;
   const Run* left = job.left;
   V totals[kRows * kStrips];
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = edge.bias(i % kStrips);
+  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = load(job.totals + i * kLanes);
   for (std::int64_t count = job.blocks; count > 0; --count) {
-    fetcher.fetch();
     const std::byte* header = std::exchange(at, at + (layout.has_zeros ? 2 : 1) * kVectorBytes);
     for (std::int64_t row = 0; row < layout.depth; row += kScaleRun, left += kTileRows) {
+      fetcher.fetch();
       Words sums[kRows * kStrips];
       sum_run<Dot, kIsNibbles ? Stored::kNibbles : Stored::kBytes, kRows>(at, pitch, left, sums);
       at += kStepsInRun / (kIsNibbles ? 2 : 1) * kVectorBytes;
@@ -209,13 +212,12 @@ HWY_NOINLINE void multiply_codes(const NarrowMatrix::Layout& layout, const TileJ
     }
   }
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i)
-    edge.put(job.first_row + i / kStrips, i % kStrips, totals[i]);
+  for (int i = 0; i < kRows * kStrips; ++i) store(totals[i], job.totals + i * kLanes);
 }
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
-/// A panel of kInt4 with a byte for each level, so that many tiles need not each look them up.
+/// A slice of kInt4 with a byte for each level, so that many tiles need not each look them up.
 Blocks with_levels(const Blocks& panel, std::int64_t blocks) {
   thread_local AlignedFloats scratch;
   const std::int64_t pitch = blocks * kInt8BlockBytes;
@@ -223,12 +225,13 @@ Blocks with_levels(const Blocks& panel, std::int64_t blocks) {
   std::byte* to = first;
   for (int strip = 0; strip < kStrips; ++strip) {
     const std::byte* from = panel.first + strip * panel.pitch;
-    for (std::int64_t i = 0; i < blocks * (1 + kStepsInRun); ++i, from += kVectorBytes) {
-      const Words word = load_words(from);
-      const bool is_header = i % (1 + kStepsInRun) == 0;
-      store_words(is_header ? word : int4_levels(word, false), to);
-      if (!is_header) store_words(int4_levels(word, true), to += kVectorBytes);
-      to += kVectorBytes;
+    for (std::int64_t block = 0; block < blocks; ++block) {
+#pragma GCC unroll 9
+      for (int i = 0; i <= kStepsInRun; ++i, from += kVectorBytes, to += kVectorBytes) {
+        const Words word = load_words(from);
+        store_words(i == 0 ? word : int4_levels(word, false), to);
+        if (i > 0) store_words(int4_levels(word, true), to += kVectorBytes);
+      }
     }
   }
   return {first, pitch};
@@ -242,24 +245,37 @@ void multiply_panels(const Linear& p) {
   const std::int64_t runs = blocks * matrix.layout().depth / kScaleRun;
   const Run* left = round_left(p, runs);
   const bool has_codes = matrix.layout().may_round;
-  const bool looks_up_once = kIsInt4 && !has_codes && tiles > 2;
+  const bool looks_up_once = kIsInt4 && !has_codes && tiles > 4;
+  const std::int64_t runs_in_block = matrix.layout().depth / kScaleRun;
+  const std::int64_t slice_blocks = tiles == 1 ? blocks : kBlocksInSlice;
+  const std::int64_t ahead = kFetchAhead + (tiles == 1 ? 0 : slice_blocks * matrix.block_bytes());
+  const std::int64_t fetched_in_run = ceil_div(matrix.block_bytes(), runs_in_block * tiles);
+  thread_local AlignedFloats scratch;
+  float* const totals = scratch.at_least(p.rows * kWidth);
+
   for (std::int64_t column = 0; column < p.columns; column += kWidth) {
     const PanelEdge edge(p, column);
-    Blocks panel{matrix.block_at(0, p.first_packed_column + column), matrix.pitch()};
-    // Several tiles share out the fetching of the next panel.
-    Fetcher fetcher{
-        {panel.first + (tiles == 1 ? kFetchAhead : blocks * matrix.block_bytes()), panel.pitch},
-        ceil_div(matrix.block_bytes(), tiles)};
-    if (looks_up_once) panel = with_levels(panel, blocks);
-    for (std::int64_t row = 0; row < p.rows; row += kTileRows) {
-      const TileJob job{panel, blocks, left + row * runs, row, p.rows - row};
-      if (has_codes)
-        multiply_codes<Dot, kIsInt4>(matrix.layout(), job, edge, fetcher);
-      else if (kIsInt4 && !looks_up_once)
-        multiply_tile<Dot, true>(job, edge, fetcher);
-      else
-        multiply_tile<Dot, false>(job, edge, fetcher);
+    for (std::int64_t i = 0; i < p.rows * kStrips; ++i)
+      store(edge.bias(i % kStrips), totals + i * kLanes);
+    const std::byte* const panel = matrix.block_at(0, p.first_packed_column + column);
+    for (std::int64_t first = 0; first < blocks; first += slice_blocks) {
+      const std::int64_t count = std::min(slice_blocks, blocks - first);
+      Blocks slice{panel + first * matrix.block_bytes(), matrix.pitch()};
+      Fetcher fetcher{{slice.first + ahead, slice.pitch}, fetched_in_run};
+      if (looks_up_once) slice = with_levels(slice, count);
+      for (std::int64_t row = 0; row < p.rows; row += kTileRows) {
+        const TileJob job{slice, count, left + row * runs + first * runs_in_block * kTileRows,
+                          totals + row * kWidth, p.rows - row};
+        if (has_codes)
+          multiply_codes<Dot, kIsInt4>(matrix.layout(), job, fetcher);
+        else if (kIsInt4 && !looks_up_once)
+          multiply_tile<Dot, true>(job, fetcher);
+        else
+          multiply_tile<Dot, false>(job, fetcher);
+      }
     }
+    for (std::int64_t i = 0; i < p.rows * kStrips; ++i)
+      edge.put(i / kStrips, i % kStrips, load(totals + i * kLanes));
   }
 }
 
