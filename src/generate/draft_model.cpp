@@ -46,7 +46,7 @@ void DraftModel::ask(std::span<const Question> questions,
 
   const Tensor logits = stepper_->step(feeds, poll);
   if (tokens.size() <= 2 * feeds.size())
-    costs_.note(std::ssize(tokens), stepper_->engine().seconds(), 0);
+    costs_.note(std::ssize(tokens), stepper_->engine().seconds());
   const float* next = logits.span<float>().data();
   for (std::size_t i = 0; i < feeds.size(); ++i) {
     const Question& question = questions[fed[i]];

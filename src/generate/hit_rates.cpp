@@ -14,24 +14,24 @@ struct Band {
   double from;
   double assumed;  // The rate that it starts with.
 };
-/// By the number of tokens that matched.
+/// By the number of tokens that matched. Assumed.
 constexpr std::array kLookupBands{Band{1, 0.15}, Band{2, 0.3}, Band{3, 0.45},  Band{4, 0.55},
                                   Band{6, 0.7},  Band{9, 0.8}, Band{14, 0.88}, Band{24, 0.95}};
-/// By the draft model's own probability.
-constexpr std::array kModelBands{Band{0, 0.25},    Band{0.2, 0.4},   Band{0.35, 0.52},
-                                 Band{0.5, 0.65},  Band{0.65, 0.76}, Band{0.8, 0.86},
-                                 Band{0.92, 0.93}, Band{0.98, 0.98}};
+/// By the draft model's own probability. Measured for SmolLM2-135M beside SmolLM2-1.7B.
+constexpr std::array kModelBands{Band{0, 0.2},     Band{0.2, 0.35},  Band{0.35, 0.46},
+                                 Band{0.5, 0.6},   Band{0.65, 0.78}, Band{0.8, 0.87},
+                                 Band{0.92, 0.95}, Band{0.98, 0.98}};
 
 int band_of(std::span<const Band> bands, double value) {
   return static_cast<int>(std::ranges::upper_bound(bands, value, {}, &Band::from) - bands.begin()) -
          1;
 }
 
+}  // namespace
+
 double with_odds_times(double factor, double chance) {
   return factor * chance / (factor * chance + 1 - chance);
 }
-
-}  // namespace
 
 double HitRate::chance() const {
   return (hits_ + kWeightOfAssumed * assumed_) / (tries_ + kWeightOfAssumed);

@@ -6,6 +6,8 @@
 
 namespace tw::generate {
 
+double with_odds_times(double factor, double chance);
+
 /// How often one kind of guess has been right lately.
 class HitRate {
  public:

@@ -13,7 +13,7 @@
 namespace tw::generate {
 namespace {
 
-/// Steps of single tokens and drafts come in many sizes, and there are chunks of prompts besides.
+/// Steps are padded to a few sizes. On cuda a program that is dropped has to be checked again.
 constexpr int kCachedSteps = 48;
 /// A draft model only has to be quick, since its mistakes cost nothing but time.
 constexpr WeightPrecision kDraftPrecision = WeightPrecision::kInt4;
@@ -72,6 +72,9 @@ LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
 
 std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOptions& options,
                                                            driver::Options extras) {
+  // So that no draft has to wait for its program.
+  if (options.speculation && stepper_->why_rows_interact().empty())
+    stepper_->prepare(1 + Speculator::kLongestDraft);
   const std::string why_not = stepper_->why_rows_interact();
   if (options.draft.empty())
     return options.speculation && why_not.empty() ? std::make_unique<Speculator>() : nullptr;
@@ -84,6 +87,7 @@ std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOption
   auto draft =
       in_context([&] { return "the draft model"; },
                  [&] { return std::make_unique<Stepper>(name, extras, options.cache_tokens); });
+  draft->prepare(2);
   require(draft->why_copied().empty(),
           "'{}' is too slow for a draft model: its cache is copied at each step, since {}", name,
           draft->why_copied());

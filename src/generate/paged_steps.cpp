@@ -1,13 +1,14 @@
 #include "generate/paged_steps.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace tw::generate {
 
 PagedSteps::PagedSteps(std::unique_ptr<graph::Decoder> decoder, driver::Engine& engine)
     : decoder_(std::move(decoder)), engine_(engine) {
   const driver::Recorded::Facts& facts = recorded(inputs_for({{0}, {0}, {0}}), {}).facts;
-  has_independent_rows_ = facts.has_independent_rows;
+  rounds_rows_together_ = facts.rounds_rows_together;
   store_ = &engine.make_cache(facts.caches);
 }
 
@@ -39,8 +40,11 @@ PagedSteps::Rows PagedSteps::rows_for(std::span<const Feed> feeds) {
 /// With copies of the first token, which the model is told are at position 0.
 void PagedSteps::pad(Rows& rows) {
   const std::int64_t real = std::ssize(rows.tokens);
-  const std::int64_t all = engine_.padded_rows(real);
   const std::int64_t wanted = std::ssize(rows.picked);
+  rows.live = real;
+  rows.live_picked = wanted;
+  if (rounds_rows_together_) return;
+  const std::int64_t all = engine_.padded_rows(real);
   rows.tokens.resize(all, rows.tokens[0]);
   rows.positions.resize(all);
   for (std::int64_t row = real; row < all; ++row) {
@@ -48,7 +52,9 @@ void PagedSteps::pad(Rows& rows) {
     if (wanted == real) rows.picked.push_back(row);
   }
   // A step that picks as many rows as it has takes them in order.
-  if (wanted < real) rows.picked.resize(std::min(engine_.padded_rows(wanted), all - 1));
+  if (wanted == real || wanted == 1) return;
+  const auto usual = std::bit_ceil(std::max<std::uint64_t>(wanted, 8));
+  rows.picked.resize(std::min(static_cast<std::int64_t>(usual), all - 1));
 }
 
 std::vector<Tensor> PagedSteps::inputs_for(const Rows& rows) {
@@ -70,12 +76,21 @@ driver::Recorded& PagedSteps::recorded(std::span<const Tensor> inputs, const Pol
   return program;
 }
 
+void PagedSteps::prepare(std::int64_t most_rows) {
+  for (std::int64_t rows = 1; rows < most_rows;) {
+    rows = engine_.padded_rows(rows + 1);
+    recorded(inputs_for({Tokens(rows), Shape(rows), Shape(rows)}), {});
+  }
+}
+
 Tensor PagedSteps::step(std::span<const Feed> feeds, const Poll& poll) {
   const Rows rows = rows_for(feeds);
   const std::vector<Tensor> inputs = inputs_for(rows);
   driver::Recorded& program = recorded(inputs, poll);
+  const tiled::StepRows parameters{rows.places, rows.live, std::ssize(rows.picked),
+                                   rows.live_picked};
   Tensor logits;
-  engine_.timed([&] { logits = program.run(inputs, rows.places, poll).begin()->second; });
+  engine_.timed([&] { logits = program.run(inputs, parameters, poll).begin()->second; });
   return logits;
 }
 

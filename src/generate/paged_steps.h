@@ -23,7 +23,7 @@ struct Traffic {
   std::int64_t cache_bytes = 0;
 };
 
-/// Runs a decoder's steps on the engine's paged cache. One program serves each number of rows.
+/// Runs a decoder's steps on the engine's paged cache. A few programs serve all numbers of rows.
 class PagedSteps {
  public:
   /// Compiles the step for one row, and so packs the weights.
@@ -32,9 +32,11 @@ class PagedSteps {
   graph::Decoder& decoder() { return *decoder_; }
   tiled::PageStore& store() { return *store_; }
   const tiled::PageGroups& groups() const { return store_->groups(); }
-  bool has_independent_rows() const { return has_independent_rows_; }
+  bool rounds_rows_together() const { return rounds_rows_together_; }
   Traffic traffic() const { return traffic_; }
 
+  /// Compiles the steps that give logits for each of up to so many rows.
+  void prepare(std::int64_t most_rows);
   /// Gives the logits that are wanted, in order: [at least so many, vocabulary].
   Tensor step(std::span<const Feed> feeds, const Poll& poll);
   /// For feeds of one token each: goes on with the likeliest, for `most` steps at most, and
@@ -49,6 +51,8 @@ class PagedSteps {
     Shape picked;
     Shape positions;
     std::vector<tiled::Place> places = {};
+    std::int64_t live = 0;
+    std::int64_t live_picked = 0;
   };
 
   Rows rows_for(std::span<const Feed> feeds);
@@ -60,7 +64,7 @@ class PagedSteps {
   std::unique_ptr<graph::Decoder> decoder_;
   driver::Engine& engine_;
   tiled::PageStore* store_;
-  bool has_independent_rows_;
+  bool rounds_rows_together_;
   Traffic traffic_;
 };
 

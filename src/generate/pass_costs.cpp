@@ -33,11 +33,9 @@ double PassCosts::ratio(std::int64_t rows) const {
   return below.second.ratio + slope * static_cast<double>(rows - below.first);
 }
 
-void PassCosts::note(std::int64_t rows, double seconds, double setup_seconds) {
+void PassCosts::note(std::int64_t rows, double seconds) {
   if (ratios_.empty()) level_ = seconds;
-  const auto [found, is_new] = ratios_.try_emplace(rows, Measured{ratio(rows)});
-  if (is_new) setup_ = setup_seconds;
-  Measured& own = found->second;
+  Measured& own = ratios_.try_emplace(rows, Measured{ratio(rows)}).first->second;
   const auto surprise = [&] {
     return std::clamp(seconds / (level_ * own.ratio), 1 / kLargestSurprise, kLargestSurprise);
   };

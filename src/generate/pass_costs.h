@@ -11,13 +11,10 @@ namespace tw::generate {
 /// pass, times a ratio for the number of rows, which is learnt when that number changes.
 class PassCosts {
  public:
-  /// `setup_seconds` came on top, as for compiling a new number of rows.
-  void note(std::int64_t rows, double seconds, double setup_seconds);
+  void note(std::int64_t rows, double seconds);
 
   /// Zero until a pass has been noted.
   double seconds(std::int64_t rows) const { return level_ * ratio(rows); }
-  /// What it would take to get a program for so many rows ready.
-  double setup_seconds(std::int64_t rows) const { return ratios_.contains(rows) ? 0 : setup_; }
 
  private:
   struct Measured {
@@ -29,7 +26,6 @@ class PassCosts {
 
   std::map<std::int64_t, Measured> ratios_;
   double level_ = 0;
-  double setup_ = 0;
   std::int64_t last_rows_ = 0;
 };
 

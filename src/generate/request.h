@@ -61,6 +61,7 @@ class Request {
   std::optional<Draw> guess(std::span<float> logits, std::int64_t position);
 
   void fail(std::exception_ptr error);
+  bool has_failed() const { return unread_.error != nullptr; }
   /// Safe on any thread. The scheduler drops the request at its next step.
   void cancel() { is_cancelled_.store(true, std::memory_order_relaxed); }
   bool is_over() const { return unread_.finish || is_cancelled_.load(std::memory_order_relaxed); }

@@ -215,10 +215,9 @@ Tensor Scheduler::logits_of(Slots slots, const Poll& poll) {
                      slot.request->pages.value().table()});
     only_decodes = only_decodes && slot.decodes;
   }
-  const Stopwatch watch;
   Tensor logits = stepper_.step(feeds, poll);
   if (speculator_ && only_decodes)
-    speculator_->note_pass(std::ssize(tokens), stepper_.engine().seconds(), watch.seconds());
+    speculator_->note_pass(std::ssize(tokens), stepper_.engine().seconds());
   return logits;
 }
 
@@ -248,7 +247,7 @@ void Scheduler::note_progress(const Slot& slot) {
   // Rows past `end` count as far as the reply has gone through them.
   const std::int64_t computed = slot.decodes ? std::max(slot.end, request.next_row()) : slot.end;
   request.most_computed = std::max(request.most_computed, computed);
-  if (request.pages) request.pages->commit(request.text().first(computed));
+  if (request.pages && !request.has_failed()) request.pages->commit(request.text().first(computed));
 }
 
 /// Ends the requests that fail by themselves too. If none does, the target is at fault.

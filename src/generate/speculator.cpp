@@ -11,12 +11,12 @@ namespace {
 /// The most tokens of earlier replies that are searched.
 constexpr std::size_t kRememberedTokens = 1 << 16;
 /// A guess with less chance never pays for its row.
-constexpr double kLeastChance = 0.03;
+constexpr double kLeastChance = 0.05;
+/// The share of a pass that a row is taken to cost, even if noise makes it seem free.
+constexpr double kLeastRowCost = 0.015;
 /// The draft model could add too little to a lookup with this chance.
 constexpr double kSureChance = 0.9;
-/// The setup for a new number of rows has to pay for itself within so many steps.
-constexpr double kStepsToRepaySetup = 16;
-/// Of the record of recent steps, what each further step keeps.
+/// Of a record of recent steps or guesses, what each further one keeps.
 constexpr double kRecordKept = 0.95;
 constexpr int kMostIdleSteps = 128;
 
@@ -28,7 +28,7 @@ bool Speculator::Drafting::may_grow() const {
 }
 
 void Speculator::Drafting::add(const Guess& guess) {
-  chances.push_back(chance() * guess.kind->chance());
+  chances.push_back(chance() * guess.chance);
   text.push_back(guess.token);
 }
 
@@ -53,14 +53,15 @@ std::optional<Speculator::Guess> Speculator::look_up(const Drafting& drafting) {
   const bool is_own = own.matched >= earlier.matched;
   const TextIndex::Continuation& found = is_own ? own : earlier;
   if (found.matched == 0) return {};
-  return Guess{found.token,
-               &rates_.of_lookup(found, is_own, is_greedy(drafting.request->options()))};
+  HitRate& kind = rates_.of_lookup(found, is_own, is_greedy(drafting.request->options()));
+  const double luck = (drafting.lookup_hits + 1) / (drafting.promised_hits + 1);
+  return Guess{found.token, &kind, with_odds_times(luck, kind.chance()), true};
 }
 
 void Speculator::extend_by_lookup(Drafting& drafting, double least_chance) {
   while (drafting.may_grow()) {
     const std::optional<Guess> guess = look_up(drafting);
-    if (!guess || guess->kind->chance() < least_chance) return;
+    if (!guess || guess->chance < least_chance) return;
     drafting.weighed.emplace_back(drafting.text.size(), *guess);
     drafting.add(*guess);
   }
@@ -73,12 +74,13 @@ void Speculator::extend_by_model(Drafting& drafting, std::span<float> logits) {
   if (!drawn) return;
   const std::optional<Guess> found = look_up(drafting);
   const auto lookup = !found ? kNone : found->token == drawn->token ? kAgrees : kDisagrees;
-  const Guess own{drawn->token, &rates_.of_model(drawn->probability, lookup,
-                                                 is_greedy(drafting.request->options()))};
+  HitRate& kind =
+      rates_.of_model(drawn->probability, lookup, is_greedy(drafting.request->options()));
+  const Guess own{drawn->token, &kind, kind.chance()};
   drafting.weighed.emplace_back(position, own);
-  drafting.weighed.emplace_back(position, Guess{own.token, &model_rate_});
+  drafting.weighed.emplace_back(position, Guess{own.token, &model_rate_, own.chance});
   if (found) drafting.weighed.emplace_back(position, *found);
-  const bool lookup_wins = lookup == kDisagrees && found->kind->chance() > own.kind->chance();
+  const bool lookup_wins = lookup == kDisagrees && found->chance > own.chance;
   drafting.add(lookup_wins ? *found : own);
 }
 
@@ -138,16 +140,16 @@ void Speculator::choose_lengths(std::span<const Candidate> candidates, std::int6
     }
   }
   std::ranges::stable_sort(guesses, std::greater(), [](const auto& each) { return each.first; });
-  const auto price_of = [&](std::int64_t all) {
-    return token_rate_ * (costs_.seconds(all) + costs_.setup_seconds(all) / kStepsToRepaySetup);
-  };
+  const double plain = costs_.seconds(std::ssize(candidates));
   std::int64_t count = 0;
-  double best = -price_of(rows);
+  double best = 0;
   double tokens = 0;
   for (std::int64_t n = 1; n <= std::min(std::ssize(guesses), most_rows - rows); ++n) {
     tokens += guesses[n - 1].first;
-    if (tokens - price_of(rows + n) <= best) continue;
-    best = tokens - price_of(rows + n);
+    const double seconds = std::max(costs_.seconds(rows + n) - costs_.seconds(rows),
+                                    static_cast<double>(n) * kLeastRowCost * plain);
+    if (tokens - token_rate_ * seconds <= best) continue;
+    best = tokens - token_rate_ * seconds;
     count = n;
   }
   double expected = 0;
@@ -157,7 +159,6 @@ void Speculator::choose_lengths(std::span<const Candidate> candidates, std::int6
     expected += chance;
   }
   const auto sequences = static_cast<double>(candidates.size());
-  const double plain = costs_.seconds(std::ssize(candidates));
   plain_seconds_ += plain * (1 + expected / sequences);
   spent_seconds_ += plain + costs_.seconds(rows + count) - costs_.seconds(rows);
 }
@@ -180,10 +181,6 @@ double Speculator::draft(std::span<const Candidate> candidates, std::int64_t row
   return model_seconds;
 }
 
-void Speculator::note_pass(std::int64_t rows, double seconds, double whole_seconds) {
-  costs_.note(rows, seconds, whole_seconds - seconds);
-}
-
 void Speculator::learn(const Request& request) {
   const auto found = draftings_.find(request.id());
   if (found == draftings_.end()) return;
@@ -192,8 +189,13 @@ void Speculator::learn(const Request& request) {
   const std::int64_t right = certain + common_prefix(std::span(drafting.text).subspan(certain),
                                                      request.text().subspan(certain));
   for (const auto& [position, guess] : std::exchange(drafting.weighed, {})) {
-    if (position <= right && position < request.length())
-      guess.kind->note(guess.token == request.text()[position]);
+    if (position > right || position >= request.length()) continue;
+    const bool is_hit = guess.token == request.text()[position];
+    if (guess.is_lookup) {
+      drafting.lookup_hits = drafting.lookup_hits * kRecordKept + (is_hit ? 1 : 0);
+      drafting.promised_hits = drafting.promised_hits * kRecordKept + guess.kind->chance();
+    }
+    guess.kind->note(is_hit);
   }
 }
 

@@ -25,8 +25,8 @@ class Speculator {
   /// draft model took.
   double draft(std::span<const Candidate> candidates, std::int64_t rows, std::int64_t most_rows,
                const Poll& poll);
-  /// Of a pass that had no prompt in it. `whole_seconds` includes its setup.
-  void note_pass(std::int64_t rows, double seconds, double whole_seconds);
+  /// Of a pass that had no prompt in it.
+  void note_pass(std::int64_t rows, double seconds) { costs_.note(rows, seconds); }
   /// Compares the last guesses, checked or not, with the tokens that have come since.
   void learn(const Request& request);
   /// The request has no pages for now. If it `is_over`, its reply may serve later ones.
@@ -36,6 +36,8 @@ class Speculator {
   struct Guess {
     std::int64_t token;
     HitRate* kind;
+    double chance;
+    bool is_lookup = false;
   };
   /// One request's text, and what has been guessed beyond it.
   struct Drafting {
@@ -48,6 +50,10 @@ class Speculator {
     /// Every guess that was weighed, by position, so that the losers' kinds learn too.
     std::vector<std::pair<std::int64_t, Guess>> weighed;
     DraftModel::Memory memory;
+    /// Of its recent lookups: how many were right, and how many their kinds promised. Code repeats
+    /// itself far more than a story does.
+    double lookup_hits = 0;
+    double promised_hits = 0;
 
     std::int64_t certain() const { return std::ssize(index.tokens()); }
     double chance() const { return chances.empty() ? 1 : chances.back(); }

@@ -131,6 +131,14 @@ auto Stepper::with_pages(const Work& work) {
   }
 }
 
+void Stepper::prepare(std::int64_t most_rows) {
+  try {
+    if (paged_) paged_->prepare(most_rows);
+  } catch (const passes::Unpageable& found) {
+    stop_paging(found);
+  }
+}
+
 Tensor Stepper::step(std::span<const Feed> feeds, const Poll& poll) {
   return with_pages([&](PagedSteps& steps) { return steps.step(feeds, poll); });
 }
@@ -149,9 +157,9 @@ Tensor Stepper::step_copied(CopiedPast& past, TokenSpan text, std::int64_t wante
 
 std::string Stepper::why_rows_interact() {
   if (!paged_) return "its cache is copied at each step, since " + why_unpaged_;
-  if (paged_->has_independent_rows()) return {};
-  return engine().gpu() ? "on cuda the last bits of logits depend on the number of rows in a step"
-                        : "it rounds all the rows of a step with one scale";
+  if (engine().gpu())
+    return "on cuda the last bits of logits depend on the number of rows in a step";
+  return paged_->rounds_rows_together() ? "it rounds all the rows of a step with one scale" : "";
 }
 
 }  // namespace tw::generate

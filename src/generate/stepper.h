@@ -28,6 +28,9 @@ class Stepper {
   /// The most tokens of one sequence that `cache_tokens` allows.
   std::int64_t longest_text() const;
 
+  /// As in PagedSteps.
+  void prepare(std::int64_t most_rows);
+
   /// Pages serve texts up to some length, which only an export limits. Gives the lesser of that
   /// length and this one.
   std::int64_t paged_length(std::int64_t length, const Poll& poll);

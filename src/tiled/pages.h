@@ -39,12 +39,22 @@ struct PageGroups {
 
 /// A run parameter: which token a row of a decoder's step is. So one program serves every length.
 struct Place {
-  /// The rows that only fill a step up, on a target that asks for them. It has its own pages.
+  /// That of the rows that only fill a step up. They have no table.
   static constexpr int kPadding = -1;
 
   int sequence;  // Tells the sequences of one step apart. The rows of each are together.
   std::int64_t position;
   std::span<const PageId> table = {};  // The sequence's pages, [block][group].
+};
+
+/// A step's run parameters. Its rows, and those that it picks for logits, are filled up to one of a
+/// few sizes, so that few programs serve all steps. Only the first ones are **live**, and a target
+/// may skip the rest.
+struct StepRows {
+  std::span<const Place> places = {};
+  std::int64_t live = 0;
+  std::int64_t picked = 0;
+  std::int64_t live_picked = 0;
 };
 
 /// A target's memory for pages. It knows where each page is, but not who uses it.

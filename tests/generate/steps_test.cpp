@@ -60,7 +60,8 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
     const tiled::Program lowered =
         tiled::lower(model.decoder->step(std::ssize(tokens), 2), inputs.size(), weights.source());
     tiled::HostCache next;
-    const std::vector<float> found = steps.step(feeds, {}).to<float>();
+    const std::vector<float> found =
+        steps.step(feeds, {}).part(0, 2 * model.vocabulary).to<float>();
     for (const tiled::Program& program :
          {tile(lowered, cpu::Tiling(4)), gpu::make_plan(lowered).program}) {
       const tiled::Placement placement = place(program);

@@ -1,4 +1,7 @@
+#include <bit>
+
 #include "driver/tiled/engine.h"
+#include "support/arithmetic.h"
 #include "support/parallel.h"
 #include "targets/cpu/bandwidth.h"
 #include "targets/cpu/executable.h"
@@ -68,6 +71,12 @@ class CpuEngine : public Engine {
     cache_ = std::make_unique<cpu::PageCache>(layers, is_narrow);
     return *cache_;
   }
+  /// Padding costs next to nothing, but threads share out rows evenly only if there is little.
+  std::int64_t padded_rows(std::int64_t rows) const override {
+    const auto doubling =
+        static_cast<std::int64_t>(std::bit_floor(static_cast<std::uint64_t>(rows)));
+    return rows == 1 ? 1 : round_up(rows, std::max<std::int64_t>(8, doubling / 4));
+  }
   double measure_bandwidth() override {
     return cpu::reading_speed(weights_.all_packed(), runtime());
   }
@@ -90,13 +99,13 @@ class CpuEngine : public Engine {
                {},
                own.weight_bytes(),
                own.program().caches,
-               !rounds_rows_together(own.program())};
+               rounds_rows_together(own.program())};
     }
 
-    NamedTensors run(std::span<const Tensor> inputs, std::span<const tiled::Place> places,
+    NamedTensors run(std::span<const Tensor> inputs, const tiled::StepRows& rows,
                      const Poll& poll) override {
-      if (!places.empty()) engine_.cache_->locate(places);
-      engine_.workspace_.parameters = {engine_.cache_.get(), places};
+      if (rows.live > 0) engine_.cache_->locate(rows.places.first(rows.live));
+      engine_.workspace_.parameters = {engine_.cache_.get(), rows};
       return executable_.run(engine_.runtime(), engine_.workspace_, inputs, poll);
     }
     NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) override {

@@ -4,10 +4,13 @@
 #include <sstream>
 
 #include "support/error.h"
+#include "support/memory.h"
 #include "support/parallel.h"
 
 namespace tw::driver {
 namespace {
+
+constexpr std::int64_t kRoomForPrograms = 48 << 20;
 
 template <class... Parts>
 void dump(std::ostream& out, const Parts&... parts) {
@@ -33,6 +36,9 @@ Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& 
     if (poll) poll();
     return tiled::lower(graph, key.types.size(), weights());
   };
+  // A decoder's cache takes what memory there is, so its programs must not grow into the rest.
+  if (options_.decodes && programs_.size() > 1 && spare_memory() < kRoomForPrograms)
+    programs_.pop_back();
   tiled::Program program = lowered();
   programs_.emplace_front(key, compile(std::move(program), poll));
   if (std::ssize(programs_) > options_.cached_shapes * pieces_) programs_.pop_back();

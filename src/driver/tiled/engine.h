@@ -22,8 +22,8 @@ class Recorded {
  public:
   virtual ~Recorded() = default;
 
-  /// `places` are those of a decoder's rows.
-  virtual NamedTensors run(std::span<const Tensor> inputs, std::span<const tiled::Place> places,
+  /// `rows` are a decoder's.
+  virtual NamedTensors run(std::span<const Tensor> inputs, const tiled::StepRows& rows,
                            const Poll& poll) = 0;
   virtual NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) = 0;
 
@@ -40,8 +40,8 @@ class Recorded {
     std::vector<std::string> host_nodes = {};
     std::int64_t weight_bytes = 0;  // Of the packed weights, all of which a run reads.
     std::vector<tiled::CacheShape> caches = {};
-    /// Whether a row's result is the same bits, whichever other rows are in the run.
-    bool has_independent_rows = false;
+    /// Whether a row's rounding depends on the values of the other rows.
+    bool rounds_rows_together = false;
   };
   Facts facts;
 };
@@ -92,7 +92,7 @@ class Engine : public Resident {
   /// Whether its programs may choose tokens by themselves, in `Recorded::run_greedily`.
   virtual bool has_token_loop() const { return false; }
   /// How many rows a step takes that has so many tokens.
-  virtual std::int64_t padded_rows(std::int64_t rows) const { return rows; }
+  virtual std::int64_t padded_rows(std::int64_t rows) const = 0;
   /// Bytes a second at which this target could read the weights, with nothing else to do.
   virtual double measure_bandwidth() = 0;
 

@@ -109,13 +109,14 @@ void run_matrix(const Frame& frame, const tiled::Copy& op, const tiled::View& ou
 }
 
 /// Valid until this thread's next call.
-kernels::Matrix left_of(const Frame& frame, const tiled::Product& op, std::int64_t i) {
+kernels::Matrix left_of(const Frame& frame, const tiled::Product& op, std::int64_t i,
+                        std::int64_t rows) {
   const kernels::Matrix left = matrix_of(frame, op.left, i);
   if (!op.norm) return left;
   thread_local AlignedFloats scratch;
   const std::int64_t width = op.left.extent(-1);
-  float* const normal = scratch.at_least(op.left.extent(-2) * width);
-  kernels::normalize_rows({op.left.extent(-2),
+  float* const normal = scratch.at_least(rows * width);
+  kernels::normalize_rows({rows,
                            width,
                            op.norm->form.epsilon,
                            left,
@@ -166,8 +167,13 @@ BoundProgram::BoundProgram(tiled::Program program, tiled::Placement placement, W
     if (product == nullptr) continue;
     const auto& whole = std::get<tiled::Product>(program_.operators[task.op].whole.work);
     bound.fused = fused_steps(program_, whole, *product);
-    if (const auto* columns = std::get_if<tiled::Product::Columns>(&product->right))
-      bound.weights = packed_[columns->weight]->start_of(columns->first, bound.tile.out.extent(-1));
+    const auto* columns = std::get_if<tiled::Product::Columns>(&product->right);
+    if (columns == nullptr) continue;
+    bound.weights = packed_[columns->weight]->start_of(columns->first, bound.tile.out.extent(-1));
+    const tiled::View& all = program_.operators[task.op].whole.out;
+    if (matrix_count(all) > 1 || product->windows) continue;
+    bound.all_rows = all.extent(-2);
+    if (std::ssize(task.box) >= all.rank() - 1) bound.first_row = task.box[all.rank() - 2].first;
   }
 }
 
@@ -257,6 +263,18 @@ void BoundProgram::run_task(std::size_t task) const {
       each_matrix);
 }
 
+/// In a decoder's step, a product with as many rows as the step has, or as it picks, has a token
+/// in each.
+std::int64_t BoundProgram::live_rows(const BoundTile& bound) const {
+  const tiled::StepRows& step = parameters_.rows;
+  const std::int64_t own = bound.tile.out.extent(-2);
+  if (bound.all_rows == 0) return own;
+  const std::int64_t live = bound.all_rows == std::ssize(step.places) ? step.live
+                            : bound.all_rows == step.picked           ? step.live_picked
+                                                                      : bound.all_rows;
+  return std::clamp<std::int64_t>(live - bound.first_row, 0, own);
+}
+
 void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) const {
   const tiled::View& out = bound.tile.out;
   const auto* columns = std::get_if<tiled::Product::Columns>(&op.right);
@@ -264,16 +282,23 @@ void BoundProgram::multiply(const tiled::Product& op, const BoundTile& bound) co
   const tiled::View* right = by_channel && by_channel->weights
                                  ? &*by_channel->weights
                                  : std::get_if<tiled::View>(&op.right);
+  const std::int64_t rows = live_rows(bound);
+  // What reads the rows that are skipped should find plain numbers there.
+  if (program_.buffers[out.buffer].kind == Buffer::Kind::kTemporary) {
+    for (std::int64_t row = rows; row < out.extent(-2); ++row)
+      std::fill_n(matrix_of<float>(frame_, out, 0).from(row, 0).data, out.extent(-1), 0.0F);
+  }
+  if (rows == 0) return;
   fetch(bound.weights, 0, kFirstBytes);
   std::optional<kernels::Linear::Rounding> rounding;
   if (op.rounding)
     rounding = {*frame_.first_of((*op.rounding)[0]), *frame_.first_of((*op.rounding)[1])};
   const auto rest = std::span(op.epilogue.steps).subspan(bound.fused.count);
   for (std::int64_t i = 0, count = matrix_count(out); i < count; ++i) {
-    kernels::linear({.rows = out.extent(-2),
+    kernels::linear({.rows = rows,
                      .inner = op.inner(),
                      .columns = out.extent(-1),
-                     .left = left_of(frame_, op, i),
+                     .left = left_of(frame_, op, i, rows),
                      .windows = op.windows ? &*op.windows : nullptr,
                      .by_channel = by_channel ? std::optional(by_channel->reduction) : std::nullopt,
                      .right = right ? matrix_of(frame_, *right, i) : kernels::Matrix{},
@@ -309,8 +334,8 @@ void BoundProgram::append(const tiled::Append& op, const tiled::View& cache) con
     const kernels::PagedHead layout = head_of(cache, head);
     const kernels::Matrix keys = matrix_of(frame_, op.key, head);
     const kernels::Matrix values = matrix_of(frame_, op.value, head);
-    for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
-      const tiled::Place& place = parameters_.places[row];
+    for (std::int64_t row = 0; row < parameters_.rows.live; ++row) {
+      const tiled::Place& place = parameters_.rows.places[row];
       std::byte* page = pages_of(cache, place)[place.position / kernels::kPageTokens];
       append_to_page(layout, page, place.position, keys.from(row, 0).data,
                      values.from(row, 0).data);
@@ -320,7 +345,7 @@ void BoundProgram::append(const tiled::Append& op, const tiled::View& cache) con
 
 void BoundProgram::attend(const tiled::PagedAttention& op, const tiled::View& out) const {
   const std::int64_t rows = out.extent(1);
-  const auto places = parameters_.places.subspan(op.first_row, rows);
+  const auto places = parameters_.rows.places.subspan(op.first_row, rows);
   const std::int64_t* firsts =
       op.first_keys ? frame_.first_of<std::int64_t>(*op.first_keys) + op.first_row : nullptr;
   thread_local std::vector<kernels::PagedQuery> queries;
@@ -329,6 +354,11 @@ void BoundProgram::attend(const tiled::PagedAttention& op, const tiled::View& ou
     const std::int64_t row = i % rows;
     const kernels::Matrix from = matrix_of(frame_, op.query, i);
     const kernels::MutableMatrix to = matrix_of<float>(frame_, out, i);
+    if (places[row].sequence == tiled::Place::kPadding) {
+      for (std::int64_t member = 0; member < out.extent(2); ++member)
+        std::fill_n(to.from(member, 0).data, out.extent(3), 0.0F);
+      continue;
+    }
     for (std::int64_t member = 0; member < out.extent(2); ++member) {
       queries.push_back({from.from(member, 0).data, to.from(member, 0).data,
                          firsts != nullptr ? firsts[row] : 0, places[row].position});

@@ -51,9 +51,13 @@ class BoundProgram {
     tiled::Tile tile;
     FusedSteps fused = {};
     Packed::Streams weights = {};
+    /// If it is part of one matrix times weights: the rows of that, and the first of its own.
+    std::int64_t all_rows = 0;
+    std::int64_t first_row = 0;
   };
 
   void hold_constants(Weights& weights);
+  std::int64_t live_rows(const BoundTile& bound) const;
   void multiply(const tiled::Product& op, const BoundTile& bound) const;
   void append(const tiled::Append& op, const tiled::View& cache) const;
   void attend(const tiled::PagedAttention& op, const tiled::View& out) const;

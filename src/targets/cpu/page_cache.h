@@ -40,7 +40,7 @@ class PageCache : public tiled::PageStore {
 /// What a decoder's step takes beside its inputs.
 struct RunParameters {
   const PageCache* cache = nullptr;
-  std::span<const tiled::Place> places = {};  // Of each row.
+  tiled::StepRows rows = {};
 };
 
 }  // namespace tw::cpu

@@ -66,9 +66,9 @@ class CudaEngine : public Engine {
       }
     }
 
-    NamedTensors run(std::span<const Tensor> inputs, std::span<const tiled::Place> places,
+    NamedTensors run(std::span<const Tensor> inputs, const tiled::StepRows& step,
                      const Poll& poll) override {
-      return executable_.run(inputs, rows(places), poll);
+      return executable_.run(inputs, rows(step.places), poll);
     }
     NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) override {
       return executable_.run_probed(inputs, probe);

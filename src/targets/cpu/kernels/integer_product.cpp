@@ -23,6 +23,8 @@ constexpr int kStepsInRun = kScaleRun / 4;
 /// is fetched. A longer slice would not fit there; a shorter one loads and stores totals more
 /// often.
 constexpr std::int64_t kBlocksInSlice = 4;
+/// More tiles are bound by arithmetic and not by memory, so they take whole panels.
+constexpr std::int64_t kMostSlicedTiles = 4;
 constexpr std::int64_t kInt8BlockBytes = (1 + 2 * kStepsInRun) * kVectorBytes;
 
 /// How a run of weights is stored.
@@ -103,7 +105,7 @@ struct Blocks {
 /// Fetches weights that come later, a little at a time, so that memory is busy at an even pace.
 struct Fetcher {
   Blocks next;
-  std::int64_t step;  // For each run.
+  std::int64_t step;  // For each block.
 
   HWY_INLINE void fetch() {
     for (std::int64_t byte = 0; byte < step; byte += kLineBytes) {
@@ -120,8 +122,20 @@ struct TileJob {
   Blocks weights;
   std::int64_t blocks;
   const Run* left;
-  float* totals;  // [row][kWidth]
+  std::int64_t first_row;
   std::int64_t rows;
+  const PanelEdge& edge;
+  /// Where the totals wait between slices, [row][kWidth]. Null before the first and after the last.
+  const float* earlier;
+  float* later;
+
+  HWY_INLINE V start(int i) const {
+    return earlier == nullptr ? edge.bias(i % kStrips) : load(earlier + i * kLanes);
+  }
+  HWY_INLINE void finish(int i, V total) const {
+    later == nullptr ? edge.put(first_row + i / kStrips, i % kStrips, total)
+                     : store(total, later + i * kLanes);
+  }
 };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
@@ -160,11 +174,11 @@ HWY_NOINLINE void multiply_tile(const TileJob& job, Fetcher& shared) {
   const Run* left = job.left;
   V totals[kRows * kStrips];
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = load(job.totals + i * kLanes);
+  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = job.start(i);
   for (std::int64_t count = job.blocks; count > 0; --count, block += kVectorBytes + 2 * kRunBytes) {
+    fetcher.fetch();
 #pragma GCC unroll 2
     for (int run = 0; run < 2; ++run, left += kTileRows) {
-      fetcher.fetch();
       Words sums[kRows * kStrips];
       sum_run<Dot, kIsInt4 ? Stored::kLevels : Stored::kBytes, kRows>(
           block + kVectorBytes + run * kRunBytes, pitch, left, sums);
@@ -177,7 +191,7 @@ HWY_NOINLINE void multiply_tile(const TileJob& job, Fetcher& shared) {
     }
   }
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i) store(totals[i], job.totals + i * kLanes);
+  for (int i = 0; i < kRows * kStrips; ++i) job.finish(i, totals[i]);
   shared = fetcher;
 }
 
@@ -193,11 +207,11 @@ HWY_NOINLINE void multiply_codes(const NarrowMatrix::Layout& layout, const TileJ
   const Run* left = job.left;
   V totals[kRows * kStrips];
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = load(job.totals + i * kLanes);
+  for (int i = 0; i < kRows * kStrips; ++i) totals[i] = job.start(i);
   for (std::int64_t count = job.blocks; count > 0; --count) {
+    fetcher.fetch();
     const std::byte* header = std::exchange(at, at + (layout.has_zeros ? 2 : 1) * kVectorBytes);
     for (std::int64_t row = 0; row < layout.depth; row += kScaleRun, left += kTileRows) {
-      fetcher.fetch();
       Words sums[kRows * kStrips];
       sum_run<Dot, kIsNibbles ? Stored::kNibbles : Stored::kBytes, kRows>(at, pitch, left, sums);
       at += kStepsInRun / (kIsNibbles ? 2 : 1) * kVectorBytes;
@@ -212,12 +226,12 @@ HWY_NOINLINE void multiply_codes(const NarrowMatrix::Layout& layout, const TileJ
     }
   }
 #pragma GCC unroll 12
-  for (int i = 0; i < kRows * kStrips; ++i) store(totals[i], job.totals + i * kLanes);
+  for (int i = 0; i < kRows * kStrips; ++i) job.finish(i, totals[i]);
 }
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
-/// A slice of kInt4 with a byte for each level, so that many tiles need not each look them up.
+/// A panel of kInt4 with a byte for each level, so that many tiles need not each look them up.
 Blocks with_levels(const Blocks& panel, std::int64_t blocks) {
   thread_local AlignedFloats scratch;
   const std::int64_t pitch = blocks * kInt8BlockBytes;
@@ -245,27 +259,33 @@ void multiply_panels(const Linear& p) {
   const std::int64_t runs = blocks * matrix.layout().depth / kScaleRun;
   const Run* left = round_left(p, runs);
   const bool has_codes = matrix.layout().may_round;
-  const bool looks_up_once = kIsInt4 && !has_codes && tiles > 4;
+  const bool looks_up_once = kIsInt4 && !has_codes && tiles > kMostSlicedTiles;
   const std::int64_t runs_in_block = matrix.layout().depth / kScaleRun;
-  const std::int64_t slice_blocks = tiles == 1 ? blocks : kBlocksInSlice;
+  const std::int64_t slice_blocks =
+      tiles == 1 || tiles > kMostSlicedTiles ? blocks : kBlocksInSlice;
   const std::int64_t ahead = kFetchAhead + (tiles == 1 ? 0 : slice_blocks * matrix.block_bytes());
-  const std::int64_t fetched_in_run = ceil_div(matrix.block_bytes(), runs_in_block * tiles);
+  const std::int64_t fetched_in_block = ceil_div(matrix.block_bytes(), tiles);
   thread_local AlignedFloats scratch;
   float* const totals = scratch.at_least(p.rows * kWidth);
 
   for (std::int64_t column = 0; column < p.columns; column += kWidth) {
     const PanelEdge edge(p, column);
-    for (std::int64_t i = 0; i < p.rows * kStrips; ++i)
-      store(edge.bias(i % kStrips), totals + i * kLanes);
     const std::byte* const panel = matrix.block_at(0, p.first_packed_column + column);
     for (std::int64_t first = 0; first < blocks; first += slice_blocks) {
       const std::int64_t count = std::min(slice_blocks, blocks - first);
       Blocks slice{panel + first * matrix.block_bytes(), matrix.pitch()};
-      Fetcher fetcher{{slice.first + ahead, slice.pitch}, fetched_in_run};
+      Fetcher fetcher{{slice.first + ahead, slice.pitch}, fetched_in_block};
       if (looks_up_once) slice = with_levels(slice, count);
       for (std::int64_t row = 0; row < p.rows; row += kTileRows) {
-        const TileJob job{slice, count, left + row * runs + first * runs_in_block * kTileRows,
-                          totals + row * kWidth, p.rows - row};
+        float* const own = totals + row * kWidth;
+        const TileJob job{slice,
+                          count,
+                          left + row * runs + first * runs_in_block * kTileRows,
+                          row,
+                          p.rows - row,
+                          edge,
+                          first > 0 ? own : nullptr,
+                          first + count < blocks ? own : nullptr};
         if (has_codes)
           multiply_codes<Dot, kIsInt4>(matrix.layout(), job, fetcher);
         else if (kIsInt4 && !looks_up_once)
@@ -274,8 +294,6 @@ void multiply_panels(const Linear& p) {
           multiply_tile<Dot, false>(job, fetcher);
       }
     }
-    for (std::int64_t i = 0; i < p.rows * kStrips; ++i)
-      edge.put(i / kStrips, i % kStrips, load(totals + i * kLanes));
   }
 }
 
