@@ -234,10 +234,8 @@ class Cutter {
     }
     operands.push_back(first_keys(node));
     const ValueId result = node.outputs[0];
-    // A window that only a mask shows is known just for the positions that have been reached.
-    const std::int64_t window = op->before == graph::Attention::kAllKeys ? 0 : op->before + 1;
     const ValueId heads =
-        b.add(graph::CachedAttention{layers_++, op->scale, op->soft_cap, window}, operands);
+        b.add(graph::CachedAttention{layers_++, op->scale, op->soft_cap}, operands);
     const DType dtype = graph_.type(result).dtype;
     step_.bind(result, b.reshape(b.cast(heads, dtype), in_.dims(result)));
     return true;

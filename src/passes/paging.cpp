@@ -82,6 +82,10 @@ std::int64_t window_start(const Tensor& mask, const Tensor& keep, std::int64_t k
   return first;
 }
 
+std::int64_t first_key(const std::string& bytes) {
+  return Tensor({DType::kI64, {}}, bytes).span<std::int64_t>()[0];
+}
+
 class PagedExport : public graph::Decoder {
  public:
   explicit PagedExport(Export model)
@@ -90,7 +94,16 @@ class PagedExport : public graph::Decoder {
         symbols_(
             model_.graph,
             [&](const LinearSymbols::Sizes& sizes) { return model_.types(sizes[0], sizes[1]); },
-            {kBatch, Export::kExamplePast}) {}
+            {kBatch, Export::kExamplePast}),
+        windows_(cut_.rows.size()) {
+    find_windows();
+    for (Node& node : cut_.step.nodes) {
+      auto* attention = std::get_if<graph::CachedAttention>(&node.op);
+      if (attention == nullptr) continue;
+      const auto input = std::ranges::find(cut_.step.inputs, node.inputs.back());
+      attention->window = windows_.at(input - cut_.step.inputs.begin() - 1);
+    }
+  }
 
   Graph step(std::int64_t rows, std::int64_t picked) const override {
     try {
@@ -159,9 +172,6 @@ class PagedExport : public graph::Decoder {
   /// Whether each window still starts at the first key, or has moved on by one. Only a window that
   /// jumps can be the sign of a mask that changes with the length.
   bool windows_slide(const std::vector<std::string>& rows) const {
-    const auto first_key = [](const std::string& bytes) {
-      return Tensor({DType::kI64, {}}, bytes).span<std::int64_t>()[0];
-    };
     for (std::size_t i = 0; i < rows.size(); ++i) {
       if (!std::holds_alternative<CacheCut::Window>(cut_.rows[i])) continue;
       const std::int64_t before = first_key(known_.back()[i]);
@@ -171,17 +181,39 @@ class PagedExport : public graph::Decoder {
     return true;
   }
 
+  /// A mask shows its window only past the window's width, so this looks at a few late positions.
+  /// That proves nothing, but `add_position` holds each position to what is found here.
+  void find_windows() {
+    try {
+      for (const std::int64_t position : {300, 1100, 4200}) {
+        const std::vector<std::string> rows = compute(position);
+        for (std::size_t i = 0; i < rows.size(); ++i) {
+          if (!std::holds_alternative<CacheCut::Window>(cut_.rows[i]) || windows_[i] > 0) continue;
+          const std::int64_t width = position + 1 - first_key(rows[i]);
+          if (width <= position && first_key(compute(width)[i]) == 1) windows_[i] = width;
+        }
+      }
+    } catch (const Error&) {  // The model does not go that far.
+    } catch (const Unpageable&) {
+    }
+  }
+
   void add_position() {
     const std::int64_t position = std::ssize(known_);
     std::vector<std::string> rows = compute(position);
     if (position >= Export::kCheckedTokens && !model_.keeps_cache(position, !windows_slide(rows)))
       throw Unpageable{fmt::format("its arithmetic changes past {} tokens", position)};
+    for (std::size_t i = 0; i < rows.size(); ++i) {
+      if (windows_[i] > 0 && first_key(rows[i]) <= position - windows_[i])
+        throw Unpageable{fmt::format("its window grows past {} tokens", position)};
+    }
     known_.push_back(std::move(rows));
   }
 
   Export model_;
   CacheCut cut_;
-  LinearSymbols symbols_;                        // Of the batch and the past.
+  LinearSymbols symbols_;  // Of the batch and the past.
+  Shape windows_;          // For each of the cut's rows: its width, if it is a sliding window.
   std::vector<std::vector<std::string>> known_;  // By position.
 };
 
