@@ -58,6 +58,25 @@ def test_a_next_turn_reuses_the_cache_and_a_small_cache_takes_prompts_in_turn(tm
         small.generate([turn], 30, ignore_eos=True)
 
 
+def test_a_stream_uses_the_token_loop_and_shares_it(tmp_path):
+    generator = tilewright.Generator(write_folder(tmp_path, "gemma2"), target="cuda")
+    prompts = [TEXT[:50], [*TEXT[:45], 3], TEXT[9:20]]
+    # Sampling from one token is greedy too, but the host does it.
+    wanted = generator.generate(prompts, 70, ignore_eos=True, top_k=1)
+    streams = [generator.stream(prompt, 70, ignore_eos=True) for prompt in prompts]
+    assert np.transpose(list(zip(*streams, strict=True))).tolist() == wanted
+
+    other = generator.add(prompts[2], 70, ignore_eos=True)
+    stream = generator.stream(prompts[0], 70, ignore_eos=True)
+    assert [next(stream), next(stream)] == wanted[0][:2]
+    # The other request ran beside it: in the prompts' step, in its launch, and in this one.
+    (update,) = generator.step()
+    assert (update.request, update.tokens) == (other, wanted[2][: len(update.tokens)])
+    assert len(update.tokens) > 1 + 1 + 32
+    with pytest.raises(tilewright.Error, match="a draft model could change the tokens"):
+        tilewright.Generator(tmp_path, target="cuda", draft=tmp_path)
+
+
 def test_a_step_is_checked_again_once_its_keys_are_split(tmp_path, sabotage):
     generator = tilewright.Generator(
         write_folder(tmp_path, max_position_embeddings=600), target="cuda"

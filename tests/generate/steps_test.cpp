@@ -1,6 +1,5 @@
 #include "generate/paged_steps.h"
-#include "helpers.h"
-#include "import/hub/transformer.h"
+#include "generate/tiny_models.h"
 #include "targets/cpu/tiling.h"
 #include "targets/cpu/weights.h"
 #include "targets/cuda/plan.h"
@@ -10,16 +9,8 @@ namespace tw::generate {
 namespace {
 
 hub::Checkpoint tiny_gemma() {
-  const hub::Config config(
-      parse_json(R"({"model_type": "gemma2", "vocab_size": 23, "hidden_size": 32,
-      "intermediate_size": 70, "num_hidden_layers": 2, "num_attention_heads": 4,
-      "num_key_value_heads": 2, "head_dim": 8, "sliding_window": 5, "query_pre_attn_scalar": 1})"));
-  Rng rng(1);
-  return build_transformer(read_architecture(config),
-                           {[](const std::string& name) { return name.starts_with("model."); },
-                            [&](const std::string& /*name*/, const Shape& shape) {
-                              return test::random_tensor(rng, shape, 0.3F);
-                            }});
+  return test::tiny_model(
+      R"("model_type": "gemma2", "sliding_window": 5, "query_pre_attn_scalar": 1)");
 }
 
 /// The verifier and the host executor share nothing with the kernels or with the pages' layout.
@@ -48,7 +39,7 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
       const std::int64_t cached = std::ssize(text);
       while (std::ssize(text) < cached + counts[sequence]) {
         cache.places.push_back({sequence, positions.emplace_back(std::ssize(text))});
-        tokens.push_back(text.emplace_back(rng.integer(0, model.vocabulary - 1)));
+        tokens.push_back(text.emplace_back(rng.integer(0, test::kSpoiltToken - 1)));
       }
       picked.push_back(std::ssize(tokens) - 1);
       pages[sequence].reserve(std::ssize(text));

@@ -24,4 +24,28 @@ TEST(Generator, StreamsItsTokensAndOutlivesAStop) {
   EXPECT_EQ(generator.generate({{1, 2, 3}}, {.max_new_tokens = 3}).tokens[0], first.tokens[0]);
 }
 
+TEST(Generator, AddedRequestsAndStreamsGetTheTokensOfGenerate) {
+  auto generator = std::make_unique<tw::Generator>(
+      "builtin:smollm2-135m", tw::GeneratorOptions{.precision = tw::WeightPrecision::kInt4});
+  const tw::GenerateOptions options{.max_new_tokens = 4, .temperature = 1};
+  const tw::Tokens wanted = generator->generate({{1, 2, 3}}, options).tokens[0];
+
+  const tw::RequestId kept = generator->add({1, 2, 3}, options);
+  generator->cancel(generator->add({4}));
+  tw::Tokens stepped;
+  while (generator->unfinished() > 0) {
+    for (const tw::Update& update : generator->step()) {
+      EXPECT_EQ(update.request, kept);
+      stepped.insert(stepped.end(), update.tokens.begin(), update.tokens.end());
+    }
+  }
+  EXPECT_EQ(stepped, wanted);
+
+  tw::Stream stream = generator->stream({1, 2, 3}, options);
+  generator.reset();
+  while (!stream.next().finish) continue;
+  EXPECT_EQ(stream.so_far().tokens[0], wanted);
+  EXPECT_EQ(stream.so_far().reused_tokens, 2);
+}
+
 }  // namespace
