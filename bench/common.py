@@ -45,6 +45,10 @@ def tilewright(*arguments: object) -> Report:
     return report | {"peak_gigabytes": usage.ru_maxrss * 1024 / 1e9}
 
 
+def verdict(found: float, least: float | None) -> str:
+    return f"{found:.2f}" + ("" if least is None or found >= least else f" MISSED {least}")
+
+
 def write_plan(path: Path, operators: dict[str, dict[str, str]]) -> Path:
     path.write_text(json.dumps({"format": "tilewright-plan", "version": 1, "operators": operators}))
     return path

@@ -9,6 +9,8 @@ without flash attention, and its better time in each round counts.
 """
 
 import argparse
+import ctypes
+import itertools
 import json
 import logging
 import statistics
@@ -30,8 +32,8 @@ from tokenizers import Tokenizer
 
 import common
 import tilewright
-from common import THREADS
-from gguf_files import FORMATS, write_all
+from common import THREADS, verdict
+from gguf_files import FORMATS, write_bfloat16
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 STEPS = 24
@@ -82,6 +84,19 @@ class Peer:
         return np.ctypeslib.as_array(found, (len(text), self.vocabulary)).copy()
 
 
+def write_all(folder: Path, to: Path) -> dict[str, Path]:
+    """By our precision. llama.cpp quantises them itself, at its defaults."""
+    paths = {ours: to / f"{theirs}.gguf" for ours, theirs in FORMATS.items()}
+    write_bfloat16(folder, paths["bf16"])
+    for precision in ("int8", "int4"):
+        settings = llama_cpp.llama_model_quantize_default_params()
+        settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{FORMATS[precision]}")
+        source, target = bytes(paths["bf16"]), bytes(paths[precision])
+        if llama_cpp.llama_model_quantize(source, target, ctypes.byref(settings)) != 0:
+            raise RuntimeError(f"llama.cpp could not write {paths[precision]}")
+    return paths
+
+
 def timings(generator: tilewright.Generator, prompts: list[list[int]], count: int) -> Any:
     generator.generate(prompts, count, ignore_eos=True)
     return generator.last
@@ -93,10 +108,6 @@ def take_turns(runs: list[Callable[[], float]], rounds: int) -> NDArray[Any]:
         return run()
 
     return np.array([[rested(run) for run in runs] for _ in range(rounds + 1)][1:])
-
-
-def verdict(found: float, least: float | None) -> str:
-    return f"{found:.2f}" + ("" if least is None or found >= least else f" MISSED {least}")
 
 
 def show_race(title: str, table: NDArray[Any], least: float | None) -> None:
@@ -114,9 +125,11 @@ def compare_speed(
     def peer_steps(context: list[int]) -> list[Callable[[], float]]:
         return [lambda peer=peer: peer.step_seconds(context) for peer in peers]  # type: ignore[misc]
 
+    unseen = itertools.count(text[0] + 1)
+
     def prefill() -> float:
-        ours.generate([[text[0] + 1]], 1)  # So that none of the text is in the cache.
-        return float(timings(ours, [text[:512]], 1).prefill_seconds)
+        """With a new first token, none of the text is in the cache."""
+        return float(timings(ours, [[next(unseen), *text[1:512]]], 1).prefill_seconds)
 
     for context, least in ((256, 1.5), (2048, None)):
         table = take_turns([step([text[:context]]), *peer_steps(text[:context])], rounds)
@@ -160,6 +173,7 @@ def compare_accuracy(folder: Path, files: dict[str, Path], text: list[int]) -> N
 
 def run_command(folder: Path, text: list[int], *flags: str) -> common.Report:
     tokens = ["--tokens", json.dumps(text), "--max-new-tokens", 2 * STEPS, "--ignore-eos"]
+    tokens.append("--no-speculation")
     return common.tilewright("generate", folder, *tokens, *flags)
 
 
@@ -228,7 +242,9 @@ def main() -> None:
                 "\n| Beside " + ", ".join(FORMATS.values()) + " | Ours, ms | llama.cpp | Speed-up |"
             )
             for precision in [None, *PRECISIONS]:
-                ours = tilewright.Generator(folder, threads=THREADS, precision=precision)
+                ours = tilewright.Generator(
+                    folder, threads=THREADS, precision=precision, speculation=False
+                )
                 peers = [Peer(files[precision or "bf16"], flash) for flash in (False, True)]
                 compare_speed(precision or "default", ours, peers, text, arguments.rounds)
 

@@ -1,13 +1,11 @@
-"""Writes a Llama folder as llama.cpp's files, for the comparison in decode.py."""
+"""Writes a Llama folder as llama.cpp's files, for the comparisons of decoders."""
 
-import ctypes
 import json
 import struct
 from pathlib import Path
 from typing import Any
 
 import gguf
-import llama_cpp
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
@@ -30,6 +28,24 @@ def read_bfloat16(path: Path) -> dict[str, NDArray[Any]]:
     }
 
 
+def add_tokenizer(folder: Path, config: dict[str, Any], writer: gguf.GGUFWriter) -> None:
+    """SmolLM's. llama.cpp needs one to stop at the end of a reply, and to accept a draft model."""
+    tokenizer = json.loads((folder / "tokenizer.json").read_text())
+    ids, merges = tokenizer["model"]["vocab"], tokenizer["model"]["merges"]
+    special = {each["id"] for each in tokenizer["added_tokens"]}
+    kinds = gguf.TokenType
+    writer.add_tokenizer_model("gpt2")
+    writer.add_tokenizer_pre("smollm")
+    writer.add_token_list(sorted(ids, key=ids.get))
+    writer.add_token_types(
+        [kinds.CONTROL if i in special else kinds.NORMAL for i in range(len(ids))]
+    )
+    writer.add_token_merges([each if isinstance(each, str) else " ".join(each) for each in merges])
+    writer.add_bos_token_id(config["bos_token_id"])
+    writer.add_eos_token_id(config["eos_token_id"])
+    writer.add_add_bos_token(False)
+
+
 def write_bfloat16(folder: Path, path: Path) -> None:
     config = json.loads((folder / "config.json").read_text())
     heads = {"q_proj": config["num_attention_heads"], "k_proj": config["num_key_value_heads"]}
@@ -45,7 +61,7 @@ def write_bfloat16(folder: Path, path: Path) -> None:
     writer.add_rope_freq_base(config["rope_theta"])
     writer.add_rope_dimension_count(size)
     writer.add_vocab_size(config["vocab_size"])
-    writer.add_tokenizer_model("none")
+    add_tokenizer(folder, config, writer)
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, config["num_hidden_layers"])
     for name, array in read_bfloat16(folder / "model.safetensors").items():
         theirs = names.get_name(name, try_suffixes=[".weight"])
@@ -61,16 +77,3 @@ def write_bfloat16(folder: Path, path: Path) -> None:
     writer.write_kv_data_to_file()
     writer.write_tensors_to_file()
     writer.close()
-
-
-def write_all(folder: Path, to: Path) -> dict[str, Path]:
-    """By our precision. llama.cpp quantises them itself, at its defaults."""
-    paths = {ours: to / f"{theirs}.gguf" for ours, theirs in FORMATS.items()}
-    write_bfloat16(folder, paths["bf16"])
-    for precision in ("int8", "int4"):
-        settings = llama_cpp.llama_model_quantize_default_params()
-        settings.ftype = getattr(llama_cpp, f"LLAMA_FTYPE_MOSTLY_{FORMATS[precision]}")
-        source, target = bytes(paths["bf16"]), bytes(paths[precision])
-        if llama_cpp.llama_model_quantize(source, target, ctypes.byref(settings)) != 0:
-            raise RuntimeError(f"llama.cpp could not write {paths[precision]}")
-    return paths

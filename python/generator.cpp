@@ -105,11 +105,26 @@ void bind_options(nb::module_& module) {
   module.attr("sampling_options") = described;
 }
 
+/// Such as "Usage(waiting_seconds=0.0, ...)", from the properties in the order of their binding.
+nb::str describe(nb::handle self) {
+  nb::list parts;
+  for (const nb::handle item : self.type().attr("__dict__").attr("items")()) {
+    if (nb::hasattr(item[1], "fget"))
+      parts.append(nb::str("{}={!r}").format(item[0], self.attr(item[0])));
+  }
+  return nb::str("{}({})").format(self.type().attr("__name__"), nb::str(", ").attr("join")(parts));
+}
+
+template <class Result>
+nb::class_<Result> bind_result(nb::module_& module, const char* name) {
+  return nb::class_<Result>(module, name).def("__repr__", describe);
+}
+
 void bind_results(nb::module_& module) {
-  nb::class_<TokenLogprobs>(module, "TokenLogprobs")
+  bind_result<TokenLogprobs>(module, "TokenLogprobs")
       .def_ro("logprob", &TokenLogprobs::logprob)
       .def_ro("top", &TokenLogprobs::top);
-  nb::class_<Usage>(module, "Usage")
+  bind_result<Usage>(module, "Usage")
       .def_ro("waiting_seconds", &Usage::waiting_seconds)
       .def_ro("prompt_seconds", &Usage::prompt_seconds)
       .def_ro("decoding_seconds", &Usage::decoding_seconds)
@@ -117,7 +132,7 @@ void bind_results(nb::module_& module) {
       .def_ro("recomputed_tokens", &Usage::recomputed_tokens)
       .def_ro("drafted_tokens", &Usage::drafted_tokens)
       .def_ro("accepted_tokens", &Usage::accepted_tokens);
-  nb::class_<Update>(module, "Update")
+  bind_result<Update>(module, "Update")
       .def_ro("request", &Update::request)
       .def_ro("tokens", &Update::tokens)
       .def_ro("logprobs", &Update::logprobs)
@@ -130,7 +145,7 @@ void bind_results(nb::module_& module) {
                    })
       .def_prop_ro("error", exception_of)
       .def_ro("usage", &Update::usage);
-  nb::class_<Generation>(module, "Generation")
+  bind_result<Generation>(module, "Generation")
       .def_ro("tokens", &Generation::tokens)
       .def_ro("prefill_seconds", &Generation::prefill_seconds)
       .def_ro("seconds_per_step", &Generation::seconds_per_step)

@@ -101,6 +101,7 @@ std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOption
 void LanguageModel::replace_threads() {
   stepper_->engine().replace_threads();
   if (draft_ != nullptr) draft_->engine().replace_threads();
+  gpu();  // On cuda this refuses, before the pool can touch the parent's device.
 }
 
 void LanguageModel::require_fit(const Tokens& tokens, const std::string& title,

@@ -123,12 +123,16 @@ std::int64_t Scheduler::run_paged(Slots slots, const Poll& poll) {
   std::int64_t steps_ahead = 0;
   Tensor logits;
   try {
-    const std::exception_ptr error = error_of([&] {
+    std::exception_ptr error = error_of([&] {
       steps_ahead = run_ahead(slots, poll);
       if (steps_ahead > 0) return;
       if (speculator_) add_drafts(slots, poll);
       logits = logits_of(slots, poll);
     });
+    if (error && std::ranges::any_of(slots, [](const Slot& slot) { return !slot.draft.empty(); })) {
+      for (Slot& slot : slots) slot.draft.clear();  // A guess must not end its request.
+      error = error_of([&] { logits = logits_of(slots, poll); });
+    }
     if (error) fail_culprits(slots, error, poll);
     if (error || steps_ahead > 0) return std::max<std::int64_t>(steps_ahead, 1);
   } catch (const passes::Unpageable&) {  // The next step copies their caches.
@@ -256,9 +260,9 @@ void Scheduler::fail_culprits(Slots slots, const std::exception_ptr& error, cons
     rows_ = rows / 2;
     return;
   }
+  if (slots.size() == 1) return slots[0].request->fail(error);
   bool has_culprit = false;
   for (Slot& slot : slots) {
-    if (slots.size() == 1) break;
     if (const auto own = error_of([&] { logits_of({&slot, 1}, poll); })) {
       slot.request->fail(own);
       has_culprit = true;

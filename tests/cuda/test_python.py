@@ -114,14 +114,15 @@ def test_a_cache_that_outgrows_the_gpu_leaves_the_generator_usable(tmp_path, sab
 
 
 @pytest.mark.filterwarnings("ignore::DeprecationWarning")
-def test_the_child_of_a_fork_is_refused_and_the_parent_goes_on():
-    on_cuda = session()
+def test_the_child_of_a_fork_is_refused_and_the_parent_goes_on(tmp_path):
+    on_cuda, generator = session(), tilewright.Generator(write_folder(tmp_path), target="cuda")
     assert_right(on_cuda, tokens(1, 3))
     if (child := os.fork()) == 0:
         try:
-            on_cuda.run(tokens(1, 3))
-        except tilewright.Error as error:
-            os._exit(0 if "child of a fork" in str(error) else 1)
+            for call in (lambda: on_cuda.run(tokens(1, 3)), lambda: generator.generate([[1]])):
+                with pytest.raises(tilewright.Error, match="child of a fork"):
+                    call()
+            os._exit(0)
         finally:
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
