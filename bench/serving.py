@@ -173,11 +173,26 @@ def compare_streams(count: int) -> None:
     print(f"Times that eight requests computed their prefix of 1,000 tokens: {computed:.2f}")
 
 
+def show_rows() -> None:
+    """Each row is a sequence of its own, with a few tokens of context."""
+    counts = [1, 2, 4, 8, 12, 16]
+    print("\n| A pass, ms | " + " | ".join(map(str, counts)) + " |")
+    for precision in ("bf16", "int8", "int4"):
+        generator = load(precision, speculation=False)
+        times: dict[int, list[float]] = {count: [] for count in counts}
+        for count in counts * 7:
+            generator.generate([[100 + i] for i in range(count)], 4, ignore_eos=True)
+            assert generator.last and generator.last.seconds_per_pass
+            times[count].append(1e3 * generator.last.seconds_per_pass)
+        cells = [f"{statistics.median(each):.0f}" for each in times.values()]
+        print(f"| {precision} | {' | '.join(cells)} |")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parts = ["bf16", "int8", "int4", "sampled", "streams"]
+    parts = ["bf16", "int8", "int4", "sampled", "streams", "rows"]
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     parser.add_argument("--tokens", type=int, default=96, help="the most in a reply")
     parser.add_argument("--llama", type=Path, help="the folder of llama.cpp's programs")
@@ -185,6 +200,8 @@ def main() -> None:
     for part in arguments.only:
         if part == "streams":
             compare_streams(arguments.tokens)
+        elif part == "rows":
+            show_rows()
         elif part == "sampled":
             compare_speculation("int8", arguments, temperature=0.7, seed=1)
         else:

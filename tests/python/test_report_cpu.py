@@ -66,6 +66,10 @@ def test_a_steps_page_has_its_share_of_bandwidth(report, tmp_path):
     assert "paged_attention" in {row["Kernel"] for row in page.table("#operators")}
 
 
+def test_only_a_decoders_page_has_requests(recorded):
+    assert not recorded[0].tab.is_visible("#requests")
+
+
 def test_swimlane_shows_each_task_where_it_ran(recorded):
     page, _, tasks = recorded
     origin, end = min(t["submitted"] for t in tasks), max(t["finished"] for t in tasks)
