@@ -90,7 +90,6 @@ void PagePool::evict(Block& block, Kind kind) {
   free_.insert(free_.end(), part.pages.begin(), part.pages.end());
   part = {};
   if (kind == kSliding) return;
-  invariant(block.children.empty(), "a block of the cache is evicted before those after it");
   evict(block, kSliding);
   std::erase(block.parent->children, &block);
   blocks_.erase(block.self);
@@ -142,6 +141,13 @@ PagePool::Census PagePool::census() const {
   invariant(std::ssize(seen) == pages_ && found.held + found.idle + found.free == pages_ &&
                 found.idle == idle_pages_,
             "the cache has lost count of its {} pages", pages_);
+  std::set<const Block*> earlier;
+  for (const auto& [block, kind] : idle_) {
+    if (kind == kSliding) continue;
+    for (const Block* child : block->children)
+      invariant(earlier.contains(child), "a block would be evicted before those that follow it");
+    earlier.insert(block);
+  }
   return found;
 }
 

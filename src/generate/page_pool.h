@@ -74,7 +74,7 @@ class PagePool {
   struct Census {
     std::int64_t held = 0, idle = 0, free = 0;
   };
-  /// Counts the pages. Throws InternalError if one is lost, or has two owners.
+  /// Counts the pages. Throws InternalError if one is lost, has two owners, or is out of order.
   Census census() const;
 
  private:
