@@ -2,9 +2,11 @@
 
 import collections
 import itertools
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -179,5 +181,6 @@ resource.setrlimit(resource.RLIMIT_RSS, (limit, -1))
 assert len(generator.generate([[i] * (1 + i % 70) for i in range(70)], 2)) == 70
 assert psutil.Process().memory_info().rss <= limit
 """
+    environment = os.environ | {"PYTHONPATH": str(Path(tilewright.__file__).parents[1])}
     for megabytes in ("50", "150"):
-        subprocess.run([sys.executable, "-c", script, megabytes], check=True)
+        subprocess.run([sys.executable, "-c", script, megabytes], env=environment, check=True)
