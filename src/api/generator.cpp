@@ -81,13 +81,8 @@ struct Generator::State {
 
 struct Stream::State {
   std::shared_ptr<Generator::State> generator;
-  std::shared_ptr<Request> request = {};
+  generate::OpenRequests requests;  // Its one.
   generate::Tally tally{1};
-
-  // It takes no turn, since a garbage collector may destroy it in the middle of one.
-  ~State() {
-    if (request) request->cancel();
-  }
 };
 
 Stream::Stream(std::unique_ptr<State> state) : state_(std::move(state)) {}
@@ -97,7 +92,7 @@ Stream::~Stream() = default;
 
 Update Stream::next(const std::function<bool()>& should_stop) {
   return state_->generator->call(should_stop, [&](const InTurn& in_turn, const driver::Poll& poll) {
-    return next_update(in_turn, *state_->request, state_->tally, poll);
+    return next_update(in_turn, *state_->requests[0], state_->tally, poll);
   });
 }
 
@@ -136,7 +131,7 @@ Stream Generator::stream(const Tokens& prompt, const GenerateOptions& options,
   auto stream = std::make_unique<Stream::State>();
   stream->generator = state_;
   state_->once(should_stop, [&](LanguageModel& model, const driver::Poll& /*poll*/) {
-    stream->request = add_one(model, prompt, options, 0);
+    stream->requests.push_back(add_one(model, prompt, options, 0));
   });
   return Stream(std::move(stream));
 }

@@ -29,11 +29,6 @@ class ForcedRun {
       requests_.push_back(scheduler.add({prompts[i], options, i, keep}));
     }
   }
-  ForcedRun(const ForcedRun&) = delete;
-  ForcedRun& operator=(const ForcedRun&) = delete;
-  ~ForcedRun() {
-    for (const auto& request : requests_) request->cancel();
-  }
 
   Tensor next_row(std::size_t prompt) {
     while (rows_[prompt].empty()) {
@@ -51,7 +46,7 @@ class ForcedRun {
  private:
   Scheduler& scheduler_;
   std::vector<std::deque<Tensor>> rows_;
-  std::vector<std::shared_ptr<Request>> requests_;
+  OpenRequests requests_;
 };
 
 }  // namespace

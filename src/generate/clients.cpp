@@ -5,20 +5,6 @@
 #include "support/error.h"
 
 namespace tw::generate {
-namespace {
-
-/// Cancels them when the call ends early.
-struct OpenRequests : std::vector<std::shared_ptr<Request>> {
-  OpenRequests() = default;
-  OpenRequests(const OpenRequests&) = delete;
-  OpenRequests& operator=(const OpenRequests&) = delete;
-  ~OpenRequests() {
-    for (const auto& request : *this) request->cancel();
-  }
-};
-
-}  // namespace
-
 Generation generate(const InTurn& in_turn, const std::vector<Tokens>& prompts,
                     const GenerateOptions& options, const Poll& poll) {
   Scheduler::Clock start;

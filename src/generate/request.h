@@ -92,4 +92,15 @@ class Request {
   std::atomic<bool> is_cancelled_ = false;  // It publishes nothing.
 };
 
+/// A client's requests, which are cancelled when it goes away. That takes no turn at the model, so
+/// it may happen in the middle of one.
+struct OpenRequests : std::vector<std::shared_ptr<Request>> {
+  OpenRequests() = default;
+  OpenRequests(const OpenRequests&) = delete;
+  OpenRequests& operator=(const OpenRequests&) = delete;
+  ~OpenRequests() {
+    for (const auto& request : *this) request->cancel();
+  }
+};
+
 }  // namespace tw::generate

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 #include <atomic>
-#include <chrono>
 
+#include "support/stopwatch.h"
 #include "targets/cpu/kernels/reading.h"
 
 namespace tw::cpu {
@@ -37,10 +37,10 @@ double reading_speed(std::span<const Weights::Shared> weights, Runtime& runtime)
       found ^= kernels::read_streams(pieces[i].first, pieces[i].length, pieces[i].pitch);
     sink ^= found;
   };
-  const auto start = std::chrono::steady_clock::now();
+  const Stopwatch watch;
   runtime.submit("read", read_share, blocks(runtime.workers()));
   runtime.wait();
-  return bytes / std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+  return bytes / watch.seconds();
 }
 
 }  // namespace tw::cpu
