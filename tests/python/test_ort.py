@@ -15,6 +15,8 @@ from models import encoder, tokens
 from test_outer import endless
 from tilewright.ort.capi.onnxruntime_pybind11_state import InvalidArgument
 
+CPU = "CPUExecutionProvider"
+
 
 @pytest.fixture
 def model(tmp_path):
@@ -115,6 +117,80 @@ def test_what_cannot_be_honoured_is_refused(model):
     options.optimized_model_filepath = "optimised.onnx"
     with pytest.raises(tilewright.Error, match="optimized_model_filepath"):
         ort.InferenceSession(model, options)
+
+
+def padded_states(session):
+    feed = tokens(2, 5) | {"attention_mask": np.array([[1, 1, 1, 1, 1], [1, 1, 0, 0, 0]])}
+    return session.run(["states_out0"], feed)[0]
+
+
+@pytest.fixture
+def maskable():
+    """The encoder without its mean, which reads the padding."""
+    model = encoder()
+    del model.graph.output[1], model.graph.node[-1]
+    return model.SerializeToString()
+
+
+@pytest.mark.parametrize(
+    ("given", "meant"),
+    [
+        ({"precision": "int8"}, {"precision": "int8"}),
+        ({"precision": "bf16", "skip_padding": "0"}, {"precision": "bf16"}),
+        ({"skip_padding": "1", "arena_extend_strategy": 1}, {"skip_padding": True}),
+        ({"skip_padding": "True"}, {"skip_padding": True}),
+        ({"precision": "int8", "skip_padding": True}, {"precision": "int8", "skip_padding": True}),
+    ],
+)
+def test_provider_options_reach_the_session(maskable, given, meant):
+    wanted = padded_states(tilewright.InferenceSession(maskable, target="cpu", **meant))
+    plain = padded_states(tilewright.InferenceSession(maskable, target="cpu"))
+    assert not np.array_equal(wanted, plain)
+    shown = {CPU: {key: str(value) for key, value in given.items()}}
+    for spelling in (
+        {"providers": [(CPU, given)]},
+        {"providers": [CPU], "provider_options": [given]},
+        {"provider_options": [given]},
+    ):
+        later = tilewright.ort.InferenceSession(maskable)
+        later.set_providers(**spelling)
+        for session in (tilewright.ort.InferenceSession(maskable, **spelling), later):
+            np.testing.assert_array_equal(padded_states(session), wanted)
+            assert session.get_provider_options() == shown
+            session.set_providers([CPU])
+            np.testing.assert_array_equal(padded_states(session), plain)
+            assert session.get_provider_options() == {CPU: {}}
+
+
+def test_only_the_first_cpu_providers_options_count(maskable):
+    providers = ["OpenVINOExecutionProvider", CPU, CPU]
+    options = [{"precision": "FP16"}, {"precision": "int8"}, {"precision": "bf16"}]
+    with pytest.warns(UserWarning, match="OpenVINO"), pytest.warns(UserWarning, match="again"):
+        session = tilewright.ort.InferenceSession(maskable, None, providers, options)
+    assert session.get_provider_options() == {CPU: {"precision": "int8"}}
+
+
+@pytest.mark.parametrize(
+    ("providers", "options", "message"),
+    [
+        ([CPU], [{"precision": "f16"}], "precision is 'f16', but must be one of 'f32', 'bf16'"),
+        ([(CPU, {"skip_padding": "maybe"})], None, "skip_padding is 'maybe'"),
+        ([(CPU, {"precison": "int8"})], None, "no option 'precison'"),
+        ([CPU], [{}, {}], "one dict for each"),
+        ([CPU], {"precision": "int8"}, "must be a list"),
+        ([(CPU, {})], [{}], "only names"),
+        ([(CPU, "int8")], None, "a name or a"),
+    ],
+)
+def test_bad_provider_options_are_refused(maskable, providers, options, message):
+    with pytest.raises(tilewright.Error, match=message):
+        tilewright.ort.InferenceSession(maskable, None, providers, options)
+    session = tilewright.ort.InferenceSession(maskable, providers=[(CPU, {"precision": "bf16"})])
+    before = padded_states(session)
+    with pytest.raises(tilewright.Error, match=message):
+        session.set_providers(providers, options)
+    assert session.get_provider_options() == {CPU: {"precision": "bf16"}}
+    np.testing.assert_array_equal(padded_states(session), before)
 
 
 def test_another_thread_can_terminate_a_run():

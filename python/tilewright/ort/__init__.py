@@ -2,10 +2,13 @@
 
 import tilewright.ort as onnxruntime
 
+For a library that imports onnxruntime itself, call tilewright.ort.install() first.
+
 An option that would change results is honoured or refused. Those that only tune ONNX Runtime's
 speed or logging are accepted, and do nothing.
 """
 
+from ._install import install
 from ._options import (
     ExecutionMode,
     ExecutionOrder,
@@ -13,7 +16,8 @@ from ._options import (
     RunOptions,
     SessionOptions,
 )
-from ._session import PROVIDER, InferenceSession, ModelMetadata, NodeArg
+from ._providers import PROVIDER
+from ._session import InferenceSession, ModelMetadata, NodeArg
 from ._values import IOBinding, OrtValue
 
 __all__ = [
@@ -33,6 +37,7 @@ __all__ = [
     "get_available_providers",
     "get_device",
     "get_version_string",
+    "install",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
 ]

@@ -4,7 +4,6 @@ import copy
 import os
 import threading
 import time
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -15,12 +14,11 @@ from numpy.typing import NDArray
 from .. import _session
 from .._native import DType, Error, TensorInfo
 from ._options import RunOptions, SessionOptions, refuse
+from ._providers import PROVIDER, ProviderOptions, Providers, cpu_options, session_arguments
 from ._values import IOBinding, OrtValue, held
 
-PROVIDER = "CPUExecutionProvider"
 _NO_VERSION = 2**63 - 1
 
-Providers = Sequence[str | tuple[str, Mapping[str, Any]]] | None
 Names = Sequence[str] | None
 
 
@@ -43,20 +41,13 @@ class ModelMetadata:
     custom_metadata_map: dict[str, str]
 
 
-def _warn_of_others(providers: Providers) -> None:
-    for provider in providers or []:
-        name = provider if isinstance(provider, str) else provider[0]
-        if name != PROVIDER:
-            warnings.warn(f"provider {name!r} is not available, so {PROVIDER!r} runs", stacklevel=3)
-
-
 class InferenceSession:
     def __init__(
         self,
         path_or_bytes: str | os.PathLike[str] | bytes,
         sess_options: SessionOptions | None = None,
         providers: Providers = None,
-        provider_options: Sequence[Mapping[str, Any]] | None = None,
+        provider_options: ProviderOptions = None,
         *,
         disabled_optimizers: Sequence[str] | None = None,
         enable_fallback: bool = True,
@@ -64,7 +55,7 @@ class InferenceSession:
         options = self._options = sess_options or SessionOptions()
         if options.optimized_model_filepath:
             refuse("optimized_model_filepath")
-        _warn_of_others(providers)
+        self._provider_options = cpu_options(providers, provider_options)
         self._model_path = None if isinstance(path_or_bytes, bytes) else os.fspath(path_or_bytes)
         self._dimensions = dict(options._dimensions)
         self._profile_prefix = options.profile_file_prefix if options.enable_profiling else None
@@ -73,6 +64,7 @@ class InferenceSession:
             target="cpu",
             threads=options.intra_op_num_threads,
             profile=options.enable_profiling,
+            **session_arguments(self._provider_options),
         )
         native = self._inner._session
         self._inputs = {info.name: info for info in native.inputs() + native.inputs_with_defaults()}
@@ -98,10 +90,18 @@ class InferenceSession:
         return [PROVIDER]
 
     def get_provider_options(self) -> dict[str, dict[str, str]]:
-        return {PROVIDER: {}}
+        return {PROVIDER: dict(self._provider_options)}
 
-    def set_providers(self, providers: Providers = None, provider_options: object = None) -> None:
-        _warn_of_others(providers)
+    def set_providers(
+        self, providers: Providers = None, provider_options: ProviderOptions = None
+    ) -> None:
+        """Replaces all the options, and loads the model again if that changes their meaning."""
+        options = cpu_options(providers, provider_options)
+        arguments = session_arguments(options)
+        if arguments != session_arguments(self._provider_options):
+            arguments = {**self._inner._arguments, **arguments}
+            self._inner = _session.InferenceSession(**arguments)
+        self._provider_options = options
 
     def disable_fallback(self) -> None:
         """There is only one provider."""
