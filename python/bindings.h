@@ -34,6 +34,7 @@ auto interruptible(const Work& work) {
   }
 }
 
+void bind_encoder(nb::module_& module);
 void bind_generator(nb::module_& module);
 void bind_sweep(nb::module_& module);
 

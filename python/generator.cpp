@@ -6,6 +6,7 @@
 
 #include "bindings.h"
 #include "generate/sampling_options.h"
+#include "import/hub/checkpoint.h"
 
 namespace tw::python {
 namespace {
@@ -165,6 +166,7 @@ void bind_generator(nb::module_& module) {
       .value("bf16", WeightPrecision::kBF16)
       .value("int8", WeightPrecision::kInt8)
       .value("int4", WeightPrecision::kInt4);
+  module.def("check_decoder_config", hub::check_decoder_config, "folder"_a);
   bind_options(module);
   bind_results(module);
   nb::class_<Stream>(module, "Stream").def("next", next).def("so_far", &Stream::so_far);

@@ -206,5 +206,6 @@ NB_MODULE(_native, module) {
   tw::python::bind_types(module);
   tw::python::bind_session(module);
   tw::python::bind_generator(module);
+  tw::python::bind_encoder(module);
   tw::python::bind_sweep(module);
 }

@@ -67,5 +67,6 @@ if(TARGET tw_targets_cuda_run)
 endif()
 tilewright_layer(driver USES driver/ipu21 driver/tiled)
 tilewright_layer(generate USES driver import/hub)
+tilewright_layer(encode USES driver import/hub)
 
 add_subdirectory(api)

@@ -146,6 +146,12 @@ class CommandLine {
     const char* schedule = "exchange schedule problem.json -o scheduled.json";
     show(&app_, {"run builtin:vit-small --check --report vit.html",
                  "run builtin:vit-small --target cpu --runs 10", "run --help"});
+    app_.footer(
+        "Commands that come with the Python package:\n"
+        "  tilewright-chat   Talk to a language model in the terminal\n"
+        "  tilewright-serve  Serve chat, embeddings and reranking by OpenAI's protocol\n"
+        "  tilewright-sweep  Compile a model for many variants of the IPU\n\n" +
+        app_.get_footer());
     show(app_.get_subcommand("run"),
          {"run builtin:vit-small --check --report vit.html",
           "run builtin:vit-small --precision fp8 --dim batch=2 --outputs out --json",

@@ -67,11 +67,9 @@ std::vector<Tensor> PagedSteps::inputs_for(const Rows& rows) {
 }
 
 driver::Recorded& PagedSteps::recorded(std::span<const Tensor> inputs, const Poll& poll) {
-  driver::Engine::Key key;
-  for (const Tensor& input : inputs)
-    key.types["step " + std::to_string(key.types.size())] = input.type();
   driver::Recorded& program = engine_.recorded(
-      key, [&] { return decoder_->step(inputs[0].count(), inputs[1].count()); }, poll);
+      driver::Engine::key_of(inputs),
+      [&] { return decoder_->step(inputs[0].count(), inputs[1].count()); }, poll);
   traffic_.weight_bytes = program.facts.weight_bytes;
   return program;
 }

@@ -53,9 +53,11 @@ Stepper::Stepper(const std::string& model, const driver::Options& options,
     facts_.folder = path;
   } else {
     require(path.extension() != ".safetensors" && path.extension() != ".json",
-            "'{}' is only a part of a model; give its folder", model);
+            "'{}' is a {} file, which is only a part of a model; give its folder", model,
+            path.extension() == ".json" ? "JSON" : "safetensors");
     require(path.has_extension() || exists(path, ignored),
-            "there is no file or folder '{}'\n  help: only Python and tilewright-chat download a "
+            "there is no file or folder '{}'\n  help: only Python, tilewright-chat and "
+            "tilewright-serve download a "
             "model by its Hub name",
             model);
     load_export(model, options);

@@ -297,9 +297,8 @@ std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, con
       [&](const IntegerMatMul& o) -> Result { return spell_integer_matmul(b, o, in); },
       [&](const ByteRange&) -> Result { return spell_byte_range(b, in[0]); },
       [](const OneOf<Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce, CumSum,
-                     Softmax, Repeat, Generate, Scatter, CachedAttention, Sort> auto&) -> Result {
-        return {};
-      });
+                     Softmax, Repeat, Generate, Scatter, CachedAttention, PackedAttention,
+                     Sort> auto&) -> Result { return {}; });
 }
 
 }  // namespace tw::graph

@@ -198,11 +198,23 @@ struct CachedAttention {
   std::int64_t window = 0;
 };
 
+/// (q, k and v [rows, heads, size][, bias [heads, 2n - 1]]). The rows are whole sequences, one
+/// after another, and each attends to all of its own. Element n - 1 + query - key of the bias is
+/// added to a score. Only a pack of an encoder has this, and the run says where its sequences
+/// start.
+struct PackedAttention {
+  enum Operand : std::uint8_t { kQuery, kKey, kValue, kBias };
+
+  float scale;
+  /// A query sees so many keys on each side.
+  std::int64_t reach = Attention::kAllKeys;
+};
+
 /// Packages store the index of the alternative: append only.
-using Op =
-    std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce, CumSum,
-                 Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter, Overwrite,
-                 QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange, Sort, Pool>;
+using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
+                        CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter,
+                        Overwrite, QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange, Sort,
+                        Pool, PackedAttention>;
 
 enum class Role : std::uint8_t {
   kMove,       // It only picks and arranges the elements of its data.
@@ -278,6 +290,9 @@ auto traits(Is<IntegerMatMul> auto& o) { return Traits("integer_matmul", Role::k
 auto traits(Is<ByteRange> auto& /*op*/) { return Traits("byte_range", Role::kLayer); }
 auto traits(Is<CachedAttention> auto& o) {
   return Traits("cached_attention", Role::kLayer, o.layer, o.scale, o.soft_cap);
+}
+auto traits(Is<PackedAttention> auto& o) {
+  return Traits("packed_attention", Role::kLayer, o.scale, o.reach);
 }
 
 std::string_view name_of(const Op& op);

@@ -84,7 +84,8 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
       [&](const IntegerMatMul&) { shape = product_dims(in[0], in[IntegerMatMul::kRight]); },
       [&](const ByteRange&) { shape = {2}; }, [&](const Reduce&) { shape.back() = 1; },
       [](const Repeat&) { throw InternalError("a Repeat has no symbolic shapes"); },
-      [](const OneOf<Cast, CumSum, Softmax, Norm, Rotary, Scatter, Overwrite> auto&) {});
+      [](const OneOf<Cast, CumSum, Softmax, Norm, Rotary, Scatter, Overwrite,
+                     PackedAttention> auto&) {});
   return shape;
 }
 

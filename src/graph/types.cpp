@@ -325,6 +325,18 @@ TensorType infer(const CachedAttention& op, Operands in) {
   return {in[0].dtype, {q[0], q[1], v[2]}};
 }
 
+TensorType infer(const PackedAttention& /*op*/, Operands in) {
+  require(in.size() == 3 || in.size() == 4, "needs 3 or 4 operands, but has {}", in.size());
+  expect_same_dtype(in);
+  expect_float(in[0]);
+  require(in[0].rank() == 3 && in[1] == in[0] && in[2] == in[0],
+          "queries {} do not suit keys {} and values {}", shown(in[0]), shown(in[1]), shown(in[2]));
+  require(in.size() == 3 ||
+              (in[3].rank() == 2 && in[3].shape[0] == in[0].shape[1] && in[3].shape[1] % 2 == 1),
+          "the bias {} is not [heads, 2n - 1]", shown(in.back()));
+  return in[0];
+}
+
 std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {
   const Graph& body = *op.body;
   const int inputs = static_cast<int>(body.inputs.size());

@@ -67,7 +67,9 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
       [&](const IntegerMatMul&) -> Count { return 2 * all_counts(in) + result.count(); },
       [](const OneOf<Generate, Strided, Concat> auto&) -> Count { return 0; },
       [&](const OneOf<Cast, Reshape, Reduce, CumSum, Softmax, Norm, Repeat, Rotary, Overwrite,
-                      CachedAttention, ByteRange, Sort> auto&) -> Count { return in[0].count(); });
+                      CachedAttention, PackedAttention, ByteRange, Sort> auto&) -> Count {
+        return in[0].count();
+      });
 }
 
 /// Names the node, and for a lookup also the model inputs that its indices come from.
@@ -190,6 +192,7 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const IntegerMatMul&) { return integer_matmul(in, type); },
       [&](const ByteRange&) { return byte_range(in[0]); },
       [](const CachedAttention&) -> Tensor { fail("only a decoder's step has a cache"); },
+      [](const PackedAttention&) -> Tensor { fail("only an encoder's pack has sequences"); },
       [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
 }
 

@@ -59,4 +59,21 @@ View emit_attention(Emitter& emitter, graph::Attention form, std::span<const Vie
   return out;
 }
 
+View emit_packed_attention(Emitter& emitter, const graph::PackedAttention& form,
+                           std::span<const View> operands) {
+  using enum graph::PackedAttention::Operand;
+  const Shape heads_first{1, 0, 2};
+  const auto heads_of = [&](int operand) {
+    return emitter.with_dense_rows(operands[operand]).permuted(heads_first);
+  };
+  PackedAttention op{form, heads_of(kQuery), heads_of(kKey), heads_of(kValue), {}};
+  if (operands.size() > kBias) {
+    const View bias = emitter.as_dense(DType::kF32, operands[kBias]);
+    op.bias = emitter.reshaped(bias, {bias.extent(0), 1, bias.extent(1)});
+  }
+  View out = emitter.temporary({DType::kF32, operands[kQuery].shape()});
+  emitter.add(std::move(op), out.permuted(heads_first));
+  return out;
+}
+
 }  // namespace tw::tiled

@@ -49,6 +49,7 @@ class Evaluator {
           return evaluate(op.form, {op.x, op.cosines, op.sines});
         },
         [&](const PagedAttention& op) { return attend_to_pages(op, shape); },
+        [&](const PackedAttention& op) { return attend_in_pack(op, shape); },
         [](const Append&) -> Tensor { throw InternalError("a cache is no tensor"); },
         [&](const Extremes& op) {
           return op.gives_range ? evaluate(graph::ByteRange{}, {op.x}) : extremes_of(read(op.x));
@@ -174,6 +175,30 @@ class Evaluator {
           graph::Attention{.scale = op.form.scale, .soft_cap = op.form.soft_cap}, operands));
     }
     return reference::evaluate(graph::Concat{0}, results);
+  }
+
+  Tensor attend_in_pack(const PackedAttention& op, const Shape& shape) const {
+    std::vector<Tensor> results;
+    for (std::int64_t row = 0; row < shape[1]; ++row) {
+      const Place own = cache_->places[op.first_row + row];
+      const Box sequence{{0, shape[0]},
+                         {op.first_row + row - own.position,
+                          std::ranges::count(cache_->places, own.sequence, &Place::sequence)}};
+      std::vector<View> operands{op.query.within({{0, shape[0]}, {row, 1}}),
+                                 op.key.within(sequence).transposed(), op.value.within(sequence)};
+      if (op.bias) {
+        Strided& bias = operands.emplace_back(*op.bias).layout;
+        bias.offset += bias.shape[2] / 2 + own.position;
+        bias.shape[2] = sequence[1].count;
+        bias.strides[2] = -1;
+      }
+      const graph::Attention form{.scale = op.form.scale,
+                                  .past = own.position,
+                                  .before = op.form.reach,
+                                  .after = op.form.reach};
+      results.push_back(evaluate(form, operands));
+    }
+    return reference::evaluate(graph::Concat{1}, results);
   }
 
   Tensor attend(const Attention& op) const {

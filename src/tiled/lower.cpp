@@ -221,6 +221,7 @@ class Lowering {
         [&](const graph::CachedAttention& op) {
           return emit_cached_attention(emitter_, op, in, type.shape);
         },
+        [&](const graph::PackedAttention& op) { return emit_packed_attention(emitter_, op, in); },
         // A product gets here only if no kernel takes its operands.
         [&](const OneOf<graph::MatMul, graph::Conv, graph::Pool, graph::QuantizedMatMul,
                         graph::IntegerMatMul, graph::CumSum, graph::Scatter, graph::Overwrite,
@@ -286,7 +287,7 @@ bool supports(const graph::Op& op) {
   return role_of(op) != graph::Role::kLayer ||
          is_one_of<graph::MatMul, graph::QuantizedMatMul, graph::Softmax, graph::Norm,
                    graph::Rotary, graph::Overwrite, graph::CachedAttention, graph::IntegerMatMul,
-                   graph::ByteRange>(op);
+                   graph::ByteRange, graph::PackedAttention>(op);
 }
 
 Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights) {

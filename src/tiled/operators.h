@@ -13,6 +13,8 @@ DType held_as(DType dtype);
 
 View emit_attention(Emitter& emitter, graph::Attention form, std::span<const View> operands,
                     const Shape& shape);
+View emit_packed_attention(Emitter& emitter, const graph::PackedAttention& form,
+                           std::span<const View> operands);
 View emit_rotation(Emitter& emitter, const graph::Rotary& form, std::span<const View> operands);
 View emit_cached_attention(Emitter& emitter, const graph::CachedAttention& form,
                            std::span<const View> operands, const Shape& shape);

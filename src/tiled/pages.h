@@ -37,7 +37,8 @@ struct PageGroups {
   std::vector<int> of_layer;
 };
 
-/// A run parameter: which token a row of a decoder's step is. So one program serves every length.
+/// A run parameter: which token a row of a decoder's step, or of an encoder's pack, is. So one
+/// program serves every length.
 struct Place {
   /// That of the rows that only fill a step up. They have no table.
   static constexpr int kPadding = -1;

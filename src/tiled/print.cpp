@@ -57,6 +57,7 @@ std::string text_of(const Tile& tile) {
       [&](const Attention& op) { return call(to_string(op.form)); },
       [&](const Norm& op) { return call(to_string(op.form)); },
       [&](const PagedAttention& op) { return call(to_string(op.form)); },
+      [&](const PackedAttention& op) { return call(to_string(op.form)); },
       [&](const Reduce& op) { return call(to_string(graph::Reduce{op.reduction})); },
       [&](const Gather& op) {
         operands.resize(2);

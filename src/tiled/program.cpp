@@ -57,6 +57,12 @@ void for_each_operand(AnyWork& work, Visit visit) {
         visit(op.cache, kFirstAxis);
         if (op.first_keys) visit(*op.first_keys, kNothing);
       },
+      [&](graph::Is<PackedAttention> auto& op) {
+        visit(op.query, kRows);
+        visit(op.key, kStack);
+        visit(op.value, kStack);
+        if (op.bias) visit(*op.bias, kStack);
+      },
       [&](graph::Is<Extremes> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Softmax> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Reduce> auto& op) { visit(op.x, kRows); },
@@ -117,6 +123,8 @@ Tile part_of(const Tile& whole, const Box& box) {
     attention->form.past += box[rank - 2].first;
   if (auto* paged = std::get_if<PagedAttention>(&part.work); paged && box.size() > 1)
     paged->first_row += box[1].first;
+  if (auto* packed = std::get_if<PackedAttention>(&part.work); packed && box.size() > 1)
+    packed->first_row += box[1].first;
   return part;
 }
 
@@ -142,6 +150,7 @@ std::string_view kernel_name(const Work& work) {
       [](const Rotation&) -> Name { return "rotary"; },
       [](const Append&) -> Name { return "append"; },
       [](const PagedAttention&) -> Name { return "paged_attention"; },
+      [](const PackedAttention&) -> Name { return "packed_attention"; },
       [](const Extremes&) -> Name { return "extremes"; },
       [](const Softmax&) -> Name { return "softmax"; },
       [](const Reduce&) -> Name { return "reduce"; },

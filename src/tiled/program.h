@@ -119,6 +119,14 @@ struct PagedAttention {
   std::optional<View> first_keys;  // For all rows.
   std::int64_t first_row = 0;
 };
+/// All are [heads, rows, size], but the bias is [heads, 1, 2n - 1]. Sequences are known only in a
+/// run, so it declares all keys and values of its heads.
+struct PackedAttention {
+  graph::PackedAttention form;
+  View query, key, value;
+  std::optional<View> bias;
+  std::int64_t first_row = 0;
+};
 /// For each row its least and its largest value, with zero among them. Or else, of one row, the
 /// ByteRange.
 struct Extremes {
@@ -156,7 +164,7 @@ struct Interpret {
 };
 
 using Work = std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather,
-                          Interpret, Rotation, Append, PagedAttention, Extremes>;
+                          Interpret, Rotation, Append, PagedAttention, PackedAttention, Extremes>;
 
 /// Work and where its result goes: all of an operator, or a task's part of it.
 struct Tile {

@@ -104,7 +104,7 @@ class CpuEngine : public Engine {
 
     NamedTensors run(std::span<const Tensor> inputs, const tiled::StepRows& rows,
                      const Poll& poll) override {
-      if (rows.live > 0) engine_.cache_->locate(rows.places.first(rows.live));
+      if (!facts.caches.empty()) engine_.cache_->locate(rows.places.first(rows.live));
       engine_.workspace_.parameters = {engine_.cache_.get(), rows};
       return executable_.run(engine_.runtime(), engine_.workspace_, inputs, poll);
     }

@@ -21,6 +21,13 @@ void dump(std::ostream& out, const Parts&... parts) {
 
 }  // namespace
 
+Engine::Key Engine::key_of(std::span<const Tensor> inputs) {
+  Key key;
+  for (const Tensor& input : inputs)
+    key.types["step " + std::to_string(key.types.size())] = input.type();
+  return key;
+}
+
 Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& make_graph,
                            const Poll& poll) {
   const auto known = std::ranges::find(programs_, key, &decltype(programs_)::value_type::first);

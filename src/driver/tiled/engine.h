@@ -22,7 +22,7 @@ class Recorded {
  public:
   virtual ~Recorded() = default;
 
-  /// `rows` are a decoder's.
+  /// `rows` are those of a decoder's step or of an encoder's pack.
   virtual NamedTensors run(std::span<const Tensor> inputs, const tiled::StepRows& rows,
                            const Poll& poll) = 0;
   virtual NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) = 0;
@@ -59,6 +59,9 @@ class Engine : public Resident {
 
     bool operator==(const Key&) const = default;
   };
+
+  /// For a graph that its inputs' types alone decide.
+  static Key key_of(std::span<const Tensor> inputs);
 
   const Options& options() const { return options_; }
   /// The GPU's name, or nothing on the cpu target.

@@ -8,13 +8,11 @@
 #include <cmath>
 #include <map>
 
+#include "import/hub/encoder_architecture.h"
 #include "support/error.h"
 
 namespace tw::hub {
 namespace {
-
-constexpr std::int64_t kMostLayers = 1024;
-constexpr std::int64_t kLargestHead = 4096;
 
 using enum Architecture::Norm;
 
@@ -164,14 +162,32 @@ const std::vector<Family> kFamilies{
          "num_attention_heads": null, "max_position_embeddings": null})"},
 };
 
+/// What to do with a model of a family that is not in the table.
+std::string_view advice_for_other_kind(const Config& config) {
+  if (is_encoder_family(config.text("model_type")))
+    return "it is an encoder, for Embedder, Reranker or tilewright-serve";
+  if (config.flag("is_encoder_decoder"))
+    return "an encoder-decoder cannot generate here; `tilewright run` takes its parts as ONNX "
+           "files";
+  const auto predicts_tokens = [](const Json& name) {
+    const std::string text = name.is_string() ? name.get<std::string>() : "";
+    return text.ends_with("ForCausalLM") || text.ends_with("LMHeadModel") ||
+           text.ends_with("ForConditionalGeneration");
+  };
+  if (config.has("architectures") &&
+      std::ranges::none_of(list_member(config.keys(), "architectures"), predicts_tokens))
+    return "it is no language model; export it to ONNX, for `tilewright run`";
+  return "export it to ONNX with its past and present";
+}
+
 const Family& family_of(const Config& config) {
   const std::string type = config.text("model_type");
   const auto found = std::ranges::find(kFamilies, type, &Family::model_type);
   if (found != kFamilies.end()) return *found;
   std::vector<std::string_view> known(kFamilies.size());
   std::ranges::transform(kFamilies, known.begin(), &Family::model_type);
-  fail("the model_type '{}' is not one of {}\n  help: export it to ONNX with its past and present",
-       type, fmt::join(known, ", "));
+  fail("the model_type '{}' is not one of {}\n  help: {}", type, fmt::join(known, ", "),
+       advice_for_other_kind(config));
 }
 
 void refuse_what_no_family_supports(const Config& config) {
@@ -190,58 +206,26 @@ void refuse_what_no_family_supports(const Config& config) {
   }
 }
 
-/// The first of these spellings that is set, or else the first that the family reads.
-const char* spelling(const Config& config, std::initializer_list<const char*> keys) {
-  const auto* found = std::ranges::find_if(keys, [&](const char* key) { return config.has(key); });
-  if (found != keys.end()) return *found;
-  return *std::ranges::find_if(keys.begin(), keys.end() - 1,
-                               [&](const char* key) { return config.keys().contains(key); });
-}
-
 Function read_activation(const Config& config, const Family& family) {
-  using enum Function;
-  static const std::map<std::string, Function> functions{{"silu", kSilu},
-                                                         {"swish", kSilu},
-                                                         {"gelu", kGeluErf},
-                                                         {"gelu_python", kGeluErf},
-                                                         {"gelu_accurate", kGeluTanh},
-                                                         {"gelu_python_tanh", kGeluTanh},
-                                                         {"gelu_new", kGeluTanh},
-                                                         {"gelu_fast", kGeluTanh},
-                                                         {"gelu_pytorch_tanh", kGeluTanh},
-                                                         {"quick_gelu", kGeluQuick},
-                                                         {"relu", kMax}};
-  const char* key = spelling(config, {"activation_function", "hidden_activation", "hidden_act"});
-  const std::string name = config.text(key);
-  require(functions.contains(name), "the {} '{}' is not supported", key, name);
+  const char* key = config.spelling({"activation_function", "hidden_activation", "hidden_act"});
   // The first Gemma's files say "gelu" for the tanh form.
-  return name == "gelu" && family.model_type == "gemma" ? kGeluTanh : functions.at(name);
+  if (family.model_type == "gemma" && config.text(key) == "gelu") return Function::kGeluTanh;
+  return config.activation(key);
 }
 
 void read_sizes(const Config& config, Architecture& a) {
   a.vocabulary = config.count("vocab_size");
-  a.context = config.count(spelling(config, {"max_position_embeddings", "n_positions"}));
-  a.width = config.count(spelling(config, {"hidden_size", "n_embd"}));
+  a.context = config.count(config.spelling({"max_position_embeddings", "n_positions"}));
+  a.width = config.count(config.spelling({"hidden_size", "n_embd"}));
   a.hidden = a.modules.positions.empty() ? config.count("intermediate_size")
                                          : config.count("n_inner", 4 * a.width);
-  a.heads = config.count(spelling(config, {"num_attention_heads", "n_head"}));
+  a.heads = config.count(config.spelling({"num_attention_heads", "n_head"}));
   a.kv_heads = config.count("num_key_value_heads", a.heads);
   a.head_size = config.count("head_dim", a.width / a.heads);
   require(a.heads % a.kv_heads == 0, "{} attention heads cannot share {} num_key_value_heads",
           a.heads, a.kv_heads);
   require(a.head_size >= 1 && a.head_size <= kLargestHead, "a head_dim of {} is not from 1 to {}",
           a.head_size, kLargestHead);
-}
-
-/// Whether `layer_types` gives the layer a sliding window.
-bool is_listed_as_sliding(const Config& config, std::int64_t layer, bool may_slide) {
-  const Json& types = list_member(config.keys(), "layer_types");
-  require(layer < std::ssize(types), "'layer_types' has no entry for layer {}", layer);
-  const Json& type = types[layer];
-  require(
-      type == "full_attention" || type == "attention" || (type == "sliding_attention" && may_slide),
-      "'layer_types' has {}, which is not supported here", type.dump());
-  return type == "sliding_attention";
 }
 
 bool slides(const Config& config, Window rule, std::int64_t layer) {
@@ -261,7 +245,7 @@ void refuse_window_of_cache_alone(const Config& given, Window rule, const Archit
   bool drops_keys = !given.has("layer_types");
   for (std::int64_t layer = 0; given.has("layer_types") && layer < std::ssize(a.layers); ++layer)
     drops_keys |= is_listed_as_sliding(given, layer, a.window > 0 || given.has("sliding_window"));
-  const char* key = spelling(given, {"sliding_window", "attention_chunk_size"});
+  const char* key = given.spelling({"sliding_window", "attention_chunk_size"});
   require(!drops_keys || a.window > 0 || !given.has(key) || !given.keys()[key].is_number() ||
               given.keys()[key] >= a.context,
           "'{}' is set, which is not supported for the model_type '{}'", key,
@@ -269,7 +253,7 @@ void refuse_window_of_cache_alone(const Config& given, Window rule, const Archit
 }
 
 void read_layers(const Config& config, Window rule, Architecture& a) {
-  const std::int64_t count = config.count(spelling(config, {"num_hidden_layers", "n_layer"}));
+  const std::int64_t count = config.count(config.spelling({"num_hidden_layers", "n_layer"}));
   require(count <= kMostLayers, "{} layers are past the limit of {}", count, kMostLayers);
   const double size = config.positive("query_pre_attn_scalar", a.head_size);
   const double scale = config.flag("scale_attn_weights", true) ? 1 / std::sqrt(size) : 1;
@@ -353,9 +337,8 @@ Architecture read_architecture(const Config& given) {
   read_layers(config, family.window, a);
   if (a.modules.positions.empty()) read_ropes(config, family, a);
   refuse_window_of_cache_alone(given, family.window, a);
-  const char* epsilon = a.norm == kLayer
-                            ? spelling(config, {"layer_norm_eps", "layer_norm_epsilon"})
-                            : "rms_norm_eps";
+  const char* epsilon =
+      a.norm == kLayer ? config.spelling({"layer_norm_eps", "layer_norm_epsilon"}) : "rms_norm_eps";
   a.epsilon = config.keys()[epsilon] == 0 ? 0 : static_cast<float>(config.positive(epsilon));
   a.activation = read_activation(config, family);
   a.score_cap = static_cast<float>(config.positive("attn_logit_softcapping", 0));

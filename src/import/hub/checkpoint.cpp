@@ -57,23 +57,54 @@ Tensor seeded_weight(const std::string& name, const Shape& shape) {
                                           1 / std::sqrt(static_cast<float>(shape[1])))};
 }
 
-}  // namespace
-
-Checkpoint read_checkpoint(const std::filesystem::path& folder) {
+/// `read(config)`, whose errors name the file.
+template <class Read>
+std::invoke_result_t<Read, Config> configured(const std::filesystem::path& folder, Read read) {
   const std::filesystem::path path = folder / "config.json";
   const Config config = Config::read(path);
-  const auto where = [&] { return fmt::format("'{}'", path.string()); };
-  Architecture architecture = in_context(where, [&] { return read_architecture(config); });
-  const Safetensors files(
-      folder, in_context(where, [&] {
+  return in_context([&] { return fmt::format("'{}'", path.string()); },
+                    [&] { return read(config); });
+}
+
+/// The first BERTs' files call a norm's weight gamma, and its bias beta.
+std::string name_in(const Safetensors& files, const std::string& name) {
+  const std::string module = name.substr(0, name.rfind('.'));
+  const std::string older = module + (name.ends_with(".bias") ? ".beta" : ".gamma");
+  return !files.contains(name) && files.contains(older) ? older : name;
+}
+
+WeightReader weights_in(const std::filesystem::path& folder) {
+  const auto files = std::make_shared<Safetensors>(
+      folder, configured(folder, [](const Config& config) {
         return config.has("transformers_weights") ? config.text("transformers_weights") : "";
       }));
-  Checkpoint checkpoint = build_transformer(
-      std::move(architecture),
-      {[&](const std::string& name) { return files.contains(name); },
-       [&](const std::string& name, const Shape& /*shape*/) { return files.tensor(name); }});
+  return {[files](const std::string& name) { return files->contains(name); },
+          [files](const std::string& name, const Shape& /*shape*/) {
+            return files->tensor(name_in(*files, name));
+          }};
+}
+
+}  // namespace
+
+void check_decoder_config(const std::filesystem::path& folder) {
+  configured(folder, read_architecture);
+}
+
+void check_encoder_config(const std::filesystem::path& folder) {
+  configured(folder, read_encoder_architecture);
+}
+
+Checkpoint read_checkpoint(const std::filesystem::path& folder) {
+  Architecture architecture = configured(folder, read_architecture);
+  Checkpoint checkpoint = build_transformer(std::move(architecture), weights_in(folder));
   checkpoint.stop_tokens = stop_tokens_in(folder);
   return checkpoint;
+}
+
+Encoder read_encoder(const std::filesystem::path& folder, Encoding encoding,
+                     NamedTensors& matrices) {
+  EncoderArchitecture architecture = configured(folder, read_encoder_architecture);
+  return {std::move(architecture), encoding, weights_in(folder), matrices};
 }
 
 Checkpoint builtin_checkpoint(std::string_view name) {

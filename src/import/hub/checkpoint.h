@@ -4,8 +4,9 @@
 #include <memory>
 
 #include "graph/decoder.h"
+#include "import/hub/encoder.h"
 
-/// Decoders as Hugging Face keeps them: a configuration, and weights by name.
+/// Models as Hugging Face keeps them: a configuration, and weights by name.
 namespace tw::hub {
 
 struct Checkpoint {
@@ -16,8 +17,14 @@ struct Checkpoint {
   std::vector<std::int64_t> stop_tokens = {};
 };
 
-/// From `config.json` and safetensors.
+// These read `config.json` and safetensors.
 Checkpoint read_checkpoint(const std::filesystem::path& folder);
+Encoder read_encoder(const std::filesystem::path& folder, Encoding encoding,
+                     NamedTensors& matrices);
+
+// These throw what the above would for `config.json` alone, so that no weights need be fetched.
+void check_decoder_config(const std::filesystem::path& folder);
+void check_encoder_config(const std::filesystem::path& folder);
 
 /// One with seeded bfloat16 weights. Throws Error, listing the names, if there is none of this one.
 Checkpoint builtin_checkpoint(std::string_view name);

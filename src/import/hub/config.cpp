@@ -1,6 +1,8 @@
 #include "import/hub/config.h"
 
+#include <algorithm>
 #include <cmath>
+#include <map>
 
 #include "support/error.h"
 #include "support/tensor.h"
@@ -83,6 +85,41 @@ std::string Config::text(const char* key) const {
 Config Config::object(const char* key) const {
   require(!has(key) || keys_[key].is_object(), "'{}' must be an object", key);
   return Config(has(key) ? keys_[key] : Json::object());
+}
+
+Function Config::activation(const char* key) const {
+  using enum Function;
+  static const std::map<std::string, Function> functions{{"silu", kSilu},
+                                                         {"swish", kSilu},
+                                                         {"gelu", kGeluErf},
+                                                         {"gelu_python", kGeluErf},
+                                                         {"gelu_accurate", kGeluTanh},
+                                                         {"gelu_python_tanh", kGeluTanh},
+                                                         {"gelu_new", kGeluTanh},
+                                                         {"gelu_fast", kGeluTanh},
+                                                         {"gelu_pytorch_tanh", kGeluTanh},
+                                                         {"quick_gelu", kGeluQuick},
+                                                         {"relu", kMax}};
+  const std::string name = text(key);
+  require(functions.contains(name), "the {} '{}' is not supported", key, name);
+  return functions.at(name);
+}
+
+const char* Config::spelling(std::initializer_list<const char*> keys) const {
+  const auto* found = std::ranges::find_if(keys, [&](const char* key) { return has(key); });
+  if (found != keys.end()) return *found;
+  return *std::ranges::find_if(keys.begin(), keys.end() - 1,
+                               [&](const char* key) { return keys_.contains(key); });
+}
+
+bool is_listed_as_sliding(const Config& config, std::int64_t layer, bool may_slide) {
+  const Json& types = list_member(config.keys(), "layer_types");
+  require(layer < std::ssize(types), "'layer_types' has no entry for layer {}", layer);
+  const Json& type = types[layer];
+  require(
+      type == "full_attention" || type == "attention" || (type == "sliding_attention" && may_slide),
+      "'layer_types' has {}, which is not supported here", type.dump());
+  return type == "sliding_attention";
 }
 
 std::vector<std::int64_t> stop_tokens_in(const std::filesystem::path& folder) {

@@ -5,9 +5,13 @@
 #include <string>
 #include <vector>
 
+#include "support/function.h"
 #include "support/json.h"
 
 namespace tw::hub {
+
+inline constexpr std::int64_t kMostLayers = 1024;
+inline constexpr std::int64_t kLargestHead = 4096;
 
 /// A Hugging Face configuration, or an object in one. Errors name the key. A null is no value.
 class Config {
@@ -29,10 +33,18 @@ class Config {
   bool flag(const char* key, bool otherwise = false) const;
   std::string text(const char* key) const;
   Config object(const char* key) const;
+  /// kMax stands for ReLU.
+  Function activation(const char* key) const;
+  /// The first of these keys that is set, or else the first that it has as a null, or else the
+  /// last.
+  const char* spelling(std::initializer_list<const char*> keys) const;
 
  private:
   Json keys_;
 };
+
+/// Whether `layer_types` gives the layer a sliding window.
+bool is_listed_as_sliding(const Config& config, std::int64_t layer, bool may_slide);
 
 /// The tokens that end a text, by the folder's `generation_config.json`, or else by its other
 /// files.

@@ -3,54 +3,51 @@
 #include <cmath>
 
 #include "graph/decompose.h"
-#include "support/error.h"
 
 namespace tw::hub {
 namespace {
 
 using enum Function;
-using graph::ValueId;
 
 constexpr const char* kHeadName = "lm_head";
 
-/// What a step needs to know of the weights.
-struct Inventory {
+/// What this file calls the modules outside the layers.
+struct Tables {
   std::string root;
   std::string embedding;
   std::string head;
-  std::map<std::string, TensorType> matrices = {};
-  NamedTensors vectors = {};  // In float32.
 };
 
-/// Builds one step. The first is also given the reader, and takes stock of what it asks for.
-class StepBuilder {
+class StepBuilder : LayerBuilder {
  public:
-  using Fetch = std::function<void(const std::string& name, const Shape& shape)>;
-
-  StepBuilder(const Architecture& architecture, const Inventory& inventory, Fetch fetch = {})
-      : a_(architecture), m_(a_.modules), inventory_(inventory), fetch_(std::move(fetch)) {}
+  StepBuilder(const Architecture& architecture, const Tables& tables, const Inventory& inventory,
+              Fetch fetch = {})
+      : LayerBuilder(inventory, std::move(fetch)),
+        a_(architecture),
+        m_(a_.modules),
+        tables_(tables) {}
 
   graph::Graph build(std::int64_t rows, std::int64_t picked_rows) && {
     const ValueId tokens = b_.input("tokens", {DType::kI64, {rows}});
     const ValueId picked = b_.input("picked", {DType::kI64, {picked_rows}});
     add_positional_inputs(rows);
 
-    ValueId x = lookup(inventory_.embedding, a_.vocabulary, tokens);
+    ValueId x = lookup(tables_.embedding, {a_.vocabulary, a_.width}, tokens);
     if (a_.scales_embedding) x = scaled(b_, x, std::sqrt(static_cast<double>(a_.width)));
     if (positions_)
-      x = b_.apply(
-          kAdd, {x, lookup(inventory_.root + std::string(m_.positions), a_.context, *positions_)});
+      x = b_.apply(kAdd, {x, lookup(tables_.root + std::string(m_.positions),
+                                    {a_.context, a_.width}, *positions_)});
     for (int layer = 0; layer < std::ssize(a_.layers); ++layer) {
-      prefix_ = fmt::format("{}{}.{}.", inventory_.root, m_.layers, layer);
+      prefix_ = fmt::format("{}{}.{}.", tables_.root, m_.layers, layer);
       // After the last attention, only the rows that are picked matter.
       const bool narrows = layer + 1 == std::ssize(a_.layers) && picked_rows < rows;
       x = block(x, layer, narrows ? std::optional(picked) : std::nullopt);
     }
-    prefix_ = inventory_.root;
+    prefix_ = tables_.root;
     x = norm(m_.final_norm, x);
     prefix_.clear();
     b_.set_origin({kHeadName, "Linear"});
-    x = b_.matmul(x, b_.swap_axes(matrix(inventory_.head, {a_.vocabulary, a_.width}), 0, 1));
+    x = b_.matmul(x, b_.swap_axes(matrix(tables_.head, {a_.vocabulary, a_.width}), 0, 1));
     if (a_.has_logit_bias)
       x = b_.apply(kAdd, {x, b_.constant(vector(kHeadName, ".bias", a_.vocabulary))});
     if (a_.logit_cap > 0)
@@ -70,53 +67,16 @@ class StepBuilder {
     if (a_.window > 0) first_keys_ = b_.input("first_keys", {DType::kI64, {rows}});
   }
 
-  ValueId matrix(const std::string& module, const Shape& shape) {
-    const std::string name = module + ".weight";
-    if (!matrices_.contains(name)) {
-      if (fetch_) fetch_(name, shape);
-      matrices_[name] = b_.cast(b_.input(name, inventory_.matrices.at(name)), DType::kF32);
-    }
-    return matrices_[name];
-  }
-  Tensor vector(std::string_view module, const char* suffix, std::int64_t size) const {
-    const std::string name = prefix_ + std::string(module) + suffix;
-    if (fetch_) fetch_(name, {size});
-    return inventory_.vectors.at(name);
-  }
-  void enter(std::string_view module, const char* kind) {
-    b_.set_origin({prefix_ + std::string(module), kind});
-  }
-
-  ValueId rows_of(ValueId x, ValueId indices) {
-    return b_.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {x, indices});
-  }
-  ValueId lookup(const std::string& module, std::int64_t entries, ValueId indices) {
-    enter(module, "Embedding");
-    return rows_of(matrix(module, {entries, a_.width}), indices);
-  }
-
   ValueId linear(std::string_view module, ValueId x, std::int64_t outputs, bool has_bias) {
-    enter(module, "Linear");
-    const std::string name = prefix_ + std::string(module);
-    const std::int64_t inputs = b_.shape(x).back();
-    x = b_.matmul(x, a_.has_inputs_first ? matrix(name, {inputs, outputs})
-                                         : b_.swap_axes(matrix(name, {outputs, inputs}), 0, 1));
-    return has_bias ? b_.apply(kAdd, {x, b_.constant(vector(module, ".bias", outputs))}) : x;
+    return LayerBuilder::linear(module, x, outputs, has_bias, a_.has_inputs_first);
   }
 
   /// Nothing, if the family has no such module.
   ValueId norm(std::string_view module, ValueId x) {
     if (module.empty()) return x;
-    enter(module, "Norm");
-    const std::int64_t size = b_.shape(x).back();
     const bool centred = a_.norm == Architecture::Norm::kLayer;
-    Tensor gain = vector(module, ".weight", size);
-    if (a_.norm == Architecture::Norm::kRmsPlusOne) {
-      gain = gain.part(0, size);
-      for (float& each : gain.mutable_span<float>()) each += 1;
-    }
-    const Tensor bias = centred ? vector(module, ".bias", size) : Tensor(gain.type());
-    return b_.add(graph::Norm{a_.epsilon, centred}, {x, b_.constant(gain), b_.constant(bias)});
+    return normalized(module, x, {a_.epsilon, centred}, centred,
+                      a_.norm == Architecture::Norm::kRmsPlusOne ? 1 : 0);
   }
 
   /// The queries, keys and values, each [rows, heads, size].
@@ -154,20 +114,16 @@ class StepBuilder {
   }
 
   ValueId mlp(ValueId x) {
-    const auto activated = [&](ValueId y) {
-      return a_.activation == kMax ? b_.apply(kMax, {y, b_.scalar(0, y)})
-                                   : b_.apply(a_.activation, {y});
-    };
     ValueId hidden{};
     if (m_.has_gate_in_up) {
       const ValueId both = linear(m_.up, x, 2 * a_.hidden, a_.has_mlp_bias);
-      hidden = b_.apply(kMul, {activated(b_.slice(both, 1, 0, a_.hidden)),
+      hidden = b_.apply(kMul, {activated(a_.activation, b_.slice(both, 1, 0, a_.hidden)),
                                b_.slice(both, 1, a_.hidden, a_.hidden)});
     } else if (!m_.gate.empty()) {
-      const ValueId gate = activated(linear(m_.gate, x, a_.hidden, a_.has_mlp_bias));
+      const ValueId gate = activated(a_.activation, linear(m_.gate, x, a_.hidden, a_.has_mlp_bias));
       hidden = b_.apply(kMul, {gate, linear(m_.up, x, a_.hidden, a_.has_mlp_bias)});
     } else {
-      hidden = activated(linear(m_.up, x, a_.hidden, a_.has_mlp_bias));
+      hidden = activated(a_.activation, linear(m_.up, x, a_.hidden, a_.has_mlp_bias));
     }
     return norm(m_.mlp_out_norm, linear(m_.down, hidden, a_.width, a_.has_mlp_bias));
   }
@@ -183,11 +139,7 @@ class StepBuilder {
 
   const Architecture& a_;
   const Modules& m_;
-  const Inventory& inventory_;
-  Fetch fetch_;
-  graph::Builder b_;
-  std::string prefix_;  // Of the modules being added.
-  std::map<std::string, ValueId> matrices_;
+  const Tables& tables_;
   std::vector<std::array<ValueId, 2>> angles_;
   std::optional<ValueId> positions_;
   std::optional<ValueId> first_keys_;
@@ -195,11 +147,13 @@ class StepBuilder {
 
 class Transformer : public graph::Decoder {
  public:
-  Transformer(Architecture architecture, Inventory inventory)
-      : architecture_(std::move(architecture)), inventory_(std::move(inventory)) {}
+  Transformer(Architecture architecture, Tables tables, Inventory inventory)
+      : architecture_(std::move(architecture)),
+        tables_(std::move(tables)),
+        inventory_(std::move(inventory)) {}
 
   graph::Graph step(std::int64_t rows, std::int64_t picked) const override {
-    return StepBuilder(architecture_, inventory_).build(rows, picked);
+    return StepBuilder(architecture_, tables_, inventory_).build(rows, picked);
   }
 
   std::vector<Tensor> at_positions(std::span<const std::int64_t> positions) override {
@@ -219,14 +173,15 @@ class Transformer : public graph::Decoder {
 
  private:
   Architecture architecture_;
+  Tables tables_;
   Inventory inventory_;
 };
 
 /// A file that ties the two tables keeps either. If it has both, each is used as it is.
-Inventory locate_tables(const Architecture& a, const WeightReader& reader) {
+Tables locate_tables(const Architecture& a, const WeightReader& reader) {
   const auto has = [&](const std::string& module) { return reader.has(module + ".weight"); };
   const std::string bare(a.modules.embedding);
-  Inventory found{has(bare) ? "" : std::string(a.modules.root), {}, kHeadName};
+  Tables found{has(bare) ? "" : std::string(a.modules.root), {}, kHeadName};
   found.embedding = found.root + bare;
   if (a.is_tied && !has(found.head)) found.head = found.embedding;
   if (a.is_tied && !has(found.embedding)) found.embedding = found.head;
@@ -236,22 +191,14 @@ Inventory locate_tables(const Architecture& a, const WeightReader& reader) {
 }  // namespace
 
 Checkpoint build_transformer(Architecture architecture, const WeightReader& reader) {
-  Inventory inventory = locate_tables(architecture, reader);
+  Tables tables = locate_tables(architecture, reader);
+  Inventory inventory;
   NamedTensors matrices;
-  StepBuilder(architecture, inventory, [&](const std::string& name, const Shape& shape) {
-    const Tensor weight = reader.read(name, shape);
-    require(weight.shape() == shape, "the weight '{}' is {}, but the configuration needs {}", name,
-            to_string(weight.shape()), to_string(shape));
-    if (shape.size() == 1) {
-      inventory.vectors[name] = weight.part(0, weight.count()).cast(DType::kF32);
-    } else {
-      inventory.matrices[name] = weight.type();
-      matrices[name] = weight;
-    }
-  }).build(1, 1);
+  StepBuilder(architecture, tables, inventory, fetch_into(inventory, matrices, reader)).build(1, 1);
   const std::int64_t vocabulary = architecture.vocabulary;
   const std::int64_t context = architecture.context;
-  return {std::make_unique<Transformer>(std::move(architecture), std::move(inventory)),
+  return {std::make_unique<Transformer>(std::move(architecture), std::move(tables),
+                                        std::move(inventory)),
           std::move(matrices), vocabulary, context};
 }
 

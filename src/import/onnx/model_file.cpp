@@ -91,6 +91,10 @@ std::string_view what_else_it_is(std::string_view start) {
     return "a web page, not an ONNX model; download the raw file";
   if (start.starts_with("PK"))
     return "a zip archive, such as a PyTorch checkpoint, not an ONNX model";
+  if (start.size() > 10 && start.substr(4, 6) == std::string_view("\0\0\0\0{\"", 6)) {
+    return "a safetensors file, which has weights but no graph\n  help: give its folder to "
+           "`tilewright generate` or tilewright-serve, or export the model to ONNX";
+  }
   return "cut short, damaged or not an ONNX model";
 }
 

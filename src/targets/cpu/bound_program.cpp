@@ -8,6 +8,7 @@
 #include "support/parallel.h"
 #include "targets/cpu/kernels/processor.h"
 #include "targets/cpu/kernels/reading.h"
+#include "targets/cpu/packed_attention.h"
 
 namespace tw::cpu {
 namespace {
@@ -250,6 +251,9 @@ void BoundProgram::run_task(std::size_t task) const {
       },
       [&](const tiled::Append& op) { append(op, out); },
       [&](const tiled::PagedAttention& op) { attend(op, out); },
+      [&](const tiled::PackedAttention& op) {
+        attend_in_pack(frame_, op, out, parameters_.rows, attends_in_pairs_);
+      },
       [&](const tiled::Gather& op) { gather(op, out); },
       [&](const tiled::Interpret& op) {
         interpret(op, out, program_.operators[program_.tasks[task].op].origin);
@@ -263,7 +267,7 @@ void BoundProgram::run_task(std::size_t task) const {
       each_matrix);
 }
 
-/// In a decoder's step, a product with as many rows as the step has, or as it picks, has a token
+/// In a step or a pack, a product with as many rows as the step has, or as it picks, has a token
 /// in each.
 std::int64_t BoundProgram::live_rows(const BoundTile& bound) const {
   const tiled::StepRows& step = parameters_.rows;

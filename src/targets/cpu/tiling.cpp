@@ -62,6 +62,7 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
         return cut(out.shape(), std::min(threads_, ceil_div(op.key.count(), kFewestValues)));
       },
       [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
+      [&](const tiled::PackedAttention&) { return cut_packed_attention(out); },
       [&](const tiled::Extremes& op) { return cut_rows(op.x); },
       [&](const tiled::Softmax& op) { return cut_rows(op.x); },
       [&](const tiled::Reduce& op) { return cut_rows(op.x); },
@@ -129,6 +130,11 @@ std::vector<Box> Tiling::cut_paged_attention(const View& out) const {
     for (const Range& some : heads) boxes.push_back({some, rows});
   }
   return boxes;
+}
+
+/// By heads as far as they go, since a cut between rows may fall within a sequence.
+std::vector<Box> Tiling::cut_packed_attention(const View& out) const {
+  return cut({out.extent(0), out.extent(1)}, threads_ == 1 ? 1 : kMostTasksPerThread * threads_);
 }
 
 std::int64_t Tiling::row_blocks(std::int64_t rows) const {

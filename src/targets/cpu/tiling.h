@@ -19,6 +19,7 @@ class Tiling {
   std::vector<tiled::Box> cut_product(const tiled::Product& op, const tiled::View& out) const;
   std::vector<tiled::Box> cut_attention(const tiled::Attention& op, const tiled::View& out) const;
   std::vector<tiled::Box> cut_paged_attention(const tiled::View& out) const;
+  std::vector<tiled::Box> cut_packed_attention(const tiled::View& out) const;
   /// For an operator that does little with each value that it reads.
   std::vector<tiled::Box> cut_lightly(const tiled::View& read, const Shape& axes) const;
 

@@ -356,7 +356,8 @@ std::vector<Call> Binder::bind(const tiled::Task& task) {
                     light);
       },
       [&](const tiled::Gather& op) { return lookup(op, out); },
-      [&](const OneOf<tiled::PagedAttention, tiled::Interpret, tiled::Extremes> auto&) -> Call {
+      [&](const OneOf<tiled::PagedAttention, tiled::PackedAttention, tiled::Interpret,
+                      tiled::Extremes> auto&) -> Call {
         throw InternalError(fmt::format("cuda has no kernel for {}", kernel_name(tile.work)));
       })};
 }

@@ -110,7 +110,8 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) 
       // A step has a task for each head, whose worker can go on to append it and attend to it.
       [&](const tiled::Rotation&) { return by_row(kPlannedWorkers / 2); },
       [&](const tiled::Gather& op) { return op.is_lookup() ? by_row(1) : std::vector<Box>(1); },
-      [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Interpret, tiled::Extremes> auto&) {
+      [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Interpret, tiled::Extremes,
+                      tiled::PackedAttention> auto&) {
         return cut_axes(out, out.rank(), parts_for(out.count()));
       });
 }

@@ -64,7 +64,8 @@ bool supports(const graph::Op& op) {
   if (const auto* codes = std::get_if<graph::QuantizedMatMul>(&op))
     return (codes->bits == 4 || codes->bits == 8) && codes->block % kBlockRows == 0;
   return tiled::supports(op) && !std::holds_alternative<graph::IntegerMatMul>(op) &&
-         !std::holds_alternative<graph::ByteRange>(op);
+         !std::holds_alternative<graph::ByteRange>(op) &&
+         !std::holds_alternative<graph::PackedAttention>(op);
 }
 
 bool needs_host(const tiled::Program& program, const tiled::Tile& whole) {

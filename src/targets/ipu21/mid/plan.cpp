@@ -180,7 +180,7 @@ class Scope {
         [&](const OneOf<graph::MatMul, graph::Repeat, graph::Conv, graph::Rotary, graph::Generate,
                         graph::Scatter, graph::Overwrite, graph::QuantizedMatMul,
                         graph::CachedAttention, graph::IntegerMatMul, graph::ByteRange, graph::Sort,
-                        graph::Pool> auto&) -> Source {
+                        graph::Pool, graph::PackedAttention> auto&) -> Source {
           throw InternalError(fmt::format("{} has not been decomposed", name_of(node.op)));
         });
   }
