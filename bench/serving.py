@@ -27,8 +27,8 @@ import no_telemetry  # noqa: F401
 from chat_prompts import EDITS, VARIED
 from common import THREADS, verdict
 from tilewright import Generator, Usage
-from tilewright._generator import locate
-from tilewright.chat import ChatFormat
+from tilewright._generator import fetch_decoder
+from tilewright.text import Tokenizer
 
 MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 DRAFT = "HuggingFaceTB/SmolLM2-135M-Instruct"
@@ -42,8 +42,8 @@ PEER_SPECULATION = [
 
 
 def encode(texts: Iterable[str]) -> list[list[int]]:
-    chat = ChatFormat(Path(locate(MODEL)))
-    return [chat.encode([{"role": "user", "content": text}]) for text in texts]
+    tokenizer = Tokenizer(fetch_decoder(MODEL).folder)
+    return [tokenizer.encode_chat([{"role": "user", "content": text}]) for text in texts]
 
 
 def load(precision: Any, **options: Any) -> Generator:
@@ -85,7 +85,9 @@ def start_peers(stack: contextlib.ExitStack, precision: str, programs: Path) -> 
     from llama_server import gguf_of, serve  # Only this needs the gguf package.
 
     def file_of(model: str, precision: str) -> Path:
-        return gguf_of(Path(locate(model)), precision, programs, programs / Path(model).name)
+        return gguf_of(
+            fetch_decoder(model).folder, precision, programs, programs / Path(model).name
+        )
 
     settings = [
         ["--spec-draft-model", str(file_of(DRAFT, draft)), *flags.split()]

@@ -1,9 +1,11 @@
-"""Language models: from prompts to tokens."""
+"""Language models: from tokens to tokens, and from messages to replies."""
 
+import contextlib
+import functools
 import itertools
 import os
-import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Generator as Closable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -11,30 +13,27 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import choose, count
-from ._native import Error, Update, WeightPrecision
+from ._hub import ModelFiles, ModelName, find_model
+from ._native import Update, WeightPrecision
 from ._requests import RequestOptions, native_options, token_list
+from .text import ChatOptions, CompletionOptions, Message, Prompt, Prompter, Reply, Tokenizer
+from .text._files import TOKENIZER_FILES
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack  # Python 3.10's typing lacks it.
 
 _PRECISIONS: dict[str | None, WeightPrecision | None] = {None: None}
 _PRECISIONS.update(WeightPrecision.__members__.items())
-_MODEL_FILES = ["*.json", "*.jinja", "model.safetensors", "model-*.safetensors"]
 
 
-def locate(model: str | os.PathLike[str]) -> str:
-    """The model's path. A Hub name is downloaded first, unless it is a path here."""
-    text = os.fsdecode(model)
-    is_name = isinstance(model, str) and re.fullmatch(r"(\w[\w.-]*/)?\w[\w.-]*", text)
-    if not is_name or text.endswith(".onnx") or Path(text).exists():
-        return text
-    from huggingface_hub import snapshot_download  # It takes a while to import.
-
-    try:
-        return snapshot_download(text, allow_patterns=_MODEL_FILES, ignore_patterns=["*/*"])
-    except Exception as error:  # The Hub's errors and those of its HTTP client share no other base.
-        reason = str(error).strip().splitlines()[0]
-        raise Error(f"'{text}' is no path here, and could not be downloaded: {reason}") from error
+def fetch_decoder(model: ModelName | ModelFiles, revision: str | None = None) -> ModelFiles:
+    """A model on the Hub is downloaded, but only if its configuration is one that can run."""
+    files = find_model(model, revision)
+    if os.path.isdir(files.path):
+        _native.check_decoder_config(Path(files.path))
+        files.fetch("generation_config.json", *TOKENIZER_FILES)
+        files.fetch_weights("save it with transformers, or give the path of its ONNX file")
+    return files
 
 
 class Generator:
@@ -54,15 +53,16 @@ class Generator:
 
     def __init__(
         self,
-        model: str | os.PathLike[str],
+        model: ModelName | ModelFiles,
         *,
         target: Literal["cpu", "cuda"] = "cpu",
         threads: int = 0,
         precision: Literal["f32", "f16", "bf16", "int8", "int4"] | None = None,
         cache_tokens: int = 0,
         profile: bool = False,
-        draft: str | os.PathLike[str] | None = None,
+        draft: ModelName | None = None,
         speculation: bool = True,
+        revision: str | None = None,
     ) -> None:
         """Loads a model.
 
@@ -77,6 +77,7 @@ class Generator:
             profile: Whether to time every task, which report() and trace() need.
             draft: A small model with the same vocabulary, which guesses tokens for this one.
             speculation: Whether a step may check guesses. The tokens are the same either way.
+            revision: A branch, tag or commit of a model on the Hub. "NAME@REVISION" says the same.
         """
         options = (
             choose("target", target, _native.Target.__members__),
@@ -86,13 +87,68 @@ class Generator:
             bool(profile),
             bool(speculation),
         )
-        self.path = locate(model)
-        draft_path = "" if draft is None else locate(draft)
+        files = fetch_decoder(model, revision)
+        self.path, self._folder = files.path, files.folder
+        draft_path = "" if draft is None else fetch_decoder(draft).path
         self._generator = _native.Generator(self.path, *options, draft_path)
         self.vocabulary = self._generator.vocabulary()
         self.context = self._generator.context()
         self.stop_tokens = tuple(self._generator.stop_tokens())
         self.last: _native.Generation | None = None
+        self._longest_text = min(filter(None, [self.context, cache_tokens]), default=None)
+
+    @functools.cached_property
+    def prompter(self) -> Prompter:
+        """Turns messages into requests for `add`, for those who run the steps themselves."""
+        return Prompter(self._folder, self.vocabulary, self._longest_text, self.stop_tokens)
+
+    @property
+    def tokenizer(self) -> Tokenizer:
+        return self.prompter.tokenizer
+
+    def chat(
+        self,
+        messages: str | Sequence[Message],
+        max_new_tokens: int | None = 512,
+        **options: "Unpack[ChatOptions]",
+    ) -> Reply:
+        """The assistant's next turn, after messages in OpenAI's form or after one user's text.
+
+        It samples as the model's generation_config.json says, unless the options say otherwise.
+        `tilewright.text.ChatOptions` lists them. A reply also ends where the context does.
+        """
+        return Reply.joined(self.stream_chat(messages, max_new_tokens, **options))
+
+    def stream_chat(
+        self,
+        messages: str | Sequence[Message],
+        max_new_tokens: int | None = 512,
+        **options: "Unpack[ChatOptions]",
+    ) -> Iterator[Reply]:
+        """What `chat` gives, in pieces as it is made."""
+        return self._pieces(self.prompter.chat(messages, max_new_tokens, options))
+
+    def complete(
+        self, text: str, max_new_tokens: int | None = 128, **options: "Unpack[CompletionOptions]"
+    ) -> Reply:
+        """Like `chat`, but it continues a text, with no chat template."""
+        return Reply.joined(self.stream_completion(text, max_new_tokens, **options))
+
+    def stream_completion(
+        self, text: str, max_new_tokens: int | None = 128, **options: "Unpack[CompletionOptions]"
+    ) -> Iterator[Reply]:
+        """What `complete` gives, in pieces as it is made."""
+        return self._pieces(self.prompter.completion(text, max_new_tokens, options))
+
+    def _pieces(self, prompt: Prompt) -> Iterator[Reply]:
+        options, reader = prompt.start()
+        with contextlib.closing(
+            self._updates(prompt.tokens, prompt.max_new_tokens, options)
+        ) as updates:
+            for piece in map(reader.read, updates):
+                yield piece
+                if piece.finish:
+                    return
 
     def generate(
         self,
@@ -119,6 +175,15 @@ class Generator:
         Nothing is locked between tokens, so a loop over it may end at any point. Streams that are
         read in turn, or on several threads, share their steps.
         """
+        with contextlib.closing(self._updates(prompt, max_new_tokens, options)) as updates:
+            for update in updates:
+                yield from update.tokens
+                if (error := update.error) is not None:
+                    raise error
+
+    def _updates(
+        self, prompt: Iterable[int], max_new_tokens: int, options: RequestOptions
+    ) -> Closable[Update, None, None]:
         stream = self._generator.stream(
             token_list(prompt, "the prompt"),
             native_options(max_new_tokens, options, self.vocabulary),
@@ -128,9 +193,7 @@ class Generator:
                 update = stream.next()
                 if index == 0 or update.finish:
                     self.last = stream.so_far()
-                yield from update.tokens
-                if (error := update.error) is not None:
-                    raise error
+                yield update
                 if update.finish:
                     return
         finally:

@@ -1,0 +1,39 @@
+"""What the commands tilewright-chat and tilewright-serve share."""
+
+import argparse
+import sys
+from typing import Any
+
+# A model's text must not steer the terminal.
+_CONTROLS = dict.fromkeys({*range(32), *range(127, 160)} - {ord("\n"), ord("\t")})
+
+
+def harmless(text: str) -> str:
+    return text.translate(_CONTROLS)
+
+
+def tell(message: str) -> None:
+    print(harmless(message), file=sys.stderr, flush=True)
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("--revision", help="a branch, tag or commit on the Hub; MODEL@REVISION says the same")
+    add(
+        "--precision",
+        choices=["f32", "f16", "bf16", "int8", "int4"],
+        help="default: the file's own on cpu, f16 on cuda",
+    )
+    add("--draft", metavar="MODEL", help="a small model that guesses tokens, for MODEL to check")
+    add("--no-speculation", action="store_true", help="check no guesses, not even from the text")
+    add("--cache-tokens", type=int, default=0, help="the most in the cache (default: what fits)")
+    add("--target", choices=["cpu", "cuda"], default="cpu", help="this machine's cores, or its GPU")
+    add("--threads", type=int, default=0, help="default: every core")
+
+
+def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
+    """Those flags, as keywords of Generator."""
+    names = ("revision", "precision", "draft", "cache_tokens", "target", "threads")
+    return {name: getattr(arguments, name) for name in names} | {
+        "speculation": not arguments.no_speculation
+    }

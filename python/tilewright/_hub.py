@@ -1,0 +1,141 @@
+"""Finds a model's files: in a folder, or on the Hugging Face Hub, one at a time as needed."""
+
+import json
+import os
+import re
+from pathlib import Path
+from typing import Any
+
+from ._native import Error
+
+ModelName = str | os.PathLike[str]
+
+_HUB_NAME = re.compile(r"(?P<name>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?")
+_FILE_SUFFIXES = (".onnx", ".safetensors", ".json", ".gguf")
+_LISTING_SECONDS = 10
+
+
+def read_json(path: Path, kind: type = dict) -> Any:
+    """An empty dict or list, if there is no such file."""
+    try:
+        value = json.loads(path.read_bytes()) if path.exists() else kind()
+    except (OSError, RecursionError, ValueError) as error:
+        raise Error(f"cannot read '{path}': {error}") from error
+    if not isinstance(value, kind):
+        raise Error(f"cannot read '{path}': it is no JSON {'object' if kind is dict else 'list'}")
+    return value
+
+
+class ModelFiles:
+    """A model on this machine.
+
+    Attributes:
+        name: What the user called it.
+        path: Its folder, its ONNX file, or "builtin:NAME".
+        folder: Where its configuration and tokenizer are.
+    """
+
+    def __init__(self, path: str) -> None:
+        self.name = self.path = path
+        self.folder = Path(path).absolute()
+        if self.folder.is_file():  # An exporter leaves the other files beside it, or one level up.
+            beside = self.folder.parent
+            is_above = not (beside / "tokenizer.json").exists() and (
+                beside.name == "onnx" or (beside.parent / "tokenizer.json").exists()
+            )
+            self.folder = beside.parent if is_above else beside
+
+    def has(self, name: str) -> bool:
+        return (self.folder / name).exists()
+
+    def fetch(self, *names: str) -> None:
+        """Makes sure that the folder has each of these files that the model has."""
+
+    def read(self, name: str, kind: type = dict) -> Any:
+        self.fetch(name)
+        return read_json(self.folder / name, kind)
+
+    def require(self, name: str, advice: str = "") -> None:
+        if not self.has(name):
+            raise Error(f"'{self.name}' has no {name}" + (advice and f"\n  help: {advice}"))
+        self.fetch(name)
+
+    def weights_name(self) -> str:
+        """That of the safetensors file, or of the index of its shards."""
+        whole, index = "model.safetensors", "model.safetensors.index.json"
+        named = self.read("config.json").get("transformers_weights")
+        return str(named or (index if self.has(index) and not self.has(whole) else whole))
+
+    def fetch_weights(self, advice: str) -> None:
+        name = self.weights_name()
+        self.require(name, advice)
+        places = self.read(name).get("weight_map") if name.endswith(".index.json") else None
+        # The reader of the weights says what is wrong with any other index.
+        for shard in sorted(set(map(str, places.values())) if isinstance(places, dict) else ()):
+            self.require(shard)
+
+
+def _reason(error: BaseException) -> str:
+    """All that the Hub said. Its client may have put that behind a general error of its own."""
+    causes = [error] if error.__cause__ is None else [error.__cause__, error]
+    lines = (line.strip() for cause in causes for line in str(cause).splitlines())
+    return "\n  ".join(dict.fromkeys(filter(None, lines)))
+
+
+class _Repository(ModelFiles):
+    """One commit of a model on the Hub. If the Hub is out of reach, it has what the cache has."""
+
+    def __init__(self, name: str, revision: str | None) -> None:
+        from huggingface_hub import HfApi  # It takes a while to import.
+
+        self.name = name
+        self.folder = self._download("config.json", revision).parent
+        self.path = str(self.folder)
+        self._why_unlisted: str | None = None
+        try:
+            info = HfApi().model_info(name, revision=self.folder.name, timeout=_LISTING_SECONDS)
+            self._listed = {each.rfilename for each in info.siblings or []}
+        except Exception as error:  # The Hub's errors and its HTTP client's share no other base.
+            self._listed = set()
+            self._why_unlisted = _reason(error)
+
+    def _download(self, file: str, revision: str | None) -> Path:
+        from huggingface_hub import hf_hub_download
+
+        try:
+            return Path(hf_hub_download(self.name, file, revision=revision))
+        except Exception as error:
+            raise self._failure(file, _reason(error)) from error
+
+    def _failure(self, file: str, reason: str) -> Error:
+        return Error(
+            f"'{self.name}' is no path here, and its {file} could not be downloaded: {reason}"
+        )
+
+    def has(self, name: str) -> bool:
+        return name in self._listed or super().has(name)
+
+    def fetch(self, *names: str) -> None:
+        for name in names:
+            if name in self._listed and not (self.folder / name).exists():
+                self._download(name, self.folder.name)
+
+    def require(self, name: str, advice: str = "") -> None:
+        if self._why_unlisted is not None and not self.has(name):
+            raise self._failure(name, self._why_unlisted)
+        super().require(name, advice)
+
+
+def find_model(model: ModelName | ModelFiles, revision: str | None = None) -> ModelFiles:
+    """A string that is no path here is a Hub name. Only its config.json is downloaded so far."""
+    if isinstance(model, ModelFiles):
+        return model
+    text = os.fsdecode(model)
+    is_path = not isinstance(model, str) or text.endswith(_FILE_SUFFIXES) or os.path.exists(text)
+    if not is_path and (found := _HUB_NAME.fullmatch(text)):
+        if revision is not None and found["revision"]:
+            raise Error(f"'{text}' names a revision, so no other can be given")
+        return _Repository(found["name"], found["revision"] or revision)
+    if revision is not None:
+        raise Error(f"'{text}' is no Hub name, so it has no revision")
+    return ModelFiles(text)

@@ -1,0 +1,207 @@
+"""From messages or a text to a request: its tokens, its options and the reader of its reply."""
+
+import functools
+import secrets
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, cast
+
+from .._hub import read_json
+from .._native import Error
+from .._requests import RequestOptions, token_list
+from ._grammar import Grammar, Vocabulary, grammar_for
+from ._messages import for_template, with_calls_as_text, with_tools_as_text
+from ._reply import ReplyReader
+from ._sections import END_THINK, THINK, ReplyForm
+from ._stream import TextStream
+from ._tokenizer import Message, Tokenizer, TooLong, require_text
+from ._tools import read_tools, syntax_of
+
+_NO_LIMIT = 2**30
+_SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p")
+
+
+class CompletionOptions(RequestOptions, total=False):
+    stop: str | Iterable[str] | None
+
+
+class ChatOptions(CompletionOptions, total=False):
+    schema: Mapping[str, Any] | None
+    tools: Sequence[Mapping[str, Any]] | None
+    # "auto", "none", "required" or {"type": "function", "function": {"name": ...}}
+    tool_choice: str | Mapping[str, Any] | None
+    parallel_tool_calls: bool | None
+    documents: Sequence[Mapping[str, Any]] | None
+    chat_template_kwargs: Mapping[str, Any] | None
+
+
+@dataclass(frozen=True)
+class Prompt:
+    """All that a request needs. `start` may be called for several replies to it."""
+
+    tokens: list[int]
+    max_new_tokens: int
+    options: RequestOptions
+    tokenizer: Tokenizer
+    hidden: Collection[int]
+    stops: Collection[str]
+    form: ReplyForm | None = None  # None if the reply continues the prompt's text.
+    grammar: Grammar | None = None
+
+    def start(self, choice: int = 0) -> tuple[RequestOptions, ReplyReader]:
+        options = self.options.copy()
+        options["seed"] += choice
+        if self.grammar is not None:
+            options["allowed_tokens"] = self.grammar.copy()
+        stream = TextStream(self.tokenizer, self.hidden, () if self.form else self.tokens)
+        return options, ReplyReader(stream, self.stops, self.form or ReplyForm())
+
+
+def _own_settings(folder: Path) -> dict[str, Any]:
+    """As in transformers, those for sampling count only under `do_sample`."""
+    config = read_json(folder / "generation_config.json")
+    keys = ["repetition_penalty", *(_SAMPLING_KEYS if config.get("do_sample") else ())]
+    own = {key: config[key] for key in keys if config.get(key) is not None}
+    return ({"temperature": 1.0} if config.get("do_sample") else {}) | own
+
+
+def _stop_strings(given: str | Iterable[str] | None) -> list[str]:
+    stops = [given] if isinstance(given, str) else list(given or ())
+    for stop in stops:
+        require_text(stop, "a stop string")
+    return list(filter(None, stops))
+
+
+def _with_tools(form: ReplyForm, options: ChatOptions) -> ReplyForm:
+    tools, choice = read_tools(options.get("tools") or ()), options.get("tool_choice") or "auto"
+    is_one_call = options.get("parallel_tool_calls") is False
+    if isinstance(choice, Mapping):
+        function = choice.get("function")
+        name = str(function.get("name")) if isinstance(function, Mapping) else ""
+        if name not in tools:
+            raise Error(f"tool_choice names the function '{name}', which is not among the tools")
+        tools, choice, is_one_call = {name: tools[name]}, "required", True
+    if choice not in ("auto", "none", "required"):
+        raise Error(f"tool_choice is {choice!r}, but must be auto, none, required or a function")
+    if choice == "required" and not tools:
+        raise Error("tool_choice is 'required', but there are no tools")
+    return replace(
+        form,
+        tools={} if choice == "none" else tools,
+        must_call=choice == "required",
+        is_one_call=is_one_call,
+    )
+
+
+class Prompter:
+    """Makes the prompts of one language model. Any thread may call it."""
+
+    def __init__(
+        self, folder: Path, vocabulary: int, context: int | None, stop_tokens: Iterable[int]
+    ) -> None:
+        self.tokenizer = tokenizer = Tokenizer(folder)
+        self.context = context or _NO_LIMIT
+        self._size = vocabulary
+        self._settings = _own_settings(folder)
+        end = tokenizer.backend.token_to_id(tokenizer.named_tokens.get("eos_token", ""))
+        ends = dict.fromkeys([*stop_tokens, *([] if end is None else [end])])
+        self.end_tokens: list[int] = [token for token in ends if 0 <= token < vocabulary]
+        template = tokenizer.template(has_tools=True)
+        self._syntax = syntax_of(template.source if template else "")
+        self._may_think = (
+            template is not None and END_THINK in template.source
+        ) or tokenizer.backend.token_to_id(END_THINK) is not None
+        marks = (THINK, END_THINK, self._syntax.opener, self._syntax.closer)
+        self._hidden_in_chat = {
+            i for i, text in tokenizer.special_tokens.items() if text not in marks
+        }
+
+    @functools.cached_property
+    def _vocabulary(self) -> Vocabulary:
+        return Vocabulary(self.tokenizer, self._size, self._hidden_in_chat, self.end_tokens)
+
+    def chat(
+        self, messages: str | Sequence[Message], max_new_tokens: int | None, options: ChatOptions
+    ) -> Prompt:
+        """The reply gets `max_new_tokens`, or the rest of the context if that is less."""
+        form = _with_tools(ReplyForm(syntax=self._syntax), options)
+        if isinstance(messages, str):
+            messages = [{"role": "user", "content": messages}]
+        text = self._render(for_template(messages), form, options)
+        if self._may_think:
+            form = replace(
+                form, thinking="has_begun" if text.rstrip().endswith(THINK) else "may_begin"
+            )
+        self._refuse_if_far_too_long(text)
+        own_keys = ChatOptions.__optional_keys__ - CompletionOptions.__optional_keys__
+        rest = {key: value for key, value in options.items() if key not in own_keys}
+        prompt = self._prompt(
+            self.tokenizer.encode_rendered(text), max_new_tokens, rest, self._hidden_in_chat
+        )
+        if (grammar := grammar_for(form, options.get("schema"))) is None:
+            return replace(prompt, form=form)
+        if options.get("allowed_tokens") or options.get("ignore_eos"):
+            raise Error("a schema or a required call rules out allowed_tokens and ignore_eos")
+        return replace(prompt, form=form, grammar=self._vocabulary.compile(grammar))
+
+    def completion(
+        self, text: str | Iterable[int], max_new_tokens: int | None, options: CompletionOptions
+    ) -> Prompt:
+        if isinstance(text, str):
+            self._refuse_if_far_too_long(text)
+            text = self.tokenizer.encode(text)
+        tokens = token_list(text, "the prompt")
+        if tokens and not 0 <= min(tokens) <= max(tokens) < self._size:
+            raise Error(f"the prompt has a token that is outside the vocabulary of {self._size}")
+        return self._prompt(tokens, max_new_tokens, options, self.tokenizer.special_tokens)
+
+    def _render(self, messages: list[dict[str, Any]], form: ReplyForm, options: ChatOptions) -> str:
+        tools = options.get("tools") or None
+        if (template := self.tokenizer.template(tools is not None)) is not None:
+            knows_tools = template.reads("tools")
+            if not knows_tools and "tool_calls" not in template.source:
+                messages = with_calls_as_text(messages)
+            if tools and form.tools and not knows_tools:
+                messages = with_tools_as_text(messages, tools)
+        variables = dict(options.get("chat_template_kwargs") or {})
+        documents = variables.pop("documents", None) or options.get("documents")
+        return self.tokenizer.render_chat(messages, tools, documents, variables)
+
+    def _refuse_if_far_too_long(self, text: str) -> None:
+        """Tokenising such a text would only waste time."""
+        if len(text) > self.context and len(text) > self.context * self.tokenizer.longest_token:
+            raise TooLong(
+                f"the prompt has {len(text)} characters, "
+                f"which is past the model's context of {self.context} tokens"
+            )
+
+    def _prompt(
+        self,
+        tokens: list[int],
+        max_new_tokens: int | None,
+        given: Mapping[str, Any],
+        hidden: Collection[int],
+    ) -> Prompt:
+        limit = _NO_LIMIT if max_new_tokens is None else max_new_tokens
+        room = self.context - len(tokens)
+        if room < min(limit, 1):
+            raise TooLong(
+                f"the prompt has {len(tokens)} tokens, "
+                f"so a reply would be past the model's context of {self.context}"
+            )
+        options = {"seed": secrets.randbits(63), **self._settings}
+        options |= {key: value for key, value in given.items() if value is not None}
+        ends = token_list(options.get("stop_tokens", ()), "stop_tokens")
+        options["stop_tokens"] = ends = (
+            ends if options.get("ignore_eos") else ends + self.end_tokens
+        )
+        stops = _stop_strings(options.pop("stop", None))
+        return Prompt(
+            tokens,
+            min(limit, room),
+            cast(RequestOptions, options),
+            self.tokenizer,
+            {*hidden, *ends},
+            stops,
+        )
