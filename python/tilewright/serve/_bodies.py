@@ -36,7 +36,7 @@ def _text_of_document(given: Any) -> Any:
 
 
 # Checking stops at a list's first fault, or a large body could make millions of errors.
-_FIRST_FAULT = pydantic.FailFast()
+_FIRST_FAULT = Field(fail_fast=True)
 Count = Annotated[int, Field(ge=0, lt=2**30)]
 TopCount = Annotated[int, Field(ge=0, le=MOST_TOP_LOGPROBS)]
 Penalty = Annotated[float, Field(ge=-2, le=2)]
