@@ -57,7 +57,7 @@ def peer(
     stack: contextlib.ExitStack, python: str, backend: str, model: str, texts: list[str]
 ) -> Contender:
     folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-    np.savez(folder / "texts.npz", timed=texts, others=passages(seed=0)[:300])
+    np.savez(folder / "texts.npz", timed=texts, others=passages(seed=0)[:200])
     script = Path(__file__).with_name("embedding_peer.py")
     command = [python, str(script), backend, model, str(folder), str(THREADS)]
     pipe = subprocess.PIPE

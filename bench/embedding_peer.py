@@ -31,7 +31,7 @@ def load(backend: str, name: str, folder: Path, samples: list[str], threads: int
         options = {"file_name": "onnx/model_int8.onnx", "session_options": session}
     else:
         (data := folder / "samples").mkdir()
-        lines = (json.dumps({"text": text}) + "\n" for text in samples)
+        lines = (json.dumps({"text": text}) + "\n" for text in samples[:64])
         (data / "train.jsonl").write_text("".join(lines))
         st.export_static_quantized_openvino_model(
             model, None, saved, str(data), "default", "train", "text", file_suffix="int8"

@@ -26,6 +26,7 @@ import no_telemetry  # noqa: F401
 # isort: split
 from chat_prompts import EDITS, VARIED
 from common import THREADS, verdict
+from servers import Server, serve
 from tilewright import Generator, Usage
 from tilewright._generator import fetch_decoder
 from tilewright.text import Tokenizer
@@ -80,9 +81,9 @@ def side_by_side(
     return list(replies.values())
 
 
-def start_peers(stack: contextlib.ExitStack, precision: str, programs: Path) -> list[Any]:
+def start_peers(stack: contextlib.ExitStack, precision: str, programs: Path) -> list[Server]:
     """At its defaults, and then with each way to speculate."""
-    from llama_server import gguf_of, serve  # Only this needs the gguf package.
+    from llama_server import gguf_of, llama_command  # Only this needs the gguf package.
 
     def file_of(model: str, precision: str) -> Path:
         return gguf_of(
@@ -94,7 +95,15 @@ def start_peers(stack: contextlib.ExitStack, precision: str, programs: Path) -> 
         for draft, flags in PEER_SPECULATION
     ]
     model = file_of(MODEL, precision)
-    return [stack.enter_context(serve(programs, model, flags)) for flags in [[], *settings]]
+    alone = ["--ctx-size", "1024", "--parallel", "1", "--cache-ram", "0"]
+    commands = [llama_command(programs, model, alone + flags) for flags in [[], *settings]]
+    return [stack.enter_context(serve(command)) for command in commands]
+
+
+def speed_of_peer(server: Server, prompt: list[int], count: int) -> float:
+    """Of a greedy reply, by the server's own clock, without the prompt's time."""
+    body = {"prompt": prompt, "n_predict": count, "temperature": 0, "top_k": 1}
+    return float(server.call("/completion", body)["timings"]["predicted_per_second"])
 
 
 def compare_speculation(precision: str, arguments: argparse.Namespace, **sampling: Any) -> None:
@@ -110,7 +119,7 @@ def compare_speculation(precision: str, arguments: argparse.Namespace, **samplin
             replies = side_by_side(ours, prompt, arguments.tokens, **sampling)
             own = speeds[name] = [reply.speed() for reply in replies]
             if name in VARIED:
-                own += [peer.tokens_per_second(prompt, arguments.tokens) for peer in peers]
+                own += [speed_of_peer(peer, prompt, arguments.tokens) for peer in peers]
             usage = replies[2].usage
             assert usage
             print(

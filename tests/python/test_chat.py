@@ -2,6 +2,7 @@
 
 import json
 import os
+import pty
 import subprocess
 import sys
 from pathlib import Path
@@ -11,6 +12,8 @@ from tokenizers import Tokenizer, models, pre_tokenizers
 
 import tilewright
 from checkpoints import write_folder
+from texts import write_chat_model
+from tilewright._commands import harmless
 
 MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 # fmt: off
@@ -25,10 +28,13 @@ GREEDY = [
 # fmt: on
 
 
-def chat(*arguments, text="", status=0):
+def chat(*arguments, text="", status=0, terminal=None):
     environment = os.environ | {"PYTHONPATH": str(Path(tilewright.__file__).parents[1])}
     command = [sys.executable, "-m", "tilewright.chat", *map(str, arguments)]
-    done = subprocess.run(command, input=text, capture_output=True, text=True, env=environment)
+    source = {"input": text} if terminal is None else {"stdin": terminal}
+    done = subprocess.run(
+        command, **source, capture_output=True, text=True, env=environment, timeout=300
+    )
     assert done.returncode == status and "Traceback" not in done.stderr, done.stderr
     return done
 
@@ -74,12 +80,37 @@ def test_a_template_and_none(folder):
         (tokens,) = tilewright.Generator(folder).generate([prompt], 5)
         return " ".join(f"w{token}" for token in tokens) + "\n"
 
-    assert chat(folder, "\x1bw7", "--max-new-tokens", 5).stdout == reply([7])
+    assert chat(folder, "\x1bw7", "--max-new-tokens", 5).stdout == " " + reply([7])
     template = "{{ bos_token }}{% for each in messages %} {{ each.content }}{% endfor %}"
     settings = {"chat_template": template, "bos_token": {"content": "\x1bw1"}}
     (folder / "tokenizer_config.json").write_text(json.dumps(settings))
     found = chat(folder, "--system", "\x1bw9", "\x1bw7", "--max-new-tokens", 5)
     assert found.stdout == reply([1, 9, 7])
+
+
+def test_piped_text_goes_before_the_prompt_and_a_cut_is_marked(tmp_path):
+    generator = tilewright.Generator(write_chat_model(tmp_path))
+    found = chat(tmp_path, "Why?", "--max-new-tokens", 9, text="\ufeffone\r\ntwo\r\n")
+    assert found.stdout == harmless(generator.chat("one\ntwo\n\nWhy?", 9).text) + "\n"
+    assert found.stderr == "(the reply was cut at 9 tokens; raise --max-new-tokens for more)\n"
+
+
+def test_a_paste_is_one_turn(tmp_path):
+    typing, terminal = pty.openpty()
+    os.write(typing, b"one\n\ntwo\nthree\n\x04\x04")
+    found = chat(write_chat_model(tmp_path, ["Yes."]), terminal=terminal)
+    os.close(typing)
+    os.close(terminal)
+    assert found.stdout.count("Yes.") == 1
+
+
+def test_a_full_context_drops_old_turns(tmp_path):
+    write_chat_model(tmp_path, ["Yes."], context=200)
+    found = chat(tmp_path, text=("a" * 40 + "\n") * 4 + "b" * 300 + "\n", status=1)
+    assert found.stdout == "Yes.\n" * 4
+    *notes, error = found.stderr.splitlines()
+    assert notes == ["(the context is full, so the oldest turn was dropped)"] * 2
+    assert "context of 200" in error
 
 
 def test_errors(folder):

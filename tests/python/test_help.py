@@ -20,6 +20,14 @@ def test_version(tw):
     assert tw.call("--version").stdout == f"tilewright {version}\n"
 
 
+def test_help_names_the_commands_of_the_python_package(tw):
+    scripts = re.findall(
+        r"^(tilewright-\w+) =", (ROOT / "pyproject.toml").read_text(), re.MULTILINE
+    )
+    page = tw.call("--help").stdout
+    assert scripts and all(name in page for name in scripts)
+
+
 def test_every_command_has_examples_that_run(tw, tmp_path):
     # In the built-in model's place, which would take a minute over all the examples.
     net = Net()

@@ -12,7 +12,9 @@ import onnx
 import pytest
 
 from command import BINARY, ROOT
+from encoders import TEXTS, recorded, write_encoder
 from models import encoder, onnx_runtime
+from servers import serving
 
 BUILD = ROOT / "build/release"
 FEED = {"input_ids": np.array([[4, 0, 2]]), "attention_mask": np.array([[1, 1, 1]])}
@@ -99,6 +101,10 @@ def test_wheel(tmp_path, states):
         }  # Every Linux has these.
 
     assert (tmp_path / "env/bin/tilewright-chat").exists()
+    write_encoder(tmp_path / "embedder")
+    with serving(tmp_path, "embedder", command=["env/bin/tilewright-serve"], env=None) as server:
+        (found,) = server.client.embeddings.create(model="embedder", input=TEXTS[1]).data
+    np.testing.assert_allclose(found.embedding, recorded("Bert embeds")["results"][1], atol=5e-5)
     version = call(python, "-c", "import tilewright; print('tilewright', tilewright.__version__)")
     assert call("env/bin/tilewright", "--version") == version == call(BINARY, "--version")
     assert wheel.name.startswith("-".join(version.split()))

@@ -19,7 +19,7 @@ from ._modules import Floats
 from ._networks import Precision, load_network
 
 # Fewer would read the weights too often, and more would push the activations out of the caches.
-PACK_TOKENS = 1024
+PACK_TOKENS = 512
 # So many are tokenised at a time, which bounds the memory for their tokens.
 _TEXTS_AT_ONCE = 2048
 _SECONDS_BEFORE_PROGRESS = 2

@@ -28,8 +28,13 @@ _POOLS: dict[str, Callable[[Floats, int], Any]] = {
     "weightedmean": _weighted_mean,
     "lasttoken": lambda rows, _: rows[-1],
 }
-# Older files have a flag for each, and these three are spelled otherwise.
-_FLAG_NAMES = {"cls": "cls_token", "max": "max_tokens", "mean": "mean_tokens"}
+# Older files have a flag for each, and these are spelled otherwise.
+_FLAG_NAMES = {
+    "cls": "cls_token",
+    "max": "max_tokens",
+    "mean": "mean_tokens",
+    "weightedmean": "weightedmean_tokens",
+}
 
 _ACTIVATIONS: dict[str, Step] = {
     "Identity": lambda x: x,

@@ -7,6 +7,7 @@ import contextlib
 import threading
 import time
 from collections.abc import AsyncIterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, Generic, TypeVar
 
 from .._generator import Generator
@@ -35,6 +36,8 @@ class Job(Generic[_News]):
             self._loop.call_soon_threadsafe(self._news.put_nowait, news)
 
     async def next(self) -> _News:
+        if not self._news.empty():  # A backlog must not keep the loop from seeing a disconnect.
+            await asyncio.sleep(0)
         if isinstance(news := await self._news.get(), Exception):
             raise news
         return news
@@ -66,7 +69,7 @@ class Encoding(Job[list[Floats]]):
 
 
 class Lane(abc.ABC):
-    """One model's work. Only the engine's thread calls its methods."""
+    """One model's work. Only the engine's thread calls its methods, but any may read `jobs`."""
 
     seconds = 0.0  # Of the engine's time, which is shared out by this.
 
@@ -176,10 +179,11 @@ class EncodingLane(Lane):
 
 
 class Engine:
-    """Its thread lives only while there is work, so it needs no start and no stop."""
+    """It gives the next step to the busy model that has had the least time."""
 
     def __init__(self, lanes: Sequence[Lane]) -> None:
         self._lanes = lanes
+        self._thread = ThreadPoolExecutor(1, "tilewright-engine")
         self._lock = threading.Lock()
         self._inbox: list[tuple[Lane, Job[Any]]] = []  # Under the lock, like the next.
         self._is_running = False
@@ -188,7 +192,7 @@ class Engine:
         with self._lock:
             self._inbox.append((lane, job))
             if not self._is_running:
-                threading.Thread(target=self._run, name="tilewright-engine").start()
+                self._thread.submit(self._run)
                 self._is_running = True
 
     def _run(self) -> None:

@@ -11,7 +11,7 @@ from ._tools import TAGGED
 _TOOLS_NOTE = """You have these tools:
 <tools>{tools}</tools>
 
-If a tool can help with the user's question, reply with only a call, in this form:
+Answer in plain text, unless the question needs one of the tools. To call one, reply with only:
 <tool_call>{{"name": "the tool's name", "arguments": {{"a parameter": "its value"}}}}</tool_call>"""
 
 
