@@ -6,12 +6,18 @@ reply = tilewright.Generator("HuggingFaceTB/SmolLM2-135M-Instruct").chat("What i
 vectors = tilewright.Embedder("sentence-transformers/all-MiniLM-L6-v2").embed(texts)
 """
 
+import importlib
+from typing import TYPE_CHECKING
+
 from ._generator import Generator
 from ._native import Error, TokenLogprobs, Update, Usage
 from ._native import version as __version__
 from ._requests import RequestOptions
 from ._session import InferenceSession, NodeArg
-from .encoders import Embedder, Reranker
+
+if TYPE_CHECKING:
+    from . import text as text
+    from .encoders import Embedder, Reranker
 
 __all__ = [
     "Embedder",
@@ -26,3 +32,12 @@ __all__ = [
     "Usage",
     "__version__",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """What works on text is imported late, so that the rest starts quickly and needs only NumPy."""
+    if name in ("Embedder", "Reranker"):
+        return getattr(importlib.import_module(".encoders", __name__), name)
+    if name == "text":
+        return importlib.import_module(".text", __name__)
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

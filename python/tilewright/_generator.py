@@ -1,5 +1,7 @@
 """Language models: from tokens to tokens, and from messages to replies."""
 
+from __future__ import annotations
+
 import contextlib
 import functools
 import itertools
@@ -13,14 +15,14 @@ from numpy.typing import NDArray
 
 from . import _native
 from ._arguments import choose, count
-from ._hub import ModelFiles, ModelName, find_model
+from ._hub import TOKENIZER_FILES, ModelFiles, ModelName, find_model
 from ._native import Update, WeightPrecision
 from ._requests import RequestOptions, native_options, token_list
-from .text import ChatOptions, CompletionOptions, Message, Prompt, Prompter, Reply, Tokenizer
-from .text._files import TOKENIZER_FILES
 
 if TYPE_CHECKING:
     from typing_extensions import Unpack  # Python 3.10's typing lacks it.
+
+    from .text import ChatOptions, CompletionOptions, Message, Prompt, Prompter, Reply, Tokenizer
 
 _PRECISIONS: dict[str | None, WeightPrecision | None] = {None: None}
 _PRECISIONS.update(WeightPrecision.__members__.items())
@@ -34,6 +36,12 @@ def fetch_decoder(model: ModelName | ModelFiles, revision: str | None = None) ->
         files.fetch("generation_config.json", *TOKENIZER_FILES)
         files.fetch_weights("save it with transformers, or give the path of its ONNX file")
     return files
+
+
+def _joined(pieces: Iterable[Reply]) -> Reply:
+    from .text import Reply
+
+    return Reply.joined(pieces)
 
 
 class Generator:
@@ -100,6 +108,8 @@ class Generator:
     @functools.cached_property
     def prompter(self) -> Prompter:
         """Turns messages into requests for `add`, for those who run the steps themselves."""
+        from .text import Prompter  # Tokens alone need none of its libraries.
+
         return Prompter(self._folder, self.vocabulary, self._longest_text, self.stop_tokens)
 
     @property
@@ -110,32 +120,32 @@ class Generator:
         self,
         messages: str | Sequence[Message],
         max_new_tokens: int | None = 512,
-        **options: "Unpack[ChatOptions]",
+        **options: Unpack[ChatOptions],
     ) -> Reply:
         """The assistant's next turn, after messages in OpenAI's form or after one user's text.
 
         It samples as the model's generation_config.json says, unless the options say otherwise.
         `tilewright.text.ChatOptions` lists them. A reply also ends where the context does.
         """
-        return Reply.joined(self.stream_chat(messages, max_new_tokens, **options))
+        return _joined(self.stream_chat(messages, max_new_tokens, **options))
 
     def stream_chat(
         self,
         messages: str | Sequence[Message],
         max_new_tokens: int | None = 512,
-        **options: "Unpack[ChatOptions]",
+        **options: Unpack[ChatOptions],
     ) -> Iterator[Reply]:
         """What `chat` gives, in pieces as it is made."""
         return self._pieces(self.prompter.chat(messages, max_new_tokens, options))
 
     def complete(
-        self, text: str, max_new_tokens: int | None = 128, **options: "Unpack[CompletionOptions]"
+        self, text: str, max_new_tokens: int | None = 128, **options: Unpack[CompletionOptions]
     ) -> Reply:
         """Like `chat`, but it continues a text, with no chat template."""
-        return Reply.joined(self.stream_completion(text, max_new_tokens, **options))
+        return _joined(self.stream_completion(text, max_new_tokens, **options))
 
     def stream_completion(
-        self, text: str, max_new_tokens: int | None = 128, **options: "Unpack[CompletionOptions]"
+        self, text: str, max_new_tokens: int | None = 128, **options: Unpack[CompletionOptions]
     ) -> Iterator[Reply]:
         """What `complete` gives, in pieces as it is made."""
         return self._pieces(self.prompter.completion(text, max_new_tokens, options))
@@ -154,7 +164,7 @@ class Generator:
         self,
         prompts: Iterable[Iterable[int]],
         max_new_tokens: int = 128,
-        **options: "Unpack[RequestOptions]",
+        **options: Unpack[RequestOptions],
     ) -> list[list[int]]:
         """The new tokens of each prompt, with the stop token that ended them.
 
@@ -168,7 +178,7 @@ class Generator:
         return result.tokens
 
     def stream(
-        self, prompt: Iterable[int], max_new_tokens: int = 128, **options: "Unpack[RequestOptions]"
+        self, prompt: Iterable[int], max_new_tokens: int = 128, **options: Unpack[RequestOptions]
     ) -> Iterator[int]:
         """What `generate` gives for one prompt, each token as it is made.
 
@@ -200,7 +210,7 @@ class Generator:
             del stream  # That cancels it, and a traceback would keep it alive.
 
     def add(
-        self, prompt: Iterable[int], max_new_tokens: int = 128, **options: "Unpack[RequestOptions]"
+        self, prompt: Iterable[int], max_new_tokens: int = 128, **options: Unpack[RequestOptions]
     ) -> int:
         """Queues a request for `step`, and returns its number."""
         return self._generator.add(

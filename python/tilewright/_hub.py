@@ -10,6 +10,18 @@ from ._native import Error
 
 ModelName = str | os.PathLike[str]
 
+TEMPLATE_FILES = {
+    "default": "chat_template.jinja",
+    "tool_use": "additional_chat_templates/tool_use.jinja",
+}
+TOKENIZER_FILES = (
+    "tokenizer.json",
+    "tokenizer_config.json",
+    "special_tokens_map.json",
+    "added_tokens.json",
+    *TEMPLATE_FILES.values(),
+)
+
 _HUB_NAME = re.compile(r"(?P<name>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?")
 _FILE_SUFFIXES = (".onnx", ".safetensors", ".json", ".gguf")
 _LISTING_SECONDS = 10
@@ -82,35 +94,34 @@ def _reason(error: BaseException) -> str:
     return "\n  ".join(dict.fromkeys(filter(None, lines)))
 
 
+def _failure(model: str, file: str, reason: str) -> Error:
+    return Error(f"'{model}' is no path here, and its {file} could not be downloaded: {reason}")
+
+
+def _download(model: str, file: str, revision: str | None) -> Path:
+    from huggingface_hub import hf_hub_download  # It takes a while to import.
+
+    try:
+        return Path(hf_hub_download(model, file, revision=revision))
+    except Exception as error:  # The Hub's errors and its HTTP client's share no other base.
+        raise _failure(model, file, _reason(error)) from error
+
+
 class _Repository(ModelFiles):
     """One commit of a model on the Hub. If the Hub is out of reach, it has what the cache has."""
 
     def __init__(self, name: str, revision: str | None) -> None:
-        from huggingface_hub import HfApi  # It takes a while to import.
+        from huggingface_hub import HfApi
 
+        super().__init__(str(_download(name, "config.json", revision).parent))
         self.name = name
-        self.folder = self._download("config.json", revision).parent
-        self.path = str(self.folder)
         self._why_unlisted: str | None = None
         try:
             info = HfApi().model_info(name, revision=self.folder.name, timeout=_LISTING_SECONDS)
             self._listed = {each.rfilename for each in info.siblings or []}
-        except Exception as error:  # The Hub's errors and its HTTP client's share no other base.
+        except Exception as error:
             self._listed = set()
             self._why_unlisted = _reason(error)
-
-    def _download(self, file: str, revision: str | None) -> Path:
-        from huggingface_hub import hf_hub_download
-
-        try:
-            return Path(hf_hub_download(self.name, file, revision=revision))
-        except Exception as error:
-            raise self._failure(file, _reason(error)) from error
-
-    def _failure(self, file: str, reason: str) -> Error:
-        return Error(
-            f"'{self.name}' is no path here, and its {file} could not be downloaded: {reason}"
-        )
 
     def has(self, name: str) -> bool:
         return name in self._listed or super().has(name)
@@ -118,11 +129,11 @@ class _Repository(ModelFiles):
     def fetch(self, *names: str) -> None:
         for name in names:
             if name in self._listed and not (self.folder / name).exists():
-                self._download(name, self.folder.name)
+                _download(self.name, name, self.folder.name)
 
     def require(self, name: str, advice: str = "") -> None:
         if self._why_unlisted is not None and not self.has(name):
-            raise self._failure(name, self._why_unlisted)
+            raise _failure(self.name, name, self._why_unlisted)
         super().require(name, advice)
 
 

@@ -71,7 +71,8 @@ def hub(tmp_path):
             "no_proxy": "127.0.0.1",
             "PYTHONPATH": str(Path(tilewright.__file__).parents[1]),
         }
-        code = f"from tilewright import *\ntry: print({expression})\nexcept Error as e: print(e)"
+        code = f"import sys, tilewright\ntry: print({expression})\n"
+        code += "except tilewright.Error as error: print(error)"
         done = subprocess.run(
             [sys.executable, "-c", code], env=environment, capture_output=True, text=True
         )
@@ -94,7 +95,7 @@ def test_only_what_is_needed_is_fetched_and_only_once(hub, tmp_path):
     needed = {path.name for path in folder.iterdir()}
     for name in ("trainer_state.json", "model-other.safetensors"):
         (folder / name).write_text("{}")
-    call = "Generator('a/b').generate([[1, 2]], 4)"
+    call = "tilewright.Generator('a/b').generate([[1, 2]], 4)"
     assert "could not be downloaded" in hub.evaluate(call, offline=True)
     for offline in (False, False, True):
         assert hub.evaluate(call, offline) == tokens_of(folder)
@@ -109,24 +110,28 @@ def test_a_revision(hub, tmp_path):
     }
     wanted = tokens_of(tmp_path / "old")
     assert wanted != tokens_of(tmp_path / "new")
-    assert hub.evaluate("Generator('a/b', revision='v1').generate([[1, 2]], 4)") == wanted
-    assert hub.evaluate("Generator('a/b@v1').generate([[1, 2]], 4)", offline=True) == wanted
+    assert (
+        hub.evaluate("tilewright.Generator('a/b', revision='v1').generate([[1, 2]], 4)") == wanted
+    )
+    assert (
+        hub.evaluate("tilewright.Generator('a/b@v1').generate([[1, 2]], 4)", offline=True) == wanted
+    )
     with pytest.raises(tilewright.Error, match="has no revision"):
         tilewright.Generator(tmp_path / "old", revision="v1")
 
 
 def test_a_refusal_keeps_the_hubs_reason(hub):
-    assert "Ask the owner for access" in hub.evaluate("Generator('a/private')")
+    assert "Ask the owner for access" in hub.evaluate("tilewright.Generator('a/private')")
 
 
 def test_an_encoder_is_refused_as_a_decoder_before_its_weights_are_fetched(hub, tmp_path):
     folder = hub.revisions["main"] = write_encoder(
         tmp_path / "model", "dense, lower case and short"
     )
-    assert "it is an encoder, for Embedder" in hub.evaluate("Generator('a/b')")
+    assert "it is an encoder, for Embedder" in hub.evaluate("tilewright.Generator('a/b')")
     assert hub.fetched == ["config.json"]
     for offline in (False, True):
-        found = json.loads(hub.evaluate("Embedder('a/b').embed('w1').tolist()", offline))
+        found = json.loads(hub.evaluate("tilewright.Embedder('a/b').embed('w1').tolist()", offline))
         np.testing.assert_array_equal(found, tilewright.Embedder(folder).embed("w1"))
 
 
@@ -141,6 +146,13 @@ def test_an_encoder_is_refused_as_a_decoder_before_its_weights_are_fetched(hub, 
 def test_advice_fits_the_kind_of_model(tmp_path, keys, advice):
     with pytest.raises(tilewright.Error, match=advice):
         tilewright.Generator(write_folder(tmp_path, model_type="new", **keys))
+
+
+def test_tokens_alone_need_no_library_for_text(hub, tmp_path):
+    call = f"Generator({str(write_folder(tmp_path))!r}).generate([[1]], 1)"
+    modules = hub.evaluate(f"tilewright.{call}, *sys.modules").split()
+    assert "numpy" in modules
+    assert not {"huggingface_hub", "jinja2", "llguidance", "tokenizers", "tqdm"} & set(modules)
 
 
 def test_a_safetensors_file_is_called_by_its_name(tmp_path):

@@ -71,7 +71,8 @@ XML += "<parameter=days>\n2\n</parameter>\n</function>\n"
         (CHATML, ["<tool_call>", XML, "</tool_call>"], "", [("weather", {"city": "1", "days": 2})]),
         (CHATML, ["<tool_call>", "{oops", "</tool_call>"], "<tool_call>{oops</tool_call>", []),
         (CHATML, ["1 <", " 2 "], "1 < 2 ", []),
-        (PLAIN, ["<tool_call>", f"[{CALL}, {CALL}]", "</tool_call>"], "", [OSLO] * 2),
+        (CHATML, ["<tool_call>", f"[{CALL}, {CALL}]", "</tool_call>"], "", [OSLO] * 2),
+        (PLAIN, ["<tool_call>", CALL.replace(" ", ""), "</tool_call>"], "", [OSLO]),
         ("{{ tools }}[TOOL_CALLS]" + PLAIN, ["[TOOL_CALLS] ", f"[{CALL}]"], "", [OSLO]),
         (LLAMA, [CALL.replace("arguments", "parameters")], "", [OSLO]),
         (LLAMA, ['{"name": "Ada"}'], '{"name": "Ada"}', []),
@@ -201,6 +202,15 @@ def test_a_reply_ends_with_the_context(seeded):
             seeded.complete("a" * length)
 
 
+def chain(length):
+    links = {str(i): {"$ref": f"#/$defs/{i + 1}"} for i in range(length)}
+    return {"$ref": "#/$defs/0", "$defs": links | {str(length): {"type": "null"}}}
+
+
+def test_the_longest_chain_of_references(seeded):
+    assert seeded.chat("hi", schema=chain(600)).text == "null"
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 
@@ -213,6 +223,9 @@ def nested(depth):
         ({"schema": {"$ref": "file:///no/such/schema.json"}}, "schema cannot be followed"),
         ({"schema": {"type": "integer", "minimum": 2, "maximum": 1}}, "schema cannot be followed"),
         ({"schema": nested(41)}, "40 levels"),
+        ({"schema": chain(2000)}, "2,000 objects"),
+        ({"schema": chain(601)}, "1,200 levels"),
+        ({"schema": {"patternProperties": {f"^{i}$": {} for i in range(65)}}}, "64 pattern"),
         ({"schema": {"enum": list(range(50_000))}}, "131,072 bytes"),
         ({"schema": {}, "ignore_eos": True}, "rules out"),
         ({"tool_choice": "required"}, "no tools"),

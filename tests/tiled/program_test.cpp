@@ -106,8 +106,8 @@ TEST(TileProgram, AnyTilingInAnyLegalOrderEqualsTheReference) {
     EXPECT_TRUE(compiled.equals_reference(seed)) << "seed " << seed;
     std::set<std::size_t> kinds;
     for (const Operator& op : compiled.program.operators) kinds.insert(op.whole.work.index());
-    // All but the two that need a decoder's cache.
-    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 2) << testing::PrintToString(kinds);
+    // All but the two that need a decoder's cache, and the one that needs an encoder's pack.
+    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 3) << testing::PrintToString(kinds);
   }
 }
 

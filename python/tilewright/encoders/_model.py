@@ -9,10 +9,9 @@ import numpy as np
 from tokenizers import normalizers
 from tqdm.auto import tqdm
 
-from .._hub import ModelFiles, ModelName, find_model
+from .._hub import TOKENIZER_FILES, ModelFiles, ModelName, find_model
 from .._native import Encoding, Error
 from ..text import Tokenizer
-from ..text._files import TOKENIZER_FILES
 from ..text._tokenizer import require_text
 from ._items import Item
 from ._modules import Floats

@@ -221,7 +221,7 @@ class Engine:
         start = time.perf_counter()
         try:
             lane.step()
-        except Exception as error:
+        except BaseException as error:  # A panic in a library written in Rust is no Exception.
             for job in lane.jobs:
-                job.post(error)
+                job.post(error if isinstance(error, Exception) else RuntimeError(repr(error)))
         lane.seconds += time.perf_counter() - start

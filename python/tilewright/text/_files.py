@@ -7,20 +7,8 @@ from typing import Any
 import tokenizers
 from tokenizers import AddedToken, decoders, models, normalizers, pre_tokenizers
 
-from .._hub import read_json
+from .._hub import TEMPLATE_FILES, read_json
 from .._native import Error
-
-TEMPLATE_FILES = {
-    "default": "chat_template.jinja",
-    "tool_use": "additional_chat_templates/tool_use.jinja",
-}
-TOKENIZER_FILES = (
-    "tokenizer.json",
-    "tokenizer_config.json",
-    "special_tokens_map.json",
-    "added_tokens.json",
-    *TEMPLATE_FILES.values(),
-)
 
 # transformers adds the named tokens that a vocabulary lacks in this order, which decides their ids.
 _USUAL_NAMES = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]

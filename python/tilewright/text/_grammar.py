@@ -15,31 +15,48 @@ from ._tools import Tool
 
 MOST_SCHEMA_BYTES = 1 << 17
 MOST_SCHEMA_DEPTH = 40
+# llguidance's time grows faster than these two.
+MOST_SCHEMA_OBJECTS = 2000
+MOST_PATTERN_PROPERTIES = 64
+# It follows references by recursion, and a long chain of them would overflow the stack.
+MOST_REFERENCE_LEVELS = 1200
 
 # With free white space, small models write nothing else.
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ", "key_separator": ": "}
+_SPACING = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
 _ANY_TEXT = r"/(.|\n)*/"
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
 # A schema with no other keys lists all the parameters that it means.
 _SIMPLE_KEYS = {"type", "properties", "required", "title", "description", "$defs", "$schema"}
 
 
-def _require_shallow(schema: object) -> None:
-    level = [schema]
-    for _ in range(MOST_SCHEMA_DEPTH + 1):
-        groups = (
-            each.values() if isinstance(each, Mapping) else each
-            for each in level
-            if isinstance(each, Mapping | list | tuple)
+def _require_small(schema: object) -> None:
+    level: list[Any] = [schema]
+    parts = patterns = reach = 0
+    for depth in range(MOST_SCHEMA_DEPTH + 1):
+        objects = [each for each in level if isinstance(each, Mapping)]
+        parts += len(objects)
+        patterns += sum(
+            len(each["patternProperties"])
+            for each in objects
+            if isinstance(each.get("patternProperties"), Mapping)
         )
-        level = [each for group in groups for each in group]
+        reach += depth * sum("$ref" in each for each in objects)
+        lists = [each for each in level if isinstance(each, list | tuple)]
+        level = [each for group in [*(one.values() for one in objects), *lists] for each in group]
     if level:
         raise Error(f"the schema is nested past the limit of {MOST_SCHEMA_DEPTH} levels")
+    for found, most, what in [
+        (parts, MOST_SCHEMA_OBJECTS, "objects"),
+        (patterns, MOST_PATTERN_PROPERTIES, "patternProperties"),
+        (reach, MOST_REFERENCE_LEVELS, "levels, added up over each $ref"),
+    ]:
+        if found > most:
+            raise Error(f"the schema is past the limit of {most:,} {what}")
 
 
 def _json_rule(schema: Mapping[str, Any], is_lenient: bool = False) -> str:
     """A lenient one ignores the keywords that llguidance cannot enforce."""
-    _require_shallow(schema)
+    _require_small(schema)
     options = _SPACING | {"lenient": is_lenient, "coerce_one_of": is_lenient}
     try:
         return "%json " + json.dumps({**schema, "x-guidance": options}, allow_nan=False)
@@ -68,9 +85,10 @@ def _call_rules(form: ReplyForm) -> list[str]:
     """They define `calls`, and `opened`, which is what follows an opener."""
     syntax, rules = form.syntax, []
     for i, tool in enumerate(form.tools.values()):
-        start = f'{{"name": {_quoted(tool.name)}, "{syntax.arguments_key}": '
+        parts = ['{"name":', f"{_quoted(tool.name)},", f'"{syntax.arguments_key}":']
+        start = "".join(f'{_quoted(part)} " "? ' for part in parts)
         rules += [
-            f'call_{i}: {_quoted(start)} arguments_{i} "}}"',
+            f'call_{i}: {start} arguments_{i} "}}"',
             f"arguments_{i}: {_arguments_rule(tool)}",
         ]
     rules.append("call: " + " | ".join(f"call_{i}" for i in range(len(form.tools))))
@@ -97,9 +115,9 @@ def _reply_rules(form: ReplyForm, schema: Mapping[str, Any] | None) -> list[str]
 
 
 def grammar_for(form: ReplyForm, schema: Mapping[str, Any] | None) -> str | None:
-    """In Lark. None for a free reply, which may also call tools that are not strict."""
-    has_strict_tool = any(tool.is_strict for tool in form.tools.values())
-    if schema is None and not form.must_call and not has_strict_tool:
+    """In Lark. None for a free reply, with calls that a model was trained to write."""
+    binds_calls = any(tool.is_strict or form.is_improvised for tool in form.tools.values())
+    if schema is None and not form.must_call and not binds_calls:
         return None
     is_free_text = schema is None and not form.must_call and form.syntax.opener
     thought = r"thought /\s{1,4}/?"
@@ -170,5 +188,6 @@ class Grammar:
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         if self._matcher.is_error():
             reason = self._matcher.get_error().partition("\n")[0]
+            reason = reason.split("failed to compile JSON schema: ")[-1]  # After a place in Lark.
             raise Error(f"the schema cannot be followed: {reason}")
         return np.unpackbits(mask, count=self._size, bitorder="little").view(bool)

@@ -8,11 +8,15 @@ from .._native import Error
 from ._tokenizer import Message
 from ._tools import TAGGED
 
-_TOOLS_NOTE = """You have these tools:
+_TOOLS_NOTE = """You may call these tools:
 <tools>{tools}</tools>
 
-Answer in plain text, unless the question needs one of the tools. To call one, reply with only:
-<tool_call>{{"name": "the tool's name", "arguments": {{"a parameter": "its value"}}}}</tool_call>"""
+A call has this form:
+<tool_call>{{"name": "the tool's name", "arguments": {{"a parameter": "its value"}}}}</tool_call>
+
+If no tool fits the question, or you already have a tool's result, answer in plain text instead."""
+_RESULT = "The tool's result is: {}\n\n"
+_AFTER_RESULTS = "Now answer my question in your own words."
 
 
 def _text_of(content: Any, index: int) -> str:
@@ -66,10 +70,11 @@ def with_calls_as_text(messages: list[dict[str, Any]]) -> list[dict[str, Any]]:
         text = "\n".join(filter(None, lines))
         if message["role"] != "tool":
             result.append(message | {"content": text})
-        elif before.get("role") == "tool":  # Many templates insist that the roles alternate.
-            result[-1]["content"] += f"\n<tool_response>{text}</tool_response>"
-        else:
-            result.append({"role": "user", "content": f"<tool_response>{text}</tool_response>"})
+            continue
+        # Many templates insist that the roles alternate, so results in a row make one message.
+        earlier = result.pop()["content"] if before.get("role") == "tool" else ""
+        results = earlier.removesuffix(_AFTER_RESULTS) + _RESULT.format(text)
+        result.append({"role": "user", "content": results + _AFTER_RESULTS})
     return result
 
 

@@ -107,11 +107,13 @@ class Prompter:
         end = tokenizer.backend.token_to_id(tokenizer.named_tokens.get("eos_token", ""))
         ends = dict.fromkeys([*stop_tokens, *([] if end is None else [end])])
         self.end_tokens: list[int] = [token for token in ends if 0 <= token < vocabulary]
-        template = tokenizer.template(has_tools=True)
-        self._syntax = syntax_of(template.source if template else "")
+        self._template = tokenizer.template(has_tools=True)
+        source = self._template.source if self._template else ""
+        self._syntax = syntax_of(source)
+        self._shows_calls = "tool_calls" in source
         self._may_think = (
-            template is not None and END_THINK in template.source
-        ) or tokenizer.backend.token_to_id(END_THINK) is not None
+            END_THINK in source or tokenizer.backend.token_to_id(END_THINK) is not None
+        )
         marks = (THINK, END_THINK, self._syntax.opener, self._syntax.closer)
         self._hidden_in_chat = {
             i for i, text in tokenizer.special_tokens.items() if text not in marks
@@ -125,7 +127,8 @@ class Prompter:
         self, messages: str | Sequence[Message], max_new_tokens: int | None, options: ChatOptions
     ) -> Prompt:
         """The reply gets `max_new_tokens`, or the rest of the context if that is less."""
-        form = _with_tools(ReplyForm(syntax=self._syntax), options)
+        is_improvised = self._template is not None and not self._template.reads("tools")
+        form = _with_tools(ReplyForm(syntax=self._syntax, is_improvised=is_improvised), options)
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         text = self._render(for_template(messages), form, options)
@@ -158,12 +161,10 @@ class Prompter:
 
     def _render(self, messages: list[dict[str, Any]], form: ReplyForm, options: ChatOptions) -> str:
         tools = options.get("tools") or None
-        if (template := self.tokenizer.template(tools is not None)) is not None:
-            knows_tools = template.reads("tools")
-            if not knows_tools and "tool_calls" not in template.source:
-                messages = with_calls_as_text(messages)
-            if tools and form.tools and not knows_tools:
-                messages = with_tools_as_text(messages, tools)
+        if form.is_improvised and not self._shows_calls:
+            messages = with_calls_as_text(messages)
+        if form.is_improvised and tools and form.tools:
+            messages = with_tools_as_text(messages, tools)
         variables = dict(options.get("chat_template_kwargs") or {})
         documents = variables.pop("documents", None) or options.get("documents")
         return self.tokenizer.render_chat(messages, tools, documents, variables)

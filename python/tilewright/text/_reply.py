@@ -42,16 +42,19 @@ class Reply(Sections):
 
     @staticmethod
     def joined(pieces: Iterable["Reply"]) -> "Reply":
-        whole = Reply()
-        for piece in pieces:
-            whole.text += piece.text
-            whole.reasoning += piece.reasoning
+        parts = list(pieces) or [Reply()]
+        whole = Reply(
+            "".join(piece.text for piece in parts),
+            "".join(piece.reasoning for piece in parts),
+            finish=parts[-1].finish,
+            usage=parts[-1].usage,
+        )
+        for piece in parts:
             whole.tool_calls += piece.tool_calls
             whole.tokens += piece.tokens
             whole.offsets += piece.offsets
             whole.logprobs += piece.logprobs
             whole.prompt_logprobs += piece.prompt_logprobs
-            whole.finish, whole.usage = piece.finish, piece.usage
         return whole
 
 

@@ -17,6 +17,7 @@ class ReplyForm:
     thinking: Literal["never", "may_begin", "has_begun"] = "never"
     tools: Mapping[str, Tool] = field(default_factory=dict)
     syntax: CallSyntax = TAGGED
+    is_improvised: bool = False  # Whether the syntax is ours, since the template knows no tools.
     must_call: bool = False
     is_one_call: bool = False
 

@@ -2,6 +2,7 @@
 #include "reference/interpreter.h"
 #include "targets/cpu/executable.h"
 #include "targets/cpu/tiling.h"
+#include "tiled/host_executor.h"
 
 namespace tw::cpu {
 namespace {
@@ -78,6 +79,42 @@ TEST(Lowering, MoreLayersNeedNoMoreTemporaries) {
   };
   EXPECT_EQ(bytes(3), 2 * 64 * kWidth * sizeof(float));
   EXPECT_EQ(bytes(20), bytes(3));
+}
+
+TEST(Lowering, AttentionInAPackAgreesWithTheHostHoweverItIsCut) {
+  constexpr std::int64_t kLongest = 100;
+  tiled::HostCache pack;
+  for (const std::int64_t length : {std::int64_t{1}, kLongest, std::int64_t{37}}) {
+    const auto sequence = static_cast<int>(pack.places.size());
+    for (std::int64_t position = 0; position < length; ++position)
+      pack.places.push_back({sequence, position});
+  }
+  Rng rng(4);
+  const std::vector inputs{test::random_tensor(rng, {std::ssize(pack.places), 2, 8})};
+  for (const std::int64_t reach : {-1, 5}) {
+    graph::Builder b;
+    const graph::ValueId x = b.input("x", inputs[0].type());
+    const graph::ValueId bias = b.constant(test::random_tensor(rng, {2, 2 * kLongest - 1}));
+    b.output("y", b.add(graph::PackedAttention{0.3F, reach},
+                        {x, b.apply(Function::kTanh, {x}), b.apply(Function::kNeg, {x}), bias}));
+    const graph::Graph graph = std::move(b).finish();
+    for (const int threads : {1, 7}) {
+      Weights weights({});
+      const tiled::Program program = lowered(graph, weights, threads);
+      const tiled::Placement placement = place(program);
+      const tiled::Schedule order = schedule(program, placement);
+      verify(program, placement, order);
+      const Tensor wanted =
+          run_on_host(program, placement, order, weights.source(), inputs, 1, &pack).at("y");
+      Runtime runtime({.workers = 2});
+      Workspace workspace;
+      workspace.parameters.rows = {pack.places, std::ssize(pack.places)};
+      const Tensor found =
+          bound(program, weights, runtime).run(runtime, workspace, inputs, {}).at("y");
+      EXPECT_THAT(found.to<float>(),
+                  testing::Pointwise(testing::FloatNear(1e-5F), wanted.to<float>()));
+    }
+  }
 }
 
 TEST(Lowering, ATaskThatThrowsAlsoStopsThoseThatDoNotDependOnIt) {
