@@ -40,8 +40,12 @@ FOLLOW_UPS = [
     "What else should I know?",
 ]
 SLOTS = f"--parallel {USERS} --ctx-size {USERS * 1024}"
-# The best of the settings that figures.md lists.
-PEER_FLAGS = [f"{SLOTS} --kv-unified --flash-attn on", f"{SLOTS} --no-kv-unified --flash-attn on"]
+# The first two did best among the four mixes of those flags.
+PEER_FLAGS = [
+    f"{SLOTS} --kv-unified --flash-attn on",
+    f"{SLOTS} --no-kv-unified --flash-attn off",
+    f"{SLOTS} --kv-unified --flash-attn on --spec-type ngram-mod",
+]
 
 
 @dataclass
@@ -104,7 +108,7 @@ def main() -> None:
     parser.add_argument("--peer-flags", nargs="+", default=PEER_FLAGS, help="each is one setting")
     parser.add_argument("--turns", type=int, default=3)
     parser.add_argument("--tokens", type=int, default=64, help="the most in a reply")
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=2)
     arguments = parser.parse_args()
     commands = {"tilewright-serve": [*TILEWRIGHT_SERVE, MODEL, "--precision", "int8"]}
     with tempfile.NamedTemporaryFile("w", suffix=".jinja") as file:

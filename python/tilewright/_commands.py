@@ -32,8 +32,8 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
-    """Those flags, as keywords of Generator."""
-    names = ("revision", "precision", "draft", "cache_tokens", "target", "threads")
+    """Those flags but the revision, as keywords of Generator."""
+    names = ("precision", "draft", "cache_tokens", "target", "threads")
     return {name: getattr(arguments, name) for name in names} | {
         "speculation": not arguments.no_speculation
     }

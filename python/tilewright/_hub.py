@@ -72,6 +72,17 @@ class ModelFiles:
             raise Error(f"'{self.name}' has no {name}" + (advice and f"\n  help: {advice}"))
         self.fetch(name)
 
+    def fetch_tokenizer(self) -> None:
+        """Refuses a model that takes no text, so call it before any weights are fetched."""
+        if not os.path.exists(self.path):
+            raise Error(f"there is no file or folder '{self.name}'")
+        is_older = self.has("vocab.txt") and not self.has("tokenizer.json")
+        self.require(
+            "vocab.txt" if is_older else "tokenizer.json",
+            "`tilewright generate` takes bare tokens, and `tilewright run` any ONNX model",
+        )
+        self.fetch(*TOKENIZER_FILES)
+
     def weights_name(self) -> str:
         """That of the safetensors file, or of the index of its shards."""
         whole, index = "model.safetensors", "model.safetensors.index.json"
@@ -89,9 +100,8 @@ class ModelFiles:
 
 def _reason(error: BaseException) -> str:
     """All that the Hub said. Its client may have put that behind a general error of its own."""
-    causes = [error] if error.__cause__ is None else [error.__cause__, error]
-    lines = (line.strip() for cause in causes for line in str(cause).splitlines())
-    return "\n  ".join(dict.fromkeys(filter(None, lines)))
+    cause = error.__cause__ if hasattr(error.__cause__, "response") else error
+    return "\n  ".join(filter(None, map(str.strip, str(cause).splitlines())))
 
 
 def _failure(model: str, file: str, reason: str) -> Error:

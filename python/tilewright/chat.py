@@ -10,6 +10,7 @@ from typing import Any
 
 from . import Error, Generator
 from ._commands import add_model_flags, harmless, model_options, tell
+from ._hub import find_model
 from ._native import sampling_options
 from .text import Message, Reply, TooLong
 
@@ -19,7 +20,9 @@ _PASTE_SECONDS = 0.05
 
 class Chat:
     def __init__(self, arguments: argparse.Namespace) -> None:
-        self._generator = Generator(arguments.model, **model_options(arguments))
+        files = find_model(arguments.model, arguments.revision)
+        files.fetch_tokenizer()
+        self._generator = Generator(files, **model_options(arguments))
         self._has_template = self._generator.tokenizer.template() is not None
         self._limit: int = arguments.max_new_tokens
         self._options: Any = {

@@ -160,3 +160,5 @@ def test_a_safetensors_file_is_called_by_its_name(tmp_path):
     for load in (tilewright.Generator, tilewright.Embedder, tilewright.InferenceSession):
         with pytest.raises(tilewright.Error, match="is a safetensors file"):
             load(path)
+    with pytest.raises(tilewright.Error, match="is a Hugging Face folder"):
+        tilewright.InferenceSession(tmp_path)

@@ -9,7 +9,7 @@ import numpy as np
 from tokenizers import normalizers
 from tqdm.auto import tqdm
 
-from .._hub import TOKENIZER_FILES, ModelFiles, ModelName, find_model
+from .._hub import ModelFiles, ModelName, find_model
 from .._native import Encoding, Error
 from ..text import Tokenizer
 from ..text._tokenizer import require_text
@@ -67,8 +67,7 @@ class EncoderModel(abc.ABC):
         """
         files = find_model(model, revision)
         self.path = files.path
-        if not os.path.exists(files.path):
-            raise Error(f"there is no file or folder '{files.name}'")
+        files.fetch_tokenizer()
         shared = files.read("config_sentence_transformers.json")
         self.prompts: dict[str, str] = {
             k: str(v or "") for k, v in (shared.get("prompts") or {}).items()
@@ -76,7 +75,6 @@ class EncoderModel(abc.ABC):
         self._default_prompt = self.prompts.get(str(shared.get("default_prompt_name")), "")
         encoding = self._read_head(files)
         own = files.read("sentence_bert_config.json")
-        files.fetch(*TOKENIZER_FILES, *([] if files.has("tokenizer.json") else ["vocab.txt"]))
         self._network = load_network(files, encoding, threads, precision, profile)
 
         self.tokenizer = Tokenizer(files.folder)

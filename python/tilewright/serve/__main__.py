@@ -98,7 +98,7 @@ def _serve(arguments: argparse.Namespace) -> None:
     listener, is_loopback = _bind(arguments.host, arguments.port, bool(arguments.api_key))
     models = {}
     for name in names:
-        models[name] = load_model(name, **model_options(arguments))
+        models[name] = load_model(name, revision=arguments.revision, **model_options(arguments))
         tell(f"Loaded {name}, for {kind_of(models[name])}.")
     # Elsewhere the key keeps pages out, and the names that clients use are not known.
     hosts = arguments.allow_host or ([] if is_loopback else ["*"])

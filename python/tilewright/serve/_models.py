@@ -1,6 +1,5 @@
 """Loads a model as the kind that its files say it is."""
 
-import os
 from typing import Any
 
 from .._generator import Generator
@@ -32,8 +31,7 @@ def _is_language_model(files: ModelFiles) -> bool:
 def load_model(model: ModelName, *, revision: str | None = None, **options: Any) -> Model:
     """`options` are those of Generator. An encoder takes only `threads` and `precision`."""
     files = find_model(model, revision)
-    if not os.path.exists(files.path):
-        raise Error(f"there is no file or folder '{files.name}'")
+    files.fetch_tokenizer()
     if _is_language_model(files):
         return Generator(files, **options)
     precision: Any = _NEAREST_PRECISION.get(str(options.get("precision")), options.get("precision"))

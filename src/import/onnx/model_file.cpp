@@ -138,6 +138,12 @@ constexpr std::int64_t kTellingBytes = 64;
 }  // namespace
 
 ParsedModel read_model_file(const std::filesystem::path& path) {
+  std::error_code ignored;
+  require(
+      !exists(path / "config.json", ignored),
+      "'{}' is a Hugging Face folder, not an ONNX model\n  help: give it to `tilewright generate` "
+      "or tilewright-serve, or name an ONNX file",
+      path.string());
   const std::int64_t size = size_of_file(path);
   return parse_model(
       fmt::format("'{}'", path.string()), size, read_file(path, 0, std::min(size, kTellingBytes)),
