@@ -130,12 +130,14 @@ def write_texts(folder, case):
         save_weights(folder / "2_Dense", {"linear.weight": (8, 32), "linear.bias": (8,)})
 
 
-def save_weights(folder, shapes, rename=str):
+def save_weights(folder, shapes, rename=str, dtype=np.float32):
     weights = {
         rename(name): seeded(name, shape).astype(np.float32) for name, shape in shapes.items()
     }
     # Larger, so that attention is far from even and a wrong position shows.
-    weights = {name: each * (3 if each.ndim == 2 else 1) for name, each in weights.items()}
+    weights = {
+        name: (each * (3 if each.ndim == 2 else 1)).astype(dtype) for name, each in weights.items()
+    }
     save_safetensors(folder / "model.safetensors", weights)
 
 
@@ -143,13 +145,13 @@ def recorded(case):
     return json.loads(RECORD.read_text())[case]
 
 
-def write_encoder(folder, case="Bert embeds", rename=str):
+def write_encoder(folder, case="Bert embeds", **options):
     write_texts(folder, case)
     shapes = recorded(case)["shapes"]
     save_weights(
         folder,
         {name.replace("#", str(i)): shape for name, shape in shapes.items() for i in range(2)},
-        rename,
+        **options,
     )
     return folder
 

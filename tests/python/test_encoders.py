@@ -63,6 +63,12 @@ def test_older_names_and_a_root(tmp_path):
     np.testing.assert_allclose(found, recorded("Bert embeds")["results"], atol=5e-5)
 
 
+@pytest.mark.parametrize("case", ["MPNet embeds", "ModernBert ranks"])
+def test_weights_in_float16(tmp_path, case):
+    found = results_of(write_encoder(tmp_path, case, dtype=np.float16), case)
+    np.testing.assert_allclose(found, recorded(case)["results"], atol=5e-5)
+
+
 def test_prompts_dimensions_and_progress(tmp_path, capsys):
     embedder = Embedder(write_encoder(tmp_path, "every pooling, without the prompt"))
     whole = embedder.embed(["w4"], prompt_name="passage")

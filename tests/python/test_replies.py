@@ -228,6 +228,7 @@ def nested(depth):
         ({"schema": {"patternProperties": {f"^{i}$": {} for i in range(65)}}}, "64 pattern"),
         ({"schema": {"enum": list(range(50_000))}}, "131,072 bytes"),
         ({"schema": {}, "ignore_eos": True}, "rules out"),
+        ({"documents": [{"text": "a"}]}, "ignores documents"),
         ({"tool_choice": "required"}, "no tools"),
         ({"tools": [WEATHER], "tool_choice": {"function": {"name": "f"}}}, "not among the tools"),
         ({"tools": [WEATHER, WEATHER]}, "a name of its own"),

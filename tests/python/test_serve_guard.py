@@ -9,7 +9,7 @@ import pytest
 
 from encoders import write_encoder
 from servers import COMMAND, ENVIRONMENT, serving
-from texts import WEATHER, write_chat_model
+from texts import CHATML, WEATHER, write_chat_model
 
 CHAT = "/v1/chat/completions"
 SHORT = {"model": "seeded", "messages": [{"role": "user", "content": "hi"}], "max_tokens": 2}
@@ -21,7 +21,7 @@ ENDLESS = SHORT | {"max_tokens": 900_000, "ignore_eos": True, "temperature": 1}
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("models")
     write_chat_model(folder / "seeded", context=1_000_000)
-    write_chat_model(folder / "short", context=900)
+    write_chat_model(folder / "short", template="{{ documents }}" + CHATML, context=900)
     write_encoder(folder / "embedder")
     write_encoder(folder / "reranker", "Bert ranks")
     return folder

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from tokenizers import Encoding
 
+from .._native import Error
 from ..text import Tokenizer, TooLong
 
 
@@ -45,6 +46,8 @@ def to_items(
     items = []
     for index, encoding in enumerate(tokenizer.backend.encode_batch_fast(texts), first_index):
         tokens, types = encoding.ids, encoding.type_ids
+        if not tokens:
+            raise Error(f"text {index} is empty, and the model's tokenizer adds no token to it")
         if is_long := len(tokens) > limit:
             if not truncate:
                 raise TooLong(f"text {index} has {len(tokens)} tokens, but the model takes {limit}")

@@ -137,7 +137,7 @@ class EncodingLane(Lane):
         return list(self._queue)
 
     def add(self, job: Encoding) -> None:
-        self._queue.appendleft(job)
+        self._queue.append(job)
 
     def drop_cancelled(self) -> None:
         self._queue = collections.deque(job for job in self._queue if not job.is_cancelled)

@@ -63,6 +63,8 @@ def _own_settings(folder: Path) -> dict[str, Any]:
     config = read_json(folder / "generation_config.json")
     keys = ["repetition_penalty", *(_SAMPLING_KEYS if config.get("do_sample") else ())]
     own = {key: config[key] for key in keys if config.get(key) is not None}
+    if own.get("top_k") == -1:  # vLLM's word for no limit, which files written for it have.
+        del own["top_k"]
     return ({"temperature": 1.0} if config.get("do_sample") else {}) | own
 
 
@@ -167,6 +169,9 @@ class Prompter:
             messages = with_tools_as_text(messages, tools)
         variables = dict(options.get("chat_template_kwargs") or {})
         documents = variables.pop("documents", None) or options.get("documents")
+        template = self.tokenizer.template(tools is not None)
+        if documents and template is not None and not template.reads("documents"):
+            raise Error("the model's chat template ignores documents; put them in a message")
         return self.tokenizer.render_chat(messages, tools, documents, variables)
 
     def _refuse_if_far_too_long(self, text: str) -> None:
