@@ -90,12 +90,7 @@ class ModelFiles:
         return str(named or (index if self.has(index) and not self.has(whole) else whole))
 
     def fetch_weights(self, advice: str) -> None:
-        name = self.weights_name()
-        self.require(name, advice)
-        places = self.read(name).get("weight_map") if name.endswith(".index.json") else None
-        # The reader of the weights says what is wrong with any other index.
-        for shard in sorted(set(map(str, places.values())) if isinstance(places, dict) else ()):
-            self.require(shard)
+        """On this machine there is nothing to fetch, and their reader says what is missing."""
 
 
 def _reason(error: BaseException) -> str:
@@ -145,6 +140,14 @@ class _Repository(ModelFiles):
         if self._why_unlisted is not None and not self.has(name):
             raise _failure(self.name, name, self._why_unlisted)
         super().require(name, advice)
+
+    def fetch_weights(self, advice: str) -> None:
+        name = self.weights_name()
+        self.require(name, advice)
+        places = self.read(name).get("weight_map") if name.endswith(".index.json") else None
+        # The reader of the weights says what is wrong with any other index.
+        for shard in sorted(set(map(str, places.values())) if isinstance(places, dict) else ()):
+            self.require(shard)
 
 
 def find_model(model: ModelName | ModelFiles, revision: str | None = None) -> ModelFiles:

@@ -157,6 +157,9 @@ def write_encoder(folder, case="Bert embeds", **options):
 
 
 def record():
+    import no_telemetry  # noqa: F401
+
+    # isort: split
     import sentence_transformers
     import transformers
 

@@ -11,7 +11,7 @@ def help_pages(tw, *command):
     page = tw.call(*command, "--help").stdout
     yield command, page
     _, _, listed = page.partition("Subcommands:\n")
-    for name in re.findall(r"^  (\w+)", listed.partition("Examples:")[0], re.MULTILINE):
+    for name in re.findall(r"^  (\w+)", listed.partition("\n\n")[0], re.MULTILINE):
         yield from help_pages(tw, *command, name)
 
 

@@ -14,6 +14,7 @@ import importlib.machinery, os, runpy, sys
 from unittest.mock import MagicMock
 
 PEERS = {"onnxruntime", "openvino", "huggingface_hub", "transformers", "torch"}
+PEERS |= {"sentence_transformers"}
 
 class StandIns:
     def find_spec(self, name, path, target=None):

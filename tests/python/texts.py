@@ -213,6 +213,9 @@ CASES = {
 
 
 def record():
+    import no_telemetry  # noqa: F401
+
+    # isort: split
     import transformers
 
     lines = []
