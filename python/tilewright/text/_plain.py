@@ -6,6 +6,7 @@ it, and the first step after matching removes the mark again.
 
 import functools
 import itertools
+import json
 import re
 import secrets
 from collections.abc import Mapping
@@ -38,26 +39,13 @@ class PlainText:
 
     @functools.cached_property
     def _unmarking(self) -> tokenizers.Tokenizer:
-        copy = tokenizers.Tokenizer.from_str(self._tokenizer.to_str())
+        description = json.loads(self._tokenizer.to_str())
+        for token in description["added_tokens"]:
+            if token["special"]:  # Or it would be matched once the marks are gone.
+                token["normalized"] = False
+        copy = tokenizers.Tokenizer.from_str(json.dumps(description))
         steps = [normalizers.Replace(self.mark, ""), copy.normalizer]
         copy.normalizer = normalizers.Sequence([step for step in steps if step is not None])
-        late = [
-            each
-            for each in copy.get_added_tokens_decoder().values()
-            if each.special and each.normalized
-        ]
-        copy.add_tokens(  # Or they would be matched once the marks are gone.
-            [
-                tokenizers.AddedToken(
-                    each.content,
-                    lstrip=each.lstrip,
-                    rstrip=each.rstrip,
-                    special=True,
-                    normalized=False,
-                )
-                for each in late
-            ]
-        )
         return copy
 
     def encode(self, text: str) -> list[int]:
