@@ -31,17 +31,22 @@ class Chat:
         self._system = [{"role": "system", "content": arguments.system}] * bool(arguments.system)
         self._history: list[Message] = []  # Each question, and then its reply.
 
-    def _with_history(self, question: Message) -> list[Message]:
-        """It drops the oldest turns until a reply has room."""
+    def _leaves_room(self, messages: list[Message]) -> bool:
+        """Raises TooLong if the messages do not fit at all."""
         prompter = self._generator.prompter
         wanted = min(self._limit, prompter.context // 4)
+        return prompter.chat(messages, wanted, {}).max_new_tokens == wanted
+
+    def _with_history(self, question: Message) -> list[Message]:
+        """It drops the oldest turns until a reply has room."""
         for dropped in range(0, len(self._history) + 1, 2):
             messages = [*self._system, *self._history[dropped:], question]
-            is_last_try = dropped == len(self._history)
-            # A question that is too long by itself is refused, and costs no history.
-            with contextlib.nullcontext() if is_last_try else contextlib.suppress(TooLong):
-                if prompter.chat(messages, wanted, {}).max_new_tokens == wanted or is_last_try:
+            try:
+                if self._leaves_room(messages):
                     break
+            except TooLong:
+                if dropped == len(self._history):  # The question alone is too long: keep history.
+                    raise
         if dropped:
             del self._history[:dropped]
             turns = "turn was" if dropped == 2 else f"{dropped // 2} turns were"

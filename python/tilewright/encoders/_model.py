@@ -12,6 +12,7 @@ from tqdm.auto import tqdm
 from .._hub import ModelFiles, ModelName, find_model
 from .._native import Encoding, Error
 from ..text import Tokenizer
+from ..text._files import normalize_first
 from ..text._tokenizer import require_text
 from ._items import Item
 from ._modules import Floats
@@ -79,10 +80,7 @@ class EncoderModel(abc.ABC):
 
         self.tokenizer = Tokenizer(files.folder)
         if own.get("do_lower_case"):
-            steps = [normalizers.Lowercase(), self.tokenizer.backend.normalizer]
-            self.tokenizer.backend.normalizer = normalizers.Sequence(
-                [each for each in steps if each is not None]
-            )
+            normalize_first(self.tokenizer.backend, normalizers.Lowercase())
         limits = [
             own.get("max_seq_length") or self.tokenizer.settings.get("model_max_length"),
             self._network.context or files.read("config.json").get("max_position_embeddings"),

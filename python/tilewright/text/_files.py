@@ -93,6 +93,12 @@ def _split_as_llama(tokenizer: tokenizers.Tokenizer, settings: Mapping[str, Any]
     tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * adds_space)
 
 
+def normalize_first(tokenizer: tokenizers.Tokenizer, step: normalizers.Normalizer) -> None:
+    """Puts a step before the tokenizer's own normalizer, if it has one."""
+    own = tokenizer.normalizer
+    tokenizer.normalizer = normalizers.Sequence([step] if own is None else [step, own])
+
+
 def read_tokenizer(folder: Path, settings: Mapping[str, Any]) -> tokenizers.Tokenizer:
     if (folder / "tokenizer.json").exists():
         tokenizer = tokenizers.Tokenizer.from_str(

@@ -15,6 +15,8 @@ from typing import Any
 import tokenizers
 from tokenizers import normalizers
 
+from ._files import normalize_first
+
 
 class PlainText:
     def __init__(self, tokenizer: tokenizers.Tokenizer, special: Mapping[int, str]) -> None:
@@ -44,8 +46,7 @@ class PlainText:
             if token["special"]:  # Or it would be matched once the marks are gone.
                 token["normalized"] = False
         copy = tokenizers.Tokenizer.from_str(json.dumps(description))
-        steps = [normalizers.Replace(self.mark, ""), copy.normalizer]
-        copy.normalizer = normalizers.Sequence([step for step in steps if step is not None])
+        normalize_first(copy, normalizers.Replace(self.mark, ""))
         return copy
 
     def encode(self, text: str) -> list[int]:
