@@ -13,6 +13,11 @@
 /// Each command takes its parsed flags. Refused input and a failed check throw Error.
 namespace tw::cli {
 
+struct MachineFlags {
+  std::string file;
+  std::vector<std::string> settings;  // KEY=VALUE
+};
+
 struct ModelFlags {
   std::string model;
   std::string inputs_folder;
@@ -27,8 +32,8 @@ struct ModelFlags {
   std::string save_plan;
   std::string cost_model;
   std::string dump;
-  std::string machine;
-  std::vector<std::string> settings;  // KEY=VALUE
+  MachineFlags machine;
+  std::int64_t cache_tokens = 0;
   bool no_advice = false;
   std::optional<int> threads;
   bool json = false;
@@ -63,6 +68,7 @@ void compile(const ModelFlags& flags, const std::string& output, const std::stri
 void write_machine(const std::string& output);
 
 struct GenerateFlags {
+  ModelFlags compiler;  // Only the flags that `add_compiler_flags` gives.
   std::string model;
   std::vector<std::string> prompts;
   GenerateOptions options;
@@ -109,12 +115,14 @@ struct AuditFlags {
 void audit(const AuditFlags& flags);
 
 struct CostFlags {
+  MachineFlags machine;
   std::string kernel;
   std::string dtype = "f16";
   std::int64_t rows = 1;
   std::int64_t columns = 0;
   std::optional<std::int64_t> inner;
   std::optional<std::int64_t> partials;
+  std::int64_t window = 1;
   bool executable_weights = false;
   bool same_element = false;
   bool unaligned = false;

@@ -6,153 +6,144 @@
 
 #include "commands.h"
 #include "console.h"
+#include "model_request.h"
 #include "support/error.h"
 #include "targets/ipu21/target/cost.h"
+#include "targets/ipu21/target/kernel_shapes.h"
 
 namespace tw::cli {
 namespace {
 
+using ipu::Basis;
 using ipu::Cycles;
+using ipu::Family;
+using ipu::KernelShape;
 using ipu::Price;
+using ipu::Region;
 using namespace ipu::cycles;
 
-/// The flags, as the formulas take them.
-struct Query {
-  const CostFlags& flags;
-  Count rows = flags.rows;
-  Count width = flags.columns;
-  Count n = rows * width;
-
-  Count required(const std::optional<Count>& value, const char* flag) const {
-    require(value.has_value(), "kernel {} needs {}", flags.kernel, flag);
-    return *value;
-  }
-  Count inner() const { return required(flags.inner, "--inner"); }
-  Count partials() const { return required(flags.partials, "--partials"); }
-  Region region() const {
-    return flags.executable_weights ? Region::kExecutable : Region::kInterleaved;
-  }
-  Price gemm_in(Arithmetic arithmetic) const {
-    return gemm(arithmetic, rows, inner(), width, region());
-  }
+/// One of ipu-stack's formulas that is not a kernel of ours, or is only one way to run one.
+struct OtherFormula {
+  std::optional<Family> family;
+  std::function<Price(const KernelShape&, Region)> price;
+  bool has_f32 = false;
 };
 
-using Formula = std::function<Price(const Query&)>;
-
-/// Where `f32` is empty it is assumed from `f16`, unless the kernel has no such form at all.
-struct Formulas {
-  Formula f16;
-  Formula fp8 = {};
-  Formula f32 = {};
-  bool has_f32 = true;
-};
-
-Formula of_rows(Price (*formula)(Count, Count)) {
-  return [=](const Query& q) { return formula(q.rows, q.width); };
+OtherFormula of_rows(Family family, Price (*formula)(Count, Count)) {
+  return {family, [=](const KernelShape& s, Region) { return formula(s.rows, s.columns); }};
 }
 
-Formula of_count(Price (*formula)(Count), Count bytes_each = 1) {
-  return [=](const Query& q) { return formula(q.n * bytes_each); };
-}
-
-Formulas of_bytes(Price (*formula)(Count)) {
-  return {of_count(formula, 2), of_count(formula, 1), of_count(formula, 4)};
-}
-Formulas of_words(Cycles (*formula)(Count)) {
-  const Formula any_type = [=](const Query& q) {
-    return Price{formula(q.n), q.n > 2 * kLongestMeasuredPatchList};
+OtherFormula patching(Cycles (*formula)(Count)) {
+  const auto price = [=](const KernelShape& s, Region) {
+    const Count words = s.rows * s.columns;
+    return Price{formula(words),
+                 words > 2 * kLongestMeasuredPatchList ? Basis::kGuessed : Basis::kMeasured};
   };
-  return {any_type, any_type, any_type};
+  return {{}, price, true};
 }
 
-Formulas merging(KeyBlock block) {
-  return {[=](const Query& q) { return merge(q.rows, q.width, block, true); },
-          {},
-          [=](const Query& q) { return merge(q.rows, q.width, block, false); }};
+OtherFormula merging(KeyBlock block) {
+  const auto price = [=](const KernelShape& s, Region) {
+    return merge(s.rows, s.columns, block, s.dtype == DType::kF16);
+  };
+  return {Family::kSoftmax, price, true};
 }
 
-const std::map<std::string, Formulas>& table() {
-  static const std::map<std::string, Formulas> kTable{
-      {"gemm",
-       {[](const Query& q) { return q.gemm_in(Arithmetic::kF16); },
-        [](const Query& q) { return q.gemm_in(Arithmetic::kFp8); },
-        [](const Query& q) { return q.gemm_in(Arithmetic::kF32); }}},
+const std::map<std::string, OtherFormula>& other_formulas() {
+  static const std::map<std::string, OtherFormula> kTable{
       {"gemm_transposed",
-       {.f16 =
-            [](const Query& q) { return gemm_transposed(q.rows, q.inner(), q.width, q.region()); },
-        .has_f32 = false}},
-      {"add", {of_count(add)}},
-      {"add_row", {of_rows(add_row)}},
-      {"gelu", {of_count(gelu), of_rows(gelu_to_fp8)}},
-      {"bias_gelu",
-       {[](const Query& q) { return bias_gelu(q.rows, q.width, !q.flags.unaligned); },
-        of_rows(bias_gelu_to_fp8)}},
-      {"layernorm", {of_rows(layer_norm), of_rows(layer_norm_to_fp8)}},
-      {"add_layernorm", {of_rows(add_layer_norm)}},
-      {"moments", {of_rows(moments)}},
-      {"apply_moments",
-       {[](const Query& q) { return apply_moments(q.rows, q.width, q.partials()); }}},
-      {"sum", {[](const Query& q) { return sum(q.n, q.partials()); }}},
-      {"softmax",
-       {of_rows(softmax),
-        [](const Query& q) {
-          return softmax(q.rows, q.width) + softmax_fp8_extra(q.rows, q.width);
+       {Family::kGemm,
+        [](const KernelShape& s, Region weights) {
+          return gemm_transposed(s.rows, s.inner, s.columns, weights);
         }}},
-      {"softmax_rows", {of_rows(softmax_by_rows)}},
-      {"softmax_segmented", {of_rows(softmax_segmented)}},
+      {"softmax_rows", of_rows(Family::kSoftmax, softmax_by_rows)},
+      {"softmax_segmented", of_rows(Family::kSoftmax, softmax_segmented)},
       {"merge_first", merging(KeyBlock::kFirst)},
       {"merge_later", merging(KeyBlock::kLater)},
       {"merge_last", merging(KeyBlock::kLast)},
-      {"cast",
-       {of_count(cast_to_f16),
-        [](const Query& q) { return cast_to_fp8(q.n, !q.flags.same_element); },
-        {},
-        false}},
-      {"cast_panels",
-       {{},
-        [](const Query& q) { return cast_to_fp8_panels(q.rows, q.width, !q.flags.same_element); },
-        {},
-        false}},
-      {"copy", of_bytes(copy)},
-      {"zero", of_bytes(zero)},
-      {"pack", {of_rows(pack)}},
-      {"unpack", {of_rows(unpack)}},
-      {"patch_supervisor", of_words(patch_by_supervisor)},
-      {"patch_workers", of_words(patch_by_workers)},
+      {"unpack", of_rows(Family::kCopy, unpack)},
+      {"patch_supervisor", patching(patch_by_supervisor)},
+      {"patch_workers", patching(patch_by_workers)},
   };
   return kTable;
 }
 
-Price price(const CostFlags& flags) {
-  for (const Count size :
-       {flags.rows, flags.columns, flags.inner.value_or(1), flags.partials.value_or(1)}) {
-    require(size >= 1 && size <= ipu::kIpu21.tile_bytes,
-            "a size of {} is not from 1 to {}, the bytes of a tile", size, ipu::kIpu21.tile_bytes);
+KernelShape shape_of(const CostFlags& flags) {
+  const DType dtype = flags.dtype == "f16"   ? DType::kF16
+                      : flags.dtype == "fp8" ? DType::kF8
+                                             : DType::kF32;
+  KernelShape shape{flags.kernel, dtype, flags.rows, flags.columns, 1, flags.window};
+  const std::string_view inner = !other_formulas().contains(flags.kernel)
+                                     ? ipu::name_of_inner(flags.kernel)
+                                 : flags.kernel == "gemm_transposed" ? "inner"
+                                                                     : "";
+  if (!inner.empty()) {
+    const std::optional<Count>& given = inner == "inner" ? flags.inner : flags.partials;
+    require(given.has_value(), "kernel {} needs --{}", flags.kernel, inner);
+    shape.inner = *given;
   }
-  const Formulas& formulas = table().at(flags.kernel);
-  const Formula& listed = flags.dtype == "f16"   ? formulas.f16
-                          : flags.dtype == "fp8" ? formulas.fp8
-                                                 : formulas.f32;
-  if (listed) return listed({flags});
-  require(flags.dtype == "f32" && formulas.has_f32, "kernel {} has no {} form", flags.kernel,
-          flags.dtype);
-  return ipu::in_type(formulas.f16({flags}), DType::kF32);
+  ipu::check_sizes(shape);
+  return shape;
+}
+
+Price price_of_formula(const OtherFormula& formula, const CostFlags& flags,
+                       const ipu::Machine& machine) {
+  const KernelShape shape = shape_of(flags);
+  require(shape.dtype == DType::kF16 || !formula.family ||
+              (shape.dtype == DType::kF32 && formula.has_f32),
+          "kernel {} has no {} form", flags.kernel, flags.dtype);
+  const Price price =
+      formula.price(shape, flags.executable_weights ? Region::kExecutable : Region::kInterleaved);
+  return {formula.family ? cycles_on(machine, *formula.family, price) : price.cycles, price.basis};
+}
+
+Price price_of_kernel(const CostFlags& flags, const ipu::Machine& machine) {
+  ipu::KernelCall call = call_for(shape_of(flags));
+  // The compiler pads and aligns its rows, so only ipu-stack's own formulas know of other ones.
+  const bool is_ragged = flags.dtype == "f16" && (flags.unaligned || call.columns % 4 != 0);
+  const Count n = Count{call.rows} * call.columns;
+  if (is_ragged &&
+      (flags.kernel == "add" || flags.kernel == "gelu" || flags.kernel == "bias_gelu")) {
+    const Price price = flags.kernel == "add" ? add(n)
+                        : flags.kernel == "gelu"
+                            ? gelu(n)
+                            : bias_gelu(call.rows, call.columns, !flags.unaligned);
+    return {cycles_on(machine, Family::kPointwise, price), price.basis};
+  }
+  if (flags.executable_weights) call.operands[2].address = ipu::kRowsStart;
+  if (flags.same_element)
+    call.operands[0].address = call.operands[1].address = ipu::kInterleavedStart;
+  return price(call, machine);
 }
 
 }  // namespace
 
 std::vector<std::string> cost_kernels() {
-  std::vector<std::string> names;
-  for (const auto& [name, formulas] : table()) names.push_back(name);
+  std::vector<std::string> names = ipu::kernel_names();
+  for (const auto& [name, formula] : other_formulas()) names.push_back(name);
+  std::ranges::sort(names);
   return names;
 }
 
 void cost(const CostFlags& flags) {
-  const auto [cycles, assumed] = price(flags);
+  const ipu::Machine machine = read_machine(flags.machine).value_or(ipu::kIpu21);
+  const auto other = other_formulas().find(flags.kernel);
+  const auto [cycles, basis] = other != other_formulas().end()
+                                   ? price_of_formula(other->second, flags, machine)
+                                   : price_of_kernel(flags, machine);
+  constexpr std::array kNames{"measured", "vendor", "guessed"};
+  constexpr std::array kRemarks{
+      "", " (assumed, by the vendor's formula: no shape near this one has been measured)",
+      " (assumed, by a guess: no shape near this one has been measured)"};
+  const auto index = static_cast<std::size_t>(basis);
   const Report report{
-      fmt::format("{} modelled cycles{}\n", with_commas(cycles),
-                  assumed ? " (assumed: no shape near this one has been measured)" : ""),
-      {{"cycles", cycles}, {"cycles_are", "modelled"}, {"assumed", assumed}}};
+      fmt::format("{} modelled cycles{}{}\n", with_commas(cycles),
+                  machine.is_hypothetical() ? " on a hypothetical machine" : "", kRemarks[index]),
+      {{"cycles", cycles},
+       {"cycles_are", "modelled"},
+       {"assumed", basis != Basis::kMeasured},
+       {"basis", kNames[index]},
+       {"hypothetical", machine.is_hypothetical()}}};
   report.print(flags.json);
 }
 

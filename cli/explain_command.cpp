@@ -223,11 +223,15 @@ void explain(const ModelFlags& model, const ExplainFlags& flags) {
   require(!driver::ModelFile{model.model}.is_package(),
           "'{}' is compiled already; explain needs the model", model.model);
   const ModelRequest request = read_request(model);
-  const driver::ModelSource source(request.model);
-  const NamedTensors given = read_inputs(source.inputs(), request.files);
-  driver::CompileJob job = make_compile_job(
-      source, request.options,
-      input_types(request.model, source.inputs(), request.dimensions, given), given);
+  NamedTensors given;
+  driver::CompileJob job = [&] {
+    if (request.model.is_checkpoint()) return decoder_job(request);
+    const driver::ModelSource source(request.model);
+    given = read_inputs(source.inputs(), request.files);
+    return make_compile_job(source, request.options,
+                            input_types(request.model, source.inputs(), request.dimensions, given),
+                            given);
+  }();
   job.options.progress = [&](std::string_view activity) { progress.update(activity); };
   ipu::Explained explained;
   try {

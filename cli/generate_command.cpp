@@ -8,6 +8,7 @@
 #include "console.h"
 #include "destinations.h"
 #include "generate/clients.h"
+#include "model_request.h"
 #include "report/cpu_page.h"
 #include "summary.h"
 #include "support/error.h"
@@ -48,10 +49,11 @@ Tokens parse_tokens(const std::string& text) {
   return tokens;
 }
 
-generate::LanguageModel load_language_model(const GenerateFlags& flags) {
+generate::LanguageModel load_language_model(const GenerateFlags& flags, Progress& progress) {
   using enum WeightPrecision;
   static const std::map<std::string, std::optional<WeightPrecision>> precisions{
-      {"", {}}, {"f32", kF32}, {"f16", kF16}, {"bf16", kBF16}, {"int8", kInt8}, {"int4", kInt4}};
+      {"", {}},        {"f32", kF32},   {"f16", kF16},  {"fp8", kFp8},
+      {"bf16", kBF16}, {"int8", kInt8}, {"int4", kInt4}};
   static const std::map<std::string, std::optional<FillPolicy>> fills{
       {"", {}},
       {"split", FillPolicy::kSplit},
@@ -64,6 +66,8 @@ generate::LanguageModel load_language_model(const GenerateFlags& flags) {
   extras.cpu.gating = !flags.no_gating;
   extras.cpu.fill = fills.at(flags.fill);
   extras.from_flags = true;
+  extras.progress = [&progress](std::string_view activity) { progress.update(activity); };
+  read_compiler_flags(flags.compiler, extras);
   return {flags.model,
           {.target = driver::target_named(flags.target),
            .threads = flags.threads.value_or(0),
@@ -128,24 +132,59 @@ void describe_speed(generate::LanguageModel& model, const Generation& result, Re
                                    static_cast<double>(cache) / 1e6, 100 * share, bandwidth / 1e9));
 }
 
+void describe_host(generate::LanguageModel& model, const Generation& result, Report& report) {
+  report.line("target", fmt::format("{}, loaded in {:.2f} s",
+                                    describe_host_target(model.gpu(), model.threads(), report),
+                                    report.json["load_seconds"].get<double>()));
+  report.json["cache"] = model.why_copied().empty() ? "paged" : "copied";
+  if (!model.why_copied().empty())
+    report.line("cache", "copied at each step, since " + model.why_copied());
+  describe_requests(result, report);
+  describe_speed(model, result, report);
+}
+
+void describe_chip(const GenerateFlags& flags, generate::ChipSteps& chip, const Generation& result,
+                   Report& report) {
+  report.json.update(
+      {{"cache", "sram"},
+       {"prefill_seconds", result.prefill_seconds},
+       {"seconds_per_step", result.seconds_per_step ? Json(*result.seconds_per_step) : Json()}});
+  describe_requests(result, report);
+  driver::IpuDecoder& decoder = chip.decoder();
+  if (decoder.cache().sequences == 0) return;  // No token was asked for.
+  finish_compiling(flags.compiler, decoder.compiled(), false, report);
+  summarize(decoder.program(), decoder.step_timing(), report);
+  const auto [prefill_cycles, host_bytes] = chip.totals();
+  const ipu::Cycles step_cycles = decoder.step_timing().total;
+  const double clock = decoder.program().package().target.machine.clock_hz;
+  report.line("step", fmt::format("{} modelled cycles, and {} bytes to and from the host",
+                                  with_commas(step_cycles), with_commas(host_bytes)));
+  report.line("prefill", fmt::format("{} modelled cycles, or {:.3f} ms, up to the first tokens",
+                                     with_commas(prefill_cycles),
+                                     static_cast<double>(prefill_cycles) / clock * 1e3));
+  report.json.update({{"cycles_per_step", step_cycles},
+                      {"prefill_cycles", prefill_cycles},
+                      {"host_bytes_per_step", host_bytes}});
+}
+
 }  // namespace
 
 void generate_tokens(const GenerateFlags& flags) {
-  require(!flags.check || flags.target == "cuda",
-          "--check compares with cpu, so it needs --target cuda");
+  require(!flags.check || flags.target != "cpu",
+          "--check compares with cpu, so it needs --target cuda or ipu21");
   require_cosine(flags.min_cosine);
-  announce_results({flags.report, flags.trace});
+  announce_results({flags.report, flags.trace, flags.compiler.save_plan});
   std::vector<Tokens> prompts(flags.prompts.size());
   std::ranges::transform(flags.prompts, prompts.begin(), parse_tokens);
   GenerateOptions options = flags.options;
   options.logit_bias = parse_biases(flags.biases);
   const Stopwatch watch;
-  generate::LanguageModel model = load_language_model(flags);
+  Progress progress;
+  generate::LanguageModel model = load_language_model(flags, progress);
   Report report;
   report.json = {
       {"target", flags.target}, {"threads", model.threads()}, {"load_seconds", watch.seconds()}};
 
-  Progress progress;
   std::int64_t count = 0;
   // About eight samples of the bandwidth fall between the steps.
   const std::int64_t steps_per_sample = std::max<std::int64_t>(2, options.max_new_tokens / 8);
@@ -162,14 +201,11 @@ void generate_tokens(const GenerateFlags& flags) {
   if (options.prompt_logprobs)
     describe_logprobs("prompt", "prompt_logprobs", result.prompt_logprobs, report);
   if (options.logprobs) describe_logprobs("logprobs", "logprobs", result.logprobs, report);
-  report.line("target", fmt::format("{}, loaded in {:.2f} s",
-                                    describe_host_target(model.gpu(), model.threads(), report),
-                                    report.json["load_seconds"].get<double>()));
-  report.json["cache"] = model.why_copied().empty() ? "paged" : "copied";
-  if (!model.why_copied().empty())
-    report.line("cache", "copied at each step, since " + model.why_copied());
-  describe_requests(result, report);
-  describe_speed(model, result, report);
+  if (model.chip() != nullptr) {
+    describe_chip(flags, *model.chip(), result, report);
+  } else {
+    describe_host(model, result, report);
+  }
   if (!flags.report.empty()) {
     model.write_report(flags.report);
     report.line("report", flags.report);

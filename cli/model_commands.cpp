@@ -123,6 +123,27 @@ void write_pages(const Prepared& model, const RunFlags& flags, std::optional<dou
   }
 }
 
+void write_package(IpuProgram& program, const std::string& output, const Stopwatch& watch,
+                   Report& report) {
+  summarize(program, program.time(), report);
+  const std::string bytes = ipu::encode(program.package());
+  write_file(output, {bytes});
+  report.json["compile_seconds"] = watch.seconds();
+  report.line("wrote", fmt::format("{}: {} bytes, compiled in {:.2f} s", output,
+                                   with_commas(std::ssize(bytes)),
+                                   report.json["compile_seconds"].get<double>()));
+}
+
+ipu::Package compile_decoder(const ModelFlags& flags, Report& report) {
+  const ModelRequest request = read_request(flags);
+  Progress progress;
+  driver::Compiled compiled =
+      driver::compiling([&] { return decoder_job(request); }, request.options,
+                        [&](std::string_view activity) { progress.update(activity); })({});
+  finish_compiling(flags, compiled, false, report);
+  return std::move(compiled.compilation.package);
+}
+
 void require_sound(const ModelFlags& model, const RunFlags& flags) {
   require(flags.runs >= 1, "--runs is {}, but must be at least 1", flags.runs);
   require_cosine(flags.min_cosine);
@@ -166,17 +187,19 @@ void compile(const ModelFlags& flags, const std::string& output, const std::stri
   require(!driver::ModelFile{flags.model}.is_package(), "'{}' is compiled already", flags.model);
   Report report;
   const Stopwatch watch;
-  const Prepared model(flags, {}, report);
-  model.hooks.progress("timing the package");
-  IpuProgram& program = model.chip()->program();
-  summarize(program, program.time(), report);
-  const std::string bytes = ipu::encode(program.package());
-  write_file(output, {bytes});
-  report.json["compile_seconds"] = watch.seconds();
-  report.line("wrote", fmt::format("{}: {} bytes, compiled in {:.2f} s", output,
-                                   with_commas(std::ssize(bytes)),
-                                   report.json["compile_seconds"].get<double>()));
-  write_pages(model, {.report = page}, {}, report);
+  if (driver::ModelFile{flags.model}.is_checkpoint()) {
+    IpuProgram program(compile_decoder(flags, report));
+    write_package(program, output, watch, report);
+    if (!page.empty()) {
+      write_report(program, flags.model, page);
+      report.line("report", page);
+    }
+  } else {
+    const Prepared model(flags, {}, report);
+    model.hooks.progress("timing the package");
+    write_package(model.chip()->program(), output, watch, report);
+    write_pages(model, {.report = page}, {}, report);
+  }
   report.print(flags.json);
 }
 

@@ -48,16 +48,25 @@ Parsed parse_file(const std::string& path, std::int64_t limit, Parsed (*parse)(s
   return in_context([&] { return fmt::format("'{}'", path); }, [&] { return parse(text); });
 }
 
-std::optional<ipu::Machine> machine(const ModelFlags& flags) {
-  if (flags.machine.empty() && flags.settings.empty()) return {};
-  ipu::Machine result = flags.machine.empty() ? ipu::kIpu21
-                                              : parse_file(flags.machine, ipu::kLargestMachineFile,
-                                                           ipu::parse_machine);
+}  // namespace
+
+std::optional<ipu::Machine> read_machine(const MachineFlags& flags) {
+  if (flags.file.empty() && flags.settings.empty()) return {};
+  ipu::Machine result = flags.file.empty()
+                            ? ipu::kIpu21
+                            : parse_file(flags.file, ipu::kLargestMachineFile, ipu::parse_machine);
   for (const std::string& setting : flags.settings) result = with_setting(result, setting);
   return result;
 }
 
-}  // namespace
+void read_compiler_flags(const ModelFlags& flags, driver::Options& options) {
+  options.tiles = flags.tiles;
+  options.effort = flags.effort;
+  options.ipu21.exchange = flags.exchange;
+  if (!flags.plan.empty()) options.ipu21.plan = read_plan(flags.plan);
+  options.ipu21.saves_plan = !flags.save_plan.empty();
+  options.ipu21.machine = read_machine(flags.machine);
+}
 
 void write_machine(const std::string& output) {
   if (output.empty()) {
@@ -87,27 +96,29 @@ ModelRequest read_request(const ModelFlags& flags, const RunFlags& run) {
   options.profile = !run.report.empty() || !run.trace.empty();
   options.precision = precision(flags);
   options.skip_padding = run.skip_padding;
-  options.tiles = flags.tiles;
-  options.effort = flags.effort;
+  read_compiler_flags(flags, options);
+  options.ipu21.cache_tokens = flags.cache_tokens;
   options.calibration = flags.calibrate;
   options.dump_stage = flags.dump;
   options.dump = flags.json ? &std::cerr : &std::cout;
   options.verifies = run.check || !flags.dump.empty();
-  options.ipu21.exchange = flags.exchange;
   if (!flags.cost_model.empty()) {
     options.ipu21.cost_model = flags.cost_model == "per-fragment"
                                    ? ipu::low::CostModel::kPerFragment
                                    : ipu::low::CostModel::kPayload;
   }
-  if (!flags.plan.empty()) options.ipu21.plan = read_plan(flags.plan);
-  options.ipu21.saves_plan = !flags.save_plan.empty();
   options.ipu21.recalibrates = false;
-  options.ipu21.machine = machine(flags);
   options.from_flags = true;
   options.command = flags.typed;
   options.advises = !flags.no_advice;
   const driver::ModelFile model{flags.model};
   return {model, validated(std::move(options), model), input_files(flags), dimensions(flags)};
+}
+
+driver::CompileJob decoder_job(const ModelRequest& request) {
+  require(request.files.folder.empty() && request.files.named.empty(),
+          "a decoder's step is compiled without input files");
+  return make_decoder_job(request.model, request.options, request.dimensions);
 }
 
 ipu::Plan read_plan(const std::string& path) {

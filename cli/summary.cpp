@@ -21,7 +21,25 @@ constexpr std::array<std::pair<const char*, ipu::Cycles Split::*>, 4> kParts{
      {"patching", &Split::patching},
      {"waiting", &Split::waiting}}};
 
-void summarize_cycles(const ipu::Timing& timing, const ipu::Package& package, Report& report) {
+void summarize_efficiency(const ipu::audit::Efficiency& e, const ipu::Machine& machine,
+                          Report& report) {
+  report.line("costs",
+              fmt::format("{:.0f}% measured, {:.0f}% by the vendor's formulas, {:.0f}% guessed",
+                          100 * e.measured_share, 100 * e.vendor_share, 100 * e.guessed_share));
+  report.line("rate",
+              fmt::format("{} {} a second; {:.1f}% of peak, at which the products take {} cycles",
+                          with_commas(std::llround(e.items_per_second)), e.item_name,
+                          100 * e.peak_share, with_commas(e.floor_cycles)));
+  report.line("transfers",
+              fmt::format("{} bytes from the host and {} back, which add {:.3f} ms at {:g} GB/s",
+                          with_commas(e.bytes_from_host), with_commas(e.bytes_to_host),
+                          e.host_seconds * 1e3, machine.host_bytes_per_second / 1e9));
+  report.json.update(to_json(e));
+}
+
+void summarize_cycles(const ipu::Timing& timing, const IpuProgram& program, Report& report) {
+  const ipu::Package& package = program.package();
+  const ipu::audit::Efficiency efficiency = program.efficiency(timing);
   const ipu::Machine& machine = package.target.machine;
   const ipu::Cycles estimate = package.estimated_cycles;
   const auto milliseconds = [&](ipu::Cycles cycles) {
@@ -34,14 +52,10 @@ void summarize_cycles(const ipu::Timing& timing, const ipu::Package& package, Re
     return fmt::format("{:>12} {:>8.3f} ms {:>4.0f}%", with_commas(part), milliseconds(part),
                        100 * share(part));
   };
-  report.line(
-      "cycles",
-      fmt::format("{} modelled, or {:.3f} ms at {:g} GHz; estimated {}; {:.0f}% at assumed costs",
-                  with_commas(timing.total), milliseconds(timing.total), machine.clock_hz / 1e9,
-                  with_commas(estimate), 100 * share(timing.assumed)));
-  report.line("",
-              std::string(machine.is_hypothetical() ? "hypothetical: nobody has built this machine"
-                                                    : ipu::kAgainstHardware));
+  report.line("cycles", fmt::format("{} modelled, or {:.3f} ms at {:g} GHz; estimated {}",
+                                    with_commas(timing.total), milliseconds(timing.total),
+                                    machine.clock_hz / 1e9, with_commas(estimate)));
+  report.line("", std::string(efficiency.trust));
   report.line("",
               fmt::format("{:8} {:>30} {:>30}", "", "on the critical path", "on the average tile"));
   for (const auto& [name, part] : kParts) {
@@ -54,8 +68,8 @@ void summarize_cycles(const ipu::Timing& timing, const ipu::Package& package, Re
                       {"cycles_are", "modelled"},
                       {"hypothetical", machine.is_hypothetical()},
                       {"machine", settings_of(machine)},
-                      {"estimated_cycles", estimate},
-                      {"assumed_cycle_share", share(timing.assumed)}});
+                      {"estimated_cycles", estimate}});
+  summarize_efficiency(efficiency, machine, report);
 }
 
 void summarize_host(const IpuProgram& program, Report& report) {
@@ -137,7 +151,7 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
     report_calibration(flags, compilation.calibration, compiled.samples, seeded, report);
 }
 
-void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& report) {
+void summarize(IpuProgram& program, const ipu::Timing& timing, Report& report) {
   const ipu::Package& package = program.package();
   const ipu::Machine& machine = package.target.machine;
   const char* precision = report::precision_flag(package.precision);
@@ -162,8 +176,25 @@ void summarize(const IpuProgram& program, const ipu::Timing& timing, Report& rep
                               : fmt::format("; Repeat of {} layers, patching {} row words for each",
                                             fmt::join(repeats, " and "),
                                             with_commas(program.repeat_patch_words()))));
-  summarize_cycles(timing, package, report);
+  summarize_cycles(timing, program, report);
 
+  if (package.decoding) {
+    const ipu::CacheSize& cache = package.decoding->cache;
+    report.line("cache", fmt::format("{} tokens for {}, in SRAM", with_commas(cache.capacity),
+                                     cache.sequences == 1
+                                         ? "one sequence"
+                                         : fmt::format("each of {} sequences", cache.sequences)));
+    const ipu::Cycles chunk_cycles = program.simulator().time_prompt().total;
+    report.line(
+        "prompt",
+        fmt::format(
+            "{} modelled cycles for each chunk of {} tokens; all other figures are a step's",
+            with_commas(chunk_cycles), package.decoding->chunk_tokens));
+    report.json.update({{"chunk_cycles", chunk_cycles},
+                        {"cache_tokens", cache.capacity},
+                        {"sequences", cache.sequences},
+                        {"chunk_tokens", package.decoding->chunk_tokens}});
+  }
   const auto fullest = std::ranges::max_element(package.tile_bytes);
   report.line("memory", fmt::format("{} of {} bytes on the fullest tile, number {}; {} left",
                                     with_commas(*fullest), with_commas(machine.tile_bytes),

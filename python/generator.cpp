@@ -15,10 +15,11 @@ using Mask = nb::ndarray<const std::uint32_t, nb::ndim<1>, nb::c_contig>;
 
 void load_generator(Generator* self, const std::filesystem::path& model, Target target, int threads,
                     std::optional<WeightPrecision> precision, std::int64_t cache_tokens,
-                    bool profile, bool speculation, const std::filesystem::path& draft) {
+                    bool profile, bool speculation, const std::filesystem::path& draft,
+                    std::optional<int> tiles) {
   const ReleasedGil gil;
-  new (self)
-      Generator(model, {target, threads, precision, cache_tokens, profile, speculation, draft});
+  new (self) Generator(
+      model, {target, threads, precision, cache_tokens, profile, speculation, draft, tiles});
 }
 
 /// `mask_for(reply)` gives the words of the mask, or None for all tokens.
@@ -163,6 +164,7 @@ void bind_generator(nb::module_& module) {
   nb::enum_<WeightPrecision>(module, "WeightPrecision")
       .value("f32", WeightPrecision::kF32)
       .value("f16", WeightPrecision::kF16)
+      .value("fp8", WeightPrecision::kFp8)
       .value("bf16", WeightPrecision::kBF16)
       .value("int8", WeightPrecision::kInt8)
       .value("int4", WeightPrecision::kInt4);
@@ -173,7 +175,7 @@ void bind_generator(nb::module_& module) {
   const nb::call_guard<ReleasedGil> without_gil;
   nb::class_<Generator>(module, "Generator")
       .def("__init__", load_generator, "model"_a, "target"_a, "threads"_a, "precision"_a.none(),
-           "cache_tokens"_a, "profile"_a, "speculation"_a, "draft"_a)
+           "cache_tokens"_a, "profile"_a, "speculation"_a, "draft"_a, "tiles"_a.none())
       .def("vocabulary", &Generator::vocabulary)
       .def("context", &Generator::context)
       .def("stop_tokens", &Generator::stop_tokens)

@@ -22,12 +22,18 @@ namespace {
 std::string_view view_of(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 /// The files that make up a model, and the names of its symbolic dimensions, which need not be
-/// UTF-8.
+/// UTF-8. Then whether it is a decoder.
 nb::tuple inspect_model(const std::filesystem::path& name) {
   FileLedger ledger;
   const FileLedger::Open open(&ledger);
   const driver::ModelFile model{name.string()};
   require(!model.is_package(), "'{}' is compiled already; a sweep needs the model", model.name);
+  if (model.is_checkpoint()) {
+    if (!model.is_builtin()) model.checkpoint();  // It opens every file.
+    nb::list names;
+    names.append(nb::bytes("batch"));
+    return nb::make_tuple(ledger.files_read(), names, true);
+  }
   const driver::ModelSource source(model, onnx::ExternalData::kLeaveInFile);
   std::set<std::string> symbols;
   for (const graph::InputSpec& input : source.inputs()) {
@@ -37,7 +43,7 @@ nb::tuple inspect_model(const std::filesystem::path& name) {
   symbols.erase("");
   nb::list names;
   for (const std::string& symbol : symbols) names.append(nb::bytes(symbol.data(), symbol.size()));
-  return nb::make_tuple(ledger.files_read(), names);
+  return nb::make_tuple(ledger.files_read(), names, false);
 }
 
 /// Writes files by the rules of the tilewright command.

@@ -20,7 +20,8 @@ tilewright_layer(import/hub USES graph io LIBRARIES ${XXHASH_LIBRARY})
 
 tilewright_layer(kernels USES support LIBRARIES hwy::hwy)
 tilewright_layer(targets/cpu/kernels USES kernels LIBRARIES hwy::hwy)
-tilewright_layer(targets/ipu21/kernels USES kernels LIBRARIES hwy::hwy)
+tilewright_layer(targets/ipu21/target USES support)
+tilewright_layer(targets/ipu21/kernels USES kernels targets/ipu21/target LIBRARIES hwy::hwy)
 # Highway includes each file once for every instruction set.
 set_target_properties(tw_kernels tw_targets_cpu_kernels tw_targets_ipu21_kernels
   PROPERTIES UNITY_BUILD OFF)
@@ -29,7 +30,6 @@ set_target_properties(tw_kernels tw_targets_cpu_kernels tw_targets_ipu21_kernels
 target_compile_definitions(tw_kernels PUBLIC
   "HWY_DISABLED_TARGETS=(HWY_SVE|HWY_SVE2|HWY_SVE_256|HWY_SVE2_128|HWY_RVV|HWY_SSSE3)")
 
-tilewright_layer(targets/ipu21/target USES support)
 tilewright_layer(targets/ipu21/package USES targets/ipu21/target LIBRARIES ${XXHASH_LIBRARY})
 set(schema ${CMAKE_CURRENT_SOURCE_DIR}/targets/ipu21/package/package.fbs)
 set(generated ${PROJECT_BINARY_DIR}/generated)
@@ -57,7 +57,7 @@ add_subdirectory(targets/cuda)
 add_subdirectory(report)
 
 tilewright_layer(driver/files USES io graph)
-tilewright_layer(driver/core USES driver/files outer import/builtin targets/ipu21/compile report)
+tilewright_layer(driver/core USES driver/files outer import/builtin import/hub targets/ipu21/compile report)
 tilewright_layer(driver/ipu21 USES driver/core targets/cpu)
 tilewright_layer(driver/tiled USES driver/core targets/cpu targets/cuda)
 if(TARGET tw_targets_cuda_run)
@@ -66,7 +66,7 @@ if(TARGET tw_targets_cuda_run)
   target_compile_definitions(tw_driver_tiled PRIVATE TILEWRIGHT_HAS_CUDA_TARGET)
 endif()
 tilewright_layer(driver USES driver/ipu21 driver/tiled)
-tilewright_layer(generate USES driver import/hub)
-tilewright_layer(encode USES driver import/hub)
+tilewright_layer(generate USES driver)
+tilewright_layer(encode USES driver)
 
 add_subdirectory(api)

@@ -49,14 +49,17 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->allow_extra_args(false)
       ->required();
   add_sampling_flags(command, *flags);
-  command->add_option("--target", flags->target, "This machine's cores (default), or its GPU")
+  command
+      ->add_option("--target", flags->target,
+                   "This machine's cores (default), its GPU, or the simulated chip")
       ->check(CLI::IsMember({"cpu", "cuda", "ipu21"}));
   command
       ->add_option("--precision", flags->precision,
-                   "Of the weights (default: on cpu as the file has them, on cuda f16)")
-      ->check(CLI::IsMember({"f32", "f16", "bf16", "int8", "int4"}));
+                   "Of the weights (default: on cpu as the file has them, on cuda and ipu21 f16)")
+      ->check(CLI::IsMember({"f32", "f16", "fp8", "bf16", "int8", "int4"}));
   command->add_option("--cache-tokens", flags->cache_tokens,
-                      "The most that the cache holds (default: what memory allows)");
+                      "The most that the cache holds (default: what memory allows); on ipu21, of "
+                      "each sequence (default: the longest prompt with its new tokens)");
   CLI::Option* draft = command->add_option(
       "--draft", flags->draft, "A small model that guesses tokens, for the model to check");
   draft->type_name("MODEL");
@@ -64,9 +67,12 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->add_flag("--no-speculation", flags->no_speculation,
                  "Check no guesses, not even from the text itself")
       ->excludes(draft);
-  CLI::Option* check = command->add_flag(
-      "--check", flags->check, "On cuda, compare each new token's logits with those of cpu");
-  command->add_option("--min-cosine", flags->min_cosine, "That the check needs (default: 0.999)")
+  CLI::Option* check =
+      command->add_flag("--check", flags->check,
+                        "On cuda or ipu21, compare each new token's logits with those of cpu");
+  command
+      ->add_option("--min-cosine", flags->min_cosine,
+                   "That the check needs (default: 0.999, and for fp8 0.99)")
       ->needs(check);
   command->add_flag("--no-gating", flags->no_gating,
                     "A worker that waits does not take its next task, nor fetch its weights");
@@ -75,13 +81,14 @@ void add_generate_command(CLI::App& app, Registry& registry) {
                    "Add a thread that dispatches, and say who fills a task's arguments")
       ->check(CLI::IsMember({"split", "dispatcher", "worker"}));
   command->add_option("--dump", flags->dump, "Print each step that is compiled")
-      ->check(CLI::IsMember({"graph", "tiles"}));
+      ->check(CLI::IsMember(dump_stages()));
   command
       ->add_option("--report", flags->report,
                    "Write a page that shows where the last step's time went")
       ->type_name("FILE.html");
   command->add_option("--trace", flags->trace, "Write the last step's trace for Perfetto")
       ->type_name("FILE.json");
+  add_compiler_flags(command, flags->compiler);
   registry.add_threads(command);
   add_json(command, flags->json);
 }

@@ -112,15 +112,20 @@ class CommandLine {
                      "For fp8, the operands of a GEMM or else the result (default: f16)")
         ->check(CLI::IsMember({"f32", "f16", "fp8"}));
     cost->add_option("--columns", cost_.columns, "Values in a row; for patches, words")->required();
-    cost->add_option("--rows", cost_.rows, "Rows (default: 1)");
-    cost->add_option("--inner", cost_.inner, "The inner extent of a GEMM");
-    cost->add_option("--partials", cost_.partials, "Partial sums or moments to combine");
+    cost->add_option("--rows", cost_.rows, "Rows, or a window's positions (default: 1)");
+    cost->add_option("--inner", cost_.inner,
+                     "The inner extent of a product, or a convolution's channels");
+    cost->add_option("--partials", cost_.partials,
+                     "Partial sums, moments or parts of a cache to combine");
     cost->add_flag("--executable-weights", cost_.executable_weights,
                    "A GEMM's weights are not in interleaved memory");
     cost->add_flag("--same-element", cost_.same_element,
                    "A cast's input and output share a memory element");
     cost->add_flag("--unaligned", cost_.unaligned,
                    "The rows of bias_gelu are aligned to 4 bytes only");
+    cost->add_option("--window", cost_.window,
+                     "The side of a convolution's or a pool's window (default: 1)");
+    add_machine_flags(cost, cost_.machine);
     add_json(cost, cost_.json);
   }
 

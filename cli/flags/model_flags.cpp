@@ -32,6 +32,10 @@ report::Command as_typed(const CLI::App& command, const std::string& model) {
   return typed;
 }
 
+std::string assignment(const std::string& text) {
+  return text.find('=') == std::string::npos ? "needs the form NAME=VALUE" : "";
+}
+
 void add_report(CLI::App* command, ModelFlags& model, std::string& page) {
   command->add_option("--report", page, "Write a page that shows where the time went")
       ->type_name("FILE.html");
@@ -43,9 +47,6 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model,
                      bool takes_packages) {
   command->parse_complete_callback(
       [&model, command] { model.typed = as_typed(*command, model.model); });
-  const auto assignment = [](const std::string& text) {
-    return text.find('=') == std::string::npos ? "needs the form NAME=VALUE" : "";
-  };
   const auto number = [](const std::string& text) {
     const char* end = text.data() + text.size();
     std::int64_t value = 0;
@@ -55,7 +56,8 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model,
   command
       ->add_option("MODEL", model.model,
                    std::string("FILE.onnx, ") + (takes_packages ? "FILE.twp, " : "") +
-                       "builtin:vit-small or builtin:siglip-so400m")
+                       "builtin:vit-small or builtin:siglip-so400m" +
+                       (takes_packages ? "" : "; or a decoder, as for generate"))
       ->required();
   command
       ->add_option("--inputs", model.inputs_folder,
@@ -75,24 +77,14 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model,
                    "On ipu21 f32, f16 or fp8 (default: the model's own); on cpu f32 (default), "
                    "bf16 or int8; on cuda f16 (default), bf16, int8 or int4")
       ->check(CLI::IsMember({"f32", "f16", "fp8", "bf16", "int8", "int4"}));
-  command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
-  command
-      ->add_option("--machine", model.machine, "Compile for the machine that this file describes")
-      ->type_name("FILE.json");
-  command->add_option("--set", model.settings, "Change one of the machine's numbers")
-      ->type_name("KEY=VALUE")
-      ->allow_extra_args(false)
-      ->check(assignment);
+  add_compiler_flags(command, model);
+  command->add_option(
+      "--cache-tokens", model.cache_tokens,
+      "For a decoder's step: the tokens that the cache holds of each sequence (default: 256)");
   command
       ->add_option("--calibrate", model.calibrate,
                    "Choose FP8 scales from the samples in DIR (default: from the inputs)")
       ->type_name("DIR");
-  command->add_option("--effort", model.effort, effort_help());
-  command
-      ->add_option("--plan", model.plan, "Keep the choices in this plan, and search for the rest")
-      ->type_name("FILE.json");
-  command->add_option("--save-plan", model.save_plan, "Write every choice that was made")
-      ->type_name("FILE.json");
   command
       ->add_option(
           "--cost-model", model.cost_model,
@@ -100,7 +92,6 @@ void add_model_flags(CLI::App* command, Registry& registry, ModelFlags& model,
       ->check(CLI::IsMember({"payload", "per-fragment"}));
   command->add_option("--dump", model.dump, "Print a stage's result; cpu has graph and tiles")
       ->check(CLI::IsMember(dump_stages()));
-  add_relocation(command, model.exchange);
   registry.add_threads(command);
   add_json(command, model.json);
 }
@@ -173,6 +164,27 @@ void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
   add_choice(
       command, "--pointers", options.pointers, {"early", "on-arrival"},
       "When receive addresses are set; on-arrival needs more patches, and is for comparison");
+}
+
+void add_machine_flags(CLI::App* command, MachineFlags& machine) {
+  command->add_option("--machine", machine.file, "Model the machine that this file describes")
+      ->type_name("FILE.json");
+  command->add_option("--set", machine.settings, "Change one of the machine's numbers")
+      ->type_name("KEY=VALUE")
+      ->allow_extra_args(false)
+      ->check(assignment);
+}
+
+void add_compiler_flags(CLI::App* command, ModelFlags& model) {
+  command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
+  add_machine_flags(command, model.machine);
+  command->add_option("--effort", model.effort, effort_help());
+  command
+      ->add_option("--plan", model.plan, "Keep the choices in this plan, and search for the rest")
+      ->type_name("FILE.json");
+  command->add_option("--save-plan", model.save_plan, "Write every choice that was made")
+      ->type_name("FILE.json");
+  add_relocation(command, model.exchange);
 }
 
 void add_model_commands(CLI::App& app, Registry& registry) {

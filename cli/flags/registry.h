@@ -4,6 +4,7 @@
 #include <functional>
 #include <optional>
 
+#include "commands.h"
 #include "targets/ipu21/exchange/relocation.h"
 
 namespace tw::cli {
@@ -27,6 +28,10 @@ inline void add_json(CLI::App* command, bool& flag) {
   command->add_flag("--json", flag, "Print one JSON object");
 }
 void add_relocation(CLI::App* command, ipu::exchange::Options& options);
+
+void add_machine_flags(CLI::App* command, MachineFlags& machine);
+/// What steers the compiler of ipu21, the machine included.
+void add_compiler_flags(CLI::App* command, ModelFlags& model);
 
 /// The commands that take a model.
 void add_model_commands(CLI::App& app, Registry& registry);

@@ -8,16 +8,18 @@
 namespace tw {
 
 /// How a decoder's matrices are held.
-enum class WeightPrecision : std::uint8_t { kF32, kBF16, kInt8, kInt4, kF16 };
+enum class WeightPrecision : std::uint8_t { kF32, kBF16, kInt8, kInt4, kF16, kFp8 };
 
 struct GeneratorOptions {
   Target target = Target::kCpu;
   /// Zero is one for each core. Results do not depend on it.
   int threads = 0;
   /// On cpu, which has no kF16, weights stay by default as the file has them, and all else is
-  /// float32. On cuda, which has no kF32, the default is kF16.
+  /// float32. On cuda, which has no kF32, the default is kF16. On ipu21 it is too, and
+  /// the others there are kF32 and kFp8, which computes in float16.
   std::optional<WeightPrecision> precision = {};
-  /// The most tokens that the cache holds, over all sequences. Zero is what memory allows.
+  /// The most tokens that the cache holds, over all sequences. Zero is what memory allows. On ipu21
+  /// it is each sequence's capacity, and zero is what the requests need.
   std::int64_t cache_tokens = 0;
   /// Whether to time every task, which a report or a trace needs.
   bool profile = false;
@@ -26,6 +28,9 @@ struct GeneratorOptions {
   bool speculation = true;
   /// A small model with the same vocabulary, which makes such guesses.
   std::filesystem::path draft = {};
+
+  /// For ipu21. The default is the whole chip.
+  std::optional<int> tiles = {};
 };
 
 using Tokens = std::vector<std::int64_t>;

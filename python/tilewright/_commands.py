@@ -21,13 +21,13 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--revision", help="a branch, tag or commit on the Hub; MODEL@REVISION says the same")
     add(
         "--precision",
-        choices=["f32", "f16", "bf16", "int8", "int4"],
-        help="default: the file's own on cpu, f16 on cuda",
+        choices=["f32", "f16", "fp8", "bf16", "int8", "int4"],
+        help="default: the file's own on cpu, f16 on cuda and ipu21",
     )
     add("--draft", metavar="MODEL", help="a small model that guesses tokens, for MODEL to check")
     add("--no-speculation", action="store_true", help="check no guesses, not even from the text")
     add("--cache-tokens", type=int, default=0, help="the most in the cache (default: what fits)")
-    add("--target", choices=["cpu", "cuda"], default="cpu", help="this machine's cores, or its GPU")
+    add("--target", choices=["cpu", "cuda", "ipu21"], default="cpu", help="this machine's cores, its GPU, or the simulated chip")
     add("--threads", type=int, default=0, help="default: every core")
 
 

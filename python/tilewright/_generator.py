@@ -63,29 +63,32 @@ class Generator:
         self,
         model: ModelName | ModelFiles,
         *,
-        target: Literal["cpu", "cuda"] = "cpu",
+        target: Literal["cpu", "cuda", "ipu21"] = "cpu",
         threads: int = 0,
-        precision: Literal["f32", "f16", "bf16", "int8", "int4"] | None = None,
+        precision: Literal["f32", "f16", "fp8", "bf16", "int8", "int4"] | None = None,
         cache_tokens: int = 0,
         profile: bool = False,
         draft: ModelName | None = None,
         speculation: bool = True,
         revision: str | None = None,
+        tiles: int | None = None,
     ) -> None:
         """Loads a model.
 
         Args:
             model: A folder with config.json and safetensors, its Hub name, a decoder's ONNX file,
                 or "builtin:NAME".
-            target: This machine's cores, or its GPU.
+            target: This machine's cores, its GPU, or the simulated chip.
             threads: Zero is one for each core. Results do not depend on it.
             precision: Of the weights. On cpu they stay by default as the file has them. On cuda
-                the default is f16.
-            cache_tokens: The most that the cache holds. Zero is what memory allows.
+                and ipu21 the default is f16.
+            cache_tokens: The most that the cache holds. Zero is what memory allows. On ipu21 it
+                is for each sequence, and zero is what the requests need.
             profile: Whether to time every task, which report() and trace() need.
             draft: A small model with the same vocabulary, which guesses tokens for this one.
             speculation: Whether a step may check guesses. The tokens are the same either way.
             revision: A branch, tag or commit of a model on the Hub. "NAME@REVISION" says the same.
+            tiles: For ipu21, from 16 to 1,472, the default.
         """
         options = (
             choose("target", target, _native.Target.__members__),
@@ -95,10 +98,11 @@ class Generator:
             bool(profile),
             bool(speculation),
         )
+        tile_count = None if tiles is None else count("tiles", tiles)
         files = fetch_decoder(model, revision)
         self.path, self._folder = files.path, files.folder
         draft_path = "" if draft is None else fetch_decoder(draft).path
-        self._generator = _native.Generator(self.path, *options, draft_path)
+        self._generator = _native.Generator(self.path, *options, draft_path, tile_count)
         self.vocabulary = self._generator.vocabulary()
         self.context = self._generator.context()
         self.stop_tokens = tuple(self._generator.stop_tokens())

@@ -46,8 +46,9 @@ void require_host_precision(const Options& options) {
     require(is_one_of({kF16, kBF16, kI8, kI4}),
             "the cuda target takes the precisions f16, bf16, int8 and int4; for float32 use cpu");
   } else if (options.decodes) {
-    require(is_one_of({kF32, kBF16, kI8, kI4}),
-            "on cpu a decoder takes the precisions f32, bf16, int8 and int4; f16 needs cuda");
+    require(
+        is_one_of({kF32, kBF16, kI8, kI4}),
+        "on cpu a decoder takes the precisions f32, bf16, int8 and int4; f16 needs cuda or ipu21");
   } else {
     require(options.precision != kI4,
             "on cpu the precision int4 is for decoders; use `tilewright generate`");
@@ -63,6 +64,7 @@ void require_host_options(const Options& options, const ModelFile& model) {
   require(!model.is_package(), "'{}' is compiled for ipu21; {} needs the model", model.name,
           target);
   std::vector<std::string> names = compiler_options(options);
+  if (options.ipu21.cache_tokens != 0) names.emplace_back("--cache-tokens");
   if (options.tiles) names.insert(names.begin(), spelled(options, "tiles"));
   require(names.empty(), "these options apply to ipu21 only, and not to {}: {}", target,
           fmt::join(names, ", "));

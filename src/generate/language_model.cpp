@@ -33,6 +33,7 @@ DType type_of(WeightPrecision precision) {
     case WeightPrecision::kF32: return DType::kF32;
     case WeightPrecision::kF16: return DType::kF16;
     case WeightPrecision::kBF16: return DType::kBF16;
+    case WeightPrecision::kFp8: return DType::kF8;
     case WeightPrecision::kInt8: return DType::kI8;
     default: return DType::kI4;
   }
@@ -52,7 +53,6 @@ std::optional<std::string> difference_in_vocabulary(const ModelFacts& draft,
 LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
                              driver::Options extras)
     : title_(std::move(model)) {
-  require(options.target != Target::kIpu21, "only the cpu and cuda targets generate");
   require(options.cache_tokens >= 0, "cache_tokens is {}, but cannot be negative",
           options.cache_tokens);
   require(options.speculation || options.draft.empty(),
@@ -60,6 +60,7 @@ LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
   extras.target = options.target;
   extras.threads = options.threads;
   extras.profile = options.profile;
+  if (options.tiles) extras.tiles = options.tiles;
   extras.decodes = true;
   if (options.precision) extras.precision = type_of(*options.precision);
   extras.cached_shapes = kCachedSteps;
@@ -99,6 +100,7 @@ std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOption
 }
 
 void LanguageModel::replace_threads() {
+  if (chip() != nullptr) return chip()->decoder().replace_threads();
   stepper_->engine().replace_threads();
   if (draft_ != nullptr) draft_->engine().replace_threads();
   gpu();  // On cuda this refuses, before the pool can touch the parent's device.
@@ -125,7 +127,7 @@ void LanguageModel::require_fit(const Tokens& tokens, const std::string& title,
 void LanguageModel::step(const Poll& poll) {
   pass_seconds_.reset();
   scheduler_->step(poll);
-  pass_seconds_ = stepper_->engine().seconds();
+  pass_seconds_ = chip() != nullptr ? 0 : stepper_->engine().seconds();
   usage_ = scheduler_->last_usage();
 }
 
@@ -142,12 +144,16 @@ driver::CheckResult LanguageModel::check(const std::vector<Tokens>& prompts,
   options.target = Target::kCpu;
   options.threads = threads_;
   options.cached_shapes = kCachedSteps;
-  options.cpu.rounds_as_cuda = stepper_->engine().options().precision;
+  const std::optional<DType> own =
+      (chip() != nullptr ? chip()->decoder().options() : stepper_->engine().options()).precision;
+  if (chip() == nullptr) options.cpu.rounds_as_cuda = own;
   Stepper stepper(title_, options, 0);
   Scheduler reference(stepper, most_rows({}));
-  return check_continuations(*scheduler_, reference, prompts, continuations,
-                             min_cosine.value_or(default_min_cosine(
-                                 stepper.rounds_to_bytes() ? DType::kI8 : DType::kF16)));
+  return check_continuations(
+      *scheduler_, reference, prompts, continuations,
+      min_cosine.value_or(default_min_cosine(stepper.rounds_to_bytes() ? DType::kI8
+                                             : chip() != nullptr       ? own.value_or(DType::kF16)
+                                                                       : DType::kF16)));
 }
 
 void LanguageModel::sample_bandwidth() {
@@ -168,7 +174,13 @@ Swimlane LanguageModel::swimlane() {
   return stepper_->engine().swimlane();
 }
 
+IpuProgram& LanguageModel::compiled_step() {
+  require(chip()->decoder().cache().sequences > 0, "there is no step to describe: none was made");
+  return chip()->decoder().program();
+}
+
 void LanguageModel::write_report(const std::filesystem::path& path) {
+  if (chip() != nullptr) return tw::write_report(compiled_step(), title_, path);
   const Swimlane lanes = swimlane();
   std::optional<report::Reading> reading;
   if (const auto [weights, cache] = traffic(); weights > 0)
@@ -177,6 +189,7 @@ void LanguageModel::write_report(const std::filesystem::path& path) {
 }
 
 void LanguageModel::write_trace(const std::filesystem::path& path) {
+  if (chip() != nullptr) return tw::write_trace(compiled_step(), title_, path);
   write_file(path, {runtime::chrome_trace(swimlane())});
 }
 

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "generate/check.h"
+#include "generate/chip_steps.h"
 #include "generate/tally.h"
 
 namespace tw::generate {
@@ -14,7 +15,11 @@ class LanguageModel : public driver::Resident {
 
   const ModelFacts& facts() const { return stepper_->facts(); }
   int threads() const { return threads_; }
-  std::optional<std::string> gpu() { return stepper_->engine().gpu(); }
+  std::optional<std::string> gpu() {
+    return chip() != nullptr ? std::nullopt : stepper_->engine().gpu();
+  }
+  /// Null unless the target is ipu21.
+  ChipSteps* chip() const { return stepper_->chip(); }
   std::string why_copied() const { return stepper_->why_copied(); }
 
   /// Throws Error unless the model takes the text, with `more` tokens after it.
@@ -25,7 +30,7 @@ class LanguageModel : public driver::Resident {
   void cancel(Request& request) { scheduler_->cancel(request); }
   const Scheduler::Clock& clock() const { return scheduler_->clock(); }
 
-  /// For cuda. The reference is the cpu target in float32, on the same integer weights.
+  /// The reference is the cpu target in float32. For cuda it has the same integer weights.
   driver::CheckResult check(const std::vector<Tokens>& prompts,
                             const std::vector<Tokens>& continuations,
                             std::optional<double> min_cosine);
@@ -49,6 +54,7 @@ class LanguageModel : public driver::Resident {
   std::unique_ptr<Speculator> make_speculator(const GeneratorOptions& options,
                                               driver::Options extras);
   Swimlane swimlane();
+  IpuProgram& compiled_step();
 
   std::string title_;
   int threads_;

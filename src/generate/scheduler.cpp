@@ -1,4 +1,5 @@
 #include "generate/scheduler.h"
+#include "generate/chip_steps.h"
 
 #include <algorithm>
 
@@ -87,6 +88,7 @@ void Scheduler::step(const Poll& poll) {
   if (poll) poll();
   const Stopwatch watch;
   drop_ended();
+  if (ChipSteps* chip = stepper_.chip()) return step_on_chip(*chip, poll);
   std::vector<Slot> slots = plan_step(requests_, stepper_, rows_, poll);
   draft_seconds_ = 0;
   const auto copied = std::ranges::find_if(
@@ -94,6 +96,44 @@ void Scheduler::step(const Poll& poll) {
   const std::int64_t steps = copied == slots.begin() ? 1 : run_paged({slots.begin(), copied}, poll);
   for (Slot& slot : std::span(copied, slots.end())) run_copied(slot, poll);
   note_time(slots, watch.seconds(), steps);
+  drop_ended();
+}
+
+/// One program serves all the rows, so an error cannot be traced to one request.
+void Scheduler::step_on_chip(ChipSteps& chip, const Poll& poll) {
+  std::vector<Request*> ready = ready_requests(requests_, stepper_);
+  std::vector<Slot> slots;
+  Tokens chosen;
+  Stopwatch watch;
+  const std::exception_ptr error = error_of([&] {
+    if (ready.empty()) return;
+    try {
+      chip.make_room(ready, poll);
+      watch = {};  // A compile is no part of a step.
+      slots = chip.give_places(ready, requests_);
+      chosen = chip.run(slots, poll);
+    } catch (const passes::Unpageable& found) {
+      fail("its cache cannot stay on the chip, since {}", found.reason);
+    }
+  });
+  if (error && slots.empty()) {  // The longest is what did not fit.
+    const auto most = [](const Request* request) {
+      return request->length() + std::min(request->tokens_left(), kMaxElements);
+    };
+    std::ranges::max(ready, {}, most)->fail(error);
+  }
+  for (std::size_t i = 0; i < slots.size(); ++i) {
+    Request& request = *slots[i].request;
+    if (error) {
+      request.fail(error);
+    } else if (!request.needs_only_likeliest() || request.next_row() + 1 < request.length()) {
+      read_logits(slots[i], chip.logits_of(request));
+    } else {
+      if (const auto own = error_of([&] { request.read_likeliest(chosen[i]); })) request.fail(own);
+      note_progress(slots[i]);
+    }
+  }
+  note_time(slots, watch.seconds(), 1);
   drop_ended();
 }
 

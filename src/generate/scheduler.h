@@ -36,6 +36,7 @@ class Scheduler {
   void drop_ended();
   /// Returns how many steps it made.
   std::int64_t run_paged(Slots slots, const Poll& poll);
+  void step_on_chip(ChipSteps& chip, const Poll& poll);
   void run_copied(Slot& slot, const Poll& poll);
   void add_drafts(Slots slots, const Poll& poll);
   std::int64_t room_to_look_ahead(const Slot& slot, std::int64_t most, const Poll& poll);

@@ -20,20 +20,34 @@ void refuse(Request& request, const std::string& why) {
   request.pages.reset();
 }
 
+std::string cache_is_full(const Request& request, const Stepper& stepper) {
+  return fmt::format(
+      "the cache is full: it holds {} tokens, and prompt {} needs more\n  help: raise "
+      "cache_tokens",
+      stepper.cache_tokens(), request.index());
+}
+
+bool refuse_if_too_long(Request& request, const Stepper& stepper) {
+  const std::optional<std::int64_t> context = stepper.facts().context;
+  if (context && request.tokens_left() > 0 && request.length() >= *context) {
+    refuse(request, fmt::format("prompt {} has reached {} tokens, and another would be past the "
+                                "model's context of {}",
+                                request.index(), request.length(), *context));
+  } else if (request.length() > stepper.longest_text()) {
+    refuse(request, cache_is_full(request, stepper));
+  }
+  return request.is_over();
+}
+
 class StepPlanner {
  public:
   StepPlanner(const Requests& requests, Stepper& stepper)
       : requests_(requests), stepper_(stepper) {}
 
   std::vector<Slot> plan(std::int64_t rows, const Poll& poll) && {
-    int considered = 0;
-    for (auto each = requests_.begin(); each != requests_.end() && considered < kMostSequences;
-         ++each) {
-      Request& request = **each;
-      if (request.is_over() || is_paused(request) || refuse_if_too_long(request)) continue;
-      ++considered;
-      const bool is_paged = stepper_.paged_length(request.length(), poll) == request.length();
-      is_paged ? consider_paged(request) : consider_copied(request);
+    for (Request* request : ready_requests(requests_, stepper_)) {
+      const bool is_paged = stepper_.paged_length(request->length(), poll) == request->length();
+      is_paged ? consider_paged(*request) : consider_copied(*request);
     }
     share_out(rows);
     give_pages();
@@ -43,25 +57,6 @@ class StepPlanner {
   }
 
  private:
-  std::string cache_is_full(const Request& request) const {
-    return fmt::format(
-        "the cache is full: it holds {} tokens, and prompt {} needs more\n  help: raise "
-        "cache_tokens",
-        stepper_.cache_tokens(), request.index());
-  }
-
-  bool refuse_if_too_long(Request& request) const {
-    const std::optional<std::int64_t> context = stepper_.facts().context;
-    if (context && request.tokens_left() > 0 && request.length() >= *context) {
-      refuse(request, fmt::format("prompt {} has reached {} tokens, and another would be past the "
-                                  "model's context of {}",
-                                  request.index(), request.length(), *context));
-    } else if (request.length() > stepper_.longest_text()) {
-      refuse(request, cache_is_full(request));
-    }
-    return request.is_over();
-  }
-
   void consider_paged(Request& request) {
     const std::int64_t first = request.pages ? request.pages->computed()
                                              : stepper_.pool().cached_length(shareable(request));
@@ -137,7 +132,7 @@ class StepPlanner {
     slot.end = pages.reserve(wanted, true);
     if (slot.rows() > 0) return;
     const std::string& why = stepper_.pool().why_full();
-    refuse(request, why.empty() ? cache_is_full(request)
+    refuse(request, why.empty() ? cache_is_full(request, stepper_)
                                 : fmt::format("prompt {} does not fit: {}", request.index(), why));
   }
 
@@ -162,6 +157,17 @@ class StepPlanner {
 };
 
 }  // namespace
+
+std::vector<Request*> ready_requests(const Requests& requests, const Stepper& stepper) {
+  std::vector<Request*> ready;
+  for (auto each = requests.begin(); each != requests.end() && ready.size() < kMostSequences;
+       ++each) {
+    Request& request = **each;
+    if (!request.is_over() && !is_paused(request) && !refuse_if_too_long(request, stepper))
+      ready.push_back(&request);
+  }
+  return ready;
+}
 
 std::vector<Slot> plan_step(const Requests& requests, Stepper& stepper, std::int64_t rows,
                             const Poll& poll) {

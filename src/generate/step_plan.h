@@ -30,4 +30,7 @@ using Requests = std::list<std::shared_ptr<Request>>;  // The oldest first.
 std::vector<Slot> plan_step(const Requests& requests, Stepper& stepper, std::int64_t rows,
                             const Poll& poll);
 
+/// The requests that could run now, the oldest first. One that has grown too long fails.
+std::vector<Request*> ready_requests(const Requests& requests, const Stepper& stepper);
+
 }  // namespace tw::generate

@@ -1,4 +1,5 @@
 #include "generate/stepper.h"
+#include "generate/chip_steps.h"
 
 #include "import/hub/config.h"
 #include "passes/passes.h"
@@ -46,11 +47,10 @@ Stepper::Stepper(const std::string& model, const driver::Options& options,
     : cache_tokens_(cache_tokens) {
   std::error_code ignored;
   const std::filesystem::path path = model;
-  if (driver::ModelFile{model}.is_builtin()) {
-    load_checkpoint(hub::builtin_checkpoint(model.substr(model.find(':') + 1)), options);
-  } else if (is_directory(path, ignored)) {
-    load_checkpoint(hub::read_checkpoint(path), options);
-    facts_.folder = path;
+  const driver::ModelFile file{model};
+  if (file.is_builtin() || file.is_checkpoint()) {
+    load_checkpoint(file.checkpoint(), options);
+    if (!file.is_builtin()) facts_.folder = path;
   } else {
     require(path.extension() != ".safetensors" && path.extension() != ".json",
             "'{}' is a {} file, which is only a part of a model; give its folder", model,
@@ -60,7 +60,8 @@ Stepper::Stepper(const std::string& model, const driver::Options& options,
             "tilewright-serve download a "
             "model by its Hub name",
             model);
-    load_export(model, options);
+    options.target == Target::kIpu21 ? load_export_for_chip(model, options)
+                                     : load_export(model, options);
   }
 }
 
@@ -70,8 +71,16 @@ Stepper::Stepper(hub::Checkpoint checkpoint, const driver::Options& options,
   load_checkpoint(std::move(checkpoint), options);
 }
 
+Stepper::~Stepper() = default;
+
 void Stepper::load_checkpoint(hub::Checkpoint checkpoint, const driver::Options& options) {
   facts_ = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens};
+  if (options.target == Target::kIpu21) {
+    chip_ =
+        std::make_unique<ChipSteps>(std::move(checkpoint.decoder), std::move(checkpoint.matrices),
+                                    options, cache_tokens_, facts_.context);
+    return;
+  }
   engine_ = make_engine(std::move(checkpoint.matrices), options);
   engine_->expect_vocabulary(facts_.vocabulary);
   start_paging(std::make_unique<Legalized>(std::move(checkpoint.decoder), *engine_));
@@ -88,6 +97,28 @@ void Stepper::load_export(const std::string& path, const driver::Options& option
       const passes::Unpageable& found) {  // An Error, such as a GPU's failed check, is not this.
     stop_paging(found);
   }
+}
+
+/// The cpu target first shows that the export means the same with its cache taken out of it.
+void Stepper::load_export_for_chip(const std::string& path, const driver::Options& options) {
+  driver::Options on_cpu;
+  on_cpu.target = Target::kCpu;
+  on_cpu.threads = options.threads;
+  on_cpu.decodes = true;
+  load_export(path, validated(std::move(on_cpu), {path}));
+  require(paged_.has_value(),
+          "the cache of '{}' cannot stay on the chip, since {}\n  help: the cpu target runs it",
+          path, why_unpaged_);
+  pool_.reset();
+  paged_.reset();
+  std::shared_ptr<graph::Decoder> decoder = export_->paged_decoder();
+  const graph::Graph step = decoder->step(1, 1);
+  NamedTensors weights;
+  const std::size_t leading = 2 + decoder->at_positions(std::array<std::int64_t, 1>{}).size();
+  for (const graph::ValueId id : std::span(step.inputs).subspan(leading))
+    weights[step.values[id].name] = engine().weights().contents(step.values[id].name);
+  chip_ = std::make_unique<ChipSteps>(std::move(decoder), std::move(weights), options,
+                                      cache_tokens_, facts_.context);
 }
 
 void Stepper::start_paging(std::unique_ptr<graph::Decoder> decoder) {
@@ -158,6 +189,7 @@ Tensor Stepper::step_copied(CopiedPast& past, TokenSpan text, std::int64_t wante
 }
 
 std::string Stepper::why_rows_interact() {
+  if (chip_) return "on ipu21 a step has one row for each sequence, and so checks no drafts";
   if (!paged_) return "its cache is copied at each step, since " + why_unpaged_;
   if (engine().gpu())
     return "on cuda the last bits of logits depend on the number of rows in a step";

@@ -13,7 +13,9 @@ struct ModelFacts {
   std::filesystem::path folder = {};  // Of its tokenizer and other files. Empty if it has none.
 };
 
-/// A decoder on a target, with its pool of pages.
+class ChipSteps;
+
+/// A decoder on a target, with its cache.
 class Stepper {
  public:
   /// `options` have been validated. `cache_tokens` is as in GeneratorOptions.
@@ -22,7 +24,11 @@ class Stepper {
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;
 
+  ~Stepper();
+
   const ModelFacts& facts() const { return facts_; }
+  /// Null unless the target is ipu21, which has no engine and no pages.
+  ChipSteps* chip() const { return chip_.get(); }
   driver::Engine& engine() { return export_ ? export_->engine() : *engine_; }
   std::int64_t cache_tokens() const { return cache_tokens_; }
   /// The most tokens of one sequence that `cache_tokens` allows.
@@ -54,6 +60,7 @@ class Stepper {
  private:
   void load_checkpoint(hub::Checkpoint checkpoint, const driver::Options& options);
   void load_export(const std::string& path, const driver::Options& options);
+  void load_export_for_chip(const std::string& path, const driver::Options& options);
   void start_paging(std::unique_ptr<graph::Decoder> decoder);
   void stop_paging(const passes::Unpageable& found);
   template <class Work>
@@ -65,6 +72,7 @@ class Stepper {
   std::unique_ptr<driver::Engine> engine_;  // If it is no export.
   std::optional<PagedSteps> paged_;
   std::optional<PagePool> pool_;
+  std::unique_ptr<ChipSteps> chip_;
   std::int64_t known_length_ = 0;  // An export's pages are known to be right for texts so long.
   std::string why_unpaged_;        // If this is set, they are not right for any longer text.
   bool has_copied_ = false;

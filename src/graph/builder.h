@@ -23,6 +23,7 @@ class Builder {
 
   /// The origin of the nodes added from now on.
   void set_origin(Origin origin) { origin_ = std::move(origin); }
+  const Origin& origin() const { return origin_; }
   /// Names a value, unless it has a name.
   void suggest_name(ValueId id, const std::string& name);
 

@@ -187,7 +187,8 @@ struct ByteRange {};
 
 /// (q [rows, heads, size], k and v [rows, shared heads, size][, first key [rows]]). Each row is a
 /// token of some sequence. Its key and value join that sequence's cache, and it attends to all up
-/// to its own. Only the step of a Decoder has this.
+/// to its own. Only the step of a Decoder has this. After `passes::bind_decoder`, the last operand
+/// is [rows, 2], with the rows' own positions too.
 struct CachedAttention {
   enum Operand : std::uint8_t { kQuery, kKey, kValue, kFirstKey };
 

@@ -320,7 +320,8 @@ TensorType infer(const CachedAttention& op, Operands in) {
   const Shape& v = in[2].shape;
   require(op.layer >= 0 && q.size() == 3 && k.size() == 3 && v.size() == 3 && k[1] > 0 &&
               q[1] % k[1] == 0 && k == Shape{q[0], k[1], q[2]} && v == Shape{q[0], k[1], v[2]} &&
-              (in.size() == 3 || in[3] == TensorType{DType::kI64, {q[0]}}),
+              (in.size() == 3 || in[3] == TensorType{DType::kI64, {q[0]}} ||
+               in[3] == TensorType{DType::kI64, {q[0], 2}}),
           "queries {} do not suit keys {} and values {}", shown(q), shown(k), shown(v));
   return {in[0].dtype, {q[0], q[1], v[2]}};
 }

@@ -73,6 +73,10 @@ void moments(const Extent& extent, const Input& x, const Output& out);
 void apply_moments(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
                    const Input& moments, std::int64_t parts, float epsilon, const Output& out);
 
+/// The same without a mean or a bias. With no `parts`, the rows are whole.
+void rms_norm(const Extent& extent, const Input& x, const Input& gain, const Input& moments,
+              std::int64_t parts, float epsilon, const Output& out);
+
 /// exp(scale * x + mask - the row's maximum), not yet divided by `sums`, which are F32.
 void softmax(const Extent& extent, const Input& x, const Input& mask, float scale, BadRows bad_rows,
              const Output& out, const Output& sums);

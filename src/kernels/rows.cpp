@@ -54,7 +54,8 @@ void moments(const Extent& extent, const Input& x, const Output& out) {
 
 /// With no `parts`, the rows are whole.
 void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
-                const Input& moments, std::int64_t parts, float epsilon, const Output& out) {
+                const Input& moments, std::int64_t parts, float epsilon, bool centred,
+                const Output& out) {
   RowBuffer values(extent);
   RowBuffer squares(extent);
   RowBuffer gains(extent);
@@ -67,8 +68,9 @@ void layer_norm(const Extent& extent, const Input& x, const Input& gain, const I
     if (parts > 0)
       std::memcpy(given.data(), moments.data + row * moments.pitch, parts * sizeof(Moments));
     const Moments all = parts > 0 ? combined(given) : moments_of(values, squares, extent.columns);
-    const V mean = splat(all.mean);
-    const V scale = splat(1 / std::sqrt(all.centered_squares / all.count + epsilon));
+    const V mean = splat(centred ? all.mean : 0);
+    const float power = all.centered_squares / all.count + (centred ? 0 : all.mean * all.mean);
+    const V scale = splat(1 / std::sqrt(power + epsilon));
     values.assign([&](std::int64_t i) HWY_ATTR {
       const V normal = rounded(hn::Mul(hn::Sub(values.at(i), mean), scale), extent);
       return hn::Add(rounded(hn::Mul(normal, gains.at(i)), extent), biases.at(i));
@@ -190,7 +192,7 @@ void select(const Extent& extent, const Input& x, std::int64_t width, const Inpu
 
 void layer_norm(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
                 float epsilon, const Output& out) {
-  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, {}, 0, epsilon, out);
+  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, {}, 0, epsilon, true, out);
 }
 
 void moments(const Extent& extent, const Input& x, const Output& out) {
@@ -199,7 +201,12 @@ void moments(const Extent& extent, const Input& x, const Output& out) {
 
 void apply_moments(const Extent& extent, const Input& x, const Input& gain, const Input& bias,
                    const Input& moments, std::int64_t parts, float epsilon, const Output& out) {
-  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, moments, parts, epsilon, out);
+  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, bias, moments, parts, epsilon, true, out);
+}
+
+void rms_norm(const Extent& extent, const Input& x, const Input& gain, const Input& moments,
+              std::int64_t parts, float epsilon, const Output& out) {
+  HWY_DYNAMIC_DISPATCH(layer_norm)(extent, x, gain, {}, moments, parts, epsilon, false, out);
 }
 
 void softmax(const Extent& extent, const Input& x, const Input& mask, float scale, BadRows bad_rows,

@@ -66,8 +66,9 @@ class Finder {
       const int saved = (count - 1) * period;
       if (best_ && saved < merit(*best_).first) return;
       const auto layer = graph_.nodes.begin() + first;
-      if (saved < kLongRun &&
-          std::none_of(layer, layer + period, [](const Node& n) { return n.as<MatMul>(); }))
+      if (saved < kLongRun && std::none_of(layer, layer + period, [](const Node& n) {
+            return n.as<MatMul>() || n.as<Conv>();
+          }))
         return;
       for (int start = first; start + count * period <= end; ++start) {
         Layers layers{start, period, count};

@@ -28,7 +28,8 @@ struct Facts {
   bool is_power = false;  // A square or an exponential, perhaps rearranged.
   bool grown =
       false;  // It has in it a product or a sum of activations, a probability or an epsilon.
-  bool biased = false;  // Something was added to it.
+  bool is_gate = false;  // The sigmoid of something, perhaps rearranged.
+  bool biased = false;   // Something was added to it.
   // Found going backward.
   bool shrinks = false;          // It is on its way to a root, a logarithm or a division.
   bool shrinks_at_once = false;  // And is only rearranged before that.
@@ -45,13 +46,18 @@ bool is_one_of(const Node& node, std::initializer_list<Function> functions) {
   return pointwise && std::ranges::count(functions, pointwise->function) > 0;
 }
 
-bool is_product(const Node& node) {
-  return node.as<graph::MatMul>() || node.as<graph::Attention>();
+/// A convolution is one too, for all that matters here.
+bool is_matrix_product(const Node& node) {
+  return node.as<graph::MatMul>() || node.as<graph::Conv>();
 }
+
+bool is_product(const Node& node) { return is_matrix_product(node) || node.as<graph::Attention>(); }
 
 bool is_sum(const Node& node) {
   const auto* reduce = node.as<graph::Reduce>();
-  return (reduce && reduce->reduction != Reduction::kMax) || node.as<graph::CumSum>();
+  const auto* pool = node.as<graph::Pool>();
+  return (reduce && reduce->reduction != Reduction::kMax) ||
+         (pool && pool->reduction != Reduction::kMax) || node.as<graph::CumSum>();
 }
 
 /// The model rounds here, so nothing is gained by float32 afterwards.
@@ -67,7 +73,8 @@ bool keeps_values(const Node& node) {
 /// Whether a large or a tiny operand makes a result of the same kind.
 bool passes_size_on(const Node& node) {
   using enum Function;
-  return keeps_values(node) || node.as<graph::Reduce>() || node.as<graph::CumSum>() ||
+  return keeps_values(node) || node.as<graph::Reduce>() || node.as<graph::Pool>() ||
+         node.as<graph::CumSum>() ||
          is_one_of(node, {kAdd, kSub, kMul, kDiv, kNeg, kAbs, kMax, kMin, kWhere});
 }
 
@@ -160,7 +167,7 @@ class RangeKeeper {
   void trace_growth(const Node& node) {
     using enum Function;
     Facts& result = facts_[node.outputs[0]];
-    const bool multiplies = is_one_of(node, {kMul}) || node.as<graph::MatMul>();
+    const bool multiplies = is_one_of(node, {kMul}) || is_matrix_product(node);
     result.is_power = is_one_of(node, {kPow, kExp}) ||
                       (is_one_of(node, {kMul}) && node.inputs[0] == node.inputs[1]) ||
                       (keeps_values(node) && any_operand_is(node, &Facts::is_power));
@@ -169,6 +176,8 @@ class RangeKeeper {
         is_one_of(node, {kSigmoid}) ||
         (multiplies && (!has_constant(node) || any_operand_is(node, &Facts::is_power))) ||
         (passes_size_on(node) && any_operand_is(node, &Facts::grown));
+    result.is_gate = is_one_of(node, {kSigmoid}) ||
+                     (keeps_values(node) && any_operand_is(node, &Facts::is_gate));
     result.biased = is_one_of(node, {kAdd, kSub, kWhere}) ||
                     (passes_size_on(node) && any_operand_is(node, &Facts::biased));
   }
@@ -189,9 +198,11 @@ class RangeKeeper {
     if (is_one_of(node, {Function::kDiv})) return std::fabs(scalar(node.inputs[1]).value_or(2)) > 1;
     const auto may_be_small = [&](ValueId id) {
       if (graph_.is_constant(id)) return std::fabs(scalar(id).value_or(1)) < 1;
-      // One factor for a whole row, such as the reciprocal of a count.
+      // One factor for a whole row, such as the reciprocal of a count. A gate for each channel of
+      // an image brings nothing back into range.
       const Shape& shape = graph_.type(id).shape;
-      return graph_.type(id).count() < graph_.type(node.outputs[0]).count() &&
+      return !facts_[id].is_gate &&
+             graph_.type(id).count() < graph_.type(node.outputs[0]).count() &&
              (shape.empty() || shape.back() == 1);
     };
     return is_one_of(node, {Function::kMul}) && any_operand(node, may_be_small);
@@ -211,7 +222,7 @@ class RangeKeeper {
     if (node.as<graph::Attention>() && node.inputs.size() > graph::Attention::kMask)
       need_as_bias(node.inputs[graph::Attention::kMask]);
     const bool in_bias = result.is_bias && passes_size_on(node);
-    const bool is_matmul = node.as<graph::MatMul>() != nullptr;
+    const bool is_matmul = is_matrix_product(node);
     const bool needed = is_always_wide(node) || (result.shrinks && result.grown) ||
                         (is_matmul && result.shrinks_at_once) ||
                         (scales_down(node) && any_operand_is(node, &Facts::grown));
@@ -259,7 +270,7 @@ class RangeKeeper {
     if (!wide(id)) return;
 
     const bool inverts = is_one_of(node, {kDiv}) && graph_.is_constant(node.inputs[0]);
-    if (node.as<graph::MatMul>()) result.reach = Reach::kReaders;
+    if (is_matrix_product(node)) result.reach = Reach::kReaders;
     if (is_sum(node) || inverts || is_one_of(node, {kSqrt, kPow, kExp}) ||
         (passes_size_on(node) && least >= Reach::kStatistic))
       result.reach = Reach::kStatistic;

@@ -36,6 +36,19 @@ graph::Graph simplify(const graph::Graph& graph);
 /// Anything that does not match exactly stays as it is.
 graph::Graph recognize(const graph::Graph& graph, const Supports& supports);
 
+/// For a target whose convolutions take constant weights, no bias, and channels last:
+///  - Batch norm is folded into the weights, and the bias becomes an addition.
+///  - A maximum pool goes before the bias and the ReLU that it follows.
+///  - An input of the model reaches its convolution as patches that do not overlap, which the host
+///    can make. With a stride, they turn a few channels into enough to fill the matrix unit.
+///  - Any other convolution is decomposed, as is one that only multiplies such patches.
+graph::Graph prepare_convolutions(const graph::Graph& graph);
+
+/// A decoder's step for a target that keeps the cache itself. The weights become constants, with
+/// the gains of RMSNorms folded in, and a last input takes the rows' positions. CachedAttention is
+/// then the same in every layer: its last operand has each row's first key and its position.
+graph::Graph bind_decoder(const graph::Graph& step, const NamedTensors& weights);
+
 /// Marks as wide what a target that works in float16 has to keep in float32: what the model itself
 /// casts to float32, statistics and sums until they are scaled down again, biases before Softmax,
 /// and constants out of float16's range. `own_precision` is that of most of the model.

@@ -30,11 +30,6 @@ class IpuAdviser {
  private:
   double share(double cycles) const { return share_of(cycles, timing_.total); }
 
-  int worst_by(ipu::Cycles Operator::*measure) const {
-    return static_cast<int>(std::ranges::max_element(breakdown_.operators, {}, measure) -
-                            breakdown_.operators.begin());
-  }
-
   void note(const char* id, const char* headline, std::string reason, int op = -1) {
     advice_.push_back({id, 0, headline, std::move(reason), "", op});
   }
@@ -56,9 +51,10 @@ class IpuAdviser {
     const auto op =
         std::ranges::find(breakdown_.operators, package_.f16_products[0], &Operator::name);
     note("calibration", "Some products stayed in float16",
-         fmt::format("Calibration or the plan kept {} out of FP8. Samples of real inputs, given "
-                     "with --calibrate, decide that best.",
-                     fmt::join(package_.f16_products, ", ")),
+         fmt::format(
+             "Calibration or the plan kept {} out of FP8. Samples of real inputs, given "
+             "with --calibrate, decide that best. A small convolution is also quicker in float16.",
+             fmt::join(package_.f16_products, ", ")),
          op == breakdown_.operators.end() ? -1
                                           : static_cast<int>(op - breakdown_.operators.begin()));
   }
@@ -75,13 +71,17 @@ class IpuAdviser {
 
   void on_assumptions() {
     constexpr double kLargelyAssumed = 0.15;
-    if (share(timing_.assumed) < kLargelyAssumed) return;
-    const int op = worst_by(&Operator::assumed);
+    if (share(timing_.assumed.total()) < kLargelyAssumed) return;
+    const Breakdown::Kind& worst =
+        *std::ranges::max_element(breakdown_.kinds, {}, &Breakdown::Kind::assumed);
     note("assumed", "Much of this rests on assumed costs",
          fmt::format("{} of the critical path is in kernels not measured near their shapes, most "
-                     "of all in {}. Do not choose between plans on a small difference there.",
-                     percent(share(timing_.assumed)), breakdown_.operators[op].title),
-         op);
+                     "of all in {}. The vendor's formulas price {}, and {} is guessed. Do not "
+                     "choose between plans on a small difference there.",
+                     percent(share(timing_.assumed.total())), worst.title,
+                     percent(share(timing_.assumed.vendor)),
+                     percent(share(timing_.assumed.guessed))),
+         static_cast<int>(worst.operators[0]));
   }
 
   void on_memory() {

@@ -44,7 +44,7 @@ Breakdown name_operators(const ipu::Package& package) {
 bool only_rearranges(const ipu::TileCall& entry) {
   const Kernel kernel = entry.call.kernel;
   return kernel == Kernel::kCopy || kernel == Kernel::kZero || kernel == Kernel::kPack ||
-         kernel == Kernel::kCast || kernel == Kernel::kCastToPanels;
+         kernel == Kernel::kCast || kernel == Kernel::kCastToPanels || kernel == Kernel::kWiden;
 }
 
 /// A step runs one kernel, except that a move may both zero and copy.
@@ -57,6 +57,7 @@ std::string kernel_of(const ipu::ComputeStep& step) {
 /// A fused operator comes from several ONNX nodes, of which the last says little about it.
 void name_type(const ipu::KernelCall& call, std::string& type) {
   if (call.kernel == Kernel::kLayerNorm || call.kernel == Kernel::kApplyMoments) type = "LayerNorm";
+  if (call.kernel == Kernel::kRmsNorm) type = "RMSNorm";
   if (call.kernel == Kernel::kSoftmax) type = "Softmax";
   if ((call.kernel == Kernel::kBiasGelu || call.kernel == Kernel::kPointwise) &&
       is_gelu(call.function))
@@ -81,6 +82,34 @@ void name_later_layers(const ipu::Package& package, Breakdown& result) {
     op.title =
         fmt::format("{}, then {}{}", op.name, names[1], names.size() > 2 ? " and its like" : "");
   }
+}
+
+std::string with_stars_for_numbers(const std::string& name) {
+  std::string pattern;
+  for (const char c : name) {
+    const bool is_digit = c >= '0' && c <= '9';
+    if (!is_digit || !pattern.ends_with('*')) pattern += is_digit ? '*' : c;
+  }
+  return pattern;
+}
+
+void group_by_kind(Breakdown& result) {
+  std::map<std::pair<std::string, std::string>, std::size_t> numbers;
+  for (std::uint32_t i = 0; i < result.operators.size(); ++i) {
+    const Breakdown::Operator& op = result.operators[i];
+    // In a Repeat, fc1 and fc2 are each all of their kind already.
+    const std::string pattern = op.repeats > 1 ? op.name : with_stars_for_numbers(op.name);
+    const auto [entry, fresh] = numbers.try_emplace({pattern, op.type}, numbers.size());
+    if (fresh) result.kinds.push_back({op.title});
+    Breakdown::Kind& kind = result.kinds[entry->second];
+    kind.operators.push_back(i);
+    kind.cycles += op.cycles();
+    kind.assumed += op.assumed;
+    if (!fresh) kind.title = fmt::format("{} ({} operators)", pattern, kind.operators.size());
+  }
+  for (Breakdown::Kind& kind : result.kinds)
+    std::ranges::stable_sort(kind.operators, std::greater(),
+                             [&](std::uint32_t op) { return result.operators[op].cycles(); });
 }
 
 double mean_of(const std::vector<ipu::Cycles>& column) {
@@ -125,6 +154,7 @@ Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& pro
           std::max(op.tiles, static_cast<int>(std::ssize(work) - std::ranges::count(work, 0)));
     }
   }
+  group_by_kind(result);
   return result;
 }
 

@@ -40,7 +40,16 @@ struct Breakdown {
     int phase = -1;  // As the audit numbers them.
   };
 
+  /// Operators whose names differ only in their numbers, as those of layers that were not rolled.
+  struct Kind {
+    std::string title;
+    std::vector<std::uint32_t> operators = {};  // The one with the most cycles first.
+    ipu::Cycles cycles = 0;
+    ipu::Cycles assumed = 0;
+  };
+
   std::vector<Operator> operators;  // In program order.
+  std::vector<Kind> kinds;
   std::vector<Step> steps;
   /// The critical path's compute.
   std::map<std::string, ipu::Cycles> kernels;

@@ -3,6 +3,7 @@
 #include "report/ipu_advice.h"
 #include "report/ipu_memory.h"
 #include "report/page.h"
+#include "targets/ipu21/audit/efficiency.h"
 #include "targets/ipu21/audit/figures.h"
 #include "targets/ipu21/package/machine_file.h"
 
@@ -34,6 +35,18 @@ Json operators_json(const std::optional<Command>& explain, const Breakdown& brea
                         {"tiles", op.tiles},
                         {"choices", choices},
                         {"explain", explain ? explain->with({"--operator", op.name}).text() : ""}});
+  }
+  return list;
+}
+
+Json kinds_json(const Breakdown& breakdown) {
+  Json list = Json::array();
+  for (const Breakdown::Kind& kind : breakdown.kinds) {
+    list.push_back({{"name", kind.title},
+                    {"op", kind.operators[0]},
+                    {"count", kind.operators.size()},
+                    {"cycles", kind.cycles},
+                    {"assumed", kind.assumed}});
   }
   return list;
 }
@@ -116,6 +129,7 @@ Json patches_json(const Breakdown& breakdown, const ipu::audit::Audit& audit) {
 std::string ipu_page(const ipu::Package& package, const ipu::audit::Profile& profile,
                      const IpuContext& context) {
   const ipu::Timing& timing = profile.timing;
+  const ipu::audit::Efficiency efficiency(package, timing, context.items);
   const Breakdown breakdown = break_down(package, profile);
   const ipu::audit::Audit audit = ipu::audit::audit(package, timing);
   return assemble_page("ipu.html",
@@ -129,13 +143,15 @@ std::string ipu_page(const ipu::Package& package, const ipu::audit::Profile& pro
                         {"audit_command", context.audit ? context.audit->text() : ""},
                         {"cycles", timing.total},
                         {"estimated_cycles", package.estimated_cycles},
-                        {"against_hardware", ipu::kAgainstHardware},
-                        {"assumed_cycles", timing.assumed},
+                        {"against_hardware", efficiency.trust},
+                        {"efficiency", to_json(efficiency)},
+                        {"assumed_cycles", timing.assumed.total()},
                         {"critical_path", split_json(timing.critical_path)},
                         {"average_tile", split_json(timing.average_tile)},
                         {"kernels", breakdown.kernels},
                         {"advice", ranked(advise(package, timing, breakdown, context.trials))},
                         {"operators", operators_json(context.explain, breakdown)},
+                        {"kinds", kinds_json(breakdown)},
                         {"timeline", timeline_json(package, profile, breakdown)},
                         {"estimates", estimates_json(package, breakdown, audit)},
                         {"patches", patches_json(breakdown, audit)},

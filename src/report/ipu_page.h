@@ -11,6 +11,7 @@ namespace tw::report {
 /// What a package does not say about itself.
 struct IpuContext {
   std::string title;
+  std::int64_t items = 1;  // In one inference.
   std::vector<std::string> host_nodes = {};
   /// Commands for this very program. A package has the second, and a model in a file the first.
   std::optional<Command> explain = {};

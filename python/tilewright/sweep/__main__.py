@@ -37,7 +37,7 @@ def _parser() -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="FILE.onnx or a built-in model")
+    add("model", metavar="MODEL", help="FILE.onnx, a decoder's folder, or a built-in model")
     add(
         "--vary",
         metavar="KEY=A,B,C",

@@ -20,6 +20,11 @@ HEADROOM = 1.5  # A later point may need more memory than any so far.
 # Each compiler would bind its first thread to the same core.
 OPENMP_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
 FIGURES = ("cycles", "max_tile_bytes", "free_tile_bytes", "assumed_cycle_share", "hypothetical")
+# A point from an earlier release has none of these.
+EFFICIENCY = (
+    *("floor_cycles", "peak_share", "items_per_second", "items_are"),
+    *("vendor_cycle_share", "guessed_cycle_share", "host_bytes"),
+)
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Invocation:
 
 @dataclass(frozen=True)
 class Outcome:
-    figures: dict[str, Any]  # Those of FIGURES, or an error.
+    figures: dict[str, Any]  # Those of FIGURES and EFFICIENCY, or an error.
     report: bytes = b""
     needed_bytes: int = 0  # The host memory to allow for a point like it. Zero if that is unknown.
     was_killed: bool = False  # From outside, so another try may do better.
@@ -98,7 +103,7 @@ class Compilation:
             failure = {"error": self._reason_for(code)}
             return Outcome(failure, needed_bytes=needed_bytes if is_answer(failure) else 0)
         found = json.loads(self._summary.read_bytes())
-        figures = {key: found[key] for key in FIGURES}
+        figures = {key: found[key] for key in (*FIGURES, *EFFICIENCY)}
         figures["milliseconds"] = 1e3 * found["cycles"] / found["machine"]["clock_hz"]
         report = self._page.read_bytes().replace(self._root.encode(), b"")
         return Outcome(figures, report, needed_bytes)

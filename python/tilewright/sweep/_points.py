@@ -17,7 +17,7 @@ from ._text import printable, shell_word
 
 PATH_FLAGS = ("--inputs", "--input", "--calibrate", "--plan", "--machine")
 PLAIN_FLAGS = (
-    *("--dim", "--set", "--precision", "--tiles", "--effort"),
+    *("--dim", "--set", "--precision", "--tiles", "--effort", "--cache-tokens"),
     *("--cost-model", "--relocation", "--patcher", "--pointers"),
 )
 MOST_POINTS = 100_000
@@ -31,9 +31,10 @@ class Point:
     settings: dict[str, Value]
     invocation: Invocation
     identity: str  # Changes with anything that could change the result.
+    verb: str = "run"  # Of the command that shows it again. A decoder's step does not run alone.
 
     def command(self) -> str:
-        return " ".join(map(shell_word, ["tilewright", "run", *self.invocation.arguments()]))
+        return " ".join(map(shell_word, ["tilewright", self.verb, *self.invocation.arguments()]))
 
 
 def _number(key: str, text: str) -> Value:
@@ -102,13 +103,13 @@ class Sweep:
         if not model.startswith("builtin:"):
             model = str(_whole_path(Path(model)))
         self.build = this_build()
-        files, dimensions = _native.inspect_model(model)
+        inspected = files, dimensions, self._is_decoder = _native.inspect_model(model)
         self._model_files = [Path(file) for file in files]
         self._dimensions = [os.fsdecode(name) for name in dimensions]
         self._machine_keys = machine_keys()
         self._invocation = Invocation(model, tuple(_locate(*flag) for flag in flags))
         self.inputs = Snapshot(self._find_inputs)
-        if _native.inspect_model(model) != (files, dimensions):  # Before its snapshot was taken.
+        if _native.inspect_model(model) != inspected:  # Before its snapshot was taken.
             raise Error(f"'{model}' changed while it was read")
         self._sources = [self.build.digest, self.inputs.digest, *map(str, self.inputs.paths)]
 
@@ -140,11 +141,12 @@ class Sweep:
 
     def _flag_for(self, key: str) -> tuple[str, str]:
         """The flag that sets a key, and what its value starts with."""
-        if key in ("tiles", "precision"):
-            return f"--{key}", ""
+        own = ["tiles", "precision", *(["cache_tokens"] if self._is_decoder else [])]
+        if key in own:
+            return f"--{key.replace('_', '-')}", ""
         if key in self._machine_keys or key in self._dimensions:
             return "--set" if key in self._machine_keys else "--dim", f"{key}="
-        known = ", ".join(["tiles", "precision", *self._machine_keys, *self._dimensions])
+        known = ", ".join([*own, *self._machine_keys, *self._dimensions])
         raise Error(printable(f"cannot vary '{key}'; for this model there are {known}"))
 
     def _point(self, settings: dict[str, Value]) -> Point:
@@ -158,4 +160,4 @@ class Sweep:
         invocation = Invocation(self._invocation.model, tuple(flags))
         described = [invocation.arguments(), self._sources]  # In order, since the last --set wins.
         identity = hashlib.sha256(json.dumps(described).encode()).hexdigest()[:24]
-        return Point(settings, invocation, identity)
+        return Point(settings, invocation, identity, "explain" if self._is_decoder else "run")

@@ -9,14 +9,14 @@ from typing import Any
 
 from tilewright import Error, _native
 
-from ._compile import FIGURES, Outcome, is_answer
+from ._compile import EFFICIENCY, FIGURES, Outcome, is_answer
 from ._points import Point, Sweep
 from ._text import printable
 
 FORMAT = {"format": "tilewright-sweep-point", "version": 1}
 COLUMNS = (
     *("cycles", "milliseconds", "max_tile_bytes", "free_tile_bytes", "assumed_cycle_share"),
-    *("cycles_are", "hypothetical", "error", "report"),
+    *("cycles_are", "hypothetical", "error", "report", *EFFICIENCY),
 )
 LARGEST_POINT_FILE = 1 << 20
 
@@ -109,6 +109,10 @@ class Results:
                 f"{row['cycles']:,} modelled cycles, {row['max_tile_bytes']:,} bytes on the "
                 f"fullest tile{' (hypothetical)' if row['hypothetical'] else ''}"
             )
+            if "peak_share" in row:
+                rate = f"{row['items_per_second']:,.0f} {row['items_are']} a second"
+                floor = f"a floor of {row['floor_cycles']:,} cycles"
+                result += f"; {rate}, {row['peak_share']:.1%} of peak, {floor}"
             lines.append(printable(f"{describe(row['settings'])}: {result}"))
         return "\n".join(lines)
 

@@ -25,6 +25,17 @@ bool ModelFile::is_package() const {
 }
 bool ModelFile::is_builtin() const { return !bytes && name.starts_with(kBuiltinPrefix); }
 
+bool ModelFile::is_checkpoint() const {
+  std::error_code ignored;
+  return is_builtin() ? hub::is_builtin_decoder(name.substr(kBuiltinPrefix.size()))
+                      : !bytes && std::filesystem::is_directory(name, ignored);
+}
+
+hub::Checkpoint ModelFile::checkpoint() const {
+  return is_builtin() ? hub::builtin_checkpoint(name.substr(kBuiltinPrefix.size()))
+                      : hub::read_checkpoint(name);
+}
+
 graph::InputTypes types_of(const NamedTensors& tensors) {
   graph::InputTypes types;
   for (const auto& [name, tensor] : tensors) types[name] = tensor.type();

@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "import/builtin/builtin.h"
+#include "import/hub/checkpoint.h"
 #include "outer/executor.h"
 
 namespace tw::driver {
@@ -19,6 +20,9 @@ struct ModelFile {
   bool is_package() const;
   bool is_builtin() const;
   const BuiltinEncoder& builtin() const;
+  /// Whether it is a folder or a built-in decoder.
+  bool is_checkpoint() const;
+  hub::Checkpoint checkpoint() const;
 };
 
 graph::InputTypes types_of(const NamedTensors& tensors);

@@ -33,6 +33,8 @@ struct Ipu21Options {
   std::optional<ipu::low::CostModel> cost_model = {};
   std::optional<ipu::Plan> plan = {};
   bool saves_plan = false;
+  /// For a decoder: what the cache holds of each sequence. Zero leaves that to the driver.
+  std::int64_t cache_tokens = 0;
   /// Whether inputs that are far from the FP8 samples cause a new compile, and not an error.
   bool recalibrates = true;
 };
@@ -56,6 +58,8 @@ struct Options : SessionOptions {
   bool from_flags = false;
   /// What the user typed, or for a session could have. Nothing if the model is in no file.
   std::optional<report::Command> command = {};
+  /// Told what a compile is doing that no call has asked for by itself, as a decoder's.
+  std::function<void(std::string_view activity)> progress = {};
   /// Whether a report tries changes and gives commands.
   bool advises = true;
 };

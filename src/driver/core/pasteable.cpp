@@ -59,7 +59,7 @@ std::optional<Command> same_run(const Options& options, const std::vector<graph:
 
 std::optional<LargerBatch> with_larger_batch(const Command& run,
                                              const std::vector<graph::InputSpec>& inputs,
-                                             const graph::InputTypes& types) {
+                                             const graph::InputTypes& types, int factor) {
   std::set<std::string> leading;
   for (const graph::InputSpec& input : inputs) {
     if (types.contains(input.name) && input.dimensions && !input.dimensions->empty())
@@ -67,7 +67,7 @@ std::optional<LargerBatch> with_larger_batch(const Command& run,
   }
   if (leading.size() != 1 || leading.contains("")) return {};
   graph::Dimensions dimensions = dimensions_of(inputs, types);
-  dimensions.at(*leading.begin()) *= kLargerBatch;
+  dimensions.at(*leading.begin()) *= factor;
   const auto larger = types_for(inputs, dimensions);
   if (!larger) return {};
   return LargerBatch{on_seeded_inputs(run, dimensions), *larger, *leading.begin()};

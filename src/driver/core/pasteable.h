@@ -14,17 +14,15 @@ std::optional<report::Command> same_run(const Options& options,
                                         const std::vector<graph::InputSpec>& inputs,
                                         const graph::InputTypes& types);
 
-inline constexpr int kLargerBatch = 4;
-
 struct LargerBatch {
   report::Command command;
   graph::InputTypes types;
   std::string dimension;
 };
-/// `run` on seeded inputs, with kLargerBatch times the leading dimension that all inputs share.
+/// `run` on seeded inputs, with `factor` times the leading dimension that all inputs share.
 std::optional<LargerBatch> with_larger_batch(const report::Command& run,
                                              const std::vector<graph::InputSpec>& inputs,
-                                             const graph::InputTypes& types);
+                                             const graph::InputTypes& types, int factor);
 
 /// The command that has the options of a session, but for its dimensions.
 report::Command command_of_session(const Options& options, const ModelFile& model);

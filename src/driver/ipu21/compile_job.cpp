@@ -2,26 +2,45 @@
 
 #include "driver/files/samples.h"
 #include "driver/files/tensor_files.h"
+#include "passes/passes.h"
 #include "report/ipu_advice.h"
+#include "support/parallel.h"
 #include "targets/cpu/evaluate.h"
 #include "targets/ipu21/compile/fit.h"
 
 namespace tw::driver {
 
+namespace {
+
+struct Abandoned {};
+
+/// For a step that is compiled with no prompt to go by.
+constexpr std::int64_t kUsualCacheTokens = 256;
+/// Tokens of one sequence in a chunk of a prompt, and of all sequences.
+constexpr int kLongestChunk = 64;
+constexpr int kMostChunkRows = 128;
+
+ipu::CompileOptions compile_options(const Options& options, DType usual_precision) {
+  return {.target = {options.tiles.value_or(ipu::kChipTiles),
+                     options.ipu21.machine.value_or(ipu::kIpu21)},
+          .precision = options.precision.value_or(usual_precision),
+          .exchange = options.ipu21.exchange,
+          .effort = options.effort.value_or(ipu::kDefaultEffort),
+          .cost_model = options.ipu21.cost_model.value_or(ipu::low::CostModel::kPayload),
+          .plan = options.ipu21.plan.value_or(ipu::Plan()),
+          .evaluate = cpu::evaluate,
+          .dump_stage = options.dump_stage,
+          .dump = options.dump};
+}
+
+}  // namespace
+
 CompileJob make_compile_job(const ModelSource& source, const Options& options,
                             const graph::InputTypes& types, const NamedTensors& inputs,
                             bool adds_sample) {
   CompileJob job{source.import(types), {}};
-  job.options = {.target = {options.tiles.value_or(ipu::kChipTiles),
-                            options.ipu21.machine.value_or(ipu::kIpu21)},
-                 .precision = options.precision.value_or(ipu::own_precision(job.model)),
-                 .exchange = options.ipu21.exchange,
-                 .effort = options.effort.value_or(ipu::kDefaultEffort),
-                 .cost_model = options.ipu21.cost_model.value_or(ipu::low::CostModel::kPayload),
-                 .plan = options.ipu21.plan.value_or(ipu::Plan()),
-                 .evaluate = cpu::evaluate,
-                 .dump_stage = options.dump_stage,
-                 .dump = options.dump};
+  job.options = compile_options(options, ipu::own_precision(job.model));
+  require(options.ipu21.cache_tokens == 0, "--cache-tokens applies to decoders only");
   if (job.options.precision != DType::kF8) return job;
   if (!options.calibration.empty())
     job.options.samples = read_samples(job.model, options.calibration);
@@ -31,9 +50,66 @@ CompileJob make_compile_job(const ModelSource& source, const Options& options,
   return job;
 }
 
+CompileJob make_decoder_job(const graph::Decoder& decoder, const NamedTensors& weights,
+                            const Options& options, ipu::CacheSize cache) {
+  require(options.calibration.empty(),
+          "a decoder has only its weights in FP8, and those need no samples");
+  const int chunk = std::min({kLongestChunk, kMostChunkRows / cache.sequences, cache.capacity});
+  const auto graph_for = [&](std::int64_t rows) {
+    return passes::bind_decoder(decoder.step(rows, rows), weights);
+  };
+  CompileJob job{graph_for(cache.sequences), compile_options(options, DType::kF16)};
+  job.options.decoding = {cache, chunk, graph_for(std::int64_t{cache.sequences} * chunk)};
+  return job;
+}
+
+CompileJob make_decoder_job(const ModelFile& model, const Options& options,
+                            const graph::Dimensions& dimensions) {
+  for (const auto& [name, size] : dimensions)
+    require(name == "batch", "a decoder has no dimension '{}'; it has batch, and --cache-tokens",
+            name);
+  const std::int64_t batch = dimensions.empty() ? 1 : dimensions.begin()->second;
+  require(batch >= 1 && batch <= kMostChipSequences,
+          "batch is {}, but a step takes from 1 to {} sequences", batch, kMostChipSequences);
+  const hub::Checkpoint checkpoint = model.checkpoint();
+  const std::int64_t given = options.ipu21.cache_tokens;
+  require(given >= 0 && given <= checkpoint.context,
+          "--cache-tokens is {}, but must be from 1 to the model's context of {}", given,
+          checkpoint.context);
+  const std::int64_t capacity = given > 0 ? given : std::min(kUsualCacheTokens, checkpoint.context);
+  return make_decoder_job(*checkpoint.decoder, checkpoint.matrices, options,
+                          {static_cast<std::int32_t>(batch), static_cast<std::int32_t>(capacity)});
+}
+
+BackgroundCompiler::Compile compiling(std::function<CompileJob()> make_job, const Options& options,
+                                      std::function<void(std::string_view)> progress) {
+  return [make_job = std::move(make_job), &options,
+          progress = std::move(progress)](const std::stop_token& stop) {
+    const ThreadLimit limit(options.threads);
+    CompileJob job = make_job();
+    job.options.progress = [&](std::string_view activity) {
+      if (stop.stop_requested()) throw Abandoned();
+      if (progress) progress(activity);
+    };
+    try {
+      return Compiled{ipu::compile(job.model, job.options), job.options.samples.size()};
+    } catch (const ipu::mid::DoesNotFit& error) {
+      refuse_with_remedies(error, job, options);
+    }
+  };
+}
+
 void refuse_with_remedies(const ipu::mid::DoesNotFit& error, const CompileJob& job,
                           const Options& options) {
   std::string message = error.what();
+  if (const auto& decoding = job.options.decoding) {
+    throw ipu::mid::DoesNotFit(
+        fmt::format("{}\n  note: the cache holds {} tokens for each of {} sequences\n  help: use "
+                    "{}a smaller {} or a smaller model",
+                    message, decoding->cache.capacity, decoding->cache.sequences,
+                    job.options.precision == DType::kF8 ? "" : "the precision fp8, ",
+                    options.from_flags ? "--cache-tokens" : "cache_tokens"));
+  }
   const std::vector<ipu::Fit> fits = find_fits(job.model, job.options);
   for (const auto& [tiles, precision] : fits) {
     const char* flag = report::precision_flag(precision);

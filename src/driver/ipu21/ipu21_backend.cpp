@@ -7,18 +7,12 @@
 #include "driver/ipu21/spoilage.h"
 #include "driver/ipu21/trials.h"
 #include "report/ipu_page.h"
-#include "report/ipu_trace.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/parallel.h"
 #include "targets/ipu21/audit/figures.h"
 
 namespace tw::driver {
-namespace {
-
-struct Abandoned {};
-
-}  // namespace
 
 Ipu21Backend::Ipu21Backend(const ModelFile& model, Options options)
     : title_(model.name), options_(std::move(options)) {
@@ -37,6 +31,10 @@ void Ipu21Backend::load_package(const ModelFile& model) {
               options_.precision.value_or(package.precision) == package.precision,
           "'{}' was compiled for {} tiles in {}; compile the model again to change that",
           model.name, package.target.tiles, name_of(package.precision));
+  require(!package.decoding,
+          "'{}' is a decoder's step, which does not run by itself\n  help: audit it, or use "
+          "`tilewright generate --target ipu21` with its model",
+          model.name);
   inputs_ = fixed_inputs(program_->host_program());
 }
 
@@ -75,21 +73,10 @@ void Ipu21Backend::prepare(const graph::InputTypes& types, const NamedTensors& i
 
 std::string Ipu21Backend::compile(const graph::InputTypes& types, const NamedTensors& inputs,
                                   bool adds_sample, const Hooks& hooks) {
-  const auto work = [this, types, inputs, adds_sample,
-                     progress = hooks.progress](const std::stop_token& stop) {
-    const ThreadLimit limit(options_.threads);
-    CompileJob job = make_compile_job(*source_, options_, types, inputs, adds_sample);
-    job.options.progress = [&](std::string_view activity) {
-      if (stop.stop_requested()) throw Abandoned();
-      if (progress) progress(activity);
-    };
-    try {
-      return Compiled{ipu::compile(job.model, job.options), job.options.samples.size()};
-    } catch (const ipu::mid::DoesNotFit& error) {
-      refuse_with_remedies(error, job, options_);
-    }
+  const auto make_job = [this, types, inputs, adds_sample] {
+    return make_compile_job(*source_, options_, types, inputs, adds_sample);
   };
-  compiled_ = compiler_.run(work, hooks.poll);
+  compiled_ = compiler_.run(compiling(make_job, options_, hooks.progress), hooks.poll);
   return ipu::encode(std::exchange(compiled_->compilation.package, {}));
 }
 
@@ -136,8 +123,7 @@ std::string Ipu21Backend::audit() {
 
 void Ipu21Backend::write_report(const std::filesystem::path& path,
                                 std::optional<double> /*seconds*/) {
-  report::IpuContext context{title_};
-  for (const graph::Origin& node : program().host_nodes()) context.host_nodes.push_back(node.name);
+  report::IpuContext context = report_context(program(), title_);
   const ipu::audit::Profile& profile = program().profile();
   if (!source_ && options_.command) context.audit = {"audit", options_.command->model};
   if (const auto run = source_ ? same_run(options_, inputs_, loaded_types_) : std::nullopt) {
@@ -152,7 +138,7 @@ void Ipu21Backend::write_report(const std::filesystem::path& path,
 }
 
 void Ipu21Backend::write_trace(const std::filesystem::path& path) {
-  write_file(path, {report::ipu_trace(program().package(), program().profile(), title_)});
+  tw::write_trace(program(), title_, path);
 }
 
 }  // namespace tw::driver

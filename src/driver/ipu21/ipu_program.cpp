@@ -9,6 +9,7 @@
 #include "driver/ipu21/spoilage.h"
 #include "graph/serialize.h"
 #include "reference/interpreter.h"
+#include "report/ipu_trace.h"
 #include "support/error.h"
 #include "support/files.h"
 
@@ -55,6 +56,12 @@ std::vector<graph::Origin> IpuProgram::host_nodes() const {
     if (seen.insert(node.origin.name).second) nodes.push_back(node.origin);
   }
   return nodes;
+}
+
+ipu::audit::Efficiency IpuProgram::efficiency(const ipu::Timing& timing) const {
+  const Shape first = host_.inputs.empty() ? Shape() : host_.type(host_.inputs[0]).shape;
+  if (package_.decoding) return {package_, timing, package_.decoding->cache.sequences};
+  return {package_, timing, first.size() > 1 ? first[0] : 1};
 }
 
 std::int64_t IpuProgram::repeat_patch_words() const {
@@ -109,6 +116,22 @@ IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
     });
   }
   return result;
+}
+
+report::IpuContext report_context(IpuProgram& program, const std::string& title) {
+  report::IpuContext context{title, program.efficiency(program.profile().timing).items};
+  for (const graph::Origin& node : program.host_nodes()) context.host_nodes.push_back(node.name);
+  return context;
+}
+
+void write_report(IpuProgram& program, const std::string& title,
+                  const std::filesystem::path& path) {
+  write_file(path, {report::ipu_page(program.package(), program.profile(),
+                                     report_context(program, title))});
+}
+
+void write_trace(IpuProgram& program, const std::string& title, const std::filesystem::path& path) {
+  write_file(path, {report::ipu_trace(program.package(), program.profile(), title)});
 }
 
 NamedTensors IpuProgram::read_outputs(const std::vector<Tensor>& of_host) const {

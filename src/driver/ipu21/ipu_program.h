@@ -7,6 +7,8 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "report/ipu_page.h"
+#include "targets/ipu21/audit/efficiency.h"
 #include "targets/ipu21/audit/profile.h"
 #include "targets/ipu21/sim/simulator.h"
 
@@ -32,6 +34,8 @@ class IpuProgram {
   const graph::Graph& host_program() const { return host_; }
   /// The ONNX nodes that run on the host.
   std::vector<graph::Origin> host_nodes() const;
+  /// Its items are the first axis of the model's first input.
+  ipu::audit::Efficiency efficiency(const ipu::Timing& timing) const;
   /// Row words rewritten in one pass through each Repeat, summed over tiles.
   std::int64_t repeat_patch_words() const;
 
@@ -45,6 +49,9 @@ class IpuProgram {
   /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
   const ipu::audit::Profile& profile();
 
+  std::vector<ipu::sim::Strain> strains() const { return simulator_.strains(); }
+  ipu::sim::Simulator& simulator() { return simulator_; }
+
  private:
   std::optional<graph::Graph> load_float64_model() const;
   NamedTensors read_outputs(const std::vector<Tensor>& of_host) const;
@@ -55,5 +62,10 @@ class IpuProgram {
   ipu::sim::Simulator simulator_;
   std::optional<ipu::audit::Profile> profile_;
 };
+
+/// These have no commands or trials. A failed write leaves any earlier file whole.
+void write_report(IpuProgram& program, const std::string& title, const std::filesystem::path& path);
+void write_trace(IpuProgram& program, const std::string& title, const std::filesystem::path& path);
+report::IpuContext report_context(IpuProgram& program, const std::string& title);
 
 }  // namespace tw

@@ -5,6 +5,7 @@
 #include "driver/core/pasteable.h"
 #include "driver/ipu21/compile_job.h"
 #include "support/error.h"
+#include "targets/ipu21/audit/efficiency.h"
 
 namespace tw::driver {
 namespace {
@@ -13,7 +14,9 @@ using report::Trial;
 
 /// What --check asks of FP8.
 constexpr double kLeastCosine = 0.99;
-/// A larger batch is worth a trial if the average tile waits for this share of the run.
+/// A larger batch is worth a trial below this share of peak, or if the average tile waits for this
+/// share of the run.
+constexpr double kLowShareOfPeak = 0.25;
 constexpr double kOftenIdle = 0.25;
 
 class Trials {
@@ -77,16 +80,22 @@ class Trials {
   }
 
   void try_larger_batch() {
-    const auto larger =
-        with_larger_batch(base_.command.without({"--plan"}), base_.source.inputs(), base_.types);
-    if (!larger ||
+    const ipu::audit::Efficiency efficiency(base_.package, base_.timing, 1);
+    if (efficiency.peak_share >= kLowShareOfPeak &&
         report::share_of(base_.timing.average_tile.waiting, base_.timing.total) < kOftenIdle)
       return;
-    attempt({.id = "batch",
-             .headline = fmt::format("Make {} {} times as large", larger->dimension, kLargerBatch),
-             .command = larger->command,
-             .samples = kLargerBatch},
-            without_plan(), larger->types, {});
+    // The first that fits.
+    const std::size_t before = trials_.size();
+    for (const int factor : {16, 4, 2}) {
+      const auto larger = with_larger_batch(base_.command.without({"--plan"}),
+                                            base_.source.inputs(), base_.types, factor);
+      if (!larger || trials_.size() > before) return;
+      attempt({.id = "batch",
+               .headline = fmt::format("Make {} {} times as large", larger->dimension, factor),
+               .command = larger->command,
+               .samples = factor},
+              without_plan(), larger->types, {});
+    }
   }
 
   void try_free_search() {

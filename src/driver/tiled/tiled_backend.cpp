@@ -157,7 +157,9 @@ NamedTensors TiledBackend::run_piece(Piece& piece, Engine::Key key, const NamedT
 void TiledBackend::write_report(const std::filesystem::path& path, std::optional<double> seconds) {
   report::CpuCommands commands{same_run(options_, inputs(), last_types_), {}};
   if (commands.same) {
-    if (const auto larger = with_larger_batch(*commands.same, inputs(), last_types_))
+    constexpr std::int64_t kTimesTheBatch = 4;
+    if (const auto larger =
+            with_larger_batch(*commands.same, inputs(), last_types_, kTimesTheBatch))
       commands.larger_batch = larger->command;
   }
   write_file(

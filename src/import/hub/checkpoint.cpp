@@ -107,6 +107,8 @@ Encoder read_encoder(const std::filesystem::path& folder, Encoding encoding,
   return {std::move(architecture), encoding, weights_in(folder), matrices};
 }
 
+bool is_builtin_decoder(std::string_view name) { return kBuiltinConfigs.contains(name); }
+
 Checkpoint builtin_checkpoint(std::string_view name) {
   std::string known;
   for (const auto& entry : kBuiltinConfigs)

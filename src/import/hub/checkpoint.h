@@ -26,6 +26,7 @@ Encoder read_encoder(const std::filesystem::path& folder, Encoding encoding,
 void check_decoder_config(const std::filesystem::path& folder);
 void check_encoder_config(const std::filesystem::path& folder);
 
+bool is_builtin_decoder(std::string_view name);
 /// One with seeded bfloat16 weights. Throws Error, listing the names, if there is none of this one.
 Checkpoint builtin_checkpoint(std::string_view name);
 

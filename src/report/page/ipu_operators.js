@@ -17,6 +17,24 @@ function operatorDetails(op, timeline) {
   ];
 }
 
+/** Where layers were not rolled, what the operators of each kind add up to. */
+function kindsTable() {
+  if (data.kinds.length === data.operators.length) return [];
+  const field = (title, key) => ({ title, value: (row) => row[key] });
+  const table = new Table({
+    ...selectsOperators,
+    sortBy: "Cycles",
+    columns: [
+      { ...field("Kind", "name"), text: true },
+      field("Operators", "count"),
+      field("Cycles", "cycles"),
+      { ...field("Share", "cycles"), show: (cycles) => percent(shareOf(cycles, data.cycles)) },
+      field("Assumed", "assumed"),
+    ],
+  }).setRows(data.kinds);
+  return [el("div", { id: "kinds" }, el("h3", {}, "By kind"), table.element)];
+}
+
 function showOperators(timeline) {
   const rows = data.operators.map((operator, op) => ({ ...operator, op }));
   const longest = mostOf(rows, (row) => row.cycles);
@@ -51,5 +69,5 @@ function showOperators(timeline) {
   byId("operators").append(
     el("div", { class: "toolbar" },
       table.filterBox((row) => `${row.name} ${row.type}`), legend(partsOf({}))),
-    table.element, details);
+    table.element, details, ...kindsTable());
 }

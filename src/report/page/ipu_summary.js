@@ -17,6 +17,7 @@ function showDuration() {
   const seconds = data.cycles / data.clock_hz;
   const miss = shareOf(data.estimated_cycles - data.cycles, data.cycles);
   const { tile_bytes: peaks, sram_start: start, sram_end: end } = data.memory;
+  const { efficiency } = data;
   const hosted = data.host_nodes;
   const more = hosted.length > 3 ? ` and ${hosted.length - 3} more` : "";
   byId("duration").append(
@@ -26,8 +27,15 @@ function showDuration() {
       ["Modelled cycles", el("b", { id: "cycles" }, grouped(data.cycles))],
       ["At assumed costs", [
         el("b", { id: "assumed" }, percent(shareOf(data.assumed_cycles, data.cycles))),
-        ", in kernels not measured near these shapes",
+        `: ${percent(efficiency.vendor_cycle_share)} by the vendor's formulas, and `,
+        `${percent(efficiency.guessed_cycle_share)} guessed. `,
+        `${percent(efficiency.measured_cycle_share)} is measured`,
       ]],
+      ["Rate", `${grouped(efficiency.items_per_second)} ${efficiency.items_are} a second`],
+      ["Share of peak", `${percent(efficiency.peak_share)}; at peak the products take ` +
+        `${grouped(efficiency.floor_cycles)} cycles`],
+      ["Host transfers", `${grouped(efficiency.host_bytes)} bytes, which add ` +
+        duration(1e9 * efficiency.host_seconds)],
       ["Memory left", `${grouped(end - start - mostOf(peaks, (bytes) => bytes))} bytes on the fullest tile`],
       ["Estimated", `${grouped(data.estimated_cycles)} (${signed(miss, percent)})`],
       hosted.length > 0 && ["On the host, not timed",
@@ -36,6 +44,16 @@ function showDuration() {
       data.machine_changes
         ? "These cycles are modelled for a hypothetical machine, which nobody has built."
         : `These cycles come from a simulator, not from an IPU: ${data.against_hardware}.`));
+}
+
+/** Buttons for the kinds of operator that take the most cycles. Each selects its largest. */
+function leadingKinds() {
+  const kinds = data.kinds.filter((kind) => kind.cycles > 0).sort((a, b) => b.cycles - a.cycles);
+  return kinds.slice(0, 3).map((kind, i) => [
+    i > 0 && ", ",
+    button(kind.name, () => selection.toggle(kind.op), { class: "link" }),
+    ` ${percent(shareOf(kind.cycles, data.cycles))}`,
+  ]);
 }
 
 function showBound() {
@@ -58,7 +76,7 @@ function showBound() {
     legend(partsOf(path)),
     facts(
       ["Kernels", leaders(Object.entries(data.kernels), data.cycles, 6)],
-      ["Operators", leadingOperators((op) => op.cycles, data.cycles)]));
+      ["Operators", leadingKinds()]));
 }
 
 function showIpuSummary() {

@@ -140,8 +140,9 @@ TEST_F(Crafted, AListOfWideElementsMustBeAligned) {
 
 /// A valid call of any kernel, with each operand in the middle of an element of its own.
 KernelCall random_call(Rng& rng) {
-  constexpr std::array<std::string_view, 12> kForms{"F",    "FF",    "CF",   "FFF",  "FFR",  "FFC",
-                                                    "FFRR", "FFRRF", "FF-C", "FFFC", "FCRS", "FSC"};
+  constexpr std::array<std::string_view, 15> kForms{"FFFF",  "FFFFF", "FFR-F", "F",    "FF",
+                                                    "CF",    "FFF",   "FFR",   "FFC",  "FFRR",
+                                                    "FFRRF", "FF-C",  "FFFC",  "FCRS", "FSC"};
   const auto size = [&] { return static_cast<std::int32_t>(rng.integer(1, 40)); };
   for (;;) {
     KernelCall call{.kernel = static_cast<Kernel>(rng.integer(0, kKernelCount - 1)),
@@ -151,6 +152,16 @@ KernelCall random_call(Rng& rng) {
                     .columns = size(),
                     .inner = size(),
                     .parameter = 1};
+    call.in_panels = rng.integer(0, 3) == 0;
+    if (slides_window(call.kernel)) {
+      const auto few = [&] { return static_cast<std::int32_t>(rng.integer(1, 3)); };
+      const auto slide = [&] {
+        return Window::Slide{2 * few(), few(), few(), few(), few(), few() - 2};
+      };
+      call.window = {few(), slide(), slide()};
+      call.rows = static_cast<std::int32_t>(call.window.outputs());
+      if (few() == 1) call.window.group_channels = call.window.group_filters = kPanelColumns;
+    }
     const std::string_view forms = kForms[rng.integer(0, kForms.size() - 1)];
     for (std::size_t i = 0; i < forms.size(); ++i) {
       call.operands[i] = {static_cast<Operand::Form>(std::string_view("-FRCS").find(forms[i])),
@@ -179,8 +190,9 @@ std::string result_against(char background, const KernelCall& call, sim::Sram& s
         visit(tile + (call.operands[i].address - kSramStart) + row * access.pitch, access);
     }
   };
-  for_each_run([](char* at, const Access& access) {
-    if (!access.writes) std::memset(at, 0x3C, access.bytes);
+  for_each_run([&](char* at, const Access& access) {
+    // A cache keeps what is not written.
+    if (!access.writes || call.kernel == Kernel::kWriteCache) std::memset(at, 0x3C, access.bytes);
   });
   std::string before(tile, kIpu21.tile_bytes);
   sim::Numerics numerics;
@@ -202,7 +214,7 @@ TEST(KernelCalls, TouchOnlyWhatTheyDeclare) {
   sim::Sram sram({1});
   sram.mark_written(Tile{0}, kSramStart, kIpu21.tile_bytes);
   std::set<Kernel> tried;
-  for (int trial = 0; trial < 1500; ++trial) {
+  for (int trial = 0; trial < 3000; ++trial) {
     const KernelCall call = random_call(rng);
     tried.insert(call.kernel);
     EXPECT_EQ(result_against('\x11', call, sram), result_against('\xFF', call, sram))

@@ -148,7 +148,7 @@ TEST_F(Simulation, SurvivesAnyDamageThatKeepsTheChecksumValid) {
 
 TEST(Timeline, JoinsTilesOnlyAtExchanges) {
   Timeline timeline({2});
-  timeline.compute(Tile{0}, {1000, true});
+  timeline.compute(Tile{0}, {1000, Basis::kVendor});
   timeline.compute(Tile{1}, {600});
   timeline.patch(Tile{1}, 300);  // Hidden behind tile 0.
   timeline.exchange([](Tile tile) { return tile == Tile{0} ? 50 : 80; });
@@ -157,7 +157,8 @@ TEST(Timeline, JoinsTilesOnlyAtExchanges) {
   EXPECT_EQ(timing.total, 1000 + 265 + 80 + 10);
   EXPECT_EQ(timing.critical_path.patching, 0);
   EXPECT_EQ(timing.average_tile.patching, 150);
-  EXPECT_EQ(timing.assumed, 1000);
+  EXPECT_EQ(timing.assumed.vendor, 1000);
+  EXPECT_EQ(timing.assumed.guessed, 0);
 }
 
 TEST(Sram, CopiesCarryUnwrittenHalvesAlong) {

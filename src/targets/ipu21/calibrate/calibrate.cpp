@@ -9,6 +9,7 @@
 #include "support/f143.h"
 #include "targets/ipu21/calibrate/products.h"
 #include "targets/ipu21/calibrate/rounding.h"
+#include "targets/ipu21/mid/multiplies.h"
 #include "targets/ipu21/mid/weights.h"
 
 namespace tw::ipu::calibrate {
@@ -106,10 +107,6 @@ class Calibrator {
   }
 
  private:
-  Tensor matmul(const Tensor& left, const Tensor& right) const {
-    return evaluate_(graph::MatMul{}, {{left, right}});
-  }
-
   void measure_ranges() {
     for (const Sample& sample : samples_) {
       progress_(fmt::format("calibrating: ranges in sample {} of {}", exact_.size() + 1,
@@ -127,10 +124,10 @@ class Calibrator {
                                         [](float x) { return std::fabs(x) == HUGE_VALF; }) > 0;
             }
             product.weights = site.weights * site.layers;
-            product.multiplies = static_cast<double>(element_count(
-                                     graph::product_shape(site.left.shape(), site.right.shape()))) *
-                                 static_cast<double>(site.left.shape().back() * site.layers);
-            Tensor result = matmul(site.left, site.right);
+            Tensor result = evaluate_(site.op, {{site.left, site.right}});
+            product.multiplies =
+                mid::multiplies_of(site.op, site.left.shape(), site.right.shape(), result.shape()) *
+                site.layers;
             product.needs_more_range |= largest_magnitude(result) > kLargestFp8Sum;
             return result;
           }));
@@ -148,10 +145,10 @@ class Calibrator {
                           products_.size(), sample + 1));
     const auto outputs = run_with_products(
         graph_, names_, samples_[sample], evaluate_, [&](const ProductSite& site) {
-          if (!in_fp8.contains(site.name)) return matmul(site.left, site.right);
+          if (!in_fp8.contains(site.name)) return evaluate_(site.op, {{site.left, site.right}});
           const mid::ProductScales& scales = result_.products.at(site.name);
-          return matmul(rounded_to_fp8(site.left, scales.left[site.layer]),
-                        rounded_to_fp8(site.right, scales.right[site.layer]));
+          return evaluate_(site.op, {{rounded_to_fp8(site.left, scales.left[site.layer]),
+                                      rounded_to_fp8(site.right, scales.right[site.layer])}});
         });
     Accuracy& worst = known->second;
     for (std::size_t i = 0; i < outputs.size(); ++i) {

@@ -19,7 +19,9 @@ class ProductFinder {
 
   Tensor operator()(const Site& site, std::span<const Tensor> operands) const {
     const auto* attention = site.node.as<graph::Attention>();
-    if ((!attention && !site.node.as<graph::MatMul>()) ||
+    const auto* conv = site.node.as<graph::Conv>();
+    const bool convolves = conv != nullptr && mid::fills_fp8_panels(*conv, operands[1].shape());
+    if ((!attention && !convolves && !site.node.as<graph::MatMul>()) ||
         mid::has_wide_operands(site.graph, site.node))
       return evaluate_(site.node.op, operands);
     std::vector<Tensor> in;
@@ -44,9 +46,11 @@ class ProductFinder {
 
   Tensor multiply(const Site& site, const char* part, const Tensor& left,
                   const Tensor& right) const {
+    const bool is_attention = site.node.as<graph::Attention>() != nullptr;
     return multiply_({names_.at(&site.node) + part, site.iteration,
-                      site.repeat ? site.repeat->count : 1, left, right,
-                      site.node.as<graph::MatMul>() ? weights_of(site) : 0});
+                      site.repeat ? site.repeat->count : 1,
+                      is_attention ? graph::MatMul{} : site.node.op, left, right,
+                      is_attention ? 0 : weights_of(site)});
   }
 
   Tensor apply(Function function, const std::vector<Tensor>& operands) const {

@@ -15,6 +15,7 @@ struct ProductSite {
   const std::string& name;
   int layer;
   int layers;
+  const graph::Op& op;  // A MatMul or a Conv.
   const Tensor& left;
   const Tensor& right;
   /// How many constant values it has, in this layer.

@@ -9,7 +9,8 @@ namespace tw::ipu {
 namespace {
 
 /// The estimate, but no more than there is, as long as sharing rows might close the gap.
-std::vector<std::int64_t> initial_row_room(const Candidate& candidate) {
+std::vector<std::int64_t> initial_row_room(const Candidate& candidate,
+                                           const low::Program& program) {
   constexpr std::int64_t kMostSavedBySharing = 8;
   std::vector<std::int64_t> bytes = candidate.estimate.row_bytes;
   bytes.resize(candidate.plan.target.tiles);
@@ -18,6 +19,7 @@ std::vector<std::int64_t> initial_row_room(const Candidate& candidate) {
     const std::int64_t spare = candidate.plan.target.machine.usable_bytes() -
                                candidate.estimate.tensor_bytes[tile] - bytes[tile];
     if (bytes[tile] > 0 && spare > 6 * std::int64_t{kElementBytes}) bytes[tile] += bytes[tile] / 4;
+    bytes[tile] += program.extra_code_bytes[tile];
     if (bytes[tile] <= kMostSavedBySharing * kMostRowBytes)
       bytes[tile] = std::min(bytes[tile], kMostRowBytes);
   }
@@ -67,8 +69,11 @@ void add_timing(Build& built) {
   }
   const exchange::KernelCycles kernels(program, built.placement);
   low::Ledger ledger(tiles, program.op_ends.size());
+  const std::uint32_t main_ops = built.candidate.plan.main_ops();
+  bool is_in_prompt = false;
   for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t step, int iteration) {
     const std::size_t op = op_of(program, step);
+    if (op >= main_ops && !std::exchange(is_in_prompt, true)) ledger.barrier(op, 0);
     ledger.work(op, kernels.of(step, iteration));
     for (std::size_t phase =
              std::ranges::lower_bound(schedule.steps, step) - schedule.steps.begin();
@@ -78,15 +83,16 @@ void add_timing(Build& built) {
     }
   });
   built.by_op = std::move(ledger).finish();
-  built.cycles = std::accumulate(built.by_op.begin(), built.by_op.end(), Cycles{0});
+  built.cycles = std::accumulate(built.by_op.begin(), built.by_op.begin() + main_ops, Cycles{0});
+  built.weighted_cycles = low::weighted_cycles(built.candidate.plan, built.by_op);
 }
 
 }  // namespace
 
 bool can_be_placed(const Candidate& candidate) {
   try {
-    place::place(low::lower(candidate.plan, candidate.lowering), candidate.plan,
-                 initial_row_room(candidate));
+    const low::Program program = low::lower(candidate.plan, candidate.lowering);
+    place::place(program, candidate.plan, initial_row_room(candidate, program));
     return true;
   } catch (const mid::DoesNotFit&) {
     return false;
@@ -106,14 +112,15 @@ Build build(Stages& stages, const Candidate& candidate, const exchange::Options&
 
   // Placement leaves room for the rows, whose size is known only once addresses are. So it starts
   // from an estimate, and tries again with more if a tile's rows outgrow their elements.
-  for (auto row_bytes = initial_row_room(candidate);;) {
+  for (auto row_bytes = initial_row_room(candidate, program);;) {
     built.placement = stages.run(
         "place", [&] { return place::place(program, plan, row_bytes); }, program, plan);
     const place::Placement& placement = built.placement;
     built.schedule = stages.run(
         "exchange", [&] { return exchange::schedule(program, placement, options, borrowed); },
         program);
-    const auto found = exchange::row_bytes(built.schedule);
+    auto found = exchange::row_bytes(built.schedule);
+    std::ranges::transform(found, program.extra_code_bytes, found.begin(), std::plus());
     if (std::ranges::equal(found, placement.rows_end, std::less_equal(), place::rows_end_for))
       break;
     for (std::size_t tile = 0; tile < found.size(); ++tile) {

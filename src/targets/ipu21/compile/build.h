@@ -18,6 +18,7 @@ struct Build {
 
   /// Of the whole sequence, with patches and barriers: what the simulator will count.
   Cycles cycles = 0;
+  Cycles weighted_cycles = 0;  // As in low::Estimate.
   std::vector<Cycles> by_op = {};
   /// For each operator that has one, its phase's horizon; or those of both phases, if it was split.
   std::map<std::size_t, std::vector<Cycles>> horizons = {};

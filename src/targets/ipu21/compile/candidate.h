@@ -16,7 +16,7 @@ struct Candidate {
 
   bool is_priced() const { return !estimate.row_bytes.empty(); }
   /// Lower is better.
-  std::pair<std::int64_t, Cycles> rank() const { return {excess_bytes, estimate.cycles}; }
+  std::pair<std::int64_t, Cycles> rank() const { return {excess_bytes, estimate.weighted_cycles}; }
 };
 
 }  // namespace tw::ipu

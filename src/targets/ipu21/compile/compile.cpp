@@ -7,8 +7,10 @@
 #include "passes/passes.h"
 #include "reference/interpreter.h"
 #include "support/json.h"
+#include "targets/ipu21/calibrate/weight_scales.h"
 #include "targets/ipu21/compile/compiler.h"
 #include "targets/ipu21/emit/annotate.h"
+#include "targets/ipu21/mid/multiplies.h"
 
 namespace tw::ipu {
 namespace {
@@ -62,13 +64,29 @@ std::set<std::string> nameable_operators(const graph::Graph& model, const graph:
   return names;
 }
 
+passes::Partition partition_legal(const graph::Graph& legal, DType precision, DType own) {
+  passes::Partition partition = passes::split_host(passes::prepare_convolutions(legal));
+  if (precision != DType::kF32)
+    partition.device = passes::keep_range(std::move(partition.device), own);
+  return partition;
+}
+
+std::optional<mid::Decoding> with_prompt_rolled(const CompileOptions& options) {
+  if (!options.decoding) return {};
+  options.progress("compiling: the prompt's graph");
+  const auto& [cache, chunk_tokens, prompt] = *options.decoding;
+  return mid::Decoding{cache, chunk_tokens,
+                       rolled(partition_for(prompt, options.precision).device)};
+}
+
 }  // namespace
 
 passes::Partition partition_for(const graph::Graph& model, DType precision) {
-  passes::Partition partition = passes::split_host(passes::legalize(model, mid::supports));
-  if (precision != DType::kF32)
-    partition.device = passes::keep_range(std::move(partition.device), own_precision(model));
-  return partition;
+  return partition_legal(passes::legalize(model, mid::supports), precision, own_precision(model));
+}
+
+graph::Graph rolled(const graph::Graph& device) {
+  return passes::roll_layers(passes::merge_projections(device));
 }
 
 DType own_precision(const graph::Graph& model) {
@@ -96,7 +114,8 @@ void Compiler::check_operators(const Plan& plan) const {
 Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
     : options_(options),
       stages_(options),
-      search_(graph_, calibration_.products, options, stages_) {
+      decoding_(with_prompt_rolled(options)),
+      search_(graph_, decoding(), calibration_.products, options, stages_) {
   const Target& target = options.target;
   require(target.tiles >= kFewestTiles && target.tiles <= kChipTiles,
           "cannot use {} tiles; give a count from {} to {}", target.tiles, kFewestTiles,
@@ -105,20 +124,27 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
           "--effort is {}, but must be from 0 to {}", options.effort, kMostEffort);
   passes::Partition partition;
   graph_ = stages_.run("graph", [&] {
-    partition = partition_for(model, options.precision);
-    mid::check_weights_fit(partition.device, target, options.precision);
-    return passes::roll_layers(passes::merge_projections(partition.device));
+    const CacheSize cache = decoding_ ? decoding_->cache : CacheSize();
+    const graph::Graph legal = passes::legalize(model, mid::supports);
+    multiplies_ = mid::multiplies_in(legal, cache);
+    partition = partition_legal(legal, options.precision, own_precision(model));
+    mid::check_weights_fit(partition.device, target, options.precision, cache);
+    return rolled(partition.device);
   });
   interface_ = interface_of(model, partition);
   nameable_ = nameable_operators(model, partition.device, graph_);
   check_operators(options.plan);
   if (options.precision != DType::kF8) return;
 
+  const mid::Choices pinned(options.plan.choices.begin(), options.plan.choices.end());
+  if (decoding_) {
+    calibration_.products = calibrate::scale_weights(graph_, pinned);
+    return;
+  }
   invariant(!options.samples.empty(), "FP8 needs a sample to calibrate on");
   mid::plan(graph_, target, {DType::kF8});  // Refuses what the device cannot run.
   calibration_ = calibrate::calibrate(graph_, device_samples(partition, options.samples), target,
-                                      {options.plan.choices.begin(), options.plan.choices.end()},
-                                      options.evaluate, options.progress);
+                                      pinned, options.evaluate, options.progress);
 }
 
 Compilation Compiler::emit(const Build& built) {
@@ -138,6 +164,7 @@ Compilation Compiler::emit(const Build& built) {
                      calibration_,
                      search_.plans_estimated(),
                      search_.plans_scheduled()};
+  result.package.multiplies = multiplies_;
   result.package.estimated_cycles = built.candidate.estimate.cycles;
   result.package.notes = emit::annotate(plan, built.candidate.estimate, built.program,
                                         built.placement, built.schedule);

@@ -32,6 +32,8 @@ struct CompileOptions {
   Plan plan = {};
   /// Inputs of the model, to choose FP8 scales from. FP8 needs at least one.
   std::vector<calibrate::Sample> samples = {};
+  /// For a decoder, whose step is the model. Its FP8 is for weights alone, and needs no samples.
+  std::optional<mid::Decoding> decoding = {};
   /// What calibration computes operators with.
   graph::Folder evaluate = reference::evaluate;
   /// The stage to print to `dump`, if any.

@@ -10,6 +10,8 @@ namespace tw::ipu {
 
 /// What runs on the host and what on the device, before layers are rolled into Repeats.
 passes::Partition partition_for(const graph::Graph& model, DType precision);
+/// The graph that the planner takes, of such a device part.
+graph::Graph rolled(const graph::Graph& device);
 
 /// The pipeline, stopped after the search so that `explain` can ask about the plan as well.
 class Compiler {
@@ -20,6 +22,7 @@ class Compiler {
   Search& search() { return search_; }
   Stages& stages() { return stages_; }
   const graph::Graph& graph() const { return graph_; }
+  const mid::Decoding* decoding() const { return decoding_ ? &*decoding_ : nullptr; }
   const mid::Calibration& calibration() const { return calibration_.products; }
 
   double calibrated_cosine() const { return calibration_.cosine; }
@@ -33,6 +36,8 @@ class Compiler {
   Stages stages_;
   emit::Interface interface_;
   graph::Graph graph_;
+  std::optional<mid::Decoding> decoding_;  // With the prompt's graph as the planner takes it.
+  double multiplies_ = 0;
   std::set<std::string> nameable_;  // By a plan.
   calibrate::Result calibration_;
   Search search_;

@@ -22,13 +22,13 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
     return fresh ? result.operators.emplace_back(Explanation::Operator{name})
                  : result.operators[found->second];
   };
-  for (std::uint32_t i = 0; i < plan.ops.size(); ++i) {
+  for (std::uint32_t i = 0; i < plan.main_ops(); ++i) {
     Explanation::Operator& op = entry(plan.ops[i].name);
     op.repeats = std::max(op.repeats, loop_around(plan.loops, i).count);
     op.prices.low += estimate.by_op[i];
     op.prices.scheduled += built.by_op[i];
   }
-  for (std::uint32_t i = 0; i < plan.ops.size(); ++i) {
+  for (std::uint32_t i = 0; i < plan.main_ops(); ++i) {
     const auto* compute = std::get_if<mid::Compute>(&plan.ops[i].work);
     Cycles exchange = 0;
     if (const auto found = built.horizons.find(i); found != built.horizons.end()) {
@@ -39,6 +39,7 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
     result.kernels[compute ? name_of(compute->call) : "copies"] += built.by_op[i] - exchange;
   }
   for (const mid::Decision& decision : plan.decisions) {
+    if (plan.prompt && decision.question.op.ends_with(mid::kPromptSuffix)) continue;
     std::vector<Explanation::Answer> answers{{decision.chosen, estimate.cycles, built.cycles}};
     const bool wanted = decision.question.op.find(only) != std::string::npos;
     for (const mid::Option& option : mid::cheapest(decision.options)) {
@@ -49,6 +50,7 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
   }
   int number = 0;
   for (const low::Estimate::Phase& phase : estimate.phases) {
+    if (phase.op >= plan.main_ops()) break;
     const std::vector<Cycles>& horizons = built.horizons.at(phase.op);
     result.phases.push_back({number, plan.ops[phase.op].name, phase.repeats, phase.payload_bytes,
                              phase.fragments, phase.cycles - barrier,
@@ -109,8 +111,10 @@ Explained explain(const graph::Graph& model, const CompileOptions& options,
   if (wanted.against) {
     CompileOptions other = options;
     other.plan = *wanted.against;
-    against = describe(
-        Search(compiler.graph(), compiler.calibration(), other, compiler.stages()).run(), 0, {});
+    against = describe(Search(compiler.graph(), compiler.decoding(), compiler.calibration(), other,
+                              compiler.stages())
+                           .run(),
+                       0, {});
   }
   return {compiler.emit(built), std::move(plan), std::move(against)};
 }

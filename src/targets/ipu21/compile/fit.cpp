@@ -15,6 +15,9 @@ void add_any_scales(const graph::Graph& graph, const mid::OperatorNames& names, 
   for (const graph::Node& node : graph.nodes) {
     if (const auto* repeat = node.as<graph::Repeat>())
       add_any_scales(*repeat->body, names, repeat->count, calibration);
+    const auto* conv = node.as<graph::Conv>();
+    if (conv != nullptr && !mid::fills_fp8_panels(*conv, graph.type(node.inputs[1]).shape))
+      continue;
     for (const char* part : {"", mid::kScoresSuffix, mid::kValuesSuffix})
       calibration[names.at(&node) + part] = {mid::Scales(layers), mid::Scales(layers)};
   }
@@ -25,16 +28,16 @@ std::optional<int> tiles_that_fit(const graph::Graph& model, CompileOptions opti
   const std::int64_t for_weights =
       ceil_div(mid::weight_bytes(device, options.precision), options.target.machine.usable_bytes());
   if (std::max<std::int64_t>(for_weights, options.target.tiles) > kChipTiles) return {};
-  const graph::Graph rolled = passes::roll_layers(passes::merge_projections(device));
+  const graph::Graph graph = rolled(device);
   mid::Calibration calibration;
-  add_any_scales(rolled, mid::operator_names(rolled), 1, calibration);
+  add_any_scales(graph, mid::operator_names(graph), 1, calibration);
   Stages stages(options);
   int& tiles = options.target.tiles;
   const auto more_than = [](std::int64_t count) {
     return static_cast<int>(std::min<std::int64_t>(round_up(count + count / 4, 2), kChipTiles));
   };
   for (tiles = std::max(tiles, more_than(for_weights));; tiles = more_than(tiles)) {
-    if (Search(rolled, calibration, options, stages).fits_easily()) return tiles;
+    if (Search(graph, nullptr, calibration, options, stages).fits_easily()) return tiles;
     if (tiles == kChipTiles) return {};
   }
 }

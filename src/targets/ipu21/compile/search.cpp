@@ -75,9 +75,10 @@ void require_pins(const mid::Program& plan, mid::Choices& pinned) {
 
 }  // namespace
 
-Search::Search(const graph::Graph& graph, const mid::Calibration& calibration,
-               const CompileOptions& options, Stages& stages)
+Search::Search(const graph::Graph& graph, const mid::Decoding* decoding,
+               const mid::Calibration& calibration, const CompileOptions& options, Stages& stages)
     : graph_(graph),
+      decoding_(decoding),
       calibration_(calibration),
       options_(options),
       stages_(stages),
@@ -125,7 +126,7 @@ Candidate Search::first_candidate(std::size_t& leanness, const low::Options& low
   for (std::size_t step = leanness; step < kLeanness.size(); ++step) {
     options_.progress("planning");
     Candidate candidate = price({options_.precision, kLeanness[step].first, kLeanness[step].second,
-                                 pinned_, &calibration_, &shortlists_, &pinned_},
+                                 pinned_, &calibration_, &shortlists_, &pinned_, decoding_},
                                 lowering);
     ++plans_estimated_;
     if (!closest) require_pins(candidate.plan, pinned_);
@@ -171,9 +172,12 @@ void Search::note_close_call(const Candidate& kept, const Candidate& rival, Chan
   for (const auto& phase : kept.estimate.phases) common.insert(phase.key);
   Cycles uncertain = 0;
   for (const auto& phase : rival.estimate.phases)
-    uncertain += common.contains(phase.key) ? 0 : phase.cycles * phase.repeats;
+    uncertain += common.contains(phase.key) || phase.op >= rival.plan.main_ops()
+                     ? 0
+                     : phase.cycles * phase.repeats;
   const CloseCall call{std::move(change),
-                       uncertain / kLowErrorParts - (rival.estimate.cycles - kept.estimate.cycles)};
+                       uncertain / kLowErrorParts -
+                           (rival.estimate.weighted_cycles - kept.estimate.weighted_cycles)};
   if (call.hope <= 0) return;
   CloseCall& known = close_calls_.try_emplace(call.change.question, call).first->second;
   if (call.hope > known.hope) known = call;
@@ -214,7 +218,7 @@ Candidate Search::descend(Candidate best) {
     // The operator's other choices were tried under the former answer.
     std::erase_if(tried, [&](const auto& entry) {
       return entry.first.op == question.op && entry.first != question &&
-             question.aspect == Aspect::kGrid;
+             (question.aspect == Aspect::kGrid || question.aspect == Aspect::kMethod);
     });
     std::erase_if(close_calls_, [&](const auto& entry) { return entry.first.op == question.op; });
     tried[question].push_back(former);
@@ -251,10 +255,11 @@ Build Search::decide_close_calls(Build best) {
     if (!rival || !keeps_pins(*rival) || rival->excess_bytes > leader.candidate.excess_bytes)
       continue;
     auto built = attempt(*rival, &leader);
-    if (built && built->cycles < leader.cycles) challenger = std::move(built);
+    if (built && built->weighted_cycles < leader.weighted_cycles) challenger = std::move(built);
   }
   if (challenger && challenger->borrows_rows) challenger = attempt(challenger->candidate, nullptr);
-  return challenger && challenger->cycles < best.cycles ? std::move(*challenger) : std::move(best);
+  return challenger && challenger->weighted_cycles < best.weighted_cycles ? std::move(*challenger)
+                                                                          : std::move(best);
 }
 
 Candidate Search::cautious_candidate() {

@@ -13,8 +13,8 @@ namespace tw::ipu {
 class Search {
  public:
   /// The arguments must outlive the search.
-  Search(const graph::Graph& graph, const mid::Calibration& calibration,
-         const CompileOptions& options, Stages& stages);
+  Search(const graph::Graph& graph, const mid::Decoding* decoding,
+         const mid::Calibration& calibration, const CompileOptions& options, Stages& stages);
 
   /// The result can be emitted. Throws mid::DoesNotFit, or Error for a pinned choice that cannot
   /// be.
@@ -52,6 +52,7 @@ class Search {
   bool keeps_pins(const Candidate& candidate) const;
 
   const graph::Graph& graph_;
+  const mid::Decoding* decoding_;  // Null unless the graph is a decoder's step.
   const mid::Calibration& calibration_;
   const CompileOptions& options_;
   Stages& stages_;

@@ -14,7 +14,7 @@ void note_operators(const mid::Program& plan, const low::Estimate& estimate,
                     const low::Program& program, const std::vector<std::uint32_t>& starts,
                     Notes& notes) {
   std::map<std::string, std::uint32_t> numbers;
-  for (std::size_t i = 0; i < plan.ops.size(); ++i) {
+  for (std::size_t i = 0; i < plan.main_ops(); ++i) {
     const mid::Op& op = plan.ops[i];
     const auto [entry, fresh] = numbers.try_emplace(op.name, numbers.size());
     if (fresh)
@@ -26,6 +26,7 @@ void note_operators(const mid::Program& plan, const low::Estimate& estimate,
   for (const mid::Decision& decision : plan.decisions) {
     // A part of an operator has its name, and then the part in brackets.
     const std::string& name = decision.question.op;
+    if (plan.prompt && name.ends_with(mid::kPromptSuffix)) continue;
     const std::size_t part = numbers.contains(name) ? name.size() : name.rfind(" (");
     const auto found = numbers.find(name.substr(0, part));
     if (found == numbers.end()) continue;
@@ -35,9 +36,11 @@ void note_operators(const mid::Program& plan, const low::Estimate& estimate,
   }
 }
 
-void note_phases(const low::Estimate& estimate, const low::Program& program,
-                 const std::vector<std::uint32_t>& starts, Notes& notes) {
+void note_phases(const mid::Program& plan, const low::Estimate& estimate,
+                 const low::Program& program, const std::vector<std::uint32_t>& starts,
+                 Notes& notes) {
   for (const low::Estimate::Phase& phase : estimate.phases) {
+    if (phase.op >= plan.main_ops()) break;
     for (std::uint32_t step = phase.op == 0 ? 0 : program.op_ends[phase.op - 1];
          step < program.op_ends[phase.op]; ++step) {
       if (!std::holds_alternative<low::Exchange>(program.steps[step].work)) continue;
@@ -60,7 +63,8 @@ void note_buffers(const mid::Program& plan, const low::Program& program,
   for (const mid::Value& value : plan.values) notes.tensor_names.push_back(value.name);
 
   const auto needs = place::find_needs(program, plan);
-  const int last_step = static_cast<int>(program.steps.size()) - 1;
+  const int last_step =
+      plan.main_ops() == 0 ? -1 : static_cast<int>(program.op_ends[plan.main_ops() - 1]) - 1;
   for (const low::BufferId id : program.buffers.ids()) {
     const low::Buffer& buffer = program.buffers[id];
     const int first = std::max(needs[id].first, 0);
@@ -83,7 +87,7 @@ Notes annotate(const mid::Program& plan, const low::Estimate& estimate, const lo
   const std::vector<std::uint32_t> starts = package_steps(program, schedule);
   Notes notes;
   note_operators(plan, estimate, program, starts, notes);
-  note_phases(estimate, program, starts, notes);
+  note_phases(plan, estimate, program, starts, notes);
   note_buffers(plan, program, placement, starts, notes);
   return notes;
 }

@@ -35,10 +35,11 @@ class Emitter {
     for (Package::Output& output : package_.outputs) {
       if (output.host_index < 0) output.binding = binding(*next++);
     }
-    for (std::size_t i = 0; i < plan_.ops.size(); ++i) {
+    for (std::size_t i = 0; i < plan_.main_ops(); ++i) {
       const auto* compute = std::get_if<mid::Compute>(&plan_.ops[i].work);
       if (compute && !compute->names.empty())
-        package_.probes.push_back({op_ends_[i] - 1, compute->names, binding(*compute->values[0])});
+        package_.probes.push_back(
+            {op_ends_[i] - 1, compute->names, binding(*compute->values[0]), compute->images});
     }
   }
 
@@ -51,8 +52,9 @@ class Emitter {
         package_.segments.push_back(
             {static_cast<Tile>(tile), kRowsStart, static_cast<std::uint32_t>(bytes), image_bytes});
       image_bytes += bytes;
-      package_.tile_bytes.push_back(kReservedBytes + place::rows_end_for(bytes) - kRowsStart +
-                                    placement_.peak_bytes[tile]);
+      package_.tile_bytes.push_back(kReservedBytes +
+                                    place::rows_end_for(bytes + program_.extra_code_bytes[tile]) -
+                                    kRowsStart + placement_.peak_bytes[tile]);
     }
     package_.image.resize(image_bytes);
     std::size_t phase = 0;
@@ -66,6 +68,25 @@ class Emitter {
   }
 
   void add_weights() { write_weights(plan_, program_, placement_, op_ends_, package_); }
+
+  /// Moves what belongs to a decoder's second program out of the package's own.
+  void split_off(const mid::Program::Prompt& prompt) {
+    const std::uint32_t first = package_.loops[prompt.loop].first;
+    const auto take_from = [](auto& list, std::size_t start) {
+      std::vector tail(std::make_move_iterator(list.begin() + start),
+                       std::make_move_iterator(list.end()));
+      list.erase(list.begin() + start, list.end());
+      return tail;
+    };
+    Program program{take_from(package_.inputs, prompt.first_input),
+                    take_from(package_.steps, first), take_from(package_.loops, prompt.loop + 1)};
+    package_.loops.pop_back();
+    for (Loop& loop : program.loops) loop = {loop.first - first, loop.end - first, loop.count};
+    std::erase_if(package_.tiny_weights,
+                  [&](const Package::TinyWeight& weight) { return weight.step >= first; });
+    package_.decoding = {prompt.cache, prompt.chunk_tokens, std::move(program),
+                         binding(plan_.outputs.back())};
+  }
 
   Package take() && { return std::move(package_); }
 
@@ -137,6 +158,7 @@ Package emit(const mid::Program& plan, const low::Program& program,
   emitter.add_interface(interface);
   emitter.add_steps();
   emitter.add_weights();
+  if (plan.prompt) emitter.split_off(*plan.prompt);
   return std::move(emitter).take();
 }
 

@@ -15,10 +15,27 @@ using low::BufferId;
 /// Trained weights gather around zero, so up to one in a few hundred underflows by chance.
 constexpr double kUsualUnderflowInWeight = 1.0 / 128;
 
+Tensor with_merged_groups(const Tensor& weights, const mid::MergedGroups& groups) {
+  const Tensor dense = read_strided(weights, transposed(weights.shape(), {2, 0, 1}));
+  if (groups.merged == 1) return dense;
+  const auto& shape = dense.shape();
+  const Shape merged{shape[0], shape[1], shape[2] * groups.merged};
+  // Minus zero marks a filler; see kernels::gemm.
+  Tensor result = Tensor::from({dense.dtype(), merged}, std::vector(element_count(merged), -0.0));
+  const std::int64_t bytes = shape[2] * size_of(dense.dtype());
+  for (std::int64_t row = 0; row < shape[0] * shape[1]; ++row) {
+    const std::int64_t group = row % shape[1] / groups.filters % groups.merged;
+    std::memcpy(&result.mutable_span<char>()[(row * groups.merged + group) * bytes],
+                &dense.bytes()[row * bytes], bytes);
+  }
+  return result;
+}
+
 Tensor arranged(const mid::Value& value, std::int64_t layer) {
   const mid::Constant& constant = value.weight.value().data;
   Tensor data = constant.layers[layer];
   for (const Strided& map : constant.maps) data = read_strided(data, map);
+  if (constant.groups) data = with_merged_groups(data, *constant.groups);
   const Index3 shape = value.layout.shape();
   return data.reshaped({shape.begin(), shape.end()});
 }
@@ -86,7 +103,7 @@ class WeightWriter {
     const Underflow least = is_small_inference(package_) ? Underflow::kFew : Underflow::kMany;
     for (const mid::ValueId id : plan_.values.ids()) {
       const auto& weight = plan_.values[id].weight;
-      if (!weight) continue;
+      if (!weight || weight->is_state) continue;  // The image starts as zeros.
       std::vector<Underflow> underflows(weight->data.layers.size());
       parallel_for(std::ssize(underflows),
                    [&](std::int64_t layer) { underflows[layer] = write_layer(id, layer); });

@@ -102,7 +102,8 @@ Schedule schedule(const low::Program& program, const place::Placement& placement
     // Sharing costs patches, so it waits until no more elements can be had for rows.
     const bool capped = !placement.could_spare_element[tile];
     result.stores[tile] =
-        store_rows(rows, capped ? std::int64_t{placement.rows_end[tile]} - kRowsStart - kFetchAhead
+        store_rows(rows, capped ? std::int64_t{placement.rows_end[tile]} - kRowsStart -
+                                      kFetchAhead - program.extra_code_bytes[tile]
                                 : kMaxElements);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       Row& row = result.phases[i].rows[tile];

@@ -280,11 +280,21 @@ class ListScheduler {
     agenda_.emplace(std::max(now, end), id);
   }
 
+  bool are_busy(const Channel& channel, const Choice& choice, Time until) {
+    const Message& m = message(channel.batches[choice.batch].next);
+    return std::ranges::any_of(listeners(m), [&](const Destination& to) {
+      return tile(to.tile).first_receive_slot(m, width(m), to.tile) > until;
+    });
+  }
+
   void advance(ChannelId id, Time now) {
     Channel& channel = channels_[id];
     const Choice choice = choose(channel);
     // Matched listeners leave no gap in a sender's lane, so a short message would wait in vain.
+    // But where its listeners are busy, booking it now would hold up their other channels, and
+    // those the next: halos form such a chain across the whole chip.
     const bool waits = !is_matched(channels_.back()) ||
+                       are_busy(channel, choice, now + kLongMessage) ||
                        message(channel.batches[choice.batch].next).words > kLongMessage;
     if (waits && choice.slot > now + kPatience && ++channel.deferrals <= kMostDeferrals) {
       agenda_.emplace(choice.slot, id);

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include "support/f143.h"
+#include "targets/ipu21/kernels/float_matrix.h"
 #include "targets/ipu21/kernels/panels.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -85,6 +86,17 @@ float cast_to_f143(const Extent& extent, const Input& x, int scale, const Strips
 
 float largest_magnitude(std::span<const float> values) {
   return HWY_DYNAMIC_DISPATCH(largest_magnitude)(values);
+}
+
+void widen_f143(const Extent& extent, const Input& codes, int scale, const Output& out) {
+  const std::array<float, 256> values = f143_values(scale);
+  FloatMatrix wide(extent.rows, extent.columns);
+  for (std::int64_t row = 0; row < extent.rows; ++row) {
+    std::ranges::transform(std::span(codes.data + row * codes.pitch, extent.columns),
+                           wide[row].begin(),
+                           [&](std::byte code) { return values[std::to_integer<int>(code)]; });
+  }
+  wide.write(extent, out);
 }
 
 std::array<float, 256> f143_values(int scale) {

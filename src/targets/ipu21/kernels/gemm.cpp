@@ -89,22 +89,75 @@ HWY_INLINE void transpose_panel(const float* HWY_RESTRICT from, float* HWY_RESTR
 #endif
 }
 
+/// For each output, the row of a strip that it reads at one tap. Padding is zeros.
+template <std::int64_t kWidth>
+void gather_tap(const ipu::Window& window, std::int64_t tap, const float* strip, float* rows) {
+  window.for_each_source(tap, [&](std::int64_t output, std::optional<std::int64_t> input) {
+    if (input) {
+      std::copy_n(strip + *input * kWidth, kWidth, rows + output * kWidth);
+    } else {
+      std::fill_n(rows + output * kWidth, kWidth, 0.0F);
+    }
+  });
+}
+
+struct Unbounded {
+  std::int64_t at;
+  float value;
+};
+
+/// Replaces infinities and NaNs with zeros, and gives them back.
+std::vector<Unbounded> take_unbounded(std::vector<float>& values) {
+  std::vector<Unbounded> taken;
+  for (std::int64_t i = 0; i < std::ssize(values); ++i) {
+    if (!std::isfinite(values[i])) taken.push_back({i, std::exchange(values[i], 0.0F)});
+  }
+  return taken;
+}
+
+/// What stream_rows would have added for these values, but for the fillers.
+template <std::int64_t kWidth, class T>
+void add_unbounded(const std::vector<Unbounded>& left, const float* weights, T* sums) {
+  for (const auto& [at, value] : left) {
+    for (std::int64_t column = 0; column < kGroup; ++column) {
+      const float weight = weights[at % kWidth * kGroup + column];
+      T& sum = sums[at / kWidth * kGroup + column];
+      if (weight != 0 || !std::signbit(weight)) sum = T(static_cast<float>(sum) + value * weight);
+    }
+  }
+}
+
 /// `read_left` and `read_right` widen `In` values to floats. The sums are of type T.
 template <class In, class T, class Read>
 void multiply(const PanelProduct& p, Read read_left, Read read_right) {
   constexpr std::int64_t kWidth = kStrip<In>;
-  std::vector<float> left(p.rows * kWidth);
+  std::vector<float> left(p.window ? p.rows * kWidth : 0);
   std::vector<T> sums(p.columns * p.rows);  // [column group][row][16]
   HWY_ALIGN std::array<float, kGroup * kWidth> stored;
   HWY_ALIGN std::array<float, kGroup * kWidth> weights;
+  const ipu::Window window = p.window.value_or(ipu::Window());
+  const std::int64_t inputs = p.window ? window.inputs() : p.rows;
+  const std::int64_t inner = window.filter_depth(p.inner);
+  const std::int64_t filters = window.group_filters == 0 ? p.columns : window.group_filters;
+  std::vector<float> strip(inputs * kWidth);
   for (std::int64_t k = 0; k < p.inner; k += kWidth) {
-    read_left(reinterpret_cast<const In*>(p.left) + k * p.rows, std::ssize(left), left.data());
-    for (std::int64_t column = 0; column < p.columns; column += kGroup) {
-      read_right(reinterpret_cast<const In*>(p.right) + k * p.columns + column * kWidth,
-                 kGroup * kWidth, stored.data());
-      transpose_panel<kWidth>(stored.data(), weights.data());
-      stream_rows<kWidth>(left.data(), weights.data(), &sums[column * p.rows], p.rows,
-                          p.saturation);
+    read_left(reinterpret_cast<const In*>(p.left) + k * inputs, std::ssize(strip), strip.data());
+    const bool has_unbounded =
+        p.window && !std::ranges::all_of(strip, [](float value) { return std::isfinite(value); });
+    for (std::int64_t tap = 0; tap < window.taps(); ++tap) {
+      if (p.window) gather_tap<kWidth>(window, tap, strip.data(), left.data());
+      const auto unbounded = has_unbounded ? take_unbounded(left) : std::vector<Unbounded>();
+      const In* panels =
+          reinterpret_cast<const In*>(p.right) + (tap * inner + k % inner) * p.columns;
+      const std::int64_t first = k / inner * filters;
+      for (std::int64_t column = first; column < std::min(first + filters, p.columns);
+           column += kGroup) {
+        read_right(panels + column * kWidth, kGroup * kWidth, stored.data());
+        transpose_panel<kWidth>(stored.data(), weights.data());
+        stream_rows<kWidth>(p.window ? left.data() : strip.data(), weights.data(),
+                            &sums[column * p.rows], p.rows, p.saturation);
+        add_unbounded<kWidth>(unbounded, weights.data(), &sums[column * p.rows]);
+      }
     }
   }
   // An infinity times the weights' padding would leave NaN there, for a later product to read.
@@ -145,6 +198,22 @@ void gemm(const PanelProduct& product) {
   product.wide_sums ? multiply<Half, float>(product) : multiply<Half, Half>(product);
 }
 
+void dots(const Extent& extent, std::int64_t inner, const Input& x, const Input& weights,
+          const Output& out) {
+  RowBuffer row({extent.dtype, 1, inner});
+  RowBuffer products({extent.dtype, 1, inner});
+  RowBuffer sums(extent);
+  for (std::int64_t r = 0; r < extent.rows; ++r) {
+    row.read(x, r);
+    for (std::int64_t column = 0; column < extent.columns; ++column) {
+      products.read(weights, column);
+      products.assign([&](std::int64_t i) HWY_ATTR { return hn::Mul(products.at(i), row.at(i)); });
+      sums.data()[column] = products.sum();
+    }
+    sums.write(out, r);
+  }
+}
+
 }  // namespace tw::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -152,8 +221,14 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(gemm);
+HWY_EXPORT(dots);
 
 void gemm(const PanelProduct& product) { HWY_DYNAMIC_DISPATCH(gemm)(product); }
+
+void dots(const Extent& extent, std::int64_t inner, const Input& x, const Input& weights,
+          const Output& out) {
+  HWY_DYNAMIC_DISPATCH(dots)(extent, inner, x, weights, out);
+}
 
 }  // namespace tw::kernels
 #endif

@@ -63,7 +63,10 @@ class Keys {
   std::uint64_t of(const mid::Compute& compute) const {
     const KernelCall& call = compute.call;
     Hash hash;
-    hash.add(0, call.kernel, call.dtype, call.function, call.fusion, call.ends_fusion);
+    hash.add(0, call.kernel, call.dtype, call.function, call.fusion, call.ends_fusion,
+             call.parameter == 1);
+    static_assert(std::has_unique_object_representations_v<Window>);
+    hash.add(std::as_bytes(std::span(compute.windows)));
     for (int i = 0; i < kMostOperands; ++i)
       hash.add(call.operands[i].form, compute.values[i] ? values_[*compute.values[i]] : 0);
     return hash.value();
@@ -87,6 +90,7 @@ class Keys {
         [&](const mid::View::Remap& remap) {
           hash.add(remap.map.shape, remap.map.strides, remap.map.offset);
         },
+        [&](const mid::View::Rows& rows) { hash.add(rows.width, rows.starts, rows.ends); },
         [&](const mid::View::Join& join) { hash.add(join.ends); },
         [&](const graph::BlockTable& table) { hash.add(table.block, table.starts); });
     for (const mid::ViewPtr& operand : view.operands) add(hash, *operand, read);
@@ -150,6 +154,7 @@ std::vector<Cycles> time_ops(const mid::Program& plan, const std::vector<OpCost>
   Ledger ledger(plan.target.tiles, costs.size());
   const bool joins_often = model == CostModel::kPerFragment;
   for (const Loop& loop : with_straight_stretches(plan.loops, costs.size())) {
+    if (plan.prompt && loop.first == plan.main_ops()) ledger.barrier(0, 0);
     const bool has_barrier =
         joins_often || std::any_of(costs.begin() + loop.first, costs.begin() + loop.end,
                                    [](const OpCost& cost) { return cost.phase.has_value(); });
@@ -170,6 +175,12 @@ std::vector<Cycles> time_ops(const mid::Program& plan, const std::vector<OpCost>
 }
 
 }  // namespace
+
+Cycles weighted_cycles(const mid::Program& plan, std::span<const Cycles> by_op) {
+  const auto prompt = by_op.begin() + plan.main_ops();
+  return std::accumulate(by_op.begin(), prompt, Cycles{0}) +
+         std::accumulate(prompt, by_op.end(), Cycles{0}) / mid::kStepsForEachChunk;
+}
 
 std::int64_t Estimate::deliveries() const {
   std::int64_t total = 0;
@@ -233,7 +244,9 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
                              *costs[op].phase});
   }
   result.by_op = time_ops(plan, costs, model_);
-  result.cycles = std::accumulate(result.by_op.begin(), result.by_op.end(), Cycles{0});
+  result.cycles =
+      std::accumulate(result.by_op.begin(), result.by_op.begin() + plan.main_ops(), Cycles{0});
+  result.weighted_cycles = weighted_cycles(plan, result.by_op);
   result.tensor_bytes = mid::peak_bytes(plan, staging);
 
   // Going over a plan costs a little for each operator, and for each tile in it.

@@ -23,6 +23,8 @@ struct Estimate {
     Cycles cycles;               // With the barrier.
   };
   Cycles cycles = 0;
+  /// What a search makes small. For a decoder it has a share of the prompt's cycles too.
+  Cycles weighted_cycles = 0;
   /// The critical path's cycles in each operator of the plan.
   std::vector<Cycles> by_op;
   std::vector<Phase> phases;
@@ -33,6 +35,8 @@ struct Estimate {
   /// Of all phases: what the time to lower and schedule the plan follows.
   std::int64_t deliveries() const;
 };
+
+Cycles weighted_cycles(const mid::Program& plan, std::span<const Cycles> by_op);
 
 /// Remembers what each conversion and kernel cost, so that a plan which differs from an earlier one
 /// in one operator takes little time. Threads may share it.

@@ -18,7 +18,7 @@ void verify_work(const Program& program, const Compute& compute) {
       const Access access = access_of(entry.call, i);
       if (buffer.tile != entry.tile ||
           entry.call.operands[i].address + access.span() - access.overread > buffer.bytes ||
-          (access.writes && buffer.kind == Buffer::Kind::kWeight)) {
+          (access.writes && buffer.kind == Buffer::Kind::kWeight && !buffer.is_state)) {
         fail("{} on tile {} reaches outside b{}, or writes a weight", name_of(entry.call),
              index_of(entry.tile), index_of(entry.buffers[i]));
       }

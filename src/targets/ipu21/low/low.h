@@ -21,6 +21,8 @@ struct Buffer {
   int layers = 1;
   int cell = 0;  // Of the value, unless it holds the homes of a weight.
 
+  bool is_state = false;  // It is placed as a weight is, but kernels write it.
+
   bool is_temporary() const { return kind == Kind::kScratch || kind == Kind::kStaging; }
   std::int64_t layer_stride() const { return layers > 1 ? round_up(bytes, kPanelBytes) : 0; }
   std::int64_t total_bytes() const { return layer_stride() * (layers - 1) + bytes; }
@@ -76,6 +78,8 @@ struct Program {
   IdVector<mid::ValueId, std::vector<BufferId>> shards;
   /// For each operator of the plan, the number of steps up to its end.
   std::vector<std::uint32_t> op_ends;
+  /// For each tile, the code that the memory reserved for it cannot hold. It lies beside the rows.
+  std::vector<std::int64_t> extra_code_bytes;
 };
 
 struct Options {

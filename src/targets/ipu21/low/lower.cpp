@@ -1,6 +1,7 @@
 #include <algorithm>
 
 #include "support/overloaded.h"
+#include "targets/ipu21/low/code_size.h"
 #include "targets/ipu21/low/low.h"
 #include "targets/ipu21/low/lower_move.h"
 
@@ -35,6 +36,7 @@ class Lowering {
     };
     for (const Loop& loop : plan_.loops)
       program_.loops.push_back({steps_before(loop.first), steps_before(loop.end), loop.count});
+    program_.extra_code_bytes = extra_code_bytes(program_);
     return std::move(program_);
   }
 
@@ -58,7 +60,8 @@ class Lowering {
                         "alone, but has {}",
                         index_of(tile), bytes, value.name, plan_.target.machine.usable_bytes()));
       }
-      shards.push_back(program_.buffers.add({kind, tile, id, bytes, layers, cell}));
+      shards.push_back(program_.buffers.add(
+          {kind, tile, id, bytes, layers, cell, value.weight && value.weight->is_state}));
     };
     if (value.weight && !value.weight->homes.empty()) {
       for (const mid::Weight::Home& home : value.weight->homes) {
@@ -132,13 +135,10 @@ Program lower(const mid::Program& plan, const Options& options) {
 IdVector<ValueId, bool> find_zero_padded(const mid::Program& plan) {
   IdVector<ValueId, bool> zero_padded(plan.values.size(), true);
   for (const mid::Op& op : plan.ops) {
-    const auto* compute = std::get_if<mid::Compute>(&op.work);
-    for (const ValueId id : values_written(op)) {
-      // A Move leaves the padding of rows alone, and a pointwise kernel computes on that of panels.
-      const bool in_rows = plan.values[id].layout.order == Order::kRows;
-      if (compute ? !in_rows && compute->call.kernel == Kernel::kPointwise : in_rows)
-        zero_padded[id] = false;
-    }
+    if (!std::holds_alternative<mid::Move>(op.work)) continue;
+    // A Move leaves the padding of rows alone.
+    for (const ValueId id : values_written(op))
+      zero_padded[id] = zero_padded[id] && plan.values[id].layout.order != Order::kRows;
   }
   return zero_padded;
 }

@@ -32,6 +32,7 @@ std::vector<Answer> forms_of(Aspect aspect, const std::array<std::int64_t, 4>& n
   const auto [a, b, c, d] = numbers;
   switch (aspect) {
     case Aspect::kPrecision: return {DType::kF8, DType::kF16};
+    case Aspect::kMethod: return {Method::kPanels, Method::kDots, Method::kSwapped};
     case Aspect::kPasses: return {RowGrid{a, b}};
     case Aspect::kGrid: return {GemmGrid{1, a, b, c}, GemmGrid{a, b, c, d}};
     case Aspect::kPairs: return {Pairing::kLeft, Pairing::kRight};
@@ -82,6 +83,9 @@ std::string to_text(Aspect aspect, const Answer& answer) {
       [](const GemmGrid& grid) {
         return fmt::format("{}{}x{}x{}", grid.batch > 1 ? fmt::format("{}x", grid.batch) : "",
                            grid.rows, grid.columns, grid.inner);
+      },
+      [](Method method) -> Text {
+        return std::array{"panels", "dots", "swapped"}.at(static_cast<std::size_t>(method));
       },
       [](Pairing pairing) -> Text { return pairing == Pairing::kLeft ? "left" : "right"; },
       [](Route route) { return route_text(route); },

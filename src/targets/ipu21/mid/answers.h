@@ -32,6 +32,13 @@ struct GemmGrid {
   bool operator==(const GemmGrid&) const = default;
 };
 
+/// How a product of a few rows with a weight is computed.
+enum class Method : std::uint8_t {
+  kPanels,   // As any other: the weights are the matrix unit's panels.
+  kDots,     // By dot products, without the matrix unit.
+  kSwapped,  // The rows are the panel, and the weights stream past it.
+};
+
 /// Which operand the two tiles of a pair have in common, and so can hear in paired mode.
 enum class Pairing : std::uint8_t { kLeft, kRight };
 
@@ -63,8 +70,8 @@ struct Producer {
   bool operator==(const Producer&) const = default;
 };
 
-using Answer =
-    std::variant<bool, DType, Count, All, RowGrid, GemmGrid, Pairing, Route, InGroup, Producer>;
+using Answer = std::variant<bool, DType, Count, All, RowGrid, GemmGrid, Method, Pairing, Route,
+                            InGroup, Producer>;
 
 /// Whether it relies on how the producer stores its result, which an edit elsewhere may change.
 inline bool relies_on_producer(const Answer& answer) {

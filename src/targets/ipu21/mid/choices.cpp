@@ -19,7 +19,9 @@ void list_nodes(const graph::Graph& graph, std::vector<const graph::Node*>& node
 
 /// One ONNX node may have become several of ours. The one with the most to decide gets its name.
 int claim_to_name(const graph::Node* node) {
-  if (node->as<graph::MatMul>() || node->as<graph::Attention>()) return 0;
+  if (node->as<graph::MatMul>() || node->as<graph::Attention>() || node->as<graph::Conv>() ||
+      node->as<graph::CachedAttention>())
+    return 0;
   return node->as<graph::Reshape>() || node->as<Strided>() || node->as<graph::Repeat>() ? 2 : 1;
 }
 

@@ -67,5 +67,7 @@ OperatorNames operator_names(const graph::Graph& graph);
 /// What the names of attention's two products end in.
 inline constexpr const char* kScoresSuffix = " (scores)";
 inline constexpr const char* kValuesSuffix = " (values)";
+/// And those of the operators in a decoder's program for prompts.
+inline constexpr const char* kPromptSuffix = " (prompt)";
 
 }  // namespace tw::ipu::mid

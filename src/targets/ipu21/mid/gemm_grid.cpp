@@ -7,6 +7,7 @@
 #include <set>
 
 #include "targets/ipu21/mid/choices.h"
+#include "targets/ipu21/mid/position_grid.h"
 #include "targets/ipu21/mid/traffic.h"
 #include "targets/ipu21/target/cost.h"
 
@@ -17,22 +18,6 @@ constexpr std::size_t kFittingRivals = 24;
 constexpr std::size_t kLargerRivals = 8;
 
 std::int64_t strip_of(const GemmProblem& problem) { return kPanelBytes / size_of(problem.dtype); }
-
-std::int64_t largest_part(std::int64_t extent, std::int64_t parts, std::int64_t unit) {
-  return std::min(extent, ceil_div(ceil_div(extent, unit), parts) * unit);
-}
-
-/// The fewest parts that give each possible size of part; if `paired`, also the fewest even number.
-std::vector<std::int64_t> useful_part_counts(std::int64_t units, std::int64_t most,
-                                             bool paired = false) {
-  std::vector<std::int64_t> counts{1};
-  for (std::int64_t parts = 2; parts <= std::min(units, most); ++parts) {
-    const bool smaller = ceil_div(units, parts) < ceil_div(units, counts.back());
-    if (smaller || (paired && parts % 2 == 0 && counts.back() == parts - 1))
-      counts.push_back(parts);
-  }
-  return counts;
-}
 
 /// More row parts never cost a tile anything, so only the most, and the most in pairs, are tried.
 std::set<std::int64_t> useful_row_counts(std::int64_t rows, std::int64_t most) {
@@ -45,16 +30,38 @@ std::set<std::int64_t> useful_row_counts(std::int64_t rows, std::int64_t most) {
   return counts;
 }
 
+std::set<std::int64_t> useful_position_counts(const Window& window, std::int64_t most) {
+  const std::int64_t fewest = PositionGrid(window, most).fewest_parts();
+  std::set<std::int64_t> counts{fewest};
+  // An even count, of parts as small as these or else of the next larger ones.
+  for (const std::int64_t near : {fewest + fewest % 2, round_down(fewest, 2)}) {
+    if (near == 0 || near > most || PositionGrid(window, near).parts() != near) continue;
+    counts.insert(near);
+    break;
+  }
+  return counts;
+}
+
+/// A tile has either whole groups or a part of one, and a last group that is smaller stays whole.
+bool suits_groups(const GemmGrid& grid, const GemmProblem& problem) {
+  return !problem.convolution || grid.columns * grid.inner == 1 ||
+         (grid.batch == problem.batch &&
+          problem.convolution->channels == problem.batch * problem.inner);
+}
+
 std::vector<RatedGrid> rate_all(const GemmProblem& problem, const Target& target) {
   const int tiles = target.tiles;
   const std::int64_t strips = ceil_div(problem.inner, strip_of(problem));
-  const std::int64_t panels = ceil_div(problem.columns, kPanelColumns);
+  const std::int64_t panels = ceil_div(problem.columns, problem.column_unit());
   std::vector<RatedGrid> all;
   for (const std::int64_t batch : useful_part_counts(problem.batch, tiles)) {
     for (const std::int64_t inner : useful_part_counts(strips, tiles / batch)) {
       for (const std::int64_t columns : useful_part_counts(panels, tiles / batch / inner, true)) {
+        if (!suits_groups({batch, 1, columns, inner}, problem)) continue;
+        const std::int64_t most = tiles / batch / inner / columns;
         for (const std::int64_t rows :
-             useful_row_counts(problem.rows, tiles / batch / inner / columns)) {
+             problem.convolution ? useful_position_counts(problem.convolution->window, most)
+                                 : useful_row_counts(problem.rows, most)) {
           const GemmGrid grid{batch, rows, columns, inner};
           const GemmShard shard(problem, grid, target.machine);
           all.push_back({grid, shard.cycles(), shard.bytes()});
@@ -91,6 +98,8 @@ std::vector<RatedGrid> shortlist(std::vector<RatedGrid> all, std::int64_t scratc
 
 Cycles best_delivery(const OperandCell& cell, bool constant) {
   if (constant) return cell.estimate_as_constant();
+  // A layer's result is mostly cast where it lies, at a cost that no grid of this one changes.
+  if (cell.from_panels) return std::min(cell.estimate({false}), cell.estimate({true}));
   Cycles best = std::numeric_limits<Cycles>::max();
   for (const Route route : general_routes(cell.format.dtype))
     best = std::min(best, cell.estimate(route));
@@ -103,46 +112,82 @@ bool is_possible(const GemmGrid& grid, const GemmProblem& problem, int tiles) {
   return std::max({grid.batch, grid.rows, grid.columns, grid.inner}) <= tiles &&
          grid.batch * grid.rows * grid.columns * grid.inner <= tiles &&
          grid.batch <= problem.batch && grid.rows <= problem.rows &&
-         grid.columns <= ceil_div(problem.columns, kPanelColumns) &&
-         grid.inner <= ceil_div(problem.inner, strip_of(problem));
+         grid.columns <= ceil_div(problem.columns, problem.column_unit()) &&
+         grid.inner <= ceil_div(problem.inner, strip_of(problem)) && suits_groups(grid, problem) &&
+         (!problem.convolution ||
+          PositionGrid(problem.convolution->window, grid.rows).parts() == grid.rows);
+}
+
+Window as_slid(Window part, const GemmProblem& problem, const GemmGrid& grid) {
+  if (problem.batch > 1 && grid.columns * grid.inner == 1) {
+    part.group_channels = static_cast<std::int32_t>(problem.inner);
+    part.group_filters = static_cast<std::int32_t>(problem.columns);
+  }
+  return part;
+}
+
+KernelCall kernel_for(const GemmProblem& problem, const GemmGrid& grid) {
+  const bool slides = problem.convolution && (!problem.convolution->window.is_pointwise() ||
+                                              problem.convolution->merges_groups ||
+                                              as_slid({}, problem, grid).group_channels > 0);
+  const Operand full{Operand::Form::kFull};
+  return {.kernel = slides ? Kernel::kConv : Kernel::kGemm,
+          .dtype = problem.dtype,
+          .operands = {Operand{.form = full.form, .wide = problem.wide_sums}, full, full}};
 }
 
 GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid, const Machine& machine)
     : machine_(machine),
       problem_(problem),
       grid_(grid),
-      extent_{ceil_div(problem.batch, grid.batch), ceil_div(problem.rows, grid.rows),
-              largest_part(problem.columns, grid.columns, kPanelColumns)},
-      inner_(largest_part(problem.inner, grid.inner, strip_of(problem))),
-      product_{problem.sum_type(), Order::kOutput, extent_} {}
+      call_(kernel_for(problem, grid)),
+      calls_(ceil_div(problem.batch, grid.batch)),
+      product_{} {
+  const auto narrow = [](std::int64_t n) { return static_cast<std::int32_t>(n); };
+  const std::int64_t groups = problem.convolution ? std::exchange(calls_, 1) : 1;
+  call_.rows = narrow(ceil_div(problem.rows, grid.rows));
+  call_.columns =
+      narrow(groups * largest_part(problem.columns, grid.columns, problem.column_unit()));
+  call_.inner = narrow(groups * largest_part(problem.inner, grid.inner, strip_of(problem)));
+  if (problem.convolution) {
+    call_.window =
+        as_slid(PositionGrid(problem.convolution->window, grid.rows).largest(), problem, grid);
+    call_.rows = narrow(call_.window.outputs());
+  }
+  product_ = format(0);
+}
+
+ShardFormat GemmShard::format(int operand) const {
+  ShardFormat result = format_of(call_, operand);
+  result.extent[kMatrix] *= calls_;
+  return result;
+}
 
 OperandCell GemmShard::left(Pairing pairing) const {
-  return {machine_,
-          {problem_.dtype, Order::kPanels, {extent_[kMatrix], extent_[kRow], inner_}},
-          grid_.columns,
-          pairing == Pairing::kLeft && grid_.columns % 2 == 0};
+  return {machine_, format(1), grid_.columns, pairing == Pairing::kLeft && grid_.columns % 2 == 0,
+          problem_.convolution.has_value()};
 }
 
 OperandCell GemmShard::right(Pairing pairing) const {
-  return {machine_,
-          {problem_.dtype, Order::kWeights, {extent_[kMatrix], extent_[kColumn], inner_}},
-          grid_.rows,
-          pairing == Pairing::kRight && grid_.rows % 2 == 0};
+  return {machine_, format(2), grid_.rows, pairing == Pairing::kRight && grid_.rows % 2 == 0};
 }
 
 ShardFormat GemmShard::piece(SumSplit split) const {
+  const Index3& extent = product_.extent;
   return {product_.dtype,
           Order::kOutput,
-          {extent_[kMatrix], ceil_div(extent_[kRow], split.rows),
-           largest_part(extent_[kColumn], split.columns, kPanelColumns)}};
+          {extent[kMatrix], ceil_div(extent[kRow], split.rows),
+           largest_part(extent[kColumn], split.columns, problem_.column_unit())}};
 }
 
 SumSplit GemmShard::even_split() const {
+  const Index3& extent = product_.extent;
   SumSplit best;
   // Whole panels are contiguous, so ties go to cutting columns.
   for (std::int64_t across = 1;
-       across <= std::min(grid_.inner, ceil_div(extent_[kColumn], kPanelColumns)); ++across) {
-    const SumSplit split{std::min(grid_.inner / across, extent_[kRow]), across};
+       across <= std::min(grid_.inner, ceil_div(extent[kColumn], problem_.column_unit()));
+       ++across) {
+    const SumSplit split{std::min(grid_.inner / across, extent[kRow]), across};
     if (piece(split).bytes() <= piece(best).bytes()) best = split;
   }
   return best;
@@ -150,29 +195,25 @@ SumSplit GemmShard::even_split() const {
 
 Cycles GemmShard::operand_cycles(Pairing pairing) const {
   return empty_phase(machine_) + best_delivery(left(pairing), problem_.left_is_constant) +
-         best_delivery(right(pairing), problem_.right_is_constant);
+         (keeps_weights() ? 0 : best_delivery(right(pairing), problem_.right_is_constant));
 }
 
 Cycles GemmShard::reduction_cycles(SumSplit split) const {
   const ShardFormat result = piece(split);
-  const Cycles onward = gather_cycles(result.bytes(), result.bytes() / kPanelBytes);
+  // A convolution's result stays where it is, for its bias and its activation.
+  const Cycles onward = problem_.convolution
+                            ? result.bytes() / 2
+                            : gather_cycles(result.bytes(), result.bytes() / kPanelBytes);
   if (grid_.inner == 1) return onward;
-  return 2 * empty_phase(machine_) +
+  return (problem_.convolution ? 1 : 2) * empty_phase(machine_) +
          cycles_on(machine_, Family::kCopy, cycles::copy(result.bytes())) +
          result.bytes() * (grid_.inner - 1) / kWordBytes +
          sum_cycles(machine_, result, grid_.inner) + onward;
 }
 
 Cycles GemmShard::cycles() const {
-  const Price kernel = price({.kernel = Kernel::kGemm,
-                              .dtype = problem_.dtype,
-                              .rows = static_cast<std::int32_t>(extent_[kRow]),
-                              .columns = static_cast<std::int32_t>(extent_[kColumn]),
-                              .inner = static_cast<std::int32_t>(inner_),
-                              .operands = {Operand{.wide = problem_.wide_sums}}},
-                             machine_);
   return std::min(operand_cycles(Pairing::kLeft), operand_cycles(Pairing::kRight)) +
-         extent_[kMatrix] * kernel.cycles + reduction_cycles(even_split());
+         calls_ * price(call_, machine_).cycles + reduction_cycles(even_split());
 }
 
 std::int64_t GemmShard::bytes() const {
@@ -183,9 +224,13 @@ std::int64_t GemmShard::bytes() const {
 
 Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials) {
   return result.extent[kMatrix] *
-         cycles_on(machine, Family::kSum,
-                   in_type(cycles::sum(result.matrix_bytes() / result.element_bytes(), partials),
-                           result.dtype));
+         price(
+             {.kernel = Kernel::kSum,
+              .dtype = result.dtype,
+              .columns = static_cast<std::int32_t>(result.matrix_bytes() / result.element_bytes()),
+              .inner = static_cast<std::int32_t>(partials)},
+             machine)
+             .cycles;
 }
 
 const std::vector<RatedGrid>& GridShortlists::find(const GemmProblem& problem, const Target& target,

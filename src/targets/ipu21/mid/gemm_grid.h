@@ -6,8 +6,24 @@
 #include <vector>
 
 #include "targets/ipu21/mid/route.h"
+#include "targets/ipu21/target/kernel.h"
 
 namespace tw::ipu::mid {
+
+/// Makes a product a convolution. Its batch is then the groups, each with `inner` channels and
+/// `columns` filters, and its rows are the positions.
+struct Convolution {
+  Window window;
+  std::int64_t channels, filters;  // In all. The last group may have fewer than the others.
+  /// Filters are cut at multiples of this. An FP8 panel of the next layer has 32.
+  std::int64_t filter_unit = kPanelColumns;
+  /// Up to so many bytes of weights stay on each tile that uses them, and are not sent.
+  std::int64_t kept_bytes = 0;
+  /// Several small groups run as one, with fillers between their weights.
+  bool merges_groups = false;
+
+  auto operator<=>(const Convolution&) const = default;
+};
 
 struct GemmProblem {
   std::int64_t batch, rows, inner, columns;
@@ -16,12 +32,22 @@ struct GemmProblem {
   bool right_is_constant = false;
   bool wide_sums = false;  // F16 operands have an F32 result.
 
+  std::optional<Convolution> convolution = {};
+
+  std::int64_t column_unit() const {
+    return convolution ? convolution->filter_unit : kPanelColumns;
+  }
   DType sum_type() const { return wide_sums ? DType::kF32 : vector_type(dtype); }
   auto operator<=>(const GemmProblem&) const = default;
 };
 
 /// False if the grid has more parts than there are tiles or panels.
 bool is_possible(const GemmGrid& grid, const GemmProblem& problem, int tiles);
+
+/// The kernel that a tile of the grid runs, without its sizes.
+KernelCall kernel_for(const GemmProblem& problem, const GemmGrid& grid);
+/// `part` of the problem's window, as such a tile slides it.
+Window as_slid(Window part, const GemmProblem& problem, const GemmGrid& grid);
 
 /// The busiest tile of a grid, which stands for all: a grid's shards differ by at most one unit.
 class GemmShard {
@@ -35,6 +61,10 @@ class GemmShard {
   SumSplit even_split() const;
   ShardFormat piece(SumSplit split) const;
 
+  /// Whether a convolution's weights are small enough for that.
+  bool keeps_weights() const {
+    return problem_.convolution && format(2).bytes() <= problem_.convolution->kept_bytes;
+  }
   Cycles operand_cycles(Pairing pairing) const;
   /// Adding the partials within their group, and sending the sums on.
   Cycles reduction_cycles(SumSplit split) const;
@@ -43,11 +73,13 @@ class GemmShard {
   std::int64_t bytes() const;
 
  private:
+  ShardFormat format(int operand) const;
+
   const Machine& machine_;
   GemmProblem problem_;
   GemmGrid grid_;
-  Index3 extent_;  // Matrices, rows and columns of the product.
-  std::int64_t inner_;
+  KernelCall call_;
+  std::int64_t calls_;
   ShardFormat product_;
 };
 

@@ -17,6 +17,20 @@ Cuts even_cuts(std::int64_t extent, std::int64_t parts, std::int64_t unit) {
   return cuts;
 }
 
+std::int64_t largest_part(std::int64_t extent, std::int64_t parts, std::int64_t unit) {
+  return std::min(extent, ceil_div(ceil_div(extent, unit), parts) * unit);
+}
+
+std::vector<std::int64_t> useful_part_counts(std::int64_t units, std::int64_t most, bool paired) {
+  std::vector<std::int64_t> counts{1};
+  for (std::int64_t parts = 2; parts <= std::min(units, most); ++parts) {
+    const bool smaller = ceil_div(units, parts) < ceil_div(units, counts.back());
+    if (smaller || (paired && parts % 2 == 0 && counts.back() == parts - 1))
+      counts.push_back(parts);
+  }
+  return counts;
+}
+
 int Layout::cell_at(const Index3& position) const {
   const Index3 size = grid();
   return static_cast<int>((position[kMatrix] * size[kRow] + position[kRow]) * size[kColumn] +
@@ -55,12 +69,12 @@ Layout on_first_tiles(Order order, std::array<Cuts, 3> cuts) {
 }
 
 Layout collapsed(const Layout& layout, Axis axis) {
-  Layout result{layout.order, layout.cuts, static_cast<int>(layout.grid()[axis]), {}};
+  Layout result{
+      layout.order, layout.cuts, static_cast<int>(layout.grid()[axis]) * layout.replicas, {}};
   result.cuts[axis] = {0, 1};
   for (int cell = 0; cell < result.cells(); ++cell) {
-    for (Index3 at = result.position(cell); at[axis] < result.replicas; ++at[axis]) {
-      result.owners.push_back(layout.owners[layout.cell_at(at)]);
-    }
+    for (Index3 at = result.position(cell); at[axis] < layout.grid()[axis]; ++at[axis])
+      std::ranges::copy(layout.owners_of(layout.cell_at(at)), std::back_inserter(result.owners));
   }
   return result;
 }

@@ -16,6 +16,12 @@ using Cuts = std::vector<std::int64_t>;
 /// At most `parts` nearly equal pieces of `extent`, cut only at multiples of `unit`.
 Cuts even_cuts(std::int64_t extent, std::int64_t parts, std::int64_t unit = 1);
 
+/// The size of the largest of those.
+std::int64_t largest_part(std::int64_t extent, std::int64_t parts, std::int64_t unit);
+/// The fewest parts that give each possible size of part; if `paired`, also the fewest even number.
+std::vector<std::int64_t> useful_part_counts(std::int64_t units, std::int64_t most,
+                                             bool paired = false);
+
 /// A stack of matrices cut into a grid of cells, and the tiles that hold each cell.
 struct Layout {
   Order order = Order::kRows;
@@ -46,7 +52,7 @@ struct Layout {
 /// One owner for each cell: tiles 0, 1, 2...
 Layout on_first_tiles(Order order, std::array<Cuts, 3> cuts);
 
-/// `axis` shrunk to one element, which all the cells along it share. `layout` has no replicas.
+/// `axis` shrunk to one element, which all the cells along it share.
 Layout collapsed(const Layout& layout, Axis axis);
 
 /// Each cell cut into at most `shares` along each axis, at multiples of `units`, and each share

@@ -14,7 +14,7 @@ namespace {
 std::vector<ValueId> operands(const Compute& compute, bool written) {
   std::vector<ValueId> values;
   for (int i = 0; i < kMostOperands; ++i) {
-    if (compute.values[i] && access_of(compute.call, i).writes == written)
+    if (compute.values[i] && is_written(compute.call, i) == written)
       values.push_back(*compute.values[i]);
   }
   return values;
@@ -40,8 +40,6 @@ void verify_value(const Value& value, std::size_t id, int tiles) {
             "v{} needs {} different owners among the tiles in use", id,
             layout.cells() * layout.replicas);
   if (!value.weight) return;
-  invariant(layout.replicas == 1 || !value.weight->homes.empty(),
-            "weight v{} is stored more than once", id);
   if (value.weight->homes.empty()) return;
   std::vector<std::int64_t> covered(layout.cells());
   for (const Weight::Home& home : value.weight->homes) {
@@ -121,19 +119,44 @@ KernelCall sized_call(const Program& program, const Compute& compute,
   const auto narrow = [](std::int64_t extent) { return static_cast<std::int32_t>(extent); };
   using enum Kernel;
   KernelCall call = compute.call;
-  const bool reshapes = call.kernel == kPack || call.kernel == kRowSum || call.kernel == kRowMax ||
-                        call.kernel == kMoments;
-  const ShardFormat block = format(reshapes ? 1 : 0);
+  constexpr std::array kSizedByOperand{kPack, kRowSum, kRowMax, kMoments, kArgmax};
+  const ShardFormat block = format(call.kernel == kWriteCache                             ? 2
+                                   : std::ranges::count(kSizedByOperand, call.kernel) > 0 ? 1
+                                                                                          : 0);
+  const auto width = [&](int operand) { return narrow(format(operand).extent[kColumn]); };
+  const auto layout = [&](int operand) -> const Layout& {
+    return program.values[compute.values[operand].value()].layout;
+  };
   call.rows = narrow(block.extent[kRow]);
   call.columns = narrow(block.extent[kColumn]);
-  if (call.kernel == kGemm || call.kernel == kSelect)
-    call.inner = narrow(format(1).extent[kColumn]);
-  if (call.kernel == kCastToPanels) call.inner = narrow(block.padded_rows());
-  if (call.kernel == kApplyMoments) call.inner = narrow(format(4).extent[kColumn] / kMomentValues);
-  if (call.kernel == kSum) call.inner = narrow(format(1).extent[kMatrix] / block.extent[kMatrix]);
-  if (call.kernel == kSum || (call.kernel == kPointwise && block.order != Order::kRows)) {
-    call.rows = 1;  // The whole matrix as one run, with its padding.
-    call.columns = narrow(block.matrix_bytes() / block.element_bytes());
+  if (slides_window(call.kernel)) call.window = compute.windows[layout(0).position(cells[0])[kRow]];
+  switch (call.kernel) {
+    case kGemm:
+    case kConv:
+    case kDots:
+    case kSwappedGemm:
+    case kSelect: call.inner = width(1); break;
+    case kCastToPanels: call.inner = narrow(block.padded_rows()); break;
+    case kApplyMoments:
+    case kRmsNorm: call.inner = compute.values[4] ? width(4) / kMomentValues : 1; break;
+    case kRotate: call.inner = width(2); break;
+    case kMergeKeys: call.inner = width(2) / 2; break;
+    case kBest: call.inner = width(1) / 2; break;
+    case kArgmax: call.first = narrow(layout(1).origin(cells[1])[kColumn]); break;
+    case kWriteCache:
+      call.inner = narrow(format(0).extent[kRow]);
+      call.first = narrow(layout(0).origin(cells[0])[kRow]);
+      break;
+    case kCacheSoftmax:
+      call.inner = narrow(format(2).extent[kRow]);
+      call.first = narrow(layout(0).origin(cells[0])[kColumn]);
+      break;
+    case kSum:
+      call.inner = narrow(format(1).extent[kMatrix] / block.extent[kMatrix]);
+      call.rows = 1;  // The whole matrix as one run, with its padding.
+      call.columns = narrow(block.matrix_bytes() / block.element_bytes());
+      break;
+    default: break;
   }
   return call;
 }
@@ -169,7 +192,8 @@ void verify(const Program& program) {
                 index_of(id));
     }
     for (const ValueId id : values_written(op)) {
-      invariant(defined.contains(id) && !program.values[id].weight,
+      invariant(defined.contains(id) &&
+                    (!program.values[id].weight || program.values[id].weight->is_state),
                 "{} writes v{}, which is no variable", where, index_of(id));
       defined[id] = true;
     }
@@ -192,6 +216,8 @@ void print(std::ostream& out, const Program& program) {
   }
   for (const ValueId id : program.inputs) fmt::print(out, "input v{}\n", index_of(id));
   for (const Loop& loop : with_straight_stretches(program.loops, program.ops.size())) {
+    if (program.prompt && loop.first == program.main_ops() && loop.first < loop.end)
+      out << "the prompt's program\n";
     if (loop.count > 1) fmt::print(out, "repeat {} times\n", loop.count);
     for (std::uint32_t i = loop.first; i < loop.end; ++i)
       print_op(out, program.ops[i], loop.count > 1 ? "  " : "");

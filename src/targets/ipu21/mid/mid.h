@@ -31,14 +31,22 @@ std::string notes_on_largest(const BytesByName& sizes, std::string_view where);
 /// The scale of an FP8 tensor in each iteration of its Repeat, or one for all.
 using Scales = std::vector<std::int8_t>;
 
-/// A tensor of the model, and what to make of it. The search plans often, so that waits for emit.
-struct Constant {
-  std::vector<Tensor> layers;      // One for each iteration of its Repeat, or one for all.
-  std::vector<Strided> maps = {};  // To apply one after another.
-  Scales scales = {};              // Empty unless it is to be FP8.
+/// Makes a convolution's weights [filters, channels, taps] into [taps, filters, `merged` x
+/// channels]: so many neighbouring groups become one, with zeros for each other's channels.
+struct MergedGroups {
+  std::int64_t filters = 0;  // In one group.
+  std::int64_t merged = 1;
 };
 
-/// Constant data that stays in SRAM, stored once.
+/// A tensor of the model, and what to make of it. The search plans often, so that waits for emit.
+struct Constant {
+  std::vector<Tensor> layers;               // One for each iteration of its Repeat, or one for all.
+  std::vector<Strided> maps = {};           // To apply one after another.
+  Scales scales = {};                       // Empty unless it is to be FP8.
+  std::optional<MergedGroups> groups = {};  // After the maps.
+};
+
+/// Constant data that stays in SRAM.
 struct Weight {
   /// Part of a cell's bytes, kept on whichever tile had room.
   struct Home {
@@ -50,8 +58,10 @@ struct Weight {
     std::int64_t share_offset;
   };
   Constant data;
-  /// Empty if each cell lives on its owner. Otherwise only a Fetch can read the weight.
+  /// Empty if each cell lives on its owners. Otherwise only a Fetch can read the weight.
   std::vector<Home> homes;
+  /// Kernels write it, and it keeps that from one run to the next. It starts as zeros.
+  bool is_state = false;
 };
 
 struct Value {
@@ -87,6 +97,10 @@ struct Compute {
   std::vector<std::string> names = {};
   /// Of a cast's result, or of an FP8 product.
   Scales scales = {};
+  /// For each part of the result's rows, if the kernel slides a window.
+  std::vector<Window> windows = {};
+  /// If not zero, `names` are of so many images, which have the columns as their second axis.
+  std::int32_t images = 0;
 };
 
 inline constexpr Operand kFullOperand{Operand::Form::kFull};
@@ -106,9 +120,36 @@ struct Program {
   std::vector<ValueId> inputs;  // In the order of the graph's.
   std::vector<ValueId> outputs;
   std::vector<Decision> decisions;
+
+  /// A decoder's second program, whose operators and inputs follow those of its step.
+  struct Prompt {
+    std::size_t loop;  // An empty loop stands where it starts, and nothing is merged across that.
+    std::size_t first_input;
+    CacheSize cache;
+    std::int32_t chunk_tokens;
+  };
+  /// The last output is then each sequence's likeliest token.
+  std::optional<Prompt> prompt;
+
+  /// How many operators come before the prompt's.
+  std::uint32_t main_ops() const {
+    return prompt ? loops[prompt->loop].first : static_cast<std::uint32_t>(ops.size());
+  }
+};
+
+/// A search weighs a decoder's two programs as if so many steps ran for each chunk of a prompt.
+inline constexpr int kStepsForEachChunk = 32;
+
+/// What is planned beside a decoder's step.
+struct Decoding {
+  CacheSize cache;
+  std::int32_t chunk_tokens = 0;
+  /// The same graph as the step's, for a chunk of each sequence.
+  graph::Graph prompt = {};
 };
 
 struct ProductScales {
+  /// Without `left`, only the weight is stored in FP8, and the arithmetic is F16.
   Scales left, right;
   /// FP8 would cost too much accuracy here.
   bool spoiled = false;
@@ -131,18 +172,23 @@ struct Options {
   GridShortlists* shortlists = nullptr;
   /// Those of the `choices` that are the user's.
   const Choices* pinned = nullptr;
+  const Decoding* decoding = nullptr;
 };
 
 /// Whether the planner takes the operator as it is. A fused one that is not named here is
 /// decomposed.
 bool supports(const graph::Op& op);
 
-/// Whether a MatMul or an Attention takes its operands in F32, whatever the precision. A wide
-/// MatMul of narrow operands has only its sums so.
+/// Whether FP8 could speed the convolution up: its panels hold twice the channels of F16's.
+bool fills_fp8_panels(const graph::Conv& op, const Shape& weights);
+
+/// Whether a MatMul, a Conv or an Attention takes its operands in F32, whatever the precision. A
+/// wide MatMul of narrow operands has only its sums so.
 bool has_wide_operands(const graph::Graph& graph, const graph::Node& product);
 
-/// Throws DoesNotFit if the graph's weights alone are more than the tiles can hold.
-void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision);
+/// Throws DoesNotFit if the graph's weights, with its cache, are more than the tiles can hold.
+void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision,
+                       const CacheSize& cache = {});
 
 /// Throws Error for an operator that the device cannot run.
 Program plan(const graph::Graph& graph, const Target& target, const Options& options);

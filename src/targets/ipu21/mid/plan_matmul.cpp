@@ -2,6 +2,7 @@
 
 #include "graph/types.h"
 #include "targets/ipu21/mid/operators.h"
+#include "targets/ipu21/mid/plan_few_rows.h"
 #include "targets/ipu21/mid/plan_operands.h"
 #include "targets/ipu21/mid/plan_reduction.h"
 #include "targets/ipu21/mid/row_grids.h"
@@ -29,14 +30,23 @@ bool shares_right(const Source& right) {
 
 class Product {
  public:
+  /// `dtype` is that of the arithmetic.
   Product(Planner& planner, DType dtype, bool wide_sums)
-      : planner_(planner),
-        dtype_(dtype == DType::kF16 && multiplies_in_fp8(planner) ? DType::kF8 : dtype),
-        wide_sums_(wide_sums && dtype_ == DType::kF16) {
+      : planner_(planner), dtype_(dtype), wide_sums_(wide_sums && dtype_ == DType::kF16) {
     if (dtype_ == DType::kF8) scales_ = *planner.calibration();
   }
 
-  Source plan(const Source& left, const Source& right, Addends& addends) {
+  Source plan(Source left, Source right, Addends& addends, const PendingNorm* norm) {
+    if (const Resident* weights = planner_.resident()) {
+      right = swap_last_axes(planner_, read_resident(planner_, *weights));
+    } else if (const GemmProblem problem = problem_of(left, right); has_few_rows(problem)) {
+      const Cycles in_panels = planner_.grids(problem)[0].cycles;
+      const Shape result = graph::product_shape(left.shape, right.shape);
+      if (const auto found = try_few_rows(
+              planner_, {problem, left, swap_last_axes(planner_, right), norm}, in_panels, addends))
+        return found->reshaped(result);
+    }
+    if (norm != nullptr) left = norm->plan(nullptr);
     const RowGrid passes = choose_passes(left, right);
     if (passes == RowGrid()) return multiply(left, right, addends);
     Addends none;
@@ -53,6 +63,41 @@ class Product {
       bands.push_back(planner_.concatenate(blocks, rank - 1));
     }
     return planner_.concatenate(bands, rank - 2);
+  }
+
+  /// `right` is transposed already.
+  ValueId compute(const GemmProblem& problem, Source left, const Source& right, Addends& addends) {
+    const GemmGrid grid = choose_grid(problem);
+    const GemmShard shard(problem, grid, planner_.machine());
+    const auto pairing = std::get<Pairing>(planner_.choose(
+        Aspect::kPairs, cheapest({{Pairing::kLeft, shard.operand_cycles(Pairing::kLeft)},
+                                  {Pairing::kRight, shard.operand_cycles(Pairing::kRight)}})));
+    const GemmLayouts layouts(problem, grid, pairing);
+
+    Compute product{.call = kernel_for(problem, grid), .scales = scales_.left};
+    if (product.call.kernel == Kernel::kConv) {
+      const PositionGrid::Cut& cut = layouts.positions();
+      left = {{cut.rows.count(), cut.rows.width},
+              left.dtype,
+              picked_rows(planner_.contiguous_view(left), cut.rows)};
+      for (const Window& part : cut.windows)
+        product.windows.push_back(as_slid(part, problem, grid));
+    }
+    const auto operands =
+        plan_operands(planner_,
+                      {left, layouts.left(), shard.left(pairing).paired, scales_.left,
+                       problem.convolution.has_value()},
+                      {right, layouts.right(), shard.right(pairing).paired, scales_.right, false,
+                       keeps_weights(problem, shard, pairing)});
+    const ValueId partials = planner_.add_value(layouts.partials(), problem.sum_type(),
+                                                grid.inner > 1 ? "partial sums" : nullptr);
+    for (std::size_t layer = 0; layer < product.scales.size(); ++layer)
+      product.scales[layer] =
+          static_cast<std::int8_t>(product.scales[layer] + scales_.right[layer]);
+    product.values = {partials, operands[0], operands[1]};
+    planner_.compute(std::move(product));
+    return grid.inner == 1 ? partials
+                           : plan_reduction(planner_, partials, problem, grid, &layouts, addends);
   }
 
  private:
@@ -103,6 +148,14 @@ class Product {
     }));
   }
 
+  bool keeps_weights(const GemmProblem& problem, const GemmShard& shard, Pairing pairing) {
+    if (!problem.convolution) return false;
+    const Option yes{true, 0};
+    const Option no{false, shard.right(pairing).estimate_as_constant()};
+    return std::get<bool>(planner_.choose(
+        Aspect::kKeep, shard.keeps_weights() ? std::vector{yes, no} : std::vector{no, yes}));
+  }
+
   GemmGrid choose_grid(const GemmProblem& problem) {
     std::vector<Option> options;
     for (const RatedGrid& rated : planner_.grids(problem))
@@ -117,36 +170,10 @@ class Product {
 
   Source multiply(const Source& left, const Source& right, Addends& addends) {
     const Shape result = graph::product_shape(left.shape, right.shape);
-    const GemmProblem problem = problem_of(left, right);
-    const GemmGrid grid = choose_grid(problem);
-    const GemmShard shard(problem, grid, planner_.machine());
-    const auto pairing = std::get<Pairing>(planner_.choose(
-        Aspect::kPairs, cheapest({{Pairing::kLeft, shard.operand_cycles(Pairing::kLeft)},
-                                  {Pairing::kRight, shard.operand_cycles(Pairing::kRight)}})));
-    const GemmLayouts layouts(problem, grid, pairing);
-
     const Source a = with_batch(planner_, left, result);
     const Source b =
         swap_last_axes(planner_, shares_right(right) ? right : with_batch(planner_, right, result));
-    const auto operands =
-        plan_operands(planner_, {a, layouts.left(), shard.left(pairing).paired, scales_.left},
-                      {b, layouts.right(), shard.right(pairing).paired, scales_.right});
-    const ValueId partials = planner_.add_value(layouts.partials(), problem.sum_type(),
-                                                grid.inner > 1 ? "partial sums" : nullptr);
-    Scales scales = scales_.left;
-    for (std::size_t layer = 0; layer < scales.size(); ++layer)
-      scales[layer] = static_cast<std::int8_t>(scales[layer] + scales_.right[layer]);
-    planner_.compute(
-        {.call = {.kernel = Kernel::kGemm,
-                  .dtype = dtype_,
-                  .operands = {Operand{.form = Operand::Form::kFull, .wide = wide_sums_},
-                               kFullOperand, kFullOperand}},
-         .values = {partials, operands[0], operands[1]},
-         .scales = scales});
-    return planner_.stored(
-        grid.inner == 1 ? partials
-                        : plan_reduction(planner_, partials, problem, grid, layouts, addends),
-        result);
+    return planner_.stored(compute(problem_of(left, right), a, b, addends), result);
   }
 
   Planner& planner_;
@@ -160,14 +187,22 @@ class Product {
 bool multiplies_in_fp8(Planner& planner) {
   const ProductScales* found = planner.calibration();
   // Accuracy decides this and not speed, so the search is given no second option.
-  return found != nullptr &&
+  return found != nullptr && !found->left.empty() &&
          planner.choose(Aspect::kPrecision, {{found->spoiled ? DType::kF16 : DType::kF8}},
                         [](const Answer&) { return 0; }) == Answer(DType::kF8);
 }
 
 Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums,
-                   Addends& addends) {
-  return Product(planner, left.dtype, wide_sums).plan(left, right, addends);
+                   Addends& addends, const PendingNorm* norm) {
+  const DType dtype =
+      left.dtype == DType::kF16 && multiplies_in_fp8(planner) ? DType::kF8 : left.dtype;
+  return Product(planner, dtype, wide_sums).plan(left, right, addends, norm);
+}
+
+ValueId plan_product(Planner& planner, const GemmProblem& problem, const Source& left,
+                     const Source& right) {
+  Addends none;
+  return Product(planner, problem.dtype, problem.wide_sums).compute(problem, left, right, none);
 }
 
 Source plan_matmul(Planner& planner, const Source& left, const Source& right, bool wide_sums) {

@@ -16,18 +16,19 @@ class Journey {
         layout_(std::move(request.layout)),
         scales_(std::move(request.scales)),
         cell_{planner.machine(), layout_.format(0, scales_.empty() ? source_.dtype : DType::kF8),
-              layout_.replicas, request.paired} {
+              layout_.replicas, request.paired, request.from_panels} {
     if (!source_.is_constant()) {
       choose_route(side);
     } else if (!scales_.empty()) {
       source_ = planner_.as_fp8(source_, scales_);
     }
+    if (request.stays) source_ = planner_.stored(planner_.keep(source_, layout_), source_.shape);
   }
 
   void cast_at_producer() {
     if (route_.cast != Cast::kAtProducer) return;
     const ValueId stored = values_read(*source_.view)[0];
-    const ValueId result = cast(stored, Order::kRows);
+    const ValueId result = cast(stored, cell_.from_panels ? Order::kPanels : Order::kRows);
     source_ = {source_.shape, DType::kF8, with_value(source_.view, result)};
   }
 
@@ -39,7 +40,7 @@ class Journey {
     if (!route_.relay) return;
     Layout shares = shared_out(layout_, cell_.shares(route_), cell_.units());
     if (route_.cast == Cast::kOnRelay || route_.cast == Cast::kAfterReplication)
-      shares.order = Order::kRows;
+      shares.order = cell_.order_before_cast();
     source_ = planner_.stored(planner_.place(source_, shares), source_.shape);
   }
 
@@ -51,7 +52,7 @@ class Journey {
 
   void replicate() {
     Layout layout = layout_;
-    if (route_.cast == Cast::kAfterReplication) layout.order = Order::kRows;
+    if (route_.cast == Cast::kAfterReplication) layout.order = cell_.order_before_cast();
     arrived_ = planner_.place(source_, layout);
   }
 
@@ -65,6 +66,14 @@ class Journey {
     if (scales_.empty() || !source_.view || values_read(*source_.view).size() != 1) return nullptr;
     const Value& value = planner_.program().values[values_read(*source_.view)[0]];
     const Cuts& cuts = value.layout.cuts[kColumn];
+    if (cell_.from_panels) {
+      const auto whole_panels = [](std::int64_t n) { return n % kPanelBytes == 0; };
+      const bool suits = value.layout.order == Order::kOutput && value.layout.replicas == 1 &&
+                         cuts.back() == source_.shape.back() &&
+                         keeps_groups(*source_.view, cuts.back()) &&
+                         std::all_of(cuts.begin(), cuts.end() - 1, whole_panels);
+      return suits ? &value : nullptr;
+    }
     const auto whole_words = [](std::int64_t n) { return n % kWordBytes == 0; };
     const bool same_rows = source_.view->operands.empty() && cuts.back() == source_.shape.back();
     const bool aligned =
@@ -86,20 +95,21 @@ class Journey {
     for (const Route route : routes) {
       options.push_back({route, cell_.estimate(route, written_by_host)});
       if (route.cast == Cast::kAtProducer)
-        options.back().estimate +=
-            cast_cycles(planner_.machine(), producer->layout.format(0, DType::kF8));
+        options.back().estimate += cast_cycles(
+            planner_.machine(), producer->layout.format(0, DType::kF8), cell_.from_panels);
     }
     route_ = std::get<Route>(planner_.choose(side, cheapest(options)));
   }
 
   ValueId cast(ValueId rows, Order order) {
     Layout layout = planner_.program().values[rows].layout;
-    layout.order = order;
+    const bool in_panels = std::exchange(layout.order, order) == Order::kOutput;
     const ValueId result = planner_.add_value(layout, DType::kF8, "in FP8");
     planner_.compute(
         {.call = {.kernel = order == Order::kRows ? Kernel::kCast : Kernel::kCastToPanels,
                   .dtype = DType::kF16,
-                  .operands = {kFullOperand, kFullOperand}},
+                  .operands = {kFullOperand, kFullOperand},
+                  .in_panels = in_panels},
          .values = {result, rows},
          .scales = scales_});
     return result;

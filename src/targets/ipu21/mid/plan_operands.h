@@ -13,6 +13,10 @@ struct OperandRequest {
   bool paired = false;
   /// For each layer, if the operand is FP8.
   Scales scales = {};
+  /// As in OperandCell.
+  bool from_panels = false;
+  /// A constant is stored on every tile that uses it.
+  bool stays = false;
 };
 
 /// Brings the left and the right operand of a product to its tiles. They advance in step, so that

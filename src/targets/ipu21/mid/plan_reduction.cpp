@@ -19,14 +19,17 @@ class Reducer {
         shard_(problem, grid, machine_),
         grids_({1, problem.batch * problem.rows, problem.columns}, planner.target()) {}
 
-  ValueId plan(ValueId partials, const GemmLayouts& layouts, Addends& addends) {
+  ValueId plan(ValueId partials, const GemmLayouts* layouts, Addends& addends) {
+    has_groups_ = layouts != nullptr;
     const Answer where = planner_.choose(Aspect::kReduction, options(),
                                          [&](const Answer& answer) { return estimate(answer); });
     const auto split = split_of(where);
-    const Layout layout = split ? layouts.sums(*split) : grids_.layout(std::get<RowGrid>(where));
+    const Layout layout = split ? layouts->sums(*split) : grids_.layout(std::get<RowGrid>(where));
     const std::int64_t at_once = choose_stages(layout.format(0, problem_.sum_type()));
     if (!split) addends.taken = choose_addends(addends, layout);
-    const Shape by_part{depth_, problem_.batch, problem_.rows * problem_.columns};
+    const Index3 shape = layout.shape();
+    const std::int64_t matrices = problem_.convolution ? 1 : problem_.batch;
+    const Shape by_part{depth_, matrices, element_count(shape) / matrices};
     const Source all = planner_.stored(partials, by_part);
     std::optional<ValueId> sum;
     for (std::int64_t first = 0, count = 0; first < depth_; first += count) {
@@ -78,16 +81,12 @@ class Reducer {
       Cycles total = sum_cycles(machine_, cell, depth_ + taken);
       for (std::int64_t i = 0; i < std::ssize(addends.sources); ++i) {
         const bool is_row = addends.sources[i].count() == problem_.columns;
-        const auto [one, rows, width] = cell.extent;
         if (i < taken) {
-          total += is_row ? multicast_cycles(cell.bytes(), rows, true)
+          total += is_row ? multicast_cycles(cell.bytes(), cell.extent[kRow], true)
                           : cycles_on(machine_, Family::kCopy, cycles::copy(cell.bytes()));
         } else {
-          total +=
-              cycles_on(machine_, Family::kPointwise,
-                        in_type(is_row ? cycles::add_row(rows, width) : cycles::add(rows * width),
-                                dtype)) +
-              (is_row ? multicast_cycles(cell.pitch(), 1, true) : 0);
+          total += add_cycles(machine_, cell, is_row) +
+                   (is_row ? multicast_cycles(cell.pitch(), 1, true) : 0);
         }
       }
       return total;
@@ -100,7 +99,7 @@ class Reducer {
 
   std::optional<SumSplit> split_of(const Answer& answer) const {
     const auto* group = std::get_if<InGroup>(&answer);
-    if (group == nullptr) return {};
+    if (group == nullptr || !has_groups_) return {};
     const SumSplit split = group->split.value_or(shard_.even_split());
     return split.rows * split.columns <= depth_ ? std::optional(split) : std::nullopt;
   }
@@ -109,7 +108,9 @@ class Reducer {
     if (const auto split = split_of(answer)) return shard_.reduction_cycles(*split);
     const auto grid = grids_.possible(answer);
     // The kernel adds a whole cell as one run, so its rows may have no padding.
-    if (!grid || problem_.columns * size_of(problem_.sum_type()) % kVectorAlignment != 0) return {};
+    if (!grid || problem_.convolution ||
+        problem_.columns * size_of(problem_.sum_type()) % kVectorAlignment != 0)
+      return {};
     const ShardFormat cell = grids_.cell(*grid, problem_.sum_type());
     const std::int64_t bytes = std::max(cell.bytes() * depth_, shard_.product().bytes());
     return empty_phase(machine_) + gather_cycles(bytes, bytes / kPanelBytes) +
@@ -119,14 +120,16 @@ class Reducer {
   std::vector<Option> options() const {
     std::vector<Answer> answers{InGroup()};
     const SumSplit even = shard_.even_split();
-    const std::int64_t panels = ceil_div(shard_.product().extent[kColumn], kPanelColumns);
+    const std::int64_t panels = ceil_div(shard_.product().extent[kColumn], problem_.column_unit());
     for (const std::int64_t across : {std::int64_t{1}, panels}) {
       if (across != even.columns && across <= depth_)
         answers.emplace_back(InGroup{SumSplit{depth_ / across, across}});
     }
     answers.erase(std::unique(answers.begin(), answers.end()), answers.end());
-    for (const Option& rows : grids_.best_for_bias(problem_.sum_type(), 3))
-      answers.push_back(rows.answer);
+    if (!problem_.convolution) {
+      for (const Option& rows : grids_.best_for_bias(problem_.sum_type(), 3))
+        answers.push_back(rows.answer);
+    }
     std::vector<Option> found;
     for (const Answer& answer : answers) {
       if (const auto cycles = estimate(answer)) found.push_back({answer, *cycles});
@@ -159,12 +162,13 @@ class Reducer {
   std::int64_t depth_;
   GemmShard shard_;
   RowGrids grids_;
+  bool has_groups_ = true;
 };
 
 }  // namespace
 
 ValueId plan_reduction(Planner& planner, ValueId partials, const GemmProblem& problem,
-                       const GemmGrid& grid, const GemmLayouts& layouts, Addends& addends) {
+                       const GemmGrid& grid, const GemmLayouts* layouts, Addends& addends) {
   return Reducer(planner, problem, grid).plan(partials, layouts, addends);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "targets/ipu21/mid/images.h"
 #include "targets/ipu21/mid/traffic.h"
 #include "targets/ipu21/mid/vector_op.h"
 #include "targets/ipu21/target/cost.h"
@@ -29,12 +30,19 @@ ValueId plan_moments(Planner& planner, ValueId x, const Layout& layout) {
   return planner.place(planner.stored(moments, {layout.shape()[kRow], values}), all);
 }
 
+/// The norm of a part of each row, given the moments of all parts.
+KernelCall with_moments(KernelCall norm) {
+  if (norm.kernel == Kernel::kLayerNorm) norm.kernel = Kernel::kApplyMoments;
+  norm.operands[4] = kFullOperand;
+  return norm;
+}
+
 Cycles layer_norm_cycles(const KernelCall& whole, std::int64_t parts, const Machine& machine) {
   if (parts == 1) return price(whole, machine).cycles;
   KernelCall call = whole;
   call.kernel = Kernel::kMoments;
   const Cycles moments = price(call, machine).cycles;
-  call.kernel = Kernel::kApplyMoments;
+  call = with_moments(whole);
   call.inner = static_cast<std::int32_t>(parts);
   return moments + empty_phase(machine) +
          gather_cycles(call.rows * parts * kMomentValues * kWordBytes, call.rows * parts) +
@@ -45,13 +53,42 @@ Shape with_an_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape
 
 /// From F16 to F32, or back.
 Source change_type(Planner& planner, Kernel kernel, const Source& x) {
+  const Source& stored = x.channels_last ? *x.channels_last : x;
   VectorOp op(planner,
               {.kernel = kernel,
                .dtype = DType::kF16,
-               .operands = {Operand{.wide = x.dtype == DType::kF16}}},
-              with_an_axis(x.shape));
-  op.add(x, Form::kFull);
-  return op.emit(op.choose_owners()).reshaped(x.shape);
+               .operands = {Operand{.wide = x.dtype == DType::kF16}},
+               .in_panels = x.channels_last != nullptr},
+              with_an_axis(stored.shape));
+  op.add(stored, Form::kFull);
+  const Source result = op.emit(op.choose_owners());
+  return x.channels_last ? as_images(planner, result, x.shape) : result.reshaped(x.shape);
+}
+
+/// Pointwise work on images stays in their panels.
+Source plan_on_images(Planner& planner, Function function, std::span<const Argument> arguments,
+                      const TensorType& type) {
+  const Shape& shape = type.shape;
+  VectorOp op(
+      planner,
+      {.kernel = Kernel::kPointwise, .dtype = type.dtype, .function = function, .in_panels = true},
+      {shape[0], type.count() / shape[0] / shape[1], shape[1]});
+  for (const Argument& argument : arguments) {
+    const auto* source = std::get_if<Source>(&argument);
+    op.add(source == nullptr ? argument : channels_last(planner, *source, shape));
+  }
+  return as_images(planner, op.emit(op.choose_owners()), shape);
+}
+
+Source plan_norm(Planner& planner, VectorOp& op, const Source& x, const Layout* where) {
+  const Layout layout = where != nullptr ? *where : op.choose_owners(layer_norm_cycles);
+  if (layout.grid()[kColumn] == 1) return op.emit(layout);
+  Compute compute = op.prepare(layout);
+  compute.call = with_moments(compute.call);
+  compute.values[4] = plan_moments(planner, compute.values[1].value(), layout);
+  compute.values[0] = planner.add_value(layout, x.dtype);
+  planner.compute(compute);
+  return planner.stored(*compute.values[0], x.shape);
 }
 
 }  // namespace
@@ -64,6 +101,12 @@ Layout whole_rows(const Planner& planner, const Shape& shape) {
 
 Source plan_pointwise(Planner& planner, Kernel kernel, Function function,
                       std::span<const Argument> arguments, const TensorType& type) {
+  const auto is_image = [&](const Argument& argument) {
+    const auto* source = std::get_if<Source>(&argument);
+    return source != nullptr && source->channels_last && source->shape == type.shape;
+  };
+  if (kernel == Kernel::kPointwise && std::ranges::any_of(arguments, is_image))
+    return plan_on_images(planner, function, arguments, type);
   VectorOp op(planner, {.kernel = kernel, .dtype = type.dtype, .function = function},
               with_an_axis(type.shape));
   if (kernel == Kernel::kBiasGelu) {
@@ -139,15 +182,39 @@ Source plan_layer_norm(Planner& planner, const Source& x, const Source& gain, co
   VectorOp op(planner, {.kernel = Kernel::kLayerNorm, .dtype = x.dtype, .parameter = epsilon},
               x.shape);
   op.add(x, Form::kFull).add(gain, Form::kRow).add(bias, Form::kRow);
-  const Layout layout = op.choose_owners(layer_norm_cycles);
-  if (layout.grid()[kColumn] == 1) return op.emit(layout);
-  Compute compute = op.prepare(layout);
-  compute.call.kernel = Kernel::kApplyMoments;
-  compute.call.operands[4] = kFullOperand;
-  compute.values[4] = plan_moments(planner, compute.values[1].value(), layout);
-  compute.values[0] = planner.add_value(layout, x.dtype);
-  planner.compute(compute);
-  return planner.stored(*compute.values[0], x.shape);
+  return plan_norm(planner, op, x, nullptr);
+}
+
+Source plan_rms_norm(Planner& planner, const Source& x, const Source& gain, float epsilon,
+                     const Layout* where) {
+  VectorOp op(planner, {.kernel = Kernel::kRmsNorm, .dtype = x.dtype, .parameter = epsilon},
+              x.shape);
+  op.add(x, Form::kFull);
+  if (!gain.is_all(1)) op.add(gain, Form::kRow);
+  return plan_norm(planner, op, x, where);
+}
+
+Source plan_gate(Planner& planner, Function function, const Source& x, const Source& y) {
+  VectorOp op(planner, {.kernel = Kernel::kGate, .dtype = x.dtype, .function = function},
+              with_an_axis(x.shape));
+  op.add(x, Form::kFull).add(y, Form::kFull);
+  return op.emit(op.choose_owners()).reshaped(x.shape);
+}
+
+Source plan_rotation(Planner& planner, const Source& x, const Source& cosines,
+                     const Source& sines) {
+  const Layout layout = whole_rows(planner, x.shape);
+  Layout of_angles = layout;
+  Shape angles = x.shape;
+  of_angles.cuts[kColumn].back() = angles.back() = cosines.shape.back();
+  const ValueId result = planner.add_value(layout, x.dtype);
+  planner.compute(
+      {{.kernel = Kernel::kRotate,
+        .dtype = x.dtype,
+        .operands = {kFullOperand, kFullOperand, kFullOperand, kFullOperand}},
+       {result, planner.place(x, layout), planner.place(planner.expand(cosines, angles), of_angles),
+        planner.place(planner.expand(sines, angles), of_angles)}});
+  return planner.stored(result, x.shape);
 }
 
 Source plan_reduce(Planner& planner, Reduction reduction, const Source& x) {

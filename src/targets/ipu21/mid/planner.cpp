@@ -23,9 +23,21 @@ Index3 as_rows(const Shape& shape) {
   return {1, element_count(shape) / columns, columns};
 }
 
-Planner::Planner(const Target& target, const Options& options, std::int64_t scratch_bytes)
+bool Source::is_all(float value) const {
+  const auto is_uniform = [&](const Tensor& layer) {
+    return std::ranges::count(layer.to<float>(), value) == layer.count();
+  };
+  return is_constant() && std::ranges::all_of(unplaced->data.layers, is_uniform);
+}
+
+Planner::Planner(const Target& target, const Options& options, std::int64_t mean_bytes,
+                 std::int64_t convolutions)
     : options_(options),
-      scratch_bytes_(scratch_bytes),
+      mean_bytes_(mean_bytes),
+      convolutions_(convolutions),
+      scratch_bytes_(static_cast<std::int64_t>(
+          options.scratch_share *
+          static_cast<double>(target.machine.usable_bytes() - kElementBytes - mean_bytes))),
       chooser_(options.choices),
       balancer_(target.tiles) {
   program_.target = target;
@@ -42,6 +54,10 @@ bool Planner::is_pinned(const std::string& name) const {
   if (options_.pinned == nullptr) return false;
   const auto first = options_.pinned->lower_bound({name, {}});
   return first != options_.pinned->end() && first->first.op == name;
+}
+
+bool Planner::is_pinned(Aspect aspect) const {
+  return options_.pinned != nullptr && options_.pinned->contains({question_name(), aspect});
 }
 
 const ProductScales* Planner::calibration() const {
@@ -71,6 +87,15 @@ Source Planner::as_fp8(const Source& constant, const Scales& scales) const {
                                  std::make_shared<Unplaced>(Unplaced{plain.name, data}));
   }
   return {constant.shape, DType::kF8, nullptr, known->second};
+}
+
+Source Planner::with_merged_groups(const Source& weights, MergedGroups groups) {
+  const Shape& shape = weights.shape;
+  auto result =
+      std::make_shared<Unplaced>(Unplaced{weights.unplaced->name, weights.unplaced->data});
+  result->data.maps.push_back({shape, dense_strides(shape)});
+  result->data.groups = groups;
+  return {{shape[2], shape[0], shape[1] * groups.merged}, weights.dtype, nullptr, result};
 }
 
 Source Planner::stored(ValueId value, Shape shape) const {
@@ -248,12 +273,39 @@ ViewPtr Planner::transpose_by_kernel(const Source& source, const Index3& shape) 
 
 void Planner::compute(Compute compute) {
   flush();
-  program_.ops.push_back({std::move(compute), origin_, name_});
+  program_.ops.push_back({std::move(compute), origin_, question_name()});
+}
+
+std::int64_t Planner::overload(std::int64_t tiles, std::int64_t bytes) const {
+  return std::max<std::int64_t>(balancer_.fullest_of(tiles) + bytes - mean_bytes_ - scratch_bytes_,
+                                0);
+}
+
+ValueId Planner::keep(const Source& constant, const Layout& layout, bool is_state) {
+  const Unplaced& unplaced = *constant.unplaced;
+  balancer_.add_load(layout, constant.dtype, static_cast<int>(unplaced.data.layers.size()));
+  return program_.values.add(
+      {unplaced.name, constant.dtype, layout, Weight{unplaced.data, {}, is_state}});
+}
+
+const Resident* Planner::resident() const {
+  const auto found = residents_.find(name_);
+  const bool is_twin =
+      program_.prompt && found != residents_.end() && found->second.layers == repeats_;
+  return is_twin ? &found->second : nullptr;
+}
+
+void Planner::start_prompt() {
+  flush();
+  const auto first = static_cast<std::uint32_t>(program_.ops.size());
+  program_.prompt = {program_.loops.size(), program_.inputs.size(), decoding()->cache,
+                     decoding()->chunk_tokens};
+  program_.loops.push_back({first, first});
 }
 
 void Planner::flush() {
   if (pending_.conversions.empty() && pending_.fetches.empty()) return;
-  program_.ops.push_back({std::exchange(pending_, {}), origin_, name_});
+  program_.ops.push_back({std::exchange(pending_, {}), origin_, question_name()});
 }
 
 Program Planner::finish() && {

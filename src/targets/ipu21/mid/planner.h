@@ -31,10 +31,24 @@ struct Source {
   DType dtype = DType::kF32;
   ViewPtr view;  // Null if `unplaced` says where it comes from.
   std::shared_ptr<Unplaced> unplaced = {};
+  /// For images [n, channels, size...] that are stored as [n, positions, channels]: that form.
+  std::shared_ptr<const Source> channels_last = {};
 
   std::int64_t count() const { return element_count(shape); }
   bool is_constant() const { return unplaced && !unplaced->data.layers.empty(); }
-  Source reshaped(Shape to) const { return {std::move(to), dtype, view, unplaced}; }
+  Source reshaped(Shape to) const {
+    const bool same_images =
+        channels_last && to.size() > 2 && to[0] == shape[0] && to[1] == shape[1];
+    return {std::move(to), dtype, view, unplaced, same_images ? channels_last : nullptr};
+  }
+  /// Whether it is a constant with this value throughout.
+  bool is_all(float value) const;
+};
+
+/// What an operator of a decoder's step keeps on its tiles, and its twin for prompts uses too.
+struct Resident {
+  std::vector<ValueId> values;
+  int layers = 1;
 };
 
 /// [1, rows, columns], with all axes but the last as rows.
@@ -44,7 +58,10 @@ Index3 as_rows(const Shape& shape);
 /// asked for since the last kernel are gathered into one Move.
 class Planner {
  public:
-  Planner(const Target& target, const Options& options, std::int64_t scratch_bytes);
+  /// `mean_bytes` is what the average tile will keep of weights and caches. `convolutions` counts
+  /// each layer's.
+  Planner(const Target& target, const Options& options, std::int64_t mean_bytes,
+          std::int64_t convolutions);
 
   const Target& target() const { return program_.target; }
   const Machine& machine() const { return program_.target.machine; }
@@ -53,8 +70,16 @@ class Planner {
   DType precision() const { return vector_type(program_.precision); }
   /// What one matrix product may take on a tile.
   std::int64_t scratch_bytes() const { return scratch_bytes_; }
+  /// What each convolution may keep on a tile, of weights that other tiles keep too.
+  std::int64_t kept_bytes() const {
+    return scratch_bytes_ / std::max<std::int64_t>(convolutions_, 1);
+  }
   int most_halvings() const { return options_.most_halvings; }
   Program& program() { return program_; }
+  /// Null unless the graph is a decoder's.
+  const Decoding* decoding() const { return options_.decoding; }
+  /// How often the operator that is being planned runs.
+  int layers() const { return repeats_; }
 
   /// What the work and the questions from here on belong to.
   void start_operator(graph::Origin origin, std::string name, int repeats);
@@ -68,10 +93,12 @@ class Planner {
   }
   Answer choose(Aspect aspect, std::vector<Option> options,
                 const Chooser::Unlisted& unlisted = {}) {
-    return chooser_.choose({name_, aspect}, repeats_, std::move(options), unlisted);
+    return chooser_.choose({question_name(), aspect}, weight(), std::move(options), unlisted);
   }
   /// Whether the user's plan has a choice for the operator of that name.
   bool is_pinned(const std::string& name) const;
+  /// Whether it has this choice for the operator that is being planned.
+  bool is_pinned(Aspect aspect) const;
   /// Null unless this operator is a product that could run in FP8.
   const ProductScales* calibration() const;
   const std::vector<RatedGrid>& grids(const GemmProblem& problem) {
@@ -81,6 +108,8 @@ class Planner {
 
   Source constant(std::string name, const std::vector<Tensor>& layers, DType dtype) const;
   Source as_fp8(const Source& constant, const Scales& scales) const;
+  /// A convolution's weights, as MergedGroups describes.
+  static Source with_merged_groups(const Source& weights, MergedGroups groups);
   Source stored(ValueId value, Shape shape) const;
   Source remap(const Source& source, const Strided& map);
   Source expand(const Source& source, const Shape& shape);
@@ -101,6 +130,24 @@ class Planner {
   /// Always a Move, into a value that exists.
   void convert(const Source& source, ValueId to);
   void compute(Compute compute);
+
+  /// By how much the fullest would be past its fair load, if so many tiles each took these bytes.
+  std::int64_t overload(std::int64_t tiles, std::int64_t bytes) const;
+  /// The tiles with the most room, in whole pairs.
+  std::vector<Tile> roomiest_tiles(std::int64_t count) const {
+    return balancer_.emptiest_pairs(count);
+  }
+  /// Stores a constant on the owners of `layout` themselves.
+  ValueId keep(const Source& constant, const Layout& layout, bool is_state = false);
+  /// For the operator that is being planned.
+  void note_resident(std::vector<ValueId> values) {
+    residents_[name_] = {std::move(values), repeats_};
+  }
+  /// What its twin in the step noted, if this is the prompt's program.
+  const Resident* resident() const;
+  /// Operators from here on are those of the prompt's program.
+  void start_prompt();
+
   /// Emits the Move gathered so far.
   void flush();
   /// Exchange moves runs of words, so a transposing view first goes through the pack kernel.
@@ -109,12 +156,19 @@ class Planner {
   Program finish() &&;
 
  private:
+  std::string question_name() const { return program_.prompt ? name_ + kPromptSuffix : name_; }
+  /// How much a choice counts in the search.
+  int weight() const {
+    return program_.prompt ? std::max(1, repeats_ / kStepsForEachChunk) : repeats_;
+  }
   void add_weight(const Source& constant, Layout layout, std::vector<Weight::Home> homes);
   ValueId readable(ValueId value);
   ViewPtr transpose_by_kernel(const Source& source, const Index3& shape);
 
   const Options& options_;
   Program program_;
+  std::int64_t mean_bytes_;
+  std::int64_t convolutions_;
   std::int64_t scratch_bytes_;
   Chooser chooser_;
   GridShortlists own_shortlists_;
@@ -123,6 +177,7 @@ class Planner {
   std::string name_;
   int repeats_ = 1;
   Move pending_;
+  std::map<std::string, Resident> residents_;
 };
 
 }  // namespace tw::ipu::mid

@@ -19,13 +19,21 @@ std::int64_t panels_of(const ShardFormat& format) {
 }
 
 /// What is replicated: the operand, or the F16 rows that it is cast from afterwards.
-ShardFormat replicated(const ShardFormat& operand, Route route) {
+ShardFormat replicated(const OperandCell& cell, Route route) {
   return route.cast == Cast::kAfterReplication
-             ? ShardFormat{DType::kF16, Order::kRows, operand.extent}
-             : operand;
+             ? ShardFormat{DType::kF16, cell.order_before_cast(), cell.format.extent}
+             : cell.format;
 }
 
-Cycles gathering(const ShardFormat& format) {
+/// In panels, the rows that one tile has of a panel come as one message. There are about so many.
+constexpr std::int64_t kUsualRowsInMessage = 16;
+
+std::int64_t messages_of(const ShardFormat& format) {
+  return panels_of(format) * (1 + ceil_div(format.extent[kRow], kUsualRowsInMessage));
+}
+
+Cycles gathering(const OperandCell& cell, const ShardFormat& format) {
+  if (cell.from_panels) return gather_cycles(format.bytes(), messages_of(format));
   return gather_cycles(format.bytes(),
                        format.extent[kMatrix] * format.extent[kRow] * panels_of(format));
 }
@@ -44,7 +52,7 @@ Relay best_relay(const OperandCell& cell, Route route) {
   const std::int64_t most_down = unit[kRow] > 1
                                      ? ceil_div(extent[kRow], unit[kRow])
                                      : std::max<std::int64_t>(1, extent[kRow] / kFewestShareRows);
-  const ShardFormat whole = replicated(cell.format, route);
+  const ShardFormat whole = replicated(cell, route);
   // A share of rows is one message only if the rows are whole.
   const std::int64_t most_across =
       whole.order == Order::kRows ? 1 : std::min(panels, cell.replicas / matrices);
@@ -61,10 +69,10 @@ Relay best_relay(const OperandCell& cell, Route route) {
                 multicast_cycles(whole.bytes(), extent[kMatrix] * shares[kRow] * panels_of(whole),
                                  cell.paired)};
     if (route.cast == Cast::kOnRelay) {
-      relay.gather += gathering({DType::kF16, Order::kRows, share.extent});
-      relay.onward += cast_cycles(cell.machine, share);
+      relay.gather += gathering(cell, {DType::kF16, cell.order_before_cast(), share.extent});
+      relay.onward += cast_cycles(cell.machine, share, cell.from_panels);
     } else {
-      relay.gather += gathering(share);
+      relay.gather += gathering(cell, share);
     }
     if (relay.gather + relay.onward < best.gather + best.onward) best = relay;
   }
@@ -86,10 +94,14 @@ Index3 OperandCell::units() const {
 Index3 OperandCell::shares(Route route) const { return best_relay(*this, route).shares; }
 
 Cycles OperandCell::estimate(Route route, bool written_by_host) const {
-  const Cycles cast = route.cast == Cast::kAfterReplication ? cast_cycles(machine, format) : 0;
+  const Cycles cast =
+      route.cast == Cast::kAfterReplication ? cast_cycles(machine, format, from_panels) : 0;
   if (written_by_host && replicas == 1)
-    return format.dtype == DType::kF8 ? cast_cycles(machine, format) : 0;
-  if (!route.relay) return gathering(replicated(format, route)) + cast;
+    return format.dtype == DType::kF8 ? cast_cycles(machine, format, from_panels) : 0;
+  const ShardFormat sent = replicated(*this, route);
+  if (!route.relay && from_panels && replicas > 1)
+    return multicast_cycles(sent.bytes(), messages_of(sent), paired) + cast;
+  if (!route.relay) return gathering(*this, sent) + cast;
   const Relay relay = best_relay(*this, route);
   return (written_by_host ? 0 : relay.gather) + relay.onward + cast;
 }
@@ -100,13 +112,14 @@ Cycles OperandCell::estimate_as_constant() const {
                           std::min(replicas, ceil_div(format.bytes(), kUsualHome)) + 1, paired);
 }
 
-Cycles cast_cycles(const Machine& machine, const ShardFormat& result) {
+Cycles cast_cycles(const Machine& machine, const ShardFormat& result, bool from_panels) {
   return result.extent[kMatrix] *
          price({.kernel = result.order == Order::kRows ? Kernel::kCast : Kernel::kCastToPanels,
                 .dtype = DType::kF16,
                 .rows = static_cast<std::int32_t>(result.extent[kRow]),
                 .columns = static_cast<std::int32_t>(result.extent[kColumn]),
-                .inner = static_cast<std::int32_t>(result.padded_rows())},
+                .inner = static_cast<std::int32_t>(result.padded_rows()),
+                .in_panels = from_panels},
                machine)
              .cycles;
 }

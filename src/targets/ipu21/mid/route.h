@@ -18,6 +18,10 @@ struct OperandCell {
   std::int64_t replicas = 1;
   /// Its replicas are whole pairs of tiles.
   bool paired = false;
+  /// Its source is in panels too, and so sends long runs of rows. A cast reads F16 panels.
+  bool from_panels = false;
+
+  Order order_before_cast() const { return from_panels ? Order::kOutput : Order::kRows; }
 
   /// The smallest shares: whole panels, and for weights whole groups of rows.
   Index3 units() const;
@@ -28,7 +32,7 @@ struct OperandCell {
   Cycles estimate_as_constant() const;
 };
 
-/// From F16 rows to `result`, for all its matrices.
-Cycles cast_cycles(const Machine& machine, const ShardFormat& result);
+/// From F16 rows or panels to `result`, for all its matrices.
+Cycles cast_cycles(const Machine& machine, const ShardFormat& result, bool from_panels = false);
 
 }  // namespace tw::ipu::mid

@@ -8,22 +8,29 @@
 
 namespace tw::ipu::mid {
 
+Cycles add_cycles(const Machine& machine, const ShardFormat& block, bool of_row) {
+  using Form = Operand::Form;
+  return price({.kernel = Kernel::kPointwise,
+                .dtype = block.dtype,
+                .rows = static_cast<std::int32_t>(block.extent[kRow]),
+                .columns = static_cast<std::int32_t>(block.extent[kColumn]),
+                .operands = {Operand{Form::kFull}, Operand{Form::kFull},
+                             Operand{of_row ? Form::kRow : Form::kFull}}},
+               machine)
+      .cycles;
+}
+
 std::vector<RowGrid> RowGrids::all() const {
   const std::int64_t panels = ceil_div(shape_[kColumn], kPanelColumns);
   std::vector<RowGrid> grids;
-  for (std::int64_t across = 1; across <= std::min<std::int64_t>(panels, tiles_); ++across) {
-    if (across > 1 && ceil_div(panels, across) == ceil_div(panels, across - 1)) continue;
-    const RowGrid grid{std::min(shape_[kRow], tiles_ / across), across};
-    grids.push_back(grid);
-  }
+  for (const std::int64_t across : useful_part_counts(panels, tiles_))
+    grids.push_back({std::min(shape_[kRow], tiles_ / across), across});
   return grids;
 }
 
 Cycles RowGrids::bias_cycles(RowGrid grid, DType dtype) const {
   const ShardFormat block = cell(grid, dtype);
-  return cycles_on(machine_, Family::kPointwise,
-                   in_type(cycles::add_row(block.extent[kRow], block.extent[kColumn]), dtype)) +
-         block.bytes() / kWordBytes;
+  return add_cycles(machine_, block, true) + block.bytes() / kWordBytes;
 }
 
 std::vector<Option> RowGrids::best_for_bias(DType dtype, std::size_t count) const {
@@ -42,14 +49,13 @@ ShardFormat RowGrids::cell(RowGrid grid, DType dtype) const {
   const std::int64_t panels = ceil_div(ceil_div(shape_[kColumn], kPanelColumns), grid.across);
   return {
       dtype,
-      Order::kRows,
+      order_,
       {1, ceil_div(shape_[kRow], grid.down), std::min(shape_[kColumn], panels * kPanelColumns)}};
 }
 
 Layout RowGrids::layout(RowGrid grid) const {
-  Layout layout =
-      on_first_tiles(Order::kRows, {Cuts{0, 1}, even_cuts(shape_[kRow], grid.down),
-                                    even_cuts(shape_[kColumn], grid.across, kPanelColumns)});
+  Layout layout = on_first_tiles(order_, {Cuts{0, 1}, even_cuts(shape_[kRow], grid.down),
+                                          even_cuts(shape_[kColumn], grid.across, kPanelColumns)});
   // The tiles of a pair take blocks one below the other, and so hear a bias in paired mode.
   const auto [one, down, across] = layout.grid();
   if (down == 1 || round_up(down, 2) * across > tiles_) return layout;

@@ -8,11 +8,14 @@
 
 namespace tw::ipu::mid {
 
-/// The ways to cut a matrix into row-major blocks. Columns are cut between panels.
+/// Adding a row, or another such block, to a row-major block.
+Cycles add_cycles(const Machine& machine, const ShardFormat& block, bool of_row);
+
+/// The ways to cut a matrix into blocks. Columns are cut between panels.
 class RowGrids {
  public:
-  RowGrids(const Index3& shape, const Target& target)
-      : shape_(shape), tiles_(target.tiles), machine_(target.machine) {}
+  RowGrids(const Index3& shape, const Target& target, Order order = Order::kRows)
+      : shape_(shape), order_(order), tiles_(target.tiles), machine_(target.machine) {}
 
   /// From whole rows to single panels, each with as many row parts as there are tiles for.
   std::vector<RowGrid> all() const;
@@ -27,6 +30,7 @@ class RowGrids {
 
  private:
   Index3 shape_;
+  Order order_;
   int tiles_;
   const Machine& machine_;
 };

@@ -35,6 +35,9 @@ VectorOp& VectorOp::add(const Argument& argument) {
     return *this;
   }
   const auto& source = std::get<Source>(argument);
+  if (call_.in_panels && shape_[0] > 1 && shape_[1] > 1 &&
+      source.shape == Shape{shape_[0], 1, shape_[2]})
+    by_image_[next_] = source;
   const Index3 own = as_rows(source.shape);
   const Index3 all = as_rows(shape_);
   return add(source, own == all                     ? Form::kFull
@@ -54,7 +57,8 @@ std::vector<Layout> VectorOp::producers() const {
         call_.operands[i].form == Form::kFull ? planner_.current_layout(*sources_[i]) : nullptr;
     if (!current || current->replicas != 1 || current->shape() != as_rows(shape_)) continue;
     Layout& layout = found.emplace_back(*current);
-    if (!takes_any_order || layout.order != Order::kOutput) layout.order = Order::kRows;
+    const bool stays = takes_any_order && layout.order == Order::kOutput;
+    layout.order = stays || call_.in_panels ? Order::kOutput : Order::kRows;
   }
   return found;
 }
@@ -66,9 +70,10 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
     if (!sources_[i]) continue;
     const Form form = call_.operands[i].form;
     const Layout* current = planner_.current_layout(*sources_[i]);
-    if (form != Form::kFull) {
-      cycles +=
-          (form == Form::kRow ? cell.pitch() : cell.extent[kRow] * kVectorAlignment) / kWordBytes;
+    if (form != Form::kFull || by_image_[i]) {
+      cycles += (form == Form::kColumn ? cell.extent[kRow] * kVectorAlignment
+                                       : cell.padded_columns() * cell.element_bytes()) /
+                kWordBytes;
       needs_phase |= !sources_[i]->is_constant();
     } else if (current && layout && current->cuts == layout->cuts &&
                current->owners == layout->owners) {
@@ -81,8 +86,8 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
       const DType dtype = sources_[i]->dtype;
       const std::int64_t bytes = std::max(ShardFormat{dtype, cell.order, cell.extent}.bytes(),
                                           current ? current->format(0, dtype).bytes() : 0);
-      cycles += gather_cycles(bytes, current && current->order != Order::kRows ? bytes / kPanelBytes
-                                                                               : cell.extent[kRow]);
+      const bool by_panel_rows = current && current->order != Order::kRows && !call_.in_panels;
+      cycles += gather_cycles(bytes, by_panel_rows ? bytes / kPanelBytes : cell.extent[kRow]);
       needs_phase = true;
     }
   }
@@ -90,10 +95,12 @@ Cycles VectorOp::arrival_cycles(const ShardFormat& cell, const Layout* layout) c
 }
 
 Layout VectorOp::choose_owners(const BlockCost& cost) const {
-  const RowGrids grids(as_rows(shape_), planner_.target());
+  const RowGrids grids(as_rows(shape_), planner_.target(),
+                       call_.in_panels ? Order::kOutput : Order::kRows);
   const auto kept = producers();
   const auto estimate = [&](const ShardFormat& cell, std::int64_t across, const Layout* layout) {
     KernelCall call = call_;
+    call.in_panels = cell.order == Order::kOutput;
     call.rows = static_cast<std::int32_t>(cell.extent[kRow]);
     call.columns = static_cast<std::int32_t>(cell.extent[kColumn]);
     return arrival_cycles(cell, layout) +
@@ -128,14 +135,35 @@ Layout VectorOp::choose_owners(const BlockCost& cost) const {
   return producer != nullptr ? kept[producer->operand] : grids.layout(std::get<RowGrid>(chosen));
 }
 
+std::optional<ValueId> VectorOp::place_by_image(const Source& source, const Layout& layout) const {
+  const Cuts& cuts = layout.cuts[kRow];
+  View::Rows rows{shape_.back()};
+  for (std::size_t i = 1; i < cuts.size(); ++i) {
+    if (cuts[i - 1] / shape_[1] != (cuts[i] - 1) / shape_[1]) return {};
+    rows.add(cuts[i - 1] / shape_[1], 1);
+  }
+  Layout own = layout;
+  own.order = Order::kRows;
+  own.cuts[kRow] = even_cuts(rows.count(), rows.count());
+  const Shape shape{rows.count(), rows.width};
+  return planner_.place({shape, source.dtype, picked_rows(planner_.view(source), rows)}, own);
+}
+
 Compute VectorOp::prepare(const Layout& layout) const {
   Compute compute{call_};
+  compute.call.in_panels = layout.order == Order::kOutput;
   for (int i = 1; i < next_; ++i) {
-    const Form form = call_.operands[i].form;
-    if (!sources_[i]) continue;
-    compute.values[i] = planner_.place(
-        *sources_[i],
-        form == Form::kFull ? layout : collapsed(layout, form == Form::kRow ? kRow : kColumn));
+    Form& form = compute.call.operands[i].form;
+    if (by_image_[i]) compute.values[i] = place_by_image(*by_image_[i], layout);
+    if (compute.values[i]) form = Form::kRow;
+    if (!sources_[i] || compute.values[i]) continue;
+    if (form == Form::kFull) {
+      compute.values[i] = planner_.place(*sources_[i], layout);
+      continue;
+    }
+    Layout shared = collapsed(layout, form == Form::kRow ? kRow : kColumn);
+    shared.order = Order::kRows;
+    compute.values[i] = planner_.place(*sources_[i], shared);
   }
   return compute;
 }

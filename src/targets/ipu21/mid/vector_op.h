@@ -13,6 +13,7 @@ class VectorOp {
   using BlockCost = std::function<Cycles(const KernelCall& call, std::int64_t blocks_across,
                                          const Machine& machine)>;
 
+  /// With `call.in_panels`, the shape is [images, positions, channels], and all stays in panels.
   VectorOp(Planner& planner, const KernelCall& call, Shape shape);
 
   VectorOp& add(const Source& source, Operand::Form form);
@@ -29,6 +30,8 @@ class VectorOp {
   /// The owners of each full operand that is stored once. A product's result stays in its panels if
   /// the kernel treats all elements alike.
   std::vector<Layout> producers() const;
+  /// A row of `source` for each part of the rows, if each part lies in one image.
+  std::optional<ValueId> place_by_image(const Source& source, const Layout& layout) const;
   /// Receiving what is not in place. `layout` is null if no operand can be.
   Cycles arrival_cycles(const ShardFormat& cell, const Layout* layout) const;
 
@@ -36,6 +39,8 @@ class VectorOp {
   KernelCall call_;
   Shape shape_;
   std::array<std::optional<Source>, kMostOperands> sources_;
+  /// For an operand that has one row for each image, those rows.
+  std::array<std::optional<Source>, kMostOperands> by_image_;
   int next_ = 1;
 };
 

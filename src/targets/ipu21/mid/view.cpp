@@ -75,6 +75,20 @@ ViewPtr looked_up(ViewPtr operand, graph::BlockTable table) {
   return make({std::move(table), {std::move(operand)}});
 }
 
+void View::Rows::add(std::int64_t start, std::int64_t rows) {
+  const std::int64_t before = ends.size() < 2 ? 0 : ends.end()[-2];
+  if (!starts.empty() && starts.back() + count() - before == start) {
+    ends.back() += rows;
+  } else {
+    ends.push_back(count() + rows);
+    starts.push_back(start);
+  }
+}
+
+ViewPtr picked_rows(ViewPtr operand, View::Rows rows) {
+  return make({std::move(rows), {std::move(operand)}});
+}
+
 StoredRun resolve(const View& view, Run run) {
   return match(
       view.step,
@@ -83,6 +97,14 @@ StoredRun resolve(const View& view, Run run) {
       },
       [&](const View::Remap& remap) { return resolve(*view.operands[0], through(remap, run)); },
       [&](const View::Join& join) { return through(join, view.operands, run); },
+      [&](const View::Rows& rows) {
+        const auto i =
+            std::ranges::upper_bound(rows.ends, run.index / rows.width) - rows.ends.begin();
+        const std::int64_t skipped = rows.starts[i] - (i == 0 ? 0 : rows.ends[i - 1]);
+        return resolve(*view.operands[0],
+                       {run.index + skipped * rows.width, run.stride,
+                        count_within(run, rows.ends[i] * rows.width - run.index)});
+      },
       [&](const graph::BlockTable& table) {
         const std::int64_t within = run.index % table.block;
         return resolve(*view.operands[0], {table.starts[run.index / table.block] + within,
@@ -91,6 +113,8 @@ StoredRun resolve(const View& view, Run run) {
 }
 
 bool keeps_groups(const View& view, std::int64_t count) {
+  if (const auto* rows = std::get_if<View::Rows>(&view.step))
+    return rows->width % count == 0 && keeps_groups(*view.operands[0], count);
   const auto* remap = std::get_if<View::Remap>(&view.step);
   if (!remap) return view.operands.empty();
   const Strided& map = remap->map;
@@ -123,6 +147,9 @@ std::string to_string(const View& view) {
       view.step, [](ValueId value) { return fmt::format("v{}", index_of(value)); },
       [&](const View::Remap& remap) {
         return fmt::format("{}({})", graph::to_string(remap.map), texts[0]);
+      },
+      [&](const View::Rows& rows) {
+        return fmt::format("rows<{} runs>({})", rows.starts.size(), texts[0]);
       },
       [&](const View::Join&) { return fmt::format("join({})", fmt::join(texts, ", ")); },
       [&](const graph::BlockTable& table) {

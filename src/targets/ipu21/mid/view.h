@@ -28,7 +28,18 @@ struct View {
   struct Join {
     std::vector<std::int64_t> ends;
   };
-  std::variant<ValueId, Remap, Join, graph::BlockTable> step;
+  /// Runs of whole rows, `width` long. Run i starts at the operand's row `starts[i]`, and ends at
+  /// the result's row `ends[i]`.
+  struct Rows {
+    std::int64_t width;
+    std::vector<std::int64_t> starts = {};
+    std::vector<std::int64_t> ends = {};
+
+    std::int64_t count() const { return ends.empty() ? 0 : ends.back(); }
+    void add(std::int64_t start, std::int64_t rows);
+  };
+
+  std::variant<ValueId, Remap, Join, graph::BlockTable, Rows> step;
   std::vector<ViewPtr> operands = {};
   int steps = 0;  // In the whole tree.
 };
@@ -39,6 +50,8 @@ ViewPtr remapped(ViewPtr operand, const Strided& map);
 ViewPtr joined(std::vector<ViewPtr> operands, const std::vector<std::int64_t>& widths);
 /// The table has no padding.
 ViewPtr looked_up(ViewPtr operand, graph::BlockTable table);
+
+ViewPtr picked_rows(ViewPtr operand, View::Rows rows);
 
 /// `count` elements, `stride` apart.
 struct Run {
@@ -55,7 +68,8 @@ struct StoredRun {
 /// Where the first elements of `run` are stored: at least one, and as many as stay evenly spaced.
 StoredRun resolve(const View& view, Run run);
 
-/// Whether the view is made of remaps that keep each aligned run of `count` elements together.
+/// Whether the view is made of remaps and picked rows that keep each aligned run of `count`
+/// elements together.
 bool keeps_groups(const View& view, std::int64_t count);
 /// The same view of `value`, in place of every value that it reads now.
 ViewPtr with_value(const ViewPtr& view, ValueId value);

@@ -17,6 +17,9 @@ IdVector<graph::ValueId, bool> product_operands(const graph::Graph& graph) {
   IdVector<graph::ValueId, bool> found(graph.values.size());
   for (const graph::Node& node : graph.nodes) {
     if (node.as<graph::MatMul>()) found[node.inputs[0]] = found[node.inputs[1]] = true;
+    const auto* conv = node.as<graph::Conv>();
+    if (conv && fills_fp8_panels(*conv, graph.type(node.inputs[1]).shape))
+      found[node.inputs[1]] = true;
     const auto* repeat = node.as<graph::Repeat>();
     if (!repeat) continue;
     const auto inner = product_operands(*repeat->body);
@@ -54,18 +57,33 @@ std::int64_t weight_bytes(const graph::Graph& graph, DType precision) {
   return total;
 }
 
-void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision) {
-  const std::int64_t total = weight_bytes(graph, precision);
+std::int64_t cache_bytes(const graph::Graph& graph, DType precision, const CacheSize& cache) {
+  std::int64_t total = 0;
+  for (const graph::Node& node : graph.nodes) {
+    if (const auto* repeat = node.as<graph::Repeat>())
+      total += repeat->count * cache_bytes(*repeat->body, precision, cache);
+    if (!node.as<graph::CachedAttention>()) continue;
+    const Shape& keys = graph.type(node.inputs[graph::CachedAttention::kKey]).shape;
+    total +=
+        2 * keys[1] * keys[2] * cache.sequences * cache.capacity * size_of(vector_type(precision));
+  }
+  return total;
+}
+
+void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision,
+                       const CacheSize& cache) {
+  const std::int64_t cached = cache_bytes(graph, precision, cache);
+  const std::int64_t total = weight_bytes(graph, precision) + cached;
   const std::int64_t each = ceil_div(total, target.tiles);
   if (each <= target.machine.usable_bytes()) return;
   const auto bytes = constant_bytes(graph, precision);
-  BytesByName sizes;
+  BytesByName sizes{{"the cache", cached}};
   for (const graph::ValueId id : graph.values.ids()) sizes[graph.values[id].name] += bytes[id];
   throw DoesNotFit(
-      fmt::format("the model does not fit: its weights alone take {} bytes in {}\n"
+      fmt::format("the model does not fit: its weights {} take {} bytes in {}\n"
                   "  tile 0, like each of the {} tiles, needs {} bytes for them, but has {}{}",
-                  total, name_of(precision), target.tiles, each, target.machine.usable_bytes(),
-                  notes_on_largest(sizes, "")));
+                  cached > 0 ? "and its cache" : "alone", total, name_of(precision), target.tiles,
+                  each, target.machine.usable_bytes(), notes_on_largest(sizes, "")));
 }
 
 std::string notes_on_largest(const BytesByName& sizes, std::string_view where) {
@@ -118,6 +136,7 @@ std::vector<Weight::Home> WeightBalancer::find_homes(const Layout& layout, DType
     for (std::size_t i = 1; i < pieces.size(); ++i) shares.push_back(cells[cell] + pieces[i]);
   }
 
+  ranked_pairs_.clear();
   const std::vector<Tile> tiles = emptiest(shares.size() - 1);
   std::vector<Weight::Home> homes;
   int cell = 0;
@@ -133,14 +152,39 @@ std::vector<Weight::Home> WeightBalancer::find_homes(const Layout& layout, DType
   return homes;
 }
 
+const std::vector<std::pair<std::int64_t, int>>& WeightBalancer::ranked_pairs() const {
+  if (!ranked_pairs_.empty()) return ranked_pairs_;
+  const int tiles = static_cast<int>(stored_.size());
+  for (int tile = 0; tile + 1 < tiles; tile += 2)
+    ranked_pairs_.emplace_back(std::max(stored_[tile], stored_[tile + 1]), tile);
+  std::ranges::sort(ranked_pairs_);
+  if (tiles % 2 != 0)  // A tile without a partner comes last.
+    ranked_pairs_.emplace_back(std::max(stored_.back(), ranked_pairs_.back().first), tiles - 1);
+  return ranked_pairs_;
+}
+
+std::vector<Tile> WeightBalancer::emptiest_pairs(std::int64_t count) const {
+  std::vector<Tile> tiles(count);
+  for (std::int64_t i = 0; i < count; ++i)
+    tiles[i] = static_cast<Tile>(ranked_pairs()[i / 2].second + i % 2);
+  std::ranges::sort(tiles);
+  return tiles;
+}
+
+std::int64_t WeightBalancer::fullest_of(std::int64_t count) const {
+  return ranked_pairs()[(count - 1) / 2].first;
+}
+
 void WeightBalancer::choose_owners(Layout& layout, DType dtype, int layers) {
   layout.owners = emptiest(layout.cells());
   add_load(layout, dtype, layers);
 }
 
 void WeightBalancer::add_load(const Layout& layout, DType dtype, int layers) {
+  ranked_pairs_.clear();
   for (int cell = 0; cell < layout.cells(); ++cell) {
-    stored_[index_of(layout.owners[cell])] += layout.format(cell, dtype).bytes() * layers;
+    const std::int64_t bytes = layout.format(cell, dtype).bytes() * layers;
+    for (const Tile tile : layout.owners_of(cell)) stored_[index_of(tile)] += bytes;
   }
 }
 

@@ -17,6 +17,10 @@ Index3 load_index(const stored::Index3& index) {
   return {index.matrix(), index.row(), index.column()};
 }
 
+Window::Slide load_slide(const stored::Slide& s) {
+  return {s.input(), s.output(), s.kernel(), s.stride(), s.dilation(), s.pad()};
+}
+
 class TableLoader {
  public:
   explicit TableLoader(std::size_t table_bytes) : bytes_left_(table_bytes) {}
@@ -36,6 +40,11 @@ class TableLoader {
   ComputeStep load(const stored::Compute& in) {
     ComputeStep step;
     if (in.scales()) step.scales.assign(take(in.scales()).begin(), in.scales()->end());
+    const auto suits_calls = [&](const auto* list) {
+      return list == nullptr || take(list).size() == in.calls()->size();
+    };
+    require(suits_calls(in.firsts()) && suits_calls(in.windows()),
+            "a step's lists differ in length");
     std::uint32_t next = 0;
     for (const stored::Call* c : take(in.calls())) {
       KernelCall call{static_cast<Kernel>(c->kernel()),
@@ -51,6 +60,13 @@ class TableLoader {
           c->operand_count() <= kMostOperands && next + c->operand_count() <= in.operands()->size(),
           "a call has too many operands");
       call.bad_rows = static_cast<BadRows>(in.bad_rows());
+      call.in_panels = in.in_panels();
+      if (in.firsts()) call.first = in.firsts()->Get(step.calls.size());
+      if (in.windows() && slides_window(call.kernel)) {
+        const stored::Window* w = in.windows()->Get(step.calls.size());
+        call.window = {w->images(), load_slide(w->y()), load_slide(w->x()), w->group_channels(),
+                       w->group_filters()};
+      }
       for (int i = 0; i < c->operand_count(); ++i) {
         const stored::Operand* o = in.operands()->Get(next++);
         call.operands[i] = {
@@ -109,7 +125,6 @@ class TableLoader {
   }
 
   void load_interface(const stored::Package& in, Package& package) {
-    for (const stored::Binding* input : take(in.inputs())) package.inputs.push_back(load(*input));
     for (const stored::Output* o : take(in.outputs())) {
       package.outputs.push_back(
           {take(o->name()).str(),
@@ -118,16 +133,19 @@ class TableLoader {
            load(*o->binding())});
     }
     for (const stored::Probe* p : take(in.probes())) {
-      package.probes.push_back({p->step(), load_names(p->names()), load(*p->binding())});
+      package.probes.push_back(
+          {p->step(), load_names(p->names()), load(*p->binding()), p->images()});
     }
   }
 
-  void load_program(const stored::Package& in, Package& package) {
+  template <class Table>
+  void load_program(const Table& in, Program& program) {
+    for (const stored::Binding* input : take(in.inputs())) program.inputs.push_back(load(*input));
     std::uint32_t phases = 0;
     for (const stored::Step* s : take(in.steps())) {
       require((s->compute() != nullptr) != (s->exchange() != nullptr),
               "a step is of no known kind");
-      Step& step = package.steps.emplace_back(Step{{}, take(s->origin()).str()});
+      Step& step = program.steps.emplace_back(Step{{}, take(s->origin()).str()});
       if (s->compute()) {
         step.work = load(*s->compute());
       } else {
@@ -135,7 +153,33 @@ class TableLoader {
       }
     }
     for (const stored::Loop* l : take(in.loops()))
-      package.loops.push_back({l->first(), l->end(), l->count()});
+      program.loops.push_back({l->first(), l->end(), l->count()});
+  }
+
+  Package::Decoding load(const stored::Decoding& in) {
+    Package::Decoding decoding{{in.sequences(), in.capacity()}, in.chunk_tokens()};
+    load_program(*in.prompt(), decoding.prompt);
+    decoding.choices = load(*in.choices());
+    return decoding;
+  }
+
+  Machine load(const stored::Machine& in) {
+    Machine machine{in.tile_bytes(), in.clock_hz(), in.barrier_cycles()};
+    require(in.speeds()->size() == machine.speeds.size(), "the package's machine is malformed");
+    std::memcpy(machine.speeds.data(), in.speeds()->Data(), sizeof machine.speeds);
+    machine.host_bytes_per_second = in.host_bytes_per_second();
+    if (in.kernels()) {
+      for (const stored::MeasuredCost* k : take(in.kernels())) {
+        machine.kernels.push_back({{take(k->kernel()).str(), static_cast<DType>(k->dtype()),
+                                    k->rows(), k->columns(), k->inner(), k->window()},
+                                   k->cycles()});
+      }
+    }
+    check(machine);
+    return machine;
+  }
+
+  void load_contents(const stored::Package& in, Package& package) {
     package.segments = load_segments(in.segments());
     if (in.tiny_weights()) {
       for (const stored::TinyWeight* w : take(in.tiny_weights())) {
@@ -217,14 +261,6 @@ class TableLoader {
   std::size_t bytes_left_;
 };
 
-Machine load_machine(const stored::Machine& in) {
-  Machine machine{in.tile_bytes(), in.clock_hz(), in.barrier_cycles()};
-  require(in.speeds()->size() == machine.speeds.size(), "the package's machine is malformed");
-  std::memcpy(machine.speeds.data(), in.speeds()->Data(), sizeof machine.speeds);
-  check(machine);
-  return machine;
-}
-
 }  // namespace
 
 Package decode(std::string_view bytes) {
@@ -239,7 +275,6 @@ Package decode(std::string_view bytes) {
   Package package;
   package.version = sections.version;
   package.target.tiles = in.tiles();
-  if (in.machine()) package.target.machine = load_machine(*in.machine());
   package.precision = static_cast<DType>(in.precision());
   package.estimated_cycles = in.estimated_cycles();
   package.tile_bytes.assign(in.tile_bytes()->begin(), in.tile_bytes()->end());
@@ -251,6 +286,10 @@ Package decode(std::string_view bytes) {
   TableLoader loader(sections.tables.size());
   loader.load_interface(in, package);
   loader.load_program(in, package);
+  loader.load_contents(in, package);
+  if (in.machine()) package.target.machine = loader.load(*in.machine());
+  if (in.multiplies() >= 0) package.multiplies = in.multiplies();
+  if (in.decoding()) package.decoding = loader.load(*in.decoding());
   if (in.notes()) package.notes = loader.load(*in.notes());
   check(package);
   return package;

@@ -36,6 +36,10 @@ Offset<stored::Binding> store(Writer& out, const Binding& binding) {
                                      &shards);
 }
 
+stored::Slide store(const Window::Slide& s) {
+  return {s.input, s.output, s.kernel, s.stride, s.dilation, s.pad};
+}
+
 Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
   std::vector<stored::Operand> operands;
   const auto calls = each(step.calls, [&](const TileCall& entry) {
@@ -51,8 +55,17 @@ Offset<stored::Compute> store(Writer& out, const ComputeStep& step) {
   const KernelCall any = step.calls.empty() ? KernelCall() : step.calls[0].call;
   std::uint8_t wide = 0;
   for (int i = 0; i < kMostOperands; ++i) wide |= any.operands[i].wide ? 1 << i : 0;
+  const auto firsts = each(step.calls, [](const TileCall& entry) { return entry.call.first; });
+  const auto windows = each(step.calls, [](const TileCall& entry) {
+    const Window& window = entry.call.window;
+    return stored::Window(window.images, store(window.y), store(window.x), window.group_channels,
+                          window.group_filters);
+  });
+  const bool has_firsts = std::ranges::count(firsts, 0) != std::ssize(firsts);
   return stored::CreateComputeDirect(out, &calls, &operands, &step.scales, code(any.fusion),
-                                     any.ends_fusion, wide, code(any.bad_rows));
+                                     any.ends_fusion, wide, code(any.bad_rows), any.in_panels,
+                                     has_firsts ? &firsts : nullptr,
+                                     slides_window(any.kernel) ? &windows : nullptr);
 }
 
 Offset<stored::Exchange> store(Writer& out, const ExchangeStep& step) {
@@ -98,7 +111,7 @@ Offset<stored::Output> store(Writer& out, const Package::Output& output) {
 
 Offset<stored::Probe> store(Writer& out, const Package::Probe& probe) {
   const auto names = out.CreateVectorOfStrings(probe.names);
-  return stored::CreateProbe(out, probe.step, names, store(out, probe.binding));
+  return stored::CreateProbe(out, probe.step, names, store(out, probe.binding), probe.images);
 }
 
 std::vector<stored::Segment> store(const std::vector<Package::Segment>& segments) {
@@ -111,6 +124,32 @@ Offset<stored::TinyWeight> store(Writer& out, const Package::TinyWeight& weight)
   const auto segments = store(weight.misrounded);
   return stored::CreateTinyWeightDirect(out, weight.step, weight.iteration, weight.has_many,
                                         &segments);
+}
+
+std::vector<stored::Loop> store(const std::vector<Loop>& loops) {
+  return each(loops, [](const Loop& l) { return stored::Loop(l.first, l.end, l.count); });
+}
+
+Offset<stored::Decoding> store(Writer& out, const Package::Decoding& decoding) {
+  const auto table = [&](const auto& item) { return store(out, item); };
+  const auto inputs = each(decoding.prompt.inputs, table);
+  const auto steps = each(decoding.prompt.steps, table);
+  const auto loops = store(decoding.prompt.loops);
+  const auto prompt = stored::CreateProgramDirect(out, &inputs, &steps, &loops);
+  return stored::CreateDecoding(out, decoding.cache.sequences, decoding.cache.capacity,
+                                decoding.chunk_tokens, prompt, store(out, decoding.choices));
+}
+
+Offset<stored::Machine> store(Writer& out, const Machine& machine) {
+  const std::vector speeds(machine.speeds.begin(), machine.speeds.end());
+  const auto kernels = each(machine.kernels, [&](const MeasuredCost& cost) {
+    const KernelShape& s = cost.shape;
+    return stored::CreateMeasuredCostDirect(out, s.kernel.c_str(), code(s.dtype), s.rows, s.columns,
+                                            s.inner, s.window, cost.cycles);
+  });
+  return stored::CreateMachineDirect(out, machine.tile_bytes, machine.clock_hz,
+                                     machine.barrier_cycles, &speeds, machine.host_bytes_per_second,
+                                     &kernels);
 }
 
 Offset<stored::Notes> store(Writer& out, const Notes& notes) {
@@ -143,8 +182,7 @@ std::string encode(const Package& package) {
   const auto outputs = each(package.outputs, table);
   const auto probes = each(package.probes, table);
   const auto steps = each(package.steps, table);
-  const auto loops =
-      each(package.loops, [](const Loop& l) { return stored::Loop(l.first, l.end, l.count); });
+  const auto loops = store(package.loops);
   const auto segments = store(package.segments);
   const auto tiny_weights = each(package.tiny_weights, table);
   const auto text = [&](const std::string& name) { return out.CreateString(name); };
@@ -152,16 +190,15 @@ std::string encode(const Package& package) {
   const auto f16_products = each(package.f16_products, text);
   const auto defaulted = each(package.defaulted_inputs, text);
   const auto notes = package.notes ? store(out, *package.notes) : 0;
-  const Machine& own = package.target.machine;
-  const std::vector speeds(own.speeds.begin(), own.speeds.end());
-  const auto machine =
-      stored::CreateMachineDirect(out, own.tile_bytes, own.clock_hz, own.barrier_cycles, &speeds);
+  const auto machine = store(out, package.target.machine);
+  const auto decoding = package.decoding ? store(out, *package.decoding) : 0;
   const std::vector<std::uint8_t> float64_model(package.float64_model.begin(),
                                                 package.float64_model.end());
-  out.Finish(stored::CreatePackageDirect(
-      out, package.target.tiles, code(package.precision), package.estimated_cycles,
-      &package.tile_bytes, &inputs, &outputs, &probes, &steps, &loops, &segments, &names,
-      &f16_products, notes, &defaulted, machine, &float64_model, &tiny_weights));
+  out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
+                                         package.estimated_cycles, &package.tile_bytes, &inputs,
+                                         &outputs, &probes, &steps, &loops, &segments, &names,
+                                         &f16_products, notes, &defaulted, machine, &float64_model,
+                                         &tiny_weights, package.multiplies.value_or(-1), decoding));
   return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
                package.host_program,
                package.image,

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "support/error.h"
+#include "targets/ipu21/package/measured_costs.h"
 
 namespace tw::ipu {
 namespace {
@@ -26,6 +27,10 @@ constexpr double kHighestSpeed = 100;
 constexpr double kSlowestClock = 1e6;
 constexpr double kFastestClock = 1e11;
 
+constexpr double kSlowestHost = 1e3;
+constexpr double kFastestHost = 1e15;
+constexpr const char* kKernelsKey = "kernels";
+
 std::int64_t whole(std::string_view key, double value) {
   constexpr double kLargestExact = 0x1p53;
   require(value == std::floor(value) && std::fabs(value) < kLargestExact,
@@ -41,10 +46,14 @@ void set(Machine& machine, std::string_view key, double value) {
     machine.tile_bytes = whole(key, value);
   } else if (key == "barrier_cycles") {
     machine.barrier_cycles = whole(key, value);
+  } else if (key == "host_bytes_per_second") {
+    machine.host_bytes_per_second = value;
   } else {
+    require(key != kKernelsKey, "kernels is a list, which only a machine file can give");
     require(key == "clock_hz",
-            "a machine has no key '{}'; it has tile_bytes, clock_hz, barrier_cycles, {}", key,
-            fmt::join(kSpeedKeys, ", "));
+            "a machine has no key '{}'; it has tile_bytes, clock_hz, barrier_cycles, "
+            "host_bytes_per_second, kernels, {}",
+            key, fmt::join(kSpeedKeys, ", "));
     machine.clock_hz = value;
   }
 }
@@ -68,6 +77,11 @@ void check(const Machine& machine) {
   require(machine.barrier_cycles >= 0 && machine.barrier_cycles <= kSlowestBarrier,
           "barrier_cycles is {}, but must be from 0 to {}", machine.barrier_cycles,
           kSlowestBarrier);
+  require(machine.host_bytes_per_second >= kSlowestHost &&
+              machine.host_bytes_per_second <= kFastestHost,
+          "host_bytes_per_second is {}, but must be from {:g} to {:g}",
+          machine.host_bytes_per_second, kSlowestHost, kFastestHost);
+  check(machine.kernels);
   for (int family = 0; family < kFamilyCount; ++family) {
     const double speed = machine.speeds[family];
     require(speed >= kLowestSpeed && speed <= kHighestSpeed, "{} is {}, but must be from {} to {}",
@@ -78,9 +92,11 @@ void check(const Machine& machine) {
 Json settings_of(const Machine& machine) {
   Json settings{{"tile_bytes", machine.tile_bytes},
                 {"clock_hz", machine.clock_hz},
-                {"barrier_cycles", machine.barrier_cycles}};
+                {"barrier_cycles", machine.barrier_cycles},
+                {"host_bytes_per_second", machine.host_bytes_per_second}};
   for (int family = 0; family < kFamilyCount; ++family)
     settings[kSpeedKeys[family]] = machine.speeds[family];
+  if (!machine.kernels.empty()) settings[kKernelsKey] = to_json(machine.kernels);
   return settings;
 }
 
@@ -89,8 +105,12 @@ std::string differences(const Machine& machine) {
   const Json usual = settings_of(kIpu21);
   std::vector<std::string> found;
   for (const auto& entry : own.items()) {
-    if (entry.value() != usual[entry.key()])
+    if (entry.key() == kKernelsKey) {
+      found.push_back(fmt::format("{} measured kernel cost{}", entry.value().size(),
+                                  entry.value().size() == 1 ? "" : "s"));
+    } else if (entry.value() != usual[entry.key()]) {
       found.push_back(fmt::format("{}={}", entry.key(), entry.value().get<double>()));
+    }
   }
   return fmt::format("{}", fmt::join(found, ", "));
 }
@@ -106,6 +126,10 @@ Machine parse_machine(std::string_view text) {
   Machine machine;
   for (const auto& entry : document.items()) {
     if (entry.key() == "format" || entry.key() == "version") continue;
+    if (entry.key() == kKernelsKey) {
+      machine.kernels = parse_measured_costs(entry.value());
+      continue;
+    }
     require(entry.value().is_number(), "'{}' must be a number, not of type {}", entry.key(),
             entry.value().type_name());
     set(machine, entry.key(), entry.value().get<double>());

@@ -1,6 +1,7 @@
 #include "targets/ipu21/package/package.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstring>
 
 #include "support/arithmetic.h"
@@ -52,20 +53,20 @@ void check_step(const ComputeStep& step, const Target& target) {
 }
 
 /// Half of a fused kernel is cheaper than any real one, so each must come with its other half.
-void check_fusions(const Package& package) {
+void check_fusions(const Program& program) {
   const auto calls = [&](std::size_t i) -> std::span<const TileCall> {
     const auto* step =
-        i < package.steps.size() ? std::get_if<ComputeStep>(&package.steps[i].work) : nullptr;
+        i < program.steps.size() ? std::get_if<ComputeStep>(&program.steps[i].work) : nullptr;
     return step ? step->calls : std::span<const TileCall>();
   };
   const auto pair_up = [](const TileCall& a, const TileCall& b) {
     return a.tile == b.tile && !a.call.ends_fusion && b.call.ends_fusion &&
            a.call.fusion == b.call.fusion && a.call.fusion == fusion_of(a.call, b.call);
   };
-  for (std::uint32_t i = 0; i < package.steps.size(); ++i) {
+  for (std::uint32_t i = 0; i < program.steps.size(); ++i) {
     if (calls(i).empty() || calls(i)[0].call.fusion == Fusion::kNone) continue;
     require(std::ranges::equal(calls(i), calls(i + 1), pair_up) &&
-                loop_around(package.loops, i).count == loop_around(package.loops, i + 1).count,
+                loop_around(program.loops, i).count == loop_around(program.loops, i + 1).count,
             "step {}: half of a fused kernel lacks the other half", i);
     ++i;
   }
@@ -81,6 +82,35 @@ void check_step(const ExchangeStep& step, const Target& target) {
     }
   }
   check(step.traffic, target);
+}
+
+void check_program(const Program& program, const Target& target) {
+  for (const Binding& input : program.inputs) check_binding(input, target);
+  for (std::size_t i = 0; i < program.steps.size(); ++i) {
+    in_context(
+        [&] { return fmt::format("step {}", i); },
+        [&] { match(program.steps[i].work, [&](const auto& step) { check_step(step, target); }); });
+  }
+  std::int64_t steps_run = 0;
+  for (const Loop& loop : with_straight_stretches(program.loops, program.steps.size())) {
+    require(
+        loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kMostTileBytes),
+        "loops overlap, pass the last step or have an invalid count");
+    steps_run += std::max<std::int64_t>(1, loop.end - loop.first) * loop.count;
+    const std::int64_t most = kMostTileSteps / std::max(target.tiles, kFewestTiles);
+    require(steps_run <= most, "the package runs more than the limit of {} steps on {} tiles", most,
+            target.tiles);
+  }
+  check_fusions(program);
+}
+
+void check_decoding(const Package::Decoding& decoding, const Target& target) {
+  check_binding(decoding.choices, target);
+  require(decoding.cache.capacity >= 1 && decoding.chunk_tokens >= 1 &&
+              decoding.choices.shape == Index3{1, decoding.cache.sequences, 2},
+          "the sizes of the decoder's cache are invalid");
+  in_context([] { return "the program for prompts"; },
+             [&] { check_program(decoding.prompt, target); });
 }
 
 void check_segment(const Package::Segment& segment, const Package& package) {
@@ -118,7 +148,10 @@ std::int64_t roundings_in(const ComputeStep& step) {
   std::int64_t count = 0;
   for (const auto& [tile, call] : step.calls) {
     const std::int64_t strips =
-        call.kernel == Kernel::kGemm ? ceil_div(call.inner * size_of(call.dtype), kPanelBytes) : 1;
+        streams_panels(call.kernel)
+            ? call.window.taps() *
+                  ceil_div(call.window.filter_depth(call.inner) * size_of(call.dtype), kPanelBytes)
+            : 1;
     count += std::int64_t{call.rows} * call.columns * strips;
   }
   return count;
@@ -138,7 +171,6 @@ void check(const Package& package) {
   require(tiles >= 1 && tiles <= kChipTiles && std::ssize(package.tile_bytes) == tiles &&
               is_device_type(vector_type(package.precision)),
           "the tile count or the precision is invalid");
-  for (const Binding& input : package.inputs) check_binding(input, package.target);
   for (const Package::Output& output : package.outputs) {
     require(is_model_type(output.type.dtype), "output '{}' has an unknown type", output.name);
     if (output.host_index >= 0) continue;
@@ -146,25 +178,15 @@ void check(const Package& package) {
     require(output.type.count() == element_count(output.binding.shape),
             "output '{}' has the wrong size", output.name);
   }
-  for (const Package::Probe& probe : package.probes) check_binding(probe.binding, package.target);
-  for (std::size_t i = 0; i < package.steps.size(); ++i) {
-    in_context([&] { return fmt::format("step {}", i); },
-               [&] {
-                 match(package.steps[i].work,
-                       [&](const auto& step) { check_step(step, package.target); });
-               });
+  for (const Package::Probe& probe : package.probes) {
+    check_binding(probe.binding, package.target);
+    require(probe.images == 0 || (probe.images > 0 && probe.binding.shape[kMatrix] == 1 &&
+                                  probe.binding.shape[kRow] % probe.images == 0),
+            "a tensor does not hold whole images");
   }
-  std::int64_t steps_run = 0;
-  for (const Loop& loop : with_straight_stretches(package.loops, package.steps.size())) {
-    require(
-        loop.first <= loop.end && loop.count >= 1 && loop.count <= static_cast<int>(kMostTileBytes),
-        "loops overlap, pass the last step or have an invalid count");
-    steps_run += std::max<std::int64_t>(1, loop.end - loop.first) * loop.count;
-    const std::int64_t most = kMostTileSteps / std::max(tiles, kFewestTiles);
-    require(steps_run <= most, "the package runs more than the limit of {} steps on {} tiles", most,
-            tiles);
-  }
-  check_fusions(package);
+  require(std::isfinite(package.multiplies.value_or(0)), "the count of multiplies is invalid");
+  check_program(package, package.target);
+  if (package.decoding) check_decoding(*package.decoding, package.target);
   if (package.notes) check(*package.notes, package.steps.size(), package.target);
   for (const Package::Segment& segment : package.segments) check_segment(segment, package);
   for (const Package::TinyWeight& weight : package.tiny_weights) {

@@ -95,8 +95,33 @@ void for_each_execution(const std::vector<Loop>& loops, std::size_t steps, Visit
 /// Each version only added kernels and optional fields, so the earlier ones read as they are.
 inline constexpr std::uint32_t kPackageVersion = 4;
 
+/// What the tiles run from one start by the host.
+struct Program {
+  std::vector<Binding> inputs;
+  std::vector<Step> steps;
+  std::vector<Loop> loops;
+};
+
+/// The cache of a decoder, which stays in SRAM from one run to the next.
+struct CacheSize {
+  std::int32_t sequences = 1;
+  std::int32_t capacity = 0;  // In tokens, of each sequence.
+
+  bool operator==(const CacheSize&) const = default;
+};
+
 /// A compiled program: all that the simulator needs, and nothing of the compiler.
-struct Package {
+struct Package : Program {
+  /// The package's own program is then a step, which takes one token of each sequence.
+  struct Decoding {
+    CacheSize cache;
+    /// `prompt` adds so many tokens of each sequence to the cache, and gives no result. Its
+    /// inputs have the rows of a step's for each of them, in the order [sequence][token].
+    std::int32_t chunk_tokens = 0;
+    Program prompt = {};
+    /// For each sequence, the largest logit of a step and its token.
+    Binding choices = {};
+  };
   /// Bytes of `image` that the loader puts in a tile's SRAM: weights and rows.
   struct Segment {
     Tile tile;
@@ -117,6 +142,8 @@ struct Package {
     std::uint32_t step;
     std::vector<std::string> names;
     Binding binding;
+    /// If not zero, the model has so many images, with the columns as their second axis.
+    std::int32_t images = 0;
   };
 
   /// A weight with values too small for float16. Loading these segments over it rounds those values
@@ -135,6 +162,8 @@ struct Package {
   /// In an FP8 package, the products that are not in FP8.
   std::vector<std::string> f16_products;
   Cycles estimated_cycles = 0;
+  /// The multiply-adds of the model's products. Early packages do not say.
+  std::optional<double> multiplies;
   /// The most that each tile holds at once, with rows and reserved memory.
   std::vector<std::uint32_t> tile_bytes;
 
@@ -145,17 +174,15 @@ struct Package {
   std::string float64_model;
   /// Inputs of the model whose defaults were compiled in.
   std::vector<std::string> defaulted_inputs;
-  std::vector<Binding> inputs;
   std::vector<Output> outputs;
   std::vector<Probe> probes;
 
-  std::vector<Step> steps;
-  std::vector<Loop> loops;
   std::vector<Segment> segments;
   std::vector<std::string> weight_names;
   std::vector<TinyWeight> tiny_weights;
   std::string image;
 
+  std::optional<Decoding> decoding;
   /// Early packages have none.
   std::optional<Notes> notes;
 };

@@ -25,11 +25,16 @@ void add_uses(const low::Program& program, const low::Compute& compute, int step
       needs[entry.buffers[0]].better_apart.push_back(entry.buffers[1]);
       needs[entry.buffers[1]].better_apart.push_back(entry.buffers[0]);
     }
-    if (entry.call.kernel != Kernel::kGemm) continue;
+    if (entry.call.kernel == Kernel::kDots) {
+      needs[entry.buffers[1]].apart.push_back(entry.buffers[2]);
+      needs[entry.buffers[2]].apart.push_back(entry.buffers[1]);
+    }
+    if (!streams_panels(entry.call.kernel)) continue;
     const BufferId result = entry.buffers[0];
     const BufferId left = entry.buffers[1];
     needs[left].bytes = program.buffers[left].total_bytes() + access_of(entry.call, 1).overread;
     needs[result].interleaved = true;
+    needs[entry.buffers[2]].better_interleaved = true;
     if (needs[result].apart.empty()) {
       needs[result].apart.push_back(left);
       needs[left].apart.push_back(result);

@@ -13,6 +13,8 @@ struct Needs {
   int first = 0;
   int last = 0;
   bool interleaved = false;
+  /// The matrix unit loads it, which is quicker from interleaved memory.
+  bool better_interleaved = false;
   /// Buffers that it may not share an element with.
   std::vector<low::BufferId> apart;
   /// Buffers that are received while it is sent, or the reverse, or that a cast reads or writes

@@ -35,13 +35,18 @@ class TilePlacer {
     std::ranges::stable_sort(buffers_, std::greater(), [&](BufferId id) {
       return std::pair(is_weight(id), needs_[id].bytes);
     });
+    const auto is_loaded_weight = [&](BufferId id) {
+      return is_weight(id) && needs_[id].better_interleaved;
+    };
+    if (std::ranges::any_of(buffers_, is_loaded_weight) && !place_in_order(true, kInterleavedStart))
+      return {};
     // Keeping senders and receivers apart wastes memory, so a tight tile does without.
-    if (!place_in_order(true) || !place_in_order(false)) return {};
+    if (!place_in_order(true, floor_) || !place_in_order(false, floor_)) return {};
     // Where interleaved memory is scarce, those that have to be in it must choose first.
     std::ranges::stable_sort(buffers_, std::greater(), [&](BufferId id) {
       return std::pair(is_weight(id), needs_[id].interleaved);
     });
-    return place_in_order(false);
+    return place_in_order(false, floor_);
   }
 
   /// The buffers that are alive at the step where they take the most.
@@ -66,9 +71,9 @@ class TilePlacer {
   }
   Range range(BufferId id) const { return {addresses_[id], addresses_[id] + needs_[id].bytes}; }
 
-  std::optional<BufferId> place_in_order(bool separate) {
+  std::optional<BufferId> place_in_order(bool separate, Address floor) {
     for (const BufferId id : buffers_) addresses_[id] = kUnplaced;
-    std::int64_t weights_end = floor_;
+    std::int64_t weights_end = floor;
     std::vector<BufferId> placed;
     for (const BufferId id : buffers_) {
       if (is_weight(id)) {
@@ -135,8 +140,8 @@ Placement place(const low::Program& program, const mid::Program& plan,
   const auto longest = std::ranges::max_element(row_bytes);
   if (rows_end_for(*longest) > kInterleavedStart) {
     throw RowsDoNotFit(fmt::format(
-        "the model does not fit: tile {} needs {} bytes of executable memory for the rows of its "
-        "exchanges, but has {}\n"
+        "the model does not fit: tile {} needs {} bytes of executable memory for its code and the "
+        "rows of its exchanges, but has {}\n"
         "  note: {} of the program's {} steps are outside any Repeat; only identical layers share "
         "rows",
         longest - row_bytes.begin(), *longest, kMostRowBytes, steps_outside_loops(program),

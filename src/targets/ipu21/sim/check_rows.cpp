@@ -10,7 +10,7 @@
 namespace tw::ipu::sim {
 namespace {
 
-constexpr std::uint32_t kTileWords = kIpu21.tile_bytes / kWordBytes;
+constexpr std::uint32_t kTileWords = kIpu21TileBytes / kWordBytes;
 
 std::uint32_t* words_at(const Sram& sram, Tile tile, Address address) {
   return reinterpret_cast<std::uint32_t*>(sram.at(tile, address));

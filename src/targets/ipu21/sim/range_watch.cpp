@@ -22,10 +22,12 @@ constexpr double kUsualUnderflowInTail = 0.75;
 double usual_underflow(const KernelCall& call) {
   using enum Function;
   // Softmax keeps the largest of each row, beside which the others do not count.
-  if (call.kernel == Kernel::kSoftmax || call.kernel == Kernel::kNormalize) return HUGE_VAL;
-  constexpr std::array kWithTail{kExp, kSigmoid, kGeluErf, kGeluTanh, kGeluQuick};
+  if (call.kernel == Kernel::kSoftmax || call.kernel == Kernel::kCacheSoftmax ||
+      call.kernel == Kernel::kNormalize)
+    return HUGE_VAL;
+  constexpr std::array kWithTail{kExp, kSigmoid, kGeluErf, kGeluTanh, kGeluQuick, kSilu};
   const bool has_tail =
-      call.kernel == Kernel::kBiasGelu ||
+      call.kernel == Kernel::kBiasGelu || call.kernel == Kernel::kGate ||
       (call.kernel == Kernel::kPointwise && std::ranges::count(kWithTail, call.function) > 0);
   return has_tail ? kUsualUnderflowInTail : kUsualUnderflow;
 }
@@ -69,8 +71,7 @@ void RangeWatch::run_step(const ComputeStep& step, std::int64_t place, int itera
   if (step.calls.empty()) return;
   const Kernel kernel = step.calls[0].call.kernel;
   const bool casts = kernel == Kernel::kCast || kernel == Kernel::kCastToPanels;
-  const int scale =
-      step.scale(iteration) + (kernel == Kernel::kGemm ? std::exchange(shift_, 0) : 0);
+  const int scale = step.scale(iteration) + (streams_panels(kernel) ? std::exchange(shift_, 0) : 0);
   Numerics numerics{saturation_at(place)};
   run(scale, numerics);
   if (numerics.saturation.happened) note({casts ? kInfiniteInFp8 : kClipped, place, iteration});

@@ -5,19 +5,30 @@
 
 #include "support/overloaded.h"
 #include "support/parallel.h"
+#include "support/strided.h"
 #include "targets/ipu21/sim/run_kernel.h"
 #include "targets/ipu21/sim/tile_memory.h"
 
 namespace tw::ipu::sim {
+
+namespace {
+
+Tensor in_model_order(const Package::Probe& probe, const Tensor& stored) {
+  if (probe.images == 0) return stored;
+  const auto [one, rows, channels] = probe.binding.shape;
+  return read_strided(stored, transposed({probe.images, rows / probe.images, channels}, {0, 2, 1}));
+}
+
+}  // namespace
 
 Simulator::Simulator(const Package& package)
     : package_(package),
       machine_(package.target.machine),
       sram_(package.target),
       fabric_(package.target),
-      row_elements_(package.target.tiles),
-      last_charges_(package.steps.size()) {
-  find_rows();
+      row_elements_(package.target.tiles) {
+  find_rows(package);
+  if (package.decoding) find_rows(package.decoding->prompt);
   load(package.segments);
 }
 
@@ -39,8 +50,8 @@ void Simulator::round_weights_as_watched() {
   }
 }
 
-void Simulator::find_rows() {
-  for (const Step& step : package_.steps) {
+void Simulator::find_rows(const Program& program) {
+  for (const Step& step : program.steps) {
     const auto* exchange = std::get_if<ExchangeStep>(&step.work);
     for (std::size_t tile = 0; exchange && tile < exchange->rows.size(); ++tile) {
       const ExchangeStep::RowSite& row = exchange->rows[tile];
@@ -94,8 +105,19 @@ Tensor Simulator::read(const Binding& binding) const {
 
 Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const Meter& meter,
                       RangeWatch watch) {
-  require(inputs.size() == package_.inputs.size(), "the package takes {} inputs, not {}",
-          package_.inputs.size(), inputs.size());
+  start(package_, inputs, std::move(watch));
+  return execute(package_, Depth::kData, hooks, meter);
+}
+
+Timing Simulator::run_prompt(std::span<const Tensor> inputs, const Hooks& hooks) {
+  const Program& prompt = package_.decoding.value().prompt;
+  start(prompt, inputs, RangeWatch());
+  return execute(prompt, Depth::kData, hooks, {});
+}
+
+void Simulator::start(const Program& program, std::span<const Tensor> inputs, RangeWatch watch) {
+  require(inputs.size() == program.inputs.size(), "the package takes {} inputs, not {}",
+          program.inputs.size(), inputs.size());
   // What an earlier inference left behind does not count as written. The bytes stay, though, so a
   // program that damages its own weights or rows goes wrong here as it would on a chip.
   parallel_for(package_.target.tiles,
@@ -105,22 +127,23 @@ Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const 
   watch_ = std::move(watch);
   round_weights_as_watched();
   for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
-    const Binding& binding = package_.inputs[i];
+    const Binding& binding = program.inputs[i];
     write(binding, watch_.convert_input(i - std::ssize(inputs), inputs[i], binding.dtype));
   }
-  return execute(Depth::kData, hooks, meter);
 }
 
-Timing Simulator::execute(Depth depth, const Hooks& hooks, const Meter& meter) {
+Timing Simulator::execute(const Program& program, Depth depth, const Hooks& hooks,
+                          const Meter& meter) {
+  last_charges_.assign(program.steps.size(), {});
   double total = 0;
-  for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t, int) { ++total; });
+  for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t, int) { ++total; });
   double done = 0;
   Timeline timeline(package_.target);
-  for_each_execution(package_.loops, package_.steps.size(), [&](std::uint32_t i, int iteration) {
-    const Position at{i, iteration};
+  for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t i, int iteration) {
+    const Position at{program, i, iteration};
     charges_.assign(package_.target.tiles, {});
     match(
-        package_.steps[i].work,
+        program.steps[i].work,
         [&](const ComputeStep& step) { compute(step, at, depth == Depth::kData, timeline); },
         [&](const ExchangeStep& step) { exchange(step, at, depth, timeline); });
     if (meter) meter(i, iteration, charges_);
@@ -128,22 +151,22 @@ Timing Simulator::execute(Depth depth, const Hooks& hooks, const Meter& meter) {
     if (!hooks.probe) return;
     for (const Package::Probe& probe : package_.probes) {
       if (probe.step == i && iteration < std::ssize(probe.names))
-        hooks.probe(probe.names[iteration], read(probe.binding));
+        hooks.probe(probe.names[iteration], in_model_order(probe, read(probe.binding)));
     }
   });
   return std::move(timeline).finish();
 }
 
-std::string Simulator::describe(Position at) const {
+std::string Simulator::describe(Position at) {
   const auto is_exchange = [](const Step& step) {
     return std::holds_alternative<ExchangeStep>(step.work);
   };
-  const Step& step = package_.steps[at.step];
+  const Step& step = at.program.steps[at.step];
   return fmt::format(
       "{}phase {}{}, {}", is_exchange(step) ? "" : "before ",
-      std::count_if(package_.steps.begin(), package_.steps.begin() + at.step, is_exchange),
-      loop_around(package_.loops, at.step).count > 1 ? fmt::format(", iteration {}", at.iteration)
-                                                     : "",
+      std::count_if(at.program.steps.begin(), at.program.steps.begin() + at.step, is_exchange),
+      loop_around(at.program.loops, at.step).count > 1 ? fmt::format(", iteration {}", at.iteration)
+                                                       : "",
       step.origin);
 }
 
@@ -168,7 +191,7 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
     const Price cost = price(call, machine_);
     timeline.compute(tile, cost);
     charges_[index_of(tile)].work += cost.cycles;
-    if (cost.assumed) charges_[index_of(tile)].assumed += cost.cycles;
+    if (cost.basis != Basis::kMeasured) charges_[index_of(tile)].assumed += cost.cycles;
   });
   if (!with_data) return;
   watch_.run_step(step, at.step, at.iteration, [&](int scale, Numerics& all) {
@@ -187,7 +210,7 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
 void Simulator::exchange(const ExchangeStep& step, Position at, Depth depth, Timeline& timeline) {
   std::vector<Charge>& last = last_charges_[at.step];
   if (depth == Depth::kSomeRows && at.iteration > 0 &&
-      at.iteration + 1 < loop_around(package_.loops, at.step).count) {
+      at.iteration + 1 < loop_around(at.program.loops, at.step).count) {
     for (std::size_t tile = 0; tile < last.size(); ++tile)
       timeline.patch(static_cast<Tile>(tile), last[tile].work);
     timeline.exchange([&](Tile tile) { return last[index_of(tile)].row; });

@@ -37,13 +37,19 @@ class Simulator {
   /// One inference. `inputs` has a tensor for each of the package's input bindings.
   Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {}, const Meter& meter = {},
              RangeWatch watch = RangeWatch());
+  /// The same for a decoder's prompt program. Its cache keeps what either program wrote.
+  Timing run_prompt(std::span<const Tensor> inputs, const Hooks& hooks = {});
+
   /// Where values left their range in the last `run`.
   std::vector<Strain> strains() const { return watch_.strains(); }
   /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
-  Timing time(const Meter& meter = {}) { return execute(Depth::kEveryRow, {}, meter); }
+  Timing time(const Meter& meter = {}) { return execute(package_, Depth::kEveryRow, {}, meter); }
   /// The same cycles, if patches change nothing but addresses, as the compiler's do. It executes
   /// a Repeat's rows only in the first and the last iteration.
-  Timing time_quickly() { return execute(Depth::kSomeRows, {}, {}); }
+  Timing time_quickly() { return execute(package_, Depth::kSomeRows, {}, {}); }
+  Timing time_prompt() {
+    return execute(package_.decoding.value().prompt, Depth::kSomeRows, {}, {});
+  }
 
   /// Reads a tensor after `run`.
   Tensor read(const Binding& binding) const;
@@ -51,21 +57,23 @@ class Simulator {
  private:
   enum class Depth : std::uint8_t { kData, kEveryRow, kSomeRows };
   struct Position {
+    const Program& program;
     std::uint32_t step;
     int iteration;
   };
 
-  void find_rows();
+  void find_rows(const Program& program);
+  void start(const Program& program, std::span<const Tensor> inputs, RangeWatch watch);
   void load(std::span<const Package::Segment> segments);
   void round_weights_as_watched();
   void write(const Binding& binding, const Tensor& converted);
-  Timing execute(Depth depth, const Hooks& hooks, const Meter& meter);
+  Timing execute(const Program& program, Depth depth, const Hooks& hooks, const Meter& meter);
   void compute(const ComputeStep& step, Position at, bool with_data, Timeline& timeline);
   /// Calls `work(tile, call)` for each call of the step, with the tiles in parallel.
   template <class Work>
   void for_each_call(const ComputeStep& step, Position at, Work work) const;
   void exchange(const ExchangeStep& step, Position at, Depth depth, Timeline& timeline);
-  std::string describe(Position at) const;
+  static std::string describe(Position at);
 
   const Package& package_;
   const Machine& machine_;

@@ -1,18 +1,9 @@
 #pragma once
 
-#include <string_view>
-
 #include "targets/ipu21/target/formulas.h"
 #include "targets/ipu21/target/kernel.h"
 
 namespace tw::ipu {
-
-/// To be said beside the cycles of a whole model. bench/credibility.py gives the range.
-inline constexpr std::string_view kAgainstHardware =
-    "published plans come out from 20% under to 15% over their time on hardware";
-
-/// An F16 vector kernel's price in `dtype`. F32 is assumed to cost twice as much.
-Price in_type(Price f16, DType dtype);
 
 /// How rows follow the sources that move through a Repeat.
 enum class Relocation : std::uint8_t {
@@ -39,6 +30,11 @@ inline Patcher cheaper_patcher(std::int64_t words) {
 /// On the IPU21. An address below SRAM is an offset in a buffer that has no place yet, which is
 /// taken to be in the interleaved region.
 Price ipu21_price(const KernelCall& call);
+Family family_of(Kernel kernel);
+
+/// The multiply-adds that the tiles' matrix units could do in one cycle.
+double peak_multiplies(const Target& target, DType precision);
+
 /// What takes `on_ipu21` there takes this many cycles on `machine`.
 Cycles cycles_on(const Machine& machine, Family family, Price on_ipu21);
 /// The one price of a call, for planner and simulator alike.

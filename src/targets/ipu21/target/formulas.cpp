@@ -19,8 +19,10 @@ constexpr bool near(Count size, Count least, Count most) {
   return 2 * size >= least && size <= 2 * most;
 }
 
-constexpr Price measured_if(bool covered, Cycles cycles) { return {cycles, !covered}; }
-constexpr Price unmeasured(Cycles cycles) { return {cycles, true}; }
+constexpr Price measured_if(bool covered, Cycles cycles) {
+  return {cycles, covered ? Basis::kMeasured : Basis::kGuessed};
+}
+constexpr Price unmeasured(Cycles cycles) { return {cycles, Basis::kGuessed}; }
 
 constexpr bool is_measured_norm(Count rows, Count width) {
   return near(rows, 1, 3) && width >= 96 && near(width, 144, 1152) && width % 8 == 0;
@@ -44,14 +46,9 @@ bool is_segmented(Count rows, Count keys) {
 
 }  // namespace
 
-Price gemm(Arithmetic arithmetic, Count rows, Count inner, Count columns, Region weights) {
-  if (arithmetic == Arithmetic::kF32)
-    return unmeasured(294 + up(inner, 8) * up(columns, 16) * (8 * rows + 266));
-  // F32 sums come at half the rate, which is taken to mean that a panel has half the columns.
-  const Count passes = arithmetic == Arithmetic::kF16WithF32Sums ? 2 : 1;
-  const Count panels =
-      up(inner, arithmetic == Arithmetic::kFp8 ? 32 : 16) * up(columns, 16) * passes;
-  return measured_if(passes == 1 && near(rows, 8, 365) && near(panels, 3, 240),
+Price gemm(DType dtype, Count rows, Count inner, Count columns, Region weights) {
+  const Count panels = up(inner, dtype == DType::kF8 ? 32 : 16) * up(columns, 16);
+  return measured_if(near(rows, 8, 365) && near(panels, 3, 240),
                      294 + panels * (4 * rows + 160 + slower_load(weights)));
 }
 
@@ -192,8 +189,6 @@ Price cast_to_fp8_panels(Count rows, Count width, bool separate) {
   return measured_if(near(rows, 38, 184) && near(width, 80, 96),
                      1116 + panels * (120 + surcharge + 72 * up(rows, kWorkers)));
 }
-
-Price cast_to_f16(Count n) { return unmeasured(330 + 48 * up(n, 12)); }
 
 Price copy(Count bytes) { return unmeasured(246 + 12 * up(up(bytes, 8), kWorkers)); }
 

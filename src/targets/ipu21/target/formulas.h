@@ -2,23 +2,8 @@
 
 #include <cstdint>
 
-#include "targets/ipu21/target/target.h"
-
-namespace tw::ipu {
-
-struct Price {
-  Cycles cycles = 0;
-  /// Hardware has not timed this kernel at any shape near this one.
-  bool assumed = false;
-
-  friend Price operator+(Price a, Price b) { return {a.cycles + b.cycles, a.assumed || b.assumed}; }
-  friend Price operator*(std::int64_t calls, Price each) {
-    return {calls * each.cycles, each.assumed};
-  }
-  auto operator<=>(const Price&) const = default;
-};
-
-}  // namespace tw::ipu
+#include "support/tensor.h"
+#include "targets/ipu21/target/price.h"
 
 /// Modelled cycles of one complete call on one tile, launch included. These are the formulas that
 /// ipu-stack gives for its hand-written kernels, or fits to its measurements (docs/costs.md).
@@ -27,11 +12,8 @@ namespace tw::ipu::cycles {
 
 using Count = std::int64_t;
 
-enum class Arithmetic : std::uint8_t { kF32, kF16, kFp8, kF16WithF32Sums };
-/// Weights load faster from the interleaved region of SRAM.
-enum class Region : std::uint8_t { kInterleaved, kExecutable };
-
-Price gemm(Arithmetic arithmetic, Count rows, Count inner, Count columns, Region weights);
+/// In F16 or FP8.
+Price gemm(DType dtype, Count rows, Count inner, Count columns, Region weights);
 /// F16, with the output stored transposed for a later GEMM.
 Price gemm_transposed(Count rows, Count inner, Count columns, Region weights);
 
@@ -61,7 +43,6 @@ Price merge(Count rows, Count width, KeyBlock block, bool f16_output);
 /// `separate` is true if input and output lie in different elements.
 Price cast_to_fp8(Count n, bool separate);
 Price cast_to_fp8_panels(Count rows, Count width, bool separate);
-Price cast_to_f16(Count n);
 
 Price copy(Count bytes);
 Price strided_copy(Count rows, Count words);

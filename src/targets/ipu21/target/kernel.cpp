@@ -13,7 +13,7 @@ using Form = Operand::Form;
 struct Signature {
   std::string_view name;
   /// For each operand: F full, R one row, C one column, - none, ? full or none,
-  /// * full or one row.
+  /// * full or one row, r one row or none.
   std::string_view operands;
   /// The operands that may be wide.
   std::string_view wide = {};
@@ -40,6 +40,19 @@ constexpr std::array<Signature, kKernelCount> kSignatures{{
     {"round_to_half", "FF---", "1"},
     {"select", "FF*--", "2"},
     {"running_sums", "FF---"},
+    {"conv", "FFF--", "0"},
+    {"pool", "FF---", "0"},
+    {"rmsnorm", "FFr-?"},
+    {"rotate", "FFFF-"},
+    {"gate", "FFF--"},
+    {"dots", "FFF--"},
+    {"swapped_gemm", "FFF--"},
+    {"widen", "FF---"},
+    {"write_cache", "FFFFF"},
+    {"cache_softmax", "FFFF-"},
+    {"merge_keys", "FFF--"},
+    {"argmax", "FF---"},
+    {"best", "FF---"},
 }};
 
 bool suits(const KernelCall& call, int operand) {
@@ -57,89 +70,160 @@ bool suits(const KernelCall& call, int operand) {
     case 'R': return form == Form::kRow;
     case 'C': return form == Form::kColumn;
     case '?': return form == Form::kFull || form == Form::kNone;
+    case 'r': return form == Form::kRow || form == Form::kNone;
     case '*': return form == Form::kFull || form == Form::kRow;
     default: return form == Form::kNone;
   }
 }
 
-Access panel_access(DType dtype, Order order, std::int64_t rows, std::int64_t columns,
-                    bool writes) {
-  return {.bytes = ShardFormat{dtype, order, {1, rows, columns}}.bytes(),
-          .writes = writes,
-          .alignment = kPanelBytes};
-}
-
-Access dense_access(DType dtype, std::int64_t rows, std::int64_t columns, bool writes) {
-  const std::int64_t pitch = ShardFormat{dtype, Order::kRows, {1, rows, columns}}.pitch();
-  return {rows, pitch, pitch, writes};
-}
-
 bool takes_type(const KernelCall& call) {
-  if (call.kernel == Kernel::kCast || call.kernel == Kernel::kCastToPanels)
+  using enum Kernel;
+  if (call.kernel == kCast || call.kernel == kCastToPanels || call.kernel == kWiden ||
+      call.kernel == kSwappedGemm)
     return call.dtype == DType::kF16;
-  if (call.kernel == Kernel::kConvert || call.kernel == Kernel::kRoundToHalf)
+  if (call.kernel == kConvert || call.kernel == kRoundToHalf)
     return call.operands[0].wide != call.operands[1].wide;
   return call.dtype == DType::kF32 || call.dtype == DType::kF16 ||
-         (call.dtype == DType::kF8 && call.kernel == Kernel::kGemm);
+         (call.dtype == DType::kF8 && streams_panels(call.kernel));
 }
 
-Access row_access(const KernelCall& call, int operand) {
+bool may_be_in_panels(Kernel kernel) {
+  using enum Kernel;
+  return kernel == kPointwise || kernel == kConvert || kernel == kRoundToHalf ||
+         kernel == kCastToPanels;
+}
+
+ShardFormat vector_format(const KernelCall& call, int operand) {
   const Form form = call.operands[operand].form;
   const bool sums = form == Form::kColumn &&
                     (call.kernel == Kernel::kSoftmax || call.kernel == Kernel::kNormalize);
-  const std::int64_t columns =
-      call.kernel == Kernel::kSelect && operand == 1 ? call.inner : call.columns;
-  const ShardFormat format{
-      sums || call.operands[operand].wide ? DType::kF32 : call.dtype,
-      Order::kRows,
-      {1, form == Form::kRow ? 1 : call.rows, form == Form::kColumn ? 1 : columns}};
-  const bool writes = operand == 0 || (sums && call.kernel == Kernel::kSoftmax);
-  return {format.extent[kRow],
-          writes ? format.pitch() : format.extent[kColumn] * format.element_bytes(), format.pitch(),
-          writes};
+  return {sums || call.operands[operand].wide ? DType::kF32 : call.dtype,
+          call.in_panels && form == Form::kFull ? Order::kOutput : Order::kRows,
+          {1, form == Form::kRow ? 1 : call.rows, form == Form::kColumn ? 1 : call.columns}};
+}
+
+void check_window(const KernelCall& call) {
+  const Window& window = call.window;
+  const auto is_size = [](std::int64_t n) { return n >= 1 && n <= kMostTileBytes; };
+  const auto is_sound = [&](const Window::Slide& s) {
+    return is_size(s.input) && is_size(s.output) && is_size(s.kernel) && s.stride >= 1 &&
+           s.dilation >= 1;
+  };
+  const auto has_sound_groups = [&] {
+    const std::int64_t panel = call.dtype == DType::kF8 ? kPanelBytes : kPanelColumns;
+    return is_size(window.group_channels) && is_size(window.group_filters) &&
+           window.group_channels % panel == 0 && window.group_filters % kPanelColumns == 0 &&
+           ceil_div(call.inner, window.group_channels) ==
+               ceil_div(call.columns, window.group_filters);
+  };
+  require(is_size(window.images) && is_sound(window.y) && is_sound(window.x) &&
+              is_size(window.inputs()) && is_size(window.taps()) && window.outputs() == call.rows &&
+              (window.group_channels == 0 ? window.group_filters == 0 : has_sound_groups()),
+          "a {} call has an invalid window", name_of(call));
 }
 
 }  // namespace
 
-Access access_of(const KernelCall& call, int operand) {
-  const bool result = operand == 0;
-  const int size = size_of(call.dtype);
+bool is_written(const KernelCall& call, int operand) {
+  return operand == 0 || (operand == 1 && call.kernel == Kernel::kWriteCache) ||
+         (operand == 3 &&
+          (call.kernel == Kernel::kSoftmax || call.kernel == Kernel::kCacheSoftmax));
+}
+
+ShardFormat format_of(const KernelCall& call, int operand) {
+  using enum Kernel;
+  using enum Order;
+  using enum DType;
+  const DType own = call.dtype;
+  const DType sums = call.operands[0].wide ? kF32 : vector_type(own);
+  const std::int64_t rows = call.rows;
+  const std::int64_t columns = call.columns;
+  const std::int64_t inner = call.inner;
+  const auto matrix = [](DType dtype, Order order, std::int64_t down, std::int64_t across) {
+    return ShardFormat{dtype, order, {1, down, across}};
+  };
+  const ShardFormat pairs = matrix(kF32, kRows, rows, 2);
   switch (call.kernel) {
-    case Kernel::kGemm: {
-      if (result)
-        return panel_access(call.operands[0].wide ? DType::kF32 : vector_type(call.dtype),
-                            Order::kOutput, call.rows, call.columns, true);
+    case kGemm:
+    case kConv: {
+      if (operand == 0) return matrix(sums, kOutput, rows, columns);
+      const Window window = call.kernel == kConv ? call.window : Window();
       if (operand == 2)
-        return panel_access(call.dtype, Order::kWeights, call.columns, call.inner, false);
-      Access left = panel_access(call.dtype, Order::kPanels, call.rows, call.inner, false);
-      left.overread = 8 * size;
-      return left;
+        return {own, kWeights, {window.taps(), columns, window.filter_depth(inner)}};
+      return matrix(own, kPanels, call.kernel == kConv ? window.inputs() : rows, inner);
     }
-    case Kernel::kSum:
-      return {.bytes = std::int64_t{call.columns} * size * (result ? 1 : call.inner),
-              .writes = result};
-    case Kernel::kPack:
-      return result ? panel_access(call.dtype, Order::kOutput, call.columns, call.rows, true)
-                    : row_access(call, operand);
-    case Kernel::kCopy: return {call.rows, call.columns, call.operands[operand].pitch, result, 2};
-    case Kernel::kZero: return {.bytes = call.columns, .writes = true};
-    case Kernel::kCast:
-      if (result) return dense_access(DType::kF8, call.rows, call.columns, true);
+    case kPool:
+      return operand == 0 ? matrix(sums, kOutput, rows, columns)
+                          : matrix(own, kOutput, call.window.inputs(), columns);
+    case kDots:
+    case kSwappedGemm:
+      if (operand == 1) return matrix(own, call.kernel == kDots ? kRows : kWeights, rows, inner);
+      if (operand == 2) return matrix(own, kRows, columns, inner);
       break;
-    case Kernel::kCastToPanels:
-      if (result) return panel_access(DType::kF8, Order::kPanels, call.inner, call.columns, true);
+    case kPack:
+      if (operand == 0) return matrix(own, kOutput, columns, rows);
       break;
-    case Kernel::kMoments:
-      if (result) return dense_access(DType::kF32, call.rows, kMomentValues, true);
+    case kCast:
+    case kWiden:
+      if (operand == (call.kernel == kCast ? 0 : 1)) return matrix(kF8, kRows, rows, columns);
       break;
-    case Kernel::kApplyMoments:
-      if (operand == 4)
-        return dense_access(DType::kF32, call.rows, std::int64_t{kMomentValues} * call.inner,
-                            false);
+    case kCastToPanels:
+      if (operand == 0) return matrix(kF8, kPanels, inner, columns);
       break;
+    case kMoments:
+      if (operand == 0) return matrix(kF32, kRows, rows, kMomentValues);
+      break;
+    case kApplyMoments:
+    case kRmsNorm:
+      if (operand == 4) return matrix(kF32, kRows, rows, kMomentValues * inner);
+      break;
+    case kSelect:
+      if (operand == 1) return matrix(own, kRows, rows, inner);
+      break;
+    case kRotate:
+      if (operand >= 2) return matrix(own, kRows, rows, inner);
+      break;
+    case kWriteCache:
+      if (operand == 0) return matrix(own, kWeights, inner, columns);
+      if (operand == 1) return matrix(own, kWeights, columns, inner);
+      if (operand == 4) return pairs;
+      break;
+    case kCacheSoftmax:
+      if (operand == 2) return matrix(kF32, kRows, inner, 2);
+      return operand < 2 ? matrix(own, kOutput, rows, columns) : pairs;
+    case kMergeKeys:
+      if (operand == 1) return matrix(own, kRows, rows, inner * columns);
+      if (operand == 2) return matrix(kF32, kRows, rows, 2 * inner);
+      break;
+    case kArgmax:
+      if (operand == 0) return pairs;
+      break;
+    case kBest: return operand == 0 ? pairs : matrix(kF32, kRows, rows, 2 * inner);
     default: break;
   }
-  return row_access(call, operand);
+  return vector_format(call, operand);
+}
+
+Access access_of(const KernelCall& call, int operand) {
+  const bool writes = is_written(call, operand);
+  const int size = size_of(call.dtype);
+  if (call.kernel == Kernel::kCopy)
+    return {call.rows, call.columns, call.operands[operand].pitch, writes, 2};
+  if (call.kernel == Kernel::kZero) return {.bytes = call.columns, .writes = true};
+  if (call.kernel == Kernel::kSum)
+    return {.bytes = std::int64_t{call.columns} * size * (writes ? 1 : call.inner),
+            .writes = writes};
+  const ShardFormat format = format_of(call, operand);
+  if (format.order == Order::kRows) {
+    // Only the padding of a row that is written has to be there.
+    return {format.extent[kRow],
+            writes ? format.pitch() : format.extent[kColumn] * format.element_bytes(),
+            format.pitch(), writes};
+  }
+  return {.bytes = format.bytes(),
+          .writes = writes,
+          .alignment = kPanelBytes,
+          .overread = streams_panels(call.kernel) && operand == 1 ? 8 * size : 0};
 }
 
 void check_signature(const KernelCall& call) {
@@ -152,6 +236,15 @@ void check_signature(const KernelCall& call) {
   }
   require(call.kernel != Kernel::kCastToPanels || call.inner >= call.rows,
           "a cast has more rows than its panels");
+  if (slides_window(call.kernel)) check_window(call);
+  require(!call.in_panels || may_be_in_panels(call.kernel), "a {} call cannot work in panels",
+          name_of(call));
+  require(call.kernel != Kernel::kRotate || 2 * call.inner <= call.columns,
+          "a rotation has more pairs than its rows hold");
+  require(call.kernel != Kernel::kGate || arity(call.function) == 1,
+          "a gate's function takes more than one value");
+  require(call.kernel != Kernel::kSwappedGemm || call.rows <= kPanelColumns,
+          "a swapped product has more rows than a panel");
   require(call.kernel != Kernel::kCopy || std::int64_t{call.rows} * call.columns <= kMostTileBytes,
           "a copy moves more bytes than a tile has");
   const bool bytewise = call.kernel == Kernel::kCopy || call.kernel == Kernel::kZero;

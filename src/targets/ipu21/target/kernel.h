@@ -7,6 +7,7 @@
 #include "support/function.h"
 #include "targets/ipu21/target/shard_format.h"
 #include "targets/ipu21/target/target.h"
+#include "targets/ipu21/target/window.h"
 
 namespace tw::ipu {
 
@@ -33,8 +34,25 @@ enum class Kernel : std::uint8_t {
   kRoundToHalf,   // result, wide x. As the model's own Cast, it overflows to infinity.
   kSelect,        // result, x in rows of `inner`, F32 positions in those rows.
   kRunningSums,   // result, x.
+  kConv,     // result, x, weights: as kGemm, with a matrix of weights for each tap of `window`.
+  kPool,     // result, x, in kOutput order: the kMax of each `window`, or its sum x `parameter`.
+  kRmsNorm,  // result, x, gain or none, none, and for a part of a row as in kApplyMoments.
+  kRotate,   // result, x, cosines, sines: turns elements i and `inner` + i of each row.
+  kGate,     // result, x, y: `function` of x, times y.
+  kDots,     // result, x, weights [columns, inner]: a product of row-major operands.
+  kSwappedGemm,  // The same, with x in kWeights order. It has one panel's rows at most.
+  kWiden,        // result, FP8 x.
+  // A tile of a cache holds the tokens from position `first` on. A range has, in F32, the first
+  // and the last position that a token attends to.
+  kWriteCache,    // keys, transposed values (both written, in kWeights order), new keys, new
+                  // values, ranges: stores each row whose last position the tile holds.
+  kCacheSoftmax,  // exponentials, scores, `inner` ranges for the rows in turn, F32 largest scores
+                  // and sums (written). `parameter` scales the scores.
+  kMergeKeys,     // result, `inner` weighted sums side by side, their F32 largest scores and sums.
+  kArgmax,        // F32 largest values and their columns, x. Its first column is `first`.
+  kBest,          // The pair with the largest value, `inner` such pairs.
 };
-inline constexpr int kKernelCount = static_cast<int>(Kernel::kRunningSums) + 1;
+inline constexpr int kKernelCount = static_cast<int>(Kernel::kBest) + 1;
 inline constexpr int kMomentValues = 4;
 
 /// Two calls, one straight after the other on the same tile, that stand for one fused kernel.
@@ -83,6 +101,10 @@ struct KernelCall {
   float parameter = 0;
   std::array<Operand, kMostOperands> operands = {};
   BadRows bad_rows = BadRows::kZerosIfMasked;  // For kSoftmax.
+  /// Whether a vector kernel has its full operands in kOutput order, and not row-major.
+  bool in_panels = false;
+  std::int32_t first = 0;
+  Window window = {};
 };
 
 /// The call with each operand moved on by `iteration` steps.
@@ -104,7 +126,19 @@ struct Access {
 
   std::int64_t span() const { return (rows - 1) * pitch + bytes + overread; }
 };
+bool is_written(const KernelCall& call, int operand);
 Access access_of(const KernelCall& call, int operand);
+/// How an operand is stored. Not for kCopy and kZero, which know only bytes.
+ShardFormat format_of(const KernelCall& call, int operand);
+
+constexpr bool slides_window(Kernel kernel) {
+  return kernel == Kernel::kConv || kernel == Kernel::kPool;
+}
+
+/// Whether the kernel runs on the matrix unit, with its result and its left operand in panels.
+constexpr bool streams_panels(Kernel kernel) {
+  return kernel == Kernel::kGemm || kernel == Kernel::kConv;
+}
 
 /// Throws Error unless the call has the operands, type and sizes that its kernel takes.
 void check_signature(const KernelCall& call);

@@ -46,6 +46,20 @@ void read_shard(std::span<const std::byte> shard, const ShardFormat& format, con
                  });
 }
 
+void reorder(const ShardFormat& format, const std::byte* from, Order order, std::byte* to) {
+  const ShardFormat result{format.dtype, order, format.extent};
+  const auto [one, rows, columns] = format.extent;
+  const std::int64_t strip = kPanelBytes / format.element_bytes();
+  std::fill_n(to, result.bytes(), std::byte{0});
+  for (std::int64_t column = 0; column < columns; column += strip) {
+    const std::byte* source = from + format.offset({0, 0, column});
+    std::byte* target = to + result.offset({0, 0, column});
+    const std::int64_t bytes = std::min(strip, columns - column) * format.element_bytes();
+    for (std::int64_t row = 0; row < rows; ++row)
+      std::memcpy(target + row * result.pitch(), source + row * format.pitch(), bytes);
+  }
+}
+
 Tensor to_device_type(const Tensor& tensor, DType dtype) {
   if (dtype != DType::kF16 || tensor.dtype() == dtype) return tensor.cast(dtype);
   const Tensor wide = tensor.cast(DType::kF32);

@@ -68,6 +68,9 @@ void write_shard(const Tensor& dense, const Index3& shape, const Index3& origin,
 void read_shard(std::span<const std::byte> shard, const ShardFormat& format, const Index3& origin,
                 const Index3& shape, Tensor& dense);
 
+/// Stores one matrix in another order, with zero padding.
+void reorder(const ShardFormat& format, const std::byte* from, Order order, std::byte* to);
+
 /// The type of everything but the operands of products, and so of their results.
 constexpr DType vector_type(DType precision) {
   return precision == DType::kF8 ? DType::kF16 : precision;

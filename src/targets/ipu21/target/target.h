@@ -2,6 +2,10 @@
 
 #include <array>
 #include <cstdint>
+#include <string>
+#include <vector>
+
+#include "support/tensor.h"
 
 /// The Graphcore IPU21. Its figures come from the ipu-stack project; see docs/machine.md.
 namespace tw::ipu {
@@ -14,6 +18,7 @@ enum class Tile : std::uint16_t {};
 inline constexpr int kChipTiles = 1472;
 inline constexpr int kFewestTiles = 16;
 inline constexpr int kWordBytes = 4;
+inline constexpr std::int64_t kIpu21TileBytes = 638'976;
 
 // Each tile's SRAM: an executable region of small elements, then interleaved pairs of them.
 inline constexpr Address kSramStart = 0x4C000;
@@ -39,28 +44,51 @@ inline constexpr std::int64_t kMostRowBytes = kInterleavedStart - kRowsStart - k
 enum class Family : std::uint8_t { kGemm, kPointwise, kNorm, kSoftmax, kSum, kCast, kCopy };
 inline constexpr int kFamilyCount = static_cast<int>(Family::kCopy) + 1;
 
+/// A kernel call, as `tilewright cost` and machine files describe one.
+struct KernelShape {
+  std::string kernel;
+  DType dtype = DType::kF16;
+  std::int64_t rows = 1;
+  std::int64_t columns = 1;
+  std::int64_t inner = 1;   // Or the number of partials.
+  std::int64_t window = 1;  // The side of a convolution's or a pool's.
+
+  bool operator==(const KernelShape&) const = default;
+};
+
+struct MeasuredCost {
+  KernelShape shape;
+  Cycles cycles = 0;
+
+  bool operator==(const MeasuredCost&) const = default;
+};
+
 /// The numbers in which a machine may differ from the IPU21, whose own are the defaults.
 struct Machine {
   /// All of a tile's SRAM. It is the interleaved region that grows or shrinks.
-  std::int64_t tile_bytes = 638'976;
+  std::int64_t tile_bytes = kIpu21TileBytes;
   double clock_hz = 1.5e9;
   /// Sync and row entry, for each exchange phase. Measured as 229 to 295.
   Cycles barrier_cycles = 265;
   /// For each family, how many times as fast as the IPU21's its kernels run.
   std::array<double, kFamilyCount> speeds{1, 1, 1, 1, 1, 1, 1};
+  /// In either direction. Derived from one inference that ipu-stack timed with its transfers.
+  double host_bytes_per_second = 5e9;
+  /// The user's own measurements, which overrule the formulas near their shapes.
+  std::vector<MeasuredCost> kernels = {};
 
   bool operator==(const Machine&) const = default;
   bool is_hypothetical() const { return *this != Machine(); }
 
-  constexpr Address sram_end() const { return kSramStart + static_cast<Address>(tile_bytes); }
-  constexpr Address tensors_end() const { return sram_end() - kReservedAtTop; }
+  Address sram_end() const { return kSramStart + static_cast<Address>(tile_bytes); }
+  Address tensors_end() const { return sram_end() - kReservedAtTop; }
   /// For tensors and rows.
-  constexpr std::int64_t usable_bytes() const { return tile_bytes - kReservedBytes; }
-  constexpr bool in_sram(std::int64_t address, std::int64_t bytes) const {
+  std::int64_t usable_bytes() const { return tile_bytes - kReservedBytes; }
+  bool in_sram(std::int64_t address, std::int64_t bytes) const {
     return address >= kSramStart && bytes >= 0 && address + bytes <= sram_end();
   }
 };
-inline constexpr Machine kIpu21;
+inline const Machine kIpu21;
 
 /// A machine, and the part of it that a program may use.
 struct Target {

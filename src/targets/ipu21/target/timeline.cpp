@@ -7,7 +7,7 @@ namespace tw::ipu {
 void Timeline::compute(Tile tile, Price price) {
   Work& work = since_barrier_[index_of(tile)];
   work.compute += price.cycles;
-  if (price.assumed) work.assumed += price.cycles;
+  work.assumed += price;
 }
 
 Cycles Timeline::join() {

@@ -22,7 +22,7 @@ struct Timing {
   Split critical_path;
   Split average_tile;
   /// The part of the critical path's compute whose price is assumed.
-  Cycles assumed = 0;
+  Assumed assumed;
   struct Phase {
     Cycles horizon;
     /// How much later its barrier was than it would have been without patching.
@@ -49,7 +49,7 @@ class Timeline {
  private:
   struct Work {
     Cycles compute = 0;
-    Cycles assumed = 0;
+    Assumed assumed;
     Cycles patching = 0;
   };
 
