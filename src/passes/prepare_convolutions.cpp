@@ -73,7 +73,7 @@ class ConvolutionRewriter {
     if (input) {
       const bool overlaps = !std::ranges::equal(window.kernel, window.strides, std::less_equal());
       const bool has_few_channels =
-          is_undilated && overlaps && op.groups == 1 &&
+          is_undilated && overlaps && op.groups == 1 && element_count(window.strides) > 1 &&
           b_.shape(x)[1] * element_count(window.strides) <= kMostPatchChannels;
       const graph::Patches blocks = has_few_channels
                                         ? take_strides(op, weights, b_.shape(x), result.shape)

@@ -31,6 +31,8 @@ UNLISTED = {
     "fuse": ["yes"],
     "fuse cast": ["yes"],
     "owners": ["3x2", "1x5"],
+    "keep": ["yes", "no"],
+    "method": ["panels", "dots", "swapped"],
     "grid": ["1x1x2", "2x1x3"],
 }
 

@@ -3,7 +3,11 @@
 docs/costs.md lists the measurements that the formulas miss by more.
 """
 
+import json
+
 import pytest
+
+from models import Net
 
 # kernel, dtype, rows, columns, other flags, measured cycles
 MEASURED = [
@@ -121,9 +125,66 @@ def test_a_cost_is_measured_only_near_a_measured_shape(tw, flags, assumed):
     assert tw.json("cost", *flags.split())["assumed"] == assumed
 
 
-def test_f32_vector_kernels_are_assumed_to_cost_double(tw):
-    found = tw.json("cost", "add", "--dtype", "f32", "--columns", 1152)
-    assert (found["cycles"], found["assumed"]) == (2 * 1368, True)
+LAUNCH = 130
+
+# Worked from the cycle estimators of Graphcore's PopLibs. The last number counts their calls that
+# need a launch.
+VENDOR = [
+    ("conv --rows 56 --inner 16 --columns 16 --window 3", 5136, 0),
+    ("gemm --rows 1 --inner 576 --columns 16", 9149, 0),
+    ("gemm --dtype f32 --rows 60 --inner 8 --columns 16", 59 + 15 + 492 + 157 + 32 + 480, 0),
+    ("add --dtype f32 --columns 1152", 185 + 6 * 3 * 96, 1),
+    ("exp --columns 1152", 218 + 6 * 4 * 48, 1),
+    ("exp --dtype f32 --columns 1152", 218 + 6 * 6 * 96, 1),
+    ("erf --columns 48", 122 + 6 * 52 * 2, 1),
+    # The second term rounds the float32 sums to float16.
+    ("dots --rows 1 --inner 64 --columns 64", 2017 + 246 + 12 * 3, 1),
+]
+
+
+@pytest.mark.parametrize(("flags", "cycles", "launches"), VENDOR)
+def test_unmeasured_kernels_cost_what_the_vendor_says(tw, flags, cycles, launches):
+    found = tw.json("cost", *flags.split())
+    assert (found["cycles"], found["basis"]) == (cycles + launches * LAUNCH, "vendor")
+
+
+def test_a_machine_may_give_a_kernels_measured_cost(tw):
+    entry = {"kernel": "exp", "dtype": "f32", "columns": 1152, "cycles": 5000}
+    machine = {"format": "tilewright-machine", "version": 1, "kernels": [entry]}
+    (tw.folder / "mine.json").write_text(json.dumps(machine))
+
+    def cost(columns, *flags):
+        found = tw.json("cost", "exp", "--dtype", "f32", "--columns", columns, *flags)
+        return found["cycles"], found["basis"]
+
+    mine = ["--machine", "mine.json"]
+    assert cost(1152, *mine) == (5000, "measured")
+    assert cost(2000, *mine)[0] == pytest.approx(5000 * cost(2000)[0] / cost(1152)[0], abs=1)
+    assert cost(5000, *mine) == cost(5000)
+
+    net = Net()
+    model = [*tw.save(net.model(net.Exp(net.x(16, 1152))), net.inputs), "--tiles", 16]
+    usual, found = tw.json("run", *model), tw.json("run", *model, *mine)
+    assert found["cycles"] - usual["cycles"] == 5000 - cost(1152)[0]
+    assert (usual["vendor_cycle_share"] > 0.5, found["vendor_cycle_share"]) == (True, 0)
+
+
+@pytest.mark.parametrize(
+    ("entry", "message"),
+    [
+        ({"kernel": "expo", "columns": 8, "cycles": 400}, "expo"),
+        ({"kernel": "exp", "columns": 8}, "cycles"),
+        ({"kernel": "exp", "columns": 8, "cycles": 1}, "not within a factor"),
+        ({"kernel": "exp", "columns": 8, "cycles": 400, "inner": 2}, "no key 'inner'"),
+        ({"kernel": "gemm", "columns": 16, "cycles": 400}, "inner"),
+    ],
+)
+def test_a_bad_measured_cost_is_named(tw, entry, message):
+    machine = {"format": "tilewright-machine", "version": 1, "kernels": [entry]}
+    (tw.folder / "mine.json").write_text(json.dumps(machine))
+    error = tw.refuses("cost", "exp", "--columns", 8, "--machine", "mine.json")
+    assert message in error
+    assert "entry 1 of kernels" in error
 
 
 def test_refusals(tw):

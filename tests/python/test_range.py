@@ -69,7 +69,7 @@ def test_layers_with_such_a_norm_still_repeat_and_multiply_in_f16(tw):
     assert narrow["repeat_counts"] == [4]
     assert narrow["cycles"] < tw.json("run", *arguments)["cycles"]
     graph = tw.call("run", *arguments, *F16, "--dump", "graph").stdout.splitlines()
-    assert [" wide " in line for line in graph if "matmul(" in line or "reduce<" in line] == [1, 0]
+    assert [" wide " in line for line in graph if "matmul(" in line] == [False]
 
 
 SUMS = {

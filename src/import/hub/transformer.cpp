@@ -61,7 +61,8 @@ class StepBuilder : LayerBuilder {
   void add_positional_inputs(std::int64_t rows) {
     for (const Rope& rope : a_.ropes) {
       const TensorType type{DType::kF32, {rows, 1, std::ssize(rope.frequencies)}};
-      angles_.push_back({b_.input("cosines", type), b_.input("sines", type)});
+      const std::string suffix = angles_.empty() ? "" : std::to_string(angles_.size() + 1);
+      angles_.push_back({b_.input("cosines" + suffix, type), b_.input("sines" + suffix, type)});
     }
     if (a_.ropes.empty()) positions_ = b_.input("positions", {DType::kI64, {rows}});
     if (a_.window > 0) first_keys_ = b_.input("first_keys", {DType::kI64, {rows}});

@@ -14,8 +14,9 @@ constexpr std::int64_t kReservedForProgram = 3 * std::int64_t{kElementBytes} - 2
 // These are assumed, from ipu-stack's tile program and from the vendor's arguments.
 constexpr std::int64_t kPhaseBytes = 60;
 constexpr std::int64_t kCallBytes = 60;
-/// A call like the one before it joins that one's loop, and adds only addresses.
-constexpr std::int64_t kRepeatedCallBytes = 8;
+/// A step's copies are a table that one loop goes through. One like the last adds only its offsets.
+constexpr std::int64_t kCopyBytes = 12;
+constexpr std::int64_t kOffsetsBytes = 4;
 /// A convolution lists each worker's run for each tap, and a pool once.
 constexpr std::int64_t kRunBytes = 6;
 
@@ -34,11 +35,6 @@ std::int64_t call_bytes(const KernelCall& call) {
   return kCallBytes + kRunBytes * runs * (call.kernel == Kernel::kConv ? window.taps() : 1);
 }
 
-bool is_like(const KernelCall& a, const KernelCall& b) {
-  return a.kernel == b.kernel && a.rows == b.rows && a.columns == b.columns && a.inner == b.inner &&
-         a.window == b.window;
-}
-
 }  // namespace
 
 std::vector<std::int64_t> extra_code_bytes(const Program& program) {
@@ -55,8 +51,11 @@ std::vector<std::int64_t> extra_code_bytes(const Program& program) {
     for (const Call& entry : compute->calls) {
       const std::size_t tile = index_of(entry.tile);
       const KernelCall* before = std::exchange(last_call[tile], &entry.call);
-      if (before != nullptr && is_like(*before, entry.call)) {
-        bytes[tile] += kRepeatedCallBytes;
+      if (before != nullptr && before->kernel == Kernel::kCopy &&
+          entry.call.kernel == Kernel::kCopy) {
+        const bool is_alike =
+            before->rows == entry.call.rows && before->columns == entry.call.columns;
+        bytes[tile] += is_alike ? kOffsetsBytes : kCopyBytes;
         continue;
       }
       auto is_known = has_kernel[tile][index_of(entry.call.kernel)];

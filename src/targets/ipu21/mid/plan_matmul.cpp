@@ -39,7 +39,9 @@ class Product {
   Source plan(Source left, Source right, Addends& addends, const PendingNorm* norm) {
     if (const Resident* weights = planner_.resident()) {
       right = swap_last_axes(planner_, read_resident(planner_, *weights));
-    } else if (const GemmProblem problem = problem_of(left, right); has_few_rows(problem)) {
+    } else if (const GemmProblem problem = problem_of(left, right);
+               has_few_rows(problem) && !right.unplaced->value) {
+      // Weights that an earlier product has stored are not stored again in rows.
       const Cycles in_panels = planner_.grids(problem)[0].cycles;
       const Shape result = graph::product_shape(left.shape, right.shape);
       if (const auto found = try_few_rows(

@@ -20,6 +20,12 @@ Cycles add_cycles(const Machine& machine, const ShardFormat& block, bool of_row)
       .cycles;
 }
 
+Cycles row_by_row_cycles(const Machine& machine, const ShardFormat& block) {
+  if (block.order != Order::kRows) return 0;
+  const std::int64_t halves = block.extent[kColumn] * size_of(block.dtype) / size_of(DType::kF16);
+  return cycles_on(machine, Family::kPointwise, cycles::add_row(block.extent[kRow], halves));
+}
+
 std::vector<RowGrid> RowGrids::all() const {
   const std::int64_t panels = ceil_div(shape_[kColumn], kPanelColumns);
   std::vector<RowGrid> grids;
@@ -30,7 +36,8 @@ std::vector<RowGrid> RowGrids::all() const {
 
 Cycles RowGrids::bias_cycles(RowGrid grid, DType dtype) const {
   const ShardFormat block = cell(grid, dtype);
-  return add_cycles(machine_, block, true) + block.bytes() / kWordBytes;
+  return std::max(add_cycles(machine_, block, true), row_by_row_cycles(machine_, block)) +
+         block.bytes() / kWordBytes;
 }
 
 std::vector<Option> RowGrids::best_for_bias(DType dtype, std::size_t count) const {

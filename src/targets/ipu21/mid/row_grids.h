@@ -10,6 +10,9 @@ namespace tw::ipu::mid {
 
 /// Adding a row, or another such block, to a row-major block.
 Cycles add_cycles(const Machine& machine, const ShardFormat& block, bool of_row);
+/// Adding a row with a call for each of a row-major block's. Grids are rated as no quicker than
+/// that, since the next operator pays for each short row that it has to fetch.
+Cycles row_by_row_cycles(const Machine& machine, const ShardFormat& block);
 
 /// The ways to cut a matrix into blocks. Columns are cut between panels.
 class RowGrids {

@@ -99,6 +99,7 @@ void Scope::name_result(GraphId id) {
   const Source& stored = source(id).channels_last ? *source(id).channels_last : source(id);
   const auto* value = stored.view ? std::get_if<ValueId>(&stored.view->step) : nullptr;
   if (!compute || !value || compute->values[0] != *value || graph_.values[id].name.empty()) return;
+  if (planner_.program().values[*value].layout.replicas > 1) return;
   if (source(id).channels_last) compute->images = static_cast<std::int32_t>(stored.shape[0]);
   if (!repeat_) return compute->names.push_back(graph_.values[id].name);
   for (const auto& names : repeat_->names) compute->names.push_back(names[id]);

@@ -103,8 +103,12 @@ Layout VectorOp::choose_owners(const BlockCost& cost) const {
     call.in_panels = cell.order == Order::kOutput;
     call.rows = static_cast<std::int32_t>(cell.extent[kRow]);
     call.columns = static_cast<std::int32_t>(cell.extent[kColumn]);
+    const Machine& machine = planner_.machine();
+    const bool has_row = std::ranges::count(call.operands, Form::kRow, &Operand::form) > 0;
+    const Cycles least =
+        has_row && call.kernel == Kernel::kPointwise ? row_by_row_cycles(machine, cell) : 0;
     return arrival_cycles(cell, layout) +
-           (cost ? cost(call, across, planner_.machine()) : price(call, planner_.machine()).cycles);
+           std::max(least, cost ? cost(call, across, machine) : price(call, machine).cycles);
   };
   const auto kept_as = [&](RowGrid grid) -> const Layout* {
     for (const Layout& layout : kept) {
