@@ -179,7 +179,11 @@ void run(const ModelFlags& model_flags, const RunFlags& flags) {
                           report.json["compile_seconds"].get<double>(),
                           report.json["run_seconds"].get<double>()));
   report.print(model_flags.json);
-  require(!checked.failure, "the check failed: {}", checked.failure.value_or(""));
+  const bool is_narrow =
+      model.chip() != nullptr && model.chip()->program().package().precision != DType::kF32;
+  require(
+      !checked.failure, "the check failed: {}{}", checked.failure.value_or(""),
+      is_narrow ? "\n  help: this model may magnify rounding; compare with --precision f32" : "");
 }
 
 void compile(const ModelFlags& flags, const std::string& output, const std::string& page) {

@@ -78,11 +78,14 @@ class DecoderBinder {
   ValueId attend(CachedAttention op, std::vector<ValueId> in) {
     using enum CachedAttention::Operand;
     rotate_together(in[kQuery], in[kKey]);
+    const graph::Origin own = b_.origin();
+    b_.set_origin({"cache positions", "Concat"});  // The host does this, and not the attention.
     const graph::Dims column{b_.dims(positions_)[0], 1};
     const ValueId first = in.size() > kFirstKey ? b_.reshape(in[kFirstKey], column)
                                                 : b_.expand(b_.scalar(0, positions_), column);
     in.resize(kFirstKey);
     in.push_back(b_.add(graph::Concat{1}, {first, b_.reshape(positions_, column)}));
+    b_.set_origin(own);
     op.layer = 0;
     return b_.add(op, in);
   }

@@ -2,6 +2,7 @@
 #include <cmath>
 #include <map>
 #include <set>
+#include <utility>
 
 #include "graph/decompose.h"
 #include "passes/passes.h"
@@ -25,6 +26,13 @@ struct ChannelMap {
   std::vector<const Node*> nodes = {};
 };
 
+/// The parts of a rewritten convolution's sum with its bias.
+struct Biased {
+  ValueId sums;
+  std::vector<double> shifts;
+  bool has_one_reader;
+};
+
 class ConvolutionRewriter {
  public:
   explicit ConvolutionRewriter(const Graph& graph)
@@ -45,7 +53,7 @@ class ConvolutionRewriter {
     for (const Node& node : graph_.nodes) {
       if (node.as<Conv>()) {
         rewrite_convolution(node, *node.as<Conv>());
-      } else if (!folded_.contains(&node)) {
+      } else if (!folded_.contains(&node) && !try_to_join_biases(node)) {
         is_max_pool(node) ? pool_early(node) : rewriter_.copy(node);
       }
     }
@@ -84,14 +92,41 @@ class ConvolutionRewriter {
     ValueId y =
         b_.add(op, {x, b_.constant_of(result.dtype, weights, graph_.values[node.inputs[1]].name)});
     if (std::ranges::count(map.shifts, 0) != std::ssize(map.shifts)) {
-      Shape column(result.rank() - 1, 1);
-      column[0] = result.shape[1];
-      const Tensor shifts = Tensor::from({exact_type(result.dtype), column}, map.shifts);
-      y = b_.apply(Function::kAdd,
-                   {y, b_.constant_of(result.dtype, shifts, node.origin.name + " (bias)")});
-      biased_[y] = map.result;
+      const ValueId sums = std::exchange(y, with_bias(y, map.shifts));
+      biased_[y] = {sums, map.shifts, uses_[map.result] == 1};
     }
     rewriter_.bind(map.result, y);
+  }
+
+  ValueId with_bias(ValueId images, const std::vector<double>& shifts) {
+    const TensorType type = b_.type(images);
+    Shape column(type.rank() - 1, 1);
+    column[0] = type.shape[1];
+    const Tensor bias = Tensor::from({exact_type(type.dtype), column}, shifts);
+    return b_.apply(Function::kAdd,
+                    {images, b_.constant_of(type.dtype, bias, b_.origin().name + " (bias)")});
+  }
+
+  /// Null unless `x` is a convolution with its bias, and has one reader.
+  const Biased* only_biased(ValueId x) const {
+    const auto found = biased_.find(x);
+    return found != biased_.end() && found->second.has_one_reader ? &found->second : nullptr;
+  }
+
+  /// The sum of two convolutions, such as a block and its shortcut, needs only one bias.
+  bool try_to_join_biases(const Node& node) {
+    const auto* pointwise = node.as<graph::Pointwise>();
+    if (pointwise == nullptr || pointwise->function != Function::kAdd) return false;
+    const Biased* first = only_biased(rewriter_.lookup(node.inputs[0]));
+    const Biased* second = only_biased(rewriter_.lookup(node.inputs[1]));
+    if (first == nullptr || second == nullptr || !b_.same_type(first->sums, second->sums))
+      return false;
+    std::vector<double> shifts = first->shifts;
+    std::ranges::transform(shifts, second->shifts, shifts.begin(), std::plus());
+    b_.set_origin(node.origin);
+    rewriter_.bind(node.outputs[0],
+                   with_bias(b_.apply(Function::kAdd, {first->sums, second->sums}), shifts));
+    return true;
   }
 
   /// One in which every window has some input.
@@ -116,7 +151,7 @@ class ConvolutionRewriter {
       x = in[0];
     };
     if (uses_[pool.inputs[0]] == 1) take(Function::kMax);
-    if (!later.empty() && biased_.contains(x) && uses_[biased_.at(x)] == 1) take(Function::kAdd);
+    if (!later.empty() && only_biased(x) != nullptr) take(Function::kAdd);
     b_.set_origin(pool.origin);
     x = b_.add(pool.op, {x});
     for (; !later.empty(); later.pop_back()) {
@@ -233,7 +268,7 @@ class ConvolutionRewriter {
   IdVector<ValueId, const Node*> reader_;  // The last, if there are several.
   IdVector<ValueId, const Node*> producer_;
   std::set<const Node*> folded_;
-  std::map<ValueId, ValueId> biased_;  // From the sum with a bias to the value that it stands for.
+  std::map<ValueId, Biased> biased_;
 };
 
 }  // namespace

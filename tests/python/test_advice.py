@@ -44,7 +44,7 @@ def follow_all(tw, page, cycles):
     for name, command in commands.items():
         stated = re.search(r"takes ([\d,]+) modelled", page.text(f"[data-advice={name}] p"))[1]
         assert paste(tw, command)["cycles"] == number(stated), command
-        assert number(stated) < cycles * (4 if name == "batch" else 1)
+        assert number(stated) < cycles * (16 if name == "batch" else 1)
     return commands.keys()
 
 

@@ -143,7 +143,7 @@ def test_failed_check_names_the_first_node_to_diverge(tw):
         net.Sub(net.Add(x, 4000.0, name="lift"), 4000.0, name="cancel")
     )  # F16 steps by 2 there.
     arguments = ["run", *tw.save(net.model(y)), "--tiles", 16, "--precision", "f16", "--check"]
-    assert_names(tw.refuses(*arguments), "check failed", "node 'cancel' (Sub)")
+    assert_names(tw.refuses(*arguments), "check failed", "node 'cancel' (Sub)", "--precision f32")
     tw.call(*arguments, "--min-cosine", 0.1)
 
 

@@ -278,3 +278,16 @@ def test_refusals_come_before_the_run(tw, flag):
     assert "--target ipu21" in tw.refuses("run", "absent.onnx", "--target", "reference", flag, "a")
     assert "no folder 'nowhere'" in tw.refuses("run", "absent.onnx", flag, "nowhere/a")
     assert "is a folder" in tw.refuses("run", "absent.onnx", flag, ".")
+
+
+def test_layers_that_do_not_repeat_are_added_up_by_kind(tw, report):
+    net, width = Net(), 32
+    x = net.x(40, width)
+    for layer in range(6):
+        weight = net.random(width, width + 16, scale=0.1)
+        x = net.Erf(net.MatMul(x, weight, name=f"layer{layer}/up"), name=f"layer{layer}/erf")
+        width += 16
+    page, _ = report(*tw.save(net.model(x), net.inputs), "--tiles", 16, "--no-advice")
+    kinds = {row["Kind"]: number(row["Cycles"]) for row in page.table("#kinds")}
+    erfs = [number(row["Cycles"]) for row in page.table("#operators") if "erf" in row["Operator"]]
+    assert (len(erfs), kinds["layer*/erf (6 operators)"]) == (6, sum(erfs))

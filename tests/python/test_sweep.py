@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 
+from checkpoints import write_folder
 from command import ROOT
 from pages import Page
 from sweeps import LISTS, finish, other_build, save, save_small, start, wait_for, wait_for_points
@@ -61,6 +62,18 @@ def test_changed_files_are_compiled_again(tw):
     for path in tw.folder.glob("out/points/*.json"):
         path.write_text("{")
     assert (reused(), reused()) == (0, 1)
+
+
+def test_a_decoders_step(tw):
+    write_folder(tw.folder / "model")
+    flags = ["model", "--tiles", "16"]
+    lists = ["cache_tokens=32,400", "batch=1,4"]
+    points = finish(start(tw, *flags, "-o", "out", lists=lists))["points"]
+    step = ["--cache-tokens", 400, "--dim", "batch=4", "--effort", 0, "-o", "m.twp"]
+    alone = tw.json("compile", *flags, *step)
+    assert points[0]["cycles"] < points[-1]["cycles"] == alone["cycles"]
+    for key in ("floor_cycles", "peak_share", "items_per_second"):
+        assert points[-1][key] == alone[key]
 
 
 def test_a_dimension_and_refusals(tw):

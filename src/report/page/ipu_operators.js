@@ -18,8 +18,8 @@ function operatorDetails(op, timeline) {
 }
 
 /** Where layers were not rolled, what the operators of each kind add up to. */
-function kindsTable() {
-  if (data.kinds.length === data.operators.length) return [];
+function showKinds() {
+  if (data.kinds.length === data.operators.length) return;
   const field = (title, key) => ({ title, value: (row) => row[key] });
   const table = new Table({
     ...selectsOperators,
@@ -32,7 +32,8 @@ function kindsTable() {
       field("Assumed", "assumed"),
     ],
   }).setRows(data.kinds);
-  return [el("div", { id: "kinds" }, el("h3", {}, "By kind"), table.element)];
+  byId("kinds").hidden = false;
+  byId("kinds").append(table.element);
 }
 
 function showOperators(timeline) {
@@ -69,5 +70,6 @@ function showOperators(timeline) {
   byId("operators").append(
     el("div", { class: "toolbar" },
       table.filterBox((row) => `${row.name} ${row.type}`), legend(partsOf({}))),
-    table.element, details, ...kindsTable());
+    table.element, details);
+  showKinds();
 }

@@ -203,9 +203,15 @@ ExchangeExport export_exchanges(const Package& package) {
     loaded[index_of(segment.tile)].push_back(segment);
 
   ExchangeExport result{{package.target.tiles, {}}, {}};
-  for (const Step& step : package.steps) {
-    const auto* exchange = std::get_if<ExchangeStep>(&step.work);
-    if (!exchange) continue;
+  std::vector<const ExchangeStep*> exchanges;
+  const auto add_exchanges = [&](const Program& program) {
+    for (const Step& step : program.steps) {
+      if (const auto* found = std::get_if<ExchangeStep>(&step.work)) exchanges.push_back(found);
+    }
+  };
+  add_exchanges(package);
+  if (package.decoding) add_exchanges(package.decoding->prompt);
+  for (const ExchangeStep* exchange : exchanges) {
     result.problem.phases.push_back(exchange->traffic);
     PhaseRows& rows = result.rows.emplace_back(package.target.tiles);
     for (std::size_t tile = 0; tile < rows.size(); ++tile) {
