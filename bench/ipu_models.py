@@ -69,8 +69,8 @@ def at_batch(models: Path, name: str, batch: int) -> list[object]:
     return [path, *(f"--dim={dim.dim_param}={size}" for dim, size in sizes if dim.dim_param)]
 
 
-def shares(report: Report) -> str:
-    missed = " MISSED" if report["guessed_cycle_share"] >= MOST_GUESSED else ""
+def shares(report: Report, is_target: bool = True) -> str:
+    missed = " MISSED" if is_target and report["guessed_cycle_share"] >= MOST_GUESSED else ""
     return f"{report['vendor_cycle_share']:.0%} | {report['guessed_cycle_share']:.0%}{missed}"
 
 
@@ -91,7 +91,8 @@ def compare_published(models: Path) -> None:
         host = f"{round(ours['host_seconds'] * CLOCK_HZ):,}" if case.with_host else ""
         print(
             f"{start} {ours['cycles']:,} | {ours['cycles'] / theirs:.3f}{missed} | {host} "
-            f"| {ours['peak_share']:.0%} | {shares(ours)} | {ours['compile_seconds']:.0f} s |",
+            f"| {ours['peak_share']:.0%} | {shares(ours, case.is_target)} "
+            f"| {ours['compile_seconds']:.0f} s |",
             flush=True,
         )
 

@@ -9,11 +9,20 @@ namespace {
 
 using graph::CachedAttention;
 
+/// What has been computed from the weights, so that the next graph shares it. The key is an
+/// operator's, followed by the addresses of its operands, which the entry keeps alive.
+struct Folded {
+  std::vector<Tensor> operands;
+  graph::Value result;
+};
+using FoldedWeights = std::map<std::vector<std::int64_t>, Folded>;
+
 class DecoderBinder {
  public:
-  DecoderBinder(const Graph& step, const NamedTensors& weights)
+  DecoderBinder(const Graph& step, const NamedTensors& weights, FoldedWeights& folded)
       : step_(step),
         weights_(weights),
+        folded_(folded),
         rewriter_(step),
         b_(rewriter_.builder()),
         is_of_weights_(step.values.size()),
@@ -54,12 +63,37 @@ class DecoderBinder {
     if (norm != nullptr && !norm->centred && other_uses_[node.outputs[0]] == 0 &&
         b_.graph().is_constant(in[1]) && uniform_value(b_, in[2]) == 0.0 &&
         b_.dtype(in[1]) == DType::kF32) {
-      gains_[node.outputs[0]] = b_.graph().values[in[1]].constant.value();
+      gains_[node.outputs[0]] = in[1];
       in[1] = b_.constant(Tensor::filled(b_.type(in[1]), 1));
     }
-    if (node.as<graph::MatMul>() && gains_.contains(node.inputs[0]))
-      in[1] = with_gains(in[1], gains_.at(node.inputs[0]));
-    return b_.add(node.op, in);
+    if (node.as<graph::MatMul>() && gains_.contains(node.inputs[0])) {
+      const ValueId gains = gains_.at(node.inputs[0]);
+      in[1] =
+          fold_once(node.op, {in[1], gains}, [&] { return with_gains(in[1], constant(gains)); });
+    }
+    const auto add = [&] { return b_.add(node.op, in); };
+    return is_of_weights_[node.outputs[0]] ? fold_once(node.op, in, add) : add();
+  }
+
+  Tensor constant(ValueId id) const { return b_.graph().values[id].constant.value(); }
+
+  template <class Fold>
+  ValueId fold_once(const graph::Op& op, const std::vector<ValueId>& operands, Fold fold) {
+    std::vector<std::int64_t> key = key_of(op);
+    std::vector<Tensor> tensors;
+    for (const ValueId id : operands) {
+      const Tensor& tensor = tensors.emplace_back(constant(id));
+      key.push_back(reinterpret_cast<std::intptr_t>(tensor.bytes().data()));
+      key.push_back(index_of(b_.dtype(id)));
+      key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
+    }
+    if (const auto found = folded_.find(key); found != folded_.end()) {
+      const graph::Value& value = found->second.result;
+      return b_.constant_of(value.type.dtype, value.constant.value(), value.name);
+    }
+    const ValueId result = fold();
+    folded_.emplace(std::move(key), Folded{std::move(tensors), b_.graph().values[result]});
+    return result;
   }
 
   ValueId with_gains(ValueId matrix, const Tensor& gains) {
@@ -109,18 +143,21 @@ class DecoderBinder {
 
   const Graph& step_;
   const NamedTensors& weights_;
+  FoldedWeights& folded_;
   Rewriter rewriter_;
   Builder& b_;
   IdVector<ValueId, bool> is_of_weights_;  // Computed from them alone.
   IdVector<ValueId, int> other_uses_;      // Than by a product with weights.
-  std::map<ValueId, Tensor> gains_;        // By the norm's result in `step_`.
+  std::map<ValueId, ValueId> gains_;       // By the norm's result in `step_`.
   ValueId positions_{};
 };
 
 }  // namespace
 
-Graph bind_decoder(const Graph& step, const NamedTensors& weights) {
-  return DecoderBinder(step, weights).run();
+std::array<Graph, 2> bind_decoder(const Graph& step, const Graph& prompt,
+                                  const NamedTensors& weights) {
+  FoldedWeights folded;
+  return {DecoderBinder(step, weights, folded).run(), DecoderBinder(prompt, weights, folded).run()};
 }
 
 }  // namespace tw::passes

@@ -44,10 +44,11 @@ graph::Graph recognize(const graph::Graph& graph, const Supports& supports);
 ///  - Any other convolution is decomposed, as is one that only multiplies such patches.
 graph::Graph prepare_convolutions(const graph::Graph& graph);
 
-/// A decoder's step for a target that keeps the cache itself. The weights become constants, with
+/// A decoder's two graphs, for a target that keeps the cache. The weights become constants, with
 /// the gains of RMSNorms folded in, and a last input takes the rows' positions. CachedAttention is
 /// then the same in every layer: its last operand has each row's first key and its position.
-graph::Graph bind_decoder(const graph::Graph& step, const NamedTensors& weights);
+std::array<graph::Graph, 2> bind_decoder(const graph::Graph& step, const graph::Graph& prompt,
+                                         const NamedTensors& weights);
 
 /// Marks as wide what a target that works in float16 has to keep in float32: what the model itself
 /// casts to float32, statistics and sums until they are scaled down again, biases before Softmax,

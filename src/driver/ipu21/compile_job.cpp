@@ -55,11 +55,11 @@ CompileJob make_decoder_job(const graph::Decoder& decoder, const NamedTensors& w
   require(options.calibration.empty(),
           "a decoder has only its weights in FP8, and those need no samples");
   const int chunk = std::min({kLongestChunk, kMostChunkRows / cache.sequences, cache.capacity});
-  const auto graph_for = [&](std::int64_t rows) {
-    return passes::bind_decoder(decoder.step(rows, rows), weights);
-  };
-  CompileJob job{graph_for(cache.sequences), compile_options(options, DType::kF16)};
-  job.options.decoding = {cache, chunk, graph_for(std::int64_t{cache.sequences} * chunk)};
+  const std::int64_t chunk_rows = std::int64_t{cache.sequences} * chunk;
+  auto [step, prompt] = passes::bind_decoder(decoder.step(cache.sequences, cache.sequences),
+                                             decoder.step(chunk_rows, chunk_rows), weights);
+  CompileJob job{std::move(step), compile_options(options, DType::kF16)};
+  job.options.decoding = {cache, chunk, std::move(prompt)};
   return job;
 }
 
