@@ -55,10 +55,11 @@ def test_a_product_too_large_for_one_pass(tw, shape):
     assert tw.call("run", "model.onnx", "--tiles", 20, "--dump", "mid").stdout.count("= gemm(") > 1
 
 
-def test_a_shared_weight_is_stored_once(tw):
+@pytest.mark.parametrize("rows", [70, 4])
+def test_a_shared_weight_is_stored_once(tw, rows):
     net = Net()
     weight = net.operand(net.random(64, 64, scale=0.125))
-    y = net.MatMul(net.Slice(net.MatMul(net.x(70, 64), weight), [0], [3], [0]), weight)
+    y = net.MatMul(net.Slice(net.MatMul(net.x(rows, 64), weight), [0], [3], [0]), weight)
     agrees(tw, net, [y])
     dump = tw.call("run", "model.onnx", "--tiles", 16, "--dump", "mid").stdout
     assert dump.count("resident") == 1

@@ -40,8 +40,8 @@ class Product {
     if (const Resident* weights = planner_.resident()) {
       right = swap_last_axes(planner_, read_resident(planner_, *weights));
     } else if (const GemmProblem problem = problem_of(left, right);
-               has_few_rows(problem) && !right.unplaced->value) {
-      // Weights that an earlier product has stored are not stored again in rows.
+               has_few_rows(problem) && !right.unplaced->has_several_readers) {
+      // These methods keep a copy of the weights for each product, so shared ones go without.
       const Cycles in_panels = planner_.grids(problem)[0].cycles;
       const Shape result = graph::product_shape(left.shape, right.shape);
       if (const auto found = try_few_rows(

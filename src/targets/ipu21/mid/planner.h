@@ -23,6 +23,7 @@ struct Unplaced {
   std::vector<std::pair<std::int64_t, std::shared_ptr<Unplaced>>> in_fp8 = {};
   /// Its form in the other of F16 and F32.
   std::shared_ptr<Unplaced> converted = {};
+  bool has_several_readers = false;
 };
 
 /// A tensor of the model, as the planner knows it.

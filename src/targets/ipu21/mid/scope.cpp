@@ -38,6 +38,11 @@ Scope::Scope(Planner& planner, const OperatorNames& names, const Graph& graph,
   }
 }
 
+void Scope::bind(GraphId id, Source source) {
+  if (source.unplaced && uses_[id] > 1) source.unplaced->has_several_readers = true;
+  sources_[id] = std::move(source);
+}
+
 const Source& Scope::source(GraphId id) {
   if (!sources_[id])
     bind(id, planner_.constant(graph_.values[id].name, {graph_.values[id].constant.value()},

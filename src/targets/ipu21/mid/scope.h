@@ -13,7 +13,7 @@ class Scope {
  public:
   Scope(Planner& planner, const OperatorNames& names, const Graph& graph,
         const graph::Repeat* repeat);
-  void bind(GraphId id, Source source) { sources_[id] = std::move(source); }
+  void bind(GraphId id, Source source);
 
   const Source& source(GraphId id);
 

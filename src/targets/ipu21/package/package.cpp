@@ -213,6 +213,7 @@ ExchangeExport export_exchanges(const Package& package) {
   if (package.decoding) add_exchanges(package.decoding->prompt);
   for (const ExchangeStep* exchange : exchanges) {
     result.problem.phases.push_back(exchange->traffic);
+    result.problem.phases.back().phase = result.rows.size();  // Each program counts from zero.
     PhaseRows& rows = result.rows.emplace_back(package.target.tiles);
     for (std::size_t tile = 0; tile < rows.size(); ++tile) {
       const ExchangeStep::RowSite& site = exchange->rows[tile];
