@@ -83,7 +83,9 @@ def compare_published(models: Path) -> None:
         theirs = round(case.seconds * CLOCK_HZ)
         start = f"| {case.model} | {case.precision} | {case.batch} | {theirs:,} |"
         try:
-            ours = compiled(*at_batch(models, case.model, case.batch), "--precision", case.precision)
+            ours = compiled(
+                *at_batch(models, case.model, case.batch), "--precision", case.precision
+            )
         except Refused as error:
             print(start, str(error).split("error: ")[-1].splitlines()[0], flush=True)
             continue

@@ -27,7 +27,12 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--draft", metavar="MODEL", help="a small model that guesses tokens, for MODEL to check")
     add("--no-speculation", action="store_true", help="check no guesses, not even from the text")
     add("--cache-tokens", type=int, default=0, help="the most in the cache (default: what fits)")
-    add("--target", choices=["cpu", "cuda", "ipu21"], default="cpu", help="this machine's cores, its GPU, or the simulated chip")
+    add(
+        "--target",
+        choices=["cpu", "cuda", "ipu21"],
+        default="cpu",
+        help="this machine's cores, its GPU, or the simulated chip",
+    )
     add("--threads", type=int, default=0, help="default: every core")
 
 

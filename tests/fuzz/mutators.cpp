@@ -164,7 +164,7 @@ void mutate_bytes(std::string& bytes, Rng& /*rng*/) {
 }
 
 std::int64_t mutated_number(std::int64_t value, Rng& rng) {
-  static constexpr std::array<std::uint64_t, 5> kAddresses{
+  static const std::array<std::uint64_t, 5> kAddresses{
       ipu::kSramStart, ipu::kRowsStart, ipu::kInterleavedStart, ipu::kIpu21.tensors_end(),
       ipu::kIpu21.sram_end()};
   static constexpr std::array<int, 8> kWidths{7, 15, 16, 30, 31, 32, 62, 63};

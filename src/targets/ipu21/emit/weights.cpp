@@ -16,7 +16,7 @@ using low::BufferId;
 constexpr double kUsualUnderflowInWeight = 1.0 / 128;
 
 Tensor with_merged_groups(const Tensor& weights, const mid::MergedGroups& groups) {
-  const Tensor dense = read_strided(weights, transposed(weights.shape(), {2, 0, 1}));
+  Tensor dense = read_strided(weights, transposed(weights.shape(), {2, 0, 1}));
   if (groups.merged == 1) return dense;
   const auto& shape = dense.shape();
   const Shape merged{shape[0], shape[1], shape[2] * groups.merged};
