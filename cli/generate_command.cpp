@@ -154,7 +154,8 @@ void describe_chip(const GenerateFlags& flags, generate::ChipSteps& chip, const 
   if (decoder.cache().sequences == 0) return;  // No token was asked for.
   finish_compiling(flags.compiler, decoder.compiled(), false, report);
   summarize(decoder.program(), decoder.step_timing(), report);
-  const auto [prefill_cycles, host_bytes] = chip.totals();
+  const ipu::Cycles prefill_cycles = chip.prefill_cycles();
+  const std::int64_t host_bytes = decoder.step_host_bytes();
   const ipu::Cycles step_cycles = decoder.step_timing().total;
   const double clock = decoder.program().package().target.machine.clock_hz;
   report.line("step", fmt::format("{} modelled cycles, and {} bytes to and from the host",

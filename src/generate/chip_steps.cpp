@@ -125,30 +125,24 @@ Tokens ChipSteps::run(std::span<const Slot> slots, const Poll& poll) {
     if (longest * step_cycles < decoder_.chunk_cycles()) {
       rows = missing(slots, 1, 1);
       decoder_.run_step(rows, poll);
-      totals_.prefill_cycles += step_cycles;
+      prefill_cycles_ += step_cycles;
     } else {
       decoder_.run_prompt(rows, poll);
-      totals_.prefill_cycles += decoder_.chunk_cycles();
+      prefill_cycles_ += decoder_.chunk_cycles();
     }
     note_added(rows);
   }
   const std::vector<Rows> last = missing(slots, 0, 1);
-  const std::int64_t bytes_before = decoder_.host_bytes();
   const Tokens by_place = decoder_.run_step(last, poll);
   note_added(last);
-  if (!std::ranges::all_of(slots, &Slot::decodes)) totals_.prefill_cycles += step_cycles;
-  totals_.step_host_bytes = decoder_.host_bytes() - bytes_before;
+  if (!std::ranges::all_of(slots, &Slot::decodes)) prefill_cycles_ += step_cycles;
   Tokens chosen;
   for (const Slot& slot : slots) chosen.push_back(by_place[place_of(*slot.request)]);
   return chosen;
 }
 
 std::span<float> ChipSteps::logits_of(const Request& request) {
-  if (!logits_) {
-    const std::int64_t bytes_before = decoder_.host_bytes();
-    logits_ = decoder_.read_logits();
-    totals_.step_host_bytes += decoder_.host_bytes() - bytes_before;
-  }
+  if (!logits_) logits_ = decoder_.read_logits();
   const std::size_t width = logits_->count() / places_.size();
   return logits_->mutable_span<float>().subspan(place_of(request) * width, width);
 }

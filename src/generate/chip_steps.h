@@ -30,13 +30,8 @@ class ChipSteps {
   /// The last step's, which only then cross to the host.
   std::span<float> logits_of(const Request& request);
 
-  /// Modelled, over all runs so far.
-  struct Totals {
-    ipu::Cycles prefill_cycles = 0;  // Up to and with the steps that gave first tokens.
-    /// Of the last step, with the logits if they were read.
-    std::int64_t step_host_bytes = 0;
-  };
-  const Totals& totals() const { return totals_; }
+  /// Modelled, over all runs so far, up to and with the steps that gave first tokens.
+  ipu::Cycles prefill_cycles() const { return prefill_cycles_; }
 
  private:
   struct Place {
@@ -56,7 +51,7 @@ class ChipSteps {
   std::int32_t most_sequences_;  // Fewer, once more did not fit.
   std::vector<Place> places_;
   std::optional<Tensor> logits_;
-  Totals totals_;
+  ipu::Cycles prefill_cycles_ = 0;
 };
 
 }  // namespace tw::generate

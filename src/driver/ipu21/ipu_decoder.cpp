@@ -82,7 +82,6 @@ void IpuDecoder::run_prompt(std::span<const Rows> rows, const Poll& poll) {
     return reference::evaluate(graph::Concat{1}, parts);
   });
   program_->simulator().run_prompt(inputs, polling(poll));
-  host_bytes_ += ipu::audit::input_bytes(prompt);
   require_unclipped(prompt);
 }
 
@@ -92,7 +91,7 @@ std::vector<std::int64_t> IpuDecoder::run_step(std::span<const Rows> rows, const
   program_->simulator().run(step_inputs(rows, 0), polling(poll));
   require_unclipped(package);
   const ipu::Binding& choices = package.decoding.value().choices;
-  host_bytes_ += ipu::audit::input_bytes(package) + ipu::audit::bytes_of(choices);
+  step_host_bytes_ = ipu::audit::input_bytes(package) + ipu::audit::bytes_of(choices);
   const std::vector<float> pairs = program_->simulator().read(choices).to<float>();
   std::vector<std::int64_t> tokens(rows.size());
   for (std::size_t i = 0; i < tokens.size(); ++i)
@@ -102,7 +101,7 @@ std::vector<std::int64_t> IpuDecoder::run_step(std::span<const Rows> rows, const
 
 Tensor IpuDecoder::read_logits() {
   const ipu::Binding& logits = program_->package().outputs.at(0).binding;
-  host_bytes_ += ipu::audit::bytes_of(logits);
+  step_host_bytes_ += ipu::audit::bytes_of(logits);
   return program_->simulator().read(logits).cast(DType::kF32);
 }
 

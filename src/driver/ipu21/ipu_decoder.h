@@ -47,8 +47,8 @@ class IpuDecoder {
   /// Cycles do not depend on the tokens or their positions.
   const ipu::Timing& step_timing() const { return step_timing_; }
   ipu::Cycles chunk_cycles() const { return chunk_cycles_; }
-  /// To and from the host, since it was made.
-  std::int64_t host_bytes() const { return host_bytes_; }
+  /// To and from the host in the last step, with its logits if they were read.
+  std::int64_t step_host_bytes() const { return step_host_bytes_; }
 
   IpuProgram& program() { return program_.value(); }
   const Compiled& compiled() const { return compiled_.value(); }
@@ -67,7 +67,7 @@ class IpuDecoder {
   std::optional<IpuProgram> program_;
   ipu::Timing step_timing_;
   ipu::Cycles chunk_cycles_ = 0;
-  std::int64_t host_bytes_ = 0;
+  std::int64_t step_host_bytes_ = 0;
   BackgroundCompiler compiler_;  // Last, so that it is joined before what it reads is destroyed.
 };
 

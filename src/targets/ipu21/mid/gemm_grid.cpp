@@ -130,10 +130,10 @@ KernelCall kernel_for(const GemmProblem& problem, const GemmGrid& grid) {
   const bool slides = problem.convolution && (!problem.convolution->window.is_pointwise() ||
                                               problem.convolution->merges_groups ||
                                               as_slid({}, problem, grid).group_channels > 0);
-  const Operand full{Operand::Form::kFull};
   return {.kernel = slides ? Kernel::kConv : Kernel::kGemm,
           .dtype = problem.dtype,
-          .operands = {Operand{.form = full.form, .wide = problem.wide_sums}, full, full}};
+          .operands = {Operand{.form = Operand::Form::kFull, .wide = problem.wide_sums},
+                       kFullOperand, kFullOperand}};
 }
 
 GemmShard::GemmShard(const GemmProblem& problem, const GemmGrid& grid, const Machine& machine)

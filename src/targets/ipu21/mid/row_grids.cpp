@@ -53,11 +53,10 @@ std::optional<RowGrid> RowGrids::possible(const Answer& answer) const {
 }
 
 ShardFormat RowGrids::cell(RowGrid grid, DType dtype) const {
-  const std::int64_t panels = ceil_div(ceil_div(shape_[kColumn], kPanelColumns), grid.across);
-  return {
-      dtype,
-      order_,
-      {1, ceil_div(shape_[kRow], grid.down), std::min(shape_[kColumn], panels * kPanelColumns)}};
+  return {dtype,
+          order_,
+          {1, ceil_div(shape_[kRow], grid.down),
+           largest_part(shape_[kColumn], grid.across, kPanelColumns)}};
 }
 
 Layout RowGrids::layout(RowGrid grid) const {

@@ -225,8 +225,7 @@ Scope::Planned Scope::plan_matmul_node(std::span<const Node> nodes, const Pendin
 }
 
 std::optional<Source> Scope::addend_of(const Node& node, GraphId sum) {
-  const auto* add = node.as<graph::Pointwise>();
-  if (!add || add->function != Function::kAdd || uses_[sum] != 1 ||
+  if (!is_function(node, Function::kAdd) || uses_[sum] != 1 ||
       std::ranges::count(node.inputs, sum) != 1)
     return {};
   const Shape& shape = graph_.type(sum).shape;
@@ -341,9 +340,8 @@ std::optional<int> Scope::bias_before_gelu(std::span<const Node> nodes) const {
   if (nodes.size() < 2) return {};
   const Node& add = nodes[0];
   const Node& gelu = nodes[1];
-  const auto* first = add.as<graph::Pointwise>();
   const auto* second = gelu.as<graph::Pointwise>();
-  if (!first || !second || first->function != Function::kAdd || !is_gelu(second->function) ||
+  if (!is_function(add, Function::kAdd) || !second || !is_gelu(second->function) ||
       gelu.inputs != add.outputs || uses_[add.outputs[0]] != 1 ||
       dtype_of(add.outputs[0]) != dtype_of(gelu.outputs[0])) {
     return {};
