@@ -3,7 +3,7 @@
 file(GLOB commands CONFIGURE_DEPENDS *.cpp)
 add_library(tw_commands STATIC ${commands})
 target_include_directories(tw_commands PUBLIC .)
-target_link_libraries(tw_commands PUBLIC tw_generate)
+target_link_libraries(tw_commands PUBLIC tw_generate PRIVATE paged_attention_parts)
 
 file(GLOB flags CONFIGURE_DEPENDS flags/*.cpp)
 add_executable(tilewright ${flags})

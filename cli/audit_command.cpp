@@ -40,13 +40,17 @@ std::string total_line(const std::string& name, const Audit& audit) {
 }
 
 std::string row_text(const RowAudit& row) {
-  std::string text = fmt::format(
+  return fmt::format(
       "tile {}: {} moving and {} fixed address words, {} transitions, {:.1f} patches a patched "
       "message; {}\n",
       index_of(row.tile), row.moving_words, row.stationary_words, row.transitions,
       words_per_message(row),
       row.uses_base ? fmt::format("a base, switched {} times", row.base_switches)
                     : fmt::format("no base: {}", row.why_no_base));
+}
+
+std::string patches_text(const RowAudit& row) {
+  std::string text;
   for (const auto& [patch, bytes, tensor] : row.patches) {
     text +=
         fmt::format("  word {}: {:08x}, step {}: {}\n", patch.offset, patch.initial, patch.step,
@@ -56,14 +60,61 @@ std::string row_text(const RowAudit& row) {
   return text;
 }
 
-Report describe(const AuditFlags& flags, const Audit& audit) {
-  Report report{table_line("phase", {}, ""), audit_json(audit)};
-  for (std::size_t i = 0; i < audit.phases.size(); ++i) {
-    const PhaseAudit& phase = audit.phases[i];
-    report.text +=
-        table_line(phase.runs > 1 ? fmt::format("{} x{}", i, phase.runs) : std::to_string(i),
-                   figures({&phase}), phase.origin);
+std::string phase_line(const Audit& audit, std::size_t number) {
+  const PhaseAudit& phase = audit.phases[number];
+  return table_line(
+      phase.runs > 1 ? fmt::format("{} x{}", number, phase.runs) : std::to_string(number),
+      figures({&phase}),
+      audit.chips > 1 ? fmt::format("chip {}, {}", phase.chip, phase.origin) : phase.origin);
+}
+
+std::string totals_text(const PhaseAudit& phase) {
+  const ipu::audit::SendTotals& sends = phase.sends;
+  std::string text = fmt::format(
+      "fixed address words   {:>9} in {} messages\nmoving address words  {:>9} in {} messages\n"
+      "rows that send, by their changes between fixed and moving words:\n",
+      with_commas(sends.fixed_words), with_commas(sends.fixed_messages),
+      with_commas(sends.moving_words), with_commas(sends.moving_messages));
+  for (const auto& [changes, rows] : sends.rows_by_transitions)
+    text += fmt::format("{:>9} with {} change{}\n", with_commas(rows), changes,
+                        changes == 1 ? "" : "s");
+  return text;
+}
+
+std::string rows_text(std::vector<RowAudit> rows, bool all) {
+  constexpr std::size_t kRowsShown = 3;
+  std::string text;
+  if (!all && rows.size() > kRowsShown) {
+    std::ranges::stable_sort(rows, std::greater(),
+                             [](const RowAudit& row) { return row.patches.size(); });
+    text = fmt::format(
+        "Of the {} rows that send weights, these have the most patches. --all-rows lists all, "
+        "with each patch.\n",
+        with_commas(std::ssize(rows)));
+    rows.resize(kRowsShown);
   }
+  for (const RowAudit& row : rows) text += row_text(row) + (all ? patches_text(row) : "");
+  return text;
+}
+
+Report describe_phase(const AuditFlags& flags, std::int64_t number, const Audit& audit) {
+  require(number >= 0 && number < std::ssize(audit.phases),
+          "'{}' has no phase {}; it has {}, counted from 0", flags.package, number,
+          audit.phases.size());
+  const PhaseAudit& phase = audit.phases[number];
+  Report report{fmt::format("phase {}, {}\n", number, phase.origin) + totals_text(phase) + '\n' +
+                    table_line("phase", {}, "") + phase_line(audit, number),
+                audit_json(audit)};
+  if (const std::string cause = cause_of_delay(phase); !cause.empty())
+    report.text += fmt::format("phase {} is delayed: {}\n", number, cause);
+  report.text += std::string(kLegend) + '\n' + rows_text(phase.rows, flags.all_rows);
+  return report;
+}
+
+Report describe(const AuditFlags& flags, const Audit& audit) {
+  if (flags.phase) return describe_phase(flags, *flags.phase, audit);
+  Report report{table_line("phase", {}, ""), audit_json(audit)};
+  for (std::size_t i = 0; i < audit.phases.size(); ++i) report.text += phase_line(audit, i);
   report.text +=
       table_line("one layer", layer_figures(audit), "") + total_line(flags.package, audit);
   for (std::size_t i = 0; i < audit.phases.size(); ++i) {
@@ -71,11 +122,6 @@ Report describe(const AuditFlags& flags, const Audit& audit) {
       report.text += fmt::format("phase {} is delayed: {}\n", i, cause);
   }
   report.text += kLegend;
-  if (!flags.phase) return report;
-  require(*flags.phase >= 0 && *flags.phase < std::ssize(audit.phases),
-          "'{}' has no phase {}; it has {}, counted from 0", flags.package, *flags.phase,
-          audit.phases.size());
-  for (const RowAudit& row : audit.phases[*flags.phase].rows) report.text += row_text(row);
   return report;
 }
 

@@ -25,6 +25,7 @@ struct ModelFlags {
   std::vector<std::string> dimensions;  // NAME=N
   std::string precision;
   std::optional<int> tiles;
+  std::optional<int> chips;
   ipu::exchange::Options exchange;
   std::optional<int> effort;
   std::string calibrate;
@@ -109,10 +110,13 @@ struct AuditFlags {
   std::string package;
   std::string against;
   std::optional<std::int64_t> phase;
+  bool all_rows = false;
   bool json = false;
 };
 
 void audit(const AuditFlags& flags);
+
+void compare_fill_policies(bool json);
 
 struct CostFlags {
   MachineFlags machine;

@@ -82,7 +82,7 @@ void exchange_simulate(const ExchangeFlags& flags) {
 void exchange_export(const ExchangeFlags& flags) {
   announce_results({flags.problem, flags.rows});
   const ipu::Package package = read_package(flags.package);
-  require(package.target.machine.tile_bytes <= ipu::kIpu21.tile_bytes,
+  require(package.target().machine.tile_bytes <= ipu::kIpu21.tile_bytes,
           "'{}' is for a hypothetical machine, whose tiles are larger than a problem file's",
           flags.package);
   auto [problem, rows] = ipu::export_exchanges(package);

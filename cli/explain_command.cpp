@@ -1,6 +1,7 @@
 #include <fmt/format.h>
 
 #include <algorithm>
+#include <array>
 
 #include "destinations.h"
 #include "driver/ipu21/compile_job.h"
@@ -131,7 +132,6 @@ void add_phases(const Explanation& plan, const std::string& only, Report& report
                                     static_cast<double>(phase.horizon)),
         phase.op);
   }
-  report.json["phases"] = phases_json(plan);
 }
 
 /// Each choice on which the two differ, as [this plan's, the other's]; null where it does not
@@ -149,6 +149,40 @@ Json differing_choices(const Explanation::Operator& own, const Explanation::Oper
     if (entry.value()[0] != entry.value()[1]) different[entry.key()] = entry.value();
   }
   return different;
+}
+
+/// The plans may give an operator different numbers of phases, so those are paired in order.
+void add_phases_side_by_side(const Explanation& plan, const Explanation& other,
+                             const std::string& only, Report& report) {
+  constexpr const char* kSide = "{:>5} {:>8} {:>9} {:>8} {:>9}";
+  std::vector<std::string> names;
+  std::map<std::string, std::array<std::vector<std::string>, 2>> cells;
+  for (const int side : {0, 1}) {
+    for (const Explanation::Phase& phase : (side == 0 ? plan : other).phases) {
+      if (phase.op.find(only) == std::string::npos) continue;
+      if (!cells.contains(phase.op)) names.push_back(phase.op);
+      cells[phase.op][side].push_back(fmt::format(
+          kSide, phase.number, with_commas(phase.payload_bytes), with_commas(phase.fragments),
+          with_commas(phase.estimate), with_commas(phase.horizon)));
+    }
+  }
+  const std::string heading =
+      fmt::format(kSide, "phase", "payload", "fragments", "estimate", "scheduled");
+  const auto row = [&](const std::string& own, const std::string& theirs, const std::string& name) {
+    report.text +=
+        fmt::format("{:<{}} | {:<{}} | {}\n", own, heading.size(), theirs, heading.size(), name);
+  };
+  report.text +=
+      "\nPhases of both plans, in modelled cycles. Payload, in bytes, and fragments are those of "
+      "the busiest\nsender or receiver.\n";
+  row("this plan", "the other plan", "");
+  row(heading, heading, "operator");
+  for (const std::string& name : names) {
+    auto& [own, theirs] = cells.at(name);
+    own.resize(std::max(own.size(), theirs.size()));
+    theirs.resize(own.size());
+    for (std::size_t i = 0; i < own.size(); ++i) row(own[i], theirs[i], name);
+  }
 }
 
 void add_comparison(const Explanation& plan, const Explanation& other, const std::string& path,
@@ -251,8 +285,13 @@ void explain(const ModelFlags& model, const ExplainFlags& flags) {
   summarize(program, program.time(), report);
   add_kernels(explained.plan, report);
   add_operators(explained.plan, flags.only, report);
-  add_phases(explained.plan, flags.only, report);
-  if (explained.against) add_comparison(explained.plan, *explained.against, flags.against, report);
+  report.json["phases"] = phases_json(explained.plan);
+  if (explained.against) {
+    add_phases_side_by_side(explained.plan, *explained.against, flags.only, report);
+    add_comparison(explained.plan, *explained.against, flags.against, report);
+  } else {
+    add_phases(explained.plan, flags.only, report);
+  }
   report.print(model.json);
 }
 

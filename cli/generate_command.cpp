@@ -157,7 +157,7 @@ void describe_chip(const GenerateFlags& flags, generate::ChipSteps& chip, const 
   const ipu::Cycles prefill_cycles = chip.prefill_cycles();
   const std::int64_t host_bytes = decoder.step_host_bytes();
   const ipu::Cycles step_cycles = decoder.step_timing().total;
-  const double clock = decoder.program().package().target.machine.clock_hz;
+  const double clock = decoder.program().package().target().machine.clock_hz;
   report.line("step", fmt::format("{} modelled cycles, and {} bytes to and from the host",
                                   with_commas(step_cycles), with_commas(host_bytes)));
   report.line("prefill", fmt::format("{} modelled cycles, or {:.3f} ms, up to the first tokens",

@@ -61,6 +61,7 @@ std::optional<ipu::Machine> read_machine(const MachineFlags& flags) {
 
 void read_compiler_flags(const ModelFlags& flags, driver::Options& options) {
   options.tiles = flags.tiles;
+  options.chips = flags.chips;
   options.effort = flags.effort;
   options.ipu21.exchange = flags.exchange;
   if (!flags.plan.empty()) options.ipu21.plan = read_plan(flags.plan);

@@ -4,8 +4,10 @@
 
 #include <algorithm>
 #include <iostream>
+#include <utility>
 
 #include "report/ipu_advice.h"
+#include "report/ipu_pipeline.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "targets/ipu21/package/machine_file.h"
@@ -15,11 +17,12 @@ namespace {
 
 using Split = ipu::Timing::Split;
 
-constexpr std::array<std::pair<const char*, ipu::Cycles Split::*>, 4> kParts{
+constexpr std::array<std::pair<const char*, ipu::Cycles Split::*>, 5> kParts{
     {{"compute", &Split::compute},
      {"exchange", &Split::exchange},
      {"patching", &Split::patching},
-     {"waiting", &Split::waiting}}};
+     {"waiting", &Split::waiting},
+     {"links", &Split::links}}};
 
 void summarize_efficiency(const ipu::audit::Efficiency& e, const ipu::Machine& machine,
                           Report& report) {
@@ -37,11 +40,37 @@ void summarize_efficiency(const ipu::audit::Efficiency& e, const ipu::Machine& m
   report.json.update(to_json(e));
 }
 
-void summarize_cycles(const ipu::Timing& timing, const IpuProgram& program, Report& report) {
+void summarize_pipeline(const ipu::Package& package, const ipu::PipelineTiming& timing,
+                        Report& report) {
+  const Json facts = report::pipeline_json(package, timing);
+  report.json.update(facts);
+  if (timing.links.empty()) return;
+  const char* label = "stages";
+  for (const Json& stage : facts["stages"]) {
+    report.line(std::exchange(label, ""),
+                fmt::format("{:<8} {:>12}  {}", stage["name"].get<std::string>(),
+                            with_commas(stage["cycles"]), stage["work"].get<std::string>()));
+  }
+  report.line("interval", fmt::format("{} modelled cycles between the results of a full pipeline, "
+                                      "which {} bounds",
+                                      with_commas(timing.interval),
+                                      facts["bounding_stage"].get<std::string>()));
+  const Json& range = facts["latency_range"];
+  const auto from_to = [&](const char* key) {
+    return fmt::format("{} to {}", with_commas(range[key][0]), with_commas(range[key][1]));
+  };
+  report.line("range", fmt::format("a link's latency is not known; at {} cycles, an inference "
+                                   "takes {} and the interval is {}",
+                                   from_to("link_latency_cycles"), from_to("cycles"),
+                                   from_to("interval_cycles")));
+}
+
+void summarize_cycles(const ipu::PipelineTiming& timing, const IpuProgram& program,
+                      Report& report) {
   const ipu::Package& package = program.package();
   const ipu::audit::Efficiency efficiency = program.efficiency(timing);
-  const ipu::Machine& machine = package.target.machine;
-  const ipu::Cycles estimate = package.estimated_cycles;
+  const ipu::Machine& machine = package.target().machine;
+  const ipu::Cycles estimate = estimated_cycles(package);
   const auto milliseconds = [&](ipu::Cycles cycles) {
     return static_cast<double>(cycles) / machine.clock_hz * 1e3;
   };
@@ -59,6 +88,7 @@ void summarize_cycles(const ipu::Timing& timing, const IpuProgram& program, Repo
   report.line("",
               fmt::format("{:8} {:>30} {:>30}", "", "on the critical path", "on the average tile"));
   for (const auto& [name, part] : kParts) {
+    if (part == &Split::links && timing.links.empty()) continue;
     report.line("", fmt::format("{:8} {} {}", name, cell(timing.critical_path.*part),
                                 cell(timing.average_tile.*part)));
     report.json["critical_path_cycles"][name] = timing.critical_path.*part;
@@ -69,6 +99,7 @@ void summarize_cycles(const ipu::Timing& timing, const IpuProgram& program, Repo
                       {"hypothetical", machine.is_hypothetical()},
                       {"machine", settings_of(machine)},
                       {"estimated_cycles", estimate}});
+  summarize_pipeline(package, timing, report);
   summarize_efficiency(efficiency, machine, report);
 }
 
@@ -151,24 +182,28 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
     report_calibration(flags, compilation.calibration, compiled.samples, seeded, report);
 }
 
-void summarize(IpuProgram& program, const ipu::Timing& timing, Report& report) {
+void summarize(IpuProgram& program, const ipu::PipelineTiming& timing, Report& report) {
   const ipu::Package& package = program.package();
-  const ipu::Machine& machine = package.target.machine;
+  const ipu::Machine& machine = package.target().machine;
   const char* precision = report::precision_flag(package.precision);
-  report.line("target",
-              fmt::format("{}, {} tiles, {}",
-                          machine.is_hypothetical()
-                              ? fmt::format("a hypothetical ipu21 with {}", differences(machine))
-                              : "simulated ipu21",
-                          with_commas(package.target.tiles), precision));
+  report.line(
+      "target",
+      fmt::format(
+          "{}, {}{} tiles, {}",
+          machine.is_hypothetical()
+              ? fmt::format("a hypothetical ipu21 with {}", differences(machine))
+              : "simulated ipu21",
+          package.chips.size() == 1 ? "" : fmt::format("{} chips of ", package.chips.size()),
+          with_commas(package.target().tiles), precision));
   summarize_host(program, report);
   if (package.precision == DType::kF8) report.json["f16_operators"] = package.f16_products;
   if (!package.f16_products.empty())
     report.line("in f16", fmt::format("{}", fmt::join(package.f16_products, ", ")));
 
   std::vector<int> repeats;
-  repeats.reserve(package.loops.size());
-  for (const ipu::Loop& loop : package.loops) repeats.push_back(loop.count);
+  for (const ipu::Chip& chip : package.chips) {
+    for (const ipu::Loop& loop : chip.loops) repeats.push_back(loop.count);
+  }
   report.line("program",
               fmt::format("{} exchange phases run{}", timing.phases.size(),
                           repeats.empty()
@@ -195,16 +230,15 @@ void summarize(IpuProgram& program, const ipu::Timing& timing, Report& report) {
                         {"sequences", cache.sequences},
                         {"chunk_tokens", package.decoding->chunk_tokens}});
   }
-  const auto fullest = std::ranges::max_element(package.tile_bytes);
+  const ipu::audit::FullestTile fullest = ipu::audit::fullest_tile(package);
   report.line("memory", fmt::format("{} of {} bytes on the fullest tile, number {}; {} left",
-                                    with_commas(*fullest), with_commas(machine.tile_bytes),
-                                    fullest - package.tile_bytes.begin(),
-                                    with_commas(machine.tile_bytes - *fullest)));
+                                    with_commas(fullest.bytes), with_commas(machine.tile_bytes),
+                                    fullest.name, with_commas(machine.tile_bytes - fullest.bytes)));
   report.json.update({{"target", "ipu21"},
-                      {"tiles", package.target.tiles},
+                      {"tiles", package.target().tiles},
                       {"precision", precision},
-                      {"max_tile_bytes", *fullest},
-                      {"free_tile_bytes", machine.tile_bytes - *fullest},
+                      {"max_tile_bytes", fullest.bytes},
+                      {"free_tile_bytes", machine.tile_bytes - fullest.bytes},
                       {"repeat_counts", repeats},
                       {"repeat_patch_words", program.repeat_patch_words()}});
 }

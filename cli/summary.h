@@ -13,7 +13,7 @@ void finish_compiling(const ModelFlags& flags, const driver::Compiled& compiled,
                       Report& report);
 
 /// The target, what runs on the host, modelled cycles and memory.
-void summarize(IpuProgram& program, const ipu::Timing& timing, Report& report);
+void summarize(IpuProgram& program, const ipu::PipelineTiming& timing, Report& report);
 
 /// The cuda target if there is a `gpu`, and otherwise cpu. Gives the text for a line.
 std::string describe_host_target(const std::optional<std::string>& gpu, int threads,

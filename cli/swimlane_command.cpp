@@ -7,19 +7,12 @@
 #include <optional>
 
 #include "console.h"
+#include "distribution_json.h"
 #include "report/swimlane_file.h"
 #include "report/swimlane_summary.h"
 
 namespace tw::cli {
 namespace {
-
-Json to_json(const trace::Distribution& times) {
-  const auto if_any = [&](const Json& value) { return times.count > 0 ? value : Json(); };
-  return {{"count", times.count},
-          {"mean_ns", if_any(times.mean)},
-          {"median_ns", if_any(times.median)},
-          {"p99_ns", if_any(times.p99)}};
-}
 
 Json figures_of(const std::string& file) {
   const Swimlane swimlane = trace::read_swimlane(file);

@@ -16,10 +16,10 @@ using Mask = nb::ndarray<const std::uint32_t, nb::ndim<1>, nb::c_contig>;
 void load_generator(Generator* self, const std::filesystem::path& model, Target target, int threads,
                     std::optional<WeightPrecision> precision, std::int64_t cache_tokens,
                     bool profile, bool speculation, const std::filesystem::path& draft,
-                    std::optional<int> tiles) {
+                    std::optional<int> tiles, std::optional<int> chips) {
   const ReleasedGil gil;
   new (self) Generator(
-      model, {target, threads, precision, cache_tokens, profile, speculation, draft, tiles});
+      model, {target, threads, precision, cache_tokens, profile, speculation, draft, tiles, chips});
 }
 
 /// `mask_for(reply)` gives the words of the mask, or None for all tokens.
@@ -175,7 +175,8 @@ void bind_generator(nb::module_& module) {
   const nb::call_guard<ReleasedGil> without_gil;
   nb::class_<Generator>(module, "Generator")
       .def("__init__", load_generator, "model"_a, "target"_a, "threads"_a, "precision"_a.none(),
-           "cache_tokens"_a, "profile"_a, "speculation"_a, "draft"_a, "tiles"_a.none())
+           "cache_tokens"_a, "profile"_a, "speculation"_a, "draft"_a, "tiles"_a.none(),
+           "chips"_a.none())
       .def("vocabulary", &Generator::vocabulary)
       .def("context", &Generator::context)
       .def("stop_tokens", &Generator::stop_tokens)

@@ -147,10 +147,10 @@ void bind_types(nb::module_& module) {
 void load(Session* self, nb::handle model, Target target, int threads, int cached_shapes,
           bool profile, std::optional<DType> precision, std::optional<int> tiles,
           std::optional<int> effort, const std::optional<std::filesystem::path>& calibration,
-          bool skip_padding) {
-  const SessionOptions options{target,      threads, cached_shapes, profile,
-                               precision,   tiles,   effort,        calibration.value_or(""),
-                               skip_padding};
+          bool skip_padding, std::optional<int> chips) {
+  const SessionOptions options{target,       threads, cached_shapes, profile,
+                               precision,    tiles,   effort,        calibration.value_or(""),
+                               skip_padding, chips};
   const auto make = [&](const auto& source) {
     const ReleasedGil gil;
     new (self) Session(source, options);
@@ -171,7 +171,7 @@ void bind_session(nb::module_& module) {
   nb::class_<Session>(module, "Session")
       .def("__init__", load, "model"_a, "target"_a, "threads"_a, "cached_shapes"_a, "profile"_a,
            "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none(),
-           "skip_padding"_a)
+           "skip_padding"_a, "chips"_a.none())
       .def("inputs", &Session::inputs)
       .def("outputs", &Session::outputs)
       .def("inputs_with_defaults", &Session::inputs_with_defaults)

@@ -24,8 +24,9 @@ add_peer(TBB with_tbb.cpp TBB::tbb)
 add_peer(Taskflow with_taskflow.cpp Taskflow::Taskflow)
 
 if(TARGET paged_attention_parts)
-  # The summary needs none of the libraries that the rest of src/report does.
-  add_executable(bench_fill fill.cpp ${TILEWRIGHT_ROOT}/src/report/swimlane_summary.cpp)
-  target_include_directories(bench_fill PRIVATE ${TILEWRIGHT_ROOT}/src)
+  # These two need none of the libraries that the rest of their folders do.
+  add_executable(bench_fill fill.cpp ${TILEWRIGHT_ROOT}/cli/fill_timing.cpp
+    ${TILEWRIGHT_ROOT}/src/report/swimlane_summary.cpp)
+  target_include_directories(bench_fill PRIVATE ${TILEWRIGHT_ROOT}/src ${TILEWRIGHT_ROOT}/cli)
   target_link_libraries(bench_fill PRIVATE bench_support paged_attention_parts)
 endif()

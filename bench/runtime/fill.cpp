@@ -1,4 +1,4 @@
-// The fill policies under a dedicated dispatcher, on paged attention as 1,024 tasks.
+// The fill policies as in `tilewright fill`, for tasks with fewer and more arguments.
 // docs/figures.md explains the tables.
 
 #include <tilewright/runtime.h>
@@ -8,9 +8,9 @@
 #include <numeric>
 #include <stdexcept>
 
+#include "fill_timing.h"
 #include "measure.h"
 #include "paged_attention/attention.h"
-#include "report/swimlane_summary.h"
 
 namespace tw::bench {
 namespace {
@@ -19,65 +19,23 @@ using paged_attention::Attention;
 
 constexpr std::size_t kSequences = 16;
 constexpr std::size_t kGroups = 256;
-constexpr double kTasks = 4 * kGroups;
-
-RuntimeOptions dedicated(FillPolicy fill, bool swimlane) {
-  return {.workers = 1, .dispatcher = Dispatcher::kDedicated, .fill = fill, .swimlane = swimlane};
-}
 
 void check(Attention& attention) {
   if (attention.take_error() > 1e-5) throw std::runtime_error("the attention is wrong");
 }
 
-/// Runs one graph under each policy in turn, and prints the medians over the rounds.
 void print_policies(const char* label, const TaskGraph& graph) {
-  constexpr int kRounds = 21;
-  enum Figure { kMean, kMedian, kP99, kGated, kDoorbell, kPerTask, kFigures };
-  std::array<std::array<Samples, kFigures>, kFillPolicies.size()> samples;
-  Samples crossings;
-  for (int round = 0; round < kRounds; ++round) {
-    crossings.push_back(line_crossing());
-    for (std::size_t i = 0; i < kFillPolicies.size(); ++i) {
-      {
-        Runtime untimed(dedicated(kFillPolicies[i], false));
-        samples[i][kPerTask].push_back(time_runs(1, [&] { untimed.run(graph); })[0] / kTasks);
-      }
-      Runtime runtime(dedicated(kFillPolicies[i], true));
-      runtime.run(graph);
-      runtime.take_swimlane();
-      runtime.run(graph);
-      const trace::SwimlaneSummary summary = trace::summarize(runtime.take_swimlane());
-      samples[i][kMean].push_back(summary.receive_to_start.mean);
-      samples[i][kMedian].push_back(summary.receive_to_start.median);
-      samples[i][kP99].push_back(summary.receive_to_start.p99);
-      samples[i][kGated].push_back(summary.doorbell_to_start.count);
-      samples[i][kDoorbell].push_back(summary.doorbell_to_start.median);
-    }
-  }
-  for (std::size_t i = 0; i < kFillPolicies.size(); ++i) {
-    std::printf("  %-10s %-10s", i == 0 ? label : "", name_of(kFillPolicies[i]));
-    for (const Samples& figure : samples[i]) std::printf("%9.0f", median(figure));
-    std::printf("%9.0f\n", median(crossings));
+  const auto timings = cli::time_fill_policies(graph);
+  const double crossing = line_crossing();
+  for (std::size_t i = 0; i < timings.size(); ++i) {
+    std::printf("  %-10s %-10s%9.0f%9.0f%9.0f\n", i == 0 ? label : "", name_of(kFillPolicies[i]),
+                timings[i].ready.mean, timings[i].task_ns, crossing);
   }
 }
 
-void print_heading(const char* title, const char* label) {
-  std::printf("%s, in nanoseconds\n%32s%18s%9s%9s%9s%9s\n  %-10s %-10s%9s%9s%9s%9s%9s%9s%9s\n",
-              title, "", "receive to start", "gated", "doorbell", "time", "line", label, "policy",
-              "mean", "median", "p99", "tasks", "to start", "per task", "crossing");
-}
-
-void attention() {
-  Attention attention(kSequences, kGroups, 1);
-  const auto measure = [&](const char* label, const RuntimeOptions& options) {
-    Runtime recorder(options);
-    print_policies(label, recorder.record([&] { attention.submit(recorder); }));
-    check(attention);
-  };
-  print_heading("Paged attention", "graph");
-  measure("wide", {.workers = 1});
-  // Temporaries for a group and a half leave little that is ready, so tasks are gated.
-  measure("narrow", {.workers = 1, .temporary_bytes = 6400});
+void print_heading(const char* title) {
+  std::printf("%s, in nanoseconds\n%23s%9s%9s%9s\n  %-10s %-10s%9s%9s%9s\n", title, "", "receive",
+              "time", "line", "arguments", "policy", "to start", "per task", "crossing");
 }
 
 /// Gives each task exactly kArguments words, and the dependencies that it has in `model`. The first
@@ -126,9 +84,8 @@ void sweep(bool with_kernels) {
   check(attention);
   const Swimlane model = observer.take_swimlane();
 
-  print_heading(
-      with_kernels ? "Paged attention by argument count" : "The same graph with empty kernels",
-      "arguments");
+  print_heading(with_kernels ? "Paged attention by argument count"
+                             : "The same graph with empty kernels");
   const auto measure = [&]<std::size_t kCount>(Repacker<kCount>&& runtime) {
     print_policies(std::to_string(kCount).c_str(),
                    runtime.record([&] { attention.submit(runtime); }));
@@ -156,7 +113,6 @@ void calibration() {
 int main(int argc, char** argv) {
   using namespace tw::bench;
   static constexpr auto kSections = std::to_array<Section>({
-      {"attention", attention},
       {"arguments", [] { sweep<2, 4, 8, 16, 32, 64>(true); }},
       {"empty", [] { sweep<2, 4, 8, 16, 32, 64>(false); }},
       {"calibration", calibration},

@@ -30,6 +30,7 @@ class CommandLine {
     add_exchange();
     add_cost();
     add_swimlane();
+    add_fill();
     add_examples();
   }
 
@@ -67,8 +68,13 @@ class CommandLine {
     CLI::Option* against =
         audit->add_option("--against", audit_.against, "Compare with another package")
             ->type_name("OTHER.twp");
-    audit->add_option("--phase", audit_.phase, "Also list this phase's rows and patches")
+    audit
+        ->add_option("--phase", audit_.phase,
+                     "Show this phase alone: its totals, and its rows with the most patches")
         ->excludes(against);
+    audit
+        ->add_flag("--all-rows", audit_.all_rows, "With --phase, list every row that sends weights")
+        ->needs("--phase");
     registry_.add_threads(audit);
     add_json(audit, audit_.json);
   }
@@ -139,6 +145,13 @@ class CommandLine {
     add_json(swimlane, swimlane_.json);
   }
 
+  void add_fill() {
+    add_json(registry_.command(app_, "fill",
+                               "Time the task runtime's three ways to fill a task's arguments",
+                               [this] { compare_fill_policies(fill_as_json_); }),
+             fill_as_json_);
+  }
+
   /// The examples of one command run as they stand, in their order, from an empty folder.
   void add_examples() {
     const auto show = [](CLI::App* command, std::initializer_list<const char*> examples) {
@@ -181,6 +194,7 @@ class CommandLine {
          {compile, save, "exchange simulate problem.json rows.json"});
     show(app_.get_subcommand("cost"), {"cost gemm --dtype fp8 --rows 82 --inner 192 --columns 160",
                                        "cost sum --columns 2624 --partials 6 --json"});
+    show(app_.get_subcommand("fill"), {"fill"});
     show(app_.get_subcommand("swimlane"),
          {"run builtin:vit-small --target cpu --trace trace.json", "swimlane trace.json"});
   }
@@ -195,6 +209,7 @@ class CommandLine {
   AuditFlags audit_;
   CostFlags cost_;
   SwimlaneFlags swimlane_;
+  bool fill_as_json_ = false;
 };
 
 }  // namespace

@@ -176,7 +176,10 @@ void add_machine_flags(CLI::App* command, MachineFlags& machine) {
 }
 
 void add_compiler_flags(CLI::App* command, ModelFlags& model) {
-  command->add_option("--tiles", model.tiles, "Tiles to use, from 16 to 1472 (default: 1472)");
+  command->add_option("--tiles", model.tiles,
+                      "Tiles to use on each chip, from 16 to 1472 (default: 1472)");
+  command->add_option("--chips", model.chips,
+                      "Cut the model over so many chips in a line, up to 8 (default: 1)");
   add_machine_flags(command, model.machine);
   command->add_option("--effort", model.effort, effort_help());
   command

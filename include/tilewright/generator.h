@@ -29,8 +29,10 @@ struct GeneratorOptions {
   /// A small model with the same vocabulary, which makes such guesses.
   std::filesystem::path draft = {};
 
-  /// For ipu21. The default is the whole chip.
+  /// For ipu21, on each chip. The default is all of them.
   std::optional<int> tiles = {};
+  /// For ipu21, from 1, the default, to 8.
+  std::optional<int> chips = {};
 };
 
 using Tokens = std::vector<std::int64_t>;

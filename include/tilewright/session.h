@@ -38,7 +38,7 @@ struct SessionOptions {
   std::optional<DType> precision = {};
 
   // These three steer the compiler of ipu21.
-  /// From 16 to 1,472, the default.
+  /// On each chip, from 16 to 1,472, the default.
   std::optional<int> tiles = {};
   /// How long to search, from 0 to 1,000. The default is 4.
   std::optional<int> effort = {};
@@ -47,6 +47,8 @@ struct SessionOptions {
 
   /// On cpu: do no work for the tokens that the mask hides, and give zeros for them.
   bool skip_padding = false;
+  /// On ipu21: over how many chips in a line to cut the model, from 1, the default, to 8.
+  std::optional<int> chips = {};
 };
 
 /// An input or an output as the model declares it. It may lack a shape, and an output a type.

@@ -72,6 +72,7 @@ class Generator:
         speculation: bool = True,
         revision: str | None = None,
         tiles: int | None = None,
+        chips: int | None = None,
     ) -> None:
         """Loads a model.
 
@@ -88,7 +89,8 @@ class Generator:
             draft: A small model with the same vocabulary, which guesses tokens for this one.
             speculation: Whether a step may check guesses. The tokens are the same either way.
             revision: A branch, tag or commit of a model on the Hub. "NAME@REVISION" says the same.
-            tiles: For ipu21, from 16 to 1,472, the default.
+            tiles: For ipu21, on each chip, from 16 to 1,472, the default.
+            chips: For ipu21, from 1, the default, to 8.
         """
         options = (
             choose("target", target, _native.Target.__members__),
@@ -98,11 +100,12 @@ class Generator:
             bool(profile),
             bool(speculation),
         )
+        chip_count = None if chips is None else count("chips", chips)
         tile_count = None if tiles is None else count("tiles", tiles)
         files = fetch_decoder(model, revision)
         self.path, self._folder = files.path, files.folder
         draft_path = "" if draft is None else fetch_decoder(draft).path
-        self._generator = _native.Generator(self.path, *options, draft_path, tile_count)
+        self._generator = _native.Generator(self.path, *options, draft_path, tile_count, chip_count)
         self.vocabulary = self._generator.vocabulary()
         self.context = self._generator.context()
         self.stop_tokens = tuple(self._generator.stop_tokens())

@@ -74,8 +74,9 @@ class InferenceSession:
         effort: int | None = None,
         calibration: str | os.PathLike[str] | None = None,
         skip_padding: bool = False,
+        chips: int | None = None,
     ) -> None:
-        """Loads a model. `tiles`, `effort` and `calibration` steer the compiler of ipu21.
+        """Loads a model. `tiles`, `chips`, `effort` and `calibration` steer the compiler of ipu21.
 
         Args:
             model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package. Or the bytes of
@@ -87,11 +88,12 @@ class InferenceSession:
             profile: Whether to time every task on cpu or cuda, which a report or a trace needs.
             precision: On ipu21 f32, f16 or fp8, by default the model's own. On cpu f32, the
                 default, bf16 or int8. On cuda f16, the default, bf16, int8 or int4.
-            tiles: From 16 to 1,472, the default.
+            tiles: On each chip, from 16 to 1,472, the default.
             effort: How long to search, from 0 to 1,000. The default is 4.
             calibration: A folder of samples to choose FP8 scales from. The default is the inputs
                 that cause a compile.
             skip_padding: On cpu, do no work for tokens that the mask hides, and give zeros there.
+            chips: Over how many chips in a line to cut the model, from 1, the default, to 8.
         """
         if isinstance(model, bytearray | memoryview):
             model = bytes(model)
@@ -108,6 +110,7 @@ class InferenceSession:
             None if effort is None else count("effort", effort),
             calibration,
             bool(skip_padding),
+            None if chips is None else count("chips", chips),
         )
         self._output_places = {info.name: i for i, info in enumerate(self._session.outputs())}
         self._arguments = {
@@ -121,6 +124,7 @@ class InferenceSession:
             "effort": effort,
             "calibration": _from_anywhere(calibration) if calibration else None,
             "skip_padding": skip_padding,
+            "chips": chips,
         }
 
     def __getstate__(self) -> dict[str, Any]:

@@ -65,6 +65,7 @@ void require_host_options(const Options& options, const ModelFile& model) {
           target);
   std::vector<std::string> names = compiler_options(options);
   if (options.ipu21.cache_tokens != 0) names.emplace_back("--cache-tokens");
+  if (options.chips) names.insert(names.begin(), spelled(options, "chips"));
   if (options.tiles) names.insert(names.begin(), spelled(options, "tiles"));
   require(names.empty(), "these options apply to ipu21 only, and not to {}: {}", target,
           fmt::join(names, ", "));
@@ -99,6 +100,9 @@ void require_compiler_options(const Options& options) {
   require(tiles >= ipu::kFewestTiles && tiles <= ipu::kChipTiles,
           "{} is {}, but must be from {} to {}", spelled(options, "tiles"), tiles,
           ipu::kFewestTiles, ipu::kChipTiles);
+  const int chips = options.chips.value_or(1);
+  require(chips >= 1 && chips <= ipu::kMostChips, "{} is {}, but must be from 1 to {}",
+          spelled(options, "chips"), chips, ipu::kMostChips);
   const int effort = options.effort.value_or(ipu::kDefaultEffort);
   require(effort >= 0 && effort <= ipu::kMostEffort, "{} is {}, but must be from 0 to {}",
           spelled(options, "effort"), effort, ipu::kMostEffort);

@@ -61,6 +61,7 @@ LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
   extras.threads = options.threads;
   extras.profile = options.profile;
   if (options.tiles) extras.tiles = options.tiles;
+  if (options.chips) extras.chips = options.chips;
   extras.decodes = true;
   if (options.precision) extras.precision = type_of(*options.precision);
   extras.cached_shapes = kCachedSteps;

@@ -1,29 +1,37 @@
 #include <algorithm>
 #include <map>
 
+#include "passes/deferred_weights.h"
 #include "passes/passes.h"
 #include "passes/patterns.h"
+#include "support/parallel.h"
 
 namespace tw::passes {
 namespace {
 
 using graph::CachedAttention;
 
-/// What has been computed from the weights, so that the next graph shares it. The key is an
-/// operator's, followed by the addresses of its operands, which the entry keeps alive.
-struct Folded {
-  std::vector<Tensor> operands;
-  graph::Value result;
-};
-using FoldedWeights = std::map<std::vector<std::int64_t>, Folded>;
+/// Each row of a matrix, times its gain.
+Tensor rows_times_gains(std::span<const Tensor> operands) {
+  const std::span<const float> before = operands[0].span<float>();
+  const std::span<const float> gains = operands[1].span<float>();
+  const std::int64_t columns = operands[0].shape()[1];
+  Tensor result(operands[0].type());
+  for (std::size_t row = 0; row < gains.size(); ++row) {
+    std::ranges::transform(before.subspan(row * columns, columns),
+                           &result.mutable_span<float>()[row * columns],
+                           [gain = gains[row]](float weight) { return gain * weight; });
+  }
+  return result;
+}
 
 class DecoderBinder {
  public:
-  DecoderBinder(const Graph& step, const NamedTensors& weights, FoldedWeights& folded)
+  DecoderBinder(const Graph& step, const NamedTensors& weights, DeferredWeights& folded)
       : step_(step),
         weights_(weights),
         folded_(folded),
-        rewriter_(step),
+        rewriter_(step, Builder(folded.folder(), step.symbols)),
         b_(rewriter_.builder()),
         is_of_weights_(step.values.size()),
         other_uses_(use_counts(step)) {}
@@ -66,47 +74,15 @@ class DecoderBinder {
       gains_[node.outputs[0]] = in[1];
       in[1] = b_.constant(Tensor::filled(b_.type(in[1]), 1));
     }
-    if (node.as<graph::MatMul>() && gains_.contains(node.inputs[0])) {
-      const ValueId gains = gains_.at(node.inputs[0]);
-      in[1] =
-          fold_once(node.op, {in[1], gains}, [&] { return with_gains(in[1], constant(gains)); });
-    }
-    const auto add = [&] { return b_.add(node.op, in); };
-    return is_of_weights_[node.outputs[0]] ? fold_once(node.op, in, add) : add();
+    if (node.as<graph::MatMul>() && gains_.contains(node.inputs[0]))
+      in[1] = with_gains(in[1], gains_.at(node.inputs[0]));
+    return b_.add(node.op, in);
   }
 
-  Tensor constant(ValueId id) const { return b_.graph().values[id].constant.value(); }
-
-  template <class Fold>
-  ValueId fold_once(const graph::Op& op, const std::vector<ValueId>& operands, Fold fold) {
-    std::vector<std::int64_t> key = key_of(op);
-    std::vector<Tensor> tensors;
-    for (const ValueId id : operands) {
-      const Tensor& tensor = tensors.emplace_back(constant(id));
-      key.push_back(reinterpret_cast<std::intptr_t>(tensor.bytes().data()));
-      key.push_back(index_of(b_.dtype(id)));
-      key.insert(key.end(), tensor.shape().begin(), tensor.shape().end());
-    }
-    if (const auto found = folded_.find(key); found != folded_.end()) {
-      const graph::Value& value = found->second.result;
-      return b_.constant_of(value.type.dtype, value.constant.value(), value.name);
-    }
-    const ValueId result = fold();
-    folded_.emplace(std::move(key), Folded{std::move(tensors), b_.graph().values[result]});
-    return result;
-  }
-
-  ValueId with_gains(ValueId matrix, const Tensor& gains) {
-    const graph::Value& value = b_.graph().values[matrix];
-    const std::span<const float> before = value.constant.value().span<float>();
-    const std::int64_t columns = value.type.shape[1];
-    Tensor result(value.type);
-    for (std::int64_t row = 0; row < gains.count(); ++row) {
-      std::ranges::transform(
-          before.subspan(row * columns, columns), &result.mutable_span<float>()[row * columns],
-          [gain = gains.span<float>()[row]](float weight) { return gain * weight; });
-    }
-    return b_.constant(result, std::string(value.name));
+  ValueId with_gains(ValueId matrix, ValueId gains) {
+    const graph::Value value = b_.graph().values[matrix];
+    const std::array operands{value.constant.value(), b_.graph().values[gains].constant.value()};
+    return b_.constant(folded_.fold({}, operands, value.type, rows_times_gains), value.name);
   }
 
   ValueId attend(CachedAttention op, std::vector<ValueId> in) {
@@ -143,7 +119,7 @@ class DecoderBinder {
 
   const Graph& step_;
   const NamedTensors& weights_;
-  FoldedWeights& folded_;
+  DeferredWeights& folded_;
   Rewriter rewriter_;
   Builder& b_;
   IdVector<ValueId, bool> is_of_weights_;  // Computed from them alone.
@@ -156,8 +132,16 @@ class DecoderBinder {
 
 std::array<Graph, 2> bind_decoder(const Graph& step, const Graph& prompt,
                                   const NamedTensors& weights) {
-  FoldedWeights folded;
-  return {DecoderBinder(step, weights, folded).run(), DecoderBinder(prompt, weights, folded).run()};
+  DeferredWeights folded;
+  const auto bind = [&](const Graph& graph) {
+    return merge_projections(DecoderBinder(graph, weights, folded).run(), folded.folder());
+  };
+  std::array both{bind(step), bind(prompt)};
+  // The next pass would compute them one at a time.
+  parallel_for(std::ssize(both[0].values), [&](std::int64_t i) {
+    if (const auto& constant = both[0].values[static_cast<ValueId>(i)].constant) constant->bytes();
+  });
+  return both;
 }
 
 }  // namespace tw::passes

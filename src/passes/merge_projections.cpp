@@ -68,9 +68,9 @@ void merge(Rewriter& rewriter, const std::vector<Projection>& group) {
 
 }  // namespace
 
-Graph merge_projections(const Graph& graph) {
+Graph merge_projections(const Graph& graph, const graph::Folder& folder) {
   const auto groups = find_projections(graph);
-  Rewriter rewriter(graph);
+  Rewriter rewriter(graph, Builder(folder, graph.symbols));
   rewriter.copy_inputs();
   for (const Node& node : graph.nodes) {
     const auto group = groups.find(node.inputs[0]);

@@ -45,8 +45,9 @@ graph::Graph recognize(const graph::Graph& graph, const Supports& supports);
 graph::Graph prepare_convolutions(const graph::Graph& graph);
 
 /// A decoder's two graphs, for a target that keeps the cache. The weights become constants, with
-/// the gains of RMSNorms folded in, and a last input takes the rows' positions. CachedAttention is
-/// then the same in every layer: its last operand has each row's first key and its position.
+/// the gains of RMSNorms folded in and projections merged, and a last input takes the rows'
+/// positions. CachedAttention is then the same in every layer: its last operand has each row's
+/// first key and its position.
 std::array<graph::Graph, 2> bind_decoder(const graph::Graph& step, const graph::Graph& prompt,
                                          const NamedTensors& weights);
 
@@ -57,7 +58,12 @@ graph::Graph keep_range(graph::Graph graph, DType own_precision);
 
 /// Joins linear layers that read the same value, such as Q, K and V, into one and slices it:
 ///   x W1 + b1, x W2 + b2   becomes   y = x [W1 W2] + [b1 b2], y[:n1], y[n1:]
-graph::Graph merge_projections(const graph::Graph& graph);
+graph::Graph merge_projections(const graph::Graph& graph, const graph::Folder& folder);
+
+/// Where only products with weights read a norm, moves its gain and bias into those:
+///   (n g + b) W + c   becomes   n (g W) + (b W + c)
+/// Nothing if there is no such norm.
+std::optional<graph::Graph> fold_norms(const graph::Graph& graph);
 
 /// Rolls each run of identical layers into a Repeat. A run stays unrolled if anything after it
 /// reads a layer other than the last.

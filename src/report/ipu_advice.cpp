@@ -5,6 +5,8 @@
 #include <algorithm>
 #include <cmath>
 
+#include "targets/ipu21/audit/efficiency.h"
+
 namespace tw::report {
 namespace {
 
@@ -14,7 +16,8 @@ auto grouped(double number) { return fmt::group_digits(std::llround(number)); }
 
 class IpuAdviser {
  public:
-  IpuAdviser(const ipu::Package& package, const ipu::Timing& timing, const Breakdown& breakdown)
+  IpuAdviser(const ipu::Package& package, const ipu::PipelineTiming& timing,
+             const Breakdown& breakdown)
       : package_(package), timing_(timing), breakdown_(breakdown) {}
 
   std::vector<Advice> advise(const std::vector<Trial>& trials) && {
@@ -62,41 +65,49 @@ class IpuAdviser {
   void on_estimate() {
     constexpr double kFarOff = 0.05;
     const double miss =
-        share(std::abs(static_cast<double>(package_.estimated_cycles) - timing_.total));
+        share(std::abs(static_cast<double>(estimated_cycles(package_)) - timing_.total));
     if (miss < kFarOff) return;
-    note("estimate", "The estimate was off",
-         fmt::format("It is {} {} the schedule, so the search may have ranked plans wrongly.",
-                     percent(miss), package_.estimated_cycles < timing_.total ? "below" : "above"));
+    note(
+        "estimate", "The estimate was off",
+        fmt::format("It is {} {} the schedule, so the search may have ranked plans wrongly.",
+                    percent(miss), estimated_cycles(package_) < timing_.total ? "below" : "above"));
   }
 
   void on_assumptions() {
     constexpr double kLargelyAssumed = 0.15;
-    if (share(timing_.assumed.total()) < kLargelyAssumed) return;
+    const ipu::Cycles links = timing_.critical_path.links;
+    if (share(links) >= kLargelyAssumed) {
+      note("links", "Much of this rests on the links",
+           fmt::format("They take {} of an inference, and their cost is guessed.",
+                       percent(share(links))));
+    }
+    if (share(timing_.assumed.total() - links) < kLargelyAssumed || breakdown_.kinds.empty())
+      return;
     const Breakdown::Kind& worst =
         *std::ranges::max_element(breakdown_.kinds, {}, &Breakdown::Kind::assumed);
     note("assumed", "Much of this rests on assumed costs",
          fmt::format("{} of the critical path is in kernels not measured near their shapes, most "
                      "of all in {}. The vendor's formulas price {}, and {} is guessed. Do not "
                      "choose between plans on a small difference there.",
-                     percent(share(timing_.assumed.total())), worst.title,
+                     percent(share(timing_.assumed.total() - links)), worst.title,
                      percent(share(timing_.assumed.vendor)),
-                     percent(share(timing_.assumed.guessed))),
+                     percent(share(timing_.assumed.guessed - links))),
          static_cast<int>(worst.operators[0]));
   }
 
   void on_memory() {
     constexpr double kNearlyFull = 0.9;
-    const auto fullest = std::ranges::max_element(package_.tile_bytes);
-    const double used = share_of(*fullest, package_.target.machine.tile_bytes);
+    const auto fullest = ipu::audit::fullest_tile(package_);
+    const double used = share_of(fullest.bytes, package_.target().machine.tile_bytes);
     if (used < kNearlyFull) return;
     note("memory", "Memory is nearly full",
          fmt::format("Tile {} uses {} of its SRAM, so faster plans may have been ruled out for "
                      "lack of room.",
-                     fullest - package_.tile_bytes.begin(), percent(used)));
+                     fullest.name, percent(used)));
   }
 
   const ipu::Package& package_;
-  const ipu::Timing& timing_;
+  const ipu::PipelineTiming& timing_;
   const Breakdown& breakdown_;
   std::vector<Advice> advice_;
 };
@@ -114,7 +125,7 @@ const char* precision_flag(DType precision) {
   }
 }
 
-std::vector<Advice> advise(const ipu::Package& package, const ipu::Timing& timing,
+std::vector<Advice> advise(const ipu::Package& package, const ipu::PipelineTiming& timing,
                            const Breakdown& breakdown, const std::vector<Trial>& trials) {
   return IpuAdviser(package, timing, breakdown).advise(trials);
 }

@@ -23,8 +23,9 @@ struct Trial {
   std::string remark = {};
 };
 
-/// The trials that gained, and notes on how far to trust the figures.
-std::vector<Advice> advise(const ipu::Package& package, const ipu::Timing& timing,
+/// The trials that gained, and notes on how far to trust the figures. `breakdown` is that of the
+/// chip that the page shows first.
+std::vector<Advice> advise(const ipu::Package& package, const ipu::PipelineTiming& timing,
                            const Breakdown& breakdown, const std::vector<Trial>& trials);
 
 }  // namespace tw::report

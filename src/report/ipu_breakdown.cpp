@@ -24,16 +24,16 @@ Breakdown::Operator operator_from_origin(const std::string& origin) {
           origin.substr(type, origin.size() - 1 - type)};
 }
 
-Breakdown name_operators(const ipu::Package& package) {
+Breakdown name_operators(const ipu::Chip& chip) {
   Breakdown result;
-  if (package.notes) {
-    for (const auto& op : package.notes->operators)
+  if (chip.notes) {
+    for (const auto& op : chip.notes->operators)
       result.operators.push_back({op.name, op.type, op.estimate, op.choices});
-    for (const std::uint32_t op : package.notes->step_operators) result.steps.push_back({op});
+    for (const std::uint32_t op : chip.notes->step_operators) result.steps.push_back({op});
     return result;
   }
   std::map<std::string, std::uint32_t> numbers;
-  for (const ipu::Step& step : package.steps) {
+  for (const ipu::Step& step : chip.steps) {
     const auto [entry, fresh] = numbers.try_emplace(step.origin, numbers.size());
     if (fresh) result.operators.push_back(operator_from_origin(step.origin));
     result.steps.push_back({entry->second});
@@ -71,8 +71,8 @@ std::string without_digits(std::string text) {
 
 /// A Repeat may start before the first layer, so that an embedding's norm stands for those that end
 /// each layer.
-void name_later_layers(const ipu::Package& package, Breakdown& result) {
-  for (const ipu::Package::Probe& probe : package.probes) {
+void name_later_layers(const ipu::Chip& chip, Breakdown& result) {
+  for (const ipu::Chip::Probe& probe : chip.probes) {
     const std::vector<std::string>& names = probe.names;
     if (names.size() < 2 || probe.step >= result.steps.size() ||
         without_digits(names[0]) == without_digits(names[1]) ||
@@ -116,14 +116,12 @@ double mean_of(const std::vector<ipu::Cycles>& column) {
   return std::accumulate(column.begin(), column.end(), 0.0) / static_cast<double>(column.size());
 }
 
-}  // namespace
-
-Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& profile) {
-  Breakdown result = name_operators(package);
-  name_later_layers(package, result);
-  int phases = 0;
-  for (std::size_t i = 0; i < package.steps.size(); ++i) {
-    if (const auto* compute = std::get_if<ipu::ComputeStep>(&package.steps[i].work)) {
+/// `phases` counts those of the chips so far.
+Breakdown break_down(const ipu::Chip& chip, const ipu::audit::Profile& profile, int& phases) {
+  Breakdown result = name_operators(chip);
+  name_later_layers(chip, result);
+  for (std::size_t i = 0; i < chip.steps.size(); ++i) {
+    if (const auto* compute = std::get_if<ipu::ComputeStep>(&chip.steps[i].work)) {
       result.steps[i].kernel = kernel_of(*compute);
       if (!compute->calls.empty())
         name_type(compute->calls[0].call, result.operators[result.steps[i].op].type);
@@ -156,6 +154,17 @@ Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& pro
   }
   group_by_kind(result);
   return result;
+}
+
+}  // namespace
+
+std::vector<Breakdown> break_down(const ipu::Package& package,
+                                  const ipu::audit::PipelineProfile& profile) {
+  std::vector<Breakdown> chips(package.chips.size());
+  int phases = 0;
+  for (std::size_t i = 0; i < chips.size(); ++i)
+    chips[i] = break_down(package.chips[i], profile.chips[i], phases);
+  return chips;
 }
 
 }  // namespace tw::report

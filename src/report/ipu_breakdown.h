@@ -9,7 +9,7 @@
 
 namespace tw::report {
 
-/// An inference's modelled cycles, by operator and by kernel.
+/// One chip's modelled cycles in an inference, by operator and by kernel.
 struct Breakdown {
   struct Operator {
     std::string name;
@@ -55,6 +55,8 @@ struct Breakdown {
   std::map<std::string, ipu::Cycles> kernels;
 };
 
-Breakdown break_down(const ipu::Package& package, const ipu::audit::Profile& profile);
+/// One for each chip.
+std::vector<Breakdown> break_down(const ipu::Package& package,
+                                  const ipu::audit::PipelineProfile& profile);
 
 }  // namespace tw::report

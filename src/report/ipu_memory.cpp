@@ -11,20 +11,18 @@ using ipu::Address;
 
 class MemoryMap {
  public:
-  explicit MemoryMap(const ipu::Package& package)
-      : package_(package), blocks_(package.target.tiles) {
-    const auto last =
-        static_cast<std::uint32_t>(std::max<std::size_t>(package.steps.size(), 1) - 1);
-    for (const ipu::Package::Segment& s : package.segments) {
+  explicit MemoryMap(const ipu::Chip& chip) : chip_(chip), blocks_(chip.target.tiles) {
+    const auto last = static_cast<std::uint32_t>(std::max<std::size_t>(chip.steps.size(), 1) - 1);
+    for (const ipu::Chip::Segment& s : chip.segments) {
       add(s.tile, s.address, s.bytes,
           s.weight < 0 ? Held{"exchange rows", "rows", 0, last}
-                       : Held{package.weight_names[s.weight], "weight", 0, last, s.layers});
+                       : Held{chip.weight_names[s.weight], "weight", 0, last, s.layers});
     }
-    if (package.notes) {
+    if (chip.notes) {
       constexpr std::array kKinds{"activation", "weight copy", "staging", "input"};
-      for (const ipu::Notes::Buffer& b : package.notes->buffers) {
+      for (const ipu::Notes::Buffer& b : chip.notes->buffers) {
         add(b.tile, b.address, b.bytes,
-            {package.notes->tensor_names[b.tensor], kKinds[index_of(b.kind)], b.first, b.last});
+            {chip.notes->tensor_names[b.tensor], kKinds[index_of(b.kind)], b.first, b.last});
       }
     }
     for (std::vector<Block>& blocks : blocks_)
@@ -46,11 +44,11 @@ class MemoryMap {
       if (after != blocks.begin() && address - after[-1].address < after[-1].bytes)
         used[after[-1].tensor] = true;
     };
-    if (const auto* exchange = std::get_if<ipu::ExchangeStep>(&package_.steps[step].work)) {
+    if (const auto* exchange = std::get_if<ipu::ExchangeStep>(&chip_.steps[step].work)) {
       for (const ipu::Transfer& t : exchange->traffic.transfers) touch(t.source, t.address);
       for (const ipu::Destination& to : exchange->traffic.destinations) touch(to.tile, to.address);
     } else {
-      for (const auto& entry : std::get<ipu::ComputeStep>(package_.steps[step].work).calls) {
+      for (const auto& entry : std::get<ipu::ComputeStep>(chip_.steps[step].work).calls) {
         for (const ipu::Operand& operand : entry.call.operands) {
           if (operand.in_memory()) touch(entry.tile, operand.address);
         }
@@ -113,7 +111,7 @@ class MemoryMap {
     blocks_[index_of(tile)].push_back({entry->second, address, bytes});
   }
 
-  const ipu::Package& package_;
+  const ipu::Chip& chip_;
   std::map<Held, std::uint32_t> numbers_;
   std::vector<Held> tensors_;
   std::vector<std::set<std::uint32_t>> users_;  // Of each tensor.
@@ -122,18 +120,18 @@ class MemoryMap {
 
 }  // namespace
 
-Json memory_json(const ipu::Package& package, const Breakdown& breakdown) {
-  MemoryMap map(package);
-  for (std::uint32_t step = 0; step < package.steps.size(); ++step)
+Json memory_json(const ipu::Chip& chip, const Breakdown& breakdown) {
+  MemoryMap map(chip);
+  for (std::uint32_t step = 0; step < chip.steps.size(); ++step)
     map.note_uses(step, breakdown.steps[step].op);
   return {{"sram_start", ipu::kSramStart},
           {"rows_start", ipu::kRowsStart},
           {"interleaved_start", ipu::kInterleavedStart},
-          {"tensors_end", package.target.machine.tensors_end()},
-          {"sram_end", package.target.machine.sram_end()},
+          {"tensors_end", chip.target.machine.tensors_end()},
+          {"sram_end", chip.target.machine.sram_end()},
           {"element_bytes", ipu::kElementBytes},
           {"fetch_ahead", ipu::kFetchAhead},
-          {"tile_bytes", package.tile_bytes},
+          {"tile_bytes", chip.tile_bytes},
           {"tensors", map.tensors()},
           {"blocks", map.blocks()}};
 }

@@ -20,7 +20,7 @@ struct IpuContext {
 };
 
 /// The HTML report of a package.
-std::string ipu_page(const ipu::Package& package, const ipu::audit::Profile& profile,
+std::string ipu_page(const ipu::Package& package, const ipu::audit::PipelineProfile& profile,
                      const IpuContext& context);
 
 }  // namespace tw::report

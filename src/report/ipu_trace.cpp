@@ -8,6 +8,7 @@
 #include <set>
 
 #include "report/ipu_breakdown.h"
+#include "report/ipu_pipeline.h"
 #include "support/json.h"
 #include "targets/ipu21/package/machine_file.h"
 
@@ -24,7 +25,7 @@ std::string as_json(const Json& value) {
   return value.dump(-1, ' ', false, Json::error_handler_t::replace);
 }
 
-std::set<int> tiles_to_trace(const Profile& profile, int tiles) {
+std::set<int> tiles_to_trace(const Profile& profile, int tiles, std::int64_t most_slices) {
   std::vector<std::int64_t> slices(tiles);
   std::vector<Cycles> on_path(tiles);
   for (const Profile::Run& run : profile.runs) {
@@ -34,9 +35,9 @@ std::set<int> tiles_to_trace(const Profile& profile, int tiles) {
     }
   }
   const std::int64_t room =
-      std::accumulate(slices.begin(), slices.end(), std::int64_t{0}) <= kMostTileSlices
+      std::accumulate(slices.begin(), slices.end(), std::int64_t{0}) <= most_slices
           ? tiles
-          : std::clamp<std::int64_t>(kMostTileSlices / std::ranges::max(slices), 1, tiles);
+          : std::clamp<std::int64_t>(most_slices / std::ranges::max(slices), 1, tiles);
   std::vector<int> by_path(tiles);
   std::iota(by_path.begin(), by_path.end(), 0);
   if (room == tiles) return {by_path.begin(), by_path.end()};
@@ -49,52 +50,18 @@ std::set<int> tiles_to_trace(const Profile& profile, int tiles) {
   return chosen;
 }
 
-class IpuTraceWriter {
+/// A thread of a process. Viewers put first the thread that has the process's number.
+struct Track {
+  int process;
+  int thread;
+};
+
+/// The list of events, without its brackets.
+class TraceEvents {
  public:
-  IpuTraceWriter(const ipu::Package& package, const Profile& profile)
-      : package_(package), profile_(profile), breakdown_(break_down(package, profile)) {
-    for (const Breakdown::Operator& op : breakdown_.operators) names_.push_back(as_json(op.title));
-  }
+  explicit TraceEvents(double clock_hz) : clock_hz_(clock_hz) {}
 
-  std::string write(const std::string& title, const std::set<int>& tiles) && {
-    const ipu::Machine& machine = package_.target.machine;
-    const Json header{{"format", "tilewright-ipu-trace"},
-                      {"version", kIpuTraceVersion},
-                      {"model", title},
-                      {"cycles", profile_.timing.total},
-                      {"cycles_are", "modelled"},
-                      {"hypothetical", machine.is_hypothetical()},
-                      {"machine", settings_of(machine)},
-                      {"clock_hz", machine.clock_hz},
-                      {"tiles", package_.target.tiles},
-                      {"tiles_traced", tiles.size()}};
-    text_ =
-        fmt::format(R"({{"displayTimeUnit":"ns","otherData":{},"traceEvents":[)", as_json(header));
-    name_track("process_name", kPath,
-               fmt::format("{}: modelled {}, {} of {} tiles", title,
-                           machine.is_hypothetical() ? "hypothetical machine" : "IPU21",
-                           tiles.size(), package_.target.tiles));
-    name_track("thread_name", kPath, "critical path");
-    write_path();
-    for (const int tile : tiles) write_tile(tile);
-    return std::move(text_) + "\n]}\n";
-  }
-
- private:
-  /// A thread of the one process. Viewers put first the thread that has the process's number.
-  enum class Track : std::uint16_t {};
-  static constexpr Track kPath{1};
-  static Track track_of(int tile) { return static_cast<Track>(10'000 + tile); }
-
-  /// Viewers count whole nanoseconds. Rounding both ends alike keeps slices nested.
-  double microseconds(Cycles cycles) const {
-    return std::round(static_cast<double>(cycles) * 1e9 / package_.target.machine.clock_hz) / 1e3;
-  }
-
-  void begin_event(char phase, Track track) {
-    fmt::format_to(std::back_inserter(text_), "{}\n{{\"ph\":\"{}\",\"pid\":1,\"tid\":{}",
-                   text_.back() == '[' ? "" : ",", phase, index_of(track));
-  }
+  const std::string& text() const { return text_; }
 
   void name_track(const char* what, Track track, const std::string& name) {
     begin_event('M', track);
@@ -112,6 +79,53 @@ class IpuTraceWriter {
                    to - from, more_args);
   }
 
+ private:
+  /// Viewers count whole nanoseconds. Rounding both ends alike keeps slices nested.
+  double microseconds(Cycles cycles) const {
+    return std::round(static_cast<double>(cycles) * 1e9 / clock_hz_) / 1e3;
+  }
+
+  void begin_event(char phase, Track track) {
+    fmt::format_to(std::back_inserter(text_), "{}\n{{\"ph\":\"{}\",\"pid\":{},\"tid\":{}",
+                   text_.empty() ? "" : ",", phase, track.process, track.thread);
+  }
+
+  double clock_hz_;
+  std::string text_;
+};
+
+class ChipTraceWriter {
+ public:
+  ChipTraceWriter(const ipu::Chip& chip, const Profile& profile, const Breakdown& breakdown,
+                  const ipu::PipelineTiming::Stage& stage, TraceEvents& events)
+      : chip_(chip),
+        profile_(profile),
+        breakdown_(breakdown),
+        start_(stage.start),
+        path_{static_cast<int>(stage.index) + 1, static_cast<int>(stage.index) + 1},
+        events_(events) {
+    for (const Breakdown::Operator& op : breakdown_.operators) names_.push_back(as_json(op.title));
+  }
+
+  void write(const std::string& title, const std::set<int>& tiles) {
+    events_.name_track(
+        "process_name", path_,
+        fmt::format("{}: modelled {}, {} of {} tiles", title,
+                    chip_.target.machine.is_hypothetical() ? "hypothetical machine" : "IPU21",
+                    tiles.size(), chip_.target.tiles));
+    events_.name_track("thread_name", path_, "critical path");
+    write_path();
+    for (const int tile : tiles) write_tile(tile);
+  }
+
+ private:
+  Track track_of(int tile) const { return {path_.process, 10'000 * path_.process + tile}; }
+
+  void slice(Track track, std::string_view category, std::string_view name, Cycles from, Cycles to,
+             std::string_view more_args = {}) {
+    events_.slice(track, category, name, start_ + from, start_ + to, more_args);
+  }
+
   /// Calls `write(first, last)` for each stretch of runs that `key` does not tell apart.
   template <class Key, class Write>
   void for_each_stretch(Key key, Write write) const {
@@ -127,11 +141,11 @@ class IpuTraceWriter {
   /// Layers hold operators, which hold kernels and phases.
   void write_path() {
     const auto layer_of = [&](const Profile::Run& run) {
-      const ipu::Loop loop = loop_around(package_.loops, run.step);
+      const ipu::Loop loop = loop_around(chip_.loops, run.step);
       return loop.count > 1 ? std::pair(loop.first, run.iteration) : std::pair(0U, -1);
     };
     for_each_stretch(layer_of, [&](const Profile::Run& first, const Profile::Run& last) {
-      slice(kPath, "layer",
+      slice(path_, "layer",
             layer_of(first).second < 0 ? R"("not repeated")"
                                        : fmt::format(R"("layer {}")", first.iteration),
             first.start, last.end());
@@ -141,20 +155,20 @@ class IpuTraceWriter {
           return std::pair(layer_of(run), breakdown_.steps[run.step].op);
         },
         [&](const Profile::Run& first, const Profile::Run& last) {
-          slice(kPath, "operator", names_[breakdown_.steps[first.step].op], first.start,
+          slice(path_, "operator", names_[breakdown_.steps[first.step].op], first.start,
                 last.end());
         });
     for (const Profile::Run& run : profile_.runs) {
-      write_work(kPath, run, run.start, run.path,
+      write_work(path_, run, run.start, run.path,
                  fmt::format(R"(,"tile":{},"assumed_cycles":{})", index_of(run.critical_tile),
                              run.assumed));
-      slice(kPath, "waiting", R"("barrier")", run.start + run.path, run.release());
-      write_row(kPath, run, run.horizon);
+      slice(path_, "waiting", R"("barrier")", run.start + run.path, run.release());
+      write_row(path_, run, run.horizon);
     }
   }
 
   void write_tile(int tile) {
-    name_track("thread_name", track_of(tile), fmt::format("tile {}", tile));
+    events_.name_track("thread_name", track_of(tile), fmt::format("tile {}", tile));
     Cycles now = 0;
     for (const Profile::Run& run : profile_.runs) {
       const Cycles work = profile_.columns[run.work][tile];
@@ -176,19 +190,57 @@ class IpuTraceWriter {
           fmt::format(R"(,"phase":{})", breakdown_.steps[run.step].phase));
   }
 
-  const ipu::Package& package_;
+  const ipu::Chip& chip_;
   const Profile& profile_;
-  Breakdown breakdown_;
+  const Breakdown& breakdown_;
+  Cycles start_;
+  Track path_;
+  TraceEvents& events_;
   std::vector<std::string> names_;  // Of the operators, as JSON.
-  std::string text_;
 };
+
+void write_link(const ipu::PipelineTiming::Stage& stage, std::int64_t bytes, TraceEvents& events) {
+  constexpr int kLinksProcess = 100;
+  const Track track{kLinksProcess, kLinksProcess + static_cast<int>(stage.index)};
+  if (stage.index == 0) events.name_track("process_name", track, "links, at guessed costs");
+  events.name_track("thread_name", track, name_of(stage));
+  events.slice(track, "link", as_json(name_of(stage)), stage.start, stage.start + stage.cycles,
+               fmt::format(R"(,"bytes":{})", bytes));
+}
 
 }  // namespace
 
-std::string ipu_trace(const ipu::Package& package, const Profile& profile,
+std::string ipu_trace(const ipu::Package& package, const ipu::audit::PipelineProfile& profile,
                       const std::string& title) {
-  return IpuTraceWriter(package, profile)
-      .write(title, tiles_to_trace(profile, package.target.tiles));
+  const auto& [tiles, machine] = package.target();
+  const std::int64_t chips = std::ssize(package.chips);
+  const std::vector<Breakdown> breakdowns = break_down(package, profile);
+  TraceEvents events(machine.clock_hz);
+  std::size_t tiles_traced = 0;
+  for (const ipu::PipelineTiming::Stage& stage : profile.timing.stages()) {
+    const std::size_t i = stage.index;
+    if (stage.is_link) {
+      write_link(stage, profile.timing.links[i].bytes, events);
+      continue;
+    }
+    const std::set<int> traced = tiles_to_trace(profile.chips[i], tiles, kMostTileSlices / chips);
+    tiles_traced += traced.size();
+    ChipTraceWriter(package.chips[i], profile.chips[i], breakdowns[i], stage, events)
+        .write(chips == 1 ? title : fmt::format("{}, {}", title, name_of(stage)), traced);
+  }
+  const Json header{{"format", "tilewright-ipu-trace"},
+                    {"version", kIpuTraceVersion},
+                    {"model", title},
+                    {"cycles", profile.timing.total},
+                    {"cycles_are", "modelled"},
+                    {"hypothetical", machine.is_hypothetical()},
+                    {"machine", settings_of(machine)},
+                    {"clock_hz", machine.clock_hz},
+                    {"chips", chips},
+                    {"tiles", tiles},
+                    {"tiles_traced", tiles_traced}};
+  return fmt::format("{{\"displayTimeUnit\":\"ns\",\"otherData\":{},\"traceEvents\":[{}\n]}}\n",
+                     as_json(header), events.text());
 }
 
 }  // namespace tw::report

@@ -96,11 +96,14 @@ std::int64_t setup_time(const SwimlaneRecord& record) {
 SwimlaneSummary summarize(const Swimlane& swimlane) {
   std::vector<std::int64_t> ready;
   std::vector<std::int64_t> gated;
-  for (const Record& record : swimlane.records)
+  std::vector<std::int64_t> gated_since_receipt;
+  for (const Record& record : swimlane.records) {
     (record.gated ? gated : ready).push_back(setup_time(record));
+    if (record.gated) gated_since_receipt.push_back(record.started - record.received);
+  }
   return {std::ranges::count(swimlane.records, 0U, &Record::block),
           distribution_of(std::move(ready)), distribution_of(std::move(gated)),
-          critical_path(swimlane.records)};
+          distribution_of(std::move(gated_since_receipt)), critical_path(swimlane.records)};
 }
 
 }  // namespace tw::trace

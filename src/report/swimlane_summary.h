@@ -36,6 +36,7 @@ struct SwimlaneSummary {
   std::int64_t tasks = 0;
   Distribution receive_to_start;   // Of ready blocks.
   Distribution doorbell_to_start;  // Of gated ones.
+  Distribution gated_receive_to_start;
   CriticalPath critical_path;
 };
 

@@ -57,9 +57,12 @@ if(TILEWRIGHT_TESTS)
   set(RUNTIME_BINARY_DIR ${CMAKE_CURRENT_BINARY_DIR})
   add_subdirectory(${TILEWRIGHT_ROOT}/tests/runtime ${PROJECT_BINARY_DIR}/tests/runtime)
 endif()
-if(TILEWRIGHT_BENCH)
+# `tilewright fill` runs this example's tasks.
+if(TILEWRIGHT_BENCH OR NOT CMAKE_SOURCE_DIR STREQUAL CMAKE_CURRENT_SOURCE_DIR)
   add_subdirectory(${TILEWRIGHT_ROOT}/examples/paged_attention
     ${PROJECT_BINARY_DIR}/examples/paged_attention)
+endif()
+if(TILEWRIGHT_BENCH)
   add_subdirectory(${TILEWRIGHT_ROOT}/bench/runtime ${PROJECT_BINARY_DIR}/bench/runtime
     EXCLUDE_FROM_ALL)
 endif()

@@ -159,9 +159,27 @@ Tensor Tensor::reshaped(Shape shape) const {
   return result;
 }
 
+namespace {
+
+/// Whole models' weights come this way, so it makes no copy in doubles.
+Tensor widened(const Tensor& halves) {
+  Tensor result({DType::kF32, halves.shape()});
+  const std::span<float> out = result.mutable_span<float>();
+  const auto fill = [out]<class T>(std::span<const T> in) {
+    in_stretches(in.size(), [in, out](std::size_t first, std::size_t end) {
+      for (std::size_t i = first; i < end; ++i) out[i] = static_cast<float>(in[i]);
+    });
+  };
+  halves.dtype() == DType::kF16 ? fill(halves.span<Half>()) : fill(halves.span<BFloat16>());
+  return result;
+}
+
+}  // namespace
+
 Tensor Tensor::cast(DType dtype) const {
   if (dtype == this->dtype()) return *this;
   const TensorType type{dtype, shape()};
+  if (dtype == DType::kF32 && is_half(this->dtype())) return widened(*this);
   require_memory(count() * std::int64_t{sizeof(double)} + type.bytes(), "a conversion");
   return with_widest(this->dtype(), [&]<class T>(T) { return from(type, to<T>()); });
 }

@@ -153,6 +153,8 @@ class Tensor {
   std::string_view bytes() const { return storage_->whole(); }
   /// Whether another tensor has these bytes too.
   bool is_shared() const { return storage_.use_count() > 1; }
+  /// The same for all tensors that share these bytes. Asking loads nothing.
+  const void* identity() const { return storage_.get(); }
   bool is_in_file() const { return storage_->file && !storage_->loaded; }
   /// For a tensor that has just been read: notes where it can be read again.
   void remember_file(std::shared_ptr<const ByteSource> file);

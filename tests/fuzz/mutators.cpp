@@ -217,7 +217,7 @@ void mutate_package(std::string& bytes, Rng& rng) {
                      : mutate_word<std::int32_t>(tables, rng);
     }
   } while (one_in(2, rng));
-  bytes = ipu::wrap({tables, host_program, image});
+  bytes = ipu::wrap(tables, host_program, {{image}});
 }
 
 }  // namespace tw::fuzz

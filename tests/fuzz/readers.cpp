@@ -78,8 +78,8 @@ void try_model(const Path& path) {
         return role_of(op) != graph::Role::kLayer || std::holds_alternative<graph::MatMul>(op) ||
                std::holds_alternative<graph::Softmax>(op);
       }));
-  graph::verify(passes::roll_layers(
-      passes::merge_projections(passes::keep_range(partition.device, DType::kF32))));
+  graph::verify(passes::roll_layers(passes::merge_projections(
+      passes::keep_range(partition.device, DType::kF32), reference::evaluate)));
   must_pass([&] { graph::deserialize(graph::serialize(partition.host)); });
   reference::run(imported, in_input_order(imported, seeded_inputs(imported)));
 }
@@ -95,9 +95,10 @@ void try_arrays(const Path& path) {
 
 void try_package(const Path& path) {
   ipu::Package package = read_package(path);
-  if (package.target.tiles > kFewTiles ||
-      std::ranges::any_of(package.loops, [](auto& loop) { return loop.count > kFewIterations; }))
-    return;
+  const auto is_long = [](const ipu::Loop& loop) { return loop.count > kFewIterations; };
+  for (const ipu::Chip& chip : package.chips) {
+    if (chip.target.tiles > kFewTiles || std::ranges::any_of(chip.loops, is_long)) return;
+  }
   IpuProgram program(std::move(package));
   if (!is_small(program.host_program())) return;
   // A fault in one of these must not keep the others from being tried.

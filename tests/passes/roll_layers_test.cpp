@@ -79,7 +79,7 @@ TEST(RollLayers, UnrollingGivesTheSameGraphBack) {
 TEST(RollLayers, RollsEveryLayerOfATransformer) {
   BuiltinEncoder model = find_builtin("vit-small");
   model.width = model.hidden = 24;
-  const Graph graph = merge_projections(model.build({2}));
+  const Graph graph = merge_projections(model.build({2}), reference::evaluate);
   const Graph rolled = roll_layers(graph);
   ASSERT_NE(first_repeat(rolled), nullptr);
   EXPECT_EQ(first_repeat(rolled)->count, 12);

@@ -43,7 +43,7 @@ def _parser() -> argparse.ArgumentParser:
         metavar="KEY=A,B,C",
         action="append",
         required=True,
-        help="a key of `tilewright machine`, tiles, precision or a symbolic dimension",
+        help="a key of `tilewright machine`, tiles, chips, precision or a symbolic dimension",
     )
     add("-o", "--output", metavar="DIR", type=Path, required=True, help="where the results go")
     add("--ray", metavar="ADDRESS", help="run the points on a Ray cluster: auto, or HOST:PORT")

@@ -17,7 +17,7 @@ from ._text import printable, shell_word
 
 PATH_FLAGS = ("--inputs", "--input", "--calibrate", "--plan", "--machine")
 PLAIN_FLAGS = (
-    *("--dim", "--set", "--precision", "--tiles", "--effort", "--cache-tokens"),
+    *("--dim", "--set", "--precision", "--tiles", "--chips", "--effort", "--cache-tokens"),
     *("--cost-model", "--relocation", "--patcher", "--pointers"),
 )
 MOST_POINTS = 100_000
@@ -141,7 +141,7 @@ class Sweep:
 
     def _flag_for(self, key: str) -> tuple[str, str]:
         """The flag that sets a key, and what its value starts with."""
-        own = ["tiles", "precision", *(["cache_tokens"] if self._is_decoder else [])]
+        own = ["tiles", "chips", "precision", *(["cache_tokens"] if self._is_decoder else [])]
         if key in own:
             return f"--{key.replace('_', '-')}", ""
         if key in self._machine_keys or key in self._dimensions:

@@ -83,6 +83,7 @@ Command command_of_session(const Options& options, const ModelFile& model) {
   add(options.precision.has_value(), "--precision",
       report::precision_flag(options.precision.value_or(DType::kF32)));
   add(options.tiles.has_value(), "--tiles", std::to_string(options.tiles.value_or(0)));
+  add(options.chips.has_value(), "--chips", std::to_string(options.chips.value_or(0)));
   add(options.effort.has_value(), "--effort", std::to_string(options.effort.value_or(0)));
   add(!options.calibration.empty(), "--calibrate", options.calibration.string());
   add(options.skip_padding, "--skip-padding", {});

@@ -23,6 +23,7 @@ constexpr int kMostChunkRows = 128;
 ipu::CompileOptions compile_options(const Options& options, DType usual_precision) {
   return {.target = {options.tiles.value_or(ipu::kChipTiles),
                      options.ipu21.machine.value_or(ipu::kIpu21)},
+          .chips = options.chips.value_or(1),
           .precision = options.precision.value_or(usual_precision),
           .exchange = options.ipu21.exchange,
           .effort = options.effort.value_or(ipu::kDefaultEffort),
@@ -31,6 +32,23 @@ ipu::CompileOptions compile_options(const Options& options, DType usual_precisio
           .evaluate = cpu::evaluate,
           .dump_stage = options.dump_stage,
           .dump = options.dump};
+}
+
+std::string describe(const ipu::Fit& fit, const Options& options) {
+  const char* precision = report::precision_flag(fit.precision);
+  const std::string text = fmt::format("it fits on {}{} tiles in {}",
+                                       fit.chips == 1 ? "" : fmt::format("{} chips of ", fit.chips),
+                                       fit.tiles, precision);
+  if (!options.from_flags || !options.command || !options.advises) {
+    if (fit.chips == options.chips.value_or(1)) return text;
+    return fmt::format("{}, with {}{}", text,
+                       options.from_flags ? "--chips " : "chips=", fit.chips);
+  }
+  report::Command command = options.command->without({"--plan", "--min-cosine"})
+                                .with({"--tiles", std::to_string(fit.tiles)})
+                                .with({"--precision", precision});
+  if (fit.chips > 1) command = command.with({"--chips", std::to_string(fit.chips)});
+  return text + ": " + command.text();
 }
 
 }  // namespace
@@ -102,25 +120,21 @@ BackgroundCompiler::Compile compiling(std::function<CompileJob()> make_job, cons
 void refuse_with_remedies(const ipu::mid::DoesNotFit& error, const CompileJob& job,
                           const Options& options) {
   std::string message = error.what();
-  if (const auto& decoding = job.options.decoding) {
-    throw ipu::mid::DoesNotFit(
-        fmt::format("{}\n  note: the cache holds {} tokens for each of {} sequences\n  help: use "
-                    "{}a smaller {} or a smaller model",
-                    message, decoding->cache.capacity, decoding->cache.sequences,
-                    job.options.precision == DType::kF8 ? "" : "the precision fp8, ",
-                    options.from_flags ? "--cache-tokens" : "cache_tokens"));
+  const auto& decoding = job.options.decoding;
+  if (decoding) {
+    message += fmt::format("\n  note: the cache holds {} tokens for each of {} sequences",
+                           decoding->cache.capacity, decoding->cache.sequences);
+    // The caller tries again with fewer, so a search for remedies would be wasted.
+    if (decoding->cache.sequences > 1 && options.decodes) throw ipu::mid::DoesNotFit(message);
   }
   const std::vector<ipu::Fit> fits = find_fits(job.model, job.options);
-  for (const auto& [tiles, precision] : fits) {
-    const char* flag = report::precision_flag(precision);
-    message += fmt::format("\n  help: it fits on {} tiles in {}", tiles, flag);
-    if (!options.from_flags || !options.command || !options.advises) continue;
-    message += ": " + options.command->without({"--plan", "--min-cosine"})
-                          .with({"--tiles", std::to_string(tiles)})
-                          .with({"--precision", flag})
-                          .text();
+  for (const ipu::Fit& fit : fits) message += "\n  help: " + describe(fit, options);
+  if (decoding) {
+    message += fmt::format("\n  help: use a smaller {} or a smaller model",
+                           options.from_flags ? "--cache-tokens" : "cache_tokens");
+  } else if (fits.empty()) {
+    message += "\n  help: use a smaller model, batch or sequence";
   }
-  if (fits.empty()) message += "\n  help: use a smaller model, batch or sequence";
   throw ipu::mid::DoesNotFit(message);
 }
 

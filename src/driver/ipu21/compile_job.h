@@ -33,7 +33,7 @@ CompileJob make_decoder_job(const ModelFile& model, const Options& options,
 BackgroundCompiler::Compile compiling(std::function<CompileJob()> make_job, const Options& options,
                                       std::function<void(std::string_view)> progress);
 
-/// Throws `error` again, with the tile counts and precisions at which the model does fit.
+/// Throws `error` again, with the tiles, chips and precisions at which the model does fit.
 [[noreturn]] void refuse_with_remedies(const ipu::mid::DoesNotFit& error, const CompileJob& job,
                                        const Options& options);
 

@@ -27,10 +27,13 @@ void Ipu21Backend::load_package(const ModelFile& model) {
   const ipu::Package& package =
       program_.emplace(model.bytes ? ipu::decode(*model.bytes) : read_package(model.name))
           .package();
-  require(options_.tiles.value_or(package.target.tiles) == package.target.tiles &&
+  const int tiles = package.target().tiles;
+  const auto chips = static_cast<int>(package.chips.size());
+  require(options_.tiles.value_or(tiles) == tiles && options_.chips.value_or(chips) == chips &&
               options_.precision.value_or(package.precision) == package.precision,
-          "'{}' was compiled for {} tiles in {}; compile the model again to change that",
-          model.name, package.target.tiles, name_of(package.precision));
+          "'{}' was compiled for {}{} tiles in {}; compile the model again to change that",
+          model.name, chips == 1 ? "" : fmt::format("{} chips of ", chips), tiles,
+          name_of(package.precision));
   require(!package.decoding,
           "'{}' is a decoder's step, which does not run by itself\n  help: audit it, or use "
           "`tilewright generate --target ipu21` with its model",
@@ -89,7 +92,7 @@ void Ipu21Backend::load(const std::string& bytes, const graph::InputTypes& types
 NamedTensors Ipu21Backend::run(const NamedTensors& inputs, const Hooks& hooks) {
   const graph::InputTypes types = graph::resolve(inputs_, {}, inputs);
   prepare(types, inputs, hooks);
-  const ipu::sim::Simulator::Hooks for_simulator{
+  const ipu::sim::Line::Hooks for_simulator{
       hooks.probe, [&](double done) {
         if (hooks.poll) hooks.poll();
         if (hooks.progress) hooks.progress(fmt::format("simulating: {:.0f}%", 100 * done));
@@ -124,7 +127,7 @@ std::string Ipu21Backend::audit() {
 void Ipu21Backend::write_report(const std::filesystem::path& path,
                                 std::optional<double> /*seconds*/) {
   report::IpuContext context = report_context(program(), title_);
-  const ipu::audit::Profile& profile = program().profile();
+  const ipu::audit::PipelineProfile& profile = program().profile();
   if (!source_ && options_.command) context.audit = {"audit", options_.command->model};
   if (const auto run = source_ ? same_run(options_, inputs_, loaded_types_) : std::nullopt) {
     context.explain =

@@ -32,7 +32,7 @@ class Ipu21Backend : public Backend {
   /// Once it has been prepared.
   IpuProgram& program() { return program_.value(); }
   /// Of the last run.
-  const ipu::Timing& timing() const { return timing_; }
+  const ipu::PipelineTiming& timing() const { return timing_; }
   /// What the last compile found, without its package. Nothing if the model is a package.
   const std::optional<Compiled>& compiled() const { return compiled_; }
 
@@ -56,7 +56,7 @@ class Ipu21Backend : public Backend {
   NamedTensors given_;        // What the command line's files hold.
   std::list<Stored> stored_;  // The other packages, the most recently used first.
   std::optional<Compiled> compiled_;
-  ipu::Timing timing_;
+  ipu::PipelineTiming timing_;
   BackgroundCompiler compiler_;  // Last, so that it is joined before what it reads is destroyed.
 };
 

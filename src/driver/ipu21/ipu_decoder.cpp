@@ -13,7 +13,7 @@ namespace {
 /// A row that only fills a step up. Nothing is stored for it, and it attends to nothing.
 constexpr std::int64_t kNoPosition = -1;
 
-ipu::sim::Simulator::Hooks polling(const Poll& poll) {
+ipu::sim::Line::Hooks polling(const Poll& poll) {
   return {.probe = {}, .progress = [&poll](double /*done*/) {
             if (poll) poll();
           }};
@@ -30,10 +30,12 @@ void IpuDecoder::compile(ipu::CacheSize cache, const Poll& poll) {
     return make_decoder_job(*decoder_, weights_, options_, cache);
   };
   Compiled compiled = compiler_.run(compiling(make_job, options_, options_.progress), poll);
-  const std::string bytes = ipu::encode(std::exchange(compiled.compilation.package, {}));
+  std::string bytes = ipu::encode(std::exchange(compiled.compilation.package, {}));
   compiled_ = std::move(compiled);
   program_.reset();
-  program_.emplace(ipu::decode(bytes));  // The simulator sees only what a .twp file would hold.
+  // The simulator sees only what a .twp file would hold. Its SRAM takes the room of those bytes.
+  ipu::Package package = ipu::decode(std::exchange(bytes, {}));
+  program_.emplace(std::move(package));
   const ThreadLimit limit(options_.threads);
   step_timing_ = program_->time();
   chunk_cycles_ = program_->simulator().time_prompt().total;
@@ -57,8 +59,10 @@ std::vector<Tensor> IpuDecoder::step_inputs(std::span<const Rows> rows, std::siz
   return reference::run_unrounded(program_->host_program(), inputs);
 }
 
-void IpuDecoder::require_unclipped(const ipu::Program& program) const {
+void IpuDecoder::require_unclipped(bool in_prompt) const {
   for (const ipu::sim::Strain& strain : program_->strains()) {
+    const ipu::Chip& chip = program_->package().chips[strain.chip];
+    const ipu::Program& program = in_prompt ? chip.prompt.value() : chip;
     require(
         strain.is_underflow(),
         "{} has values past float16's largest, 65,504, and clipping them would spoil the reply\n"
@@ -69,9 +73,8 @@ void IpuDecoder::require_unclipped(const ipu::Program& program) const {
 
 void IpuDecoder::run_prompt(std::span<const Rows> rows, const Poll& poll) {
   const ThreadLimit limit(options_.threads);
-  const ipu::Program& prompt = program_->package().decoding.value().prompt;
   const std::int64_t sequences = std::ssize(rows);
-  std::vector<std::vector<Tensor>> columns(prompt.inputs.size());
+  std::vector<std::vector<Tensor>> columns(program_->host_program().outputs.size());
   for (std::int64_t offset = 0; offset < chunk_tokens(); ++offset) {
     const std::vector<Tensor> inputs = step_inputs(rows, offset);
     for (std::size_t i = 0; i < columns.size(); ++i)
@@ -82,17 +85,18 @@ void IpuDecoder::run_prompt(std::span<const Rows> rows, const Poll& poll) {
     return reference::evaluate(graph::Concat{1}, parts);
   });
   program_->simulator().run_prompt(inputs, polling(poll));
-  require_unclipped(prompt);
+  require_unclipped(true);
 }
 
 std::vector<std::int64_t> IpuDecoder::run_step(std::span<const Rows> rows, const Poll& poll) {
   const ThreadLimit limit(options_.threads);
   const ipu::Package& package = program_->package();
   program_->simulator().run(step_inputs(rows, 0), polling(poll));
-  require_unclipped(package);
+  require_unclipped(false);
   const ipu::Binding& choices = package.decoding.value().choices;
-  step_host_bytes_ = ipu::audit::input_bytes(package) + ipu::audit::bytes_of(choices);
-  const std::vector<float> pairs = program_->simulator().read(choices).to<float>();
+  step_host_bytes_ = ipu::audit::input_bytes(package) + ipu::bytes_of({&choices, 1});
+  const std::vector<float> pairs =
+      program_->simulator().read(package.chips.size() - 1, choices).to<float>();
   std::vector<std::int64_t> tokens(rows.size());
   for (std::size_t i = 0; i < tokens.size(); ++i)
     tokens[i] = std::isfinite(pairs[2 * i]) ? static_cast<std::int64_t>(pairs[2 * i + 1]) : -1;
@@ -100,9 +104,9 @@ std::vector<std::int64_t> IpuDecoder::run_step(std::span<const Rows> rows, const
 }
 
 Tensor IpuDecoder::read_logits() {
-  const ipu::Binding& logits = program_->package().outputs.at(0).binding;
-  step_host_bytes_ += ipu::audit::bytes_of(logits);
-  return program_->simulator().read(logits).cast(DType::kF32);
+  const ipu::Package::Output& logits = program_->package().outputs.at(0);
+  step_host_bytes_ += ipu::bytes_of({&logits.binding, 1});
+  return program_->simulator().read(logits.chip, logits.binding).cast(DType::kF32);
 }
 
 }  // namespace tw::driver

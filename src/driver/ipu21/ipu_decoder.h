@@ -45,7 +45,7 @@ class IpuDecoder {
   Tensor read_logits();
 
   /// Cycles do not depend on the tokens or their positions.
-  const ipu::Timing& step_timing() const { return step_timing_; }
+  const ipu::PipelineTiming& step_timing() const { return step_timing_; }
   ipu::Cycles chunk_cycles() const { return chunk_cycles_; }
   /// To and from the host in the last step, with its logits if they were read.
   std::int64_t step_host_bytes() const { return step_host_bytes_; }
@@ -58,14 +58,14 @@ class IpuDecoder {
  private:
   /// What a step takes for the token at `offset` in each sequence's rows.
   std::vector<Tensor> step_inputs(std::span<const Rows> rows, std::size_t offset);
-  void require_unclipped(const ipu::Program& program) const;
+  void require_unclipped(bool in_prompt) const;
 
   const std::shared_ptr<graph::Decoder> decoder_;
   const NamedTensors weights_;
   const Options options_;
   std::optional<Compiled> compiled_;
   std::optional<IpuProgram> program_;
-  ipu::Timing step_timing_;
+  ipu::PipelineTiming step_timing_;
   ipu::Cycles chunk_cycles_ = 0;
   std::int64_t step_host_bytes_ = 0;
   BackgroundCompiler compiler_;  // Last, so that it is joined before what it reads is destroyed.

@@ -27,7 +27,10 @@ IpuProgram::IpuProgram(ipu::Package package)
       float64_model_(load_float64_model()),
       simulator_(package_) {
   host_.defaulted_inputs = package_.defaulted_inputs;
-  bool fits = host_.outputs.size() >= package_.inputs.size();
+  bool fits = true;
+  for (const ipu::Chip& chip : package_.chips) {
+    for (const std::int32_t index : chip.from_host) fits &= index < std::ssize(host_.outputs);
+  }
   for (const ipu::Package::Output& output : package_.outputs)
     fits &= output.host_index < std::ssize(host_.outputs);
   require(fits, "the package's host program lacks an output that the package needs");
@@ -58,7 +61,7 @@ std::vector<graph::Origin> IpuProgram::host_nodes() const {
   return nodes;
 }
 
-ipu::audit::Efficiency IpuProgram::efficiency(const ipu::Timing& timing) const {
+ipu::audit::Efficiency IpuProgram::efficiency(const ipu::PipelineTiming& timing) const {
   const Shape first = host_.inputs.empty() ? Shape() : host_.type(host_.inputs[0]).shape;
   if (package_.decoding) return {package_, timing, package_.decoding->cache.sequences};
   return {package_, timing, first.size() > 1 ? first[0] : 1};
@@ -66,15 +69,17 @@ ipu::audit::Efficiency IpuProgram::efficiency(const ipu::Timing& timing) const {
 
 std::int64_t IpuProgram::repeat_patch_words() const {
   std::int64_t words = 0;
-  for (const ipu::Step& step : package_.steps) {
-    const auto* exchange = std::get_if<ipu::ExchangeStep>(&step.work);
-    if (!exchange) continue;
-    for (const auto& row : exchange->rows) words += std::ssize(row.patches);
+  for (const ipu::Chip& chip : package_.chips) {
+    for (const ipu::Step& step : chip.steps) {
+      const auto* exchange = std::get_if<ipu::ExchangeStep>(&step.work);
+      if (!exchange) continue;
+      for (const auto& row : exchange->rows) words += std::ssize(row.patches);
+    }
   }
   return words;
 }
 
-const ipu::audit::Profile& IpuProgram::profile() {
+const ipu::audit::PipelineProfile& IpuProgram::profile() {
   if (!profile_) {
     profile_ = ipu::audit::record_profile(
         package_, [&](const auto& meter) { return simulator_.time(meter); });
@@ -82,14 +87,13 @@ const ipu::audit::Profile& IpuProgram::profile() {
   return *profile_;
 }
 
-IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
-                                   const ipu::sim::Simulator::Hooks& hooks, bool can_calibrate) {
+IpuProgram::Result IpuProgram::run(const NamedTensors& inputs, const ipu::sim::Line::Hooks& hooks,
+                                   bool can_calibrate) {
   const std::vector<Tensor> prepared =
       reference::run_unrounded(host_, in_input_order(host_, inputs));
-  const auto for_device = std::span(prepared).first(package_.inputs.size());
   Result result;
-  const auto execute = [&](const ipu::sim::Simulator::Meter& meter) {
-    return result.timing = simulator_.run(for_device, hooks, meter);
+  const auto execute = [&](const ipu::sim::Line::Meters& meter) {
+    return result.timing = simulator_.run(prepared, hooks, meter);
   };
   if (profile_) {
     execute({});
@@ -98,12 +102,12 @@ IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
   }
   result.outputs = read_outputs(prepared);
   const auto relieved = [&](const ipu::sim::Relief& relief) {
-    simulator_.run(for_device, {{}, hooks.progress}, {}, ipu::sim::RangeWatch(relief));
+    simulator_.run(prepared, {{}, hooks.progress}, {}, relief);
     return read_outputs(prepared);
   };
   require_unspoiled(
       {package_, host_, simulator_.strains(), result.outputs, relieved, can_calibrate});
-  require_no_old_fault(package_, for_device, result.outputs, [&](std::span<const Tensor> others) {
+  require_no_old_fault(package_, prepared, result.outputs, [&](std::span<const Tensor> others) {
     simulator_.run(others, {{}, hooks.progress});
     return read_outputs(prepared);
   });
@@ -111,7 +115,7 @@ IpuProgram::Result IpuProgram::run(const NamedTensors& inputs,
     require_float64_digits(*float64_model_, inputs, result.outputs, package_.precision, [&] {
       NamedTensors probed;
       const auto keep = [&](const std::string& name, const Tensor& value) { probed[name] = value; };
-      simulator_.run(for_device, {keep, hooks.progress});
+      simulator_.run(prepared, {keep, hooks.progress});
       return probed;
     });
   }
@@ -138,8 +142,9 @@ NamedTensors IpuProgram::read_outputs(const std::vector<Tensor>& of_host) const 
   NamedTensors outputs;
   for (const ipu::Package::Output& output : package_.outputs) {
     outputs[output.name] =
-        (output.host_index >= 0 ? of_host[output.host_index]
-                                : simulator_.read(output.binding).reshaped(output.type.shape))
+        (output.host_index >= 0
+             ? of_host[output.host_index]
+             : simulator_.read(output.chip, output.binding).reshaped(output.type.shape))
             .cast(output.type.dtype);
   }
   return outputs;

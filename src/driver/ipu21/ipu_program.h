@@ -10,7 +10,7 @@
 #include "report/ipu_page.h"
 #include "targets/ipu21/audit/efficiency.h"
 #include "targets/ipu21/audit/profile.h"
-#include "targets/ipu21/sim/simulator.h"
+#include "targets/ipu21/sim/line.h"
 
 namespace tw {
 
@@ -22,7 +22,7 @@ class IpuProgram {
  public:
   struct Result {
     NamedTensors outputs;
-    ipu::Timing timing;
+    ipu::PipelineTiming timing;
   };
 
   explicit IpuProgram(ipu::Package package);
@@ -35,22 +35,22 @@ class IpuProgram {
   /// The ONNX nodes that run on the host.
   std::vector<graph::Origin> host_nodes() const;
   /// Its items are the first axis of the model's first input.
-  ipu::audit::Efficiency efficiency(const ipu::Timing& timing) const;
-  /// Row words rewritten in one pass through each Repeat, summed over tiles.
+  ipu::audit::Efficiency efficiency(const ipu::PipelineTiming& timing) const;
+  /// Row words rewritten in one pass through each Repeat, summed over tiles and chips.
   std::int64_t repeat_patch_words() const;
 
   /// Throws Error if an output is spoiled, by values that left their type's range or by lost
   /// float64 digits. A caller that `can_calibrate` gets OutOfCalibration for smaller losses than
   /// others do.
-  Result run(const NamedTensors& inputs, const ipu::sim::Simulator::Hooks& hooks = {},
+  Result run(const NamedTensors& inputs, const ipu::sim::Line::Hooks& hooks = {},
              bool can_calibrate = false);
   /// Of a package that has just been compiled.
-  ipu::Timing time() { return simulator_.time_quickly(); }
+  ipu::PipelineTiming time() { return simulator_.time_quickly(); }
   /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
-  const ipu::audit::Profile& profile();
+  const ipu::audit::PipelineProfile& profile();
 
   std::vector<ipu::sim::Strain> strains() const { return simulator_.strains(); }
-  ipu::sim::Simulator& simulator() { return simulator_; }
+  ipu::sim::Line& simulator() { return simulator_; }
 
  private:
   std::optional<graph::Graph> load_float64_model() const;
@@ -59,8 +59,8 @@ class IpuProgram {
   ipu::Package package_;
   graph::Graph host_;
   std::optional<graph::Graph> float64_model_;
-  ipu::sim::Simulator simulator_;
-  std::optional<ipu::audit::Profile> profile_;
+  ipu::sim::Line simulator_;
+  std::optional<ipu::audit::PipelineProfile> profile_;
 };
 
 /// These have no commands or trials. A failed write leaves any earlier file whole.

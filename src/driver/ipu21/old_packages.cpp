@@ -35,8 +35,8 @@ bool is_same_place(const ipu::Binding& a, const ipu::Binding& b) {
 /// Softmax under another name. ONNX's own Attention gives zeros by definition.
 bool asks_for_zeros(const Package& package, const std::string& origin) {
   const auto is_renamed_result = [&](const Package::Output& output) {
-    return std::ranges::any_of(package.probes, [&](const Package::Probe& probe) {
-      return package.steps[probe.step].origin == origin &&
+    return std::ranges::any_of(package.chips[0].probes, [&](const ipu::Chip::Probe& probe) {
+      return package.chips[0].steps[probe.step].origin == origin &&
              is_same_place(probe.binding, output.binding) &&
              std::ranges::count(probe.names, output.name) == 0;
     });
@@ -47,8 +47,8 @@ bool asks_for_zeros(const Package& package, const std::string& origin) {
 /// The input with each rounding that such a package does not watch made coarser, up for some values
 /// and down for others, so that their differences change. Nothing if it has no such rounding.
 std::optional<Tensor> with_doubts(const Package& package, std::size_t index, const Tensor& input) {
-  const DType held = package.inputs[index].dtype;
-  const bool loses_float64 = input.dtype() == DType::kF64 && package.version < kChecksFloat64;
+  const DType held = package.chips[0].inputs[index].dtype;
+  const bool loses_float64 = input.dtype() == DType::kF64;
   if (!loses_float64 && (package.version >= kKeepsRange || held != DType::kF16)) return {};
   std::vector<double> values = input.to<double>();
   const std::vector<double> rounded = ipu::to_device_type(input, held).to<double>();
@@ -70,7 +70,7 @@ std::optional<Tensor> with_doubts(const Package& package, std::size_t index, con
 
 Package with_old_softmax_marked(Package package) {
   if (package.version >= kKeepsRange) return package;
-  for (ipu::Step& step : package.steps) {
+  for (ipu::Step& step : package.chips[0].steps) {
     auto* compute = std::get_if<ipu::ComputeStep>(&step.work);
     if (compute == nullptr || asks_for_zeros(package, step.origin)) continue;
     for (ipu::TileCall& each : compute->calls) each.call.bad_rows = BadRows::kNaN;
@@ -81,6 +81,7 @@ Package with_old_softmax_marked(Package package) {
 void require_no_old_fault(const Package& package, std::span<const Tensor> device_inputs,
                           const NamedTensors& outputs,
                           const std::function<NamedTensors(std::span<const Tensor>)>& run) {
+  if (package.version >= kChecksFloat64) return;
   const auto is_finite = [](double x) { return std::isfinite(x); };
   for (const auto& [name, output] : outputs) {
     if (package.version < kKeepsRange && !std::ranges::all_of(output.to<double>(), is_finite))
@@ -90,7 +91,7 @@ void require_no_old_fault(const Package& package, std::span<const Tensor> device
   }
   std::vector<Tensor> others(device_inputs.begin(), device_inputs.end());
   bool has_doubts = false;
-  for (std::size_t i = 0; i < others.size(); ++i) {
+  for (std::size_t i = 0; i < std::min(others.size(), package.chips[0].inputs.size()); ++i) {
     if (auto doubtful = with_doubts(package, i, others[i])) {
       others[i] = std::move(*doubtful);
       has_doubts = true;

@@ -22,15 +22,18 @@ double cosine_to_keep(const StrainedRun& run, const std::vector<Strain>& strains
 }
 
 std::string name_of_place(const StrainedRun& run, const Strain& strain) {
+  const ipu::Chip& chip = run.package.chips[strain.chip];
   if (strain.place >= 0) {
-    const int layers = ipu::loop_around(run.package.loops, strain.place).count;
-    return run.package.steps[strain.place].origin +
+    const int layers = ipu::loop_around(chip.loops, strain.place).count;
+    return chip.steps[strain.place].origin +
+           (run.package.chips.size() > 1 ? fmt::format(" on chip {}", strain.chip) : "") +
            (layers > 1 ? fmt::format(", in layer {} of the {} that repeat it,",
                                      strain.iteration + 1, layers)
                        : "");
   }
   const graph::Graph& host = run.host_program;
-  const graph::ValueId id = host.outputs[std::ssize(run.package.inputs) + strain.place].value;
+  // What comes over a link keeps its type, so this is an input that the host writes.
+  const graph::ValueId id = host.outputs[chip.from_host.end()[strain.place]].value;
   for (const graph::Node& node : host.nodes) {
     if (node.outputs[0] == id) return to_string(node.origin);
   }
@@ -74,17 +77,19 @@ bool has_changed(const Tensor& output, const Tensor& relieved, double cosine) {
 void require_harmless(const StrainedRun& run, const std::vector<Strain>& strains) {
   if (strains.empty()) return;
   const double cosine = cosine_to_keep(run, strains);
-  const auto spoiled_output = [&](std::int64_t place) -> std::optional<std::string> {
-    for (const auto& [name, relieved] : run.relieved({strains[0].is_underflow(), place})) {
+  const auto spoiled_output = [&](std::size_t chip,
+                                  std::int64_t place) -> std::optional<std::string> {
+    for (const auto& [name, relieved] : run.relieved({strains[0].is_underflow(), place, chip})) {
       if (has_changed(run.outputs.at(name), relieved, cosine)) return name;
     }
     return {};
   };
-  const auto output = spoiled_output(std::numeric_limits<std::int64_t>::max());
+  const auto output =
+      spoiled_output(run.package.chips.size() - 1, std::numeric_limits<std::int64_t>::max());
   if (!output) return;
   // Harmless strains may come first, so the culprit is the first whose relief shows.
   const auto is_harmless = [&](const Strain& strain) {
-    return !spoiled_output(std::next(&strain)->place - 1);
+    return !spoiled_output(std::next(&strain)->chip, std::next(&strain)->place - 1);
   };
   blame(run, *std::partition_point(strains.begin(), strains.end() - 1, is_harmless), *output);
 }
@@ -97,8 +102,8 @@ bool may_matter(const StrainedRun& run, const std::vector<Strain>& underflows) {
                                [](float x) { return std::fabs(x) < kSmallestNormalHalf; });
   };
   return std::ranges::count(underflows, Strain::Kind::kManyUnderflowed, &Strain::kind) > 0 ||
-         (!underflows.empty() &&
-          (ipu::is_small_inference(run.package) || std::ranges::any_of(run.outputs, is_tiny)));
+         (!underflows.empty() && (std::ranges::all_of(run.package.chips, ipu::is_small_inference) ||
+                                  std::ranges::any_of(run.outputs, is_tiny)));
 }
 
 }  // namespace

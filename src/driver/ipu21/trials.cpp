@@ -73,7 +73,7 @@ class Trials {
   }
 
   void try_whole_chip() {
-    if (base_.package.target.tiles == ipu::kChipTiles) return;
+    if (base_.package.target().tiles == ipu::kChipTiles) return;
     Options options = without_plan();
     options.tiles.reset();
     attempt({"tiles", "Use every tile", base_.command.without({"--plan", "--tiles"})}, options);

@@ -15,7 +15,7 @@ struct Baseline {
   const NamedTensors& inputs;  // Those that `command` reads, if any.
   const report::Command& command;
   const ipu::Package& package;
-  const ipu::Timing& timing;
+  const ipu::PipelineTiming& timing;
 };
 
 /// Compiles each change that might pay, just as its command would. A change that the compiler

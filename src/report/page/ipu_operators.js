@@ -28,7 +28,7 @@ function showKinds() {
       { ...field("Kind", "name"), text: true },
       field("Operators", "count"),
       field("Cycles", "cycles"),
-      { ...field("Share", "cycles"), show: (cycles) => percent(shareOf(cycles, data.cycles)) },
+      { ...field("Share", "cycles"), show: (cycles) => percent(shareOf(cycles, chipCycles)) },
       field("Assumed", "assumed"),
     ],
   }).setRows(data.kinds);
@@ -49,7 +49,7 @@ function showOperators(timeline) {
       { ...field("Type", "type"), text: true },
       field("Layers", "repeats"),
       field("Cycles", "cycles", "Modelled cycles on the critical path"),
-      { ...field("Share", "cycles"), show: (cycles) => percent(shareOf(cycles, data.cycles)) },
+      { ...field("Share", "cycles"), show: (cycles) => percent(shareOf(cycles, chipCycles)) },
       { ...field("Parts", "cycles"), show: (_, row) => stack(partsOf(row), longest) },
       field("Compute", "compute", "With copies and casts"),
       field("Exchange", "exchange"),

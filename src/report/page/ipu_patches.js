@@ -53,7 +53,7 @@ function showPatches() {
     el("p", {},
       delay === 0 ? el("b", {}, "Patching delayed no barrier. ") : [
         el("b", {}, `Patching delayed barriers by ${grouped(delay)} modelled cycles`),
-        `, ${percent(shareOf(delay, data.cycles))} of the run. `,
+        `, ${percent(shareOf(delay, chipCycles))} of the run. `,
       ],
       data.timeline.loops.length > 0 &&
         `One layer rewrites ${counted(wordsOf(layer), "word")} over all tiles, ` +

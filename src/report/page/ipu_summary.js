@@ -3,20 +3,22 @@
 const OLD_PACKAGE = "This package is from an earlier tilewright. Compile the model again to see";
 
 /** The parts of some cycles, for `stack` and `legend`. */
-function partsOf({ compute, rearranging, exchange, patching, waiting }) {
+function partsOf({ compute, rearranging, exchange, patching, waiting, links }) {
   return [
     { label: "compute: arithmetic", brief: "arithmetic", colour: "compute", value: compute - rearranging },
     { label: "compute: copies and casts", brief: "copies", colour: "rearranging", value: rearranging },
     { label: "exchange", colour: "exchange", value: exchange },
     { label: "patching", colour: "patching", value: patching },
     { label: "waiting", colour: "barrier", value: waiting },
+    ...(links > 0 ? [{ label: "links", colour: "link", value: links }] : []),
   ];
 }
 
 function showDuration() {
   const seconds = data.cycles / data.clock_hz;
   const miss = shareOf(data.estimated_cycles - data.cycles, data.cycles);
-  const { tile_bytes: peaks, sram_start: start, sram_end: end } = data.memory;
+  const { sram_start: start, sram_end: end } = data.memory;
+  const peaks = everyChip.flatMap((chip) => chip.memory.tile_bytes);
   const { efficiency } = data;
   const hosted = data.host_nodes;
   const more = hosted.length > 3 ? ` and ${hosted.length - 3} more` : "";
@@ -57,12 +59,18 @@ function leadingKinds() {
 }
 
 function showBound() {
-  const path = { ...data.critical_path, rearranging: sumOf(data.operators, (o) => o.rearranging) };
+  const operators = everyChip.flatMap((chip) => chip.operators);
+  const kernels = new Map();
+  for (const [name, cycles] of everyChip.flatMap((chip) => Object.entries(chip.kernels)))
+    kernels.set(name, (kernels.get(name) ?? 0) + cycles);
+  const path = { ...data.critical_path, rearranging: sumOf(operators, (o) => o.rearranging) };
   const average = {
     ...data.average_tile,
-    rearranging: sumOf(data.operators, (op) => op.mean_rearranging),
+    rearranging: sumOf(operators, (op) => op.mean_rearranging) / everyChip.length,
   };
-  const names = { compute: "Compute", exchange: "Exchange", patching: "Patching", waiting: "Barriers" };
+  const names = {
+    compute: "Compute", exchange: "Exchange", patching: "Patching", waiting: "Barriers", links: "Links",
+  };
   const [first, second] = Object.keys(names).sort((a, b) => path[b] - path[a]);
   const share = (cycles) => percent(shareOf(cycles, data.cycles));
   if (data.cycles === 0) return byId("bound").append(el("p", {}, "Nothing runs on the chip."));
@@ -75,18 +83,20 @@ function showBound() {
       ["Average tile", partsOf(average), data.cycles]),
     legend(partsOf(path)),
     facts(
-      ["Kernels", leaders(Object.entries(data.kernels), data.cycles, 6)],
-      ["Operators", leadingKinds()]));
+      ["Kernels", leaders([...kernels], data.cycles, 6)],
+      [everyChip.length > 1 ? `Operators of chip ${data.chip}` : "Operators", leadingKinds()]));
 }
 
 function showIpuSummary() {
-  const { loops, runs, steps } = data.timeline;
+  const timelines = [...everyChip].sort((a, b) => a.chip - b.chip).map((chip) => chip.timeline);
+  const loops = timelines.flatMap((timeline) => timeline.loops);
+  const barriers = ({ runs, steps }) => runs.filter((run) => steps[run.step].phase >= 0).length;
   showHeader([
     data.machine_changes ? `Hypothetical machine: ${data.machine_changes}` : "Simulated IPU21",
-    counted(data.tiles, "tile"),
+    (everyChip.length > 1 ? `${everyChip.length} chips of ` : "") + counted(data.tiles, "tile"),
     data.precision,
     loops.length > 0 && `${loops.map((loop) => loop.count).join(" and ")} repeated layers`,
-    counted(runs.filter((run) => steps[run.step].phase >= 0).length, "barrier"),
+    counted(sumOf(timelines, barriers), "barrier"),
   ]);
   showDuration();
   showBound();

@@ -86,7 +86,7 @@ class TileClocks {
       if (found) return found;
     }
     const run = runs.at(-1);
-    return run && { run, what: "finished", cycles: data.cycles - clock };
+    return run && { run, what: "finished", cycles: chipCycles - clock };
   }
 }
 
@@ -101,7 +101,7 @@ class IpuTimeline {
     this.operators = this.clocks.stretches((run) => `${run.layer} ${run.op}`);
     this.everyTile = Array.from({ length: data.tiles }, (_, tile) => tile);
     this.view = new TimeView({
-      total: data.cycles,
+      total: chipCycles,
       height: IpuTimeline.TILES_TOP + IpuTimeline.TILES_HEIGHT,
       unit: " modelled cycles",
       formatTime: grouped,

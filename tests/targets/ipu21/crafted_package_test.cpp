@@ -21,7 +21,7 @@ using testing::HasSubstr;
 
 class Crafted : public testing::Test {
  protected:
-  Crafted() { package_.notes.reset(); }
+  Crafted() { package_.chips[0].notes.reset(); }
 
   static std::string refusal(const std::string& bytes) {
     return test::message_of([&] {
@@ -33,7 +33,7 @@ class Crafted : public testing::Test {
 
   /// On the last tile, past whose end there is no other.
   void append(const KernelCall& call) {
-    package_.steps.push_back({ComputeStep{{{Tile{15}, call}}}, ""});
+    package_.chips[0].steps.push_back({ComputeStep{{{Tile{15}, call}}}, ""});
   }
 
   Package package_ =
@@ -55,14 +55,14 @@ TEST_F(Crafted, AKernelCannotReachPastItsTile) {
          {copy_call(3, 8, outside, kInside), copy_call(3, 8, kInside, outside)}) {
       append(call);
       EXPECT_THAT(refusal(), HasSubstr("outside the memory")) << outside.address;
-      package_.steps.pop_back();
+      package_.chips[0].steps.pop_back();
     }
   }
 }
 
 TEST_F(Crafted, AnOperandCannotStepOutOfItsTile) {
-  const auto step = static_cast<std::uint32_t>(package_.steps.size());
-  package_.loops.push_back({step, step + 1, 9});
+  const auto step = static_cast<std::uint32_t>(package_.chips[0].steps.size());
+  package_.chips[0].loops.push_back({step, step + 1, 9});
   append(copy_call(1, 8, {.address = kInterleavedStart, .step = 0x20000},
                    {.address = kInterleavedStart}));
   EXPECT_THAT(refusal(), HasSubstr("iteration 4"));
@@ -70,14 +70,14 @@ TEST_F(Crafted, AnOperandCannotStepOutOfItsTile) {
 
 TEST_F(Crafted, LoadsAndReadsStayInsideTheTiles) {
   const Package good = package_;
-  package_.segments.back().address = kIpu21.sram_end() - 4;
-  package_.segments.back().bytes = 8;
+  package_.chips[0].segments.back().address = kIpu21.sram_end() - 4;
+  package_.chips[0].segments.back().bytes = 8;
   EXPECT_THAT(refusal(), HasSubstr("outside SRAM"));
   package_ = good;
   package_.outputs[0].binding.shards[0].tile = Tile{16};
   EXPECT_THAT(refusal(), HasSubstr("outside SRAM"));
   package_ = good;
-  package_.inputs[0].shards[0].origin[kRow] = 4;
+  package_.chips[0].inputs[0].shards[0].origin[kRow] = 4;
   EXPECT_THAT(refusal(), HasSubstr("outside its tensor"));
 }
 
@@ -94,9 +94,9 @@ TEST_F(Crafted, WorkIsBounded) {
   constexpr Operand kSameBytes{.address = kInterleavedStart};
   append(copy_call(600'000, 400'000, kSameBytes, kSameBytes));
   EXPECT_THAT(refusal(), HasSubstr("more bytes than a tile has"));
-  package_.steps.back() = {ComputeStep{}, ""};
-  package_.steps.resize(100, package_.steps.back());
-  package_.loops = {{0, 100, 600'000}};
+  package_.chips[0].steps.back() = {ComputeStep{}, ""};
+  package_.chips[0].steps.resize(100, package_.chips[0].steps.back());
+  package_.chips[0].loops = {{0, 100, 600'000}};
   EXPECT_THAT(refusal(), HasSubstr("limit of 8388608 steps"));
 }
 
@@ -108,13 +108,14 @@ TEST_F(Crafted, MovingSourcesCannotFillMemory) {
     traffic.drifts.push_back({0, 4 + 4 * i});
     traffic.transfers.push_back({Tile{0}, false, kInterleavedStart, 1, i, 0, 1});
   }
-  package_.steps.push_back({ExchangeStep{std::vector<ExchangeStep::RowSite>(16), traffic}, ""});
+  package_.chips[0].steps.push_back(
+      {ExchangeStep{std::vector<ExchangeStep::RowSite>(16), traffic}, ""});
   EXPECT_THAT(refusal(), HasSubstr("move in too many ways"));
 }
 
 TEST_F(Crafted, OneStringCannotBeLoadedManyTimes) {
-  package_.weight_names.resize(1000);
-  package_.weight_names[0] = std::string(1 << 20, 'w');
+  package_.chips[0].weight_names.resize(1000);
+  package_.chips[0].weight_names[0] = std::string(1 << 20, 'w');
   const std::string good = encode(package_);
   const Sections sections = unwrap(good);
   std::string tables(sections.tables);
@@ -122,7 +123,8 @@ TEST_F(Crafted, OneStringCannotBeLoadedManyTimes) {
   auto* offsets = flatbuffers::GetMutableRoot<flatbuffers::Table>(tables.data())
                       ->GetPointer<flatbuffers::Vector<std::uint32_t>*>(kWeightNames);
   for (std::uint32_t i = 1; i < offsets->size(); ++i) offsets->Mutate(i, offsets->Get(0) - 4 * i);
-  EXPECT_THAT(refusal(wrap({tables, sections.host_program, sections.image})), HasSubstr("overlap"));
+  EXPECT_THAT(refusal(wrap(tables, sections.host_program, {&sections.image, 1})),
+              HasSubstr("overlap"));
 }
 
 TEST_F(Crafted, AListOfWideElementsMustBeAligned) {
@@ -134,7 +136,7 @@ TEST_F(Crafted, AListOfWideElementsMustBeAligned) {
   // The list now starts one word later, with a length of one.
   root->SetField(kSegments, root->GetField<std::uint32_t>(kSegments, 0) + 4);
   *root->GetPointer<std::uint32_t*>(kSegments) = 1;
-  EXPECT_THAT(refusal(wrap({tables, sections.host_program, sections.image})),
+  EXPECT_THAT(refusal(wrap(tables, sections.host_program, {&sections.image, 1})),
               HasSubstr("misaligned"));
 }
 

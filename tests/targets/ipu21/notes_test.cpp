@@ -23,7 +23,7 @@ TEST(Notes, ThatPointOutsideThePackageAreRefused) {
   EXPECT_EQ(encode(decode(encode(whole))), encode(whole));
   for (const auto& damage : damages) {
     Package package = whole;
-    damage(package.notes.value());
+    damage(package.chips[0].notes.value());
     EXPECT_THAT(test::message_of([&] { decode(encode(package)); }), testing::HasSubstr("the notes"))
         << "damage " << &damage - damages.data();
   }

@@ -39,7 +39,7 @@ class Simulation : public testing::Test {
   KernelCall& gemm() { return std::get<ComputeStep>(gemm_step()->work).calls[0].call; }
 
   std::vector<Step>::iterator gemm_step() {
-    return std::ranges::find_if(package_.steps, [](const Step& step) {
+    return std::ranges::find_if(package_.chips[0].steps, [](const Step& step) {
       const auto* compute = std::get_if<ComputeStep>(&step.work);
       return compute && compute->calls[0].call.kernel == Kernel::kGemm;
     });
@@ -49,7 +49,8 @@ class Simulation : public testing::Test {
   std::span<isa::Word> row() {
     const ExchangeStep::RowSite& site = operand_phase().rows[0];
     return {reinterpret_cast<isa::Word*>(
-                &package_.image[package_.segments[0].offset + site.address - kRowsStart]),
+                &package_.chips[0]
+                     .image[package_.chips[0].segments[0].offset + site.address - kRowsStart]),
             site.words};
   }
 
@@ -110,8 +111,8 @@ TEST_F(Simulation, FaultsOnATensorInAnElementWithRows) {
 }
 
 TEST_F(Simulation, FaultsOnAValueThatNothingWrote) {
-  package_.steps.erase(gemm_step() - 1);
-  --package_.loops[0].end;
+  package_.chips[0].steps.erase(gemm_step() - 1);
+  --package_.chips[0].loops[0].end;
   EXPECT_THAT(fault(), is_fault("nothing has written"));
 }
 
@@ -136,7 +137,7 @@ TEST_F(Simulation, SurvivesAnyDamageThatKeepsTheChecksumValid) {
     std::string& part = parts[trial % 10 < 8 ? 0 : trial % 10 - 7];
     part[rng_.integer(0, std::ssize(part) - 1)] ^= static_cast<char>(1 << rng_.integer(0, 7));
     try {
-      IpuProgram program(decode(wrap({parts[0], parts[1], parts[2]})));
+      IpuProgram program(decode(wrap(parts[0], parts[1], {{parts[2]}})));
       if (program.package().loops.size() == 1 && program.package().loops[0].count > 100) continue;
       program.run(seeded_inputs(program.host_program()));
     } catch (const Error&) {

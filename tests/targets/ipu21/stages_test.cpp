@@ -27,9 +27,14 @@ class Stages : public testing::Test {
     program_ = low::lower(plan_, options);
     placement_ = place::place(program_, plan_, low::Estimator().estimate(plan_, options).row_bytes);
     schedule_ = exchange::schedule(program_, placement_, {Relocation::kPatch});
-    package_ = emit::emit(plan_, program_, placement_, schedule_,
-                          {serialize(passes::split_host(model_).host),
-                           {{"y", model_.type(model_.outputs[0].value)}}});
+    emitted_ = emit::emit(plan_, program_, placement_, schedule_);
+  }
+  Package package() const {
+    Package whole;
+    whole.chips.emplace_back(emitted_.chip).from_host = {0};
+    whole.host_program = serialize(passes::split_host(model_).host);
+    whole.outputs = {{"y", model_.type(model_.outputs[0].value), -1, emitted_.outputs[0]}};
+    return whole;
   }
   void SetUp() override { build({}); }
 
@@ -39,7 +44,7 @@ class Stages : public testing::Test {
       low::verify(program_);
       place::verify(placement_, program_, plan_);
       exchange::verify(schedule_, program_);
-      emit::verify(package_);
+      emit::verify(emitted_);
     });
   }
 
@@ -56,7 +61,7 @@ class Stages : public testing::Test {
   low::Program program_;
   place::Placement placement_;
   exchange::Schedule schedule_;
-  Package package_;
+  emit::Emitted emitted_;
 };
 
 TEST_F(Stages, AcceptTheirOwnResults) { EXPECT_EQ(verdict(), "nothing was thrown"); }
@@ -93,7 +98,7 @@ TEST_F(Stages, ExchangeRejectsRowsWithoutTheirPatches) {
 }
 
 TEST_F(Stages, EmitRejectsSegmentsThatOverlap) {
-  package_.segments.push_back(package_.segments.back());
+  emitted_.chip.segments.push_back(emitted_.chip.segments.back());
   EXPECT_THAT(verdict(), HasSubstr("segments overlap"));
 }
 
@@ -103,11 +108,11 @@ TEST_F(Stages, StagingShortensRowsAndKeepsTheResult) {
     return NamedTensors{{"x", test::random_tensor(rng, {100, 136})}};
   }();
   const auto longest_rows = [&] { return std::ranges::max(exchange::row_bytes(schedule_)); };
-  const Tensor direct = IpuProgram(package_).run(inputs).outputs.at("y");
+  const Tensor direct = IpuProgram(package()).run(inputs).outputs.at("y");
   const std::int64_t direct_rows = longest_rows();
   build({.most_fragments = 8});
   EXPECT_LT(longest_rows(), direct_rows);
-  EXPECT_TRUE(IpuProgram(package_).run(inputs).outputs.at("y") == direct);
+  EXPECT_TRUE(IpuProgram(package()).run(inputs).outputs.at("y") == direct);
   EXPECT_LT(compare(direct, driver::run_reference(model_, inputs).at("y")).max_abs_error, 1e-4);
 }
 

@@ -5,7 +5,7 @@
 
 #include "support/arithmetic.h"
 #include "support/error.h"
-#include "targets/ipu21/sim/simulator.h"
+#include "targets/ipu21/sim/line.h"
 
 namespace tw::ipu::audit {
 namespace {
@@ -15,9 +15,9 @@ using RowSite = ExchangeStep::RowSite;
 
 class RowAuditor {
  public:
-  RowAuditor(const Package& package, const std::vector<Package::Segment>& weights,
-             const RowSite& site, int runs)
-      : package_(package), weights_(weights), site_(site), runs_(runs) {}
+  RowAuditor(const Chip& chip, const std::vector<Chip::Segment>& weights, const RowSite& site,
+             int runs)
+      : chip_(chip), weights_(weights), site_(site), runs_(runs) {}
 
   RowAudit run(Tile tile, std::span<const Word> words) && {
     row_ = {.tile = tile, .uses_base = site_.base_step != 0};
@@ -54,6 +54,7 @@ class RowAuditor {
     if (moves != 0) ++words_by_step_[moves];
     if (kSend.matches(word)) {
       ++row_.messages;
+      row_.moving_messages += moves != 0 ? 1 : 0;
       row_.patched_messages += patched ? 1 : 0;
     }
     if (patched) row_.patches.push_back({*found, moves, tensor});
@@ -61,7 +62,7 @@ class RowAuditor {
 
   /// The weight that a send reads if it moves, which must step through that weight's layers.
   std::string trace(std::size_t at, std::int64_t address, std::int32_t moves) const {
-    const auto weight = std::ranges::find_if(weights_, [&](const Package::Segment& s) {
+    const auto weight = std::ranges::find_if(weights_, [&](const Chip::Segment& s) {
       return s.address <= address && address < s.address + s.bytes;
     });
     const bool layered = weight != weights_.end() && weight->layers > 1;
@@ -69,7 +70,7 @@ class RowAuditor {
     require(layered, "word {} moves by {} bytes from {:#x}, where no layer's weight lies", at,
             moves, address);
     const std::int64_t stride = round_up(ceil_div(weight->bytes, weight->layers), kPanelBytes);
-    const std::string& name = package_.weight_names[weight->weight];
+    const std::string& name = chip_.weight_names[weight->weight];
     require(
         weight->layers == runs_ && moves == stride && address < weight->address + stride,
         "word {} moves by {} bytes from {:#x}, but the {} layers of '{}' lie {} apart from {:#x}",
@@ -88,8 +89,8 @@ class RowAuditor {
                                      : "patching was forced";
   }
 
-  const Package& package_;
-  const std::vector<Package::Segment>& weights_;
+  const Chip& chip_;
+  const std::vector<Chip::Segment>& weights_;
   const RowSite& site_;
   int runs_;
   RowAudit row_{};
@@ -108,44 +109,63 @@ void add_totals(const RowSite& site, PhaseAudit& phase) {
   phase.tiles_with_base += site.base_step != 0 ? 1 : 0;
 }
 
-}  // namespace
-
-Audit audit(const Package& package) { return audit(package, sim::Simulator(package).time()); }
-
-Audit audit(const Package& package, const Timing& timing) {
-  const std::vector<PhaseRows> rows = export_exchanges(package).rows;
-  std::vector<std::vector<Package::Segment>> weights(package.target.tiles);
-  for (const Package::Segment& segment : package.segments) {
+/// `rows` has those of all phases, of which `phases` has the earlier chips'.
+void add_phases(const Chip& chip, const Timing& timing, const std::vector<PhaseRows>& rows,
+                std::vector<PhaseAudit>& phases) {
+  std::vector<std::vector<Chip::Segment>> weights(chip.target.tiles);
+  for (const Chip::Segment& segment : chip.segments) {
     if (segment.weight >= 0) weights[index_of(segment.tile)].push_back(segment);
   }
-
-  Audit result{timing.total, package.target.machine, {}};
-  std::vector<int> phase_of(package.steps.size(), -1);
-  for (std::uint32_t step = 0; step < package.steps.size(); ++step) {
-    const auto* exchange = std::get_if<ExchangeStep>(&package.steps[step].work);
+  std::vector<int> phase_of(chip.steps.size(), -1);
+  for (std::uint32_t step = 0; step < chip.steps.size(); ++step) {
+    const auto* exchange = std::get_if<ExchangeStep>(&chip.steps[step].work);
     if (!exchange) continue;
-    const int number = phase_of[step] = static_cast<int>(result.phases.size());
-    PhaseAudit& phase = result.phases.emplace_back(
-        PhaseAudit{package.steps[step].origin, loop_around(package.loops, step).count});
-    phase.barrier = package.target.machine.barrier_cycles;
+    const int number = phase_of[step] = static_cast<int>(phases.size());
+    PhaseAudit& phase = phases.emplace_back(
+        PhaseAudit{chip.steps[step].origin, loop_around(chip.loops, step).count});
+    phase.barrier = chip.target.machine.barrier_cycles;
     for (std::size_t tile = 0; tile < weights.size(); ++tile) {
       add_totals(exchange->rows[tile], phase);
       RowAudit row =
           in_context([&] { return fmt::format("tile {}, phase {}", tile, number); },
                      [&] {
-                       return RowAuditor(package, weights[tile], exchange->rows[tile], phase.runs)
+                       return RowAuditor(chip, weights[tile], exchange->rows[tile], phase.runs)
                            .run(static_cast<Tile>(tile), rows[number][tile].words);
                      });
       phase.base_switches += row.base_switches;
+      phase.sends.add(row);
       if (row.moving_words > 0) phase.rows.push_back(std::move(row));
     }
   }
   auto run = timing.phases.begin();
-  for_each_execution(package.loops, package.steps.size(), [&](std::uint32_t step, int) {
+  for_each_execution(chip.loops, chip.steps.size(), [&](std::uint32_t step, int) {
     if (phase_of[step] < 0) return;
-    result.phases[phase_of[step]].horizon = run->horizon;
-    result.phases[phase_of[step]].patch_delays.push_back(run++->patch_delay);
+    phases[phase_of[step]].horizon = run->horizon;
+    phases[phase_of[step]].patch_delays.push_back(run++->patch_delay);
   });
+}
+
+}  // namespace
+
+void SendTotals::add(const RowAudit& row) {
+  if (row.messages == 0) return;
+  moving_words += row.moving_words;
+  fixed_words += row.stationary_words;
+  moving_messages += row.moving_messages;
+  fixed_messages += row.messages - row.moving_messages;
+  ++rows_by_transitions[row.transitions];
+}
+
+Audit audit(const Package& package) { return audit(package, sim::Line(package).time()); }
+
+Audit audit(const Package& package, const PipelineTiming& timing) {
+  const std::vector<PhaseRows> rows = export_exchanges(package).rows;
+  Audit result{timing.total, package.target().machine, package.chips.size(), {}};
+  for (std::size_t chip = 0; chip < result.chips; ++chip) {
+    const std::size_t first = result.phases.size();
+    add_phases(package.chips[chip], timing.chips[chip], rows, result.phases);
+    for (PhaseAudit& phase : std::span(result.phases).subspan(first)) phase.chip = chip;
+  }
   return result;
 }
 

@@ -1,5 +1,7 @@
 #include "targets/ipu21/audit/efficiency.h"
 
+#include <fmt/format.h>
+
 #include <algorithm>
 #include <cmath>
 
@@ -8,14 +10,15 @@
 namespace tw::ipu::audit {
 namespace {
 
-/// Calls `visit(call, times)` for every kernel call of the program.
+/// Calls `visit(call, times)` for every kernel call of an inference.
 template <class Visit>
-void for_each_kernel(const Program& program, Visit visit) {
-  for (std::uint32_t i = 0; i < program.steps.size(); ++i) {
-    const auto* step = std::get_if<ComputeStep>(&program.steps[i].work);
-    if (step == nullptr) continue;
-    for (const TileCall& entry : step->calls)
-      visit(entry.call, loop_around(program.loops, i).count);
+void for_each_kernel(const Package& package, Visit visit) {
+  for (const Chip& chip : package.chips) {
+    for (std::uint32_t i = 0; i < chip.steps.size(); ++i) {
+      const auto* step = std::get_if<ComputeStep>(&chip.steps[i].work);
+      if (step == nullptr) continue;
+      for (const TileCall& entry : step->calls) visit(entry.call, loop_around(chip.loops, i).count);
+    }
   }
 }
 
@@ -44,25 +47,27 @@ bool is_like_published_plans(const Package& package, double measured_share, doub
 
 }  // namespace
 
-Efficiency::Efficiency(const Package& package, const Timing& timing, std::int64_t items)
+Efficiency::Efficiency(const Package& package, const PipelineTiming& timing, std::int64_t items)
     : floor_cycles(std::llround(multiplies_in(package) /
-                                peak_multiplies(package.target, package.precision))),
+                                peak_multiplies(package.target(), package.precision))),
       items(items),
       item_name(package.decoding ? "tokens" : "items"),
       bytes_from_host(input_bytes(package)) {
-  const Machine& machine = package.target.machine;
+  const Machine& machine = package.target().machine;
   const auto total = static_cast<double>(std::max<Cycles>(timing.total, 1));
   peak_share = static_cast<double>(floor_cycles) / total;
   vendor_share = static_cast<double>(timing.assumed.vendor) / total;
   guessed_share = static_cast<double>(timing.assumed.guessed) / total;
   measured_share = 1 - static_cast<double>(timing.assumed.total()) / total;
-  items_per_second = timing.total == 0 ? 0 : static_cast<double>(items) * machine.clock_hz / total;
+  const auto period = static_cast<double>(package.decoding ? timing.total : timing.interval);
+  items_per_second = period == 0 ? 0 : static_cast<double>(items) * machine.clock_hz / period;
   for (const Package::Output& output : package.outputs)
-    bytes_to_host += output.host_index < 0 ? bytes_of(output.binding) : 0;
-  if (package.decoding) bytes_to_host = bytes_of(package.decoding->choices);
+    bytes_to_host += output.host_index < 0 ? bytes_of({&output.binding, 1}) : 0;
+  if (package.decoding) bytes_to_host = bytes_of({&package.decoding->choices, 1});
   host_seconds =
       static_cast<double>(bytes_from_host + bytes_to_host) / machine.host_bytes_per_second;
-  trust = machine.is_hypothetical() ? "hypothetical: nobody has built this machine"
+  trust = machine.is_hypothetical()  ? "hypothetical: nobody has built this machine"
+          : package.chips.size() > 1 ? "no plan for several chips has been checked against hardware"
           // bench/credibility.py gives the range.
           : is_like_published_plans(package, measured_share, peak_share)
               ? "published plans come out from 20% under to 15% over their time on hardware"
@@ -85,15 +90,22 @@ Json to_json(const Efficiency& e) {
           {"host_seconds", e.host_seconds}};
 }
 
-std::int64_t bytes_of(const Binding& binding) {
-  std::int64_t bytes = 0;
-  for (const Binding::Shard& shard : binding.shards) bytes += binding.format(shard).bytes();
-  return bytes;
+FullestTile fullest_tile(const Package& package) {
+  FullestTile found;
+  for (std::size_t chip = 0; chip < package.chips.size(); ++chip) {
+    const std::vector<std::uint32_t>& bytes = package.chips[chip].tile_bytes;
+    const auto fullest = std::ranges::max_element(bytes);
+    if (*fullest <= found.bytes) continue;
+    found = {*fullest, std::to_string(fullest - bytes.begin())};
+    if (package.chips.size() > 1) found.name += fmt::format(" of chip {}", chip);
+  }
+  return found;
 }
 
-std::int64_t input_bytes(const Program& program) {
+std::int64_t input_bytes(const Package& package) {
   std::int64_t bytes = 0;
-  for (const Binding& input : program.inputs) bytes += bytes_of(input);
+  for (const Chip& chip : package.chips)
+    bytes += bytes_of(std::span(chip.inputs).subspan(chip.received()));
   return bytes;
 }
 

@@ -29,6 +29,17 @@ Json row_json(const RowAudit& row) {
           {"patches", patches}};
 }
 
+Json sends_json(const SendTotals& sends) {
+  Json rows = Json::array();
+  for (const auto& [transitions, count] : sends.rows_by_transitions)
+    rows.push_back({{"transitions", transitions}, {"rows", count}});
+  return {{"fixed_words", sends.fixed_words},
+          {"moving_words", sends.moving_words},
+          {"fixed_messages", sends.fixed_messages},
+          {"moving_messages", sends.moving_messages},
+          {"rows_by_transitions", rows}};
+}
+
 }  // namespace
 
 Json figures(const std::vector<const PhaseAudit*>& phases) {
@@ -51,8 +62,12 @@ Json figures(const std::vector<const PhaseAudit*>& phases) {
   return total;
 }
 
-Json layer_figures(const Audit& audit) {
-  return figures(phases_where(audit, [](const PhaseAudit& p) { return p.runs > 1; }));
+Json layer_figures(const Audit& audit, std::optional<std::size_t> chip) {
+  const auto repeats = [](const PhaseAudit& p) { return p.runs > 1; };
+  const auto first = std::ranges::find_if(audit.phases, repeats);
+  if (!chip && first != audit.phases.end()) chip = first->chip;
+  return figures(
+      phases_where(audit, [&](const PhaseAudit& p) { return p.chip == chip && repeats(p); }));
 }
 
 Cycles total_delay(const Audit& audit) {
@@ -90,7 +105,9 @@ Json audit_json(const Audit& audit) {
     Json entry = figures({&phase});
     entry.update({{"phase", phases.size()},
                   {"origin", phase.origin},
+                  {"chip", phase.chip},
                   {"runs", phase.runs},
+                  {"sends", sends_json(phase.sends)},
                   {"patch_delays", phase.patch_delays},
                   {"cause", cause_of_delay(phase)},
                   {"rows", Json::array()}});

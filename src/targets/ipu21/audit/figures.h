@@ -39,14 +39,15 @@ std::vector<const PhaseAudit*> phases_where(const Audit& audit, Wanted wanted) {
 
 /// Each of kFigures, for one run of some phases.
 Json figures(const std::vector<const PhaseAudit*>& phases);
-Json layer_figures(const Audit& audit);
+/// Of the phases that repeat on one chip, by default the first that has any.
+Json layer_figures(const Audit& audit, std::optional<std::size_t> chip = {});
 Cycles total_delay(const Audit& audit);
 double words_per_message(const RowAudit& row);
 
-/// What `tilewright audit --json` prints.
 /// Why the longest list of Repeat patches is so long. Empty if patching delayed nothing.
 std::string cause_of_delay(const PhaseAudit& phase);
 
+/// What `tilewright audit --json` prints.
 Json audit_json(const Audit& audit);
 
 }  // namespace tw::ipu::audit

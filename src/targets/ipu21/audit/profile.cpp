@@ -10,23 +10,22 @@ using Charge = sim::Simulator::Charge;
 
 class Recorder {
  public:
-  explicit Recorder(const Package& package) : package_(package), arrivals_(package.target.tiles) {}
+  explicit Recorder(const Chip& chip) : chip_(chip), arrivals_(chip.target.tiles) {}
 
   void add(std::uint32_t step, int iteration, std::span<const Charge> charges) {
-    const bool is_exchange = std::holds_alternative<ExchangeStep>(package_.steps[step].work);
+    const bool is_exchange = std::holds_alternative<ExchangeStep>(chip_.steps[step].work);
     Profile::Run& run = profile_.runs.emplace_back(Profile::Run{step, iteration, is_exchange,
                                                                 intern(charges, &Charge::work),
                                                                 intern(charges, &Charge::row)});
-    if (is_exchange) run.barrier = package_.target.machine.barrier_cycles;
+    if (is_exchange) run.barrier = chip_.target.machine.barrier_cycles;
     run.horizon = std::ranges::max(charges, {}, &Charge::row).row;
     for (std::size_t tile = 0; tile < charges.size(); ++tile) arrivals_[tile] += charges[tile].work;
     assumed_since_barrier_.push_back(intern(charges, &Charge::assumed));
     if (is_exchange) join();
   }
 
-  Profile finish(Timing timing) && {
+  Profile finish() && {
     join();
-    profile_.timing = std::move(timing);
     return std::move(profile_);
   }
 
@@ -54,7 +53,7 @@ class Recorder {
     std::ranges::fill(arrivals_, 0);
   }
 
-  const Package& package_;
+  const Chip& chip_;
   Profile profile_;
   std::map<std::vector<Cycles>, std::uint32_t> numbers_;  // Of the columns.
   std::vector<std::uint32_t> assumed_since_barrier_;      // A column for each run.
@@ -64,11 +63,15 @@ class Recorder {
 
 }  // namespace
 
-Profile record_profile(const Package& package,
-                       const std::function<Timing(const sim::Simulator::Meter&)>& execute) {
-  Recorder recorder(package);
-  Timing timing = execute(std::bind_front(&Recorder::add, &recorder));
-  return std::move(recorder).finish(std::move(timing));
+PipelineProfile record_profile(
+    const Package& package,
+    const std::function<PipelineTiming(const sim::Line::Meters&)>& execute) {
+  std::vector<Recorder> recorders(package.chips.begin(), package.chips.end());
+  PipelineProfile profile{
+      execute([&](std::size_t chip) { return std::bind_front(&Recorder::add, &recorders[chip]); }),
+      {}};
+  for (Recorder& recorder : recorders) profile.chips.push_back(std::move(recorder).finish());
+  return profile;
 }
 
 }  // namespace tw::ipu::audit

@@ -4,11 +4,11 @@
 #include <functional>
 #include <vector>
 
-#include "targets/ipu21/sim/simulator.h"
+#include "targets/ipu21/sim/line.h"
 
 namespace tw::ipu::audit {
 
-/// What every tile was charged in every step of one inference.
+/// What every tile of a chip was charged in every step of one inference.
 struct Profile {
   /// One execution of a step.
   struct Run {
@@ -31,14 +31,18 @@ struct Profile {
     Cycles end() const { return release() + horizon; }
   };
 
-  Timing timing;
   /// Cycles for each tile. No two are equal, so a Repeat takes little more room than one layer.
   std::vector<std::vector<Cycles>> columns;
   std::vector<Run> runs;
 };
 
-/// `execute` runs or times `package` on a simulator, with the meter that it is given.
-Profile record_profile(const Package& package,
-                       const std::function<Timing(const sim::Simulator::Meter&)>& execute);
+struct PipelineProfile {
+  PipelineTiming timing;
+  std::vector<Profile> chips;
+};
+
+/// `execute` runs or times `package`, with the meters that it is given.
+PipelineProfile record_profile(
+    const Package& package, const std::function<PipelineTiming(const sim::Line::Meters&)>& execute);
 
 }  // namespace tw::ipu::audit

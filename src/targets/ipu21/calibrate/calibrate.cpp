@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <memory>
 #include <set>
 
 #include "graph/types.h"
@@ -80,21 +81,25 @@ class Calibrator {
         evaluate_(evaluate),
         progress_(progress) {}
 
-  Result run(const Target& target, const mid::Choices& pinned) && {
+  /// Chooses the scales, and gives the error with every product in FP8 that can be.
+  double try_all(const mid::Choices& pinned) {
     measure_ranges();
-    Names in_fp8;
-    Names free;
     for (const auto& [name, product] : products_) {
       mid::ProductScales& scales = result_.products[name] = choose_scales(product);
       const auto pin = pinned.find({name, Aspect::kPrecision});
       if (pin != pinned.end()) scales.spoiled = pin->second == mid::Answer(DType::kF16);
-      if (!scales.spoiled) in_fp8.insert(name);
-      if (!scales.spoiled && pin == pinned.end()) free.insert(name);
+      if (!scales.spoiled) possible_.insert(name);
+      if (!scales.spoiled && pin == pinned.end()) free_.insert(name);
     }
-    if (worst_error(in_fp8) > kTolerableError && !free.empty()) {
-      const auto capacity = static_cast<std::int64_t>((1 - kScratchShare) *
-                                                      target.machine.usable_bytes() * target.tiles);
-      in_fp8 = without_culprits(in_fp8, rank_suspects(free),
+    return worst_error(possible_);
+  }
+
+  Result finish(std::int64_t sram_bytes) && {
+    Names in_fp8 = possible_;
+    if (worst_error(in_fp8) > kTolerableError && !free_.empty()) {
+      const auto capacity =
+          static_cast<std::int64_t>((1 - kScratchShare) * static_cast<double>(sram_bytes));
+      in_fp8 = without_culprits(in_fp8, rank_suspects(free_),
                                 capacity - mid::weight_bytes(graph_, DType::kF8));
     }
     for (auto& [name, scales] : result_.products) scales.spoiled = !in_fp8.contains(name);
@@ -217,6 +222,8 @@ class Calibrator {
   const graph::Folder& evaluate_;
   const std::function<void(std::string_view)>& progress_;
   std::map<std::string, Product> products_;
+  Names possible_;                          // In FP8.
+  Names free_;                              // Those of them that the plan does not pin.
   std::vector<std::vector<Tensor>> exact_;  // The outputs for each sample.
   std::map<std::pair<std::size_t, Names>, Accuracy> accuracies_;
   std::size_t worst_sample_ = 0;
@@ -225,10 +232,23 @@ class Calibrator {
 
 }  // namespace
 
-Result calibrate(const graph::Graph& graph, std::span<const Sample> samples, const Target& target,
-                 const mid::Choices& pinned, const graph::Folder& evaluate,
+Result calibrate(std::span<const graph::Graph> forms, std::span<const Sample> samples,
+                 std::int64_t sram_bytes, const mid::Choices& pinned, const graph::Folder& evaluate,
                  const std::function<void(std::string_view)>& progress) {
-  return Calibrator(graph, samples, evaluate, progress).run(target, pinned);
+  std::unique_ptr<Calibrator> best;
+  std::size_t form = 0;
+  double least_error = HUGE_VAL;
+  for (std::size_t i = 0; i < forms.size() && least_error > kTolerableError; ++i) {
+    auto calibrator = std::make_unique<Calibrator>(forms[i], samples, evaluate, progress);
+    const double error = calibrator->try_all(pinned);
+    if (best && error >= least_error) continue;
+    best = std::move(calibrator);
+    form = i;
+    least_error = error;
+  }
+  Result result = std::move(*best).finish(sram_bytes);
+  result.form = form;
+  return result;
 }
 
 }  // namespace tw::ipu::calibrate

@@ -52,13 +52,22 @@ exchange::Borrowed phases_to_borrow(const Build& built, const Build& lender) {
   return borrowed;
 }
 
+bool has_same_work(const low::Step& a, const low::Step& b) {
+  if (a.work.index() != b.work.index()) return false;
+  const auto* compute = std::get_if<low::Compute>(&a.work);
+  return compute != nullptr ? compute->calls == std::get<low::Compute>(b.work).calls
+                            : std::get<low::Exchange>(a.work) == std::get<low::Exchange>(b.work);
+}
+
 void add_timing(Build& built) {
   const low::Program& program = built.program;
   const exchange::Schedule& schedule = built.schedule;
   const int tiles = program.target.tiles;
+  const Machine& machine = program.target.machine;
   std::vector<low::TileCycles> patching(schedule.phases.size(), low::TileCycles(tiles));
   for (std::size_t phase = 0; phase < patching.size(); ++phase) {
-    built.horizons[op_of(program, schedule.steps[phase])].push_back(schedule.phases[phase].horizon);
+    built.horizons[op_of(program, schedule.steps[phase])].push_back(
+        machine.on_fabric(schedule.phases[phase].horizon));
     for (int tile = 0; tile < tiles; ++tile) {
       const Row& row = schedule.phases[phase].rows[tile];
       const std::size_t words =
@@ -79,7 +88,8 @@ void add_timing(Build& built) {
              std::ranges::lower_bound(schedule.steps, step) - schedule.steps.begin();
          phase < schedule.steps.size() && schedule.steps[phase] == step; ++phase) {
       ledger.work(op, patching[phase]);
-      ledger.barrier(op, program.target.machine.barrier_cycles + schedule.phases[phase].horizon);
+      ledger.barrier(op,
+                     machine.barrier_cycles + machine.on_fabric(schedule.phases[phase].horizon));
     }
   });
   built.by_op = std::move(ledger).finish();
@@ -97,6 +107,18 @@ bool can_be_placed(const Candidate& candidate) {
   } catch (const mid::DoesNotFit&) {
     return false;
   }
+}
+
+std::optional<Build> build_like(Stages& stages, const Candidate& candidate, const Build& twin) {
+  low::Program program =
+      stages.run("low", [&] { return low::lower(candidate.plan, candidate.lowering); });
+  if (!std::ranges::equal(program.buffers, twin.program.buffers) ||
+      !std::ranges::equal(program.steps, twin.program.steps, has_same_work))
+    return {};
+  Build built = twin;
+  built.candidate = candidate;
+  built.program = std::move(program);
+  return built;
 }
 
 Build build(Stages& stages, const Candidate& candidate, const exchange::Options& options,

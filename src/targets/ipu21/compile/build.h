@@ -1,6 +1,6 @@
 #pragma once
 
-#include <memory>
+#include <optional>
 
 #include "targets/ipu21/compile/candidate.h"
 #include "targets/ipu21/compile/stages.h"
@@ -26,6 +26,10 @@ struct Build {
 
 /// With room for its rows as they are estimated.
 bool can_be_placed(const Candidate& candidate);
+
+/// Without placing or scheduling, if the candidate differs from the twin's only in the data of its
+/// weights and their scales. Otherwise nothing.
+std::optional<Build> build_like(Stages& stages, const Candidate& candidate, const Build& twin);
 
 /// Phases that `lender` has too are not scheduled again. Throws mid::DoesNotFit.
 Build build(Stages& stages, const Candidate& candidate, const exchange::Options& options,

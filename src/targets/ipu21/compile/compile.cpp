@@ -26,17 +26,17 @@ std::string float64_model(const graph::Graph& model, const graph::Graph& device)
   return bytes;
 }
 
-emit::Interface interface_of(const graph::Graph& model, const passes::Partition& partition) {
-  emit::Interface result{graph::serialize(partition.host),
-                         {},
-                         model.defaulted_inputs,
-                         float64_model(model, partition.device)};
+Package host_side(const graph::Graph& model, const passes::Partition& partition) {
+  Package package;
+  package.host_program = graph::serialize(partition.host);
+  package.float64_model = float64_model(model, partition.device);
+  package.defaulted_inputs = model.defaulted_inputs;
   for (std::size_t i = 0; i < model.outputs.size(); ++i) {
     const auto [on_host, index] = partition.results[i];
-    result.outputs.push_back(
+    package.outputs.push_back(
         {model.outputs[i].name, model.type(model.outputs[i].value), on_host ? index : -1});
   }
-  return result;
+  return package;
 }
 
 /// What the host program gives the device for each sample.
@@ -71,22 +71,38 @@ passes::Partition partition_legal(const graph::Graph& legal, DType precision, DT
   return partition;
 }
 
-std::optional<mid::Decoding> with_prompt_rolled(const CompileOptions& options) {
-  if (!options.decoding) return {};
-  options.progress("compiling: the prompt's graph");
-  const auto& [cache, chunk_tokens, prompt] = *options.decoding;
-  return mid::Decoding{cache, chunk_tokens,
-                       rolled(partition_for(prompt, options.precision).device)};
+/// Choices of `given` that are not among those `made`, on any chip.
+std::vector<mid::Question> unused_choices(const Plan& given, const Plan& made, int chips) {
+  const mid::Choices answers(made.choices.begin(), made.choices.end());
+  std::vector<mid::Question> unused;
+  for (const auto& [question, answer] : given.choices) {
+    bool is_used = false;
+    for (int chip = -1; chip < chips; ++chip) {
+      const auto found =
+          answers.find({question.op + (chip < 0 ? "" : chip_suffix(chip, chips)), question.aspect});
+      is_used |= found != answers.end() && found->second == answer;
+    }
+    if (!is_used) unused.push_back(question);
+  }
+  return unused;
 }
 
 }  // namespace
+
+std::optional<mid::Decoding> with_prompt_rolled(const CompileOptions& options) {
+  if (!options.decoding) return {};
+  options.progress("compiling: the prompt's graph");
+  const mid::Decoding& given = *options.decoding;
+  return mid::Decoding{given.cache, given.chunk_tokens,
+                       rolled(partition_for(given.prompt, options.precision).device)};
+}
 
 passes::Partition partition_for(const graph::Graph& model, DType precision) {
   return partition_legal(passes::legalize(model, mid::supports), precision, own_precision(model));
 }
 
 graph::Graph rolled(const graph::Graph& device) {
-  return passes::roll_layers(passes::merge_projections(device));
+  return passes::roll_layers(passes::merge_projections(device, reference::evaluate));
 }
 
 DType own_precision(const graph::Graph& model) {
@@ -100,11 +116,10 @@ DType own_precision(const graph::Graph& model) {
 
 void Compiler::check_operators(const Plan& plan) const {
   for (const auto& [question, answer] : plan.choices) {
-    // A part of an operator has its name, and then the part in brackets. Parts may have parts.
-    std::string name = question.op;
-    while (!nameable_.contains(name) && name.find(" (") != std::string::npos)
-      name.resize(name.rfind(" ("));
-    require(nameable_.contains(name),
+    const auto is_nameable = [&](const std::string& name) { return nameable_.contains(name); };
+    // A value on a link has the name that it has in a later layer.
+    require(mid::whole_operator(question.op, is_nameable) ||
+                question.op.find(" the link)") != std::string::npos,
             "the plan names operator '{}', which this model does not have\n"
             "  help: --save-plan writes every name; layers that repeat go by those of the first",
             question.op);
@@ -112,10 +127,7 @@ void Compiler::check_operators(const Plan& plan) const {
 }
 
 Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
-    : options_(options),
-      stages_(options),
-      decoding_(with_prompt_rolled(options)),
-      search_(graph_, decoding(), calibration_.products, options, stages_) {
+    : options_(options), stages_(options) {
   const Target& target = options.target;
   require(target.tiles >= kFewestTiles && target.tiles <= kChipTiles,
           "cannot use {} tiles; give a count from {} to {}", target.tiles, kFewestTiles,
@@ -123,74 +135,119 @@ Compiler::Compiler(const graph::Graph& model, const CompileOptions& options)
   require(options.effort >= 0 && options.effort <= kMostEffort,
           "--effort is {}, but must be from 0 to {}", options.effort, kMostEffort);
   passes::Partition partition;
-  graph_ = stages_.run("graph", [&] {
-    const CacheSize cache = decoding_ ? decoding_->cache : CacheSize();
+  if (options.plan.folds_norms == false) folds_norms_ = false;
+  std::vector<graph::Graph> forms;  // With the norms folded first, if they may be.
+  stages_.run("graph", [&] {
+    const CacheSize cache = options.decoding ? options.decoding->cache : CacheSize();
     const graph::Graph legal = passes::legalize(model, mid::supports);
-    multiplies_ = mid::multiplies_in(legal, cache);
     partition = partition_legal(legal, options.precision, own_precision(model));
-    mid::check_weights_fit(partition.device, target, options.precision, cache);
-    return rolled(partition.device);
+    mid::check_weights_fit(partition.device, target, options.chips, options.precision, cache);
+    package_ = host_side(model, partition);
+    package_.precision = options.precision;
+    package_.multiplies = mid::multiplies_in(legal, cache);
+    const graph::Graph merged = passes::merge_projections(partition.device, reference::evaluate);
+    // A decoder's gains are folded already.
+    if (!options.decoding && options.plan.folds_norms.value_or(options.precision == DType::kF8)) {
+      if (const auto folded = passes::fold_norms(merged)) {
+        forms.push_back(passes::roll_layers(*folded));
+        folds_norms_ = true;
+      }
+    }
+    if (forms.empty() || !options.plan.folds_norms) forms.push_back(passes::roll_layers(merged));
+    return forms[0];
   });
-  interface_ = interface_of(model, partition);
-  nameable_ = nameable_operators(model, partition.device, graph_);
-  check_operators(options.plan);
-  if (options.precision != DType::kF8) return;
-
-  const mid::Choices pinned(options.plan.choices.begin(), options.plan.choices.end());
-  if (decoding_) {
-    calibration_.products = calibrate::scale_weights(graph_, pinned);
-    return;
+  for (std::size_t i = 0; i < partition.results.size(); ++i) {
+    if (!partition.results[i].on_host) results_.push_back(i);
   }
-  invariant(!options.samples.empty(), "FP8 needs a sample to calibrate on");
-  mid::plan(graph_, target, {DType::kF8});  // Refuses what the device cannot run.
-  calibration_ = calibrate::calibrate(graph_, device_samples(partition, options.samples), target,
-                                      pinned, options.evaluate, options.progress);
+  for (const graph::Graph& form : forms)
+    nameable_.merge(nameable_operators(model, partition.device, form));
+  check_operators(options.plan);
+
+  if (options.precision == DType::kF8) choose_scales(forms, partition);
+  if (calibration_.form > 0) {
+    folds_norms_ = false;
+    stages_.dump("graph", forms[calibration_.form]);
+  }
+  whole_ = whole_share(std::move(forms[calibration_.form]), with_prompt_rolled(options));
+  whole_.calibration = calibration_.products;
 }
 
-Compilation Compiler::emit(const Build& built) {
+void Compiler::choose_scales(std::span<const graph::Graph> forms,
+                             const passes::Partition& partition) {
+  // Accuracy is the whole model's, so a precision that is pinned on one chip is taken as pinned.
+  mid::Choices pinned;
+  for (int chip = 0; chip < options_.chips; ++chip) {
+    const Plan own = options_.plan.for_chip(chip, options_.chips);
+    pinned.insert(own.choices.begin(), own.choices.end());
+  }
+  if (options_.decoding) {
+    calibration_.products = calibrate::scale_weights(forms[0], pinned);
+    return;
+  }
+  invariant(!options_.samples.empty(), "FP8 needs a sample to calibrate on");
+  const auto& [tiles, machine] = options_.target;
+  mid::plan(forms[0], options_.target, {DType::kF8});  // Refuses what the device cannot run.
+  calibration_ = calibrate::calibrate(forms, device_samples(partition, options_.samples),
+                                      machine.usable_bytes() * tiles * options_.chips, pinned,
+                                      options_.evaluate, options_.progress);
+}
+
+void Compiler::add_chip(const ChipJob& job, Compilation& result) {
+  const Build& built = job.built;
   invariant(!built.borrows_rows, "rows that were made for other addresses cannot be emitted");
   const mid::Program& plan = built.candidate.plan;
   stages_.dump("mid", plan);
   stages_.dump("low", built.program);
   stages_.dump("place", built.placement, built.program, plan);
   stages_.dump("exchange", built.schedule, built.program);
-  Compilation result{stages_.run("emit",
-                                 [&] {
-                                   return emit::emit(plan, built.program, built.placement,
-                                                     built.schedule, interface_);
-                                 }),
-                     {{}, built.candidate.lowering.most_fragments},
-                     {},
-                     calibration_,
-                     search_.plans_estimated(),
-                     search_.plans_scheduled()};
-  result.package.multiplies = multiplies_;
-  result.package.estimated_cycles = built.candidate.estimate.cycles;
-  result.package.notes = emit::annotate(plan, built.candidate.estimate, built.program,
-                                        built.placement, built.schedule);
-  mid::Choices made;
-  for (const mid::Decision& decision : plan.decisions) {
-    made[decision.question] = decision.chosen.answer;
-    result.plan.choices.emplace_back(decision.question, decision.chosen.answer);
-    if (decision.question.aspect == Aspect::kPrecision &&
-        decision.chosen.answer == mid::Answer(DType::kF16))
-      result.package.f16_products.push_back(decision.question.op);
+  auto [chip, outputs] = stages_.run(
+      "emit", [&] { return emit::emit(plan, built.program, built.placement, built.schedule); });
+  chip.from_host = job.share.inputs;
+  if (chip.prompt) chip.prompt->from_host = job.share.prompt_inputs;
+  chip.estimated_cycles = built.candidate.estimate.cycles;
+  chip.notes = emit::annotate(plan, built.candidate.estimate, built.program, built.placement,
+                              built.schedule);
+
+  Package& package = result.package;
+  const auto number = static_cast<std::int32_t>(package.chips.size());
+  package.chips.push_back(std::move(chip));
+  for (std::size_t i = 0; i < job.share.outputs.size(); ++i) {
+    Package::Output& output = package.outputs[results_[job.share.outputs[i]]];
+    output.binding = outputs[i];
+    output.chip = number;
   }
-  for (const auto& [question, answer] : options_.plan.choices) {
-    if (!made.contains(question) || made.at(question) != answer)
-      result.unused_choices.push_back(question);
+  if (const auto& decoding = job.share.decoding; decoding && !outputs.empty())
+    package.decoding = {decoding->cache, decoding->chunk_tokens, outputs.back()};
+
+  Plan own = plan_of(built);
+  result.plan.most_fragments.push_back(own.most_fragments[0]);
+  for (auto& [question, answer] : own.choices) {
+    if (question.aspect == Aspect::kPrecision && answer == mid::Answer(DType::kF16) &&
+        std::ranges::count(package.f16_products, question.op) == 0)
+      package.f16_products.push_back(question.op);
+    question.op += chip_suffix(number, options_.chips);
+    result.plan.choices.emplace_back(question, answer);
   }
+  result.plans_estimated += job.search.plans_estimated();
+  result.plans_scheduled += job.search.plans_scheduled();
+  if (options_.chips > 1) stages_.keep_dump(number);
+}
+
+Compilation Compiler::emit(BuiltLine line) {
+  Compilation result{std::move(package_), {{}, {}, line.cuts, folds_norms_}, {}, calibration_};
+  for (std::unique_ptr<ChipJob>& job : line.chips) add_chip(*std::exchange(job, nullptr), result);
+  result.unused_choices = unused_choices(options_.plan, result.plan, options_.chips);
   return result;
 }
 
 Forecast forecast(const graph::Graph& model, const CompileOptions& options) {
   Compiler compiler(model, options);
-  return {compiler.search().run().cycles, compiler.calibrated_cosine()};
+  return {compiler.search(options.plan).cycles(), compiler.calibrated_cosine()};
 }
 
 Compilation compile(const graph::Graph& model, const CompileOptions& options) {
   Compiler compiler(model, options);
-  return compiler.emit(compiler.search().run());
+  return compiler.emit(compiler.search(options.plan));
 }
 
 }  // namespace tw::ipu

@@ -24,6 +24,7 @@ inline constexpr int kMostEffort = 1000;
 
 struct CompileOptions {
   Target target;
+  int chips = 1;
   DType precision = DType::kF32;
   exchange::Options exchange = {};
   /// The work of the search grows in proportion. At 0 the planner's first choices stand.
@@ -61,7 +62,7 @@ DType own_precision(const graph::Graph& model);
 Compilation compile(const graph::Graph& model, const CompileOptions& options);
 
 struct Forecast {
-  Cycles cycles;
+  Cycles cycles;  // From end to end.
   double cosine;  // On the samples, for FP8.
 };
 /// What `compile` would give, without making the package.

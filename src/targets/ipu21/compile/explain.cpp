@@ -11,7 +11,7 @@ namespace {
 /// For each unit of effort, runners-up are scheduled until they add up to this many deliveries.
 constexpr std::int64_t kScheduledDeliveries = 8'000'000;
 
-Explanation describe(const Build& built, int runners_up, const std::string& only) {
+Explanation describe(const Build& built, const ExplainOptions& wanted, const std::string& suffix) {
   const mid::Program& plan = built.candidate.plan;
   const low::Estimate& estimate = built.candidate.estimate;
   const Cycles barrier = plan.target.machine.barrier_cycles;
@@ -41,9 +41,10 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
   for (const mid::Decision& decision : plan.decisions) {
     if (plan.prompt && decision.question.op.ends_with(mid::kPromptSuffix)) continue;
     std::vector<Explanation::Answer> answers{{decision.chosen, estimate.cycles, built.cycles}};
-    const bool wanted = decision.question.op.find(only) != std::string::npos;
+    const bool is_wanted = (decision.question.op + suffix).find(wanted.only) != std::string::npos;
     for (const mid::Option& option : mid::cheapest(decision.options)) {
-      if (wanted && option.answer != decision.chosen.answer && std::ssize(answers) <= runners_up)
+      if (is_wanted && option.answer != decision.chosen.answer &&
+          std::ssize(answers) <= wanted.runners_up)
         answers.push_back({option});
     }
     entry(decision.question.op).choices.push_back({decision.question.aspect, std::move(answers)});
@@ -60,8 +61,9 @@ Explanation describe(const Build& built, int runners_up, const std::string& only
   return result;
 }
 
-void price_runners_up(Explanation& explanation, const Build& built, Compiler& compiler,
+void price_runners_up(Explanation& explanation, ChipJob& job, Stages& stages,
                       const CompileOptions& options) {
+  const Build& built = job.built;
   std::vector<std::pair<mid::Question, Explanation::Answer*>> rivals;
   for (Explanation::Operator& op : explanation.operators) {
     for (Explanation::Choice& choice : op.choices) {
@@ -70,7 +72,7 @@ void price_runners_up(Explanation& explanation, const Build& built, Compiler& co
     }
   }
   const auto vary = [&](const auto& rival) {
-    return compiler.search().vary(built.candidate, rival.first, rival.second->option.answer);
+    return job.search.vary(built.candidate, rival.first, rival.second->option.answer);
   };
   options.progress(fmt::format("explaining: estimating {} runners-up", rivals.size()));
   parallel_for(std::ssize(rivals), [&](std::int64_t i) {
@@ -87,15 +89,44 @@ void price_runners_up(Explanation& explanation, const Build& built, Compiler& co
   const std::int64_t size = options.target.tiles * std::ssize(built.program.steps) +
                             built.candidate.estimate.deliveries();
   rivals.resize(std::min<std::size_t>(
-      rivals.size(), kScheduledDeliveries * options.effort / std::max<std::int64_t>(size, 1)));
+      rivals.size(),
+      kScheduledDeliveries * options.effort / options.chips / std::max<std::int64_t>(size, 1)));
   for (const auto& rival : rivals) {
     try {
-      rival.second->scheduled =
-          build(compiler.stages(), vary(rival).value(), options.exchange, &built).cycles;
+      rival.second->scheduled = build(stages, vary(rival).value(), options.exchange, &built).cycles;
     } catch (const mid::DoesNotFit&) {
       rival.second->fits = false;
     }
   }
+}
+
+/// Adds a chip, whose operators' names get the `suffix`, to the chips before it.
+void append(Explanation chip, const std::string& suffix, int first_phase, Explanation& whole) {
+  whole.total = {whole.total.low + chip.total.low, whole.total.scheduled + chip.total.scheduled};
+  for (Explanation::Operator& op : chip.operators)
+    whole.operators.emplace_back(std::move(op)).name += suffix;
+  for (Explanation::Phase& phase : chip.phases) {
+    phase.number += first_phase;
+    whole.phases.emplace_back(std::move(phase)).op += suffix;
+  }
+  for (const auto& [kernel, cycles] : chip.kernels) whole.kernels[kernel] += cycles;
+}
+
+Explanation describe(BuiltLine& line, const ExplainOptions& wanted, Stages& stages,
+                     const CompileOptions& options) {
+  Explanation whole{{line.link_cycles, line.link_cycles}, {}, {}};
+  if (options.chips > 1) whole.kernels["links"] = line.link_cycles;
+  int phases = 0;
+  for (int chip = 0; chip < options.chips; ++chip) {
+    ChipJob& job = *line.chips[chip];
+    const std::string suffix = chip_suffix(chip, options.chips);
+    Explanation own = describe(job.built, wanted, suffix);
+    if (wanted.runners_up > 0) price_runners_up(own, job, stages, options);
+    append(std::move(own), suffix, phases, whole);
+    for (const auto& [op, horizons] : job.built.horizons)
+      phases += op < job.built.candidate.plan.main_ops() ? static_cast<int>(horizons.size()) : 0;
+  }
+  return whole;
 }
 
 }  // namespace
@@ -104,19 +135,22 @@ Explained explain(const graph::Graph& model, const CompileOptions& options,
                   const ExplainOptions& wanted) {
   Compiler compiler(model, options);
   if (wanted.against) compiler.check_operators(*wanted.against);
-  const Build built = compiler.search().run();
-  Explanation plan = describe(built, wanted.runners_up, wanted.only);
-  price_runners_up(plan, built, compiler, options);
+  BuiltLine line = compiler.search(options.plan);
+  Explanation plan = describe(line, wanted, compiler.stages(), options);
   std::optional<Explanation> against;
   if (wanted.against) {
-    CompileOptions other = options;
-    other.plan = *wanted.against;
-    against = describe(Search(compiler.graph(), compiler.decoding(), compiler.calibration(), other,
-                              compiler.stages())
-                           .run(),
-                       0, {});
+    // Folding is done before any search, so a plan that differs in that needs its own graph.
+    CompileOptions own = options;
+    own.plan = *wanted.against;
+    own.dump_stage.clear();
+    std::optional<Compiler> second;
+    const bool differs =
+        own.plan.folds_norms.value_or(compiler.folds_norms()) != compiler.folds_norms();
+    Compiler& suited = differs ? second.emplace(model, own) : compiler;
+    BuiltLine other = suited.search(own.plan);
+    against = describe(other, {.runners_up = 0}, suited.stages(), options);
   }
-  return {compiler.emit(built), std::move(plan), std::move(against)};
+  return {compiler.emit(std::move(line)), std::move(plan), std::move(against)};
 }
 
 }  // namespace tw::ipu

@@ -15,7 +15,7 @@ struct Explanation {
   };
   struct Answer {
     mid::Option option;
-    /// Of the whole plan with this answer. Empty where that was not priced, or does not fit.
+    /// Of its chip's whole plan with this answer. Empty where that was not priced, or does not fit.
     std::optional<Cycles> low = {};
     std::optional<Cycles> scheduled = {};
     bool fits = true;

@@ -75,23 +75,30 @@ void require_pins(const mid::Program& plan, mid::Choices& pinned) {
 
 }  // namespace
 
-Search::Search(const graph::Graph& graph, const mid::Decoding* decoding,
-               const mid::Calibration& calibration, const CompileOptions& options, Stages& stages)
-    : graph_(graph),
-      decoding_(decoding),
-      calibration_(calibration),
+Search::Search(const Share& share, const Plan& plan, const CompileOptions& options, Stages& stages)
+    : share_(share),
       options_(options),
       stages_(stages),
-      pinned_(options.plan.choices.begin(), options.plan.choices.end()),
+      pinned_(plan.choices.begin(), plan.choices.end()),
       estimator_(options.cost_model, options.exchange.relocation),
-      margin_bytes_(kMarginStep / 2) {}
+      margin_bytes_(kMarginStep / 2) {
+  if (!plan.most_fragments.empty()) most_fragments_ = plan.most_fragments[0];
+}
 
 bool Search::keeps_pins(const Candidate& candidate) const {
   return broken_pin(candidate.plan, pinned_) == nullptr;
 }
 
+mid::Options Search::planning(double scratch_share, int most_halvings) {
+  mid::Options result = share_.planning(options_.precision, scratch_share, most_halvings);
+  result.choices = pinned_;
+  result.pinned = &pinned_;
+  result.shortlists = &shortlists_;
+  return result;
+}
+
 Candidate Search::price(mid::Options planning, const low::Options& lowering) {
-  mid::Program plan = mid::plan(graph_, options_.target, planning);
+  mid::Program plan = mid::plan(share_.graph, options_.target, planning);
   Candidate candidate{std::move(planning), lowering, std::move(plan), {}};
   const std::int64_t usable = options_.target.machine.usable_bytes();
   const std::int64_t least = std::ranges::max(mid::peak_bytes(candidate.plan));
@@ -125,9 +132,7 @@ Candidate Search::first_candidate(std::size_t& leanness, const low::Options& low
   std::optional<Candidate> closest;
   for (std::size_t step = leanness; step < kLeanness.size(); ++step) {
     options_.progress("planning");
-    Candidate candidate = price({options_.precision, kLeanness[step].first, kLeanness[step].second,
-                                 pinned_, &calibration_, &shortlists_, &pinned_, decoding_},
-                                lowering);
+    Candidate candidate = price(planning(kLeanness[step].first, kLeanness[step].second), lowering);
     ++plans_estimated_;
     if (!closest) require_pins(candidate.plan, pinned_);
     if (closest && (!keeps_pins(candidate) || closest->rank() <= candidate.rank())) continue;
@@ -273,9 +278,18 @@ bool Search::fits_easily() && {
   return candidate.excess_bytes == 0 && can_be_placed(candidate);
 }
 
+Build Search::run_like(const Build& twin) {
+  const Candidate& other = twin.candidate;
+  const mid::Options own = planning(other.planning.scratch_share, other.planning.most_halvings);
+  std::optional<Build> built = build_like(
+      stages_, {own, other.lowering, mid::plan(share_.graph, options_.target, own), other.estimate},
+      twin);
+  return built ? std::move(*built) : run();
+}
+
 Build Search::run() {
   low::Options lowering;
-  lowering.most_fragments = options_.plan.most_fragments.value_or(lowering.most_fragments);
+  lowering.most_fragments = most_fragments_.value_or(lowering.most_fragments);
   std::size_t leanness = 0;
   for (int attempt = 1;; ++attempt) {
     const Candidate candidate = descend(first_candidate(leanness, lowering));
@@ -286,16 +300,16 @@ Build Search::run() {
                                                              : std::move(built);
     } catch (const mid::DoesNotFit& error) {
       const bool all_pinned =
-          options_.plan.most_fragments &&
+          most_fragments_ &&
           std::ranges::all_of(candidate.plan.decisions,
                               [&](const mid::Decision& d) { return pinned_.contains(d.question); });
       if (all_pinned || !candidate.is_priced()) throw;
       if (attempt == kMostAttempts) {
         const Candidate last = cautious_candidate();
-        if (last.excess_bytes > 0 || options_.plan.most_fragments) throw;
+        if (last.excess_bytes > 0 || most_fragments_) throw;
         return build(stages_, last, options_.exchange);
       }
-      if (!options_.plan.most_fragments) lowering.most_fragments /= 3;
+      if (!most_fragments_) lowering.most_fragments /= 3;
       if (dynamic_cast<const place::RowsDoNotFit*>(&error)) continue;
       margin_bytes_ += kMarginStep;
       if (candidate.excess_bytes > 0) leanness = std::min(leanness + 1, kLeanness.size() - 1);

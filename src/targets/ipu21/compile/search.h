@@ -3,6 +3,7 @@
 #include <optional>
 
 #include "targets/ipu21/compile/build.h"
+#include "targets/ipu21/compile/share.h"
 #include "targets/ipu21/mid/gemm_grid.h"
 
 namespace tw::ipu {
@@ -12,13 +13,15 @@ namespace tw::ipu {
 /// calls are finally scheduled, and the scheduled time decides. Nothing depends on a clock.
 class Search {
  public:
-  /// The arguments must outlive the search.
-  Search(const graph::Graph& graph, const mid::Decoding* decoding,
-         const mid::Calibration& calibration, const CompileOptions& options, Stages& stages);
+  /// `plan` is the chip's own, and replaces that of the options. The other arguments must outlive
+  /// the search.
+  Search(const Share& share, const Plan& plan, const CompileOptions& options, Stages& stages);
 
   /// The result can be emitted. Throws mid::DoesNotFit, or Error for a pinned choice that cannot
   /// be.
   Build run();
+  /// The same, where the plan is that of another chip's build, which may then serve as it is.
+  Build run_like(const Build& twin);
 
   /// `base` with one answer changed. What follows from it is planned anew, unless it was pinned or
   /// improved on. Nothing if that answer is not possible.
@@ -41,6 +44,7 @@ class Search {
     Cycles hope;
   };
 
+  mid::Options planning(double scratch_share, int most_halvings);
   Candidate price(mid::Options planning, const low::Options& lowering);
   Candidate first_candidate(std::size_t& leanness, const low::Options& lowering);
   std::vector<Change> most_promising(
@@ -51,12 +55,11 @@ class Search {
   Build decide_close_calls(Build best);
   bool keeps_pins(const Candidate& candidate) const;
 
-  const graph::Graph& graph_;
-  const mid::Decoding* decoding_;  // Null unless the graph is a decoder's step.
-  const mid::Calibration& calibration_;
+  const Share& share_;
   const CompileOptions& options_;
   Stages& stages_;
   mid::Choices pinned_;
+  std::optional<std::int64_t> most_fragments_;
   mid::GridShortlists shortlists_;
   low::Estimator estimator_;
   /// Memory to leave free on each tile, for the gaps that placement cannot avoid.

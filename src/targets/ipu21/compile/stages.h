@@ -2,6 +2,7 @@
 
 #include <ostream>
 #include <sstream>
+#include <utility>
 
 #include "targets/ipu21/compile/compile.h"
 #include "targets/ipu21/emit/emit.h"
@@ -15,7 +16,7 @@ class Stages {
   Stages(const Stages&) = delete;
   Stages& operator=(const Stages&) = delete;
   ~Stages() {
-    if (options_.dump) *options_.dump << printable(dump_.view());
+    if (options_.dump) *options_.dump << printable(kept_ + dump_.str());
   }
 
   /// `context` is what the stage's `print` and `verify` take besides its result.
@@ -25,7 +26,6 @@ class Stages {
     try {
       auto result = work();
       dump(stage, result, context...);
-      using emit::verify;  // A Package is not in that stage's namespace.
       verify(result, context...);
       return result;
     } catch (const InternalError& error) {
@@ -38,12 +38,18 @@ class Stages {
   void dump(std::string_view stage, const Result& result, const Context&... context) {
     if (stage != options_.dump_stage) return;
     dump_ = {};
-    using emit::print;
     print(dump_, result, context...);
+  }
+
+  /// Keeps the dump so far as that of one chip among several.
+  void keep_dump(int chip) {
+    if (options_.dump_stage.empty() || options_.dump_stage == "graph") return;
+    kept_ += fmt::format("chip {}\n{}", chip, std::exchange(dump_, {}).view());
   }
 
  private:
   const CompileOptions& options_;
+  std::string kept_;
   std::ostringstream dump_;
 };
 

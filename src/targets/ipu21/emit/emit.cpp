@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <functional>
 #include <numeric>
 
 #include "targets/ipu21/emit/weights.h"
@@ -16,29 +17,21 @@ class Emitter {
   Emitter(const mid::Program& plan, const low::Program& program, const place::Placement& placement,
           const exchange::Schedule& schedule)
       : plan_(plan), program_(program), placement_(placement), schedule_(schedule) {
-    package_.target = plan.target;
-    package_.precision = plan.precision;
+    chip_.target = plan.target;
 
     const std::vector<std::uint32_t> starts = package_steps(program, schedule);
     for (const Loop& loop : program.loops)
-      package_.loops.push_back({starts[loop.first], starts[loop.end], loop.count});
+      chip_.loops.push_back({starts[loop.first], starts[loop.end], loop.count});
     for (const std::uint32_t end : program.op_ends) op_ends_.push_back(starts[end]);
   }
 
-  void add_interface(const Interface& interface) {
-    package_.host_program = interface.host_program;
-    package_.float64_model = interface.float64_model;
-    package_.defaulted_inputs = interface.defaulted_inputs;
-    for (const mid::ValueId id : plan_.inputs) package_.inputs.push_back(binding(id));
-    package_.outputs = interface.outputs;
-    auto next = plan_.outputs.begin();
-    for (Package::Output& output : package_.outputs) {
-      if (output.host_index < 0) output.binding = binding(*next++);
-    }
+  void add_interface() {
+    chip_.inputs = bindings(plan_.inputs);
+    chip_.sent = bindings(plan_.links.sent);
     for (std::size_t i = 0; i < plan_.main_ops(); ++i) {
       const auto* compute = std::get_if<mid::Compute>(&plan_.ops[i].work);
       if (compute && !compute->names.empty())
-        package_.probes.push_back(
+        chip_.probes.push_back(
             {op_ends_[i] - 1, compute->names, binding(*compute->values[0]), compute->images});
     }
   }
@@ -49,46 +42,46 @@ class Emitter {
       const std::int64_t bytes = schedule_.stores[tile].bytes;
       rows_offsets_.push_back(image_bytes);
       if (bytes > 0)
-        package_.segments.push_back(
+        chip_.segments.push_back(
             {static_cast<Tile>(tile), kRowsStart, static_cast<std::uint32_t>(bytes), image_bytes});
       image_bytes += bytes;
-      package_.tile_bytes.push_back(kReservedBytes +
-                                    place::rows_end_for(bytes + program_.extra_code_bytes[tile]) -
-                                    kRowsStart + placement_.peak_bytes[tile]);
+      chip_.tile_bytes.push_back(kReservedBytes +
+                                 place::rows_end_for(bytes + program_.extra_code_bytes[tile]) -
+                                 kRowsStart + placement_.peak_bytes[tile]);
     }
-    package_.image.resize(image_bytes);
+    chip_.image.resize(image_bytes);
     std::size_t phase = 0;
     for (std::size_t i = 0; i < program_.steps.size(); ++i) {
       const low::Step& step = program_.steps[i];
       if (const auto* compute = std::get_if<low::Compute>(&step.work))
-        package_.steps.push_back({place_calls(*compute), to_string(step.origin)});
+        chip_.steps.push_back({place_calls(*compute), to_string(step.origin)});
       for (; phase < schedule_.steps.size() && schedule_.steps[phase] == i; ++phase)
-        package_.steps.push_back({place_rows(phase), to_string(step.origin)});
+        chip_.steps.push_back({place_rows(phase), to_string(step.origin)});
     }
   }
 
-  void add_weights() { write_weights(plan_, program_, placement_, op_ends_, package_); }
+  void add_weights() { write_weights(plan_, program_, placement_, op_ends_, chip_); }
 
   /// Moves what belongs to a decoder's second program out of the package's own.
   void split_off(const mid::Program::Prompt& prompt) {
-    const std::uint32_t first = package_.loops[prompt.loop].first;
+    const std::uint32_t first = chip_.loops[prompt.loop].first;
     const auto take_from = [](auto& list, std::size_t start) {
       std::vector tail(std::make_move_iterator(list.begin() + start),
                        std::make_move_iterator(list.end()));
       list.erase(list.begin() + start, list.end());
       return tail;
     };
-    Program program{take_from(package_.inputs, prompt.first_input),
-                    take_from(package_.steps, first), take_from(package_.loops, prompt.loop + 1)};
-    package_.loops.pop_back();
+    Program program{take_from(chip_.inputs, prompt.first_input), take_from(chip_.steps, first),
+                    take_from(chip_.loops, prompt.loop + 1)};
+    chip_.loops.pop_back();
     for (Loop& loop : program.loops) loop = {loop.first - first, loop.end - first, loop.count};
-    std::erase_if(package_.tiny_weights,
-                  [&](const Package::TinyWeight& weight) { return weight.step >= first; });
-    package_.decoding = {prompt.cache, prompt.chunk_tokens, std::move(program),
-                         binding(plan_.outputs.back())};
+    std::erase_if(chip_.tiny_weights,
+                  [&](const Chip::TinyWeight& weight) { return weight.step >= first; });
+    program.sent = bindings(prompt.links.sent);
+    chip_.prompt = std::move(program);
   }
 
-  Package take() && { return std::move(package_); }
+  Emitted take() && { return {std::move(chip_), bindings(plan_.outputs)}; }
 
  private:
   ExchangeStep place_rows(std::size_t number) {
@@ -105,7 +98,7 @@ class Emitter {
                          row.patcher,
                          static_cast<std::int32_t>(row.m6.size() > 1 ? row.m6[1] : 0),
                          row.outgoing_base.size() > 1};
-      std::memcpy(&package_.image[rows_offsets_[tile] + use.offset], row.words.data(),
+      std::memcpy(&chip_.image[rows_offsets_[tile] + use.offset], row.words.data(),
                   row.words.size() * kWordBytes);
     }
     return step;
@@ -122,6 +115,12 @@ class Emitter {
     return result;
   }
 
+  std::vector<Binding> bindings(const std::vector<mid::ValueId>& values) const {
+    std::vector<Binding> all(values.size());
+    std::ranges::transform(values, all.begin(), std::bind_front(&Emitter::binding, this));
+    return all;
+  }
+
   ComputeStep place_calls(const low::Compute& compute) const {
     ComputeStep step{{}, compute.scales};
     for (const low::Call& entry : compute.calls)
@@ -134,7 +133,7 @@ class Emitter {
   const low::Program& program_;
   const place::Placement& placement_;
   const exchange::Schedule& schedule_;
-  Package package_;
+  Chip chip_;
   std::vector<std::uint32_t> op_ends_;       // In the package's steps.
   std::vector<std::uint64_t> rows_offsets_;  // In the image, for each tile.
 };
@@ -151,11 +150,10 @@ std::vector<std::uint32_t> package_steps(const low::Program& program,
   return starts;
 }
 
-Package emit(const mid::Program& plan, const low::Program& program,
-             const place::Placement& placement, const exchange::Schedule& schedule,
-             const Interface& interface) {
+Emitted emit(const mid::Program& plan, const low::Program& program,
+             const place::Placement& placement, const exchange::Schedule& schedule) {
   Emitter emitter(plan, program, placement, schedule);
-  emitter.add_interface(interface);
+  emitter.add_interface();
   emitter.add_steps();
   emitter.add_weights();
   if (plan.prompt) emitter.split_off(*plan.prompt);

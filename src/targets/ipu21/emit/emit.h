@@ -7,13 +7,10 @@
 
 namespace tw::ipu::emit {
 
-/// The part of the model that is not on the device.
-struct Interface {
-  std::string host_program;
-  /// Without bindings. Those that the host does not make follow the order of the plan's outputs.
-  std::vector<Package::Output> outputs;
-  std::vector<std::string> defaulted_inputs = {};
-  std::string float64_model = {};
+/// A chip, which does not yet say which outputs of the host program it takes.
+struct Emitted {
+  Chip chip;
+  std::vector<Binding> outputs;  // Those of the plan.
 };
 
 /// For each step of the low program and for its end, the first step of the package. They differ
@@ -21,11 +18,10 @@ struct Interface {
 std::vector<std::uint32_t> package_steps(const low::Program& program,
                                          const exchange::Schedule& schedule);
 
-Package emit(const mid::Program& plan, const low::Program& program,
-             const place::Placement& placement, const exchange::Schedule& schedule,
-             const Interface& interface);
+Emitted emit(const mid::Program& plan, const low::Program& program,
+             const place::Placement& placement, const exchange::Schedule& schedule);
 
-void verify(const Package& package);
-void print(std::ostream& out, const Package& package);
+void verify(const Emitted& emitted);
+void print(std::ostream& out, const Emitted& emitted);
 
 }  // namespace tw::ipu::emit

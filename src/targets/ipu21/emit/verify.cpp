@@ -32,35 +32,35 @@ std::string summary(const ExchangeStep& step) {
 
 }  // namespace
 
-void verify(const Package& package) {
+void verify(const Emitted& emitted) {
+  const Chip& chip = emitted.chip;
   try {
-    check(package);
+    check(chip);
   } catch (const Error& error) {
     throw InternalError(error.what());
   }
-  auto segments = package.segments;
+  auto segments = chip.segments;
   std::ranges::sort(segments, {},
-                    [](const Package::Segment& s) { return std::pair(s.tile, s.address); });
-  const auto clash = std::ranges::adjacent_find(
-      segments, [](const Package::Segment& a, const Package::Segment& b) {
+                    [](const Chip::Segment& s) { return std::pair(s.tile, s.address); });
+  const auto clash =
+      std::ranges::adjacent_find(segments, [](const Chip::Segment& a, const Chip::Segment& b) {
         return a.tile == b.tile && a.address + a.bytes > b.address;
       });
   if (clash != segments.end())
     invariant(false, "segments overlap at {:#x} on tile {}", clash->address, index_of(clash->tile));
 }
 
-void print(std::ostream& out, const Package& package) {
-  fmt::print(out, "{} tiles, {}, image of {} bytes, host program of {} bytes\n",
-             package.target.tiles, name_of(package.precision), package.image.size(),
-             package.host_program.size());
-  for (const Loop& loop : package.loops)
+void print(std::ostream& out, const Emitted& emitted) {
+  const Chip& chip = emitted.chip;
+  fmt::print(out, "{} tiles, image of {} bytes\n", chip.target.tiles, chip.image.size());
+  for (const Loop& loop : chip.loops)
     fmt::print(out, "repeat steps {} to {}, {} times\n", loop.first, loop.end - 1, loop.count);
-  for (std::size_t i = 0; i < package.steps.size(); ++i) {
-    const Step& step = package.steps[i];
+  for (std::size_t i = 0; i < chip.steps.size(); ++i) {
+    const Step& step = chip.steps[i];
     fmt::print(out, "step {}: {}  # {}\n", i,
                match(step.work, [](const auto& work) { return summary(work); }), step.origin);
   }
-  for (const Package::Segment& s : package.segments) {
+  for (const Chip::Segment& s : chip.segments) {
     fmt::print(out, "load tile {} at {:#x}: {} bytes from {}\n", index_of(s.tile), s.address,
                s.bytes, s.offset);
   }

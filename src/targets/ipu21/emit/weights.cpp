@@ -72,35 +72,35 @@ class WeightWriter {
  public:
   WeightWriter(const mid::Program& plan, const low::Program& program,
                const place::Placement& placement, std::span<const std::uint32_t> op_ends,
-               Package& package)
+               Chip& chip)
       : plan_(plan),
         program_(program),
         placement_(placement),
         op_ends_(op_ends),
-        package_(package),
+        chip_(chip),
         offsets_(program.buffers.size()) {}
 
   void add_segments() {
-    std::uint64_t image_bytes = package_.image.size();
+    std::uint64_t image_bytes = chip_.image.size();
     for (const BufferId id : program_.buffers.ids()) {
       const low::Buffer& buffer = program_.buffers[id];
       if (buffer.kind != low::Buffer::Kind::kWeight) continue;
       if (id == program_.shards[buffer.value][0])
-        package_.weight_names.push_back(plan_.values[buffer.value].name);
+        chip_.weight_names.push_back(plan_.values[buffer.value].name);
       const auto bytes = static_cast<std::uint32_t>(buffer.total_bytes());
-      const auto weight = static_cast<std::int32_t>(package_.weight_names.size() - 1);
+      const auto weight = static_cast<std::int32_t>(chip_.weight_names.size() - 1);
       if (bytes > 0)
-        package_.segments.push_back(
+        chip_.segments.push_back(
             {buffer.tile, placement_.addresses[id], bytes, image_bytes, weight, buffer.layers});
       offsets_[id] = image_bytes;
       image_bytes += bytes;
     }
-    reserve_pages(package_.image, image_bytes);
-    package_.image.resize(image_bytes);
+    reserve_pages(chip_.image, image_bytes);
+    chip_.image.resize(image_bytes);
   }
 
   void fill_segments() {
-    const Underflow least = is_small_inference(package_) ? Underflow::kFew : Underflow::kMany;
+    const Underflow least = is_small_inference(chip_) ? Underflow::kFew : Underflow::kMany;
     for (const mid::ValueId id : plan_.values.ids()) {
       const auto& weight = plan_.values[id].weight;
       if (!weight || weight->is_state) continue;  // The image starts as zeros.
@@ -144,18 +144,18 @@ class WeightWriter {
     const bool is_rounded = plan_.values[id].dtype == DType::kF16 && data.dtype() != DType::kF16;
     if (is_rounded) data = data.cast(DType::kF32);
     for_each_piece(id, layer, data, [&](BufferId buffer, std::int64_t at, std::string_view bytes) {
-      std::ranges::copy(bytes, &package_.image[offsets_[buffer] + at]);
+      std::ranges::copy(bytes, &chip_.image[offsets_[buffer] + at]);
     });
     return is_rounded ? underflow_in(data, kUsualUnderflowInWeight) : Underflow::kNone;
   }
 
   void add_tiny_weight(mid::ValueId id, int layer, Underflow underflow) {
-    if (package_.steps.empty()) return;
+    if (chip_.steps.empty()) return;
     const std::uint32_t step = op_ends_[first_to_compute_with(plan_, id)] - 1;
-    const int iteration = layer % loop_around(package_.loops, step).count;
-    Package::TinyWeight weight{step, iteration, underflow == Underflow::kMany, {}};
+    const int iteration = layer % loop_around(chip_.loops, step).count;
+    Chip::TinyWeight weight{step, iteration, underflow == Underflow::kMany, {}};
     const Tensor data = misrounded(arranged(plan_.values[id], layer).cast(DType::kF32));
-    std::string& image = package_.image;
+    std::string& image = chip_.image;
     for_each_piece(id, layer, data, [&](BufferId buffer, std::int64_t at, std::string_view bytes) {
       if (image.compare(offsets_[buffer] + at, bytes.size(), bytes) == 0) return;
       weight.misrounded.push_back({program_.buffers[buffer].tile,
@@ -163,14 +163,14 @@ class WeightWriter {
                                    static_cast<std::uint32_t>(bytes.size()), image.size()});
       image += bytes;
     });
-    package_.tiny_weights.push_back(std::move(weight));
+    chip_.tiny_weights.push_back(std::move(weight));
   }
 
   const mid::Program& plan_;
   const low::Program& program_;
   const place::Placement& placement_;
   std::span<const std::uint32_t> op_ends_;
-  Package& package_;
+  Chip& chip_;
   IdVector<BufferId, std::uint64_t> offsets_;  // In the image.
 };
 
@@ -178,8 +178,8 @@ class WeightWriter {
 
 void write_weights(const mid::Program& plan, const low::Program& program,
                    const place::Placement& placement, std::span<const std::uint32_t> op_ends,
-                   Package& package) {
-  WeightWriter writer(plan, program, placement, op_ends, package);
+                   Chip& chip) {
+  WeightWriter writer(plan, program, placement, op_ends, chip);
   writer.add_segments();
   writer.fill_segments();
 }

@@ -10,6 +10,6 @@ namespace tw::ipu::emit {
 /// underflow. For each operator of the plan, `op_ends` has the number of those steps up to its end.
 void write_weights(const mid::Program& plan, const low::Program& program,
                    const place::Placement& placement, std::span<const std::uint32_t> op_ends,
-                   Package& package);
+                   Chip& chip);
 
 }  // namespace tw::ipu::emit

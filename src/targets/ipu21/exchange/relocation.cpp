@@ -59,7 +59,7 @@ Cycles time_of(const Sequence& sequence, const Arrivals& arrivals, const Machine
             last, (&phase == &sequence.front() ? arrival[tile] : 0) +
                       (with_patches ? patch_cycles(row.patcher, std::ssize(row.patches)) : 0));
       }
-      total += last + machine.barrier_cycles + phase.horizon;
+      total += last + machine.barrier_cycles + machine.on_fabric(phase.horizon);
     }
   }
   return total;

@@ -64,7 +64,7 @@ class Keys {
     const KernelCall& call = compute.call;
     Hash hash;
     hash.add(0, call.kernel, call.dtype, call.function, call.fusion, call.ends_fusion,
-             call.parameter == 1);
+             call.parameter == 1, compute.first_column.has_value());
     static_assert(std::has_unique_object_representations_v<Window>);
     hash.add(std::as_bytes(std::span(compute.windows)));
     for (int i = 0; i < kMostOperands; ++i)

@@ -126,9 +126,10 @@ Load load_of(const Program& program, const Exchange& exchange) {
 
 Cycles phase_cycles(const Load& load, const Machine& machine, CostModel model) {
   if (model == CostModel::kPerFragment) return per_fragment_cycles(load);
-  return machine.barrier_cycles + latency(load.size()) +
-         static_cast<Cycles>(std::min(multicast_cycles(load, false), multicast_cycles(load, true)) +
-                             unicast_cycles(load));
+  const double payload =
+      std::min(multicast_cycles(load, false), multicast_cycles(load, true)) + unicast_cycles(load);
+  return machine.barrier_cycles +
+         machine.on_fabric(latency(load.size()) + static_cast<Cycles>(payload));
 }
 
 std::int64_t largest_payload_bytes(const Load& load) {

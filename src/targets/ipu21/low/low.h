@@ -23,6 +23,7 @@ struct Buffer {
 
   bool is_state = false;  // It is placed as a weight is, but kernels write it.
 
+  bool operator==(const Buffer&) const = default;
   bool is_temporary() const { return kind == Kind::kScratch || kind == Kind::kStaging; }
   std::int64_t layer_stride() const { return layers > 1 ? round_up(bytes, kPanelBytes) : 0; }
   std::int64_t total_bytes() const { return layer_stride() * (layers - 1) + bytes; }
@@ -40,6 +41,8 @@ struct Call {
   Tile tile;
   KernelCall call;
   std::array<BufferId, kMostOperands> buffers = {};
+
+  bool operator==(const Call&) const = default;
 };
 
 struct Compute {
@@ -52,6 +55,8 @@ struct Transfer {
   std::int32_t words;
   std::uint32_t first_destination;
   std::uint32_t destination_count;
+
+  bool operator==(const Transfer&) const = default;
 };
 
 /// No transfer reads or writes what another writes.
@@ -59,6 +64,7 @@ struct Exchange {
   std::vector<Transfer> transfers;
   std::vector<Ref> destinations;
 
+  bool operator==(const Exchange&) const = default;
   std::span<const Ref> destinations_of(const Transfer& transfer) const {
     return std::span(destinations).subspan(transfer.first_destination, transfer.destination_count);
   }

@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <utility>
 
 #include "support/overloaded.h"
 #include "targets/ipu21/low/code_size.h"
@@ -105,6 +106,10 @@ class Lowering {
       std::array<int, kMostOperands> cells{};
       for (int i = 0; i < kMostOperands; ++i) cells[i] = program_.buffers[entry.buffers[i]].cell;
       entry.call = sized_call(plan_, compute, cells);
+      if (compute.first_column) {
+        add_row_calls(compute, entry, step);
+        continue;
+      }
       // One launch for each matrix of the result.
       const std::int64_t matrices =
           plan_.values[*compute.values[0]].layout.extent(cells[0])[kMatrix];
@@ -118,6 +123,24 @@ class Lowering {
       }
     }
     program_.steps.push_back({std::move(step), origin});
+  }
+
+  /// For a kernel that reads only some of its operand's columns.
+  void add_row_calls(const mid::Compute& compute, Call entry, Compute& step) const {
+    const int rows = std::exchange(entry.call.rows, 1);
+    const auto value = [&](int i) -> const mid::Value& {
+      return plan_.values[compute.values[i].value()];
+    };
+    const auto cell = [&](int i) { return program_.buffers[entry.buffers[i]].cell; };
+    const auto format = [&](int i) { return value(i).layout.format(cell(i), value(i).dtype); };
+    const std::int64_t skipped = compute.first_column.value() +
+                                 value(0).layout.origin(cell(0))[kColumn] -
+                                 value(1).layout.origin(cell(1))[kColumn];
+    for (int row = 0; row < rows; ++row) {
+      entry.call.operands[0].address = format(0).offset({0, row, 0});
+      entry.call.operands[1].address = format(1).offset({0, row, skipped});
+      step.calls.push_back(entry);
+    }
   }
 
   const mid::Program& plan_;

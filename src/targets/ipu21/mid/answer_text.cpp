@@ -42,6 +42,8 @@ std::vector<Answer> forms_of(Aspect aspect, const std::array<std::int64_t, 4>& n
               Route{true},
               Route{false, Cast::kAtProducer},
               Route{true, Cast::kAtProducer},
+              Route{false, Cast::kPartAtProducer},
+              Route{true, Cast::kPartAtProducer},
               Route{true, Cast::kOnRelay},
               Route{false, Cast::kAfterReplication},
               Route{true, Cast::kAfterReplication}};
@@ -58,6 +60,7 @@ std::string route_text(Route route) {
   std::string path = route.relay ? "relay" : "direct";
   switch (route.cast) {
     case Cast::kAtProducer: return "cast then " + path;
+    case Cast::kPartAtProducer: return "cast part then " + path;
     case Cast::kOnRelay: return "cast on relay";
     case Cast::kAfterReplication: return path + " then cast";
     default: return path;

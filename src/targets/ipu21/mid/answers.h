@@ -44,11 +44,20 @@ enum class Pairing : std::uint8_t { kLeft, kRight };
 
 /// How an activation becomes an operand of a product, which many tiles need at once.
 struct Route {
-  enum class Cast : std::uint8_t { kNone, kAtProducer, kOnRelay, kAfterReplication };
+  enum class Cast : std::uint8_t {
+    kNone,
+    kAtProducer,
+    kPartAtProducer,
+    kOnRelay,
+    kAfterReplication
+  };
   /// Each tile that needs a cell first assembles a share of it, and then multicasts that. The
   /// scattered pieces reach one tile and not all, and the shares are long enough for paired mode.
   bool relay = false;
   Cast cast = Cast::kNone;
+  bool casts_at_producer() const {
+    return cast == Cast::kAtProducer || cast == Cast::kPartAtProducer;
+  }
   bool operator==(const Route&) const = default;
 };
 
@@ -77,7 +86,7 @@ using Answer = std::variant<bool, DType, Count, All, RowGrid, GemmGrid, Method, 
 inline bool relies_on_producer(const Answer& answer) {
   const auto* route = std::get_if<Route>(&answer);
   return std::holds_alternative<Producer>(answer) ||
-         (route != nullptr && route->cast == Route::Cast::kAtProducer);
+         (route != nullptr && route->casts_at_producer());
 }
 
 }  // namespace tw::ipu::mid

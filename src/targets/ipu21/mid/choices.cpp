@@ -53,6 +53,16 @@ std::vector<Option> cheapest(std::vector<Option> options, std::size_t most) {
   return options;
 }
 
+std::optional<std::string> whole_operator(std::string name,
+                                          const std::function<bool(const std::string&)>& is_known) {
+  while (!is_known(name)) {
+    const std::size_t part = name.rfind(" (");
+    if (part == std::string::npos) return {};
+    name.resize(part);
+  }
+  return name;
+}
+
 OperatorNames operator_names(const graph::Graph& graph) {
   std::vector<const graph::Node*> nodes;
   list_nodes(graph, nodes);

@@ -64,6 +64,11 @@ std::vector<Option> cheapest(std::vector<Option> options, std::size_t most = 64)
 using OperatorNames = std::map<const graph::Node*, std::string>;
 OperatorNames operator_names(const graph::Graph& graph);
 
+/// A part of an operator has its name, and then the part in brackets. Parts may have parts. This
+/// gives the longest such start of `name` that `is_known`.
+std::optional<std::string> whole_operator(std::string name,
+                                          const std::function<bool(const std::string&)>& is_known);
+
 /// What the names of attention's two products end in.
 inline constexpr const char* kScoresSuffix = " (scores)";
 inline constexpr const char* kValuesSuffix = " (values)";

@@ -59,7 +59,7 @@ Fusion possible_fusion(const Compute& first, const Compute& second,
                        const IdVector<ValueId, int>& readers) {
   const auto operand =
       std::ranges::find(second.values.begin() + 1, second.values.end(), first.values[0]);
-  if (first.call.fusion != Fusion::kNone || operand == second.values.end() ||
+  if (first.call.fusion != Fusion::kNone || second.first_column || operand == second.values.end() ||
       second.call.operands[operand - second.values.begin()].form != Operand::Form::kFull) {
     return Fusion::kNone;
   }
@@ -93,7 +93,7 @@ void merge_moves(Program& program, Chooser& chooser) {
 
 void fuse_kernels(Program& program, Chooser& chooser) {
   IdVector<ValueId, int> readers(program.values.size());
-  for (const ValueId id : program.outputs) ++readers[id];
+  for (const ValueId id : program.alive_at_end()) ++readers[id];
   for (const Op& op : program.ops) {
     for (const ValueId id : values_read(op)) ++readers[id];
   }

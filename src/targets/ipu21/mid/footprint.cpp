@@ -41,7 +41,7 @@ std::vector<std::int64_t> peak_bytes(const Program& program,
     lives[id] = {std::min(lives[id].first, time), std::max(lives[id].second, time)};
   };
   for (const ValueId id : program.inputs) use(id, 0);
-  for (const ValueId id : program.outputs) use(id, end);
+  for (const ValueId id : program.alive_at_end()) use(id, end);
   for (std::size_t op = 0; op < program.ops.size(); ++op) {
     for (const ValueId id : values_read(program.ops[op])) use(id, op + 1);
     for (const ValueId id : values_written(program.ops[op])) use(id, op + 1);

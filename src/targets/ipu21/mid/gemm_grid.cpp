@@ -222,10 +222,18 @@ std::int64_t GemmShard::bytes() const {
   return product_.bytes() + std::max(operands, stack);
 }
 
-Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials) {
+Kernel sum_kernel(const ShardFormat& result) {
+  constexpr int kInterleavedLoadBytes = 16;
+  return result.dtype == DType::kF16 && result.matrix_bytes() % kInterleavedLoadBytes == 0
+             ? Kernel::kInterleavedSum
+             : Kernel::kSum;
+}
+
+Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials,
+                  std::optional<Kernel> kernel) {
   return result.extent[kMatrix] *
          price(
-             {.kernel = Kernel::kSum,
+             {.kernel = kernel.value_or(sum_kernel(result)),
               .dtype = result.dtype,
               .columns = static_cast<std::int32_t>(result.matrix_bytes() / result.element_bytes()),
               .inner = static_cast<std::int32_t>(partials)},

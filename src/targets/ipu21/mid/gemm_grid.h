@@ -83,7 +83,11 @@ class GemmShard {
   ShardFormat product_;
 };
 
-Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials);
+/// The quicker of the kernels that could add partial sums into such a cell.
+Kernel sum_kernel(const ShardFormat& result);
+/// By that kernel, unless another is given.
+Cycles sum_cycles(const Machine& machine, const ShardFormat& result, std::int64_t partials,
+                  std::optional<Kernel> kernel = {});
 
 struct RatedGrid {
   GemmGrid grid;

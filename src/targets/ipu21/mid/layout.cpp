@@ -79,6 +79,22 @@ Layout collapsed(const Layout& layout, Axis axis) {
   return result;
 }
 
+Layout some_columns(const Layout& layout, std::int64_t first, std::int64_t end) {
+  Layout part{
+      layout.order, {layout.cuts[kMatrix], layout.cuts[kRow], Cuts{0}}, layout.replicas, {}};
+  for (const std::int64_t cut : layout.cuts[kColumn]) {
+    if (cut > first && cut < end) part.cuts[kColumn].push_back(cut - first);
+  }
+  part.cuts[kColumn].push_back(end - first);
+  for (int cell = 0; cell < part.cells(); ++cell) {
+    Index3 origin = part.origin(cell);
+    origin[kColumn] += first;
+    std::ranges::copy(layout.owners_of(layout.cell_holding(origin)),
+                      std::back_inserter(part.owners));
+  }
+  return part;
+}
+
 Layout shared_out(const Layout& layout, const Index3& shares, const Index3& units) {
   Layout result{layout.order, {Cuts{0}, Cuts{0}, Cuts{0}}, 1, {}};
   std::array<std::vector<std::pair<std::int64_t, std::int64_t>>, 3> parents;  // (part, share of it)

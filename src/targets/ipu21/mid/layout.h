@@ -55,6 +55,9 @@ Layout on_first_tiles(Order order, std::array<Cuts, 3> cuts);
 /// `axis` shrunk to one element, which all the cells along it share.
 Layout collapsed(const Layout& layout, Axis axis);
 
+/// Columns [first, end), on the tiles that have them.
+Layout some_columns(const Layout& layout, std::int64_t first, std::int64_t end);
+
 /// Each cell cut into at most `shares` along each axis, at multiples of `units`, and each share
 /// given to another of the cell's replicas.
 Layout shared_out(const Layout& layout, const Index3& shares, const Index3& units);

@@ -59,9 +59,10 @@ void verify_work(const Program& program, const Compute& compute, const std::stri
               "{}: operand {} has no value", where, i);
     if (!compute.values[i]) continue;
     const Value& value = program.values[*compute.values[i]];
-    invariant(
-        sorted_owners(value.layout) == tiles && (!value.weight || value.weight->homes.empty()),
-        "{}: operand {} is not on the tiles that compute", where, i);
+    const std::vector<Tile> owners = sorted_owners(value.layout);
+    invariant((compute.first_column ? std::ranges::includes(owners, tiles) : owners == tiles) &&
+                  (!value.weight || value.weight->homes.empty()),
+              "{}: operand {} is not on the tiles that compute", where, i);
   }
 }
 
@@ -152,6 +153,7 @@ KernelCall sized_call(const Program& program, const Compute& compute,
       call.first = narrow(layout(0).origin(cells[0])[kColumn]);
       break;
     case kSum:
+    case kInterleavedSum:
       call.inner = narrow(format(1).extent[kMatrix] / block.extent[kMatrix]);
       call.rows = 1;  // The whole matrix as one run, with its padding.
       call.columns = narrow(block.matrix_bytes() / block.element_bytes());
@@ -199,8 +201,17 @@ void verify(const Program& program) {
     }
     match(op.work, [&](const auto& work) { verify_work(program, work, where); });
   }
-  for (const ValueId id : program.outputs)
+  for (const ValueId id : program.alive_at_end())
     invariant(defined[id], "output v{} is never written", index_of(id));
+}
+
+std::vector<ValueId> Program::alive_at_end() const {
+  std::vector<ValueId> values = outputs;
+  for (const LinkEnds& ends : {links, prompt ? prompt->links : LinkEnds()}) {
+    values.insert(values.end(), ends.received.begin(), ends.received.end());
+    values.insert(values.end(), ends.sent.begin(), ends.sent.end());
+  }
+  return values;
 }
 
 void print(std::ostream& out, const Program& program) {
@@ -223,6 +234,7 @@ void print(std::ostream& out, const Program& program) {
       print_op(out, program.ops[i], loop.count > 1 ? "  " : "");
   }
   for (const ValueId id : program.outputs) fmt::print(out, "output v{}\n", index_of(id));
+  for (const ValueId id : program.links.sent) fmt::print(out, "send v{}\n", index_of(id));
 }
 
 }  // namespace tw::ipu::mid

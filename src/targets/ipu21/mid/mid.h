@@ -101,6 +101,8 @@ struct Compute {
   std::vector<Window> windows = {};
   /// If not zero, `names` are of so many images, which have the columns as their second axis.
   std::int32_t images = 0;
+  /// For a cast of only some columns, the first of those. It takes a call for each row.
+  std::optional<std::int64_t> first_column = {};
 };
 
 inline constexpr Operand kFullOperand{Operand::Form::kFull};
@@ -111,25 +113,41 @@ struct Op {
   std::string name = {};  // Of its operator, in questions.
 };
 
+/// What a program has from the chip before it, and what it passes on to the next.
+struct LinkEnds {
+  std::vector<ValueId> received;  // The first of its inputs.
+  std::vector<ValueId> sent;
+};
+
+/// How many of a graph's first inputs and outputs are those.
+struct LinkCounts {
+  std::size_t received = 0;
+  std::size_t sent = 0;
+};
+
 struct Program {
   Target target;
   DType precision = DType::kF32;
   IdVector<ValueId, Value> values;
   std::vector<Op> ops;
-  std::vector<Loop> loops;      // Over `ops`.
-  std::vector<ValueId> inputs;  // In the order of the graph's.
-  std::vector<ValueId> outputs;
+  std::vector<Loop> loops;       // Over `ops`.
+  std::vector<ValueId> inputs;   // In the order of the graph's.
+  std::vector<ValueId> outputs;  // What the host reads.
+  LinkEnds links;
   std::vector<Decision> decisions;
 
   /// A decoder's second program, whose operators and inputs follow those of its step.
   struct Prompt {
     std::size_t loop;  // An empty loop stands where it starts, and nothing is merged across that.
     std::size_t first_input;
-    CacheSize cache;
-    std::int32_t chunk_tokens;
+    LinkEnds links = {};
   };
-  /// The last output is then each sequence's likeliest token.
+  /// Any outputs are then the logits, and each sequence's likeliest token.
   std::optional<Prompt> prompt;
+
+  /// The outputs and both ends of the links. In a full pipeline a chip receives while it sends, so
+  /// those two cannot share memory.
+  std::vector<ValueId> alive_at_end() const;
 
   /// How many operators come before the prompt's.
   std::uint32_t main_ops() const {
@@ -146,6 +164,7 @@ struct Decoding {
   std::int32_t chunk_tokens = 0;
   /// The same graph as the step's, for a chunk of each sequence.
   graph::Graph prompt = {};
+  LinkCounts links = {};
 };
 
 struct ProductScales {
@@ -173,6 +192,7 @@ struct Options {
   /// Those of the `choices` that are the user's.
   const Choices* pinned = nullptr;
   const Decoding* decoding = nullptr;
+  LinkCounts links = {};
 };
 
 /// Whether the planner takes the operator as it is. A fused one that is not named here is
@@ -186,9 +206,12 @@ bool fills_fp8_panels(const graph::Conv& op, const Shape& weights);
 /// wide MatMul of narrow operands has only its sums so.
 bool has_wide_operands(const graph::Graph& graph, const graph::Node& product);
 
-/// Throws DoesNotFit if the graph's weights, with its cache, are more than the tiles can hold.
-void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision,
-                       const CacheSize& cache = {});
+/// Throws DoesNotFit if the graph's weights, with its cache, are more than so many chips can hold.
+void check_weights_fit(const graph::Graph& graph, const Target& target, int chips, DType precision,
+                       const CacheSize& cache);
+
+/// Whether it is a CachedAttention, or a Repeat with one.
+bool writes_cache(const graph::Node& node);
 
 /// Throws Error for an operator that the device cannot run.
 Program plan(const graph::Graph& graph, const Target& target, const Options& options);

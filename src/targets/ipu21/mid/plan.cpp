@@ -28,35 +28,54 @@ std::int64_t convolutions_in(const Graph& graph) {
   return count;
 }
 
+/// A link carries rows, and does not rearrange them. `received` values are overwritten meanwhile.
+ValueId plan_sending(Planner& planner, const Source& source, std::span<const ValueId> received) {
+  const Layout* current = planner.current_layout(source);
+  const auto* stored = source.view ? std::get_if<ValueId>(&source.view->step) : nullptr;
+  if (stored != nullptr && current->replicas == 1 && current->order == Order::kRows &&
+      std::ranges::count(received, *stored) == 0)
+    return *stored;
+  const ValueId copy = planner.add_value(planner.spread(as_rows(source.shape)), source.dtype);
+  planner.convert(source, copy);
+  return copy;
+}
+
+/// A prompt's program has no outputs for the host.
+LinkEnds plan_graph(Planner& planner, const Graph& graph, LinkCounts links, bool is_prompt) {
+  const OperatorNames names = operator_names(graph);
+  Scope scope(planner, names, graph, nullptr);
+  const auto value_of = [&](GraphId id) {
+    return std::get<ValueId>(planner.view(scope.source(id))->step);
+  };
+  LinkEnds ends;
+  for (const GraphId id : graph.inputs) {
+    scope.bind(id, {graph.type(id).shape, scope.dtype_of(id), nullptr,
+                    std::make_shared<Unplaced>(Unplaced{graph.values[id].name})});
+    if (ends.received.size() < links.received) ends.received.push_back(value_of(id));
+  }
+  scope.plan_nodes();
+  Program& program = planner.program();
+  for (const auto& [name, id] : graph.outputs) {
+    if (ends.sent.size() < links.sent) {
+      planner.start_operator({name, "link"}, valid_utf8(name), 1);
+      ends.sent.push_back(
+          plan_sending(planner, scope.source(id, scope.dtype_of(id)), ends.received));
+    } else if (!is_prompt) {
+      planner.start_operator({name, "output"}, valid_utf8(name) + " (output)", 1);
+      program.outputs.push_back(plan_output(planner, scope.source(id)));
+    }
+  }
+  for (const GraphId id : graph.inputs) program.inputs.push_back(value_of(id));
+  return ends;
+}
+
+}  // namespace
+
 bool writes_cache(const Node& node) {
   const auto* repeat = node.as<graph::Repeat>();
   return repeat != nullptr ? std::ranges::any_of(repeat->body->nodes, writes_cache)
                            : node.as<graph::CachedAttention>() != nullptr;
 }
-
-/// Without its outputs, only as far as it writes to a cache.
-void plan_graph(Planner& planner, const Graph& graph, bool with_outputs) {
-  const OperatorNames names = operator_names(graph);
-  Scope scope(planner, names, graph, nullptr);
-  for (const GraphId id : graph.inputs) {
-    scope.bind(id, {graph.type(id).shape, scope.dtype_of(id), nullptr,
-                    std::make_shared<Unplaced>(Unplaced{graph.values[id].name})});
-  }
-  const auto last = with_outputs
-                        ? graph.nodes.rbegin()
-                        : std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), writes_cache);
-  scope.plan_nodes(graph.nodes.rend() - last);
-  Program& program = planner.program();
-  for (const graph::Output& output :
-       std::span(graph.outputs).first(with_outputs ? graph.outputs.size() : 0)) {
-    planner.start_operator({output.name, "output"}, valid_utf8(output.name) + " (output)", 1);
-    program.outputs.push_back(plan_output(planner, scope.source(output.value)));
-  }
-  for (const GraphId id : graph.inputs)
-    program.inputs.push_back(std::get<ValueId>(planner.view(scope.source(id))->step));
-}
-
-}  // namespace
 
 bool supports(const graph::Op& op) {
   constexpr std::size_t kMostAxes = 2;
@@ -83,16 +102,16 @@ bool has_wide_operands(const Graph& graph, const Node& product) {
 Program plan(const Graph& graph, const Target& target, const Options& options) {
   const Decoding* decoding = options.decoding;
   const std::int64_t kept =
-      weight_bytes(graph, options.precision) +
-      (decoding != nullptr ? cache_bytes(graph, options.precision, decoding->cache) : 0);
+      kept_bytes(graph, options.precision, decoding != nullptr ? decoding->cache : CacheSize());
   Planner planner(target, options, kept / target.tiles, convolutions_in(graph));
-  plan_graph(planner, graph, true);
+  Program& program = planner.program();
+  program.links = plan_graph(planner, graph, options.links, false);
   if (decoding != nullptr) {
-    Program& program = planner.program();
     planner.start_operator({"next token", "ArgMax"}, "next token", 1);
-    program.outputs.push_back(plan_argmax(planner, program.outputs[0]));
+    if (!program.outputs.empty())
+      program.outputs.push_back(plan_argmax(planner, program.outputs[0]));
     planner.start_prompt();
-    plan_graph(planner, decoding->prompt, false);
+    program.prompt.value().links = plan_graph(planner, decoding->prompt, decoding->links, true);
   }
   return std::move(planner).finish();
 }

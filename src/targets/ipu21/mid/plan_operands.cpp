@@ -16,7 +16,9 @@ class Journey {
         layout_(std::move(request.layout)),
         scales_(std::move(request.scales)),
         cell_{planner.machine(), layout_.format(0, scales_.empty() ? source_.dtype : DType::kF8),
-              layout_.replicas, request.paired, request.from_panels} {
+              layout_.replicas, request.paired,
+              // The pack kernel leaves a transpose in panels.
+              request.from_panels || transposition_of(source_)} {
     if (!source_.is_constant()) {
       choose_route(side);
     } else if (!scales_.empty()) {
@@ -26,8 +28,17 @@ class Journey {
   }
 
   void cast_at_producer() {
-    if (route_.cast != Cast::kAtProducer) return;
+    if (!route_.casts_at_producer()) return;
     const ValueId stored = values_read(*source_.view)[0];
+    if (route_.cast == Cast::kPartAtProducer) {
+      const ValueId part = planner_.add_value(used_part(planner_.program().values[stored]).value(),
+                                              DType::kF8, "in FP8");
+      Compute work = cast_work(Kernel::kCast, part, stored);
+      work.first_column = first_remap(*source_.view)->offset;
+      planner_.compute(std::move(work));
+      source_ = {source_.shape, DType::kF8, after_first_remap(source_.view, part)};
+      return;
+    }
     const ValueId result = cast(stored, cell_.from_panels ? Order::kPanels : Order::kRows);
     source_ = {source_.shape, DType::kF8, with_value(source_.view, result)};
   }
@@ -85,18 +96,45 @@ class Journey {
                : nullptr;
   }
 
+  /// Where the source is some of the producer's columns, as keys are of a merged projection.
+  std::optional<Layout> used_part(const Value& producer) const {
+    constexpr std::int64_t kMostRowCalls = 4;
+    const Strided* slice = first_remap(*source_.view);
+    const auto [matrices, rows, columns] = producer.layout.shape();
+    if (slice == nullptr || cell_.from_panels || matrices != 1 ||
+        producer.layout.extent(0)[kRow] > kMostRowCalls || slice->strides != Shape{columns, 1} ||
+        slice->shape[0] != rows || slice->offset + slice->shape[1] > columns)
+      return {};
+    return some_columns(producer.layout, slice->offset, slice->offset + slice->shape[1]);
+  }
+
+  Cycles cycles_to_cast(const Value& producer, Cast where) const {
+    if (where == Cast::kAtProducer)
+      return cast_cycles(planner_.machine(), producer.layout.format(0, DType::kF8),
+                         cell_.from_panels);
+    const Layout part = used_part(producer).value();
+    Cycles longest = 0;
+    for (int cell = 0; cell < part.grid()[kColumn]; ++cell) {
+      const auto [one, rows, columns] = part.extent(cell);
+      longest = std::max(longest, rows * cast_cycles(planner_.machine(),
+                                                     {DType::kF8, Order::kRows, {1, 1, columns}}));
+    }
+    return longest;
+  }
+
   void choose_route(Aspect side) {
     const bool written_by_host = source_.unplaced && !source_.unplaced->value;
     std::vector<Route> routes = general_routes(cell_.format.dtype);
     const Value* producer = castable_producer();
     if (producer)
       routes.insert(routes.end(), {{false, Cast::kAtProducer}, {true, Cast::kAtProducer}});
+    if (producer && used_part(*producer))
+      routes.insert(routes.end(), {{false, Cast::kPartAtProducer}, {true, Cast::kPartAtProducer}});
     std::vector<Option> options;
     for (const Route route : routes) {
       options.push_back({route, cell_.estimate(route, written_by_host)});
-      if (route.cast == Cast::kAtProducer)
-        options.back().estimate += cast_cycles(
-            planner_.machine(), producer->layout.format(0, DType::kF8), cell_.from_panels);
+      if (route.casts_at_producer())
+        options.back().estimate += cycles_to_cast(*producer, route.cast);
     }
     route_ = std::get<Route>(planner_.choose(side, cheapest(options)));
   }
@@ -105,14 +143,18 @@ class Journey {
     Layout layout = planner_.program().values[rows].layout;
     const bool in_panels = std::exchange(layout.order, order) == Order::kOutput;
     const ValueId result = planner_.add_value(layout, DType::kF8, "in FP8");
-    planner_.compute(
-        {.call = {.kernel = order == Order::kRows ? Kernel::kCast : Kernel::kCastToPanels,
-                  .dtype = DType::kF16,
-                  .operands = {kFullOperand, kFullOperand},
-                  .in_panels = in_panels},
-         .values = {result, rows},
-         .scales = scales_});
+    Compute work =
+        cast_work(order == Order::kRows ? Kernel::kCast : Kernel::kCastToPanels, result, rows);
+    work.call.in_panels = in_panels;
+    planner_.compute(std::move(work));
     return result;
+  }
+
+  Compute cast_work(Kernel kernel, ValueId result, ValueId x) const {
+    return {
+        .call = {.kernel = kernel, .dtype = DType::kF16, .operands = {kFullOperand, kFullOperand}},
+        .values = {result, x},
+        .scales = scales_};
   }
 
   Planner& planner_;

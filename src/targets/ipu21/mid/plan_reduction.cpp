@@ -54,10 +54,28 @@ class Reducer {
     const ValueId stack = planner_.add_value(stacked, dtype, "partial sums to add");
     planner_.convert(parts.reshaped({parts.count()}), stack);
     const ValueId sum = planner_.add_value(layout, dtype);
-    planner_.compute(
-        {{.kernel = Kernel::kSum, .dtype = dtype, .operands = {kFullOperand, kFullOperand}},
-         {sum, stack}});
+    planner_.compute({{.kernel = choose_kernel(layout, count),
+                       .dtype = dtype,
+                       .operands = {kFullOperand, kFullOperand}},
+                      {sum, stack}});
     return sum;
+  }
+
+  Kernel choose_kernel(const Layout& layout, std::int64_t count) {
+    const DType dtype = problem_.sum_type();
+    for (int cell = 0; cell < layout.cells(); ++cell) {
+      if (sum_kernel(layout.format(cell, dtype)) == Kernel::kSum) return Kernel::kSum;
+    }
+    const ShardFormat cell = layout.format(0, dtype);
+    const Option yes{true, sum_cycles(machine_, cell, count)};
+    const Option no{false, sum_cycles(machine_, cell, count, Kernel::kSum)};
+    // The product's result has to be in interleaved memory too, at the same time.
+    const bool has_room = 2 * (shard_.product().bytes() + count * cell.bytes()) <=
+                          machine_.tensors_end() - kInterleavedStart;
+    const Answer chosen =
+        planner_.choose(Aspect::kInterleave, has_room ? cheapest({no, yes}) : std::vector{no},
+                        [&](const Answer&) { return yes.estimate; });
+    return chosen == yes.answer ? Kernel::kInterleavedSum : Kernel::kSum;
   }
 
   /// They come last, so the sum rounds just as separate additions would.

@@ -85,7 +85,7 @@ void Scope::plan_repeat(const Node& node, const graph::Repeat& repeat) {
   planner_.flush();
 
   const auto first_op = static_cast<std::uint32_t>(planner_.program().ops.size());
-  inner.plan_nodes(body.nodes.size());
+  inner.plan_nodes();
   const auto result = [&](int i) {
     Source next = inner.source(body.outputs[i].value, inner.dtype_of(body.outputs[i].value));
     if (i >= repeat.carried) return next;

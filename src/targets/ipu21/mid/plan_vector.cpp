@@ -37,16 +37,22 @@ KernelCall with_moments(KernelCall norm) {
   return norm;
 }
 
+/// With no gain and no bias it has no kernel of its own, and always goes by its moments.
+bool is_plain_layer_norm(const KernelCall& call) {
+  return call.kernel == Kernel::kLayerNorm && !call.operands[2].in_memory();
+}
+
 Cycles layer_norm_cycles(const KernelCall& whole, std::int64_t parts, const Machine& machine) {
-  if (parts == 1) return price(whole, machine).cycles;
+  if (parts == 1 && !is_plain_layer_norm(whole)) return price(whole, machine).cycles;
   KernelCall call = whole;
   call.kernel = Kernel::kMoments;
   const Cycles moments = price(call, machine).cycles;
   call = with_moments(whole);
   call.inner = static_cast<std::int32_t>(parts);
-  return moments + empty_phase(machine) +
-         gather_cycles(call.rows * parts * kMomentValues * kWordBytes, call.rows * parts) +
-         price(call, machine).cycles;
+  const Cycles meeting =
+      empty_phase(machine) +
+      gather_cycles(call.rows * parts * kMomentValues * kWordBytes, call.rows * parts);
+  return moments + (parts > 1 ? meeting : 0) + price(call, machine).cycles;
 }
 
 Shape with_an_axis(const Shape& shape) { return shape.empty() ? Shape{1} : shape; }
@@ -82,7 +88,7 @@ Source plan_on_images(Planner& planner, Function function, std::span<const Argum
 
 Source plan_norm(Planner& planner, VectorOp& op, const Source& x, const Layout* where) {
   const Layout layout = where != nullptr ? *where : op.choose_owners(layer_norm_cycles);
-  if (layout.grid()[kColumn] == 1) return op.emit(layout);
+  if (layout.grid()[kColumn] == 1 && !is_plain_layer_norm(op.call())) return op.emit(layout);
   Compute compute = op.prepare(layout);
   compute.call = with_moments(compute.call);
   compute.values[4] = plan_moments(planner, compute.values[1].value(), layout);
@@ -181,7 +187,8 @@ Source plan_layer_norm(Planner& planner, const Source& x, const Source& gain, co
                        float epsilon) {
   VectorOp op(planner, {.kernel = Kernel::kLayerNorm, .dtype = x.dtype, .parameter = epsilon},
               x.shape);
-  op.add(x, Form::kFull).add(gain, Form::kRow).add(bias, Form::kRow);
+  op.add(x, Form::kFull);
+  if (!gain.is_all(1) || !bias.is_all(0)) op.add(gain, Form::kRow).add(bias, Form::kRow);
   return plan_norm(planner, op, x, nullptr);
 }
 

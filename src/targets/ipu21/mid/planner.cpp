@@ -23,6 +23,23 @@ Index3 as_rows(const Shape& shape) {
   return {1, element_count(shape) / columns, columns};
 }
 
+std::optional<Index3> transposition_of(const Source& source) {
+  if (!source.view || source.count() <= kSmallestPacked) return {};
+  // Probes the last row, since a class token or the like may come first.
+  const Shape strides = dense_strides(source.shape);
+  for (auto axis = std::ssize(strides) - 1; axis >= 0; --axis) {
+    const std::int64_t extent = source.shape[axis];
+    if (extent == 1) continue;
+    const Run run = resolve(*source.view, {source.count() - 1 - (extent - 1) * strides[axis],
+                                           strides[axis], extent})
+                        .run;
+    if (strides[axis] == 1 && (run.stride == 0 || run.stride == 1)) return {};
+    if (run.stride == 1 && run.count > 1)
+      return Index3{source.count() / extent / strides[axis], extent, strides[axis]};
+  }
+  return {};
+}
+
 bool Source::is_all(float value) const {
   const auto is_uniform = [&](const Tensor& layer) {
     return std::ranges::count(layer.to<float>(), value) == layer.count();
@@ -227,23 +244,9 @@ void Planner::convert(const Source& source, ValueId to) {
 }
 
 ViewPtr Planner::contiguous_view(const Source& source) {
-  ViewPtr from = view(source);
-  if (source.count() <= kSmallestPacked) return from;
-  // Probes the last row, since a class token or the like may come first.
-  const Shape strides = dense_strides(source.shape);
-  for (auto axis = std::ssize(strides) - 1; axis >= 0; --axis) {
-    const std::int64_t extent = source.shape[axis];
-    if (extent == 1) continue;
-    const Run run =
-        resolve(*from, {source.count() - 1 - (extent - 1) * strides[axis], strides[axis], extent})
-            .run;
-    if (strides[axis] == 1 && (run.stride == 0 || run.stride == 1)) return from;
-    if (run.stride == 1 && run.count > 1) {
-      return transpose_by_kernel({source.shape, source.dtype, from},
-                                 {source.count() / extent / strides[axis], extent, strides[axis]});
-    }
-  }
-  return from;
+  const Source viewed{source.shape, source.dtype, view(source)};
+  const auto shape = transposition_of(viewed);
+  return shape ? transpose_by_kernel(viewed, *shape) : viewed.view;
 }
 
 ViewPtr Planner::transpose_by_kernel(const Source& source, const Index3& shape) {
@@ -298,8 +301,7 @@ const Resident* Planner::resident() const {
 void Planner::start_prompt() {
   flush();
   const auto first = static_cast<std::uint32_t>(program_.ops.size());
-  program_.prompt = {program_.loops.size(), program_.inputs.size(), decoding()->cache,
-                     decoding()->chunk_tokens};
+  program_.prompt = {program_.loops.size(), program_.inputs.size()};
   program_.loops.push_back({first, first});
 }
 

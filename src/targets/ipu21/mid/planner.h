@@ -55,6 +55,9 @@ struct Resident {
 /// [1, rows, columns], with all axes but the last as rows.
 Index3 as_rows(const Shape& shape);
 
+/// If the source is a transpose of what is stored: its shape as a stack of such matrices.
+std::optional<Index3> transposition_of(const Source& source);
+
 /// Builds a Program: values are requested in the layout that a kernel needs, and the conversions
 /// asked for since the last kernel are gathered into one Move.
 class Planner {

@@ -21,6 +21,21 @@ bool is_function(const Node& node, Function function) {
   return pointwise != nullptr && pointwise->function == function;
 }
 
+/// The values that a convolution or a pool reads, also in the first layer of a Repeat.
+IdVector<GraphId, bool> find_slid_over(const Graph& graph) {
+  IdVector<GraphId, bool> found(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    if (node.as<graph::Conv>() || node.as<graph::Pool>()) found[node.inputs[0]] = true;
+    const auto* repeat = node.as<graph::Repeat>();
+    if (repeat == nullptr) continue;
+    const IdVector<GraphId, bool> inside = find_slid_over(*repeat->body);
+    for (int i = 0; i < repeat->carried; ++i) {
+      if (inside[repeat->body->inputs[i]]) found[node.inputs[i]] = true;
+    }
+  }
+  return found;
+}
+
 }  // namespace
 
 Scope::Scope(Planner& planner, const OperatorNames& names, const Graph& graph,
@@ -32,11 +47,7 @@ Scope::Scope(Planner& planner, const OperatorNames& names, const Graph& graph,
       sources_(graph.values.size()),
       converted_(graph.values.size()),
       uses_(use_counts(graph)),
-      is_slid_over_(graph.values.size()) {
-  for (const Node& node : graph.nodes) {
-    if (node.as<graph::Conv>() || node.as<graph::Pool>()) is_slid_over_[node.inputs[0]] = true;
-  }
-}
+      is_slid_over_(find_slid_over(graph)) {}
 
 void Scope::bind(GraphId id, Source source) {
   if (source.unplaced && uses_[id] > 1) source.unplaced->has_several_readers = true;
@@ -56,8 +67,8 @@ DType Scope::dtype_of(GraphId id) const {
   return graph_.values[id].wide || is_index ? DType::kF32 : planner_.precision();
 }
 
-void Scope::plan_nodes(std::size_t count) {
-  for (std::size_t i = 0; i < count; ++i) {
+void Scope::plan_nodes() {
+  for (std::size_t i = 0; i < graph_.nodes.size(); ++i) {
     const Node& node = graph_.nodes[i];
     start(node);
     if (const auto* repeat = node.as<graph::Repeat>()) {

@@ -16,19 +16,18 @@ class Scope {
   void bind(GraphId id, Source source);
 
   const Source& source(GraphId id);
+  /// Converted once, however many read it so.
+  const Source& source(GraphId id, DType dtype);
 
   /// What the value is computed in. Moving it keeps the type that it is stored in. Only indices
   /// from the host are integers, and F16 would not hold them.
   DType dtype_of(GraphId id) const;
 
-  /// The first `count` of the graph's nodes.
-  void plan_nodes(std::size_t count);
+  void plan_nodes();
 
  private:
   void start(const Node& node);
 
-  /// Converted once, however many read it so.
-  const Source& source(GraphId id, DType dtype);
   std::vector<Source> sources(const Node& node, DType dtype);
 
   /// Lets a failed check find this value.

@@ -26,6 +26,8 @@ class VectorOp {
   Compute prepare(const Layout& layout) const;
   Source emit(const Layout& layout) const;
 
+  const KernelCall& call() const { return call_; }
+
  private:
   /// The owners of each full operand that is stored once. A product's result stays in its panels if
   /// the kernel treats all elements alike.

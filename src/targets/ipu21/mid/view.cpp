@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <numeric>
+#include <optional>
 
 #include "support/arithmetic.h"
 #include "support/ids.h"
@@ -56,12 +57,35 @@ StoredRun through(const View::Join& join, const std::vector<ViewPtr>& operands, 
   return resolve(*operands[part], {index, run.stride, count_within(run, join.ends[part] - column)});
 }
 
+/// `outer` of `inner`'s result as one map, if each of its axes runs along one axis of that.
+std::optional<Strided> composed(const Strided& outer, const View::Remap& inner) {
+  if (outer.offset != 0) return {};
+  Strided both{outer.shape, {}, inner.map.offset};
+  Shape reach(inner.dense.size());
+  for (std::size_t i = 0; i < outer.shape.size(); ++i) {
+    const std::int64_t stride = outer.strides[i];
+    if (stride <= 0) return {};
+    const auto axis =
+        std::ranges::lower_bound(inner.dense, stride, std::greater()) - inner.dense.begin();
+    const std::int64_t step = stride / inner.dense[axis];
+    reach[axis] += step * (outer.shape[i] - 1);
+    if (stride % inner.dense[axis] != 0 || reach[axis] >= inner.map.shape[axis]) return {};
+    both.strides.push_back(step * inner.map.strides[axis]);
+  }
+  return both;
+}
+
 }  // namespace
 
 ViewPtr view_of(ValueId value) { return std::make_shared<const View>(View{value}); }
 
 ViewPtr remapped(ViewPtr operand, const Strided& map) {
   const Strided simplest = coalesced(map);
+  // Attention's keys are transposed twice, and are then seen to be in whole words again.
+  const auto* inner = std::get_if<View::Remap>(&operand->step);
+  if (inner != nullptr && inner->map.strides.back() > 1) {
+    if (const auto both = composed(simplest, *inner)) return remapped(operand->operands[0], *both);
+  }
   return make({View::Remap{simplest, dense_strides(simplest.shape)}, {std::move(operand)}});
 }
 
@@ -129,6 +153,18 @@ ViewPtr with_value(const ViewPtr& view, ValueId value) {
   View copy = *view;
   for (ViewPtr& operand : copy.operands) operand = with_value(operand, value);
   return make(std::move(copy));
+}
+
+const Strided* first_remap(const View& view) {
+  if (view.operands.size() != 1) return nullptr;
+  if (!view.operands[0]->operands.empty()) return first_remap(*view.operands[0]);
+  const auto* remap = std::get_if<View::Remap>(&view.step);
+  return remap != nullptr ? &remap->map : nullptr;
+}
+
+ViewPtr after_first_remap(const ViewPtr& view, ValueId value) {
+  if (view->operands[0]->operands.empty()) return view_of(value);
+  return make({view->step, {after_first_remap(view->operands[0], value)}});
 }
 
 std::vector<ValueId> values_read(const View& view) {

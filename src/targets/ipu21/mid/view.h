@@ -74,6 +74,11 @@ bool keeps_groups(const View& view, std::int64_t count);
 /// The same view of `value`, in place of every value that it reads now.
 ViewPtr with_value(const ViewPtr& view, ValueId value);
 
+/// The remap that reads the stored value, if the view is a chain of steps that starts with one.
+const Strided* first_remap(const View& view);
+/// The same chain, with `value` in place of that remap's result.
+ViewPtr after_first_remap(const ViewPtr& view, ValueId value);
+
 std::vector<ValueId> values_read(const View& view);
 std::string to_string(const View& view);
 

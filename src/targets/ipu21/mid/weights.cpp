@@ -70,11 +70,12 @@ std::int64_t cache_bytes(const graph::Graph& graph, DType precision, const Cache
   return total;
 }
 
-void check_weights_fit(const graph::Graph& graph, const Target& target, DType precision,
+void check_weights_fit(const graph::Graph& graph, const Target& target, int chips, DType precision,
                        const CacheSize& cache) {
   const std::int64_t cached = cache_bytes(graph, precision, cache);
   const std::int64_t total = weight_bytes(graph, precision) + cached;
-  const std::int64_t each = ceil_div(total, target.tiles);
+  const int tiles = chips * target.tiles;
+  const std::int64_t each = ceil_div(total, tiles);
   if (each <= target.machine.usable_bytes()) return;
   const auto bytes = constant_bytes(graph, precision);
   BytesByName sizes{{"the cache", cached}};
@@ -82,8 +83,8 @@ void check_weights_fit(const graph::Graph& graph, const Target& target, DType pr
   throw DoesNotFit(
       fmt::format("the model does not fit: its weights {} take {} bytes in {}\n"
                   "  tile 0, like each of the {} tiles, needs {} bytes for them, but has {}{}",
-                  cached > 0 ? "and its cache" : "alone", total, name_of(precision), target.tiles,
-                  each, target.machine.usable_bytes(), notes_on_largest(sizes, "")));
+                  cached > 0 ? "and its cache" : "alone", total, name_of(precision), tiles, each,
+                  target.machine.usable_bytes(), notes_on_largest(sizes, "")));
 }
 
 std::string notes_on_largest(const BytesByName& sizes, std::string_view where) {

@@ -13,6 +13,10 @@ std::int64_t weight_bytes(const graph::Graph& graph, DType precision);
 /// The bytes of the keys and values that its CachedAttention nodes keep.
 std::int64_t cache_bytes(const graph::Graph& graph, DType precision, const CacheSize& cache);
 
+inline std::int64_t kept_bytes(const graph::Graph& graph, DType precision, const CacheSize& cache) {
+  return weight_bytes(graph, precision) + cache_bytes(graph, precision, cache);
+}
+
 /// Spreads weights so that every tile stores, and later sends, about the same amount.
 class WeightBalancer {
  public:

@@ -30,14 +30,14 @@ std::uint64_t checksum_of(std::string_view file) {
 
 }  // namespace
 
-std::string wrap(const Sections& sections) {
-  Header header{kMagic,
-                sections.version,
-                0,
-                {sections.tables.size(), sections.host_program.size(), sections.image.size()}};
+std::string wrap(std::string_view tables, std::string_view host_program,
+                 std::span<const std::string_view> images, std::uint32_t version) {
+  Header header{kMagic, version, 0, {tables.size(), host_program.size(), 0}};
+  for (const std::string_view image : images) header.sizes[2] += image.size();
   std::string bytes(sizeof header, '\0');
   reserve_pages(bytes, sizeof header + header.sizes[0] + header.sizes[1] + header.sizes[2]);
-  bytes.append(sections.tables).append(sections.host_program).append(sections.image);
+  bytes.append(tables).append(host_program);
+  for (const std::string_view image : images) bytes.append(image);
   std::memcpy(bytes.data(), &header, sizeof header);
   header.checksum = checksum_of(bytes);
   std::memcpy(bytes.data(), &header, sizeof header);

@@ -17,8 +17,9 @@ struct Sections {
 
 inline constexpr int kDestinationAddressBits = 18;
 
-/// Adds the header: magic, version, checksum and sizes.
-std::string wrap(const Sections& sections);
+/// Adds the header: magic, version, checksum and sizes. The image is those of the chips, in order.
+std::string wrap(std::string_view tables, std::string_view host_program,
+                 std::span<const std::string_view> images, std::uint32_t version = kPackageVersion);
 bool starts_as_package(std::string_view bytes);
 /// Checks the header. The result points into `bytes`.
 Sections unwrap(std::string_view bytes);

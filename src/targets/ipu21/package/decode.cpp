@@ -1,4 +1,5 @@
 #include <map>
+#include <numeric>
 
 #include "package_generated.h"
 #include "support/error.h"
@@ -124,18 +125,19 @@ class TableLoader {
     return step;
   }
 
-  void load_interface(const stored::Package& in, Package& package) {
+  void load_model(const stored::Package& in, Package& package) {
     for (const stored::Output* o : take(in.outputs())) {
       package.outputs.push_back(
           {take(o->name()).str(),
            {static_cast<DType>(o->dtype()), {take(o->shape()).begin(), o->shape()->end()}},
            o->host_index(),
-           load(*o->binding())});
+           load(*o->binding()),
+           o->chip()});
     }
-    for (const stored::Probe* p : take(in.probes())) {
-      package.probes.push_back(
-          {p->step(), load_names(p->names()), load(*p->binding()), p->images()});
-    }
+    package.f16_products = load_names(in.f16_products());
+    package.defaulted_inputs = load_names(in.defaulted_inputs());
+    if (const stored::Decoding* d = in.decoding())
+      package.decoding = {{d->sequences(), d->capacity()}, d->chunk_tokens(), load(*d->choices())};
   }
 
   template <class Table>
@@ -154,13 +156,15 @@ class TableLoader {
     }
     for (const stored::Loop* l : take(in.loops()))
       program.loops.push_back({l->first(), l->end(), l->count()});
-  }
-
-  Package::Decoding load(const stored::Decoding& in) {
-    Package::Decoding decoding{{in.sequences(), in.capacity()}, in.chunk_tokens()};
-    load_program(*in.prompt(), decoding.prompt);
-    decoding.choices = load(*in.choices());
-    return decoding;
+    if (in.from_host()) {
+      program.from_host.assign(take(in.from_host()).begin(), in.from_host()->end());
+    } else {
+      program.from_host.resize(program.inputs.size());
+      std::iota(program.from_host.begin(), program.from_host.end(), 0);
+    }
+    if (in.sent()) {
+      for (const stored::Binding* sent : take(in.sent())) program.sent.push_back(load(*sent));
+    }
   }
 
   Machine load(const stored::Machine& in) {
@@ -168,6 +172,9 @@ class TableLoader {
     require(in.speeds()->size() == machine.speeds.size(), "the package's machine is malformed");
     std::memcpy(machine.speeds.data(), in.speeds()->Data(), sizeof machine.speeds);
     machine.host_bytes_per_second = in.host_bytes_per_second();
+    machine.link_bytes_per_second = in.link_bytes_per_second();
+    machine.link_latency_cycles = in.link_latency_cycles();
+    machine.fabric_speed = in.fabric_speed();
     if (in.kernels()) {
       for (const stored::MeasuredCost* k : take(in.kernels())) {
         machine.kernels.push_back({{take(k->kernel()).str(), static_cast<DType>(k->dtype()),
@@ -179,17 +186,27 @@ class TableLoader {
     return machine;
   }
 
-  void load_contents(const stored::Package& in, Package& package) {
-    package.segments = load_segments(in.segments());
+  Chip load_chip(const stored::Package& in, const Target& target, std::string_view image) {
+    Chip chip;
+    chip.target = target;
+    chip.estimated_cycles = in.estimated_cycles();
+    chip.tile_bytes.assign(take(in.tile_bytes()).begin(), in.tile_bytes()->end());
+    load_program(in, chip);
+    if (in.prompt()) load_program(*in.prompt(), chip.prompt.emplace());
+    for (const stored::Probe* p : take(in.probes()))
+      chip.probes.push_back({p->step(), load_names(p->names()), load(*p->binding()), p->images()});
+    chip.segments = load_segments(in.segments());
     if (in.tiny_weights()) {
       for (const stored::TinyWeight* w : take(in.tiny_weights())) {
-        package.tiny_weights.push_back(
+        chip.tiny_weights.push_back(
             {w->step(), w->iteration(), w->has_many(), load_segments(w->misrounded())});
       }
     }
-    package.weight_names = load_names(in.weight_names());
-    package.f16_products = load_names(in.f16_products());
-    package.defaulted_inputs = load_names(in.defaulted_inputs());
+    chip.weight_names = load_names(in.weight_names());
+    if (in.notes()) chip.notes = load(*in.notes());
+    reserve_pages(chip.image, image.size());
+    chip.image = image;
+    return chip;
   }
 
   Notes load(const stored::Notes& in) {
@@ -215,9 +232,9 @@ class TableLoader {
   }
 
  private:
-  std::vector<Package::Segment> load_segments(
+  std::vector<Chip::Segment> load_segments(
       const flatbuffers::Vector<const stored::Segment*>* list) {
-    std::vector<Package::Segment> segments;
+    std::vector<Chip::Segment> segments;
     for (const stored::Segment* s : take(list)) {
       segments.push_back({static_cast<Tile>(s->tile()), s->address(), s->bytes(), s->offset(),
                           s->weight(), s->layers()});
@@ -274,23 +291,27 @@ Package decode(std::string_view bytes) {
 
   Package package;
   package.version = sections.version;
-  package.target.tiles = in.tiles();
   package.precision = static_cast<DType>(in.precision());
-  package.estimated_cycles = in.estimated_cycles();
-  package.tile_bytes.assign(in.tile_bytes()->begin(), in.tile_bytes()->end());
   package.host_program = sections.host_program;
   if (const auto* model = in.float64_model())
     package.float64_model.assign(model->begin(), model->end());
-  reserve_pages(package.image, sections.image.size());
-  package.image = sections.image;
-  TableLoader loader(sections.tables.size());
-  loader.load_interface(in, package);
-  loader.load_program(in, package);
-  loader.load_contents(in, package);
-  if (in.machine()) package.target.machine = loader.load(*in.machine());
   if (in.multiplies() >= 0) package.multiplies = in.multiplies();
-  if (in.decoding()) package.decoding = loader.load(*in.decoding());
-  if (in.notes()) package.notes = loader.load(*in.notes());
+  TableLoader loader(sections.tables.size());
+  loader.load_model(in, package);
+
+  const Target target{in.tiles(), in.machine() ? loader.load(*in.machine()) : kIpu21};
+  const std::uint32_t later = in.later_chips() ? in.later_chips()->size() : 0;
+  require(later < kMostChips, "the package has more than {} chips", kMostChips);
+  package.chips.resize(later + 1);
+  std::string_view image = sections.image;
+  for (std::uint32_t i = later; i > 0; --i) {
+    const stored::Package& chip = *in.later_chips()->Get(i - 1);
+    require(chip.image_bytes() <= image.size(), "the image lacks the part of chip {}", i);
+    package.chips[i] =
+        loader.load_chip(chip, target, image.substr(image.size() - chip.image_bytes()));
+    image.remove_suffix(chip.image_bytes());
+  }
+  package.chips[0] = loader.load_chip(in, target, image);
   check(package);
   return package;
 }

@@ -106,21 +106,21 @@ Offset<stored::Step> store(Writer& out, const Step& step) {
 Offset<stored::Output> store(Writer& out, const Package::Output& output) {
   return stored::CreateOutputDirect(out, output.name.c_str(), code(output.type.dtype),
                                     &output.type.shape, output.host_index,
-                                    store(out, output.binding));
+                                    store(out, output.binding), output.chip);
 }
 
-Offset<stored::Probe> store(Writer& out, const Package::Probe& probe) {
+Offset<stored::Probe> store(Writer& out, const Chip::Probe& probe) {
   const auto names = out.CreateVectorOfStrings(probe.names);
   return stored::CreateProbe(out, probe.step, names, store(out, probe.binding), probe.images);
 }
 
-std::vector<stored::Segment> store(const std::vector<Package::Segment>& segments) {
-  return each(segments, [](const Package::Segment& s) {
+std::vector<stored::Segment> store(const std::vector<Chip::Segment>& segments) {
+  return each(segments, [](const Chip::Segment& s) {
     return stored::Segment(code(s.tile), s.address, s.bytes, s.offset, s.weight, s.layers);
   });
 }
 
-Offset<stored::TinyWeight> store(Writer& out, const Package::TinyWeight& weight) {
+Offset<stored::TinyWeight> store(Writer& out, const Chip::TinyWeight& weight) {
   const auto segments = store(weight.misrounded);
   return stored::CreateTinyWeightDirect(out, weight.step, weight.iteration, weight.has_many,
                                         &segments);
@@ -130,14 +130,51 @@ std::vector<stored::Loop> store(const std::vector<Loop>& loops) {
   return each(loops, [](const Loop& l) { return stored::Loop(l.first, l.end, l.count); });
 }
 
+template <class Item>
+auto store_all(Writer& out, const std::vector<Item>& items) {
+  return out.CreateVector(each(items, [&](const Item& item) { return store(out, item); }));
+}
+
+/// The fields that the tables of a program and of a package have in common.
+class ProgramFields {
+ public:
+  ProgramFields(Writer& out, const Program& program)
+      : inputs_(store_all(out, program.inputs)),
+        steps_(store_all(out, program.steps)),
+        loops_(out.CreateVectorOfStructs(store(program.loops))),
+        from_host_(out.CreateVector(program.from_host)),
+        sent_(store_all(out, program.sent)) {}
+
+  template <class Builder>
+  void add_to(Builder& table) const {
+    table.add_inputs(inputs_);
+    table.add_steps(steps_);
+    table.add_loops(loops_);
+    table.add_from_host(from_host_);
+    table.add_sent(sent_);
+  }
+
+ private:
+  template <class Element>
+  using List = Offset<flatbuffers::Vector<Element>>;
+
+  List<Offset<stored::Binding>> inputs_;
+  List<Offset<stored::Step>> steps_;
+  List<const stored::Loop*> loops_;
+  List<std::int32_t> from_host_;
+  List<Offset<stored::Binding>> sent_;
+};
+
+Offset<stored::Program> store_prompt(Writer& out, const Program& prompt) {
+  const ProgramFields fields(out, prompt);
+  stored::ProgramBuilder table(out);
+  fields.add_to(table);
+  return table.Finish();
+}
+
 Offset<stored::Decoding> store(Writer& out, const Package::Decoding& decoding) {
-  const auto table = [&](const auto& item) { return store(out, item); };
-  const auto inputs = each(decoding.prompt.inputs, table);
-  const auto steps = each(decoding.prompt.steps, table);
-  const auto loops = store(decoding.prompt.loops);
-  const auto prompt = stored::CreateProgramDirect(out, &inputs, &steps, &loops);
   return stored::CreateDecoding(out, decoding.cache.sequences, decoding.cache.capacity,
-                                decoding.chunk_tokens, prompt, store(out, decoding.choices));
+                                decoding.chunk_tokens, store(out, decoding.choices));
 }
 
 Offset<stored::Machine> store(Writer& out, const Machine& machine) {
@@ -149,7 +186,8 @@ Offset<stored::Machine> store(Writer& out, const Machine& machine) {
   });
   return stored::CreateMachineDirect(out, machine.tile_bytes, machine.clock_hz,
                                      machine.barrier_cycles, &speeds, machine.host_bytes_per_second,
-                                     &kernels);
+                                     &kernels, machine.link_bytes_per_second,
+                                     machine.link_latency_cycles, machine.fabric_speed);
 }
 
 Offset<stored::Notes> store(Writer& out, const Notes& notes) {
@@ -173,36 +211,68 @@ Offset<stored::Notes> store(Writer& out, const Notes& notes) {
                                    &buffers);
 }
 
+/// `add_model(table)` adds what is not the chip's own.
+template <class AddModel>
+Offset<stored::Package> store_chip(Writer& out, const Chip& chip, AddModel add_model) {
+  const ProgramFields program(out, chip);
+  const auto tile_bytes = out.CreateVector(chip.tile_bytes);
+  const auto probes = store_all(out, chip.probes);
+  const auto segments = out.CreateVectorOfStructs(store(chip.segments));
+  const auto weight_names = out.CreateVectorOfStrings(chip.weight_names);
+  const auto tiny_weights = store_all(out, chip.tiny_weights);
+  const auto notes = chip.notes ? store(out, *chip.notes) : 0;
+  const auto prompt = chip.prompt ? store_prompt(out, *chip.prompt) : 0;
+  stored::PackageBuilder table(out);
+  program.add_to(table);
+  table.add_estimated_cycles(chip.estimated_cycles);
+  table.add_tile_bytes(tile_bytes);
+  table.add_probes(probes);
+  table.add_segments(segments);
+  table.add_weight_names(weight_names);
+  table.add_tiny_weights(tiny_weights);
+  table.add_notes(notes);
+  table.add_prompt(prompt);
+  add_model(table);
+  return table.Finish();
+}
+
 }  // namespace
 
 std::string encode(const Package& package) {
   Writer out;
-  const auto table = [&](const auto& item) { return store(out, item); };
-  const auto inputs = each(package.inputs, table);
-  const auto outputs = each(package.outputs, table);
-  const auto probes = each(package.probes, table);
-  const auto steps = each(package.steps, table);
-  const auto loops = store(package.loops);
-  const auto segments = store(package.segments);
-  const auto tiny_weights = each(package.tiny_weights, table);
-  const auto text = [&](const std::string& name) { return out.CreateString(name); };
-  const auto names = each(package.weight_names, text);
-  const auto f16_products = each(package.f16_products, text);
-  const auto defaulted = each(package.defaulted_inputs, text);
-  const auto notes = package.notes ? store(out, *package.notes) : 0;
-  const auto machine = store(out, package.target.machine);
+  std::vector<std::string_view> images{package.chips[0].image};
+  std::vector<Offset<stored::Package>> later;
+  for (const Chip& chip : std::span(package.chips).subspan(1)) {
+    const auto no_outputs = store_all(out, std::vector<Package::Output>());
+    later.push_back(store_chip(out, chip, [&](stored::PackageBuilder& table) {
+      table.add_outputs(no_outputs);
+      table.add_image_bytes(chip.image.size());
+    }));
+    images.emplace_back(chip.image);
+  }
+  const auto later_chips = out.CreateVector(later);
+  const auto outputs = store_all(out, package.outputs);
+  const auto f16_products = out.CreateVectorOfStrings(package.f16_products);
+  const auto defaulted_inputs = out.CreateVectorOfStrings(package.defaulted_inputs);
+  const auto machine = store(out, package.target().machine);
   const auto decoding = package.decoding ? store(out, *package.decoding) : 0;
-  const std::vector<std::uint8_t> float64_model(package.float64_model.begin(),
-                                                package.float64_model.end());
-  out.Finish(stored::CreatePackageDirect(out, package.target.tiles, code(package.precision),
-                                         package.estimated_cycles, &package.tile_bytes, &inputs,
-                                         &outputs, &probes, &steps, &loops, &segments, &names,
-                                         &f16_products, notes, &defaulted, machine, &float64_model,
-                                         &tiny_weights, package.multiplies.value_or(-1), decoding));
-  return wrap({{reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
-               package.host_program,
-               package.image,
-               package.version});
+  const auto float64_model =
+      out.CreateVector(reinterpret_cast<const std::uint8_t*>(package.float64_model.data()),
+                       package.float64_model.size());
+  out.Finish(store_chip(out, package.chips[0], [&](stored::PackageBuilder& table) {
+    table.add_tiles(package.target().tiles);
+    table.add_machine(machine);
+    table.add_precision(code(package.precision));
+    table.add_multiplies(package.multiplies.value_or(-1));
+    table.add_outputs(outputs);
+    table.add_f16_products(f16_products);
+    table.add_defaulted_inputs(defaulted_inputs);
+    table.add_float64_model(float64_model);
+    table.add_decoding(decoding);
+    table.add_later_chips(later_chips);
+  }));
+  return wrap({reinterpret_cast<const char*>(out.GetBufferPointer()), out.GetSize()},
+              package.host_program, images, package.version);
 }
 
 }  // namespace tw::ipu

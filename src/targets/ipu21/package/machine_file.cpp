@@ -27,8 +27,10 @@ constexpr double kHighestSpeed = 100;
 constexpr double kSlowestClock = 1e6;
 constexpr double kFastestClock = 1e11;
 
-constexpr double kSlowestHost = 1e3;
-constexpr double kFastestHost = 1e15;
+// In bytes a second.
+constexpr double kSlowestTransfer = 1e3;
+constexpr double kFastestTransfer = 1e15;
+constexpr Cycles kLongestLatency = 1'000'000'000;
 constexpr const char* kKernelsKey = "kernels";
 
 std::int64_t whole(std::string_view key, double value) {
@@ -36,6 +38,12 @@ std::int64_t whole(std::string_view key, double value) {
   require(value == std::floor(value) && std::fabs(value) < kLargestExact,
           "{} is {}, but must be a whole number", key, value);
   return static_cast<std::int64_t>(value);
+}
+
+template <class Number>
+void require_within(std::string_view key, Number value, Number least, Number most) {
+  require(value >= least && value <= most, "{} is {}, but must be from {} to {}", key, value, least,
+          most);
 }
 
 void set(Machine& machine, std::string_view key, double value) {
@@ -48,11 +56,18 @@ void set(Machine& machine, std::string_view key, double value) {
     machine.barrier_cycles = whole(key, value);
   } else if (key == "host_bytes_per_second") {
     machine.host_bytes_per_second = value;
+  } else if (key == "link_bytes_per_second") {
+    machine.link_bytes_per_second = value;
+  } else if (key == "link_latency_cycles") {
+    machine.link_latency_cycles = whole(key, value);
+  } else if (key == "fabric_speed") {
+    machine.fabric_speed = value;
   } else {
     require(key != kKernelsKey, "kernels is a list, which only a machine file can give");
     require(key == "clock_hz",
             "a machine has no key '{}'; it has tile_bytes, clock_hz, barrier_cycles, "
-            "host_bytes_per_second, kernels, {}",
+            "host_bytes_per_second, link_bytes_per_second, link_latency_cycles, fabric_speed, "
+            "kernels, {}",
             key, fmt::join(kSpeedKeys, ", "));
     machine.clock_hz = value;
   }
@@ -74,26 +89,26 @@ void check(const Machine& machine) {
   require(machine.clock_hz >= kSlowestClock && machine.clock_hz <= kFastestClock,
           "clock_hz is {}, but must be from {:g} to {:g}", machine.clock_hz, kSlowestClock,
           kFastestClock);
-  require(machine.barrier_cycles >= 0 && machine.barrier_cycles <= kSlowestBarrier,
-          "barrier_cycles is {}, but must be from 0 to {}", machine.barrier_cycles,
-          kSlowestBarrier);
-  require(machine.host_bytes_per_second >= kSlowestHost &&
-              machine.host_bytes_per_second <= kFastestHost,
-          "host_bytes_per_second is {}, but must be from {:g} to {:g}",
-          machine.host_bytes_per_second, kSlowestHost, kFastestHost);
+  require_within<Cycles>("barrier_cycles", machine.barrier_cycles, 0, kSlowestBarrier);
+  require_within("host_bytes_per_second", machine.host_bytes_per_second, kSlowestTransfer,
+                 kFastestTransfer);
+  require_within("link_bytes_per_second", machine.link_bytes_per_second, kSlowestTransfer,
+                 kFastestTransfer);
+  require_within<Cycles>("link_latency_cycles", machine.link_latency_cycles, 0, kLongestLatency);
+  require_within("fabric_speed", machine.fabric_speed, kLowestSpeed, kHighestSpeed);
   check(machine.kernels);
-  for (int family = 0; family < kFamilyCount; ++family) {
-    const double speed = machine.speeds[family];
-    require(speed >= kLowestSpeed && speed <= kHighestSpeed, "{} is {}, but must be from {} to {}",
-            kSpeedKeys[family], speed, kLowestSpeed, kHighestSpeed);
-  }
+  for (int family = 0; family < kFamilyCount; ++family)
+    require_within(kSpeedKeys[family], machine.speeds[family], kLowestSpeed, kHighestSpeed);
 }
 
 Json settings_of(const Machine& machine) {
   Json settings{{"tile_bytes", machine.tile_bytes},
                 {"clock_hz", machine.clock_hz},
                 {"barrier_cycles", machine.barrier_cycles},
-                {"host_bytes_per_second", machine.host_bytes_per_second}};
+                {"host_bytes_per_second", machine.host_bytes_per_second},
+                {"link_bytes_per_second", machine.link_bytes_per_second},
+                {"link_latency_cycles", machine.link_latency_cycles},
+                {"fabric_speed", machine.fabric_speed}};
   for (int family = 0; family < kFamilyCount; ++family)
     settings[kSpeedKeys[family]] = machine.speeds[family];
   if (!machine.kernels.empty()) settings[kKernelsKey] = to_json(machine.kernels);

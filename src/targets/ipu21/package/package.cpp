@@ -2,12 +2,13 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
+#include <utility>
 
 #include "support/arithmetic.h"
 #include "support/error.h"
 #include "support/f143.h"
 #include "support/overloaded.h"
+#include "targets/ipu21/target/pipeline.h"
 
 namespace tw::ipu {
 namespace {
@@ -86,6 +87,10 @@ void check_step(const ExchangeStep& step, const Target& target) {
 
 void check_program(const Program& program, const Target& target) {
   for (const Binding& input : program.inputs) check_binding(input, target);
+  for (const Binding& sent : program.sent) check_binding(sent, target);
+  require(program.from_host.size() <= program.inputs.size() &&
+              std::ranges::all_of(program.from_host, [](std::int32_t index) { return index >= 0; }),
+          "the list of inputs that the host writes is invalid");
   for (std::size_t i = 0; i < program.steps.size(); ++i) {
     in_context(
         [&] { return fmt::format("step {}", i); },
@@ -109,18 +114,37 @@ void check_decoding(const Package::Decoding& decoding, const Target& target) {
   require(decoding.cache.capacity >= 1 && decoding.chunk_tokens >= 1 &&
               decoding.choices.shape == Index3{1, decoding.cache.sequences, 2},
           "the sizes of the decoder's cache are invalid");
-  in_context([] { return "the program for prompts"; },
-             [&] { check_program(decoding.prompt, target); });
 }
 
-void check_segment(const Package::Segment& segment, const Package& package) {
-  require(segment.weight < std::ssize(package.weight_names) && segment.layers >= 1,
+/// A link only copies, so it changes no type.
+void check_link(std::span<const Binding> sent, const Program& receiver) {
+  const auto is_same = [](const Binding& a, const Binding& b) {
+    return a.dtype == b.dtype && element_count(a.shape) == element_count(b.shape);
+  };
+  require(std::ranges::equal(sent, std::span(receiver.inputs).first(receiver.received()), is_same),
+          "a chip does not receive what the one before it sends");
+}
+
+void check_links(const Package& package) {
+  std::span<const Binding> sent;
+  std::span<const Binding> sent_of_prompt;
+  for (const Chip& chip : package.chips) {
+    check_link(std::exchange(sent, chip.sent), chip);
+    require(chip.prompt.has_value() == package.decoding.has_value(),
+            "only a decoder has programs for prompts, and on every chip");
+    if (chip.prompt) check_link(std::exchange(sent_of_prompt, chip.prompt->sent), *chip.prompt);
+  }
+  require(sent.empty() && sent_of_prompt.empty(), "the last chip sends to no other");
+}
+
+void check_segment(const Chip::Segment& segment, const Chip& chip) {
+  require(segment.weight < std::ssize(chip.weight_names) && segment.layers >= 1,
           "a segment names no weight, or has no layers");
-  require(static_cast<int>(segment.tile) < package.target.tiles &&
-              package.target.machine.in_sram(segment.address, segment.bytes) &&
+  require(static_cast<int>(segment.tile) < chip.target.tiles &&
+              chip.target.machine.in_sram(segment.address, segment.bytes) &&
               (segment.address | segment.bytes) % kWordBytes == 0 &&
-              segment.offset <= package.image.size() &&
-              segment.bytes <= package.image.size() - segment.offset,
+              segment.offset <= chip.image.size() &&
+              segment.bytes <= chip.image.size() - segment.offset,
           "a segment for tile {} at {:#x} lies outside SRAM or the image", index_of(segment.tile),
           segment.address);
 }
@@ -157,87 +181,74 @@ std::int64_t roundings_in(const ComputeStep& step) {
   return count;
 }
 
-bool is_small_inference(const Package& package) {
+bool is_small_inference(const Program& program) {
   std::int64_t roundings = 0;
-  for_each_execution(package.loops, package.steps.size(), [&](std::uint32_t i, int) {
-    const auto* step = std::get_if<ComputeStep>(&package.steps[i].work);
+  for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t i, int) {
+    const auto* step = std::get_if<ComputeStep>(&program.steps[i].work);
     if (step != nullptr && roundings <= kSmallInference) roundings += roundings_in(*step);
   });
   return roundings <= kSmallInference;
 }
 
-void check(const Package& package) {
-  const int tiles = package.target.tiles;
-  require(tiles >= 1 && tiles <= kChipTiles && std::ssize(package.tile_bytes) == tiles &&
-              is_device_type(vector_type(package.precision)),
-          "the tile count or the precision is invalid");
-  for (const Package::Output& output : package.outputs) {
-    require(is_model_type(output.type.dtype), "output '{}' has an unknown type", output.name);
-    if (output.host_index >= 0) continue;
-    check_binding(output.binding, package.target);
-    require(output.type.count() == element_count(output.binding.shape),
-            "output '{}' has the wrong size", output.name);
+std::int64_t bytes_of(std::span<const Binding> bindings) {
+  std::int64_t bytes = 0;
+  for (const Binding& binding : bindings) {
+    for (const Binding::Shard& shard : binding.shards) bytes += binding.format(shard).bytes();
   }
-  for (const Package::Probe& probe : package.probes) {
-    check_binding(probe.binding, package.target);
+  return bytes;
+}
+
+Cycles estimated_cycles(const Package& package) {
+  Cycles total = 0;
+  for (const Chip& chip : package.chips) {
+    total += chip.estimated_cycles;
+    if (&chip != &package.chips.back())
+      total += link_cycles(chip.target.machine, std::ssize(package.chips), bytes_of(chip.sent));
+  }
+  return total;
+}
+
+void check(const Chip& chip) {
+  const int tiles = chip.target.tiles;
+  require(tiles >= 1 && tiles <= kChipTiles && std::ssize(chip.tile_bytes) == tiles,
+          "the tile count is invalid");
+  for (const Chip::Probe& probe : chip.probes) {
+    check_binding(probe.binding, chip.target);
     require(probe.images == 0 || (probe.images > 0 && probe.binding.shape[kMatrix] == 1 &&
                                   probe.binding.shape[kRow] % probe.images == 0),
             "a tensor does not hold whole images");
   }
-  require(std::isfinite(package.multiplies.value_or(0)), "the count of multiplies is invalid");
-  check_program(package, package.target);
-  if (package.decoding) check_decoding(*package.decoding, package.target);
-  if (package.notes) check(*package.notes, package.steps.size(), package.target);
-  for (const Package::Segment& segment : package.segments) check_segment(segment, package);
-  for (const Package::TinyWeight& weight : package.tiny_weights) {
-    require(weight.step < package.steps.size() && weight.iteration >= 0 &&
-                weight.iteration < loop_around(package.loops, weight.step).count,
+  check_program(chip, chip.target);
+  if (chip.prompt) {
+    in_context([] { return "the program for prompts"; },
+               [&] { check_program(*chip.prompt, chip.target); });
+  }
+  if (chip.notes) check(*chip.notes, chip.steps.size(), chip.target);
+  for (const Chip::Segment& segment : chip.segments) check_segment(segment, chip);
+  for (const Chip::TinyWeight& weight : chip.tiny_weights) {
+    require(weight.step < chip.steps.size() && weight.iteration >= 0 &&
+                weight.iteration < loop_around(chip.loops, weight.step).count,
             "a weight that underflows is read by no step");
-    for (const Package::Segment& segment : weight.misrounded) check_segment(segment, package);
+    for (const Chip::Segment& segment : weight.misrounded) check_segment(segment, chip);
   }
 }
 
-ExchangeExport export_exchanges(const Package& package) {
-  std::vector<std::vector<Package::Segment>> loaded(package.target.tiles);
-  for (const Package::Segment& segment : package.segments)
-    loaded[index_of(segment.tile)].push_back(segment);
-
-  ExchangeExport result{{package.target.tiles, {}}, {}};
-  std::vector<const ExchangeStep*> exchanges;
-  const auto add_exchanges = [&](const Program& program) {
-    for (const Step& step : program.steps) {
-      if (const auto* found = std::get_if<ExchangeStep>(&step.work)) exchanges.push_back(found);
-    }
-  };
-  add_exchanges(package);
-  if (package.decoding) add_exchanges(package.decoding->prompt);
-  for (const ExchangeStep* exchange : exchanges) {
-    result.problem.phases.push_back(exchange->traffic);
-    result.problem.phases.back().phase = result.rows.size();  // Each program counts from zero.
-    PhaseRows& rows = result.rows.emplace_back(package.target.tiles);
-    for (std::size_t tile = 0; tile < rows.size(); ++tile) {
-      const ExchangeStep::RowSite& site = exchange->rows[tile];
-      if (site.words == 0) continue;
-      const std::uint64_t bytes = std::uint64_t{site.words} * kWordBytes;
-      const auto segment = std::ranges::find_if(loaded[tile], [&](const Package::Segment& s) {
-        return s.address <= site.address && site.address - s.address + bytes <= s.bytes;
-      });
-      require(segment != loaded[tile].end(),
-              "tile {}, phase {}: nothing is loaded at row address {:#x}", tile,
-              exchange->traffic.phase, site.address);
-      rows[tile].words.resize(site.words);
-      std::memcpy(rows[tile].words.data(),
-                  &package.image[segment->offset + site.address - segment->address], bytes);
-      for (const auto* list : {&site.sharing_patches, &site.patches}) {
-        for (const Patch& patch : *list) rows[tile].words[patch.offset] = patch.initial;
-      }
-      rows[tile].patches = site.patches;
-      for (int i = 1; site.base_step != 0 && i < exchange->traffic.iterations; ++i)
-        rows[tile].m6.push_back(site.moving_base(i));
-      if (site.enters_moving) rows[tile].outgoing_base = rows[tile].m6;
-    }
+void check(const Package& package) {
+  require(!package.chips.empty() && is_device_type(vector_type(package.precision)),
+          "the package has no chip, or its precision is invalid");
+  for (const Chip& chip : package.chips) check(chip);
+  check_links(package);
+  for (const Package::Output& output : package.outputs) {
+    require(is_model_type(output.type.dtype), "output '{}' has an unknown type", output.name);
+    if (output.host_index >= 0) continue;
+    require(output.chip >= 0 && output.chip < std::ssize(package.chips),
+            "output '{}' is on no chip", output.name);
+    check_binding(output.binding, package.target());
+    require(output.type.count() == element_count(output.binding.shape),
+            "output '{}' has the wrong size", output.name);
   }
-  return result;
+  require(std::isfinite(package.multiplies.value_or(0)), "the count of multiplies is invalid");
+  if (package.decoding) check_decoding(*package.decoding, package.target());
 }
 
 }  // namespace tw::ipu

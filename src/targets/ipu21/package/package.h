@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <optional>
+#include <span>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -95,11 +96,18 @@ void for_each_execution(const std::vector<Loop>& loops, std::size_t steps, Visit
 /// Each version only added kernels and optional fields, so the earlier ones read as they are.
 inline constexpr std::uint32_t kPackageVersion = 4;
 
-/// What the tiles run from one start by the host.
+/// What the tiles of a chip run from one start.
 struct Program {
+  /// First what the chip before has `sent`, and then what the host writes.
   std::vector<Binding> inputs;
   std::vector<Step> steps;
   std::vector<Loop> loops;
+  /// For each input that the host writes, an index among the host program's outputs.
+  std::vector<std::int32_t> from_host = {};
+  /// What crosses the link to the next chip, after the last step.
+  std::vector<Binding> sent = {};
+
+  std::size_t received() const { return inputs.size() - from_host.size(); }
 };
 
 /// The cache of a decoder, which stays in SRAM from one run to the next.
@@ -110,18 +118,9 @@ struct CacheSize {
   bool operator==(const CacheSize&) const = default;
 };
 
-/// A compiled program: all that the simulator needs, and nothing of the compiler.
-struct Package : Program {
-  /// The package's own program is then a step, which takes one token of each sequence.
-  struct Decoding {
-    CacheSize cache;
-    /// `prompt` adds so many tokens of each sequence to the cache, and gives no result. Its
-    /// inputs have the rows of a step's for each of them, in the order [sequence][token].
-    std::int32_t chunk_tokens = 0;
-    Program prompt = {};
-    /// For each sequence, the largest logit of a step and its token.
-    Binding choices = {};
-  };
+/// All that one chip is loaded with. For a decoder, its own program is a step, which takes one
+/// token of each sequence.
+struct Chip : Program {
   /// Bytes of `image` that the loader puts in a tile's SRAM: weights and rows.
   struct Segment {
     Tile tile;
@@ -130,12 +129,6 @@ struct Package : Program {
     std::uint64_t offset;
     std::int32_t weight = -1;  // An index into `weight_names`, or -1 for rows.
     std::int32_t layers = 1;   // Equal slices, one for each iteration of a Repeat.
-  };
-  struct Output {
-    std::string name;
-    TensorType type;
-    std::int32_t host_index = -1;  // Among the host program's outputs, or -1 if `binding` holds it.
-    Binding binding = {};
   };
   /// A tensor of the model that can be read once `step` has run. It has a name for each iteration.
   struct Probe {
@@ -155,26 +148,10 @@ struct Package : Program {
     std::vector<Segment> misrounded;
   };
 
-  /// Of the file that it was read from, which tells what its compiler got wrong.
-  std::uint32_t version = kPackageVersion;
   Target target;
-  DType precision = DType::kF32;
-  /// In an FP8 package, the products that are not in FP8.
-  std::vector<std::string> f16_products;
   Cycles estimated_cycles = 0;
-  /// The multiply-adds of the model's products. Early packages do not say.
-  std::optional<double> multiplies;
   /// The most that each tile holds at once, with rows and reserved memory.
   std::vector<std::uint32_t> tile_bytes;
-
-  /// A serialized graph from the model's inputs to `inputs`, then any outputs that the host makes.
-  std::string host_program;
-  /// The whole model as a serialized graph, if the device has to compute some of its float64.
-  /// Each run is compared with that.
-  std::string float64_model;
-  /// Inputs of the model whose defaults were compiled in.
-  std::vector<std::string> defaulted_inputs;
-  std::vector<Output> outputs;
   std::vector<Probe> probes;
 
   std::vector<Segment> segments;
@@ -182,26 +159,75 @@ struct Package : Program {
   std::vector<TinyWeight> tiny_weights;
   std::string image;
 
-  std::optional<Decoding> decoding;
+  /// A decoder's second program, which adds a chunk of each sequence to the cache and gives no
+  /// result. Its inputs have the rows of a step's for each token, in the order [sequence][token].
+  std::optional<Program> prompt;
   /// Early packages have none.
   std::optional<Notes> notes;
 };
 
+/// A compiled model: all that the simulator needs, and nothing of the compiler.
+struct Package {
+  struct Output {
+    std::string name;
+    TensorType type;
+    std::int32_t host_index = -1;  // Among the host program's outputs, or -1 if `binding` holds it.
+    Binding binding = {};
+    std::int32_t chip = 0;
+  };
+  struct Decoding {
+    CacheSize cache;
+    std::int32_t chunk_tokens = 0;
+    /// On the last chip: for each sequence, the largest logit of a step and its token.
+    Binding choices = {};
+  };
+
+  /// Of the file that it was read from, which tells what its compiler got wrong.
+  std::uint32_t version = kPackageVersion;
+  /// In the order in which an inference passes through them. They have one target.
+  std::vector<Chip> chips;
+  DType precision = DType::kF32;
+  /// In an FP8 package, the products that are not in FP8.
+  std::vector<std::string> f16_products;
+  /// The multiply-adds of the model's products. Early packages do not say.
+  std::optional<double> multiplies;
+
+  /// A serialized graph from the model's inputs to the chips', then any outputs that the host
+  /// makes.
+  std::string host_program;
+  /// The whole model as a serialized graph, if the device has to compute some of its float64.
+  /// Each run is compared with that.
+  std::string float64_model;
+  /// Inputs of the model whose defaults were compiled in.
+  std::vector<std::string> defaulted_inputs;
+  std::vector<Output> outputs;
+  std::optional<Decoding> decoding;
+
+  const Target& target() const { return chips[0].target; }
+};
+
+/// As the tiles store them, padding included.
+std::int64_t bytes_of(std::span<const Binding> bindings);
+/// With the links.
+Cycles estimated_cycles(const Package& package);
+
 /// How many values the step rounds. A product rounds its sums after each strip of inner values.
 std::int64_t roundings_in(const ComputeStep& step);
-/// Whether an inference is so quick to simulate that any underflow is worth a second one.
-bool is_small_inference(const Package& package);
+/// Whether it is so quick to simulate that any underflow is worth a second run.
+bool is_small_inference(const Program& program);
 
 /// Throws Error for a table that points outside the package, the tiles or their SRAM. The rules of
 /// the machine are the simulator's to enforce.
 void check(const Package& package);
+void check(const Chip& chip);
 
 /// The bytes of a .twp file. Equal packages give equal bytes.
 std::string encode(const Package& package);
 /// Throws Error for anything but a whole, undamaged package of a version that we know.
 Package decode(std::string_view bytes);
 
-/// The problem and rows of every exchange phase, numbered in program order.
+/// The problem and rows of every exchange phase, numbered in program order from chip to chip. A
+/// decoder's programs for prompts come last.
 struct ExchangeExport {
   Problem problem;
   std::vector<PhaseRows> rows;

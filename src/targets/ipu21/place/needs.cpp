@@ -25,6 +25,7 @@ void add_uses(const low::Program& program, const low::Compute& compute, int step
       needs[entry.buffers[0]].better_apart.push_back(entry.buffers[1]);
       needs[entry.buffers[1]].better_apart.push_back(entry.buffers[0]);
     }
+    if (entry.call.kernel == Kernel::kInterleavedSum) needs[entry.buffers[1]].interleaved = true;
     if (entry.call.kernel == Kernel::kDots) {
       needs[entry.buffers[1]].apart.push_back(entry.buffers[2]);
       needs[entry.buffers[2]].apart.push_back(entry.buffers[1]);
@@ -80,7 +81,7 @@ AllNeeds find_needs(const low::Program& program, const mid::Program& plan) {
     match(program.steps[step].work,
           [&](const auto& work) { add_uses(program, work, step, needs); });
   }
-  for (const mid::ValueId output : plan.outputs) {
+  for (const mid::ValueId output : plan.alive_at_end()) {
     for (const BufferId id : program.shards[output]) use(needs[id], steps);
   }
   for (const BufferId id : program.buffers.ids()) {

@@ -101,6 +101,7 @@ void dispatch(const KernelCall& call, int scale, HostOperands& operands, Numeric
   const auto in = [&](int i) { return operands.in(i); };
   const auto out = [&](int i) { return operands.out(i); };
   const auto has = [&](int i) { return call.operands[i].in_memory(); };
+  const auto gain = [&] { return has(2) ? in(2) : kernels::Input{.scalar = 1}; };
   const kernels::Extent extent{call.dtype, call.rows, call.columns, &numerics.saturation};
   const auto cast_to = [&](const kernels::Strips& strips) {
     numerics.largest_cast =
@@ -115,8 +116,8 @@ void dispatch(const KernelCall& call, int scale, HostOperands& operands, Numeric
       return kernels::pool(extent, call.window, call.function == Function::kMax, call.parameter,
                            in(1), out(0));
     case Kernel::kRmsNorm:
-      return kernels::rms_norm(extent, in(1), has(2) ? in(2) : kernels::Input{.scalar = 1}, in(4),
-                               has(4) ? call.inner : 0, call.parameter, out(0));
+      return kernels::rms_norm(extent, in(1), gain(), in(4), has(4) ? call.inner : 0,
+                               call.parameter, out(0));
     case Kernel::kRotate: return kernels::rotate(extent, call.inner, in(1), in(2), in(3), out(0));
     case Kernel::kGate: return kernels::gate(call.function, extent, in(1), in(2), out(0));
     case Kernel::kWiden: return kernels::widen_f143(extent, in(1), scale, out(0));
@@ -127,7 +128,8 @@ void dispatch(const KernelCall& call, int scale, HostOperands& operands, Numeric
     case Kernel::kMergeKeys: return kernels::merge_keys(extent, call.inner, in(1), in(2), out(0));
     case Kernel::kArgmax: return kernels::argmax(extent, call.first, in(1), out(0));
     case Kernel::kBest: return kernels::best_of(call.rows, call.inner, in(1), out(0));
-    case Kernel::kSum: {
+    case Kernel::kSum:
+    case Kernel::kInterleavedSum: {
       const std::int64_t bytes = access_of(call, 0).bytes;
       return kernels::sum_partials({call.dtype, call.inner, call.columns, extent.saturation},
                                    {data(1), bytes}, {data(0), bytes});
@@ -150,7 +152,7 @@ void dispatch(const KernelCall& call, int scale, HostOperands& operands, Numeric
     case Kernel::kCastToPanels: return cast_to({data(0), call.inner, kPanelBytes});
     case Kernel::kMoments: return kernels::moments(extent, in(1), out(0));
     case Kernel::kApplyMoments:
-      return kernels::apply_moments(extent, in(1), in(2), in(3), in(4), call.inner, call.parameter,
+      return kernels::apply_moments(extent, in(1), gain(), in(3), in(4), call.inner, call.parameter,
                                     out(0));
     case Kernel::kConvert: return kernels::convert_rows(extent, in(1), out(0));
     case Kernel::kRoundToHalf: {

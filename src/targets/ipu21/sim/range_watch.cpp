@@ -61,7 +61,7 @@ Tensor RangeWatch::convert_input(std::int64_t place, const Tensor& tensor, DType
   return saturation.overflows ? wide.cast(dtype) : to_device_type(wide, dtype);
 }
 
-void RangeWatch::note(const Package::TinyWeight& weight) {
+void RangeWatch::note(const Chip::TinyWeight& weight) {
   note(weight.has_many ? Underflow::kMany : Underflow::kFew, weight.step, weight.iteration);
 }
 

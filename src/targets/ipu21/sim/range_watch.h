@@ -23,20 +23,23 @@ struct Strain {
     kBelowFp8Scale,
   };
   Kind kind;
-  /// A step of the package. The inputs come before step 0, so the last of them is -1.
+  /// A step of the chip. The inputs come before step 0, so the last of them is -1.
   std::int64_t place;
   int iteration = 0;
   float largest = 0;  // For the last two kinds: of the values, and of what their scale holds.
   float limit = 0;
+  std::size_t chip = 0;
 
   bool is_underflow() const { return kind <= Kind::kManyUnderflowed; }
   bool is_out_of_calibration() const { return kind >= Kind::kAboveFp8Scale; }
 };
 
-/// Which strains to relieve: the underflows or else the others, up to and including a place.
+/// Which strains to relieve: the underflows or else the others, up to and including a place on a
+/// chip.
 struct Relief {
   bool of_underflow;
   std::int64_t place;
+  std::size_t chip = 0;
 };
 
 /// Follows the range of the values through one inference.
@@ -52,7 +55,7 @@ class RangeWatch {
   /// In the device's type.
   Tensor convert_input(std::int64_t place, const Tensor& tensor, DType dtype);
 
-  void note(const Package::TinyWeight& weight);
+  void note(const Chip::TinyWeight& weight);
   /// Whether this inference rounds the other way what underflows at a place.
   bool misrounds_at(std::int64_t place) const { return saturation_at(place).misrounds; }
 

@@ -25,6 +25,10 @@ void check_placement(const KernelCall& call, const Machine& machine, ElementSet 
     require(address % access.alignment == 0, "address {:#x} is not aligned to {} bytes", address,
             access.alignment);
   }
+  if (call.kernel == Kernel::kInterleavedSum) {
+    require(call.operands[1].address >= kInterleavedStart,
+            "the partial sums at {:#x} are not in interleaved memory", call.operands[1].address);
+  }
   if (call.kernel == Kernel::kDots) {
     require((elements_of(call.operands[1].address, access_of(call, 1).span()) &
              elements_of(call.operands[2].address, access_of(call, 2).span())) == 0,

@@ -13,7 +13,7 @@ namespace tw::ipu::sim {
 
 namespace {
 
-Tensor in_model_order(const Package::Probe& probe, const Tensor& stored) {
+Tensor in_model_order(const Chip::Probe& probe, const Tensor& stored) {
   if (probe.images == 0) return stored;
   const auto [one, rows, channels] = probe.binding.shape;
   return read_strided(stored, transposed({probe.images, rows / probe.images, channels}, {0, 2, 1}));
@@ -21,28 +21,28 @@ Tensor in_model_order(const Package::Probe& probe, const Tensor& stored) {
 
 }  // namespace
 
-Simulator::Simulator(const Package& package)
-    : package_(package),
-      machine_(package.target.machine),
-      sram_(package.target),
-      fabric_(package.target),
-      row_elements_(package.target.tiles) {
-  find_rows(package);
-  if (package.decoding) find_rows(package.decoding->prompt);
-  load(package.segments);
+Simulator::Simulator(const Chip& chip)
+    : chip_(chip),
+      machine_(chip.target.machine),
+      sram_(chip.target),
+      fabric_(chip.target),
+      row_elements_(chip.target.tiles) {
+  find_rows(chip);
+  if (chip.prompt) find_rows(*chip.prompt);
+  load(chip.segments);
 }
 
-void Simulator::load(std::span<const Package::Segment> segments) {
-  for (const Package::Segment& s : segments) {
+void Simulator::load(std::span<const Chip::Segment> segments) {
+  for (const Chip::Segment& s : segments) {
     in_context([&] { return fmt::format("tile {}, while loading", index_of(s.tile)); },
                [&] { check_tensor_range(s.address, s.bytes, machine_, 0); });
-    std::memcpy(sram_.at(s.tile, s.address), &package_.image[s.offset], s.bytes);
+    std::memcpy(sram_.at(s.tile, s.address), &chip_.image[s.offset], s.bytes);
   }
 }
 
 void Simulator::round_weights_as_watched() {
-  if (std::exchange(has_misrounded_weights_, false)) load(package_.segments);
-  for (const Package::TinyWeight& weight : package_.tiny_weights) {
+  if (std::exchange(has_misrounded_weights_, false)) load(chip_.segments);
+  for (const Chip::TinyWeight& weight : chip_.tiny_weights) {
     watch_.note(weight);
     if (!watch_.misrounds_at(weight.step)) continue;
     has_misrounded_weights_ = true;
@@ -105,12 +105,12 @@ Tensor Simulator::read(const Binding& binding) const {
 
 Timing Simulator::run(std::span<const Tensor> inputs, const Hooks& hooks, const Meter& meter,
                       RangeWatch watch) {
-  start(package_, inputs, std::move(watch));
-  return execute(package_, Depth::kData, hooks, meter);
+  start(chip_, inputs, std::move(watch));
+  return execute(chip_, Depth::kData, hooks, meter);
 }
 
 Timing Simulator::run_prompt(std::span<const Tensor> inputs, const Hooks& hooks) {
-  const Program& prompt = package_.decoding.value().prompt;
+  const Program& prompt = chip_.prompt.value();
   start(prompt, inputs, RangeWatch());
   return execute(prompt, Depth::kData, hooks, {});
 }
@@ -120,10 +120,9 @@ void Simulator::start(const Program& program, std::span<const Tensor> inputs, Ra
           program.inputs.size(), inputs.size());
   // What an earlier inference left behind does not count as written. The bytes stay, though, so a
   // program that damages its own weights or rows goes wrong here as it would on a chip.
-  parallel_for(package_.target.tiles,
+  parallel_for(chip_.target.tiles,
                [&](std::int64_t tile) { sram_.forget_writes(static_cast<Tile>(tile)); });
-  for (const Package::Segment& s : package_.segments)
-    sram_.mark_written(s.tile, s.address, s.bytes);
+  for (const Chip::Segment& s : chip_.segments) sram_.mark_written(s.tile, s.address, s.bytes);
   watch_ = std::move(watch);
   round_weights_as_watched();
   for (std::int64_t i = 0; i < std::ssize(inputs); ++i) {
@@ -138,10 +137,10 @@ Timing Simulator::execute(const Program& program, Depth depth, const Hooks& hook
   double total = 0;
   for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t, int) { ++total; });
   double done = 0;
-  Timeline timeline(package_.target);
+  Timeline timeline(chip_.target);
   for_each_execution(program.loops, program.steps.size(), [&](std::uint32_t i, int iteration) {
     const Position at{program, i, iteration};
-    charges_.assign(package_.target.tiles, {});
+    charges_.assign(chip_.target.tiles, {});
     match(
         program.steps[i].work,
         [&](const ComputeStep& step) { compute(step, at, depth == Depth::kData, timeline); },
@@ -149,7 +148,7 @@ Timing Simulator::execute(const Program& program, Depth depth, const Hooks& hook
     if (meter) meter(i, iteration, charges_);
     if (hooks.progress) hooks.progress(++done / total);
     if (!hooks.probe) return;
-    for (const Package::Probe& probe : package_.probes) {
+    for (const Chip::Probe& probe : chip_.probes) {
       if (probe.step == i && iteration < std::ssize(probe.names))
         hooks.probe(probe.names[iteration], in_model_order(probe, read(probe.binding)));
     }
@@ -172,7 +171,7 @@ std::string Simulator::describe(Position at) {
 
 template <class Work>
 void Simulator::for_each_call(const ComputeStep& step, Position at, Work work) const {
-  parallel_for(package_.target.tiles, [&](std::int64_t i) {
+  parallel_for(chip_.target.tiles, [&](std::int64_t i) {
     const auto tile = static_cast<Tile>(i);
     for (auto entry = std::ranges::lower_bound(step.calls, tile, {}, &TileCall::tile);
          entry != step.calls.end() && entry->tile == tile; ++entry) {
@@ -195,7 +194,7 @@ void Simulator::compute(const ComputeStep& step, Position at, bool with_data, Ti
   });
   if (!with_data) return;
   watch_.run_step(step, at.step, at.iteration, [&](int scale, Numerics& all) {
-    std::vector<Numerics> of_tiles(package_.target.tiles, all);
+    std::vector<Numerics> of_tiles(chip_.target.tiles, all);
     for_each_call(step, at, [&](Tile tile, const KernelCall& call) {
       run_kernel(call, scale, tile, sram_, of_tiles[index_of(tile)]);
     });
@@ -233,8 +232,9 @@ void Simulator::exchange(const ExchangeStep& step, Position at, Depth depth, Tim
       check_tensor_range(s.address, s.bytes(), machine_, rows);
     for (const Write& w : fabric_.writes(tile)) check_tensor_range(w.to, w.bytes(), machine_, rows);
   });
-  timeline.exchange(
-      [&](Tile tile) { return charges_[index_of(tile)].row = fabric_.effects(tile).end; });
+  timeline.exchange([&](Tile tile) {
+    return charges_[index_of(tile)].row = machine_.on_fabric(fabric_.effects(tile).end);
+  });
   if (depth == Depth::kSomeRows) last = charges_;
   if (depth == Depth::kData) fabric_.deliver(sram_);
 }

@@ -12,8 +12,8 @@
 
 namespace tw::ipu::sim {
 
-/// A chip with a package loaded. A fault is an Error that names the tile, the phase and the
-/// address.
+/// One chip, with its part of a package loaded. A fault is an Error that names the tile, the phase
+/// and the address.
 class Simulator {
  public:
   /// What one run of a step cost one tile.
@@ -31,10 +31,10 @@ class Simulator {
     std::function<void(double)> progress;
   };
 
-  /// `package` must outlive the simulator.
-  explicit Simulator(const Package& package);
+  /// `chip` must outlive the simulator.
+  explicit Simulator(const Chip& chip);
 
-  /// One inference. `inputs` has a tensor for each of the package's input bindings.
+  /// One inference. `inputs` has a tensor for each of the chip's input bindings.
   Timing run(std::span<const Tensor> inputs, const Hooks& hooks = {}, const Meter& meter = {},
              RangeWatch watch = RangeWatch());
   /// The same for a decoder's prompt program. Its cache keeps what either program wrote.
@@ -43,13 +43,11 @@ class Simulator {
   /// Where values left their range in the last `run`.
   std::vector<Strain> strains() const { return watch_.strains(); }
   /// The same rows, patches, checks of placement and cycles, with no data moved or computed.
-  Timing time(const Meter& meter = {}) { return execute(package_, Depth::kEveryRow, {}, meter); }
+  Timing time(const Meter& meter = {}) { return execute(chip_, Depth::kEveryRow, {}, meter); }
   /// The same cycles, if patches change nothing but addresses, as the compiler's do. It executes
   /// a Repeat's rows only in the first and the last iteration.
-  Timing time_quickly() { return execute(package_, Depth::kSomeRows, {}, {}); }
-  Timing time_prompt() {
-    return execute(package_.decoding.value().prompt, Depth::kSomeRows, {}, {});
-  }
+  Timing time_quickly() { return execute(chip_, Depth::kSomeRows, {}, {}); }
+  Timing time_prompt() { return execute(chip_.prompt.value(), Depth::kSomeRows, {}, {}); }
 
   /// Reads a tensor after `run`.
   Tensor read(const Binding& binding) const;
@@ -64,7 +62,7 @@ class Simulator {
 
   void find_rows(const Program& program);
   void start(const Program& program, std::span<const Tensor> inputs, RangeWatch watch);
-  void load(std::span<const Package::Segment> segments);
+  void load(std::span<const Chip::Segment> segments);
   void round_weights_as_watched();
   void write(const Binding& binding, const Tensor& converted);
   Timing execute(const Program& program, Depth depth, const Hooks& hooks, const Meter& meter);
@@ -75,7 +73,7 @@ class Simulator {
   void exchange(const ExchangeStep& step, Position at, Depth depth, Timeline& timeline);
   static std::string describe(Position at);
 
-  const Package& package_;
+  const Chip& chip_;
   const Machine& machine_;
   Sram sram_;
   Fabric fabric_;

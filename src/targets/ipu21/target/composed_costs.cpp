@@ -25,6 +25,7 @@ class Loops {
     using enum Kernel;
     switch (call_.kernel) {
       case kSum: return vendor::sum(dtype_, call_.columns, call_.inner);
+      case kInterleavedSum: return vendor::interleaved_sum(call_.columns, call_.inner);
       case kPointwise: return pointwise();
       case kBiasGelu: return by_row(kAdd) + dense(call_.function);
       case kGate: return dense(call_.function) + dense(kMul);
@@ -36,7 +37,7 @@ class Loops {
       case kSoftmax: return softmax() + (has(2) ? dense(kAdd) : 0);
       // The mask comes from a row of the keys' positions, less each query's own.
       case kCacheSoftmax: return by_column(kSub) + dense(kAdd) + softmax();
-      case kNormalize: return vendor::reciprocal(DType::kF32, rows_) + by_column(kMul);
+      case kNormalize: return normalized();
       case kMergeKeys: return merged_keys();
       case kRowSum:
       case kRowMax: return reduced();
@@ -97,10 +98,21 @@ class Loops {
   Cycles scaled_by_root() const {
     return vendor::reciprocal_root(DType::kF32, rows_) + by_column(kMul);
   }
-  Cycles layer_norm() const { return scaled_by_root() + by_row(kMul) + by_row(kAdd); }
+  Cycles layer_norm() const {
+    return scaled_by_root() + (has(2) ? by_row(kMul) : 0) + (has(3) ? by_row(kAdd) : 0);
+  }
   Cycles rms_norm() const {
     return (has(4) ? vendor::along_rows(DType::kF32, rows_, call_.inner) : reduced()) +
            scaled_by_root() + (has(2) ? by_row(kMul) : 0);
+  }
+
+  /// Wide values are scaled as they are, and then narrowed.
+  Cycles normalized() const {
+    constexpr DType kWide = DType::kF32;
+    return vendor::reciprocal(kWide, rows_) +
+           (call_.operands[1].wide
+                ? vendor::with_column(kMul, kWide, rows_, width_) + vendor::cast(kWide, dtype_, n_)
+                : by_column(kMul));
   }
 
   /// The row times the cosines, each half times the sines, and the sum of the two.

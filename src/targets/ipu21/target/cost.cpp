@@ -123,15 +123,16 @@ Price vector_kernel(const KernelCall& call) {
       return borrowed(cycles::bias_gelu(call.rows, width), call.function == Function::kGeluTanh);
     case kLayerNorm: return borrowed(cycles::layer_norm(call.rows, width), width == call.columns);
     case kSoftmax: return softmax(call, width);
-    case kNormalize:
-      return borrowed(cycles::merge(call.rows, width, cycles::KeyBlock::kLast, true));
     case kPack:
       return cycles::pack(round_up(call.rows, kPanelColumns),
                           round_up(call.columns, kPanelColumns));
     case kCast:
     case kCastToPanels: return cast(call);
     case kMoments: return cycles::moments(call.rows, width);
-    case kApplyMoments: return cycles::apply_moments(call.rows, width, call.inner);
+    case kApplyMoments:
+      // ipu-stack's kernel always has a gain and a bias.
+      return call.operands[2].in_memory() ? cycles::apply_moments(call.rows, width, call.inner)
+                                          : composed_price(call);
     default: return composed_price(call);
   }
 }
@@ -141,7 +142,7 @@ Price fused(const KernelCall& call, Price alone) {
   if (call.fusion == Fusion::kNone) return alone;
   if (call.fusion == Fusion::kUnlisted || call.dtype == DType::kF32) {
     // Nobody has measured the pair. For these kernels the vendor's formulas still apply.
-    const bool has_formula = call.kernel == Kernel::kSum || call.kernel == Kernel::kCast ||
+    const bool has_formula = sums_partials(call.kernel) || call.kernel == Kernel::kCast ||
                              (call.kernel == Kernel::kPointwise && !is_gelu(call.function));
     const bool is_vendors = alone.basis == Basis::kVendor || has_formula;
     return {alone.cycles - (call.ends_fusion ? cycles::kLaunch : 0),
@@ -212,6 +213,7 @@ Family family_of(Kernel kernel) {
     case kMergeKeys:
     case kNormalize: return Family::kSoftmax;
     case kSum:
+    case kInterleavedSum:
     case kRowSum:
     case kRowMax:
     case kPool:

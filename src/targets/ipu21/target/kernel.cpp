@@ -35,7 +35,7 @@ constexpr std::array<Signature, kKernelCount> kSignatures{{
     {"cast", "FF---"},
     {"cast_panels", "FF---"},
     {"moments", "FF---"},
-    {"apply_moments", "FFRRF"},
+    {"apply_moments", "FFrrF"},
     {"convert", "FF---", "01"},
     {"round_to_half", "FF---", "1"},
     {"select", "FF*--", "2"},
@@ -53,6 +53,7 @@ constexpr std::array<Signature, kKernelCount> kSignatures{{
     {"merge_keys", "FFF--"},
     {"argmax", "FF---"},
     {"best", "FF---"},
+    {"sum_interleaved", "FF---"},
 }};
 
 bool suits(const KernelCall& call, int operand) {
@@ -79,7 +80,7 @@ bool suits(const KernelCall& call, int operand) {
 bool takes_type(const KernelCall& call) {
   using enum Kernel;
   if (call.kernel == kCast || call.kernel == kCastToPanels || call.kernel == kWiden ||
-      call.kernel == kSwappedGemm)
+      call.kernel == kSwappedGemm || call.kernel == kInterleavedSum)
     return call.dtype == DType::kF16;
   if (call.kernel == kConvert || call.kernel == kRoundToHalf)
     return call.operands[0].wide != call.operands[1].wide;
@@ -210,7 +211,7 @@ Access access_of(const KernelCall& call, int operand) {
   if (call.kernel == Kernel::kCopy)
     return {call.rows, call.columns, call.operands[operand].pitch, writes, 2};
   if (call.kernel == Kernel::kZero) return {.bytes = call.columns, .writes = true};
-  if (call.kernel == Kernel::kSum)
+  if (sums_partials(call.kernel))
     return {.bytes = std::int64_t{call.columns} * size * (writes ? 1 : call.inner),
             .writes = writes};
   const ShardFormat format = format_of(call, operand);
@@ -270,8 +271,9 @@ Fusion fusion_of(const KernelCall& first, const KernelCall& second) {
   }
   if (second.kernel == kLayerNorm && pointwise && dense && first.function == Function::kAdd)
     return Fusion::kAddNorm;
-  const bool yields_values = pointwise || first.kernel == kSum || first.kernel == kBiasGelu ||
-                             first.kernel == kNormalize || first.kernel == kApplyMoments;
+  const bool yields_values = pointwise || sums_partials(first.kernel) ||
+                             first.kernel == kBiasGelu || first.kernel == kNormalize ||
+                             first.kernel == kApplyMoments;
   const bool takes_values =
       second.kernel == kPointwise || second.kernel == kBiasGelu || second.kernel == kCast;
   return yields_values && takes_values ? Fusion::kUnlisted : Fusion::kNone;

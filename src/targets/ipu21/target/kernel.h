@@ -29,7 +29,8 @@ enum class Kernel : std::uint8_t {
   kCast,       // FP8 result, x.
   kCastToPanels,  // FP8 result in panels of `inner` rows, x. Rows past `rows` are zeros.
   kMoments,       // kMomentValues F32 values for each row, x.
-  kApplyMoments,  // result, x, gain, bias, the moments of `inner` parts; `parameter` is epsilon.
+  kApplyMoments,  // result, x, gain and bias or none, the moments of `inner` parts; `parameter` is
+                  // epsilon.
   kConvert,       // result, x: between F16 and F32, so one of them is wide.
   kRoundToHalf,   // result, wide x. As the model's own Cast, it overflows to infinity.
   kSelect,        // result, x in rows of `inner`, F32 positions in those rows.
@@ -51,8 +52,13 @@ enum class Kernel : std::uint8_t {
   kMergeKeys,     // result, `inner` weighted sums side by side, their F32 largest scores and sums.
   kArgmax,        // F32 largest values and their columns, x. Its first column is `first`.
   kBest,          // The pair with the largest value, `inner` such pairs.
+  kInterleavedSum,  // As kSum, in F16, with the stack in interleaved memory.
 };
-inline constexpr int kKernelCount = static_cast<int>(Kernel::kBest) + 1;
+inline constexpr int kKernelCount = static_cast<int>(Kernel::kInterleavedSum) + 1;
+
+constexpr bool sums_partials(Kernel kernel) {
+  return kernel == Kernel::kSum || kernel == Kernel::kInterleavedSum;
+}
 inline constexpr int kMomentValues = 4;
 
 /// Two calls, one straight after the other on the same tile, that stand for one fused kernel.
@@ -83,6 +89,7 @@ struct Operand {
   float value = 0;
   bool wide = false;  // It is F32 in an F16 call.
 
+  bool operator==(const Operand&) const = default;
   bool in_memory() const { return form != Form::kNone && form != Form::kScalar; }
 };
 
@@ -105,6 +112,8 @@ struct KernelCall {
   bool in_panels = false;
   std::int32_t first = 0;
   Window window = {};
+
+  bool operator==(const KernelCall&) const = default;
 };
 
 /// The call with each operand moved on by `iteration` steps.

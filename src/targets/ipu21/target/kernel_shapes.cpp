@@ -44,7 +44,9 @@ const std::map<std::string, NamedKernel>& named_kernels() {
         {"rotate", {kRotate, "FFFF"}},
         {"moments", {kMoments, "FF"}},
         {"apply_moments", {kApplyMoments, "FFRRF", "partials"}},
+        {"standardize", {kApplyMoments, "FF--F", "partials"}},
         {"sum", {kSum, "FF", "partials"}},
+        {"sum_interleaved", {kInterleavedSum, "FF", "partials"}},
         {"row_sum", {kRowSum, "CF"}},
         {"row_max", {kRowMax, "CF"}},
         {"softmax", {kSoftmax, "FF-C", {}, kAdd, kSoftmaxCast}},
@@ -88,7 +90,8 @@ void set_type(KernelCall& call, const NamedKernel& named, const KernelShape& sha
   const bool casts = call.kernel == kCast || call.kernel == kCastToPanels;
   const bool takes_any =
       streams_panels(call.kernel) || call.kernel == kCopy || call.kernel == kZero;
-  const bool is_f16_only = call.kernel == kSwappedGemm || call.kernel == kWiden;
+  const bool is_f16_only =
+      call.kernel == kSwappedGemm || call.kernel == kWiden || call.kernel == kInterleavedSum;
   require(to_fp8 ? casts || takes_any || named.to_fp8 != Fusion::kNone
                  : !casts && (shape.dtype == DType::kF16 || !is_f16_only),
           "kernel {} has no {} form", shape.kernel, to_fp8 ? "fp8" : name_of(shape.dtype));
@@ -121,7 +124,8 @@ auto code_of(const KernelCall& call) {
                                              : call.function,
                     call.fusion == Fusion::kUnlisted ? Fusion::kNone : call.fusion,
                     call.operands[0].wide,
-                    call.kernel == Kernel::kPointwise && has_row_operand(call));
+                    (call.kernel == Kernel::kPointwise || call.kernel == Kernel::kApplyMoments) &&
+                        has_row_operand(call));
 }
 
 std::array<std::int64_t, 4> sizes_of(const KernelCall& call) {
@@ -164,9 +168,9 @@ KernelCall call_for(const KernelShape& shape) {
     call.operands[i].form =
         static_cast<Operand::Form>(std::string_view("-FRC").find(named.forms[i]));
   set_type(call, named, shape);
-  if (call.kernel == kSum || call.kernel == kCopy || call.kernel == kZero) {
+  if (sums_partials(call.kernel) || call.kernel == kCopy || call.kernel == kZero) {
     call.columns =
-        size(shape.rows * shape.columns * (call.kernel == kSum ? 1 : size_of(shape.dtype)));
+        size(shape.rows * shape.columns * (sums_partials(call.kernel) ? 1 : size_of(shape.dtype)));
     call.rows = 1;
   }
   if (call.kernel == kCastToPanels) call.inner = call.rows;

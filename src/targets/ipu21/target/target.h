@@ -1,6 +1,7 @@
 #pragma once
 
 #include <array>
+#include <cmath>
 #include <cstdint>
 #include <string>
 #include <vector>
@@ -17,6 +18,8 @@ enum class Tile : std::uint16_t {};
 
 inline constexpr int kChipTiles = 1472;
 inline constexpr int kFewestTiles = 16;
+/// So many C600 cards can be joined in a line.
+inline constexpr int kMostChips = 8;
 inline constexpr int kWordBytes = 4;
 inline constexpr std::int64_t kIpu21TileBytes = 638'976;
 
@@ -74,11 +77,22 @@ struct Machine {
   std::array<double, kFamilyCount> speeds{1, 1, 1, 1, 1, 1, 1};
   /// In either direction. Derived from one inference that ipu-stack timed with its transfers.
   double host_bytes_per_second = 5e9;
+  /// From a chip to its neighbour. Measured between two IPUs of an M2000, and not of C600s.
+  double link_bytes_per_second = 26.5e9;
+  /// Of one hop. Assumed: nobody has published it.
+  Cycles link_latency_cycles = 1500;
+  /// How many times as fast as the IPU21's the exchange within a chip runs its rows.
+  double fabric_speed = 1;
   /// The user's own measurements, which overrule the formulas near their shapes.
   std::vector<MeasuredCost> kernels = {};
 
   bool operator==(const Machine&) const = default;
   bool is_hypothetical() const { return *this != Machine(); }
+
+  /// What a row of that length takes.
+  Cycles on_fabric(Cycles length) const {
+    return std::llround(static_cast<double>(length) / fabric_speed);
+  }
 
   Address sram_end() const { return kSramStart + static_cast<Address>(tile_bytes); }
   Address tensors_end() const { return sram_end() - kReservedAtTop; }
@@ -90,7 +104,7 @@ struct Machine {
 };
 inline const Machine kIpu21;
 
-/// A machine, and the part of it that a program may use.
+/// A machine, and the part of each chip that a program may use.
 struct Target {
   int tiles = kChipTiles;
   Machine machine = {};

@@ -16,6 +16,7 @@ struct Timing {
     Cycles exchange = 0;
     Cycles patching = 0;
     Cycles waiting = 0;
+    Cycles links = 0;  // Between chips.
   };
   Cycles total = 0;
   /// Following the tile that reaches each barrier last. Its waiting is the barriers' own cost.

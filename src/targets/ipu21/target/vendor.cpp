@@ -282,6 +282,8 @@ Cycles sum(DType dtype, Count n, Count partials) {
                                      : 6 * up(n, 48) * (2 * partials + 7));
 }
 
+Cycles interleaved_sum(Count n, Count partials) { return 153 + 6 * up(n, 48) * (partials + 8); }
+
 // Each worker takes a block with a sixth of the rows.
 Cycles transpose(DType dtype, Count rows, Count columns) {
   const Count share = round_up(up(rows, kWorkers), vector_of(dtype));

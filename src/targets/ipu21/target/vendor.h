@@ -49,6 +49,8 @@ Cycles zero(Count bytes);
 Cycles along_rows(DType dtype, Count rows, Count width);
 Cycles down_columns(DType dtype, Count rows, Count width);
 Cycles sum(DType dtype, Count n, Count partials);
+/// Of F16 partials in interleaved memory, from which it loads twice as many at a time.
+Cycles interleaved_sum(Count n, Count partials);
 Cycles transpose(DType dtype, Count rows, Count columns);
 /// Gathers or scatters `copied` rows at indices that it reads, and passes over `skipped` indices.
 Cycles scatter(Count copied, Count skipped, Count width);
