@@ -31,7 +31,7 @@ REMEDIES = {
 
 def write_plan(path: Path, owners: str, route: str) -> Path:
     # The inner parts are uneven, so some tiles finish hearing weights long before others.
-    down = {"precision": "fp8", "grid": "2x1x80", "pairs": "left", "left": route}
+    down = {"precision": "fp8", "grid": "2x1x80", "pairs": "left", "left": route, "own share": "no"}
     up = {"precision": "fp8", "grid": "4x40x1"}
     operators = {"up0": up, "gelu0": {"owners": owners}, "down0": down}
     path.write_text(json.dumps({"format": "tilewright-plan", "version": 1, "operators": operators}))

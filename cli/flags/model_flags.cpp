@@ -157,13 +157,15 @@ void add_explain(CLI::App& app, Registry& registry) {
 }  // namespace
 
 void add_relocation(CLI::App* command, ipu::exchange::Options& options) {
-  add_choice(command, "--relocation", options.relocation, {"patch", "base", "switch", "split"},
-             "How rows follow weights through a Repeat");
-  add_choice(command, "--patcher", options.patcher, {"supervisor", "workers"},
+  add_choice(command, "--relocation", options.rules.relocation,
+             {"patch", "base", "switch", "split"}, "How rows follow weights through a Repeat");
+  add_choice(command, "--patcher", options.rules.patcher, {"supervisor", "workers"},
              "Who applies patch lists");
   add_choice(
-      command, "--pointers", options.pointers, {"early", "on-arrival"},
+      command, "--pointers", options.rules.pointers, {"early", "on-arrival"},
       "When receive addresses are set; on-arrival needs more patches, and is for comparison");
+  add_choice(command, "--order", options.rules.order, {"grouped", "mixed"},
+             "The order of a phase's messages; mixed needs more patches, and is for comparison");
 }
 
 void add_machine_flags(CLI::App* command, MachineFlags& machine) {

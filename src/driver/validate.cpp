@@ -29,9 +29,10 @@ std::vector<std::string> compiler_options(const Options& o) {
                                     {"plan", o.ipu21.plan.has_value()},
                                     {"save-plan", o.ipu21.saves_plan},
                                     {"cost-model", o.ipu21.cost_model.has_value()},
-                                    {"relocation", o.ipu21.exchange.relocation.has_value()},
-                                    {"patcher", o.ipu21.exchange.patcher.has_value()},
-                                    {"pointers", o.ipu21.exchange.pointers.has_value()}}) {
+                                    {"relocation", o.ipu21.exchange.rules.relocation.has_value()},
+                                    {"patcher", o.ipu21.exchange.rules.patcher.has_value()},
+                                    {"pointers", o.ipu21.exchange.rules.pointers.has_value()},
+                                    {"order", o.ipu21.exchange.rules.order.has_value()}}) {
     if (given) names.push_back(spelled(o, name));
   }
   return names;

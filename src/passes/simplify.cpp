@@ -7,6 +7,17 @@
 namespace tw::passes {
 namespace {
 
+/// Weights are large, and a few stretches of each tell nearly all of them apart.
+std::size_t hash_of_sample(std::string_view bytes) {
+  constexpr std::size_t kStretchBytes = 1024;
+  constexpr std::size_t kStretches = 64;
+  std::size_t hash = bytes.size();
+  for (std::size_t at = 0; at < bytes.size();
+       at += std::max(kStretchBytes, bytes.size() / kStretches))
+    hash = 31 * hash + std::hash<std::string_view>()(bytes.substr(at, kStretchBytes));
+  return hash;
+}
+
 /// Gives equal computations one value. Constants count as equal when their contents are.
 class ValueNumbering {
  public:
@@ -25,7 +36,7 @@ class ValueNumbering {
   ValueId number(const Builder& b, ValueId value) {
     const auto& constant = b.graph().values[value].constant;
     if (!constant) return value;
-    auto& candidates = constants_[std::hash<std::string_view>()(constant->bytes())];
+    auto& candidates = constants_[hash_of_sample(constant->bytes())];
     for (const ValueId candidate : candidates) {
       if (b.dtype(candidate) == b.dtype(value) && b.graph().values[candidate].constant == constant)
         return candidate;

@@ -16,6 +16,8 @@ int default_thread_count() {
   return std::min(omp_get_max_threads(), os::cgroup_cores().value_or(omp_get_max_threads()));
 }
 
+int thread_count() { return omp_get_max_threads(); }
+
 void set_thread_count(int threads) { omp_set_num_threads(threads); }
 
 ThreadLimit::ThreadLimit(int threads) : former_(omp_get_max_threads()) {

@@ -23,6 +23,9 @@ class ThreadLimit {
   int former_;
 };
 
+/// How many threads parallel_for would use now.
+int thread_count();
+
 /// Calls `body(i)` for each i in [0, count). If calls throw, the one with the lowest i is
 /// rethrown, so that errors do not depend on the thread count. Nested loops run serially.
 void parallel_for(std::int64_t count, const std::function<void(std::int64_t)>& body);

@@ -18,7 +18,7 @@ from ._text import printable, shell_word
 PATH_FLAGS = ("--inputs", "--input", "--calibrate", "--plan", "--machine")
 PLAIN_FLAGS = (
     *("--dim", "--set", "--precision", "--tiles", "--chips", "--effort", "--cache-tokens"),
-    *("--cost-model", "--relocation", "--patcher", "--pointers"),
+    *("--cost-model", "--relocation", "--patcher", "--pointers", "--order"),
 )
 MOST_POINTS = 100_000
 

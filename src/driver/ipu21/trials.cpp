@@ -112,12 +112,10 @@ class Trials {
 
   void try_free_relocation() {
     Options options = base_.options;
-    if (!options.ipu21.exchange.relocation && !options.ipu21.exchange.patcher &&
-        !options.ipu21.exchange.pointers)
-      return;
+    if (options.ipu21.exchange.rules == ipu::RowRules()) return;
     options.ipu21.exchange = {};
     attempt({"relocation", "Let the compiler choose how rows follow weights",
-             base_.command.without({"--relocation", "--patcher", "--pointers"})},
+             base_.command.without({"--relocation", "--patcher", "--pointers", "--order"})},
             options);
   }
 

@@ -4,17 +4,12 @@
 
 #include "graph/builder.h"
 #include "reference/interpreter.h"
+#include "support/parallel.h"
 #include "targets/cpu/bound_program.h"
 #include "targets/cpu/tiling.h"
 #include "tiled/lower.h"
 
 namespace tw::cpu {
-namespace {
-
-/// Cutting for this many threads keeps any number of them fairly busy.
-constexpr int kPartsOfAnOperator = 8;
-
-}  // namespace
 
 Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands) {
   const auto suits = [](const Tensor& x) {
@@ -36,7 +31,7 @@ Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands) {
   Weights weights({});
   tiled::Program program =
       tile(tiled::lower(std::move(builder).finish(), inputs.size(), weights.source()),
-           Tiling(kPartsOfAnOperator));
+           Tiling(thread_count()));
   tiled::Placement placement = place(program);
   Workspace workspace;
   return BoundProgram(std::move(program), std::move(placement), weights)

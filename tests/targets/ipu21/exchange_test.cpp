@@ -136,8 +136,11 @@ TEST(Scheduler, RandomProblemsGiveTheMemoryThatCopyingInOrderGives) {
     Rng rng(seed);
     const int tiles = std::array{2, 5, 16, 150}[seed % 4];
     const Traffic traffic = random_traffic(rng, tiles, seed % 3 == 0);
-    const auto [same, rows, horizon] = exchange::schedule_phase(
-        traffic, tiles, {.relocation = static_cast<Relocation>(seed / 12 % 3), .effort = 3000});
+    const auto [same, rows, horizon] =
+        exchange::schedule_phase(traffic, tiles,
+                                 {.rules = {.relocation = static_cast<Relocation>(seed / 12 % 3),
+                                            .order = static_cast<Ordering>(seed % 5 / 4)},
+                                  .effort = 3000});
     SCOPED_TRACE(fmt::format("seed {}", seed));
     ASSERT_EQ(sim::check_rows(traffic, rows), horizon);
   }

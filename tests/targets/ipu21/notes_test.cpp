@@ -6,7 +6,7 @@ namespace {
 
 TEST(Notes, ThatPointOutsideThePackageAreRefused) {
   const Package whole = compile(test::residual_layers(2), {.target = {16}, .effort = 0}).package;
-  const auto steps = static_cast<std::uint32_t>(whole.steps.size());
+  const auto steps = static_cast<std::uint32_t>(whole.chips[0].steps.size());
   const std::vector<std::function<void(Notes&)>> damages{
       [](Notes& n) { n.step_operators.pop_back(); },
       [](Notes& n) { n.step_operators[0] = n.operators.size(); },

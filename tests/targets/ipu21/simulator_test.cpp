@@ -58,7 +58,7 @@ class Simulation : public testing::Test {
   graph::Graph model_ = test::residual_layers(3);
   Package package_ =
       decode(encode(compile(model_, {.target = {20},
-                                     .exchange = {.relocation = Relocation::kPatch},
+                                     .exchange = {.rules = {.relocation = Relocation::kPatch}},
                                      .effort = 0,
                                      .plan = {{{{"layer0", Aspect::kLeft}, mid::Route()}}, {}}})
                         .package));
@@ -138,7 +138,8 @@ TEST_F(Simulation, SurvivesAnyDamageThatKeepsTheChecksumValid) {
     part[rng_.integer(0, std::ssize(part) - 1)] ^= static_cast<char>(1 << rng_.integer(0, 7));
     try {
       IpuProgram program(decode(wrap(parts[0], parts[1], {{parts[2]}})));
-      if (program.package().loops.size() == 1 && program.package().loops[0].count > 100) continue;
+      const auto& loops = program.package().chips[0].loops;
+      if (loops.size() == 1 && loops[0].count > 100) continue;
       program.run(seeded_inputs(program.host_program()));
     } catch (const Error&) {
       ++refused;

@@ -26,7 +26,7 @@ class Stages : public testing::Test {
   void build(const low::Options& options) {
     program_ = low::lower(plan_, options);
     placement_ = place::place(program_, plan_, low::Estimator().estimate(plan_, options).row_bytes);
-    schedule_ = exchange::schedule(program_, placement_, {Relocation::kPatch});
+    schedule_ = exchange::schedule(program_, placement_, {{Relocation::kPatch}});
     emitted_ = emit::emit(plan_, program_, placement_, schedule_);
   }
   Package package() const {

@@ -122,18 +122,16 @@ class Calibrator {
             for (const auto& [largest, operand] : {std::pair{&product.largest_left, &site.left},
                                                    {&product.largest_right, &site.right}}) {
               largest->resize(site.layers);
-              (*largest)[site.layer] =
-                  std::max((*largest)[site.layer], largest_magnitude(*operand));
-              product.needs_more_range |=
-                  std::ranges::count_if(operand->span<float>(),
-                                        [](float x) { return std::fabs(x) == HUGE_VALF; }) > 0;
+              const Range range = range_of(*operand);
+              (*largest)[site.layer] = std::max((*largest)[site.layer], range.largest);
+              product.needs_more_range |= range.has_infinity;
             }
             product.weights = site.weights * site.layers;
             Tensor result = evaluate_(site.op, {{site.left, site.right}});
             product.multiplies =
                 mid::multiplies_of(site.op, site.left.shape(), site.right.shape(), result.shape()) *
                 site.layers;
-            product.needs_more_range |= largest_magnitude(result) > kLargestFp8Sum;
+            product.needs_more_range |= range_of(result).largest > kLargestFp8Sum;
             return result;
           }));
     }

@@ -1,15 +1,22 @@
 #include "targets/ipu21/calibrate/products.h"
 
 #include <algorithm>
-#include <limits>
+#include <optional>
 
+#include "kernels/kernels.h"
 #include "reference/interpreter.h"
+#include "support/parallel.h"
 #include "targets/ipu21/mid/mid.h"
 
 namespace tw::ipu::calibrate {
 namespace {
 
 using reference::Site;
+
+kernels::Output row_of(Tensor& x, std::int64_t row) {
+  const std::int64_t bytes = x.shape().back() * size_of(x.dtype());
+  return {&x.mutable_span<std::byte>()[row * bytes], bytes};
+}
 
 class ProductFinder {
  public:
@@ -53,24 +60,28 @@ class ProductFinder {
                       is_attention ? 0 : weights_of(site)});
   }
 
-  Tensor apply(Function function, const std::vector<Tensor>& operands) const {
-    return evaluate_(graph::Pointwise{function}, operands);
-  }
-
   /// The device multiplies by weights whose largest is 1, and divides by their sum afterwards.
   Tensor attend(const Site& site, const graph::Attention& op, const std::vector<Tensor>& in) const {
-    using enum Function;
     using enum graph::Attention::Operand;
-    Tensor x = apply(kMul, {multiply(site, mid::kScoresSuffix, in[kQuery], in[kKey]),
-                            Tensor::filled({}, op.scale)});
-    if (in.size() > kKeep) x = apply(kWhere, {in[kKeep], x, Tensor()});
-    if (in.size() > kMask) x = apply(kAdd, {x, in[kMask]});
-    x = evaluate_(graph::Softmax{}, {{x}});
-    if (op.guarded) x = apply(kWhere, {apply(kIsNaN, {x}), Tensor(), x});
-    const Tensor largest = apply(kMax, {evaluate_(graph::Reduce{Reduction::kMax}, {{x}}),
-                                        Tensor::filled({}, std::numeric_limits<float>::min())});
-    return apply(
-        kMul, {multiply(site, mid::kValuesSuffix, apply(kDiv, {x, largest}), in[kValue]), largest});
+    Tensor x = multiply(site, mid::kScoresSuffix, in[kQuery], in[kKey]);
+    if (in.size() > kKeep)
+      x = evaluate_(graph::Pointwise{Function::kWhere}, {{in[kKeep], x, Tensor()}});
+    std::optional<Tensor> mask;
+    if (in.size() > kMask)
+      mask = read_strided(in[kMask], broadcast_to(in[kMask].shape(), x.shape()));
+    Shape column = x.shape();
+    column.back() = 1;
+    Tensor sums({DType::kF32, column});
+    parallel_for(sums.count(), [&](std::int64_t row) {
+      const kernels::Output values = row_of(x, row);
+      kernels::softmax({DType::kF32, 1, x.shape().back()}, {values.data, values.pitch},
+                       mask ? kernels::Input{row_of(*mask, row).data} : kernels::Input(), op.scale,
+                       op.guarded ? BadRows::kZeros : BadRows::kNaN, values, row_of(sums, row));
+    });
+    // A row that is all hidden has zeros, and a sum of zero.
+    for (float& sum : sums.mutable_span<float>()) sum = sum == 0 ? 0 : 1 / sum;
+    return evaluate_(graph::Pointwise{Function::kMul},
+                     {{multiply(site, mid::kValuesSuffix, x, in[kValue]), sums}});
   }
 
   const mid::OperatorNames& names_;

@@ -1,6 +1,7 @@
 #include "targets/ipu21/calibrate/rounding.h"
 
 #include <algorithm>
+#include <cmath>
 
 #include "support/arithmetic.h"
 #include "support/parallel.h"
@@ -18,11 +19,15 @@ std::span<const float> chunk_of(const Tensor& x, std::int64_t i) {
 
 }  // namespace
 
-float largest_magnitude(const Tensor& x) {
-  std::vector<float> largest(ceil_div(x.count(), kChunk));
-  parallel_for(std::ssize(largest),
-               [&](std::int64_t i) { largest[i] = kernels::largest_magnitude(chunk_of(x, i)); });
-  return std::ranges::max(largest);
+Range range_of(const Tensor& x) {
+  std::vector<Range> ranges(ceil_div(x.count(), kChunk));
+  parallel_for(std::ssize(ranges), [&](std::int64_t i) {
+    int infinite = 0;
+    for (const float value : chunk_of(x, i)) infinite |= std::fabs(value) == HUGE_VALF ? 1 : 0;
+    ranges[i] = {kernels::largest_magnitude(chunk_of(x, i)), infinite != 0};
+  });
+  return {std::ranges::max(ranges, {}, &Range::largest).largest,
+          std::ranges::any_of(ranges, &Range::has_infinity)};
 }
 
 Tensor rounded_to_fp8(const Tensor& x, int scale) {

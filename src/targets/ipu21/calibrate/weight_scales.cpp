@@ -35,7 +35,7 @@ mid::Calibration scale_weights(const graph::Graph& graph, const mid::Choices& pi
         (pin != pinned.end() && pin->second == mid::Answer(DType::kF16)))
       return;
     for (const Tensor& layer : layers_of(graph, loop, node.inputs[1])) {
-      const int scale = f143::scale_for(largest_magnitude(layer.cast(DType::kF32)));
+      const int scale = f143::scale_for(range_of(layer.cast(DType::kF32)).largest);
       calibration[names.at(&node)].right.push_back(
           static_cast<std::int8_t>(std::clamp(scale, f143::kLowestScale, f143::kHighestScale)));
     }

@@ -80,7 +80,7 @@ Search::Search(const Share& share, const Plan& plan, const CompileOptions& optio
       options_(options),
       stages_(stages),
       pinned_(plan.choices.begin(), plan.choices.end()),
-      estimator_(options.cost_model, options.exchange.relocation),
+      estimator_(options.cost_model, options.exchange.rules),
       margin_bytes_(kMarginStep / 2) {
   if (!plan.most_fragments.empty()) most_fragments_ = plan.most_fragments[0];
 }

@@ -62,7 +62,7 @@ std::size_t first_to_compute_with(const mid::Program& plan, mid::ValueId value) 
       if (any_has_it(mid::values_read(plan.ops[i]))) return i;
       continue;
     }
-    for (const auto& [to, from] : move->fetches) has_it[to] = has_it[from];
+    for (const mid::Fetch& fetch : move->fetches) has_it[fetch.to] = has_it[fetch.from];
     for (const auto& [to, from] : move->conversions) has_it[to] = any_has_it(values_read(*from));
   }
   return plan.ops.size() - 1;

@@ -107,8 +107,8 @@ Schedule schedule(const low::Program& program, const place::Placement& placement
                                 : kMaxElements);
     for (std::size_t i = 0; i < rows.size(); ++i) {
       Row& row = result.phases[i].rows[tile];
-      row.patcher = options.patcher_for(std::ssize(row.patches) +
-                                        std::ssize(result.stores[tile].uses[i].sharing_patches));
+      row.patcher = options.rules.patcher_for(
+          std::ssize(row.patches) + std::ssize(result.stores[tile].uses[i].sharing_patches));
     }
   });
   return result;

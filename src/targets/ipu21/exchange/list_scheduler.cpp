@@ -91,7 +91,10 @@ class ListScheduler {
 
   void run_channels() {
     form_batches();
-    for (ChannelId id = 0; id < std::ssize(channels_); ++id) wake(id, 0);
+    Rng rng(strategy_.seed);
+    // Of channels that share listeners, the first to wake goes first.
+    for (ChannelId id = 0; id < std::ssize(channels_); ++id)
+      wake(id, strategy_.mixes ? static_cast<Time>(rng.integer(0, kLongestInfluence)) : 0);
     while (!agenda_.empty()) {
       const auto [time, id] = agenda_.top();
       agenda_.pop();
@@ -306,12 +309,14 @@ class ListScheduler {
     // A sender keeps its turn while its messages follow each other without a gap: that needs no
     // mux.
     Time end = send(batch.next++, choice.slot);
-    for (; batch.next < batch.end; ++batch.next) {
+    for (; batch.next < batch.end && !strategy_.mixes; ++batch.next) {
       const Time slot = earliest_slot(batch.next);
       if (slot > end) break;
       end = send(batch.next, slot);
     }
-    if (batch.next < batch.end) channel.batches.push_back(batch);
+    if (batch.next < batch.end)
+      channel.batches.insert(strategy_.mixes ? channel.batches.begin() : channel.batches.end(),
+                             batch);
     if (channel.batches.empty()) return let_go(id, std::max(now, end));
     agenda_.emplace(std::max(now, end), id);
   }

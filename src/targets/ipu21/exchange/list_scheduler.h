@@ -30,6 +30,7 @@ struct Strategy {
   bool pair = false;
   bool switch_bases = false;
   Pointers pointers = Pointers::kEarly;
+  bool mixes = false;  // See Ordering::kMixed.
   /// Varies the sender that each channel starts with.
   int seed = 0;
 };

@@ -36,13 +36,14 @@ ScheduledPhase schedule_with(Traffic traffic, int tiles, Relocation relocation,
   const Timetable timetable =
       make_timetable(traffic, tiles,
                      {.switch_bases = relocation == Relocation::kSwitch,
-                      .pointers = options.pointers.value_or(Pointers::kEarly)},
+                      .pointers = options.rules.pointers.value_or(Pointers::kEarly),
+                      .mixes = options.rules.order == Ordering::kMixed},
                      options.effort, options.most_attempts);
   ScheduledPhase phase{std::move(traffic), PhaseRows(tiles), timetable.horizon()};
   parallel_for(tiles, [&](std::int64_t tile) {
     Row& row = phase.rows[tile] =
         encode_row(timetable.tiles[tile], phase.traffic, relocation != Relocation::kPatch);
-    row.patcher = options.patcher_for(std::ssize(row.patches));
+    row.patcher = options.rules.patcher_for(std::ssize(row.patches));
   });
   return phase;
 }
@@ -82,11 +83,13 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
       sequence.push_back(schedule_with(part_of(traffic, part), tiles, relocation, options));
     return sequence;
   };
-  if (options.relocation) return build(*options.relocation);
+  if (options.rules.relocation) return build(*options.rules.relocation);
 
+  // With so many transfers, a second schedule is too slow for the few cycles that it could gain.
+  const bool only_switches = mixed && std::ssize(traffic.transfers) > options.effort;
   // kPatch is no candidate: kBase has the same timetable, and patches a row wherever that is
   // better.
-  Sequence best = build(Relocation::kBase);
+  Sequence best = build(only_switches ? Relocation::kSwitch : Relocation::kBase);
   Cycles best_time = time_of(best, arrivals, machine);
   const auto consider = [&](Relocation relocation) {
     Sequence other = build(relocation);
@@ -96,7 +99,8 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
     best_time = time;
   };
   // With no patch left, no tile has anything to switch between.
-  if (std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
+  if (!only_switches &&
+      std::ranges::any_of(best[0].rows, [](const Row& row) { return !row.patches.empty(); }))
     consider(Relocation::kSwitch);
   // A split costs a barrier. In a small phase it may also just happen to schedule better, but a
   // large one is too slow to gamble on.
@@ -108,7 +112,7 @@ Sequence schedule_phase(const Traffic& traffic, const Arrivals& arrivals, const 
 }
 
 ScheduledPhase schedule_phase(const Traffic& traffic, int tiles, const Options& options) {
-  require(options.relocation != Relocation::kSplit,
+  require(options.rules.relocation != Relocation::kSplit,
           "a rows file has one phase for each of the problem's, so none can be split");
   return std::move(
       schedule_phase(traffic, {std::vector<Cycles>(tiles)}, kIpu21, options, false)[0]);

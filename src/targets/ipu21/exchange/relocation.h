@@ -9,18 +9,13 @@
 
 namespace tw::ipu::exchange {
 
-/// What is left empty is chosen by time.
 struct Options {
-  std::optional<Relocation> relocation = {};
-  std::optional<Patcher> patcher = {};
-  std::optional<Pointers> pointers = {};  // Early, if empty.
+  RowRules rules = {};
 
   /// How many deliveries to schedule for each phase, in all attempts. Enough for a whole model.
   std::int64_t effort = 150'000;
   /// For one phase, however small. Ten try each order with and without paired mode.
   std::int64_t most_attempts = 10;
-
-  Patcher patcher_for(std::int64_t words) const { return patcher.value_or(cheaper_patcher(words)); }
 };
 
 struct ScheduledPhase {

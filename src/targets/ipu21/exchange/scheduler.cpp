@@ -27,7 +27,7 @@ Strategy strategy_for(std::optional<bool> pair, int attempt, Strategy strategy) 
   using enum Strategy::Order;
   constexpr std::array kFirstOrders{kChannels, kByAddress, kOpenChannels, kLongestFirst,
                                     kShortestFirst};
-  if (attempt < std::ssize(kFirstOrders)) {
+  if (attempt < std::ssize(kFirstOrders) && !strategy.mixes) {
     strategy.order = kFirstOrders[attempt];
     strategy.load_weight = attempt == 0 ? 3 : 1;
     return strategy;

@@ -5,6 +5,7 @@
 
 #include "targets/ipu21/exchange/marks.h"
 #include "targets/ipu21/exchange/messages.h"
+#include "targets/ipu21/target/row_rules.h"
 
 namespace tw::ipu::exchange {
 
@@ -21,14 +22,6 @@ inline Time flight(Tile from, Tile to, Width width) {
   return std::min(route(from, to).to_mux, route(from, partner_of(to)).to_mux) + mux_to_write(to) +
          1;
 }
-
-/// When a tile sets the address that its next words go to.
-enum class Pointers : std::uint8_t {
-  kEarly,  // Where it can, at a time when the mux stays as it is.
-  /// For comparison: as the first word arrives, as ipu-stack does. Pointer and mux then often
-  /// change at once, in a sendpicp, which has to state the address of a running send again.
-  kOnArrival,
-};
 
 /// One tile's part in a phase. Sends may go into any gap; receives are added in time order.
 class TileSchedule {

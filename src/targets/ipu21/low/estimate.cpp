@@ -52,7 +52,7 @@ class Keys {
       const mid::Layout& layout = value.layout;
       Hash hash;
       hash.add(value.dtype, layout.order, layout.cuts, layout.owners, bool{zero_padded[id]},
-               value.weight && value.weight->data.layers.size() > 1);
+               value.keeps_padding, value.weight && value.weight->data.layers.size() > 1);
       for (const auto& home :
            value.weight ? std::span(value.weight->homes) : std::span<const mid::Weight::Home>())
         hash.add(home.bytes, home.tile);
@@ -78,7 +78,7 @@ class Keys {
     return hash.value();
   }
   std::uint64_t of(const mid::Fetch& fetch) const {
-    return Hash().add(2, values_[fetch.from]).value();
+    return Hash().add(2, values_[fetch.from], fetch.skips_own_shares).value();
   }
 
  private:
@@ -212,7 +212,7 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
   for (std::size_t op = 0; op < plan.ops.size(); ++op) {
     Hash phase_key;
     Load load;
-    std::vector<std::span<const MovingSends>> weights;
+    std::vector<MovingWeight> weights;
     const auto add = [&](std::uint64_t key, auto work) {
       const Part& part = find(key, [&] {
         return lower_alone(plan, {work, {}}, zero_padded, options);
@@ -220,7 +220,7 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
       costs[op].parts.push_back(&part);
       phase_key.add(key);
       add_to(load, part.load);
-      if (!part.moving.empty()) weights.emplace_back(part.moving);
+      if (!part.moving.empty()) weights.push_back({part.moving, part.load});
       add_to(staging[op], part.staging_bytes);
     };
     match(
@@ -232,8 +232,7 @@ Estimate Estimator::estimate(const mid::Program& plan, const Options& options) {
         });
     if (load.empty()) continue;
     costs[op].phase = phase_cycles(load, plan.target.machine, model_);
-    if (model_ == CostModel::kPayload)
-      costs[op].patching = patching_before(load, weights, relocation_);
+    if (model_ == CostModel::kPayload) costs[op].patching = patching_before(load, weights, rules_);
     std::int64_t deliveries = 0;
     for (std::size_t tile = 0; tile < load.size(); ++tile) {
       result.row_bytes[tile] += row_bytes(load[tile]);

@@ -42,9 +42,8 @@ Cycles weighted_cycles(const mid::Program& plan, std::span<const Cycles> by_op);
 /// in one operator takes little time. Threads may share it.
 class Estimator {
  public:
-  explicit Estimator(CostModel model = CostModel::kPayload,
-                     std::optional<Relocation> relocation = {})
-      : model_(model), relocation_(relocation) {}
+  explicit Estimator(CostModel model = CostModel::kPayload, RowRules rules = {})
+      : model_(model), rules_(rules) {}
 
   Estimate estimate(const mid::Program& plan, const Options& options);
   /// Grows with the time spent so far, but is the same on any machine.
@@ -64,7 +63,7 @@ class Estimator {
   const Part& find(std::uint64_t key, Lower lower);
 
   CostModel model_;
-  std::optional<Relocation> relocation_;
+  RowRules rules_;
   std::mutex mutex_;  // Guards the two below.
   std::unordered_map<std::uint64_t, Part> known_;
   std::int64_t work_done_ = 0;

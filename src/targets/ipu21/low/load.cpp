@@ -107,11 +107,18 @@ Load load_of(const Program& program, const Exchange& exchange) {
   std::size_t stamp = 0;
   for (const Transfer& transfer : exchange.transfers) {
     const auto destinations = exchange.destinations_of(transfer);
-    const auto kind = destinations.size() == 1 ? &Endpoint::unicast
-                      : is_pairable(program, transfer, destinations, heard, ++stamp)
-                          ? &Endpoint::pairable
-                          : &Endpoint::multicast;
     const auto source = static_cast<int>(program.buffers[transfer.source.buffer].tile);
+    const auto is_source = [&](const Ref& to) {
+      return static_cast<int>(program.buffers[to.buffer].tile) == source;
+    };
+    // A message that only its sender and one more tile hear holds no group of listeners up.
+    const bool is_narrow =
+        destinations.size() == 1 ||
+        (destinations.size() == 2 && std::ranges::any_of(destinations, is_source));
+    const auto kind = is_pairable(program, transfer, destinations, heard, ++stamp)
+                          ? &Endpoint::pairable
+                      : is_narrow ? &Endpoint::unicast
+                                  : &Endpoint::multicast;
     load[source].*kind += {.words_out = transfer.words, .sends = 1};
     for (const Ref& to : destinations) {
       const std::size_t tile = index_of(program.buffers[to.buffer].tile);

@@ -106,6 +106,7 @@ class Lowering {
       std::array<int, kMostOperands> cells{};
       for (int i = 0; i < kMostOperands; ++i) cells[i] = program_.buffers[entry.buffers[i]].cell;
       entry.call = sized_call(plan_, compute, cells);
+      if (has_own_share(entry.call)) point_at_share(compute.values[3].value(), entry);
       if (compute.first_column) {
         add_row_calls(compute, entry, step);
         continue;
@@ -123,6 +124,14 @@ class Lowering {
       }
     }
     program_.steps.push_back({std::move(step), origin});
+  }
+
+  void point_at_share(ValueId weight, Call& entry) const {
+    // Each home has a buffer of its own, and those were added one after another.
+    const std::size_t share = index_of(entry.buffers[3]) - index_of(program_.shards[weight][0]);
+    const mid::Weight::Home& home = plan_.values[weight].weight.value().homes[share];
+    entry.call.first = static_cast<std::int32_t>(home.offset);
+    entry.call.operands[3].pitch = static_cast<std::int32_t>(home.bytes);
   }
 
   /// For a kernel that reads only some of its operand's columns.

@@ -25,6 +25,9 @@ class MoveLowering {
     parallel_for(layout.cells(), [&](std::int64_t cell) {
       fills[cell] = plan_fill(sources_, conversion, static_cast<int>(cell), options);
     });
+    std::size_t count = deliveries_.size();
+    for (const CellFill& fill : fills) count += fill.deliveries.size();
+    deliveries_.reserve(count);
     for (int cell = 0; cell < layout.cells(); ++cell)
       add_cell(fills[cell], replicas(conversion.to, cell));
   }
@@ -36,7 +39,10 @@ class MoveLowering {
           {sources_.shards[fetch.from][i], static_cast<std::uint32_t>(homes[i].share_offset)},
           static_cast<std::uint32_t>(homes[i].offset),
           static_cast<std::uint32_t>(homes[i].bytes)};
-      deliver({piece}, replicas(fetch.to, homes[i].cell));
+      std::vector<BufferId> targets = replicas(fetch.to, homes[i].cell);
+      if (fetch.skips_own_shares)
+        std::erase_if(targets, [&](BufferId to) { return buffers_[to].tile == homes[i].tile; });
+      deliver({piece}, std::move(targets));
     }
   }
 
@@ -45,6 +51,8 @@ class MoveLowering {
       return std::tie(d.piece.from, d.piece.bytes, d.occurrence);
     };
     sort_deliveries();
+    steps_.exchange.transfers.reserve(deliveries_.size());
+    steps_.exchange.destinations.reserve(deliveries_.size());
     for (auto first = deliveries_.begin(); first != deliveries_.end();) {
       const auto last = std::find_if(first, deliveries_.end(), [&](const Delivery& d) {
         return message(d) != message(*first);
@@ -119,7 +127,7 @@ class MoveLowering {
     parallel_for(std::ssize(ends), [&](std::int64_t buffer) {
       const std::size_t first = buffer == 0 ? 0 : ends[buffer - 1];
       const auto own = std::span(deliveries_).subspan(first, ends[buffer] - first);
-      std::ranges::stable_sort(own, {}, bytes);
+      if (!std::ranges::is_sorted(own, {}, bytes)) std::ranges::stable_sort(own, {}, bytes);
       bool repeats = false;
       for (std::size_t i = 1; i < own.size(); ++i) {
         if (bytes(own[i]) != bytes(own[i - 1]) || own[i].group != own[i - 1].group) continue;

@@ -19,9 +19,13 @@ struct MovingSends {
 /// For each tile. Empty if nothing moves.
 std::vector<MovingSends> moving_sends_of(const Program& program, const Exchange& exchange);
 
+struct MovingWeight {
+  std::span<const MovingSends> sends;
+  std::span<const Endpoint> load;
+};
+
 /// How long each tile is likely to patch before a phase with that `load`, which includes `weights`.
-/// A send counts as one word, though controls that fall inside it can add more.
-TileCycles patching_before(const Load& load, std::span<const std::span<const MovingSends>> weights,
-                           std::optional<Relocation> relocation);
+TileCycles patching_before(const Load& load, std::span<const MovingWeight> weights,
+                           const RowRules& rules);
 
 }  // namespace tw::ipu::low

@@ -61,17 +61,27 @@ class PieceFinder {
     bool fills_strip() const { return count == format.strip_columns(); }
   };
 
+  /// A run that is contiguous in its tensor often gives many pieces, and is looked up only once.
+  mid::StoredRun resolve(std::int64_t index, std::int64_t count) {
+    const auto& [value, known] = run_;
+    const std::int64_t passed = index - run_index_;
+    if (known.stride == 1 && passed >= 0 && passed < known.count)
+      return {value, {known.index + passed, 1, std::min(count, known.count - passed)}};
+    run_index_ = index;
+    return run_ = mid::resolve(view_, {index, 1, count});
+  }
+
   /// Adds a piece of up to `count` elements, and returns how many it has.
   std::int64_t add(const Index3& at, std::int64_t index, std::int64_t count) {
-    const auto [id, run] = mid::resolve(view_, {index, 1, count});
+    const auto [id, run] = resolve(index, count);
     const mid::Value& value = sources_.plan.values[id];
     const Index3 shape = value.layout.shape();
-    Index3 element{run.index / shape[kColumn] / shape[kRow],
-                   run.index / shape[kColumn] % shape[kRow], run.index % shape[kColumn]};
-    const int cell = value.layout.cell_holding(element);
-    const Index3 origin = value.layout.origin(cell);
-    for (const Axis axis : {kMatrix, kRow, kColumn}) element[axis] -= origin[axis];
-    const ShardFormat format = value.layout.format(cell, value.dtype);
+    const std::int64_t row = run.index / shape[kColumn];
+    Index3 element{row / shape[kRow], row % shape[kRow], run.index % shape[kColumn]};
+    if (id != cell_value_ || !cell_.holds(element)) cell_ = value.layout.cell_holding(element);
+    cell_value_ = id;
+    for (const Axis axis : {kMatrix, kRow, kColumn}) element[axis] -= cell_.origin[axis];
+    const ShardFormat format{value.dtype, value.layout.order, cell_.extent};
 
     tail_ = {format, element, 0, shape[kColumn], sources_.zero_padded[id]};
     tail_.count = count =
@@ -79,7 +89,7 @@ class PieceFinder {
     const std::int64_t size = format.element_bytes();
 
     const BufferId buffer =
-        sources_.shards[id][static_cast<std::size_t>(cell) * value.layout.replicas];
+        sources_.shards[id][static_cast<std::size_t>(cell_.number) * value.layout.replicas];
     const Piece piece{{buffer, static_cast<std::uint32_t>(format.offset(element))},
                       static_cast<std::uint32_t>(format_.offset(at)),
                       static_cast<std::uint32_t>(count * size)};
@@ -144,6 +154,11 @@ class PieceFinder {
   ShardFormat format_;
   std::vector<Piece> pieces_;
   Tail tail_{};
+  // What was looked up last.
+  std::int64_t run_index_ = 0;
+  mid::StoredRun run_{};
+  mid::ValueId cell_value_{};
+  mid::Layout::Cell cell_{};
 };
 
 void find_gaps(const std::vector<Piece>& pieces, std::uint32_t cell_bytes, CellFill& fill) {
@@ -229,7 +244,8 @@ CellFill plan_fill(const PieceSources& sources, const mid::Conversion& conversio
   const std::int64_t cell_bytes = result.layout.format(cell, result.dtype).bytes();
   std::vector<Piece> pieces = PieceFinder(sources, conversion, cell).find();
   CellFill direct;
-  if (result.layout.order != Order::kRows) find_gaps(pieces, cell_bytes, direct);
+  if (result.layout.order != Order::kRows && !result.keeps_padding)
+    find_gaps(pieces, cell_bytes, direct);
 
   const bool whole_words = std::ranges::all_of(
       pieces, [](const Piece& p) { return (p.from.offset | p.to | p.bytes) % kWordBytes == 0; });

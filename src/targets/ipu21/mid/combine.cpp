@@ -68,6 +68,44 @@ Fusion possible_fusion(const Compute& first, const Compute& second,
   return fusion == Fusion::kUnlisted || readers[*first.values[0]] == 1 ? fusion : Fusion::kNone;
 }
 
+/// The bytes of its largest cell, if a Move has to clear padding in it.
+std::optional<std::int64_t> padded_bytes(const Value& value) {
+  const Layout& layout = value.layout;
+  const ShardFormat last = layout.format(layout.cells() - 1, value.dtype);
+  if (layout.order == Order::kRows ||
+      last.bytes() == element_count(last.extent) * last.element_bytes())
+    return {};
+  return std::max(layout.format(0, value.dtype).bytes(), last.bytes());
+}
+
+/// Zeroes what the loop fills just once in each iteration, and before it reads it.
+std::vector<Op> zero_padded_values(Program& program, const Loop& loop, std::int64_t most_bytes) {
+  IdVector<ValueId, int> writers(program.values.size());
+  for (const ValueId id : program.inputs) ++writers[id];
+  for (const Op& op : program.ops) {
+    for (const ValueId id : values_written(op)) ++writers[id];
+  }
+  std::multimap<std::int64_t, std::pair<ValueId, const Op*>> by_size;
+  for (const Op& op : std::span(program.ops).subspan(loop.first, loop.end - loop.first)) {
+    const auto* move = std::get_if<Move>(&op.work);
+    if (move == nullptr) continue;
+    for (const Conversion& conversion : move->conversions) {
+      const auto bytes = padded_bytes(program.values[conversion.to]);
+      if (bytes && writers[conversion.to] == 1)
+        by_size.emplace(*bytes, std::pair(conversion.to, &op));
+    }
+  }
+  std::vector<Op> zeros;
+  for (const auto& [bytes, filled] : by_size) {
+    most_bytes -= bytes;
+    if (most_bytes < 0) break;
+    program.values[filled.first].keeps_padding = true;
+    zeros.push_back({Compute{{.kernel = Kernel::kZero, .operands = {kFullOperand}}, {filled.first}},
+                     filled.second->origin, "padding"});
+  }
+  return zeros;
+}
+
 }  // namespace
 
 void merge_moves(Program& program, Chooser& chooser) {
@@ -89,6 +127,19 @@ void merge_moves(Program& program, Chooser& chooser) {
   }
   for (std::size_t i = 0; i < program.loops.size(); ++i) program.loops[i] = stretches[2 * i + 1];
   program.ops = std::move(ops);
+}
+
+void hoist_padding(Program& program, std::int64_t most_bytes) {
+  std::uint32_t added = 0;
+  for (Loop& loop : program.loops) {
+    loop = {loop.first + added, loop.end + added, loop.count};
+    if (loop.count < 2) continue;
+    const std::vector<Op> zeros = zero_padded_values(program, loop, most_bytes);
+    program.ops.insert(program.ops.begin() + loop.first, zeros.begin(), zeros.end());
+    const auto count = static_cast<std::uint32_t>(zeros.size());
+    loop = {loop.first + count, loop.end + count, loop.count};
+    added += count;
+  }
 }
 
 void fuse_kernels(Program& program, Chooser& chooser) {

@@ -37,11 +37,17 @@ int Layout::cell_at(const Index3& position) const {
                           position[kColumn]);
 }
 
-int Layout::cell_holding(const Index3& element) const {
-  const auto part = [&](Axis axis) {
-    return std::ranges::upper_bound(cuts[axis], element[axis]) - cuts[axis].begin() - 1;
-  };
-  return cell_at({part(kMatrix), part(kRow), part(kColumn)});
+Layout::Cell Layout::cell_holding(const Index3& element) const {
+  Cell cell{};
+  Index3 at;
+  for (const Axis axis : {kMatrix, kRow, kColumn}) {
+    const auto end = std::ranges::upper_bound(cuts[axis], element[axis]);
+    at[axis] = end - cuts[axis].begin() - 1;
+    cell.origin[axis] = end[-1];
+    cell.extent[axis] = end[0] - end[-1];
+  }
+  cell.number = cell_at(at);
+  return cell;
 }
 
 Index3 Layout::position(int cell) const {
@@ -89,7 +95,7 @@ Layout some_columns(const Layout& layout, std::int64_t first, std::int64_t end) 
   for (int cell = 0; cell < part.cells(); ++cell) {
     Index3 origin = part.origin(cell);
     origin[kColumn] += first;
-    std::ranges::copy(layout.owners_of(layout.cell_holding(origin)),
+    std::ranges::copy(layout.owners_of(layout.cell_holding(origin).number),
                       std::back_inserter(part.owners));
   }
   return part;

@@ -37,7 +37,19 @@ struct Layout {
   int cells() const { return static_cast<int>(element_count(grid())); }
 
   int cell_at(const Index3& position) const;
-  int cell_holding(const Index3& element) const;
+  struct Cell {
+    int number;
+    Index3 origin;
+    Index3 extent;
+
+    bool holds(const Index3& element) const {
+      const auto has = [&](Axis a) {
+        return origin[a] <= element[a] && element[a] < origin[a] + extent[a];
+      };
+      return has(kColumn) && has(kRow) && has(kMatrix);
+    }
+  };
+  Cell cell_holding(const Index3& element) const;
   Index3 position(int cell) const;
   Index3 origin(int cell) const;
   Index3 extent(int cell) const;

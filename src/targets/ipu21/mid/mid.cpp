@@ -61,7 +61,8 @@ void verify_work(const Program& program, const Compute& compute, const std::stri
     const Value& value = program.values[*compute.values[i]];
     const std::vector<Tile> owners = sorted_owners(value.layout);
     invariant((compute.first_column ? std::ranges::includes(owners, tiles) : owners == tiles) &&
-                  (!value.weight || value.weight->homes.empty()),
+                  (!value.weight || value.weight->homes.empty() ||
+                   (i == 3 && has_own_share(compute.call))),
               "{}: operand {} is not on the tiles that compute", where, i);
   }
 }
@@ -137,6 +138,10 @@ KernelCall sized_call(const Program& program, const Compute& compute,
     case kDots:
     case kSwappedGemm:
     case kSelect: call.inner = width(1); break;
+    case kZero:
+      call.rows = KernelCall().rows;
+      call.columns = narrow(block.matrix_bytes());
+      break;
     case kCastToPanels: call.inner = narrow(block.padded_rows()); break;
     case kApplyMoments:
     case kRmsNorm: call.inner = compute.values[4] ? width(4) / kMomentValues : 1; break;

@@ -69,6 +69,8 @@ struct Value {
   DType dtype;
   Layout layout;
   std::optional<Weight> weight = {};
+  /// It is zeroed before its loop, so the Move that fills it has no padding to clear.
+  bool keeps_padding = false;
 };
 
 /// Fills `to` with the elements of a view.
@@ -81,6 +83,8 @@ struct Conversion {
 struct Fetch {
   ValueId to;
   ValueId from;
+  /// Each home is on a tile of its cell, which does not get that share since it has it.
+  bool skips_own_shares = false;
 };
 
 /// Transfers that do not depend on each other, and so share an exchange phase.

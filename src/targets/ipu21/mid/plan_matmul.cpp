@@ -90,13 +90,14 @@ class Product {
                       {left, layouts.left(), shard.left(pairing).paired, scales_.left,
                        problem.convolution.has_value()},
                       {right, layouts.right(), shard.right(pairing).paired, scales_.right, false,
-                       keeps_weights(problem, shard, pairing)});
+                       keeps_weights(problem, shard, pairing), !problem.convolution});
     const ValueId partials = planner_.add_value(layouts.partials(), problem.sum_type(),
                                                 grid.inner > 1 ? "partial sums" : nullptr);
     for (std::size_t layer = 0; layer < product.scales.size(); ++layer)
       product.scales[layer] =
           static_cast<std::int8_t>(product.scales[layer] + scales_.right[layer]);
-    product.values = {partials, operands[0], operands[1]};
+    product.values = {partials, operands.left, operands.right, operands.own_shares};
+    if (operands.own_shares) product.call.operands[3] = kFullOperand;
     planner_.compute(std::move(product));
     return grid.inner == 1 ? partials
                            : plan_reduction(planner_, partials, problem, grid, &layouts, addends);

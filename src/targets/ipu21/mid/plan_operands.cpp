@@ -1,6 +1,9 @@
 #include "targets/ipu21/mid/plan_operands.h"
 
 #include <algorithm>
+#include <array>
+
+#include "targets/ipu21/mid/traffic.h"
 
 namespace tw::ipu::mid {
 namespace {
@@ -25,7 +28,10 @@ class Journey {
       source_ = planner_.as_fp8(source_, scales_);
     }
     if (request.stays) source_ = planner_.stored(planner_.keep(source_, layout_), source_.shape);
+    keeps_share_ = request.may_keep_share && can_keep_share() && chooses_to_keep_share();
   }
+
+  std::optional<ValueId> own_shares() const { return own_shares_; }
 
   void cast_at_producer() {
     if (!route_.casts_at_producer()) return;
@@ -62,6 +68,12 @@ class Journey {
   }
 
   void replicate() {
+    if (keeps_share_) {
+      const auto [rest, shares] = planner_.place_around_own_shares(source_, layout_);
+      arrived_ = rest;
+      own_shares_ = shares;
+      return;
+    }
     Layout layout = layout_;
     if (route_.cast == Cast::kAfterReplication) layout.order = cell_.order_before_cast();
     arrived_ = planner_.place(source_, layout);
@@ -72,6 +84,30 @@ class Journey {
   }
 
  private:
+  /// Only where two tiles swap halves. Among more, each share would be a multicast, during which
+  /// its sender can hear no other, so the phase would be no shorter.
+  bool can_keep_share() const {
+    if (!source_.is_constant() || source_.unplaced->value || layout_.shape()[kMatrix] > 1 ||
+        layout_.replicas != 2)
+      return false;
+    for (int cell = 0; cell < layout_.cells(); ++cell) {
+      if (layout_.format(cell, source_.dtype).bytes() < 2 * std::int64_t{kWeightPanelBytes})
+        return false;
+    }
+    return true;
+  }
+
+  bool chooses_to_keep_share() {
+    const Option no{false, cell_.estimate_as_constant()};
+    const Option yes{true, gather_cycles(round_up(cell_.format.bytes() / 2, kWeightPanelBytes), 1) +
+                               cycles_on(planner_.machine(), Family::kGemm, {cycles::kGemmLaunch})};
+    // The shares lie only on the product's tiles, which may be too few to hold them.
+    const std::int64_t tiles = std::ssize(layout_.owners);
+    const bool is_even = 8 * tiles >= 7 * std::int64_t{planner_.tiles()};
+    return std::get<bool>(
+        planner_.choose(Aspect::kOwnShare, is_even ? cheapest({no, yes}) : std::vector{no, yes}));
+  }
+
   /// The one value that the source is a view of, if its FP8 copy could be moved in whole words.
   const Value* castable_producer() const {
     if (scales_.empty() || !source_.view || values_read(*source_.view).size() != 1) return nullptr;
@@ -163,12 +199,14 @@ class Journey {
   Scales scales_;
   OperandCell cell_;
   Route route_;
+  bool keeps_share_ = false;
   ValueId arrived_{};
+  std::optional<ValueId> own_shares_;
 };
 
 }  // namespace
 
-std::array<ValueId, 2> plan_operands(Planner& planner, OperandRequest left, OperandRequest right) {
+Operands plan_operands(Planner& planner, OperandRequest left, OperandRequest right) {
   std::array both{Journey(planner, std::move(left), Aspect::kLeft),
                   Journey(planner, std::move(right), Aspect::kRight)};
   for (const auto step :
@@ -177,7 +215,7 @@ std::array<ValueId, 2> plan_operands(Planner& planner, OperandRequest left, Oper
     for (Journey& journey : both) (journey.*step)();
     planner.flush();
   }
-  return {both[0].finish(), both[1].finish()};
+  return {both[0].finish(), both[1].finish(), both[1].own_shares()};
 }
 
 }  // namespace tw::ipu::mid

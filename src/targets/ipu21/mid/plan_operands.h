@@ -1,6 +1,6 @@
 #pragma once
 
-#include <array>
+#include <optional>
 
 #include "targets/ipu21/mid/planner.h"
 #include "targets/ipu21/mid/route.h"
@@ -17,10 +17,18 @@ struct OperandRequest {
   bool from_panels = false;
   /// A constant is stored on every tile that uses it.
   bool stays = false;
+  /// It is a GEMM's right operand, of which each tile could use its own share in place.
+  bool may_keep_share = false;
+};
+
+struct Operands {
+  ValueId left;
+  ValueId right;
+  std::optional<ValueId> own_shares;  // Of `right`, which then lacks them.
 };
 
 /// Brings the left and the right operand of a product to its tiles. They advance in step, so that
 /// their transfers share phases.
-std::array<ValueId, 2> plan_operands(Planner& planner, OperandRequest left, OperandRequest right);
+Operands plan_operands(Planner& planner, OperandRequest left, OperandRequest right);
 
 }  // namespace tw::ipu::mid

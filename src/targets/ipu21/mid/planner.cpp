@@ -238,6 +238,17 @@ ValueId Planner::place(const Source& source, const Layout& layout) {
   return value;
 }
 
+std::array<ValueId, 2> Planner::place_around_own_shares(const Source& constant,
+                                                        const Layout& layout) {
+  const Unplaced& unplaced = *constant.unplaced;
+  add_weight(constant, layout,
+             balancer_.homes_on_owners(layout, constant.dtype,
+                                       static_cast<int>(unplaced.data.layers.size())));
+  const ValueId rest = readable(unplaced.value.value());
+  pending_.fetches.back().skips_own_shares = true;
+  return {rest, pending_.fetches.back().from};
+}
+
 void Planner::convert(const Source& source, ValueId to) {
   ViewPtr from = contiguous_view(source);
   pending_.conversions.push_back({to, std::move(from)});
@@ -314,6 +325,8 @@ Program Planner::finish() && {
   flush();
   merge_moves(program_, chooser_);
   fuse_kernels(program_, chooser_);
+  constexpr std::int64_t kPartsOfScratch = 16;
+  hoist_padding(program_, scratch_bytes_ / kPartsOfScratch);
   program_.decisions = chooser_.take_decisions();
   return std::move(program_);
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <memory>
 #include <optional>
 #include <string>
@@ -131,6 +132,9 @@ class Planner {
   ValueId add_value(const Layout& layout, DType dtype, const char* role = nullptr);
   /// `source` in `layout`: the value that holds it, or a new one that a Move will fill.
   ValueId place(const Source& source, const Layout& layout);
+  /// For a constant that has no place yet. Each tile of the layout stores a share of its cell, and
+  /// gets the rest. Gives the value with the rest, and then that with the shares.
+  std::array<ValueId, 2> place_around_own_shares(const Source& constant, const Layout& layout);
   /// Always a Move, into a value that exists.
   void convert(const Source& source, ValueId to);
   void compute(Compute compute);

@@ -153,6 +153,32 @@ std::vector<Weight::Home> WeightBalancer::find_homes(const Layout& layout, DType
   return homes;
 }
 
+std::vector<Weight::Home> WeightBalancer::homes_on_owners(const Layout& layout, DType dtype,
+                                                          int layers) {
+  ranked_pairs_.clear();
+  std::vector<Weight::Home> homes;
+  for (int cell = 0; cell < layout.cells(); ++cell) {
+    const Cuts shares =
+        even_cuts(layout.format(cell, dtype).bytes(), layout.replicas, kWeightPanelBytes);
+    const std::span<const Tile> owners = layout.owners_of(cell);
+    std::vector<Tile> tiles(owners.begin(), owners.end());
+    // The emptiest get the larger shares.
+    std::ranges::stable_sort(tiles, {}, [&](Tile tile) { return stored_[index_of(tile)]; });
+    std::vector<std::size_t> by_size(tiles.size());
+    std::iota(by_size.begin(), by_size.end(), 0);
+    const auto size = [&](std::size_t i) { return shares.at(i + 1) - shares[i]; };
+    std::ranges::stable_sort(by_size, std::greater(), size);
+    const std::size_t first = homes.size();
+    homes.resize(first + tiles.size());
+    for (std::size_t rank = 0; rank < tiles.size(); ++rank) {
+      const std::size_t i = by_size[rank];
+      homes[first + i] = {cell, shares[i], size(i), tiles[rank], 0};
+      stored_[index_of(tiles[rank])] += size(i) * layers;
+    }
+  }
+  return homes;
+}
+
 const std::vector<std::pair<std::int64_t, int>>& WeightBalancer::ranked_pairs() const {
   if (!ranked_pairs_.empty()) return ranked_pairs_;
   const int tiles = static_cast<int>(stored_.size());

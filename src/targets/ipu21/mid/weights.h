@@ -25,6 +25,9 @@ class WeightBalancer {
   /// Homes for a weight that kernels want in `layout`; none if it can simply live there.
   std::vector<Weight::Home> find_homes(const Layout& layout, DType dtype, int layers);
 
+  /// One home on each owner of each cell, in whole panels.
+  std::vector<Weight::Home> homes_on_owners(const Layout& layout, DType dtype, int layers);
+
   /// Gives the cells of `layout` to the emptiest tiles.
   void choose_owners(Layout& layout, DType dtype, int layers);
   void add_load(const Layout& layout, DType dtype, int layers);

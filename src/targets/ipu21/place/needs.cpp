@@ -36,6 +36,7 @@ void add_uses(const low::Program& program, const low::Compute& compute, int step
     needs[left].bytes = program.buffers[left].total_bytes() + access_of(entry.call, 1).overread;
     needs[result].interleaved = true;
     needs[entry.buffers[2]].better_interleaved = true;
+    if (has_own_share(entry.call)) needs[entry.buffers[3]].better_interleaved = true;
     if (needs[result].apart.empty()) {
       needs[result].apart.push_back(left);
       needs[left].apart.push_back(result);

@@ -57,6 +57,10 @@ void run_kernel(const KernelCall& call, int scale, Tile tile, Sram& sram, Numeri
     }
     return;
   }
+  // The chip loads those panels from where they are. Here they fill the gap that was left for them.
+  if (has_own_share(call))
+    sram.copy_local(tile, call.operands[3].address, call.operands[2].address + call.first,
+                    call.operands[3].pitch);
   const auto for_each = [&](bool writes, auto visit) {
     for (int i = 0; i < kMostOperands; ++i) {
       if (!call.operands[i].in_memory()) continue;

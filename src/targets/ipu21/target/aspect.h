@@ -16,6 +16,7 @@ enum class Aspect : std::uint8_t {
   kGrid,        // GemmGrid
   kPairs,       // Pairing
   kKeep,        // bool
+  kOwnShare,    // bool
   kLeft,        // Route
   kRight,       // Route
   kReduction,   // InGroup or RowGrid
@@ -32,10 +33,10 @@ enum class Aspect : std::uint8_t {
 };
 
 /// As plan files and packages have them.
-inline constexpr std::array<std::string_view, 19> kAspectNames{
-    "precision", "method",    "passes",    "grid",    "pairs",      "keep",   "left",
-    "right",     "reduction", "partials",  "addends", "interleave", "blocks", "bias",
-    "owners",    "fuse",      "fuse cast", "merge",   "prefetch"};
+inline constexpr std::array<std::string_view, 20> kAspectNames{
+    "precision", "method", "passes",    "grid",      "pairs",   "keep",       "own share",
+    "left",      "right",  "reduction", "partials",  "addends", "interleave", "blocks",
+    "bias",      "owners", "fuse",      "fuse cast", "merge",   "prefetch"};
 static_assert(kAspectNames.size() == static_cast<int>(Aspect::kPrefetch) + 1);
 
 constexpr std::string_view name_of(Aspect aspect) { return kAspectNames[static_cast<int>(aspect)]; }

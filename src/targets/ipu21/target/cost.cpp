@@ -43,6 +43,21 @@ Price product(const KernelCall& call) {
                     vendors);
 }
 
+/// The own share, whose panels may load more slowly, and the panels on each side are a call each.
+Price gemm(const KernelCall& call) {
+  Price whole = product(call);
+  if (!has_own_share(call)) return whole;
+  KernelCall from_share = call;
+  from_share.operands[2] = call.operands[3];
+  const int further_calls =
+      (call.first > 0 ? 1 : 0) +
+      (call.first + call.operands[3].pitch < access_of(call, 2).bytes ? 1 : 0);
+  whole.cycles +=
+      further_calls * cycles::kGemmLaunch + (product(from_share).cycles - whole.cycles) *
+                                                call.operands[3].pitch / access_of(call, 2).bytes;
+  return whole;
+}
+
 /// The rows are the panel, the weights stream past it, and the result is then transposed.
 Price swapped_product(const KernelCall& call) {
   return vendor::product(vendor::Arithmetic::kF16, call.columns, call.inner, kPanelColumns,
@@ -247,7 +262,7 @@ Price price(const KernelCall& call, const Machine& machine) {
 
 Price ipu21_price(const KernelCall& call) {
   switch (call.kernel) {
-    case Kernel::kGemm:
+    case Kernel::kGemm: return gemm(call);
     case Kernel::kConv: return product(call);
     case Kernel::kSwappedGemm: return swapped_product(call);
     case Kernel::kCopy: return copy(call);

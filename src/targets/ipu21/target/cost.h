@@ -2,30 +2,9 @@
 
 #include "targets/ipu21/target/formulas.h"
 #include "targets/ipu21/target/kernel.h"
+#include "targets/ipu21/target/row_rules.h"
 
 namespace tw::ipu {
-
-/// How rows follow the sources that move through a Repeat.
-enum class Relocation : std::uint8_t {
-  kPatch,   // Every moving address is rewritten before each iteration.
-  kBase,    // One base moves with them, and the fixed addresses are rewritten to undo that.
-  kSwitch,  // The row reloads its base between moving and fixed sends.
-  kSplit,   // Moving and fixed sends get a phase each.
-};
-
-/// Who rewrites a row's words. Packages store these numbers: append only.
-enum class Patcher : std::uint8_t { kSupervisor, kWorkers };
-
-inline Cycles patch_cycles(Patcher patcher, std::int64_t words) {
-  return patcher == Patcher::kWorkers ? cycles::patch_by_workers(words)
-                                      : cycles::patch_by_supervisor(words);
-}
-
-inline Patcher cheaper_patcher(std::int64_t words) {
-  return cycles::patch_by_workers(words) < cycles::patch_by_supervisor(words)
-             ? Patcher::kWorkers
-             : Patcher::kSupervisor;
-}
 
 /// On the IPU21. An address below SRAM is an offset in a buffer that has no place yet, which is
 /// taken to be in the interleaved region.

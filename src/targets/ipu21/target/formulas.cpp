@@ -49,7 +49,7 @@ bool is_segmented(Count rows, Count keys) {
 Price gemm(DType dtype, Count rows, Count inner, Count columns, Region weights) {
   const Count panels = up(inner, dtype == DType::kF8 ? 32 : 16) * up(columns, 16);
   return measured_if(near(rows, 8, 365) && near(panels, 3, 240),
-                     294 + panels * (4 * rows + 160 + slower_load(weights)));
+                     kGemmLaunch + panels * (4 * rows + 160 + slower_load(weights)));
 }
 
 Price gemm_transposed(Count rows, Count inner, Count columns, Region weights) {

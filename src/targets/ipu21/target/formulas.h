@@ -60,5 +60,6 @@ inline constexpr Count kLongestMeasuredPatchList = 78;
 inline constexpr Cycles kTypicalFlight = 130;
 /// What fusing two kernels can save: the smallest launch among the vector kernels that we fuse.
 inline constexpr Cycles kLaunch = 222;
+inline constexpr Cycles kGemmLaunch = 294;
 
 }  // namespace tw::ipu::cycles

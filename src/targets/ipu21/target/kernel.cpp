@@ -20,7 +20,7 @@ struct Signature {
 };
 
 constexpr std::array<Signature, kKernelCount> kSignatures{{
-    {"gemm", "FFF--", "0"},
+    {"gemm", "FFF?-", "0"},
     {"sum", "FF---"},
     {"pointwise", ""},
     {"bias_gelu", "FFR--"},
@@ -211,6 +211,8 @@ Access access_of(const KernelCall& call, int operand) {
   if (call.kernel == Kernel::kCopy)
     return {call.rows, call.columns, call.operands[operand].pitch, writes, 2};
   if (call.kernel == Kernel::kZero) return {.bytes = call.columns, .writes = true};
+  if (operand == 3 && has_own_share(call))
+    return {.bytes = call.operands[3].pitch, .alignment = kPanelBytes};
   if (sums_partials(call.kernel))
     return {.bytes = std::int64_t{call.columns} * size * (writes ? 1 : call.inner),
             .writes = writes};
@@ -248,6 +250,12 @@ void check_signature(const KernelCall& call) {
           "a swapped product has more rows than a panel");
   require(call.kernel != Kernel::kCopy || std::int64_t{call.rows} * call.columns <= kMostTileBytes,
           "a copy moves more bytes than a tile has");
+  if (has_own_share(call)) {
+    const std::int64_t bytes = call.operands[3].pitch;
+    require(call.first >= 0 && bytes > 0 && (call.first | bytes) % kWeightPanelBytes == 0 &&
+                call.first + bytes <= access_of(call, 2).bytes,
+            "a product's own share is not whole panels of its weights");
+  }
   const bool bytewise = call.kernel == Kernel::kCopy || call.kernel == Kernel::kZero;
   for (int i = 0; i < kMostOperands; ++i) {
     const std::int32_t pitch = call.operands[i].pitch;

@@ -15,6 +15,7 @@ namespace tw::ipu {
 /// padding at the end of its result's rows. Packages store these numbers: append only.
 enum class Kernel : std::uint8_t {
   kGemm,       // result, left, right: rows x inner x columns, in kOutput, kPanels, kWeights order.
+               // A fourth operand stands in for `pitch` bytes of right, from byte `first` on.
   kSum,        // result, stack: adds `inner` partials of `columns` values, one after another.
   kPointwise,  // result, then the operands of `function`.
   kBiasGelu,   // result, x, bias.
@@ -85,7 +86,7 @@ struct Operand {
   Form form = Form::kNone;
   Address address = 0;
   std::int32_t step = 0;   // Bytes added to the address in each iteration of a Repeat.
-  std::int32_t pitch = 0;  // Bytes between rows, for kCopy alone.
+  std::int32_t pitch = 0;  // Bytes between rows, for kCopy.
   float value = 0;
   bool wide = false;  // It is F32 in an F16 call.
 
@@ -115,6 +116,11 @@ struct KernelCall {
 
   bool operator==(const KernelCall&) const = default;
 };
+
+/// Whether a GEMM reads its tile's own share of the weights where that is stored.
+inline bool has_own_share(const KernelCall& call) {
+  return call.kernel == Kernel::kGemm && call.operands[3].in_memory();
+}
 
 /// The call with each operand moved on by `iteration` steps.
 inline KernelCall in_iteration(KernelCall call, int iteration) {

@@ -26,6 +26,8 @@ inline constexpr int kOrderCount = static_cast<int>(Order::kWeights) + 1;
 inline constexpr int kPanelBytes = 32;
 /// The output columns of one weight panel.
 inline constexpr int kPanelColumns = 16;
+/// What the matrix unit loads at a time.
+inline constexpr int kWeightPanelBytes = kPanelColumns * kPanelBytes;
 inline constexpr int kVectorAlignment = 8;
 
 /// How one tile stores a block of a tensor.
