@@ -49,8 +49,9 @@ def verdict(found: float, least: float | None) -> str:
     return f"{found:.2f}" + ("" if least is None or found >= least else f" MISSED {least}")
 
 
-def write_plan(path: Path, operators: dict[str, dict[str, str]]) -> Path:
-    path.write_text(json.dumps({"format": "tilewright-plan", "version": 1, "operators": operators}))
+def write_plan(path: Path, operators: dict[str, dict[str, str]], **keys: object) -> Path:
+    plan = {"format": "tilewright-plan", "version": 1, "operators": operators, **keys}
+    path.write_text(json.dumps(plan))
     return path
 
 

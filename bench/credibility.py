@@ -3,7 +3,8 @@
 build/venv/bin/python bench/credibility.py [mlp] [siglip]
 
 The plans are pinned as far as its reports state them. Operands go straight to the tiles that
-multiply them, with no relay, and partial sums are added within their K group.
+multiply them, with no relay, and partial sums are added within their K group, by the kernel that it
+measured.
 """
 
 import sys
@@ -39,7 +40,10 @@ SIGLIP_PARTS = [
 
 
 def explain(model: list[object], operators: Operators, folder: Path) -> Report:
-    plan = write_plan(folder / "plan.json", operators)
+    for choices in operators.values():
+        if "reduction" in choices:
+            choices["interleave"] = "no"
+    plan = write_plan(folder / "plan.json", operators, fold_norms=False)
     return tilewright("explain", *model, "--plan", plan, "--effort", 0, "--runners-up", 0)
 
 

@@ -2,7 +2,7 @@
 
 optimum-cli export onnx -m microsoft/resnet-50 build/models/resnet-50
 optimum-cli export onnx -m google/vit-base-patch16-224 build/models/vit-base-batches
-build/venv/bin/python bench/ipu_models.py build/models [published] [decoders]
+build/venv/bin/python bench/ipu_models.py build/models [published] [decoders] [chips]
 
 The published figures are from Graphcore's PopRT documentation, and from ByteMLPerf's reports.
 """
@@ -25,6 +25,12 @@ SMOLLM2 = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MOST_GUESSED = 0.1
 MOST_STEP_CYCLES = 700_000
 MOST_STEP_HOST_BYTES = 4096
+MOST_GIGABYTES = 16
+SEVERAL_CHIPS = [
+    ("builtin:siglip-so400m", 2),
+    ("HuggingFaceTB/SmolLM2-360M-Instruct", 2),
+    ("HuggingFaceTB/SmolLM2-1.7B-Instruct", 8),
+]
 
 
 class Published(NamedTuple):
@@ -52,6 +58,10 @@ PUBLISHED = [
     Published(VIT, "f16", 8, 3.077e-3, with_host=True),
     Published(VIT, "f16", 32, 10.293e-3, with_host=True),
 ]
+
+
+def download(name: str) -> str:
+    return str(snapshot_download(name, allow_patterns=["*.json", "*.safetensors"]))
 
 
 def compiled(*flags: object) -> Report:
@@ -100,7 +110,7 @@ def compare_published(models: Path) -> None:
 
 
 def show_decoders() -> None:
-    smol = snapshot_download(SMOLLM2, allow_patterns=["*.json", "*.safetensors"])
+    smol = download(SMOLLM2)
     print(
         "| Model | Precision | Cache | Batch | Step | Tokens a second | Host bytes "
         "| Chunk of a prompt | Vendor's | Guessed | Compile time |\n"
@@ -129,15 +139,42 @@ def show_decoders() -> None:
         )
 
 
+def show_chips() -> None:
+    """Each model also runs, and is checked against the reference."""
+    print(
+        "| Model | Chips | Latency | Its range | Interval | Bounded by | A second | Cosine "
+        "| Peak memory |\n|---|---:|---:|---:|---:|---|---:|---:|---:|"
+    )
+    prompt = ["--tokens", "504,3575,282,4649,314", "--max-new-tokens", 6]
+    for name, chips in SEVERAL_CHIPS:
+        command: list[object] = ["run", name]
+        if not name.startswith("builtin:"):
+            command = ["generate", download(name), *prompt]
+        ours = tilewright(
+            *command, "--target", "ipu21", "--precision", "f16", "--chips", chips, "--check"
+        )
+        least, most = ours["latency_range"]["cycles"]
+        missed = " MISSED" if ours["peak_gigabytes"] > MOST_GIGABYTES else ""
+        print(
+            f"| {name} | {chips} | {ours['cycles']:,} | {least:,} to {most:,} "
+            f"| {ours['interval_cycles']:,} | {ours['bounding_stage']} "
+            f"| {ours['items_per_second']:,.0f} | {ours['min_cosine']:.6f} "
+            f"| {ours['peak_gigabytes']:.1f} GB{missed} |",
+            flush=True,
+        )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description="Modelled cycles of whole models on ipu21.")
     parser.add_argument("models", type=Path, help=f"holds the exports {RESNET} and {VIT}")
-    parser.add_argument("parts", nargs="*", default=["published", "decoders"])
+    parser.add_argument("parts", nargs="*", default=["published", "decoders", "chips"])
     arguments = parser.parse_args()
     if "published" in arguments.parts:
         compare_published(arguments.models)
     if "decoders" in arguments.parts:
         show_decoders()
+    if "chips" in arguments.parts:
+        show_chips()
 
 
 if __name__ == "__main__":

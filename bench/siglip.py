@@ -16,14 +16,14 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from common import run_onnx_runtime, tilewright
+from common import TILEWRIGHT, run_onnx_runtime, tilewright
 
 MODEL = ["builtin:siglip-so400m", "--precision", "fp8"]
 PIXELS, PATCH, WIDTH, HEADS, HIDDEN, LAYERS = 384, 14, 1152, 16, 4304, 27
 # ipu-stack's best plans, measured on hardware.
 HARDWARE_CYCLES = {1: 10_088_124, 2: 16_065_444}
-# The plan to beat: one without sender matching, loopbacks or biases as partial sums.
-RELEASED_PLAN_CYCLES = 7_075_746
+MOST_CYCLES = 6_200_000
+LEAST_COSINE = 0.9968
 
 
 class Peer:
@@ -118,7 +118,7 @@ def main() -> None:
         folder = Path(scratch)
         one = tilewright("compile", *MODEL, "-o", folder / "model.twp")
         met = [
-            show("batch 1: modelled cycles", one["cycles"], RELEASED_PLAN_CYCLES * 95 // 100, ","),
+            show("batch 1: modelled cycles", one["cycles"], MOST_CYCLES, ","),
             show("  over ipu-stack's on hardware", one["cycles"] / HARDWARE_CYCLES[1], 1, ".3f"),
             show(
                 "  error of the estimate",
@@ -131,26 +131,24 @@ def main() -> None:
         ]
         print(
             f"  {one['assumed_cycle_share']:.1%} at assumed costs; "
+            f"{one['guessed_cycle_share']:.1%} guessed; "
             f"estimated {one['estimated_cycles']:,}; "
             f"{one['max_tile_bytes']:,} bytes on the fullest tile"
         )
         if len(sys.argv) > 1:
-            other = seconds_to_compile(sys.argv[1], folder)
-            met.append(
-                show(
-                    "  speed of compiling, over RELEASE's",
-                    other / one["compile_seconds"],
-                    2,
-                    ".2f",
-                    least=True,
-                )
-            )
+            # They take turns, and each counts its best, since the machine's speed drifts.
+            programs = (str(TILEWRIGHT), sys.argv[1])
+            rounds = [[seconds_to_compile(each, folder) for each in programs] for _ in range(2)]
+            ours, other = map(min, zip(*rounds, strict=True))
+            print(f"  the whole command takes {ours:.1f} s, and RELEASE's {other:.1f} s")
+            title = "  speed of compiling, over RELEASE's"
+            met.append(show(title, other / ours, 1.5, ".2f", least=True))
         run = tilewright("run", folder / "model.twp", "--check", "--reference", MODEL[0])
         peer = peer_seconds(folder)
         print(f"  one inference takes {run['run_seconds']:.1f} s, and ONNX Runtime's {peer:.2f} s")
         met += [
             show("  time over ONNX Runtime's", run["run_seconds"] / peer, 15, ".1f"),
-            show("  cosine against float32", run["min_cosine"], 0.99, ".4f", least=True),
+            show("  cosine against float32", run["min_cosine"], LEAST_COSINE, ".4f", least=True),
         ]
         two = tilewright("compile", *MODEL, "--dim", "batch=2", "-o", folder / "model.twp")
         met.append(show("batch 2: modelled cycles", two["cycles"], HARDWARE_CYCLES[2] - 1, ","))

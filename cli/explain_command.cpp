@@ -158,9 +158,11 @@ void add_phases_side_by_side(const Explanation& plan, const Explanation& other,
   std::vector<std::string> names;
   std::map<std::string, std::array<std::vector<std::string>, 2>> cells;
   for (const int side : {0, 1}) {
+    auto next = names.begin();  // Where an operator that only this plan has belongs.
     for (const Explanation::Phase& phase : (side == 0 ? plan : other).phases) {
       if (phase.op.find(only) == std::string::npos) continue;
-      if (!cells.contains(phase.op)) names.push_back(phase.op);
+      next = 1 + (cells.contains(phase.op) ? std::ranges::find(names, phase.op)
+                                           : names.insert(next, phase.op));
       cells[phase.op][side].push_back(fmt::format(
           kSide, phase.number, with_commas(phase.payload_bytes), with_commas(phase.fragments),
           with_commas(phase.estimate), with_commas(phase.horizon)));

@@ -40,13 +40,13 @@ def write_plan(path: Path, owners: str, route: str) -> Path:
 
 def audit(folder: Path, plan: str, relocation: str, patcher: str) -> Any:
     package = folder / f"{plan}-{relocation}-{patcher}.twp"
-    tilewright(
+    compiled = tilewright(
         *("compile", folder / "mlp.onnx", "-o", package, "--precision", "fp8"),
         *("--tiles", str(TILES), "--effort", "0", "--pointers", "on-arrival"),
         *("--plan", write_plan(folder / f"{plan}.json", *PLANS[plan])),
         *("--relocation", relocation, "--patcher", patcher),
     )
-    return tilewright("audit", package)
+    return compiled | tilewright("audit", package)
 
 
 def down_phases(report: Any) -> list[Any]:
@@ -70,14 +70,17 @@ def main() -> None:
         for plan in PLANS
     }
 
-    print("| Cast | Kernels and horizons | Whole sequence | Patch words | Longest list |")
-    print("|---|---:|---:|---:|---:|")
+    print(
+        "| Cast | Kernels and horizons | Whole sequence | Patch words | Longest list | Estimate |"
+    )
+    print("|---|---:|---:|---:|---:|---:|")
     for plan in PLANS:
         report = reports["None", plan]
         words = sum(phase["repeat_patch_words"] for phase in down_phases(report))
         longest = max(phase["longest_repeat_list"] for phase in down_phases(report))
         cycles = report["cycles"]
-        print(row(plan, [cycles - report["patch_delay"], cycles, words, longest]))
+        unpatched = cycles - report["patch_delay"]
+        print(row(plan, [unpatched, cycles, words, longest, report["estimated_cycles"]]))
     causes = [phase["cause"] for phase in down_phases(reports["None", "early"])]
     print(f"\nThe audit of the early plan: {next(filter(None, causes))}.\n")
 

@@ -32,6 +32,7 @@ UNLISTED = {
     "fuse cast": ["yes"],
     "owners": ["3x2", "1x5"],
     "keep": ["yes", "no"],
+    "interleave": ["no"],
     "method": ["panels", "dots", "swapped"],
     "grid": ["1x1x2", "2x1x3"],
 }
@@ -52,7 +53,9 @@ def random_plan(tw, arguments, rng):
             return flags
         impossible = re.search(r"operator '(.*)' the ([a-z ]+) \"", done.stderr)
         assert impossible, done.stderr
-        del operators[impossible[1]][impossible[2]]
+        names = [name for name in operators if name.split(" (chip ")[0] == impossible[1]]
+        dropped = [operators[name].pop(impossible[2], None) for name in names]
+        assert any(dropped), done.stderr
 
 
 def transformer(seed=0, batch=2, tokens=37, heads=3, size=24, layers=2, masked=True):

@@ -46,6 +46,6 @@ def test_every_command_has_examples_that_run(tw, tmp_path):
         tw.folder = tmp_path / "-".join(("help", *command))
         tw.folder.mkdir()
         for words in examples:
-            if words[1] == "builtin:vit-small" and "--dim" not in words:
+            if words[1:2] == ["builtin:vit-small"] and "--dim" not in words:
                 words += ["--dim", "batch=1"]
             tw.call(*("../model.onnx" if word == "builtin:vit-small" else word for word in words))

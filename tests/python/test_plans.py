@@ -133,6 +133,7 @@ def test_patches_reverse_a_ranking_by_horizons(tw):
     late, early = rows["late"], rows["early"]
     assert early[0] < late[0] < late[1] < early[1] < 1.02 * late[1]
     assert late[2] == 0 and early[3] > 24
+    assert rows["late"][4] < rows["early"][4], "the estimate must rank them as the schedule does"
     assert "fixed and moving words in one row" in printed and "sendpicps" in printed
     for remedy in ("Workers patch", "Split the phase"):
         assert rows[remedy][1] < rows[remedy][0]
@@ -216,6 +217,11 @@ def test_explain_against_another_plan(tw, small):
     text = tw.call(*arguments).stdout
     assert 'against "1x1x1"' in text
     assert f" {against['scheduled']:,} " in text
+    table = [line.split("|") for line in text.splitlines() if line.count("|") == 2][2:]
+    for side, phases in enumerate((report["phases"], against["phases"])):
+        rows = [cells[side].split() for cells in table if cells[side].strip()]
+        rows.sort(key=lambda row: int(row[0]))
+        assert [row[-1] for row in rows] == [f"{phase['horizon']:,}" for phase in phases]
 
 
 def test_explain_points_out_where_levels_disagree(tw, small):

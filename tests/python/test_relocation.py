@@ -88,7 +88,44 @@ def test_audit_tells_the_remedies_apart(tw, compile_with):
     product = next(entry for entry in both["operators"] if "MatMul" in entry["origin"])
     assert product["package"]["repeat_patch_words"] == 0 < product["against"]["repeat_patch_words"]
     phase = next(phase["phase"] for phase in audits["patch"]["phases"] if phase["rows"])
-    assert "follows 'c0'" in tw.call("audit", "patch-auto.twp", "--phase", phase).stdout
+    listing = tw.call("audit", "patch-auto.twp", "--phase", phase, "--all-rows").stdout
+    assert "follows 'c0'" in listing
+
+
+def test_the_audit_of_a_phase_starts_with_its_totals(tw, compile_with):
+    package = compile_with("patch")
+    phase = max(tw.json("audit", package)["phases"], key=lambda phase: len(phase["rows"]))
+    sends = phase["sends"]
+    # Without a base, every moving word is patched.
+    assert sends["moving_words"] == phase["repeat_patch_words"] >= sends["moving_messages"] > 0
+    changes = sum(entry["rows"] * entry["transitions"] for entry in sends["rows_by_transitions"])
+    assert changes == sum(row["transitions"] for row in phase["rows"])
+    lines = tw.call("audit", package, "--phase", phase["phase"]).stdout.splitlines()
+    for line, kind in zip(lines[1:3], ("fixed", "moving"), strict=True):
+        counts = f"{sends[f'{kind}_words']:,} in {sends[f'{kind}_messages']:,} messages"
+        assert line.startswith(kind) and line.endswith(counts)
+    assert len(lines) < 30
+
+
+def test_a_mixed_order_restarts_the_sends_of_weights(tw, oracle):
+    net, outputs = mlp(3, 72, 576)
+    operators = {
+        "MatMul_0": {"grid": "2x9x8", "pairs": "left", "left": "direct", "own share": "no"}
+    }
+    operators["repeat from MatMul_0"] = {"owners": "72x1"}
+    flags = ["--tiles", 144, "--precision", "f16", "--plan", write_plan(tw, operators)]
+    flags += ["--effort", 0, "--relocation", "patch", "--patcher", "supervisor"]
+    arguments = [*tw.save(net.model(outputs[-1]), net.inputs), *flags]
+    longest, estimates, results = [], [], []
+    for order in ("grouped", "mixed"):
+        report = tw.json("compile", *arguments, "--order", order, "-o", "m.twp")
+        estimates.append(report["estimated_cycles"])
+        longest.append(tw.json("audit", "m.twp")["layer"]["longest_repeat_list"])
+        results += tw.run("m.twp", "--inputs", "in")[0].values()
+    assert longest[1] > 10 * longest[0] and estimates[1] > estimates[0]
+    np.testing.assert_array_equal(*results)
+    tw.call("exchange", "export", "m.twp", "--problem", "p.json", "--rows", "r.json")
+    assert oracle("p.json", "r.json").returncode == 0
 
 
 @pytest.mark.parametrize(("layers", "shared_rows"), [(3, False), (24, True)])

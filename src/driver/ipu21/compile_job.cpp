@@ -36,9 +36,9 @@ ipu::CompileOptions compile_options(const Options& options, DType usual_precisio
 
 std::string describe(const ipu::Fit& fit, const Options& options) {
   const char* precision = report::precision_flag(fit.precision);
-  const std::string text = fmt::format("it fits on {}{} tiles in {}",
-                                       fit.chips == 1 ? "" : fmt::format("{} chips of ", fit.chips),
-                                       fit.tiles, precision);
+  std::string text = fmt::format("it fits on {}{} tiles in {}",
+                                 fit.chips == 1 ? "" : fmt::format("{} chips of ", fit.chips),
+                                 fit.tiles, precision);
   if (!options.from_flags || !options.command || !options.advises) {
     if (fit.chips == options.chips.value_or(1)) return text;
     return fmt::format("{}, with {}{}", text,

@@ -36,6 +36,7 @@ void IpuDecoder::compile(ipu::CacheSize cache, const Poll& poll) {
   // The simulator sees only what a .twp file would hold. Its SRAM takes the room of those bytes.
   ipu::Package package = ipu::decode(std::exchange(bytes, {}));
   program_.emplace(std::move(package));
+  program_->discard_stored_weights();
   const ThreadLimit limit(options_.threads);
   step_timing_ = program_->time();
   chunk_cycles_ = program_->simulator().time_prompt().total;

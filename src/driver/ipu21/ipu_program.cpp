@@ -12,6 +12,7 @@
 #include "report/ipu_trace.h"
 #include "support/error.h"
 #include "support/files.h"
+#include "support/pages.h"
 
 namespace tw {
 
@@ -34,6 +35,16 @@ IpuProgram::IpuProgram(ipu::Package package)
   for (const ipu::Package::Output& output : package_.outputs)
     fits &= output.host_index < std::ssize(host_.outputs);
   require(fits, "the package's host program lacks an output that the package needs");
+}
+
+void IpuProgram::discard_stored_weights() {
+  for (ipu::Chip& chip : package_.chips) {
+    for (const ipu::Chip::Segment& segment : chip.segments) {
+      if (segment.weight >= 0)
+        discard_pages(
+            std::as_writable_bytes(std::span(chip.image)).subspan(segment.offset, segment.bytes));
+    }
+  }
 }
 
 std::optional<graph::Graph> IpuProgram::load_float64_model() const {

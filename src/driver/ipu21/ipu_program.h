@@ -49,6 +49,10 @@ class IpuProgram {
   /// Cycles do not depend on the inputs, so the first run records this, or else the first call.
   const ipu::audit::PipelineProfile& profile();
 
+  /// Leaves the weights only in SRAM. After that, use simulator() and not run(), which may load
+  /// them again.
+  void discard_stored_weights();
+
   std::vector<ipu::sim::Strain> strains() const { return simulator_.strains(); }
   ipu::sim::Line& simulator() { return simulator_; }
 

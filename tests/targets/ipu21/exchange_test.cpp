@@ -176,7 +176,7 @@ TEST(Scheduler, RandomPairedProblemsGiveThatMemoryToo) {
     const int tiles = seed % 2 == 0 ? 8 : 60;
     const Traffic traffic = pairable_traffic(rng, tiles);
     const auto phase =
-        exchange::schedule_phase(traffic, tiles, {static_cast<Relocation>(seed % 3)});
+        exchange::schedule_phase(traffic, tiles, {{static_cast<Relocation>(seed % 3)}});
     ASSERT_EQ(verdict(traffic, phase.rows), "nothing was thrown") << "seed " << seed;
   }
 }

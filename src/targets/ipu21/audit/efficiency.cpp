@@ -70,7 +70,7 @@ Efficiency::Efficiency(const Package& package, const PipelineTiming& timing, std
           : package.chips.size() > 1 ? "no plan for several chips has been checked against hardware"
           // bench/credibility.py gives the range.
           : is_like_published_plans(package, measured_share, peak_share)
-              ? "published plans come out from 20% under to 15% over their time on hardware"
+              ? "published plans come out from 21% under to 15% over their time on hardware"
               : "no plan for a model of this kind has been checked against hardware";
 }
 

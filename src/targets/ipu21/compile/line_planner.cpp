@@ -1,7 +1,7 @@
 #include "targets/ipu21/compile/line_planner.h"
 
 #include <algorithm>
-#include <ranges>
+#include <numeric>
 
 #include "targets/ipu21/compile/block_costs.h"
 #include "targets/ipu21/target/pipeline.h"
@@ -91,10 +91,13 @@ LinePlanner::Bounds LinePlanner::first_bounds() {
   const auto usable = static_cast<double>(options_.target.machine.usable_bytes());
   const auto roomy = static_cast<std::int64_t>(kRoomyShare * usable) * options_.target.tiles;
   if (const auto bounds = balanced_bounds(roomy)) return *bounds;
-  const auto limits = std::views::iota(roomy, bytes_in(costs_) + roomy);
-  return balanced_bounds(*std::ranges::partition_point(
-                             limits, [&](std::int64_t limit) { return !balanced_bounds(limit); }))
-      .value();
+  std::int64_t too_few = roomy;
+  std::int64_t enough = roomy + bytes_in(costs_);
+  while (too_few + 1 < enough) {
+    const std::int64_t middle = std::midpoint(too_few, enough);
+    (balanced_bounds(middle) ? enough : too_few) = middle;
+  }
+  return balanced_bounds(enough).value();
 }
 
 std::int64_t LinePlanner::bytes_on(int chip, const Bounds& bounds) const {
