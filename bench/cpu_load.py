@@ -1,4 +1,4 @@
-"""Opens a session in either engine. As a program, it times that and one run, for cpu.py."""
+"""Opens a session in any engine. As a program, it times that and one run, for cpu.py."""
 
 import json
 import re
@@ -16,12 +16,26 @@ import numpy as np
 from numpy.typing import NDArray
 
 ENGINES = ("tilewright", "onnxruntime")
+MODULES = {"drop-in": "tilewright.ort"}
 
 Run = Callable[[dict[str, NDArray[Any]]], list[NDArray[Any]]]
 
 
+def in_openvino(model: Path | bytes, threads: int, precision: str, shapes: Any = None) -> Run:
+    """It is faster when it is compiled for one set of `shapes`."""
+    core = import_module("openvino").Core()
+    network = core.read_model(model)
+    if shapes:
+        network.reshape(shapes)
+    settings = {"INFERENCE_NUM_THREADS": threads, "INFERENCE_PRECISION_HINT": precision}
+    request = core.compile_model(network, "CPU", settings).create_infer_request()
+    return lambda inputs: [request.infer(inputs, share_inputs=True, share_outputs=True)[0]]
+
+
 def open_session(engine: str, model: Path | bytes, threads: int, **ours: Any) -> Run:
-    module = import_module(engine)  # Only this one may count towards the peak.
+    if engine == "openvino":
+        return in_openvino(model, threads, "f32")
+    module = import_module(MODULES.get(engine, engine))  # Only this one may count towards the peak.
     if engine == "tilewright":
         session = module.InferenceSession(model, target="cpu", threads=threads, **ours)
     else:
@@ -34,7 +48,7 @@ def open_session(engine: str, model: Path | bytes, threads: int, **ours: Any) ->
 def main() -> None:
     engine, model, inputs_file, threads = sys.argv[1:]
     inputs = dict(np.load(inputs_file))
-    import_module(engine)
+    import_module(MODULES.get(engine, engine))
     start = time.perf_counter()
     open_session(engine, Path(model), int(threads))(inputs)
     seconds = time.perf_counter() - start

@@ -23,14 +23,13 @@ import no_telemetry  # noqa: F401
 # isort: split
 import numpy as np
 import onnx
-import openvino
 from huggingface_hub import hf_hub_download
 from onnxruntime.quantization import quantize_dynamic
 from tokenizers import Tokenizer
 
 from common import MINILM, THREADS, Tensors, minilm
 from cpu import best_rate, exported_cases, minilm_case, ratio, take_turns
-from cpu_load import Run, open_session
+from cpu_load import Run, in_openvino, open_session
 
 PROSE = " ".join(" ".join(topics[name] for name in ("objects", "naming", "types")).split())
 
@@ -52,13 +51,6 @@ class Race:
 
 def ours(model: Path, **options: Any) -> Run:
     return open_session("tilewright", model, THREADS, **options)
-
-
-def in_openvino(model: Path) -> Run:
-    """At its defaults, which are bf16 where the processor has that."""
-    compiled = openvino.Core().compile_model(model, "CPU", {"INFERENCE_NUM_THREADS": THREADS})
-    request = compiled.create_infer_request()
-    return lambda inputs: [request.infer(inputs, share_inputs=True, share_outputs=True)[0]]
 
 
 def encoded(texts: list[str], most: int) -> Tensors:
@@ -97,7 +89,7 @@ def races_for(model: Path, quantised: Path, has_targets: bool) -> Iterator[Race]
     peer = open_session("onnxruntime", quantised, THREADS)
     least = 1.25 if has_targets else None
     yield Race("int8", ours(model, precision="int8"), peer, least)
-    yield Race("bf16", ours(model, precision="bf16"), in_openvino(model), least)
+    yield Race("bf16", ours(model, precision="bf16"), in_openvino(model, THREADS, "bf16"), least)
     yield Race("the int8 file", ours(quantised), peer, least and 1)
 
 

@@ -50,7 +50,7 @@ tilewright_layer(targets/ipu21/emit USES targets/ipu21/exchange targets/ipu21/ke
 tilewright_layer(targets/ipu21/calibrate USES reference targets/ipu21/mid targets/ipu21/kernels)
 tilewright_layer(targets/ipu21/compile USES targets/ipu21/emit targets/ipu21/calibrate passes)
 
-tilewright_layer(tiled USES passes runtime/core LIBRARIES ${XXHASH_LIBRARY})
+tilewright_layer(tiled USES passes LIBRARIES ${XXHASH_LIBRARY})
 tilewright_layer(targets/cpu USES tiled targets/cpu/kernels runtime/cpu LIBRARIES ${XXHASH_LIBRARY})
 add_subdirectory(targets/cuda)
 

@@ -69,8 +69,9 @@ Tensor TextEncoder::run(Pack pack, const driver::Poll& poll) {
   std::vector<Tensor> inputs = encoder_->at_positions(pack.tokens, std::move(positions));
   inputs.insert(inputs.begin(), {vector_of(pack.tokens), vector_of(pack.types), vector_of(firsts)});
   const auto make_graph = [&] {
-    return passes::legalize(encoder_->pack(rows, std::ssize(firsts)),
-                            [&](const graph::Op& op) { return engine_->supports(op); });
+    return std::make_shared<graph::Graph>(
+        passes::legalize(encoder_->pack(rows, std::ssize(firsts)),
+                         [&](const graph::Op& op) { return engine_->supports(op); }));
   };
   driver::Recorded& program = engine_->recorded(driver::Engine::key_of(inputs), make_graph, poll);
   const tiled::StepRows parameters{places, live, std::ssize(firsts), live_picked};

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "passes/passes.h"
 #include "support/agreement.h"
 #include "support/error.h"
 #include "support/random.h"

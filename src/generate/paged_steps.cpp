@@ -69,7 +69,10 @@ std::vector<Tensor> PagedSteps::inputs_for(const Rows& rows) {
 driver::Recorded& PagedSteps::recorded(std::span<const Tensor> inputs, const Poll& poll) {
   driver::Recorded& program = engine_.recorded(
       driver::Engine::key_of(inputs),
-      [&] { return decoder_->step(inputs[0].count(), inputs[1].count()); }, poll);
+      [&] {
+        return std::make_shared<graph::Graph>(decoder_->step(inputs[0].count(), inputs[1].count()));
+      },
+      poll);
   traffic_.weight_bytes = program.facts.weight_bytes;
   return program;
 }

@@ -5,6 +5,9 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/recurrent.h"
+#include "graph/resampling.h"
+#include "graph/term.h"
 #include "support/overloaded.h"
 
 namespace tw::graph {
@@ -154,6 +157,20 @@ ValueId spell_integer_matmul(Builder& b, const IntegerMatMul& op, const Values& 
                 op.result);
 }
 
+ValueId spell_integer_conv(Builder& b, const IntegerConv& op, const Values& in) {
+  using enum IntegerConv::Operand;
+  Term image = (Term(b, in[kImage]) / in[kScale]).apply(Function::kRoundToByte, in[kLowest]);
+  const auto by_filter = [&](int operand) {
+    return image.with(in[operand]).along(0, image.rank());
+  };
+  Term filters = image.with(in[kBytes]).cast(DType::kF32) - by_filter(kZeros);
+  if (in.size() > kStep) {  // First, so that the sums stay in the range of float16.
+    image = image * in[kStep];
+    filters = filters * by_filter(kScales);
+  }
+  return b.cast(b.add(op.conv, {image, filters}), op.result);
+}
+
 ValueId spell_byte_range(Builder& b, ValueId x) {
   using enum Function;
   const ValueId zero = b.scalar(0, x);
@@ -295,6 +312,12 @@ std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, con
         return b.matmul(in[0], b.swap_axes(rows, 0, 1));
       },
       [&](const IntegerMatMul& o) -> Result { return spell_integer_matmul(b, o, in); },
+      [&](const IntegerConv& o) -> Result { return spell_integer_conv(b, o, in); },
+      [&](const Resample& o) -> Result {
+        sizes.pinned();  // Its tables hold only for these.
+        return spell_resample(b, o, in[0]);
+      },
+      [&](const Recurrent& o) -> Result { return spell_recurrent(b, o, in); },
       [&](const ByteRange&) -> Result { return spell_byte_range(b, in[0]); },
       [](const OneOf<Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce, CumSum,
                      Softmax, Repeat, Generate, Scatter, CachedAttention, PackedAttention,

@@ -72,6 +72,11 @@ using Decisions = NamedTensors;
 inline constexpr char kAsks = '\0';
 inline bool is_question(const std::string& output) { return output.starts_with(kAsks); }
 inline bool is_undecided(const Graph& graph) { return is_question(graph.outputs[0].name); }
+/// Whether a decision is a few sizes, for which symbols can stand.
+inline bool is_list_of_sizes(const Tensor& decided) {
+  return (decided.dtype() == DType::kI64 || decided.dtype() == DType::kI32) &&
+         decided.count() > 0 && decided.count() <= kMaxRank;
+}
 inline void decide(Decisions& decisions, const std::string& question, const Tensor& answer) {
   decisions[question.substr(1)] = answer;
 }

@@ -4,6 +4,8 @@
 
 #include <bit>
 
+#include "support/overloaded.h"
+
 namespace tw::graph {
 namespace {
 
@@ -40,8 +42,10 @@ std::string to_string(const Op& op) {
       shown.emplace_back(tw::name_of(field));
     } else if constexpr (std::is_same_v<Field, Generate::Rule>) {
       shown.push_back(fmt::format("rule {}", index_of(field)));
-    } else if constexpr (!std::is_enum_v<Field>) {  // The other enumerations are in the name.
+    } else if constexpr (!std::is_enum_v<Field>) {
       shown.push_back(fmt::to_string(field));
+    } else if constexpr (!OneOf<Field, Function, Gather::Form>) {  // Those are in the name.
+      shown.push_back(fmt::to_string(index_of(field)));
     }
   });
   if (shown.empty()) return std::string(name_of(op));
@@ -79,6 +83,8 @@ std::vector<std::int64_t*> sizes_in(Op& op) {
     add(generate->numbers);
   } else if (auto* attention = std::get_if<Attention>(&op)) {
     sizes.push_back(&attention->past);
+  } else if (auto* resample = std::get_if<Resample>(&op)) {
+    sizes = {&resample->size, &resample->numerator, &resample->denominator};
   }
   return sizes;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <memory>
 #include <string>
@@ -211,11 +212,91 @@ struct PackedAttention {
   std::int64_t reach = Attention::kAllKeys;
 };
 
+/// (x, scale, lowest, bytes, zeros [filters][, step, scales [filters]]): the convolution of
+/// round_to_byte(x / scale, lowest) with (bytes - zeros), summed exactly. If the last two are
+/// there, the sums are multiplied by both. All but the bytes are float32.
+struct IntegerConv {
+  enum Operand : std::uint8_t { kImage, kScale, kLowest, kBytes, kZeros, kStep, kScales };
+  Conv conv;
+  DType result;  // Int32 or float32.
+};
+
+/// Gives one axis a new size, as ONNX's Resize does. Each result is a weighted sum of a few values.
+struct Resample {
+  enum class Filter : std::uint8_t { kNearest, kLinear, kCubic };
+  /// Where a result lies in the operand.
+  enum class Grid : std::uint8_t {
+    kHalfPixel,
+    kHalfPixelSymmetric,
+    kPytorchHalfPixel,
+    kAlignCorners,
+    kAsymmetric,
+    kTfHalfPixel,
+  };
+  enum class Rounding : std::uint8_t { kPreferFloor, kPreferCeil, kFloor, kCeil };
+
+  int axis;
+  std::int64_t size;
+  /// If that is zero, the scale is this quotient. Kept apart, its two terms put a position exactly
+  /// on its pixel.
+  float scale = 0;
+  std::int64_t numerator = 1;
+  std::int64_t denominator = 1;
+  Filter filter = Filter::kNearest;
+  Grid grid = Grid::kHalfPixel;
+  Rounding rounding = Rounding::kPreferFloor;
+  bool antialias = false;
+  bool excludes_outside = false;
+  float cubic_coefficient = -0.75F;
+};
+
+/// One direction of ONNX's RNN, GRU or LSTM.
+///   operands: x [steps, batch, gates * hidden], which has been through the input's weights,
+///             weights [hidden, gates * hidden], their bias, the first state [batch, width]
+///             [, int64 lengths [batch]][, peepholes [3 * hidden]]
+///   result:   the state after each step, [steps, batch, width]
+/// A state is the hidden values, and for an LSTM then the cell's. Past a sequence's length it stays
+/// as it is.
+struct Recurrent {
+  enum Operand : std::uint8_t { kInput, kWeights, kBias, kFirstState, kLengths };
+  enum class Cell : std::uint8_t { kSimple, kGru, kLstm };
+  struct Activation {
+    enum class Kind : std::uint8_t {
+      kSigmoid,
+      kTanh,
+      kRelu,
+      kSoftsign,
+      kSoftplus,
+      kLeakyRelu,
+      kThresholdedRelu,
+      kElu,
+      kAffine,
+      kScaledTanh,
+      kHardSigmoid,
+    };
+    Kind kind = Kind::kTanh;
+    float alpha = 0;
+    float beta = 0;
+  };
+
+  Cell cell;
+  std::array<Activation, 3> activations = {};
+  bool backwards = false;
+  bool has_lengths = false;
+  bool has_peepholes = false;
+  float clip = 0;  // If positive, the limit of what is activated.
+  bool linear_before_reset = false;
+  bool input_forget = false;
+
+  int gates() const { return cell == Cell::kLstm ? 4 : cell == Cell::kGru ? 3 : 1; }
+  int states() const { return cell == Cell::kLstm ? 2 : 1; }
+};
+
 /// Packages store the index of the alternative: append only.
 using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
                         CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter,
                         Overwrite, QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange, Sort,
-                        Pool, PackedAttention>;
+                        Pool, PackedAttention, IntegerConv, Resample, Recurrent>;
 
 enum class Role : std::uint8_t {
   kMove,       // It only picks and arranges the elements of its data.
@@ -294,6 +375,21 @@ auto traits(Is<CachedAttention> auto& o) {
 }
 auto traits(Is<PackedAttention> auto& o) {
   return Traits("packed_attention", Role::kLayer, o.scale, o.reach);
+}
+auto traits(Is<IntegerConv> auto& o) {
+  auto& window = o.conv.window;
+  return Traits("integer_conv", Role::kLayer, window.kernel, window.strides, window.dilations,
+                window.pads, o.conv.groups, o.result);
+}
+auto traits(Is<Resample> auto& o) {
+  return Traits("resample", Role::kLayer, o.axis, o.size, o.scale, o.numerator, o.denominator,
+                o.filter, o.grid, o.rounding, o.antialias, o.excludes_outside, o.cubic_coefficient);
+}
+auto traits(Is<Recurrent> auto& o) {
+  auto& [f, g, h] = o.activations;
+  return Traits("recurrent", Role::kLayer, o.cell, f.kind, f.alpha, f.beta, g.kind, g.alpha, g.beta,
+                h.kind, h.alpha, h.beta, o.backwards, o.has_lengths, o.has_peepholes, o.clip,
+                o.linear_before_reset, o.input_forget);
 }
 
 std::string_view name_of(const Op& op);

@@ -44,9 +44,13 @@ Json write_attributes(Op op) {
   return list;
 }
 
+/// The later operators are decomposed before any graph is stored.
+constexpr std::size_t kStoredOperators = 26;
+static_assert(std::is_same_v<std::variant_alternative_t<kStoredOperators, Op>, IntegerConv>);
+
 template <std::size_t Index = 0>
 Op read_op(std::size_t kind, const Json& attributes) {
-  if constexpr (Index == std::variant_size_v<Op>) {
+  if constexpr (Index == kStoredOperators) {
     fail("unknown operator {}", kind);
   } else {
     if (kind != Index) return read_op<Index + 1>(kind, attributes);

@@ -69,6 +69,12 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
         shape = window_dims(o.window, in[0]);
         shape.insert(shape.begin() + 1, in[1][0]);
       },
+      [&](const IntegerConv& o) {
+        shape = window_dims(o.conv.window, in[0]);
+        shape.insert(shape.begin() + 1, in[IntegerConv::kBytes][0]);
+      },
+      [&](const Resample& o) { shape[o.axis] = sizes[0]; },
+      [&](const Recurrent&) { shape.back() = in[Recurrent::kFirstState].back(); },
       [&](const Pool& o) {
         shape = window_dims(o.window, in[0]);
         shape.insert(shape.begin() + 1, in[0][1]);

@@ -338,6 +338,47 @@ TensorType infer(const PackedAttention& /*op*/, Operands in) {
   return in[0];
 }
 
+TensorType infer(const IntegerConv& op, Operands in) {
+  using enum IntegerConv::Operand;
+  require(in.size() == 5 || in.size() == 7, "needs 5 or 7 operands, but has {}", in.size());
+  require(in[kBytes].dtype == DType::kI8 || in[kBytes].dtype == DType::kU8,
+          "needs bytes, but has {}", shown(in[kBytes]));
+  const Shape shape = infer(op.conv, {{in[kImage], {DType::kF32, in[kBytes].shape}}}).shape;
+  for (std::size_t i = kScale; i < in.size(); ++i) {
+    const TensorType wanted{DType::kF32, i == kZeros || i == kScales ? Shape{shape[1]} : Shape()};
+    require(i == kBytes || in[i] == wanted, "a scale or zero point is {}, but must be {}",
+            shown(in[i]), shown(wanted));
+  }
+  return {op.result, shape};
+}
+
+TensorType infer(const Resample& op, Operands in) {
+  TensorType result = only_rows(in);
+  require(op.axis >= 0 && op.axis < result.rank() && result.shape[op.axis] > 0 && op.size >= 0 &&
+              (op.scale > 0 || (op.numerator > 0 && op.denominator > 0)),
+          "axis {} of {} cannot take a size of {}", op.axis, shown(result.shape), op.size);
+  if (op.filter != Resample::Filter::kNearest) expect_float(result);
+  result.shape[op.axis] = op.size;
+  return result;
+}
+
+TensorType infer(const Recurrent& op, Operands in) {
+  using enum Recurrent::Operand;
+  expect_count(in, kLengths + (op.has_lengths ? 1 : 0) + (op.has_peepholes ? 1 : 0));
+  expect_same_dtype(in.first(kLengths));
+  expect_float(in[0]);
+  const Shape& x = in[kInput].shape;
+  require(x.size() == 3, "its input must have rank 3");
+  const std::int64_t hidden = x[2] / op.gates();
+  const Shape state{x[1], op.states() * hidden};
+  require(in[kWeights].shape == Shape{hidden, op.gates() * hidden} &&
+              in[kBias].shape == Shape{x[2]} && in[kFirstState].shape == state &&
+              (!op.has_lengths || in[kLengths] == TensorType{DType::kI64, {x[1]}}) &&
+              (!op.has_peepholes || in.back() == TensorType{in[0].dtype, {3 * hidden}}),
+          "its weights, its state or its lengths do not suit an input of {}", shown(x));
+  return {in[0].dtype, {x[0], state[0], state[1]}};
+}
+
 std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {
   const Graph& body = *op.body;
   const int inputs = static_cast<int>(body.inputs.size());

@@ -36,7 +36,7 @@ class Cutter {
 
   Block cut(const std::vector<SourceNode>& nodes, const Names& inputs, const Names& outputs) const {
     // Backwards, since a piece gives only what is read after it.
-    std::vector<Block::Step> steps;
+    std::list<Block::Step> steps;
     std::set<std::string> live;
     std::set<std::string> local(inputs.begin(), inputs.end());
     for (const SourceNode& node : nodes)
@@ -48,16 +48,17 @@ class Cutter {
       for (const std::string& name : reads) {
         if (live.insert(name).second && local.contains(name)) step.dead.push_back(name);
       }
-      steps.push_back(std::move(step));
+      steps.push_front(std::move(step));
     };
     live.insert(outputs.begin(), outputs.end());
     Names read_next = outputs;
-    for (auto end = nodes.rbegin();; ++end) {
+    for (auto end = nodes.rbegin();;) {
       Names wanted;
       std::ranges::copy_if(read_next, std::back_inserter(wanted),
                            [&](const auto& name) { return derived_.contains(name); });
       std::vector<const SourceNode*> run;
-      for (; end != nodes.rend() && !own_.contains(&*end); ++end) run.push_back(&*end);
+      for (; end != nodes.rend() && !own_.contains(&*end) && (run.empty() || !decides(*end)); ++end)
+        run.push_back(&*end);
       if (auto piece = piece_of(run, std::move(wanted), live)) {
         Names reads;
         for (const graph::InputSpec& input : piece->inputs) reads.push_back(input.name);
@@ -65,18 +66,26 @@ class Cutter {
         add({onnx::Model(std::move(*piece))}, reads, writes);
       }
       if (end == nodes.rend()) break;
-      Block::OwnNode own{&*end, {}};
+      read_next.clear();
+      if (!own_.contains(&*end)) continue;
+      Block::OwnNode own{std::make_shared<const SourceNode>(*end), {}};
       for (const SourceNode::Branch& branch : end->branches)
         own.branches.push_back(cut(branch.nodes, branch.inputs, branch.outputs));
       read_next.assign(end->proto.input().begin(), end->proto.input().end());
       Names reads = sources_of(end->reads()).stored;
       reads.insert(reads.end(), read_next.begin(), read_next.end());
       add({std::move(own)}, reads, end->proto.output());
+      ++end;
     }
-    return {{std::make_move_iterator(steps.rbegin()), std::make_move_iterator(steps.rend())}};
+    return {std::move(steps)};
   }
 
  private:
+  bool decides(const SourceNode& node) const {
+    return std::ranges::any_of(node.proto.output(),
+                               [&](const auto& name) { return model_.deciding.contains(name); });
+  }
+
   /// Returns whether the node is one of the executor's own.
   bool classify(const SourceNode& node) {
     places_.emplace(&node, places_.size());
@@ -88,7 +97,7 @@ class Cutter {
       for (int i = 2; type == "Loop" && i < std::min<int>(in.size(), branch.inputs.size()); ++i) {
         if (sequences_.contains(in[i])) sequences_.insert(branch.inputs[i]);
       }
-      for (const SourceNode& inner : branch.nodes) is_own |= classify(inner);
+      for (const SourceNode& inner : branch.nodes) is_own |= classify(inner) || decides(inner);
       const int skipped = type == "Loop" ? 1 : 0;  // Its condition.
       for (int i = 0; i < out.size() && i + skipped < std::ssize(branch.outputs); ++i) {
         if (!sequences_.contains(branch.outputs[i + skipped])) continue;
@@ -103,9 +112,9 @@ class Cutter {
       is_own = true;
     }
     const auto is_derived = [&](const std::string& name) {
-      return name.empty() || derived_.contains(name);
+      return name.empty() || (derived_.contains(name) && !model_.deciding.contains(name));
     };
-    if (!is_own && node.branches.empty() &&
+    if (!is_own && node.branches.empty() && !decides(node) &&
         (type == "Shape" || type == "Size" || std::ranges::all_of(in, is_derived))) {
       for (const std::string& name : out) {
         if (!name.empty()) derived_[name] = &node;
@@ -171,7 +180,10 @@ class Cutter {
     for (const std::string& name : sources.stored)
       piece.inputs.push_back(inputs_.contains(name) ? *inputs_.at(name)
                                                     : graph::InputSpec{name, {}, {}});
+    std::ranges::copy_if(sources.stored, std::inserter(piece.deciding, piece.deciding.end()),
+                         [&](const auto& name) { return model_.deciding.contains(name); });
     for (const std::string& name : sources.weights) {
+      if (model_.deciding.contains(name)) piece.deciding.insert(name);
       if (model_.taken.contains(name)) {
         piece.taken[name] = model_.taken.at(name);
       } else {
@@ -202,6 +214,12 @@ std::optional<Block> cut_into_pieces(const onnx::CheckedModel& model) {
   const Cutter cutter(model);
   if (!cutter.has_own_nodes()) return {};
   return cutter.cut(model.nodes, {}, model.outputs);
+}
+
+Block cut_at(onnx::CheckedModel model, const std::string& deciding) {
+  require(model.deciding.insert(deciding).second,
+          "'{}' decides a shape, but is a matrix of weights", deciding);
+  return Cutter(model).cut(model.nodes, {}, model.outputs);
 }
 
 }  // namespace tw::outer

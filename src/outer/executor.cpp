@@ -13,7 +13,6 @@
 #include "support/error.h"
 #include "support/growth.h"
 #include "support/interrupt.h"
-#include "support/overloaded.h"
 
 namespace tw::outer {
 namespace {
@@ -34,6 +33,15 @@ Tensor as_declared(const Tensor& scalar, const onnx::SourceNode::Branch& body, s
   return scalar.reshaped(is_list ? Shape{1} : Shape{});
 }
 
+/// Replaces a piece by smaller ones for good, and returns the first.
+auto cut_further(Block& block, std::list<Block::Step>::iterator piece, const Undecided& reason) {
+  Block finer = cut_at(std::get<onnx::Model>(piece->work).checked(), reason.tensor);
+  std::ranges::copy(piece->dead, std::back_inserter(finer.steps.back().dead));
+  const auto first = finer.steps.begin();
+  block.steps.splice(block.steps.erase(piece), finer.steps);
+  return first;
+}
+
 class Run {
  public:
   Run(const NamedTensors& inputs, const Target& target, Draws draws)
@@ -42,16 +50,22 @@ class Run {
         unseeded_(mixed(draws.session)),
         values_(inputs.begin(), inputs.end()) {}
 
-  void run(const Block& block) {
-    for (const Block::Step& step : block.steps) {
+  void run(Block& block) {
+    for (auto step = block.steps.begin(); step != block.steps.end();) {
       check_interrupt();
-      match(
-          step.work, [&](const onnx::Model& piece) { run_piece(piece); },
-          [&](const Block::OwnNode& node) {
-            in_context([&] { return to_string(onnx::origin_of(node.source->proto)); },
-                       [&] { run_node(node, step.dead); });
-          });
-      for (const std::string& name : step.dead) values_.erase(name);
+      if (auto* node = std::get_if<Block::OwnNode>(&step->work)) {
+        in_context([&] { return to_string(onnx::origin_of(node->source->proto)); },
+                   [&] { run_node(*node, step->dead); });
+      } else {
+        try {
+          run_piece(std::get<onnx::Model>(step->work));
+        } catch (const Undecided& reason) {
+          step = cut_further(block, step, reason);
+          continue;
+        }
+      }
+      for (const std::string& name : step->dead) values_.erase(name);
+      ++step;
     }
   }
 
@@ -82,7 +96,7 @@ class Run {
     values_.insert_or_assign(name, std::move(value));
   }
 
-  void run_node(const Block::OwnNode& node, const std::vector<std::string>& dead) {
+  void run_node(Block::OwnNode& node, const std::vector<std::string>& dead) {
     const onnx::proto::NodeProto& proto = node.source->proto;
     Operands in;
     for (const std::string& name : proto.input()) {
@@ -99,7 +113,7 @@ class Run {
     for (int i = 0; i < proto.output_size(); ++i) store(proto.output(i), std::move(results[i]));
   }
 
-  Values results_of(const Block::OwnNode& node, Operands in) {
+  Values results_of(Block::OwnNode& node, Operands in) {
     const onnx::SourceNode& source = *node.source;
     const std::string& type = source.proto.op_type();
     const Attributes attributes(source.proto, source.opset);
@@ -131,7 +145,7 @@ class Run {
     return {draw(type, attributes, tensors, rng)};
   }
 
-  Values call(const Block::OwnNode& node, int which, Values inputs) {
+  Values call(Block::OwnNode& node, int which, Values inputs) {
     check_interrupt();
     const onnx::SourceNode::Branch& branch = node.source->branches[which];
     require(inputs.size() == branch.inputs.size(), "its graph has {} inputs, but must have {}",
@@ -143,7 +157,7 @@ class Run {
       const auto makes_it = [&](const onnx::SourceNode& inner) {
         return std::ranges::count(inner.proto.output(), name) > 0;
       };
-      const bool is_last_use = std::holds_alternative<Sequence>(find(name)) &&
+      const bool is_last_use = std::holds_alternative<SharedSequence>(find(name)) &&
                                std::ranges::count(branch.outputs, name) == 1 &&
                                std::ranges::any_of(branch.nodes, makes_it);
       results.push_back(is_last_use ? std::move(find(name)) : find(name));
@@ -154,8 +168,7 @@ class Run {
   /// The types that one pass of a loop's body would give, unless that cannot be found out. An input
   /// that is scanned may itself be empty, so the body is also tried with two other sizes in place
   /// of each empty axis. An axis that differs between those is empty.
-  std::optional<ResultTypes> types_of_a_pass(const Block::OwnNode& node,
-                                             const Values& inputs) const {
+  std::optional<ResultTypes> types_of_a_pass(Block::OwnNode& node, const Values& inputs) const {
     const auto rehearse = [&](std::int64_t empty_size) -> std::optional<ResultTypes> {
       const Target stand_in = stand_in_target();
       Run trial({}, stand_in, draws_);
@@ -185,7 +198,7 @@ class Run {
     return carried;
   }
 
-  Values loop(const Block::OwnNode& node, Operands in) {
+  Values loop(Block::OwnNode& node, Operands in) {
     in.resize(std::max<std::size_t>(in.size(), 2));
     const auto& body = node.source->branches[0];
     require(body.outputs.size() >= in.size() - 1, "its body has too few outputs");
@@ -211,7 +224,7 @@ class Run {
     return carried;
   }
 
-  Values scan(const Block::OwnNode& node, const Attributes& attributes, Operands& in) {
+  Values scan(Block::OwnNode& node, const Attributes& attributes, Operands& in) {
     const std::int64_t count = attributes.integer("num_scan_inputs");
     const auto& body = node.source->branches[0];
     const std::int64_t states = std::ssize(in) - std::clamp<std::int64_t>(count, 0, std::ssize(in));
@@ -260,30 +273,50 @@ class Run {
   std::unordered_map<std::string, Value> values_;  // No two graphs of a model share a name.
 };
 
-template <class Visit>
-void for_each_step(const Block& block, const Visit& visit) {
+void list_own_nodes(const Block& block, std::vector<graph::Origin>& origins) {
   for (const Block::Step& step : block.steps) {
     const auto* own = std::get_if<Block::OwnNode>(&step.work);
-    visit(own);
-    for (std::size_t i = 0; own != nullptr && i < own->branches.size(); ++i)
-      for_each_step(own->branches[i], visit);
+    if (own == nullptr) continue;
+    origins.push_back(onnx::origin_of(own->source->proto));
+    for (const Block& branch : own->branches) list_own_nodes(branch, origins);
   }
 }
 
 }  // namespace
 
+void require_decided(const graph::Graph& graph) {
+  if (is_undecided(graph)) throw Undecided{graph.outputs[0].name.substr(1)};
+}
+
+graph::Decisions decisions_among(const NamedTensors& inputs, const onnx::Model& piece) {
+  graph::Decisions decisions;
+  for (const std::string& name : piece.checked().deciding) {
+    const auto given = inputs.find(name);
+    if (given == inputs.end()) continue;
+    const Tensor& value = given->second;  // Copied, since its owner may write to it again.
+    decisions[name] = value.part(0, value.count()).reshaped(value.shape());
+  }
+  return decisions;
+}
+
+Executor::Executor(const onnx::Model& model, Block block)
+    : outputs_(model.checked().outputs), block_(std::make_shared<Block>(std::move(block))) {}
+
+Executor::Executor(const onnx::Model& model, const Undecided& reason)
+    : Executor(model, cut_at(model.checked(), reason.tensor)) {}
+
 std::optional<Executor> Executor::for_model(const onnx::Model& model) {
   std::optional<Block> block = cut_into_pieces(model.checked());
   if (!block) return {};
-  return Executor(model, std::make_shared<const Block>(std::move(*block)));
+  return Executor(model, std::move(*block));
 }
 
-NamedTensors Executor::run(const NamedTensors& inputs, const Target& target, Draws draws) const {
+NamedTensors Executor::run(const NamedTensors& inputs, const Target& target, Draws draws) {
   const InterruptScope scope(&target.poll);
   Run run(inputs, target, draws);
   run.run(*block_);
   NamedTensors outputs;
-  for (const std::string& name : model_.checked().outputs) {
+  for (const std::string& name : outputs_) {
     // The caller may write to it, and it may be an input or another output too.
     const Tensor& tensor = tensor_in(run.find(name));
     if (!tensor.is_shared()) {
@@ -298,16 +331,8 @@ NamedTensors Executor::run(const NamedTensors& inputs, const Target& target, Dra
 
 std::vector<graph::Origin> Executor::own_nodes() const {
   std::vector<graph::Origin> origins;
-  for_each_step(*block_, [&](const Block::OwnNode* own) {
-    if (own != nullptr) origins.push_back(onnx::origin_of(own->source->proto));
-  });
+  list_own_nodes(*block_, origins);
   return origins;
-}
-
-int Executor::piece_count() const {
-  int count = 0;
-  for_each_step(*block_, [&](const Block::OwnNode* own) { count += own == nullptr ? 1 : 0; });
-  return count;
 }
 
 }  // namespace tw::outer

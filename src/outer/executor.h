@@ -5,8 +5,8 @@
 
 #include "import/onnx/model.h"
 
-/// Runs what no one graph can hold: loops, sequences, random values, and operators whose data
-/// decides their shape. It cuts a model into pieces around those, and a target runs each piece.
+/// Runs what no one graph can hold: loops, sequences, random values, and shapes or conditions that
+/// depend on data. It cuts a model into pieces around those, and a target runs each piece.
 namespace tw::outer {
 
 struct Block;
@@ -17,8 +17,19 @@ struct Draws {
   std::uint64_t run = 0;
 };
 
+/// What a target throws for a model whose graph depends on the value of this tensor.
+struct Undecided {
+  std::string tensor;
+};
+/// Throws that, if the importer has said so.
+void require_decided(const graph::Graph& graph);
+
+/// Those of a piece's inputs that decide its graph.
+graph::Decisions decisions_among(const NamedTensors& inputs, const onnx::Model& piece);
+
 struct Target {
-  /// The same piece has the same address each time. Its inputs may have any types.
+  /// Its inputs may have any types. The same piece has the same address each time, until this
+  /// throws Undecided: smaller pieces then replace it.
   std::function<NamedTensors(const onnx::Model& piece, const NamedTensors& inputs)> run;
   /// If it is set, it is called often between pieces, and may throw.
   std::function<void()> poll = {};
@@ -26,21 +37,22 @@ struct Target {
 
 class Executor {
  public:
-  /// Nothing if the whole model is one piece. Its matrices must have been taken by now, if ever.
+  /// Nothing if the whole model may be one piece. Its matrices must have been taken by now, if
+  /// ever.
   static std::optional<Executor> for_model(const onnx::Model& model);
+  /// For a model that has turned out not to be.
+  Executor(const onnx::Model& model, const Undecided& reason);
 
-  NamedTensors run(const NamedTensors& inputs, const Target& target, Draws draws) const;
+  NamedTensors run(const NamedTensors& inputs, const Target& target, Draws draws);
 
   /// The nodes that it runs itself.
   std::vector<graph::Origin> own_nodes() const;
-  int piece_count() const;
 
  private:
-  Executor(onnx::Model model, std::shared_ptr<const Block> block)
-      : model_(std::move(model)), block_(std::move(block)) {}
+  Executor(const onnx::Model& model, Block block);
 
-  onnx::Model model_;  // The block points to its nodes.
-  std::shared_ptr<const Block> block_;
+  std::vector<std::string> outputs_;
+  std::shared_ptr<Block> block_;
 };
 
 }  // namespace tw::outer

@@ -101,22 +101,25 @@ Tensor entry_of(const Tensor& x, int axis, std::int64_t index) {
 }
 
 Value run_on_sequence(const std::string& type, const onnx::Attributes& node, Operands in) {
-  if (type == "SplitToSequence") return split_to_sequence(node, in);
+  if (type == "SplitToSequence") return std::make_shared<Sequence>(split_to_sequence(node, in));
   if (type == "SequenceEmpty" || type == "SequenceConstruct") {
     Sequence list;
     for (const auto& each : in) insert(list, std::ssize(list), tensor_in(*each));
-    return list;
+    return std::make_shared<Sequence>(std::move(list));
   }
-  require(std::holds_alternative<Sequence>(*in[0]), "its first input is not a sequence");
-  auto& list = std::get<Sequence>(*in[0]);
-  const std::int64_t length = std::ssize(list);
+  require(std::holds_alternative<SharedSequence>(*in[0]), "its first input is not a sequence");
+  auto& shared = std::get<SharedSequence>(*in[0]);
+  const std::int64_t length = std::ssize(*shared);
+  if (type == "Identity") return std::move(shared);
   if (type == "SequenceLength") return Tensor::from({DType::kI64, {}}, Shape{length});
-  if (type == "SequenceAt") return list[position_in(list, in, 1, length - 1)];
+  if (type == "SequenceAt") return (*shared)[position_in(*shared, in, 1, length - 1)];
+  if (shared.use_count() > 1) shared = std::make_shared<Sequence>(*shared);
+  Sequence& list = *shared;
   if (type == "ConcatFromSequence")
     return joined(std::move(list), node.integer("axis"), node.flag("new_axis"));
   if (type == "SequenceInsert") insert(list, position_in(list, in, 2, length), tensor_in(*in[1]));
   if (type == "SequenceErase") list.erase(list.begin() + position_in(list, in, 1, length - 1));
-  return std::move(list);
+  return std::move(shared);
 }
 
 }  // namespace tw::outer

@@ -53,7 +53,11 @@ Graph decompose_unsupported(const Graph& graph, const Supports& supports) {
 }  // namespace
 
 Graph legalize(const Graph& graph, const Supports& supports) {
-  return simplify(recognize(simplify(decompose_unsupported(graph, supports)), supports));
+  Graph plain = decompose_unsupported(graph, supports);
+  // A convolution of integers leaves one of floats, which the target may lack too.
+  if (!std::ranges::all_of(plain.nodes, supports, &Node::op))
+    plain = decompose_unsupported(plain, supports);
+  return simplify(recognize(simplify(plain), supports));
 }
 
 }  // namespace tw::passes

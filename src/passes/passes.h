@@ -28,12 +28,16 @@ std::optional<graph::Graph> specialize(const graph::Graph& graph,
                                        const graph::Symbols::Values& values,
                                        const graph::Folder& folder);
 
+/// A quicker way for a target that folds constants itself: gives `copy`, a copy of the symbolic
+/// graph, the sizes at these values. False, and of no use until the next call, if that would leave
+/// an empty tensor or a large one to fold.
+bool resize(graph::Graph& copy, const graph::Graph& graph, const graph::Symbols::Values& values);
+
 /// Computes equal things once, and joins chains of reshapes.
 graph::Graph simplify(const graph::Graph& graph);
 
-/// Replaces the exporters' spellings of norms, the GELUs, SiLU and attention by those operators,
-/// where the target supports them.
-/// Anything that does not match exactly stays as it is.
+/// Replaces the exporters' spellings of norms, the GELUs, SiLU, hard swish and attention by those
+/// operators, where the target supports them. Anything that does not match exactly stays as it is.
 graph::Graph recognize(const graph::Graph& graph, const Supports& supports);
 
 /// For a target whose convolutions take constant weights, no bias, and channels last:

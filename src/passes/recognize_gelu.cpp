@@ -1,4 +1,5 @@
-// Every GELU, and SiLU, is a product of x, a number and a gate of x, multiplied in whatever order.
+// Every GELU, SiLU and hard swish is a product of x, a number and a gate of x, multiplied in
+// whatever order.
 
 #include <cmath>
 #include <numbers>
@@ -64,7 +65,24 @@ struct Gate {
   double coefficient;  // gelu(x) = coefficient * x * gate
 };
 
+/// clamp(x + 3, 0, 6), or else clamp(x / 6 + 1 / 2, 0, 1).
+std::optional<Gate> as_hard_gate(const Builder& b, ValueId value) {
+  const auto below = operands_of(b, value, kMin);
+  const auto above = below.empty() ? below : operands_of(b, below[0], kMax);
+  if (above.empty() || uniform_value(b, above[1]) != 0.0) return {};
+  const auto top = uniform_value(b, below[1]);
+  for (const auto& [x, shift] : either_order(b, above[0], kAdd)) {
+    if (top == 6.0 && uniform_value(b, shift) == 3.0) return Gate{kHardSwish, x, 1.0 / 6};
+    const auto sixth = as_scaled(b, x);
+    if (top == 1.0 && uniform_value(b, shift) == 0.5 && sixth &&
+        is_near(sixth->factor, 1.0 / 6, b.dtype(x)))
+      return Gate{kHardSwish, sixth->value, 1};
+  }
+  return {};
+}
+
 std::optional<Gate> as_gate(const Builder& b, ValueId value) {
+  if (const auto gate = as_hard_gate(b, value)) return gate;
   if (const auto x = argument(b, value, kSigmoid, 1.702)) return Gate{kGeluQuick, *x, 1};
   if (const auto in = operands_of(b, value, kSigmoid); !in.empty()) return Gate{kSilu, in[0], 1};
   for (const auto& [curve, one] : either_order(b, value, kAdd)) {
@@ -93,7 +111,9 @@ std::optional<ValueId> recognize_gelu(Builder& b, ValueId value) {
     if (!gate) continue;
     const Product product = as_product(b, value, gate->x);
     if (product.power == 1 && product.others == std::vector{factor} &&
-        product.coefficient == gate->coefficient) {
+        (product.coefficient == gate->coefficient ||
+         (gate->gelu == kHardSwish &&
+          is_near(product.coefficient, gate->coefficient, b.dtype(value))))) {
       return b.apply(gate->gelu, {gate->x});
     }
   }

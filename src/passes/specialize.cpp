@@ -75,4 +75,29 @@ std::optional<Graph> specialize(const Graph& graph, const graph::Symbols::Values
   return std::move(rewriter).finish();
 }
 
+bool resize(Graph& copy, const Graph& graph, const graph::Symbols::Values& values) {
+  constexpr std::int64_t kMostFolded = 1 << 22;
+  copy.symbols.reset();
+  for (const ValueId id : graph.values.ids()) {
+    const graph::Dims& dims = graph.values[id].dims;
+    graph::Value& value = copy.values[id];
+    value.dims.clear();
+    for (std::size_t axis = 0; axis < dims.size(); ++axis)
+      value.type.shape[axis] = values.of(dims[axis]);
+    if (value.type.count() == 0) return false;
+  }
+  IdVector<ValueId, bool> needs_inputs(graph.values.size());
+  for (const ValueId id : graph.inputs) needs_inputs[id] = true;
+  for (std::size_t i = 0; i < graph.nodes.size(); ++i) {
+    Node& node = copy.nodes[i];
+    const ValueId result = node.outputs[0];
+    needs_inputs[result] =
+        std::ranges::any_of(node.inputs, [&](ValueId id) -> bool { return needs_inputs[id]; });
+    if (!needs_inputs[result] && copy.type(result).count() > kMostFolded) return false;
+    node.sizes.clear();
+    node.op = with_sizes(std::move(node.op), graph.nodes[i].sizes, values);
+  }
+  return true;
+}
+
 }  // namespace tw::passes

@@ -5,6 +5,8 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/indexing.h"
+#include "graph/resampling.h"
 #include "reference/operators.h"
 #include "support/parallel.h"
 
@@ -223,6 +225,27 @@ Tensor rotary(const graph::Rotary& op, std::span<const Tensor> in) {
     first = turned;
   }
   return Tensor::from(in[0].type(), values);
+}
+
+Tensor resample(const graph::Resample& op, const Tensor& x, const TensorType& result) {
+  const std::int64_t from = x.shape()[op.axis];
+  const graph::Taps taps = graph::taps_of(op, from);
+  if (op.filter == graph::Resample::Filter::kNearest) {
+    const graph::Gather along{graph::Gather::Form::kSlices, op.axis};
+    return graph::read_blocks(x, graph::block_table(along, x.shape(), taps.positions), result);
+  }
+  const std::int64_t inner = element_count(std::span(x.shape()).subspan(op.axis + 1));
+  const std::vector<double> values = x.to<double>();
+  std::vector<double> sums(result.count());
+  parallel_for(result.count() / inner, [&](std::int64_t row) {
+    for (std::int64_t tap = row % op.size; tap < taps.positions.count(); tap += op.size) {
+      const std::int64_t source = row / op.size * from + taps.positions.span<std::int32_t>()[tap];
+      const double weight = taps.weights.span<double>()[tap];
+      for (std::int64_t i = 0; i < inner; ++i)
+        sums[row * inner + i] += weight * values[source * inner + i];
+    }
+  });
+  return Tensor::from(result, sums);
 }
 
 }  // namespace tw::reference

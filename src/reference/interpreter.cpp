@@ -42,6 +42,9 @@ Tensor generated(const Generate& op, const TensorType& type) {
 std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
                             const TensorType& result) {
   using Count = std::int64_t;
+  const auto table_of = [&](const Patches& window) {
+    return element_count(window.kernel) * (result.count() / result.shape[0] / result.shape[1]);
+  };
   return match(
       op, [&](const Pointwise&) -> Count { return std::ssize(in) * result.count(); },
       [&](const Gather& o) -> Count {
@@ -52,15 +55,14 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
       [&](const Patches&) -> Count { return result.count(); },
       [&](const MatMul&) -> Count { return (in[0].count() + in[1].count() + result.count()) / 2; },
       [&](const Attention&) -> Count { return all_counts(in) + result.count(); },
-      [&](const Conv& o) -> Count {
-        const Count table =
-            element_count(o.window.kernel) * (result.count() / result.shape[0] / result.shape[1]);
-        return all_counts(in) + result.count() + table;
+      [&](const OneOf<Conv, Pool> auto& o) -> Count {
+        return all_counts(in) + result.count() + table_of(o.window);
       },
-      [&](const Pool& o) -> Count {
-        return all_counts(in) + result.count() +
-               element_count(o.window.kernel) *
-                   (result.count() / result.shape[0] / result.shape[1]);
+      [&](const IntegerConv& o) -> Count {
+        return 2 * (all_counts(in) + result.count()) + table_of(o.conv.window);
+      },
+      [&](const OneOf<Resample, Recurrent> auto&) -> Count {
+        return all_counts(in) + result.count();
       },
       [&](const Scatter&) -> Count { return 2 * all_counts(in); },
       [&](const QuantizedMatMul&) -> Count { return all_counts(in) + 4 * in[1].count(); },
@@ -190,6 +192,9 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const Overwrite& o) { return overwrite(o, in); },
       [&](const QuantizedMatMul& o) { return quantized_matmul(o, in); },
       [&](const IntegerMatMul&) { return integer_matmul(in, type); },
+      [&](const IntegerConv& o) { return integer_convolution(o, in, type); },
+      [&](const Resample& o) { return resample(o, in[0], type); },
+      [&](const Recurrent& o) { return recurrent(o, in, type); },
       [&](const ByteRange&) { return byte_range(in[0]); },
       [](const CachedAttention&) -> Tensor { fail("only a decoder's step has a cache"); },
       [](const PackedAttention&) -> Tensor { fail("only an encoder's pack has sequences"); },

@@ -26,6 +26,10 @@ Tensor overwrite(const graph::Overwrite& op, std::span<const Tensor> in);
 
 Tensor byte_range(const Tensor& x);
 Tensor integer_matmul(std::span<const Tensor> in, const TensorType& type);
+Tensor integer_convolution(const graph::IntegerConv& op, std::span<const Tensor> in,
+                           const TensorType& type);
+Tensor resample(const graph::Resample& op, const Tensor& x, const TensorType& result);
+Tensor recurrent(const graph::Recurrent& op, std::span<const Tensor> in, const TensorType& type);
 Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> in);
 
 }  // namespace tw::reference

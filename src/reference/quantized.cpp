@@ -87,4 +87,28 @@ Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor
   return matmul(in[kLeft], right.cast(in[kLeft].dtype()));
 }
 
+/// Float64 holds the sums exactly.
+Tensor integer_convolution(const graph::IntegerConv& op, std::span<const Tensor> in,
+                           const TensorType& type) {
+  using enum graph::IntegerConv::Operand;
+  const float scale = in[kScale].span<float>()[0];
+  const float lowest = in[kLowest].span<float>()[0];
+  std::vector<float> steps = in[kImage].to<float>();
+  for (float& x : steps) x = std::min(std::max(lowest, std::nearbyint(x / scale)), lowest + 255);
+  const std::int64_t filters = type.shape[1];
+  std::vector<float> weights = in[kBytes].to<float>();
+  for (std::int64_t i = 0; i < std::ssize(weights); ++i)
+    weights[i] -= in[kZeros].span<float>()[i / (std::ssize(weights) / filters)];
+  Tensor sums = convolution(op.conv,
+                            {{Tensor::from(in[kImage].type(), steps),
+                              Tensor::from({DType::kF32, in[kBytes].shape()}, weights)}},
+                            {DType::kF64, type.shape});
+  const std::int64_t positions = type.count() / type.shape[0] / filters;
+  for (std::int64_t i = 0; in.size() > kStep && i < sums.count(); ++i) {
+    sums.mutable_span<double>()[i] *=
+        double{in[kStep].span<float>()[0]} * in[kScales].span<float>()[i / positions % filters];
+  }
+  return sums.cast(type.dtype);
+}
+
 }  // namespace tw::reference

@@ -23,6 +23,7 @@ std::optional<std::int64_t> Windows::pixel_of(std::int64_t row, std::int64_t tap
 
 std::pair<std::int64_t, std::int64_t> Windows::reach_of(std::int64_t row,
                                                         std::int64_t count) const {
+  if (is_plain()) return {first_row + row - first_pixel, first_row + row + count - 1 - first_pixel};
   const Place first = place_of(row);
   const Place last = place_of(row + count - 1);
   Sizes low = corner_of(first);

@@ -25,6 +25,11 @@ struct Windows {
 
   std::int64_t taps() const { return kernel[0] * kernel[1] * kernel[2]; }
 
+  /// Of one image.
+  std::int64_t positions() const { return result[0] * result[1] * result[2]; }
+  /// Whether each result reads just its own pixel.
+  bool is_plain() const { return taps() == 1 && strides == Sizes{1, 1, 1} && image == result; }
+
   /// A result, by its place.
   struct Place {
     std::int64_t batch;

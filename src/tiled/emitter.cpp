@@ -44,9 +44,7 @@ View Emitter::cache(int layer, const CacheShape& shape) {
 
 View Emitter::temporary(const TensorType& type, const Shape& order) {
   View view = add_buffer({.dtype = type.dtype}, type.shape);
-  std::int64_t stride = 1;
-  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
-    view.layout.strides[*axis] = std::exchange(stride, stride * type.shape[*axis]);
+  if (!order.empty()) view.layout = in_order(type.shape, order);
   return view;
 }
 
@@ -60,7 +58,7 @@ Tensor Emitter::read(const View& view) const {
 
 std::vector<View> merge_axes(std::vector<View> views, bool whole_rows) {
   // Rows that are long enough for a vector loop stay rows, and so are cut as a product's are.
-  constexpr std::int64_t kLongRow = 64;
+  constexpr std::int64_t kLongRow = 16;
   const bool long_rows = views[0].rank() > 0 && views[0].extent(-1) >= kLongRow;
   return coalesce_together(std::move(views), whole_rows || long_rows);
 }
@@ -106,6 +104,11 @@ View Emitter::through(const View& view, const Strided& op) {
   return dense_copy(dtype(view), view).through(op).value();
 }
 
+View Emitter::reshaped(const View& view, const Shape& shape) {
+  if (auto direct = view.reshaped(shape)) return std::move(*direct);
+  return dense_copy(dtype(view), view).reshaped(shape).value();
+}
+
 void Emitter::name(const std::string& name, const View& view) {
   if (name.empty() || program_.operators.size() == 0) return;
   const auto last = static_cast<OperatorId>(program_.operators.size() - 1);
@@ -133,7 +136,7 @@ void Emitter::output(const std::string& name, const TensorType& type, const View
 Program Emitter::finish() && {
   IdVector<BufferId, bool> is_needed(program_.buffers.size());
   for (const Operator& op : program_.operators) {
-    for (const View& view : accesses(op.whole).reads) is_needed[view.buffer] = true;
+    for_each_read(op.whole, {}, [&](const View& view) { is_needed[view.buffer] = true; });
   }
   for (const Weight& weight : program_.weights) {
     for (const View& part : weight.parts) is_needed[part.buffer] = true;

@@ -9,7 +9,10 @@ namespace tw::tiled {
 /// Builds a program: adds buffers and operators, and the copies that their operands need.
 class Emitter {
  public:
-  explicit Emitter(const WeightSource& weights) : weights_(weights) {}
+  Emitter(const WeightSource& weights, Repertoire repertoire)
+      : weights_(weights), repertoire_(repertoire) {}
+
+  bool has_full_repertoire() const { return repertoire_ == Repertoire::kFull; }
 
   DType dtype(const View& view) const { return program_.dtype(view); }
   /// The node that the operators added from now on came from.
@@ -37,7 +40,7 @@ class Emitter {
   View as_dense(DType dtype, const View& view);
   View with_dense_rows(const View& view);
   View through(const View& view, const Strided& op);
-  View reshaped(const View& view, const Shape& shape) { return through(view, dense(shape)); }
+  View reshaped(const View& view, const Shape& shape);
 
   void name(const std::string& name, const View& view);
   void output(const std::string& name, const TensorType& type, const View& view);
@@ -53,6 +56,7 @@ class Emitter {
   View dense_copy(DType dtype, const View& view);
 
   const WeightSource& weights_;
+  Repertoire repertoire_;
   graph::Origin origin_;
   Program program_;
   std::multimap<std::size_t, BufferId> constants_by_hash_;

@@ -2,6 +2,10 @@
 
 #include <limits>
 
+#include <cmath>
+#include <numeric>
+
+#include "graph/indexing.h"
 #include "reference/interpreter.h"
 #include "support/error.h"
 #include "support/overloaded.h"
@@ -20,6 +24,67 @@ Tensor extremes_of(const Tensor& x) {
   };
   const graph::Pointwise negate{Function::kNeg};
   return of(graph::Concat{1}, {of(negate, {largest(of(negate, {x}))}), largest(x)});
+}
+
+Tensor attend_to_all(const graph::CachedAttention& form, const Tensor& query,
+                     const std::vector<Tensor>& keys, const std::vector<Tensor>& values) {
+  return reference::evaluate(graph::Attention{.scale = form.scale, .soft_cap = form.soft_cap},
+                             {{query, reference::evaluate(graph::Concat{2}, keys),
+                               reference::evaluate(graph::Concat{1}, values)}});
+}
+
+/// One row of the result of a PagedAttention whose keys are split.
+Tensor attend_to_part(const graph::CachedAttention& form, const Tensor& query,
+                      const std::vector<Tensor>& keys, const std::vector<Tensor>& values,
+                      std::int64_t width) {
+  const std::int64_t group = query.shape()[2];
+  const std::int64_t size = width / group - 2;
+  std::vector<double> result(width);
+  for (std::int64_t member = 0; member < group; ++member) {
+    const Tensor own = query.part(member * query.shape()[3], query.shape()[3]);
+    std::vector<double> scores;
+    double& largest = result[member * (size + 2) + size + 1] =
+        -std::numeric_limits<double>::infinity();
+    for (const Tensor& key : keys) {
+      const std::span<const float> q = own.span<float>();
+      const double score =
+          form.scale * std::inner_product(q.begin(), q.end(), key.span<float>().begin(), 0.0);
+      scores.push_back(form.soft_cap > 0 ? form.soft_cap * std::tanh(score / form.soft_cap)
+                                         : score);
+      largest = std::max(largest, scores.back());
+    }
+    for (std::size_t key = 0; key < keys.size(); ++key) {
+      for (std::int64_t i = 0; i <= size; ++i) {
+        result[member * (size + 2) + i] +=
+            std::exp(scores[key] - largest) * (i < size ? values[key].span<float>()[i] : 1);
+      }
+    }
+  }
+  return Tensor::from({DType::kF32, {width}}, result);
+}
+
+/// The result of MergeParts, of this shape.
+Tensor merged(const Tensor& parts, const Shape& shape) {
+  const std::int64_t size = shape[3];
+  const std::int64_t width = parts.shape()[3];
+  std::vector<double> result(element_count(shape));
+  for (std::int64_t query = 0; query < std::ssize(result) / size; ++query) {
+    const auto at = [&](std::int64_t part, std::int64_t i) {
+      const std::int64_t row = query / shape[2] * PagedAttention::kParts + part;
+      return parts.span<float>()[row * width + query % shape[2] * (size + 2) + i];
+    };
+    float largest = at(0, size + 1);
+    for (int part = 0; part < PagedAttention::kParts; ++part)
+      largest = std::max(largest, at(part, size + 1));
+    const auto total = [&](std::int64_t i) {
+      double sum = 0;
+      for (int part = 0; part < PagedAttention::kParts; ++part)
+        sum += at(part, i) * std::exp(at(part, size + 1) - largest);
+      return sum;
+    };
+    for (std::int64_t i = 0; i < size; ++i) result[query * size + i] = total(i) / total(size);
+  }
+  return Tensor::from({DType::kF32, shape}, result);
 }
 
 class Evaluator {
@@ -41,6 +106,14 @@ class Evaluator {
     const Shape& shape = tile.out.shape();
     return match(
         tile.work, [&](const Product& op) { return multiply(op, shape); },
+        [&](const Convolution& op) { return convolve(op, shape); },
+        [&](const Pool& op) { return pool(op, shape); },
+        [&](const Resample& op) { return resample(op, shape); },
+        [&](const Recurrence& op) { return recur(op); },
+        [&](const MergeParts& op) { return merged(read(op.parts), shape); },
+        [&](const RunningSum& op) { return evaluate(graph::CumSum{}, {op.x}); },
+        [&](const Sort& op) { return evaluate(op.form, {op.x}); },
+        [&](const Scatter& op) { return scatter(op, tile.out); },
         [&](const Attention& op) { return attend(op); },
         [&](const Norm& op) {
           return evaluate(op.form, {op.x, op.gain, op.bias});
@@ -59,7 +132,8 @@ class Evaluator {
         [&](const Pointwise& op) { return apply(op.expression, {}, shape); },
         [&](const Copy& op) { return read(op.from); },
         [&](const Gather& op) {
-          return evaluate(op.form, {op.data, op.indices});
+          return evaluate(op.form, {op.data, op.indices})
+              .part(op.first_row * shape[1], tile.out.count());
         },
         [&](const Interpret& op) { return evaluate(op.op, op.operands); });
   }
@@ -94,58 +168,129 @@ class Evaluator {
   }
 
   /// [rows, taps, channels], with `fill` for the padding.
-  Tensor windows_of(const Product& op, std::int64_t rows, double fill) const {
-    const Windows& windows = op.windows.value();
+  Tensor windows_of(const View& image, const Windows& windows, std::int64_t rows,
+                    double fill) const {
     Shape pixels;
     for (std::int64_t i = 0; i < rows * windows.taps(); ++i)
       pixels.push_back(
-          windows.pixel_of(i / windows.taps(), i % windows.taps()).value_or(op.left.extent(0)));
-    const Tensor padding = Tensor::filled({DType::kF32, {1, op.left.extent(1)}}, fill);
+          windows.pixel_of(i / windows.taps(), i % windows.taps()).value_or(image.extent(0)));
+    const Tensor padding = Tensor::filled({DType::kF32, {1, image.extent(1)}}, fill);
     return reference::evaluate(graph::Gather{graph::Gather::Form::kSlices, 0},
-                               {{reference::evaluate(graph::Concat{0}, {{read(op.left), padding}}),
+                               {{reference::evaluate(graph::Concat{0}, {{read(image), padding}}),
                                  Tensor::from({DType::kI64, {rows, windows.taps()}}, pixels)}});
   }
 
-  Tensor by_channel(const Product& op, const Shape& shape) const {
-    const auto& [reduction, weights] = std::get<Product::ByChannel>(op.right);
-    Tensor terms = windows_of(
-        op, shape[0], reduction == Reduction::kMax ? -std::numeric_limits<double>::infinity() : 0);
-    if (weights)
-      terms = reference::evaluate(graph::Pointwise{Function::kMul}, {{terms, read(*weights)}});
+  Tensor pool(const Pool& op, const Shape& shape) const {
+    const double fill =
+        op.reduction == Reduction::kMax ? -std::numeric_limits<double>::infinity() : 0;
+    Tensor terms = windows_of(op.image, op.windows, shape[0], fill);
+    if (op.weights)
+      terms = reference::evaluate(graph::Pointwise{Function::kMul}, {{terms, read(*op.weights)}});
     terms = read_strided(terms, transposed(terms.shape(), {0, 2, 1}));
-    return reference::evaluate(graph::Reduce{reduction}, {&terms, 1}).reshaped(shape);
+    return apply(op.epilogue,
+                 reference::evaluate(graph::Reduce{op.reduction}, {&terms, 1}).reshaped(shape),
+                 shape);
+  }
+
+  /// `left` times so many of the columns.
+  Tensor sums_of(const Product& op, const Tensor& left, const Product::Right& right,
+                 std::int64_t count) const {
+    const auto* columns = std::get_if<Product::Columns>(&right);
+    if (columns == nullptr)
+      return reference::evaluate(graph::MatMul{}, {{left, read(std::get<View>(right))}});
+    if (multiply_) return multiply_(left, *columns, count);
+    const auto& [parts, quantized] = program_.weights[columns->weight];
+    std::vector<Tensor> operands{left};
+    graph::Op product = graph::MatMul{};
+    if (quantized) product = *quantized;
+    if (op.rounding) {
+      product = graph::IntegerMatMul{DType::kF32};
+      for (const View& view : *op.rounding) operands.push_back(read(view).reshaped({}));
+    }
+    for (const View& part : parts) {
+      Box box;
+      for (int axis = 0; axis < part.rank() - 1 && !quantized; ++axis)
+        box.push_back({0, part.extent(axis)});
+      box.push_back({columns->first, count});
+      Tensor x = read(part.within(box));
+      if (part.rank() == 3) x = x.reshaped({op.inner, count});
+      operands.push_back(is_float(x.dtype()) ? x.cast(DType::kF32) : x);
+    }
+    return reference::evaluate(product, operands);
   }
 
   Tensor multiply(const Product& op, const Shape& shape) const {
-    if (std::holds_alternative<Product::ByChannel>(op.right))
-      return apply(op.epilogue, by_channel(op, shape), shape);
-    std::vector<Tensor> operands{
-        op.norm ? evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias}) : read(op.left)};
-    if (op.windows) operands[0] = windows_of(op, shape[0], 0).reshaped({shape[0], op.inner()});
-    graph::Op product = graph::MatMul{};
-    if (const auto* columns = std::get_if<Product::Columns>(&op.right)) {
-      if (multiply_)
-        return apply(op.epilogue, multiply_(operands[0], *columns, shape.back()), shape);
-      const auto& [parts, quantized] = program_.weights[columns->weight];
-      const Range own{columns->first, shape.back()};
-      if (quantized) product = *quantized;
-      if (op.rounding) {
-        product = graph::IntegerMatMul{DType::kF32};
-        for (const View& view : *op.rounding) operands.push_back(read(view).reshaped({}));
+    const Tensor left =
+        op.norm ? evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias}) : read(op.left);
+    return apply(op.epilogue, sums_of(op, left, op.right, shape.back()), shape);
+  }
+
+  Tensor convolve(const Convolution& op, const Shape& shape) const {
+    const Product& product = op.product;
+    const Tensor windows = windows_of(product.left, op.windows, shape[0], 0);
+    const std::int64_t channels = windows.shape()[2] / op.groups;
+    Product::Right right = product.right;
+    std::vector<Tensor> parts;
+    for (std::int64_t done = 0; done < shape[1]; done += parts.back().shape()[1]) {
+      std::int64_t group = 0;
+      std::int64_t count = shape[1];
+      if (op.groups > 1) {
+        auto& [weight, first] = std::get<Product::Columns>(right);
+        first = std::get<Product::Columns>(product.right).first + done;
+        const std::int64_t each = program_.weights[weight].parts[0].extent(-1) / op.groups;
+        group = first / each;
+        count = std::min(each - first % each, shape[1] - done);
       }
-      for (const View& part : parts) {
-        Box box;
-        for (int axis = 0; axis < part.rank() - 1 && !quantized; ++axis)
-          box.push_back({0, part.extent(axis)});
-        box.push_back(own);
-        Tensor x = read(part.within(box));
-        if (op.windows) x = x.reshaped({op.inner(), own.count});
-        operands.push_back(is_float(x.dtype()) ? x.cast(DType::kF32) : x);
-      }
-    } else {
-      operands.push_back(read(std::get<View>(op.right)));
+      const Tensor own =
+          read_strided(windows, sliced(windows.shape(), 2, group * channels, channels));
+      parts.push_back(sums_of(product, own.reshaped({shape[0], product.inner}), right, count));
     }
-    return apply(op.epilogue, reference::evaluate(product, operands), shape);
+    return apply(product.epilogue, reference::evaluate(graph::Concat{1}, parts), shape);
+  }
+
+  Tensor resample(const Resample& op, const Shape& shape) const {
+    const int axis = op.x.rank() - (op.mixes_columns ? 1 : 2);
+    Tensor sum({DType::kF32, shape});
+    for (std::int64_t tap = 0; tap < op.positions.extent(0); ++tap) {
+      const auto own = [&](const View& table) {
+        return table.within({{tap, 1}, {op.first, shape[axis]}});
+      };
+      Tensor term =
+          evaluate(graph::Gather{graph::Gather::Form::kSlices, axis}, {op.x, own(op.positions)})
+              .reshaped(shape);
+      if (op.weights) {
+        const View weights = op.mixes_columns ? own(*op.weights) : own(*op.weights).transposed();
+        term = reference::evaluate(graph::Pointwise{Function::kMul}, {{term, read(weights)}});
+      }
+      sum = reference::evaluate(graph::Pointwise{Function::kAdd}, {{sum, term}});
+    }
+    return apply(op.epilogue, sum, shape);
+  }
+
+  Tensor recur(const Recurrence& op) const {
+    const Shape swapped{1, 0, 2};
+    std::vector<Tensor> weights;
+    weights.reserve(op.weights.size());
+    for (const WeightId id : op.weights)
+      weights.push_back(read(program_.weights[id].parts[0]).cast(DType::kF32));
+    std::vector<Tensor> operands{
+        read(op.x.permuted(swapped)), reference::evaluate(graph::Concat{1}, weights), read(op.bias),
+        read(op.first_state).reshaped({op.x.extent(0), op.first_state.extent(2)})};
+    if (op.lengths) {
+      operands.push_back(read(*op.lengths));
+      for (std::int64_t& length : operands.back().mutable_span<std::int64_t>())
+        length -= op.first_step;
+    }
+    const Tensor states = reference::evaluate(op.form, operands);
+    return read_strided(states, transposed(states.shape(), swapped));
+  }
+
+  Tensor scatter(const Scatter& op, const View& out) const {
+    graph::BlockTable table = graph::block_table(op.form.places, op.data, read(op.indices));
+    for (std::int64_t& start : table.starts) start /= table.block;
+    const Tensor rows = Tensor::from({DType::kI64, {op.updates.extent(0), 1}}, table.starts);
+    return reference::evaluate(graph::Scatter{.function = op.form.function},
+                               {{read(out), rows, read(op.updates)}});
   }
 
   HostCache::Key key_in(const View& cache, std::int64_t head, const Place& place) const {
@@ -161,18 +306,20 @@ class Evaluator {
       const std::int64_t head = i / shape[1];
       const std::int64_t row = i % shape[1];
       const Place own = cache_->places[op.first_row + row];
-      std::vector<Tensor> keys;
-      std::vector<Tensor> values;
-      for (Place at{own.sequence, firsts[op.first_row + row]}; at.position <= own.position;
-           ++at.position) {
-        keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
-        values.push_back(cache_->values.at(key_in(op.cache, head, at)));
+      const Tensor query = read(op.query.within({{head, 1}, {row, 1}}));
+      for (std::int64_t part = 0; part < (op.first_part ? shape[2] : 1); ++part) {
+        std::vector<Tensor> keys;
+        std::vector<Tensor> values;
+        for (Place at{own.sequence, firsts[op.first_row + row]}; at.position <= own.position;
+             ++at.position) {
+          const std::int64_t run = at.position / PagedAttention::kRunOfKeys;
+          if (op.first_part && run % PagedAttention::kParts != *op.first_part + part) continue;
+          keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
+          values.push_back(cache_->values.at(key_in(op.cache, head, at)));
+        }
+        results.push_back(op.first_part ? attend_to_part(op.form, query, keys, values, shape[3])
+                                        : attend_to_all(op.form, query, keys, values));
       }
-      const std::array operands{read(op.query.within({{head, 1}, {row, 1}})),
-                                reference::evaluate(graph::Concat{2}, keys),
-                                reference::evaluate(graph::Concat{1}, values)};
-      results.push_back(reference::evaluate(
-          graph::Attention{.scale = op.form.scale, .soft_cap = op.form.soft_cap}, operands));
     }
     return reference::evaluate(graph::Concat{0}, results);
   }

@@ -5,7 +5,6 @@
 #include "reference/interpreter.h"
 #include "support/error.h"
 #include "support/overloaded.h"
-#include "tiled/open_product.h"
 #include "tiled/operators.h"
 
 namespace tw::tiled {
@@ -23,11 +22,12 @@ bool is_one_of(const graph::Op& op) {
 
 class Lowering {
  public:
-  Lowering(const Graph& graph, std::size_t inputs, const WeightSource& weights)
+  Lowering(const Graph& graph, std::size_t inputs, const WeightSource& weights,
+           Repertoire repertoire)
       : graph_(graph),
         uses_(use_counts(graph)),
         reads_left_(uses_),
-        emitter_(weights),
+        emitter_(weights, repertoire),
         views_(graph.values.size()),
         folded_(graph.values.size()),
         fed_by_(graph.values.size()) {
@@ -59,16 +59,24 @@ class Lowering {
   }
 
  private:
-  /// Emits the value's product if that is still open.
-  View view(ValueId id) {
-    if (auto product = open_products_.extract(id)) define(id, product.mapped().emit(emitter_));
+  struct Open {
+    OpenOperator op;
+    const graph::Origin* origin;
+  };
+
+  /// Emits the value's operator if that is still open.
+  const View& view(ValueId id) {
+    if (auto open = open_.extract(id)) {
+      emitter_.set_origin(*open.mapped().origin);
+      define(id, std::move(open.mapped().op).emit(emitter_));
+    }
     if (!views_[id]) views_[id] = emitter_.constant(contents(id));
     return *views_[id];
   }
 
-  void define(ValueId id, const View& result) {
-    views_[id] = result;
+  void define(ValueId id, View result) {
     emitter_.name(graph_.values[id].name, result);
+    views_[id] = std::move(result);
   }
 
   /// Of a constant. One that is only folded further never gets a buffer, which would keep it alive.
@@ -82,7 +90,7 @@ class Lowering {
   }
 
   std::optional<float> scalar(ValueId id) const {
-    const auto& constant = graph_.values[id].constant;
+    const auto& constant = folded_[id] ? folded_[id] : graph_.values[id].constant;
     if (!constant || constant->count() != 1) return {};
     return constant->to<float>()[0];
   }
@@ -91,39 +99,49 @@ class Lowering {
            scalar(node.inputs[1]) == 2.0F;
   }
 
-  /// Gives the node to an open product that only it reads.
-  bool try_fuse(const Node& node) {
-    for (auto id = node.inputs.rbegin(); id != node.inputs.rend(); ++id) {
-      if (uses_[*id] != 1 || !open_products_.contains(*id) || !try_take(*id, node)) continue;
-      auto product = open_products_.extract(*id);
-      product.key() = node.outputs[0];
-      open_products_.insert(std::move(product));
-      return true;
-    }
-    return false;
+  bool is_on_floats(const Node& node) const {
+    return std::ranges::all_of(
+        node.inputs, [&](ValueId id) { return held_as(graph_.type(id).dtype) == DType::kF32; });
   }
 
-  bool try_take(ValueId open, const Node& node) {
-    OpenProduct& product = open_products_.at(open);
-    const TensorType& type = graph_.type(node.outputs[0]);
-    if (node.as<graph::Reshape>()) return product.try_reshape(type.shape);
-    const auto* pointwise = node.as<graph::Pointwise>();
-    if (pointwise == nullptr || type.shape != product.shape() || !is_float(type.dtype))
-      return false;
-    constexpr Expression::SoFar kSoFar;
-    if (squares(node)) return product.try_apply({Function::kMul, {kSoFar, kSoFar}});
-    Expression::Step step{pointwise->function, {}};
+  /// For a pointwise node. `so_far` is the operand, if any, that the steps before it make.
+  Expression::Step step_for(const Node& node, std::optional<ValueId> so_far = {}) {
+    Expression::Step step{node.as<graph::Pointwise>()->function, {}};
+    step.arguments.reserve(node.inputs.size());
     for (const ValueId id : node.inputs) {
-      if (held_as(graph_.type(id).dtype) != DType::kF32) return false;
-      if (id == open) {
-        step.arguments.emplace_back(kSoFar);
+      if (id == so_far) {
+        step.arguments.emplace_back(Expression::SoFar{});
       } else if (const auto number = scalar(id)) {
         step.arguments.emplace_back(*number);
       } else {
         step.arguments.emplace_back(view(id));
       }
     }
-    return product.try_apply(std::move(step));
+    if (squares(node)) return {Function::kMul, {step.arguments[0], step.arguments[0]}};
+    return step;
+  }
+
+  /// Gives the node to an open operator that only it reads.
+  bool try_fuse(const Node& node) {
+    for (auto id = node.inputs.rbegin(); id != node.inputs.rend(); ++id) {
+      if (!open_.contains(*id) || uses_[*id] != std::ranges::count(node.inputs, *id) ||
+          !try_take(*id, node))
+        continue;
+      auto open = open_.extract(*id);
+      open.key() = node.outputs[0];
+      open_.insert(std::move(open));
+      return true;
+    }
+    return false;
+  }
+
+  bool try_take(ValueId id, const Node& node) {
+    OpenOperator& open = open_.at(id).op;
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    if (node.as<graph::Reshape>()) return open.try_reshape(shape);
+    if (const auto* move = node.as<Strided>()) return open.try_move(*move);
+    return node.as<graph::Pointwise>() && shape == open.shape() && is_on_floats(node) &&
+           open.try_apply(step_for(node, id));
   }
 
   void add(const Node& node) {
@@ -137,46 +155,60 @@ class Lowering {
       folded_[result] = fold(node);
       return;
     }
+    if (node.as<graph::Pointwise>() && is_on_floats(node)) {
+      open_.emplace(result,
+                    Open{open_pointwise(step_for(node), graph_.type(result).shape), &node.origin});
+      return;
+    }
     std::vector<View> in;
-    for (const ValueId id : node.inputs) in.push_back(view(id));
+    in.reserve(node.inputs.size());
+    for (const ValueId id : operands_of(node)) in.push_back(view(id));
     emitter_.set_origin(node.origin);
     if (computes_in_float64(node)) {
       define(result, interpret(node, in));
-    } else if (node.as<graph::MatMul>()) {
-      open_products_.emplace(result, OpenProduct(in[0], in[1], node.origin));
-    } else if (const auto* conv = node.as<graph::Conv>()) {
-      const Shape& shape = graph_.type(result).shape;
-      OpenProduct product(in[0], Convolution{conv->window, in[1], conv->groups}, shape,
-                          node.origin);
-      if (in.size() > 2) {
-        Shape column(shape.size() - 1, 1);
-        column[0] = shape[1];
-        const View bias = emitter_.with_dense_rows(in[2]).reshaped(column).value();
-        invariant(product.try_apply({Function::kAdd, {Expression::SoFar{}, bias}}),
-                  "a bias is no row");
-      }
-      open_products_.emplace(result, std::move(product));
-    } else if (const auto* pool = node.as<graph::Pool>()) {
-      const Convolution form{.window = pool->window, .reduction = pool->reduction};
-      open_products_.emplace(result,
-                             OpenProduct(in[0], form, graph_.type(result).shape, node.origin));
-    } else if (const auto weight = quantized_weight(node, in)) {
-      open_products_.emplace(result, OpenProduct(in[0], *weight, node.origin));
-    } else if (has_byte_weights(node, in)) {
-      using enum graph::IntegerMatMul::Operand;
-      const Weight bytes{{in[kRight], in[kZeros].broadcast({1, in[kRight].extent(1)})}};
-      open_products_.emplace(
-          result, OpenProduct(in[kLeft], bytes, node.origin, std::array{in[kScale], in[kLowest]}));
+    } else if (std::optional<OpenOperator> op = open(node, in)) {
+      open_.emplace(result, Open{std::move(*op), &node.origin});
     } else {
       define(result, emit(node, in));
     }
   }
 
-  std::optional<Weight> quantized_weight(const Node& node, const std::vector<View>& in) const {
-    const auto* op = node.as<graph::QuantizedMatMul>();
-    const auto can_pack = [&](const View& x) { return emitter_.is_constant(x); };
-    if (op == nullptr || !std::all_of(in.begin() + 1, in.end(), can_pack)) return {};
-    return Weight{{in.begin() + 1, in.end()}, *op};
+  /// A concatenation that goes on from an earlier one, as in DenseNet, takes that as one part.
+  std::vector<ValueId> operands_of(const Node& node) {
+    const auto* concat = node.as<graph::Concat>();
+    if (concat == nullptr) return node.inputs;
+    const Node* earlier = std::exchange(concatenations_[node.inputs[0]], &node);
+    if (earlier == nullptr || earlier->as<graph::Concat>()->axis != concat->axis)
+      return node.inputs;
+    const auto [theirs, ours] = std::ranges::mismatch(earlier->inputs, node.inputs);
+    if (theirs != earlier->inputs.end()) return node.inputs;
+    std::vector<ValueId> parts = earlier->outputs;
+    parts.insert(parts.end(), ours, node.inputs.end());
+    return parts;
+  }
+
+  /// For the nodes whose kernels can go on with pointwise steps.
+  std::optional<OpenOperator> open(const Node& node, const std::vector<View>& in) {
+    const Shape& shape = graph_.type(node.outputs[0]).shape;
+    if (node.as<graph::MatMul>()) return open_product(in[0], in[1], shape);
+    if (const auto* op = node.as<graph::Conv>()) return open_convolution(emitter_, *op, in, shape);
+    if (const auto* op = node.as<graph::Pool>()) return open_pool(*op, in[0], shape);
+    if (const auto* op = node.as<graph::Resample>(); op != nullptr && is_on_floats(node))
+      return open_resample(*op, in[0], shape);
+    if (const auto* op = node.as<graph::IntegerConv>();
+        op != nullptr && op->result == DType::kF32 && are_constant(in, graph::IntegerConv::kBytes))
+      return open_convolution(emitter_, *op, in, shape);
+    if (const auto* op = node.as<graph::QuantizedMatMul>(); op != nullptr && are_constant(in, 1))
+      return open_product(in[0], Weight{{in.begin() + 1, in.end()}, *op}, shape);
+    if (!has_byte_weights(node, in)) return {};
+    using enum graph::IntegerMatMul::Operand;
+    const Weight bytes{{in[kRight], in[kZeros].broadcast({1, in[kRight].extent(1)})}};
+    return open_product(in[kLeft], bytes, shape, std::array{in[kScale], in[kLowest]});
+  }
+
+  bool are_constant(const std::vector<View>& in, int first) const {
+    return std::all_of(in.begin() + first, in.end(),
+                       [&](const View& x) { return emitter_.is_constant(x); });
   }
 
   /// Whether it is an IntegerMatMul as quantised models have them.
@@ -192,8 +224,9 @@ class Lowering {
 
   View emit(const Node& node, const std::vector<View>& in) {
     const TensorType& type = graph_.type(node.outputs[0]);
-    const bool on_floats = std::ranges::all_of(
-        node.inputs, [&](ValueId id) { return held_as(graph_.type(id).dtype) == DType::kF32; });
+    const bool on_floats = is_on_floats(node);
+    const bool has_kernels = emitter_.has_full_repertoire() &&
+                             held_as(graph_.type(node.outputs[0]).dtype) == DType::kF32;
     return match(
         node.op, [&](const graph::Reshape&) { return emitter_.reshaped(in[0], type.shape); },
         [&](const Strided& op) { return emitter_.through(in[0], op); },
@@ -203,11 +236,23 @@ class Lowering {
         [&](const graph::Concat& op) { return emit_concat(emitter_, op.axis, in, type); },
         [&](const graph::Patches& op) { return emit_patches(emitter_, op, in[0], type.shape); },
         [&](const graph::Gather& op) { return emit_gather(emitter_, op, in, type, blame(node)); },
-        [&](const graph::Pointwise& op) {
-          if (!on_floats) return interpret(node, in);
-          if (squares(node))
-            return emit_pointwise(emitter_, Function::kMul, {{in[0], in[0]}}, type.shape);
-          return emit_pointwise(emitter_, op.function, in, type.shape);
+        [&](const graph::CumSum&) {
+          return has_kernels ? emit_running_sum(emitter_, in[0]) : interpret(node, in);
+        },
+        [&](const graph::Sort& op) {
+          return on_floats && emitter_.has_full_repertoire() ? emit_sort(emitter_, op, in[0])
+                                                             : interpret(node, in);
+        },
+        [&](const graph::Scatter& op) {
+          return has_kernels && is_float(type.dtype) &&
+                         op.places.form != graph::Gather::Form::kSlices
+                     ? emit_scatter(emitter_, op, in)
+                     : interpret(node, in);
+        },
+        [&](const graph::Recurrent& op) {
+          return has_kernel(op) && emitter_.is_constant(in[graph::Recurrent::kWeights])
+                     ? emit_recurrence(emitter_, op, in, type.shape)
+                     : interpret(node, in);
         },
         [&](const graph::Reduce& op) {
           return on_floats && is_float(type.dtype) ? emit_reduce(emitter_, op.reduction, in[0])
@@ -222,10 +267,10 @@ class Lowering {
           return emit_cached_attention(emitter_, op, in, type.shape);
         },
         [&](const graph::PackedAttention& op) { return emit_packed_attention(emitter_, op, in); },
-        // A product gets here only if no kernel takes its operands.
+        // These get here only if no kernel takes their operands.
         [&](const OneOf<graph::MatMul, graph::Conv, graph::Pool, graph::QuantizedMatMul,
-                        graph::IntegerMatMul, graph::CumSum, graph::Scatter, graph::Overwrite,
-                        graph::Sort, graph::Generate, graph::Repeat> auto&) {
+                        graph::IntegerMatMul, graph::IntegerConv, graph::Resample, graph::Pointwise,
+                        graph::Overwrite, graph::Generate, graph::Repeat> auto&) {
           return interpret(node, in);
         });
   }
@@ -273,7 +318,9 @@ class Lowering {
   IdVector<ValueId, std::optional<View>> views_;
   IdVector<ValueId, std::optional<Tensor>> folded_;
   IdVector<ValueId, const Value*> fed_by_;  // One of the inputs that a value depends on, if any.
-  std::map<ValueId, OpenProduct> open_products_;
+  std::map<ValueId, Open> open_;
+  /// For each value, the last concatenation that starts with it.
+  std::map<ValueId, const Node*> concatenations_;
 };
 
 }  // namespace
@@ -284,14 +331,19 @@ bool supports(const graph::Op& op) {
     return conv->window.kernel.size() <= Windows::kAxes;
   if (const auto* pool = std::get_if<graph::Pool>(&op))
     return pool->window.kernel.size() <= Windows::kAxes;
+  if (const auto* bytes = std::get_if<graph::IntegerConv>(&op)) {
+    // Groups have kernels only in float32, which is not exact enough for an int32 result.
+    return supports(bytes->conv) && (bytes->conv.groups == 1 || bytes->result == DType::kI32);
+  }
   return role_of(op) != graph::Role::kLayer ||
          is_one_of<graph::MatMul, graph::QuantizedMatMul, graph::Softmax, graph::Norm,
                    graph::Rotary, graph::Overwrite, graph::CachedAttention, graph::IntegerMatMul,
-                   graph::ByteRange, graph::PackedAttention>(op);
+                   graph::ByteRange, graph::PackedAttention, graph::Resample, graph::Recurrent>(op);
 }
 
-Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights) {
-  return with_norms_on_load(Lowering(graph, inputs, weights).run());
+Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights,
+              Repertoire repertoire) {
+  return with_norms_on_load(Lowering(graph, inputs, weights, repertoire).run());
 }
 
 }  // namespace tw::tiled

@@ -69,12 +69,34 @@ View emit_patches(Emitter& emitter, const graph::Patches& op, const View& x, con
 
 View emit_gather(Emitter& emitter, const graph::Gather& op, std::span<const View> operands,
                  const TensorType& type, const std::string& context) {
-  const DType stored = emitter.dtype(operands[0]);
-  Gather gather{op, emitter.as_dense(stored, operands[0]), operands[1], operands[1], context};
-  const std::int64_t rows = gather.is_lookup() ? operands[1].count() : 1;
-  if (gather.is_lookup()) gather.indices = emitter.reshaped(operands[1], {rows});
+  using enum graph::Gather::Form;
+  const std::span<const std::int64_t> data = operands[0].shape();
+  const View& indices = operands[1];
+  std::int64_t width = op.form == kElements ? indices.extent(-1)
+                       : op.form == kSlices
+                           ? element_count(data.subspan(op.axis + 1))
+                           : element_count(data.subspan(op.axis + indices.extent(-1)));
+  Gather gather{op, operands[0], indices, indices, context};
+  if (gather.picks_values() && op.form == kSlices) width = indices.count();
+  gather.data = emitter.as_dense(
+      gather.picks_values() ? held_as(type.dtype) : emitter.dtype(operands[0]), operands[0]);
+  if (op.form == kSlices) gather.indices = emitter.reshaped(indices, {indices.count()});
+  if (op.form == kTuples) gather.indices = emitter.as_dense(emitter.dtype(indices), indices);
   View out = emitter.temporary({held_as(type.dtype), type.shape});
-  emitter.add(std::move(gather), {out.buffer, dense({rows, out.count() / rows})});
+  emitter.add(std::move(gather), {out.buffer, dense({out.count() / width, width})});
+  return out;
+}
+
+View emit_scatter(Emitter& emitter, const graph::Scatter& form, std::span<const View> operands) {
+  const View& indices = operands[1];
+  const View updates = emitter.as_dense(DType::kF32, operands[2]);
+  const bool has_tuples = form.places.form == graph::Gather::Form::kTuples;
+  const std::int64_t places = indices.count() / (has_tuples ? indices.extent(-1) : 1);
+  const std::int64_t width = updates.count() / places;
+  View out = emitter.temporary({DType::kF32, operands[0].shape()});
+  emitter.copy(operands[0], out);
+  emitter.add(Scatter{form, out.shape(), indices, updates.reshaped({places, width}).value()},
+              {out.buffer, dense({out.count() / width, width})});
   return out;
 }
 

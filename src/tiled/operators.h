@@ -3,13 +3,31 @@
 #include <span>
 
 #include "graph/graph.h"
-#include "tiled/emitter.h"
+#include "tiled/open_operator.h"
 
-/// The operators for each family of nodes. Each function returns the view of its result.
+/// The operators for each family of nodes. An `emit` function returns the view of its result.
 namespace tw::tiled {
 
 /// What a kernel writes for a value of this type: F32, unless it is an integer or float64.
 DType held_as(DType dtype);
+
+OpenOperator open_product(const View& left, const View& right, const Shape& shape);
+/// By a weight that is quantised.
+OpenOperator open_product(const View& left, Weight right, const Shape& shape,
+                          std::optional<std::array<View, 2>> rounding = {});
+
+OpenOperator open_convolution(Emitter& emitter, const graph::Conv& op,
+                              std::span<const View> operands, const Shape& shape);
+/// Of one group. All operands from the bytes on are constant.
+OpenOperator open_convolution(Emitter& emitter, const graph::IntegerConv& op,
+                              std::span<const View> operands, const Shape& shape);
+OpenOperator open_pool(const graph::Pool& op, const View& image, const Shape& shape);
+OpenOperator open_resample(const graph::Resample& op, const View& x, const Shape& shape);
+
+bool has_kernel(const graph::Recurrent& op);
+/// Its weights are constant.
+View emit_recurrence(Emitter& emitter, const graph::Recurrent& form, std::span<const View> operands,
+                     const Shape& shape);
 
 View emit_attention(Emitter& emitter, graph::Attention form, std::span<const View> operands,
                     const Shape& shape);
@@ -19,13 +37,16 @@ View emit_rotation(Emitter& emitter, const graph::Rotary& form, std::span<const 
 View emit_cached_attention(Emitter& emitter, const graph::CachedAttention& form,
                            std::span<const View> operands, const Shape& shape);
 
-View emit_pointwise(Emitter& emitter, Function function, std::span<const View> operands,
-                    const Shape& shape);
+/// The step has at least one view, and all broadcast to `shape`.
+OpenOperator open_pointwise(Expression::Step step, const Shape& shape);
 View emit_norm(Emitter& emitter, const graph::Norm& form, std::span<const View> operands);
 View emit_softmax(Emitter& emitter, const View& x);
 View emit_byte_range(Emitter& emitter, const View& x);
 View emit_reduce(Emitter& emitter, Reduction reduction, const View& x);
+View emit_running_sum(Emitter& emitter, const View& x);
+View emit_sort(Emitter& emitter, const graph::Sort& form, const View& x);
 
+View emit_scatter(Emitter& emitter, const graph::Scatter& form, std::span<const View> operands);
 View emit_cast(Emitter& emitter, const View& x, DType from, DType to);
 View emit_concat(Emitter& emitter, int axis, std::span<const View> parts, const TensorType& type);
 View emit_patches(Emitter& emitter, const graph::Patches& op, const View& x, const Shape& shape);

@@ -54,7 +54,7 @@ Placement place(const Program& program, std::int64_t unshared_bytes) {
   IdVector<BufferId, std::size_t> last_user(program.buffers.size());
   for (const Operator& op : program.operators) {
     std::vector<BufferId>& buffers = used.emplace_back();
-    for (const View& view : accesses(op.whole).reads) buffers.push_back(view.buffer);
+    for_each_read(op.whole, {}, [&](const View& view) { buffers.push_back(view.buffer); });
     buffers.push_back(op.whole.out.buffer);
     for (const BufferId id : buffers) last_user[id] = used.size() - 1;
   }

@@ -37,22 +37,42 @@ std::string text_of(const Tile& tile) {
   const auto call = [&](std::string_view name) {
     return fmt::format("{}({})", name, fmt::join(operands, ", "));
   };
+  const auto then = [](const Expression& steps) {
+    return steps.steps.empty() ? "" : " then " + text_of(steps);
+  };
+  const auto name_windows = [&](const Windows& windows) {
+    operands[0] = fmt::format("windows<{} by {}>({})", fmt::join(windows.kernel, "x"),
+                              fmt::join(windows.strides, "x"), operands[0]);
+  };
+  const auto product = [&](std::string_view name, const Product& op) {
+    operands.resize(2);
+    if (op.norm) operands[0] = fmt::format("{}({})", to_string(op.norm->form), operands[0]);
+    if (const auto* columns = std::get_if<Product::Columns>(&op.right))
+      operands[1] = fmt::format("w{}", index_of(columns->weight));
+    return call(name) + then(op.epilogue);
+  };
   return match(
-      tile.work,
-      [&](const Product& op) {
-        const auto* columns = std::get_if<Product::Columns>(&op.right);
-        const auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
-        operands.resize(2);
-        if (op.windows) {
-          operands[0] = fmt::format("windows<{} by {}>({})", fmt::join(op.windows->kernel, "x"),
-                                    fmt::join(op.windows->strides, "x"), operands[0]);
-        }
-        if (by_channel && !by_channel->weights) operands[1] = name_of(by_channel->reduction);
-        if (op.norm) operands[0] = fmt::format("{}({})", to_string(op.norm->form), operands[0]);
-        if (columns != nullptr) operands[1] = fmt::format("w{}", index_of(columns->weight));
-        return call(op.windows ? kernel_name(tile.work) : "product") +
-               (op.epilogue.steps.empty() ? "" : " then " + text_of(op.epilogue));
+      tile.work, [&](const Product& op) { return product("product", op); },
+      [&](const Convolution& op) {
+        name_windows(op.windows);
+        return product(op.groups > 1 ? fmt::format("conv<{} groups>", op.groups) : "conv",
+                       op.product);
       },
+      [&](const Pool& op) {
+        name_windows(op.windows);
+        operands.resize(2);
+        if (!op.weights) operands[1] = name_of(op.reduction);
+        return call(kernel_name(tile.work)) + then(op.epilogue);
+      },
+      [&](const Resample& op) {
+        operands.resize(op.weights ? 3 : 2);
+        return call(op.mixes_columns ? "resample_columns" : "resample_rows") + then(op.epilogue);
+      },
+      [&](const Recurrence& op) {
+        for (const WeightId id : op.weights) operands.push_back(fmt::format("w{}", index_of(id)));
+        return call(to_string(op.form));
+      },
+      [&](const OneOf<Sort, Scatter> auto& op) { return call(to_string(op.form)); },
       [](const Pointwise& op) { return text_of(op.expression); },
       [&](const Attention& op) { return call(to_string(op.form)); },
       [&](const Norm& op) { return call(to_string(op.form)); },
@@ -64,7 +84,7 @@ std::string text_of(const Tile& tile) {
         return call(to_string(op.form));
       },
       [&](const Interpret& op) { return call("interpret " + to_string(op.op)); },
-      [&](const OneOf<Softmax, Copy, Rotation, Append, Extremes> auto&) {
+      [&](const OneOf<Softmax, Copy, Rotation, Append, Extremes, MergeParts, RunningSum> auto&) {
         return call(kernel_name(tile.work));
       });
 }

@@ -6,11 +6,20 @@ namespace tw::tiled {
 namespace {
 
 /// How an operand follows a box of the result.
-enum class Follows : std::uint8_t { kAll, kRows, kColumns, kStack, kFirstAxis, kWindows, kNothing };
+enum class Follows : std::uint8_t {
+  kAll,
+  kRows,
+  kColumns,
+  kStack,
+  kFirstAxis,
+  kFirstTwoAxes,
+  kWindows,
+  kNothing
+};
 
 /// Calls `visit(view, follows)` on each operand of the work, which may be const.
 template <class AnyWork, class Visit>
-void for_each_operand(AnyWork& work, Visit visit) {
+void visit_operands(AnyWork& work, Visit visit) {
   using enum Follows;
   const auto in_expression = [&](auto& expression) {
     for (auto& step : expression.steps) {
@@ -19,19 +28,42 @@ void for_each_operand(AnyWork& work, Visit visit) {
       }
     }
   };
+  const auto in_product = [&](auto& op, Follows left) {
+    visit(op.left, left);
+    if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
+    in_expression(op.epilogue);
+    for (std::size_t i = 0; op.rounding && i < op.rounding->size(); ++i)
+      visit((*op.rounding)[i], kNothing);
+    if (!op.norm) return;
+    visit(op.norm->gain, kNothing);
+    visit(op.norm->bias, kNothing);
+  };
   match(
-      work,
-      [&](graph::Is<Product> auto& op) {
-        auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
-        visit(op.left, op.windows ? kWindows : kRows);
-        if (by_channel && by_channel->weights) visit(*by_channel->weights, kColumns);
-        if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
+      work, [&](graph::Is<Product> auto& op) { in_product(op, kRows); },
+      [&](graph::Is<Convolution> auto& op) { in_product(op.product, kWindows); },
+      [&](graph::Is<Pool> auto& op) {
+        visit(op.image, kWindows);
+        if (op.weights) visit(*op.weights, kColumns);
         in_expression(op.epilogue);
-        for (std::size_t i = 0; op.rounding && i < op.rounding->size(); ++i)
-          visit((*op.rounding)[i], kNothing);
-        if (!op.norm) return;
-        visit(op.norm->gain, kNothing);
-        visit(op.norm->bias, kNothing);
+      },
+      [&](graph::Is<Resample> auto& op) {
+        visit(op.x, op.mixes_columns ? kRows : kColumns);
+        visit(op.positions, kNothing);
+        if (op.weights) visit(*op.weights, kNothing);
+        in_expression(op.epilogue);
+      },
+      [&](graph::Is<Recurrence> auto& op) {
+        visit(op.x, kFirstAxis);
+        visit(op.bias, kNothing);
+        visit(op.first_state, kFirstAxis);
+        if (op.lengths) visit(*op.lengths, kFirstAxis);
+      },
+      [&](graph::Is<MergeParts> auto& op) { visit(op.parts, kFirstTwoAxes); },
+      [&](graph::Is<RunningSum> auto& op) { visit(op.x, kRows); },
+      [&](graph::Is<Sort> auto& op) { visit(op.x, kRows); },
+      [&](graph::Is<Scatter> auto& op) {
+        visit(op.indices, kNothing);
+        visit(op.updates, kColumns);
       },
       [&](graph::Is<Attention> auto& op) {
         visit(op.query, kRows);
@@ -53,7 +85,7 @@ void for_each_operand(AnyWork& work, Visit visit) {
         visit(op.value, kFirstAxis);
       },
       [&](graph::Is<PagedAttention> auto& op) {
-        visit(op.query, kRows);
+        visit(op.query, kFirstTwoAxes);
         visit(op.cache, kFirstAxis);
         if (op.first_keys) visit(*op.first_keys, kNothing);
       },
@@ -78,27 +110,32 @@ void for_each_operand(AnyWork& work, Visit visit) {
       });
 }
 
-void narrow_image(View& image, const Product& op, const Box& box) {
+void narrow_axis(View& view, std::size_t axis, Range range) {
+  view.layout.offset += range.first * view.layout.strides[axis];
+  view.layout.shape[axis] = range.count;
+}
+
+void narrow_image(View& image, const Work& work, const Box& box) {
   if (box.empty()) return;
-  const auto [first, last] = op.windows.value().reach_of(box[0].first, box[0].count);
-  Box pixels{{first, last - first + 1}};
-  if (box.size() > 1 && std::holds_alternative<Product::ByChannel>(op.right))
-    pixels.push_back(box[1]);
-  image = image.within(pixels);
+  const auto* pool = std::get_if<Pool>(&work);
+  const Windows& windows = pool != nullptr ? pool->windows : std::get<Convolution>(work).windows;
+  const auto [first, last] = windows.reach_of(box[0].first, box[0].count);
+  narrow_axis(image, 0, {first, last - first + 1});
+  if (box.size() > 1 && pool != nullptr) narrow_axis(image, 1, box[1]);
 }
 
 void narrow(View& view, Follows follows, const Tile& whole, const Box& box) {
-  if (follows == Follows::kWindows) return narrow_image(view, std::get<Product>(whole.work), box);
+  if (follows == Follows::kWindows) return narrow_image(view, whole.work, box);
   const std::size_t rank = whole.out.rank();
   for (std::size_t axis = 0; axis < box.size() && follows != Follows::kNothing; ++axis) {
     const bool is_rows = axis + 2 == rank;
     const bool is_columns = axis + 1 == rank;
     if ((axis > 0 && follows == Follows::kFirstAxis) ||
+        (axis > 1 && follows == Follows::kFirstTwoAxes) ||
         (is_rows && (follows == Follows::kColumns || follows == Follows::kStack)) ||
         (is_columns && (follows == Follows::kRows || follows == Follows::kStack)))
       continue;
-    view.layout.offset += box[axis].first * view.layout.strides[axis];
-    view.layout.shape[axis] = box[axis].count;
+    narrow_axis(view, axis, box[axis]);
   }
 }
 
@@ -107,44 +144,96 @@ void narrow(View& view, Follows follows, const Tile& whole, const Box& box) {
 Tile part_of(const Tile& whole, const Box& box) {
   const std::size_t rank = whole.out.rank();
   Tile part{whole.work, whole.out.within(box)};
-  for_each_operand(part.work,
-                   [&](View& view, Follows follows) { narrow(view, follows, whole, box); });
-  if (auto* product = std::get_if<Product>(&part.work); product && box.size() == rank) {
-    if (auto* columns = std::get_if<Product::Columns>(&product->right))
-      columns->first += box.back().first;
-  }
-  if (auto* product = std::get_if<Product>(&part.work);
-      product && product->windows && !box.empty()) {
-    Windows& windows = *product->windows;
+  visit_operands(part.work,
+                 [&](View& view, Follows follows) { narrow(view, follows, whole, box); });
+  const auto first_along = [&](std::size_t axis) {
+    return axis < box.size() ? box[axis].first : 0;
+  };
+  const auto move_columns = [&](Product& product) {
+    if (auto* columns = std::get_if<Product::Columns>(&product.right))
+      columns->first += first_along(rank - 1);
+  };
+  const auto move_windows = [&](Windows& windows) {
+    if (box.empty()) return;
     windows.first_pixel += windows.reach_of(box[0].first, box[0].count).first;
     windows.first_row += box[0].first;
-  }
-  if (auto* attention = std::get_if<Attention>(&part.work); attention && box.size() + 1 >= rank)
-    attention->form.past += box[rank - 2].first;
-  if (auto* paged = std::get_if<PagedAttention>(&part.work); paged && box.size() > 1)
-    paged->first_row += box[1].first;
-  if (auto* packed = std::get_if<PackedAttention>(&part.work); packed && box.size() > 1)
-    packed->first_row += box[1].first;
+  };
+  match(
+      part.work, move_columns,
+      [&](Convolution& op) {
+        move_columns(op.product);
+        move_windows(op.windows);
+      },
+      [&](Pool& op) { move_windows(op.windows); },
+      [&](Resample& op) { op.first += first_along(rank - (op.mixes_columns ? 1 : 2)); },
+      [&](Attention& op) { op.form.past += first_along(rank - 2); },
+      [&](PagedAttention& op) {
+        op.first_row += first_along(1);
+        if (op.first_part) *op.first_part += first_along(2);
+      },
+      [&](PackedAttention& op) { op.first_row += first_along(1); },
+      [&](Gather& op) { op.first_row += op.is_lookup() ? 0 : first_along(0); },
+      [](OneOf<Norm, Softmax, Reduce, Pointwise, Copy, Interpret, Rotation, Append, Extremes,
+               Recurrence, MergeParts, RunningSum, Sort, Scatter> auto&) {});
   return part;
+}
+
+void for_each_read(const Tile& whole, const Box& box,
+                   const std::function<void(const View&)>& visit) {
+  thread_local View part;  // It keeps its memory from one call to the next.
+  visit_operands(whole.work, [&](const View& view, Follows follows) {
+    if (box.empty() || follows == Follows::kNothing) return visit(view);
+    part = view;
+    narrow(part, follows, whole, box);
+    visit(part);
+  });
 }
 
 Accesses accesses(const Tile& whole, const Box& box) {
   Accesses found{{}, whole.out.within(box)};
-  for_each_operand(whole.work, [&](const View& view, Follows follows) {
-    narrow(found.reads.emplace_back(view), follows, whole, box);
-  });
+  for_each_read(whole, box, [&](const View& view) { found.reads.push_back(view); });
   return found;
+}
+
+void for_each_operand(Work& work, const std::function<void(View&)>& visit) {
+  visit_operands(work, [&](View& view, Follows /*follows*/) { visit(view); });
+}
+
+const Product* product_in(const Work& work) {
+  const auto* convolution = std::get_if<Convolution>(&work);
+  return convolution != nullptr ? &convolution->product : std::get_if<Product>(&work);
+}
+
+const Expression* expression_in(const Work& work) {
+  if (const auto* op = std::get_if<Pointwise>(&work)) return &op->expression;
+  if (const auto* op = std::get_if<Pool>(&work)) return &op->epilogue;
+  if (const auto* op = std::get_if<Resample>(&work)) return &op->epilogue;
+  const Product* product = product_in(work);
+  return product != nullptr ? &product->epilogue : nullptr;
+}
+
+void keep_operators(Program& program, const IdVector<OperatorId, bool>& keep) {
+  IdVector<OperatorId, Operator> kept;
+  IdVector<OperatorId, OperatorId> renumbered(program.operators.size());
+  for (const OperatorId id : program.operators.ids()) {
+    if (keep[id]) renumbered[id] = kept.add(std::move(program.operators[id]));
+  }
+  program.operators = std::move(kept);
+  std::erase_if(program.tensors, [&](const Program::Named& named) { return !keep[named.after]; });
+  for (Program::Named& named : program.tensors) named.after = renumbered[named.after];
 }
 
 std::string_view kernel_name(const Work& work) {
   using Name = std::string_view;
   return match(
-      work,
-      [](const Product& op) -> Name {
-        const auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
-        if (by_channel != nullptr) return by_channel->weights ? "depthwise" : "pool";
-        return op.windows ? "conv" : "gemm";
-      },
+      work, [](const Product&) -> Name { return "gemm"; },
+      [](const Convolution&) -> Name { return "conv"; },
+      [](const Pool& op) -> Name { return op.weights ? "depthwise" : "pool"; },
+      [](const Resample&) -> Name { return "resample"; },
+      [](const Recurrence&) -> Name { return "recurrent"; },
+      [](const MergeParts&) -> Name { return "merge_parts"; },
+      [](const RunningSum&) -> Name { return "running_sum"; },
+      [](const Sort&) -> Name { return "sort"; }, [](const Scatter&) -> Name { return "scatter"; },
       [](const Attention&) -> Name { return "attention"; },
       [](const Norm& op) -> Name { return op.form.centred ? "layer_norm" : "rms_norm"; },
       [](const Rotation&) -> Name { return "rotary"; },

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <optional>
 #include <string>
 #include <variant>
@@ -70,28 +71,60 @@ struct Product {
     graph::Norm form;
     View gain, bias;
   };
-  /// With windows only: each column reads just its own channel, as in a depthwise convolution or a
-  /// pool.
-  struct ByChannel {
-    Reduction reduction;
-    std::optional<View> weights = {};  // [taps, columns]
-  };
+  using Right = std::variant<View, Columns>;
+
   View left;
-  std::variant<View, Columns, ByChannel> right;
-  Expression epilogue;
+  Right right;
+  std::int64_t inner;
+  Expression epilogue = {};
   /// Of the left operand, which is then one matrix, as it is read.
   std::optional<LeftNorm> norm = {};
-  /// For an IntegerMatMul: the scale and the lowest step, each one value.
+  /// For a product of bytes: the scale and the lowest step, each one value.
   std::optional<std::array<View, 2>> rounding = {};
-  /// For a convolution. The left operand is then [pixels, channels], and stands for the matrix of
-  /// its windows, [rows, (taps, channels)], which is never stored.
-  std::optional<Windows> windows = {};
-
-  std::int64_t inner() const {
-    return (windows ? windows->taps() : 1) *
-           (std::holds_alternative<ByChannel>(right) ? 1 : left.extent(-1));
-  }
 };
+
+/// The product's left operand is an image [pixels, channels]. It stands for the matrix of its
+/// windows, [rows, (taps, channels)], which is never stored.
+struct Convolution {
+  Product product;
+  Windows windows;
+  /// Each group of neighbouring columns reads its own share of the channels.
+  std::int64_t groups = 1;
+};
+
+/// Each column reduces the windows of its own channel of an image [pixels, channels]. With weights
+/// [taps, columns], that is a depthwise convolution.
+struct Pool {
+  View image;
+  Windows windows;
+  Reduction reduction;
+  std::optional<View> weights;
+  Expression epilogue;
+};
+
+/// Each row of a result, or else each column, is a weighted sum of some of those of x. The tables
+/// are as in graph::Taps, but in float32. With no weights, there is one tap.
+struct Resample {
+  View x;
+  bool mixes_columns;
+  View positions;
+  std::optional<View> weights;
+  Expression epilogue;
+  std::int64_t first = 0;  // The first column of the tables that counts.
+};
+
+/// Some steps of a recurrent layer. x and the result are [batch, steps, width], the first state is
+/// [batch, 1, width], and the lengths are [batch].
+struct Recurrence {
+  graph::Recurrent form;
+  View x;
+  /// A GRU that resets its state before the product has its last gate's weights apart.
+  std::vector<WeightId> weights;
+  View bias, first_state;
+  std::optional<View> lengths;
+  std::int64_t first_step = 0;  // Among all of the layer's.
+};
+
 /// Each head has keys and values of its own here, so the group is 1. Keys are [keys, size].
 struct Attention {
   graph::Attention form;
@@ -114,10 +147,23 @@ struct Append {
 };
 /// Queries and the result are [heads, rows, group, size]. It declares all pages of its heads.
 struct PagedAttention {
+  /// Runs of so many positions are dealt out to the parts in turn.
+  static constexpr std::int64_t kRunOfKeys = 256;
+  static constexpr std::int64_t kParts = 8;
+
   graph::CachedAttention form;
   View query, cache;
   std::optional<View> first_keys;  // For all rows.
   std::int64_t first_row = 0;
+  /// If it is set, the keys are split, and the result is [heads, rows, parts, group * (size + 2)],
+  /// from this part on. After each weighted sum of values come the weights' sum, and the score that
+  /// has a weight of 1.
+  std::optional<std::int64_t> first_part = {};
+};
+
+/// Makes attention's result from those of its parts.
+struct MergeParts {
+  View parts;
 };
 /// All are [heads, rows, size], but the bias is [heads, 1, 2n - 1]. Sequences are known only in a
 /// run, so it declares all keys and values of its heads.
@@ -136,9 +182,26 @@ struct Extremes {
 struct Softmax {
   View x;
 };
+/// x has dense rows, or else dense columns.
 struct Reduce {
   Reduction reduction;
   View x;
+};
+
+struct RunningSum {
+  View x;
+};
+
+struct Sort {
+  graph::Sort form;
+  View x;
+};
+
+/// Changes a result that holds the data already, [blocks, width]. The updates are [indices, width].
+struct Scatter {
+  graph::Scatter form;
+  Shape data;
+  View indices, updates;
 };
 struct Pointwise {
   Expression expression;
@@ -147,24 +210,39 @@ struct Pointwise {
 struct Copy {
   View from;
 };
-/// The data is dense. A lookup takes rows of it, one for each index, and so can be cut into tiles.
+/// The data is dense, and the result is a dense matrix. A lookup has a row for each index, and its
+/// tasks read only their own indices.
 struct Gather {
   graph::Gather form;
   View data;
   View indices;
   View all_indices;     // As the model has them, to say where one is out of range.
   std::string context;  // Which goes in front of that error.
+  std::int64_t first_row = 0;
 
+  /// Whether each value of a row has an index of its own. The data then has the result's type.
+  bool picks_values() const {
+    return form.form == graph::Gather::Form::kElements ||
+           (form.form == graph::Gather::Form::kSlices && form.axis > 0 &&
+            element_count(std::span(data.shape()).subspan(form.axis + 1)) == 1);
+  }
   bool is_lookup() const { return form.form == graph::Gather::Form::kSlices && form.axis == 0; }
 };
-/// On the reference interpreter: integer and float64 arithmetic, and running sums.
+/// On the reference interpreter: integer and float64 arithmetic, and what is too rare for a kernel.
 struct Interpret {
   graph::Op op;
   std::vector<View> operands;
 };
 
-using Work = std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather,
-                          Interpret, Rotation, Append, PagedAttention, PackedAttention, Extremes>;
+using Work =
+    std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather, Interpret,
+                 Rotation, Append, PagedAttention, PackedAttention, Extremes, Convolution, Pool,
+                 Resample, Recurrence, MergeParts, RunningSum, Sort, Scatter>;
+
+/// That of a product or a convolution, and otherwise null.
+const Product* product_in(const Work& work);
+/// Its pointwise steps, if it can have any.
+const Expression* expression_in(const Work& work);
 
 /// Work and where its result goes: all of an operator, or a task's part of it.
 struct Tile {
@@ -177,8 +255,9 @@ struct Operator {
   graph::Origin origin;
 };
 
-/// Only a product, a pointwise operator and a copy may be cut along their last axis, and what is
-/// interpreted or is no lookup may not be cut at all. Paged attention is cut by head and by row.
+/// Only a copy and work that can have pointwise steps may be cut along any axis, and other work
+/// along all but the last. A scatter is cut along only the last, a recurrence along only the first,
+/// paged attention not within a group, and what is interpreted not at all.
 struct Task {
   OperatorId op;
   Box box;
@@ -217,6 +296,15 @@ struct Accesses {
 };
 /// Placement, dependencies and the verifier all go by this.
 Accesses accesses(const Tile& whole, const Box& box = {});
+
+/// The same without a list: calls `visit` with each part that is read, in the same order.
+void for_each_read(const Tile& whole, const Box& box,
+                   const std::function<void(const View&)>& visit);
+/// For a pass that changes the operands.
+void for_each_operand(Work& work, const std::function<void(View&)>& visit);
+
+/// Keeps the operators for which `keep` is true, and forgets the tensors that the others made.
+void keep_operators(Program& program, const IdVector<OperatorId, bool>& keep);
 
 /// As reports and traces call it.
 std::string_view kernel_name(const Work& work);

@@ -16,7 +16,8 @@ struct Schedule {
   std::vector<Step> steps;
 };
 
-/// Infers the order from the bytes that tasks touch, so it covers the reuse of a temporary's too.
+/// Infers the order from the boxes that tasks touch, where they were placed. So it covers the reuse
+/// of a temporary's bytes too.
 Schedule schedule(const Program& program, const Placement& placement);
 
 /// Follows every element by itself, and shares nothing with placing and scheduling. Throws

@@ -15,7 +15,8 @@ std::vector<Box> cut(const Shape& shape, std::int64_t parts);
 /// A target's policy: the boxes, which cover the result once, in the order in which to start them.
 using Tiling = std::function<std::vector<Box>(const Tile& whole)>;
 
-/// Cuts each operator into tasks. No sum is ever split, so results do not depend on the policy.
+/// Cuts each operator into tasks. No task takes only a part of a sum, so results do not depend on
+/// the policy.
 Program tile(Program program, const Tiling& tiling);
 
 }  // namespace tw::tiled

@@ -8,14 +8,26 @@ namespace tw::tiled {
 
 Strided dense(const Shape& shape) { return {shape, dense_strides(shape)}; }
 
+Strided in_order(const Shape& shape, const Shape& order) {
+  Strided layout = dense(shape);
+  std::int64_t stride = 1;
+  for (auto axis = order.rbegin(); axis != order.rend(); ++axis)
+    layout.strides[*axis] = std::exchange(stride, stride * shape[*axis]);
+  return layout;
+}
+
 bool View::is_dense() const {
-  const Strided walk = coalesced(layout);
-  return walk.strides == Shape{1};
+  std::int64_t next = 1;
+  for (std::size_t axis = layout.shape.size(); axis-- > 0; next *= layout.shape[axis]) {
+    if (layout.shape[axis] != 1 && layout.strides[axis] != next) return false;
+  }
+  return true;
 }
 
 /// An index into this view is a number with a digit for each axis. `op` needs no copy if each of
 /// its own axes changes one digit only, and never carries into the next.
 std::optional<View> View::through(const Strided& op) const {
+  if (is_dense()) return View{buffer, {op.shape, op.strides, layout.offset + op.offset}};
   const Strided source = coalesced(layout);
   const Shape places = dense_strides(source.shape);
   View result{buffer, {op.shape, Shape(op.shape.size(), 0), source.offset}};
@@ -39,7 +51,11 @@ std::optional<View> View::through(const Strided& op) const {
   return result;
 }
 
-std::optional<View> View::reshaped(const Shape& shape) const { return through(dense(shape)); }
+std::optional<View> View::reshaped(const Shape& shape) const {
+  if (shape == layout.shape) return *this;
+  if (is_dense()) return View{buffer, {shape, dense_strides(shape), layout.offset}};
+  return through(dense(shape));
+}
 
 View View::broadcast(const Shape& shape) const {
   View result{buffer, {shape, Shape(shape.size(), 0), layout.offset}};
@@ -122,7 +138,8 @@ std::vector<View> coalesce_together(std::vector<View> views, bool keep_rows) {
 }
 
 Footprint footprint_of(const Strided& layout) {
-  std::vector<std::pair<std::int64_t, std::int64_t>> axes;  // Stride and extent.
+  thread_local std::vector<std::pair<std::int64_t, std::int64_t>> axes;  // Stride and extent.
+  axes.clear();
   Footprint footprint{layout.offset, 1, 1, 0};
   for (std::size_t axis = 0; axis < layout.shape.size(); ++axis) {
     const std::int64_t stride = layout.strides[axis];

@@ -48,6 +48,8 @@ struct View {
 };
 
 Strided dense(const Shape& shape);
+/// The same with its axes in this order in memory, from the outermost.
+Strided in_order(const Shape& shape, const Shape& order);
 
 /// The axes from the longest stride to the shortest, as far as the view has them in any order.
 Shape axes_by_stride(const View& view);

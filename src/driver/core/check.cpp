@@ -30,7 +30,8 @@ std::set<std::string> rounded_outputs(const graph::Graph& model, const Backend& 
   for (const graph::Node& node : model.nodes) {
     const auto* pointwise = node.as<graph::Pointwise>();
     is_rounded[node.outputs[0]] =
-        node.as<graph::IntegerMatMul>() || backend.may_round_to_int8(node.op) ||
+        node.as<graph::IntegerMatMul>() || node.as<graph::IntegerConv>() ||
+        backend.may_round_to_int8(node.op) ||
         (pointwise != nullptr && pointwise->function == Function::kRoundToByte) ||
         std::ranges::any_of(node.inputs, [&](graph::ValueId id) -> bool { return is_rounded[id]; });
   }
@@ -68,24 +69,32 @@ void CheckResult::add(const Agreement& agreement) {
 CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& inputs,
                   const NamedTensors& outputs, std::optional<double> given_cosine) {
   const ModelSource source(file);
-  const std::optional<outer::Executor> outer = source.outer_executor();
+  std::optional<outer::Executor> outer = source.outer_executor();
   graph::Graph model;  // Or its last piece.
   double usual_cosine = default_min_cosine(DType::kF32);
   std::set<std::string> rounded;
-  const auto run_whole = [&](const ModelSource& whole, const NamedTensors& given) {
-    model = whole.import_for(given);
+  const auto run_whole = [&](const ModelSource& whole, const NamedTensors& given,
+                             const graph::Decisions& decisions) {
+    model = whole.import_decided(types_of(given), decisions);
     backend.round_weights(model);
     usual_cosine = std::min(usual_cosine, default_min_cosine(backend.precision_for(model)));
     rounded.merge(rounded_outputs(model, backend));
     return run_reference(model, given);
   };
   const auto run_piece = [&](const onnx::Model& piece, const NamedTensors& given) {
-    return run_whole(ModelSource(piece), given);
+    return run_whole(ModelSource(piece), given, outer::decisions_among(given, piece));
   };
   const NamedTensors taken = inputs_for(source, file, inputs);
-  const NamedTensors reference =
-      outer ? outer->run(taken, {run_piece}, backend.draws()) : run_whole(source, taken);
-  if (outer) rounded = source.with_dependents(std::move(rounded));
+  NamedTensors reference;
+  try {
+    if (!outer) reference = run_whole(source, taken, {});
+  } catch (const outer::Undecided& reason) {
+    outer = source.outer_executor(reason);
+  }
+  if (outer) {
+    reference = outer->run(taken, {run_piece}, backend.draws());
+    rounded = source.with_dependents(std::move(rounded));
+  }
   const auto cosine_for = [&](const std::string& output) {
     return given_cosine.value_or(rounded.contains(output) ? default_min_cosine(DType::kI8)
                                                           : usual_cosine);

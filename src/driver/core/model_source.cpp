@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "driver/files/tensor_files.h"
-#include "reference/interpreter.h"
 #include "support/error.h"
 #include "targets/ipu21/package/container.h"
 
@@ -80,14 +79,11 @@ graph::Graph ModelSource::import(const graph::InputTypes& input_types) const {
   return file_ ? file_->import(input_types) : import_piece(input_types, {});
 }
 
-graph::Graph ModelSource::import_for(const NamedTensors& inputs) const {
-  const graph::InputTypes types = types_of(inputs);
-  for (graph::Decisions decisions;;) {
-    graph::Graph graph = import_piece(types, decisions);
-    if (!is_undecided(graph)) return graph;
-    graph::decide(decisions, graph.outputs[0].name,
-                  reference::run(graph, in_input_order(graph, inputs))[0]);
-  }
+graph::Graph ModelSource::import_decided(const graph::InputTypes& input_types,
+                                         const graph::Decisions& decisions) const {
+  graph::Graph graph = import_piece(input_types, decisions);
+  outer::require_decided(graph);
+  return graph;
 }
 
 std::optional<graph::Graph> ModelSource::import_symbolic(const graph::InputTypes& example,

@@ -37,6 +37,9 @@ class ModelSource {
 
   /// If the model has to run piece by piece. Call it after `take_matrices`.
   std::optional<outer::Executor> outer_executor() const;
+  outer::Executor outer_executor(const outer::Undecided& reason) const {
+    return {file_.value(), reason};
+  }
 
   const std::vector<graph::InputSpec>& inputs() const { return inputs_; }
   std::vector<graph::OutputSpec> outputs() const;
@@ -46,11 +49,12 @@ class ModelSource {
   /// It is undecided if it needs more decisions.
   graph::Graph import_piece(const graph::InputTypes& input_types,
                             const graph::Decisions& decisions) const;
+  /// The same, but it throws outer::Undecided.
+  graph::Graph import_decided(const graph::InputTypes& input_types,
+                              const graph::Decisions& decisions = {}) const;
   /// The whole of it, for a target that cannot decide as it runs.
   graph::Graph import(const graph::InputTypes& input_types) const;
-  /// The whole of it, as the reference interpreter decides it for these inputs, which suit it.
-  graph::Graph import_for(const NamedTensors& inputs) const;
-  /// The same for all types at which the model takes the same path as at `example`. Nothing if its
+  /// The graph for all types at which the model takes the same path as at `example`. Nothing if its
   /// shapes are fixed, or if only `import` can follow it or say what is wrong.
   std::optional<graph::Graph> import_symbolic(const graph::InputTypes& example,
                                               const graph::Decisions& decisions) const;

@@ -19,19 +19,22 @@ class ReferenceBackend : public Backend {
   void prepare(const graph::InputTypes& types, const NamedTensors& /*inputs*/,
                const Hooks& /*hooks*/) override {
     if (types == types_ || outer_) return;
-    graph_ = source_.import_piece(types, {});
-    types_ = types;
+    try {
+      graph_ = source_.import_decided(types);
+      types_ = types;
+    } catch (const outer::Undecided& reason) {
+      outer_ = source_.outer_executor(reason);
+    }
   }
   NamedTensors run(const NamedTensors& inputs, const Hooks& hooks) override {
     prepare(graph::resolve(source_.inputs(), {}, inputs), inputs, hooks);
-    if (outer_) {
-      const auto run_piece = [](const onnx::Model& piece, const NamedTensors& given) {
-        return run_reference(ModelSource(piece).import_for(given), given);
-      };
-      return outer_->run(inputs, {run_piece, hooks.poll}, {0, ++runs_});
-    }
-    return is_undecided(graph_) ? run_reference(source_.import_for(inputs), inputs)
-                                : run_reference(graph_, inputs);
+    if (!outer_) return run_reference(graph_, inputs);
+    const auto run_piece = [](const onnx::Model& piece, const NamedTensors& given) {
+      return run_reference(
+          ModelSource(piece).import_decided(types_of(given), outer::decisions_among(given, piece)),
+          given);
+    };
+    return outer_->run(inputs, {run_piece, hooks.poll}, {0, ++runs_});
   }
 
   void write_report(const std::filesystem::path& path, std::optional<double> /*seconds*/) override {

@@ -5,8 +5,8 @@
 #include "support/parallel.h"
 #include "targets/cpu/bandwidth.h"
 #include "targets/cpu/executable.h"
-#include "targets/cpu/tiling.h"
 #include "targets/cuda/formats.h"
+#include "tiled/in_place.h"
 
 namespace tw::driver {
 namespace {
@@ -93,7 +93,8 @@ class CpuEngine : public Engine {
   class Program : public Recorded {
    public:
     Program(CpuEngine& engine, cpu::BoundProgram bound, const tiled::Schedule& schedule)
-        : engine_(engine), executable_(std::move(bound), schedule, engine.runtime()) {
+        : engine_(engine),
+          executable_(std::move(bound), schedule, engine.runtime(), engine.options().profile) {
       const cpu::BoundProgram& own = executable_.program();
       facts = {own.products(),
                {},
@@ -121,17 +122,16 @@ class CpuEngine : public Engine {
     return runtime_ ? *runtime_ : dynamic_cast<CpuEngine&>(*options().cpu.lends_threads).runtime();
   }
 
+  tiled::Repertoire repertoire() const override { return tiled::Repertoire::kFull; }
+
   std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
     if (const auto precision = options().cpu.rounds_as_cuda)
       gpu::round_weights(program, {*precision, vocabulary_.value_or(0)}, weights());
     const ThreadLimit alone(1);
-    program = tile(std::move(program), cpu::Tiling(options().threads));
-    tiled::Placement placement = place(program);
-    const tiled::Schedule schedule = tiled::schedule(program, placement);
-    inspect(program, placement, schedule);
-    if (poll) poll();
-    cpu::BoundProgram bound(std::move(program), std::move(placement), weights_);
+    cpu::BoundProgram bound(concatenate_in_place(std::move(program)), weights_, options().threads);
     weights_.pack(runtime());
+    const tiled::Schedule schedule = tiled::schedule(bound.program(), bound.placement());
+    inspect(bound.program(), bound.placement(), schedule);
     if (poll) poll();
     return std::make_unique<Program>(*this, std::move(bound), schedule);
   }

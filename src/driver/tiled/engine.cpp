@@ -28,7 +28,7 @@ Engine::Key Engine::key_of(std::span<const Tensor> inputs) {
   return key;
 }
 
-Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& make_graph,
+Recorded& Engine::recorded(const Key& key, const std::function<SharedGraph()>& make_graph,
                            const Poll& poll) {
   const auto known = std::ranges::find(programs_, key, &decltype(programs_)::value_type::first);
   if (known != programs_.end()) {
@@ -37,11 +37,11 @@ Recorded& Engine::recorded(const Key& key, const std::function<graph::Graph()>& 
   }
   const auto lowered = [&] {
     const ThreadLimit alone(1);  // Or folding would leave other threads spinning beside the run.
-    const graph::Graph graph = make_graph();
-    if (options_.dump_stage == "graph") dump(*options_.dump, graph);
-    if (options_.verifies) verify(graph);
+    const SharedGraph graph = make_graph();
+    if (options_.dump_stage == "graph") dump(*options_.dump, *graph);
+    if (options_.verifies) verify(*graph);
     if (poll) poll();
-    return tiled::lower(graph, key.types.size(), weights());
+    return tiled::lower(*graph, key.types.size(), weights(), repertoire());
   };
   // A decoder's cache takes what memory there is, so its programs must not grow into the rest.
   if (options_.decodes && programs_.size() > 1 && spare_memory() < kRoomForPrograms)

@@ -55,11 +55,12 @@ class Engine : public Resident {
     graph::InputTypes types;  // Of the graph's first inputs. The others are weights.
     graph::Decisions decisions = {};
     std::optional<Tensor> mask = {};  // If padding is skipped.
-    const void* piece = nullptr;      // Tells the pieces of a model apart.
+    int piece = 0;                    // Tells the pieces of a model apart.
 
     bool operator==(const Key&) const = default;
   };
 
+  using SharedGraph = std::shared_ptr<const graph::Graph>;
   /// For a graph that its inputs' types alone decide.
   static Key key_of(std::span<const Tensor> inputs);
 
@@ -76,7 +77,7 @@ class Engine : public Resident {
   virtual void round_weights(graph::Graph& /*model*/) const {}
 
   /// Compiles `make_graph()`, unless it has kept that program. Valid until the next call.
-  Recorded& recorded(const Key& key, const std::function<graph::Graph()>& make_graph,
+  Recorded& recorded(const Key& key, const std::function<SharedGraph()>& make_graph,
                      const Poll& poll);
   /// Keeps `cached_shapes` programs for each of so many pieces.
   void expect_pieces(int count) { pieces_ = count; }
@@ -102,6 +103,7 @@ class Engine : public Resident {
  protected:
   explicit Engine(Options options) : options_(std::move(options)) {}
 
+  virtual tiled::Repertoire repertoire() const = 0;
   /// `program` has no tasks yet.
   virtual std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) = 0;
   /// What has run since the last call, which may be worked out only when it is asked for.

@@ -3,7 +3,7 @@
 #include <list>
 
 #include "driver/core/model_source.h"
-#include "passes/passes.h"
+#include "driver/tiled/engine.h"
 
 namespace tw::driver {
 
@@ -11,35 +11,34 @@ namespace tw::driver {
 /// where a guard fails, such as "the length is not 1".
 class GraphCache {
  public:
-  /// Sees a symbolic graph before it is kept, and whether that is the first.
-  using Keep = std::function<void(graph::Graph& graph, bool is_first)>;
+  /// `may_stay_unfolded` says whether the graphs go straight to `tiled::lower`.
+  GraphCache(const ModelSource& source, Engine& engine, bool may_stay_unfolded)
+      : source_(source), engine_(engine), may_stay_unfolded_(may_stay_unfolded) {}
 
-  GraphCache(const ModelSource& source, graph::Decisions decisions, passes::Supports supports,
-             Keep keep)
-      : source_(source),
-        decisions_(std::move(decisions)),
-        supports_(std::move(supports)),
-        keep_(std::move(keep)) {}
-
-  const graph::Decisions& decisions() const { return decisions_; }
-
-  /// Its first inputs are those of `types`. `poll` is called between steps.
-  graph::Graph at(const graph::InputTypes& types, const std::function<void()>& poll);
+  /// Its first inputs are those of `types`. It is valid until the next call. `poll` is called
+  /// between steps. Throws outer::Undecided.
+  Engine::SharedGraph at(const graph::InputTypes& types, const graph::Decisions& decisions,
+                         const Poll& poll);
 
  private:
   struct Variant {
     std::vector<std::string> given;  // Which of the inputs.
+    graph::Decisions decisions;      // Those that are lists of sizes are only an example.
     graph::Graph graph;
+    std::shared_ptr<graph::Graph> resized;
   };
 
-  std::optional<graph::Graph> specialize(const Variant& variant,
-                                         const graph::InputTypes& types) const;
+  Engine::SharedGraph specialize(const Variant& variant, const graph::InputTypes& types,
+                                 const graph::Decisions& decisions) const;
+  graph::Graph legalized(const graph::Graph& imported, const Poll& poll) const;
+  bool may_add_weights(const graph::Decisions& decisions);
 
   const ModelSource& source_;
-  graph::Decisions decisions_;
-  passes::Supports supports_;
-  Keep keep_;
+  Engine& engine_;
+  bool may_stay_unfolded_;
   std::list<Variant> variants_;  // The most recently used first.
+  /// The paths through the model that have added weights to the engine.
+  std::vector<graph::Decisions> paths_;
   /// Whether only a static import has been able to follow the model.
   bool needs_static_shapes_ = false;
 };

@@ -63,23 +63,12 @@ TiledBackend::TiledBackend(const ModelFile& model, const Options& options)
   if (!outer_) return;
   require(!options.skip_padding, "padding cannot be skipped in a model that has:{}",
           list_by_operator(outer_->own_nodes()));
-  engine_->expect_pieces(outer_->piece_count());
   draws_.session = std::random_device()();
 }
 
-GraphCache& TiledBackend::graphs_for(Piece& piece, const graph::Decisions& decisions) {
-  constexpr std::size_t kMostPaths = 32;
-  // Enough for both branches of an If. A weight is never freed, so later paths add none.
-  constexpr std::size_t kPathsWithWeights = 3;
-  std::list<GraphCache>& graphs = piece.graphs;
-  const auto known = std::ranges::find(graphs, decisions, &GraphCache::decisions);
-  if (known != graphs.end()) return *known;
-  if (graphs.size() == kMostPaths) graphs.pop_back();
-  const auto adopt = [this, &graphs](graph::Graph& kept, bool is_first) {
-    engine_->adopt_matrices(kept, is_first && graphs.size() <= kPathsWithWeights);
-  };
-  const auto supports = [this](const graph::Op& op) { return engine_->supports(op); };
-  return graphs.emplace_front(piece.source, decisions, supports, adopt);
+void TiledBackend::run_in_pieces_from_now_on(const outer::Undecided& reason) {
+  require(!mask_, "padding cannot be skipped: a shape or an If depends on the model's data");
+  outer_ = whole_.source.outer_executor(reason);
 }
 
 Engine::Key TiledBackend::key_for(const graph::InputTypes& types,
@@ -91,19 +80,23 @@ Engine::Key TiledBackend::key_for(const graph::InputTypes& types,
 }
 
 Recorded& TiledBackend::recorded(Piece& piece, const Engine::Key& key, const Poll& poll) {
-  const auto make_graph = [&] {
-    graph::Graph graph = graphs_for(piece, key.decisions).at(key.types, poll);
+  const auto make_graph = [&]() -> Engine::SharedGraph {
+    if (!piece.graphs) piece.graphs.emplace(piece.source, *engine_, !mask_);
+    Engine::SharedGraph graph = piece.graphs->at(key.types, key.decisions, poll);
     if (!key.mask) return graph;
-    require(!is_undecided(graph),
-            "padding cannot be skipped: a shape or an If depends on the model's data");
-    return tiled::skip_padding(graph, piece.source.inputs(), mask_.value(), *key.mask);
+    return std::make_shared<graph::Graph>(
+        tiled::skip_padding(*graph, piece.source.inputs(), mask_.value(), *key.mask));
   };
   return engine_->recorded(key, make_graph, poll);
 }
 
 void TiledBackend::prepare(const graph::InputTypes& types, const NamedTensors& inputs,
                            const Hooks& hooks) {
-  if (!outer_) recorded(whole_, key_for(types, inputs), hooks.poll);
+  try {
+    if (!outer_) recorded(whole_, key_for(types, inputs), hooks.poll);
+  } catch (const outer::Undecided& reason) {
+    run_in_pieces_from_now_on(reason);
+  }
 }
 
 NamedTensors TiledBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
@@ -111,15 +104,32 @@ NamedTensors TiledBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
     require(inputs.contains(spec.name) || spec.has_default, "input '{}' is missing", spec.name);
   const graph::InputTypes types = graph::resolve(this->inputs(), {}, inputs);
   if (options_.profile) last_types_ = types;
-  if (!outer_) return run_piece(whole_, key_for(types, inputs), inputs, hooks);
+  try {
+    if (!outer_) return run_piece(whole_, key_for(types, inputs), inputs, hooks);
+  } catch (const outer::Undecided& reason) {
+    run_in_pieces_from_now_on(reason);
+  }
+  return run_in_pieces(inputs, hooks);
+}
 
+NamedTensors TiledBackend::run_in_pieces(const NamedTensors& inputs, const Hooks& hooks) {
   if (!hooks.repeats_draws) ++draws_.run;
   Recorded::Facts all;
   const auto run_one = [&](const onnx::Model& model, const NamedTensors& given) {
     auto piece = pieces_.find(&model);
-    if (piece == pieces_.end()) piece = pieces_.emplace(&model, Piece{ModelSource(model)}).first;
-    NamedTensors outputs =
-        run_piece(piece->second, {.types = types_of(given), .piece = &model}, given, hooks);
+    if (piece == pieces_.end()) {
+      piece = pieces_.emplace(&model, Piece{ModelSource(model), ++last_piece_}).first;
+      engine_->expect_pieces(static_cast<int>(pieces_.size()));
+    }
+    const Engine::Key key{
+        types_of(given), outer::decisions_among(given, model), {}, piece->second.number};
+    NamedTensors outputs;
+    try {
+      outputs = run_piece(piece->second, key, given, hooks);
+    } catch (const outer::Undecided&) {
+      pieces_.erase(piece);
+      throw;
+    }
     for (const auto& [type, count] : facts_.products) all.products[type] += count;
     for (const std::string& node : facts_.host_nodes) {
       if (std::ranges::count(all.host_nodes, node) == 0) all.host_nodes.push_back(node);
@@ -132,26 +142,19 @@ NamedTensors TiledBackend::run(const NamedTensors& inputs, const Hooks& hooks) {
   return outputs;
 }
 
-NamedTensors TiledBackend::run_piece(Piece& piece, Engine::Key key, const NamedTensors& inputs,
-                                     const Hooks& hooks) {
+NamedTensors TiledBackend::run_piece(Piece& piece, const Engine::Key& key,
+                                     const NamedTensors& inputs, const Hooks& hooks) {
   std::vector<Tensor> ordered;
   for (const graph::InputSpec& spec : piece.source.inputs()) {
     if (inputs.contains(spec.name)) ordered.push_back(inputs.at(spec.name));
   }
-  // Each decision costs a run as far as the tensor that makes it.
-  for (;;) {
-    Recorded& program = recorded(piece, key, hooks.poll);
-    facts_ = program.facts;
-    NamedTensors outputs;
-    const auto run_once = [&] { outputs = program.run(ordered, {}, hooks.poll); };
-    if (hooks.probe) {
-      outputs = program.run_probed(ordered, hooks.probe);
-    } else {
-      engine_->timed(std::cref(run_once));
-    }
-    if (!graph::is_question(outputs.begin()->first)) return outputs;
-    graph::decide(key.decisions, outputs.begin()->first, outputs.begin()->second);
-  }
+  Recorded& program = recorded(piece, key, hooks.poll);
+  facts_ = program.facts;
+  if (hooks.probe) return program.run_probed(ordered, hooks.probe);
+  NamedTensors outputs;
+  const auto run_once = [&] { outputs = program.run(ordered, {}, hooks.poll); };
+  engine_->timed(std::cref(run_once));
+  return outputs;
 }
 
 void TiledBackend::write_report(const std::filesystem::path& path, std::optional<double> seconds) {

@@ -41,14 +41,16 @@ class TiledBackend : public Backend {
   /// The whole model, or what the outer executor runs at once.
   struct Piece {
     ModelSource source;
-    std::list<GraphCache> graphs = {};  // For each set of decisions, the newest first.
+    int number = 0;
+    std::optional<GraphCache> graphs = {};
   };
 
   Engine::Key key_for(const graph::InputTypes& types, const NamedTensors& inputs) const;
-  GraphCache& graphs_for(Piece& piece, const graph::Decisions& decisions);
+  void run_in_pieces_from_now_on(const outer::Undecided& reason);
   Recorded& recorded(Piece& piece, const Engine::Key& key, const Poll& poll);
-  NamedTensors run_piece(Piece& piece, Engine::Key key, const NamedTensors& inputs,
+  NamedTensors run_piece(Piece& piece, const Engine::Key& key, const NamedTensors& inputs,
                          const Hooks& hooks);
+  NamedTensors run_in_pieces(const NamedTensors& inputs, const Hooks& hooks);
 
   const std::string title_;
   const Options options_;
@@ -59,6 +61,7 @@ class TiledBackend : public Backend {
   std::unique_ptr<Engine> engine_;
   std::optional<outer::Executor> outer_;
   std::map<const onnx::Model*, Piece> pieces_;
+  int last_piece_ = 0;
   outer::Draws draws_;
 };
 

@@ -88,6 +88,7 @@ class Conversion {
   /// Returns the inputs that keep their defaults.
   std::vector<std::string> define_inputs_and_weights() {
     std::vector<std::string> defaulted;
+    std::vector<std::pair<const std::string*, ValueId>> given;
     for (const graph::InputSpec& input : model_.inputs) {
       const std::string& name = input.name;
       if (input.has_default && !input_types_.contains(name)) {
@@ -95,9 +96,12 @@ class Conversion {
         continue;
       }
       const TensorType& type = input_types_.at(name);
-      define(name, in_context([&] { return fmt::format("input '{}'", name); },
-                              [&] { return builder_.input(name, type.dtype, dims_of(input)); }));
+      given.emplace_back(
+          &name, in_context([&] { return fmt::format("input '{}'", name); },
+                            [&] { return builder_.input(name, type.dtype, dims_of(input)); }));
     }
+    add_symbols_for_decisions();
+    for (const auto& [name, id] : given) define(*name, id);
     for (const auto& [name, type] : model_.taken) {
       if (!input_types_.contains(name)) define(name, builder_.input(name, type));
     }
@@ -122,11 +126,24 @@ class Conversion {
     return shape;
   }
 
+  void add_symbols_for_decisions() {
+    if (symbols_ == nullptr || decisions_ == nullptr) return;
+    for (const auto& [name, tensor] : *decisions_) {
+      if (!model_.deciding.contains(name) || !graph::is_list_of_sizes(tensor)) continue;
+      Dims sizes;
+      for (const std::int64_t size : tensor.to<std::int64_t>())
+        sizes.push_back(symbols_->add_symbol(size));
+      decided_sizes_[name] =
+          builder_.generate(graph::Generate::Rule::kListed, tensor.dtype(), tensor.shape(), sizes);
+    }
+  }
+
   void define(const std::string& name, ValueId id) {
     Named& tensor = tensors_[name];
     require(!tensor.value, "tensor '{}' is defined twice", name);
     if (decisions_ != nullptr && decisions_->contains(name))
-      id = builder_.constant(decisions_->at(name));
+      id = decided_sizes_.contains(name) ? decided_sizes_[name]
+                                         : builder_.constant(decisions_->at(name));
     tensor.value = id;
     reads_left_[id] += tensor.reads;
     builder_.suggest_name(id, name);
@@ -218,6 +235,7 @@ class Conversion {
   const graph::InputTypes& input_types_;
   const graph::Decisions* decisions_;
   std::optional<std::string> undecided_;
+  std::map<std::string, ValueId> decided_sizes_;
   graph::Symbols* symbols_;
   FoldBudget budget_;
   Builder builder_;

@@ -74,8 +74,6 @@ Converter binary(Function function) {
 
 }  // namespace
 
-Term softplus(Term x) { return x.apply(kMax, 0) + (-x.apply(kAbs)).apply(kExp).apply(kLog1p); }
-
 void add_activation_converters(Converters& table) {
   using Node = const NodeView&;
   table.insert({

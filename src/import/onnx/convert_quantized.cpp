@@ -120,7 +120,7 @@ Results dequantize_linear(Builder& b, const NodeView& node) {
   const std::optional<ValueId> zero = spread_zero(b, node);
   const std::int64_t asked = node.integer("output_dtype", 0);
   const DType dtype = asked != 0 ? dtype_of(asked) : b.dtype(node.input(1));
-  if (!b.graph().is_constant(bytes) || b.rank(bytes) != 2 || !is_byte(b.dtype(bytes)) ||
+  if (!b.graph().is_constant(bytes) || b.rank(bytes) < 2 || !is_byte(b.dtype(bytes)) ||
       b.graph().type(bytes).count() == 0)
     return {b.cast(b.apply(kMul, {steps_of(b, bytes, zero), scale}), dtype)};
   // Not folded yet, in case a product can take the bytes.
@@ -161,37 +161,25 @@ Results q_linear_matmul(Builder& b, const NodeView& node) {
                     lowest_step(b, dtype, zero), dtype)};
 }
 
-/// The int32 sums, with their channels last.
 ValueId convolve_bytes(Builder& b, const NodeView& node, const ByteOperand& image,
-                       const ByteOperand& filters) {
-  const ValueId x = image.bytes;
+                       const ByteOperand& filters, DType result) {
   const Shape kernels = b.shape(filters.bytes);
-  const graph::Patches window = read_window(node, b.dims(x), kernels);
-  const std::int64_t groups = node.integer("group", 1);
-  require(groups > 0 && groups <= kMaxElements && kernels[0] % groups == 0 &&
-              b.dims(x)[1] == kernels[1] * groups,
-          "weights {} in {} groups do not suit the input", to_string(kernels), groups);
+  const graph::Conv conv{read_window(node, b.dims(image.bytes), kernels), node.integer("group", 1)};
   const ValueId zero = b.reshape(floats_or_zero(b, image.zero), {});
-  const ValueId patches = b.add(window, {steps_of(b, x, zero)});
-  Dims shape = b.dims(patches);  // [n, position..., filters]
-  const Dim inner = std::exchange(shape.back(), kernels[0]) / groups;
-  const Dim each = kernels[0] / groups;
-  const ValueId left = b.swap_axes(
-      b.reshape(patches, {graph::product(std::span(shape).first(shape.size() - 1)), groups, inner}),
-      0, 1);
-  ValueId right = b.swap_axes(b.reshape(filters.bytes, {groups, each, inner}), 1, 2);
-  ValueId zeros =
-      b.reshape(b.expand(floats_or_zero(b, filters.zero), {kernels[0]}), {groups, 1, each});
-  if (groups == 1)
-    std::tie(right, zeros) = std::pair(b.reshape(right, {inner, each}), b.reshape(zeros, {each}));
-  const ValueId sums = b.add(graph::IntegerMatMul{DType::kI32},
-                             {left, number(b, 1), lowest_step(b, b.dtype(x), zero), right, zeros});
-  return b.reshape(b.swap_axes(sums, 0, 1), shape);
+  const ValueId steps = steps_of(b, image.bytes, zero);
+  std::vector<ValueId> operands = rounding_behind(b, steps).value_or(
+      std::vector{steps, number(b, 1), lowest_step(b, b.dtype(image.bytes), zero)});
+  for (const int i : {1, 2}) operands[i] = b.reshape(operands[i], {});
+  operands.push_back(filters.bytes);
+  operands.push_back(b.expand(floats_or_zero(b, filters.zero), {kernels[0]}));
+  // So few products of bytes add up exactly in float32, which the kernels give.
+  constexpr std::int64_t kMostInFloat32 = (1 << 24) / (255 * 255);
+  const bool is_short = element_count(std::span(kernels).subspan(1)) <= kMostInFloat32;
+  return b.cast(b.add(graph::IntegerConv{conv, is_short ? DType::kF32 : result}, operands), result);
 }
 
 Results conv_integer(Builder& b, const NodeView& node) {
-  return {
-      channels_second(b, convolve_bytes(b, node, operand_of(node, 0, 2), operand_of(node, 1, 3)))};
+  return {convolve_bytes(b, node, operand_of(node, 0, 2), operand_of(node, 1, 3), DType::kI32)};
 }
 
 ValueId with_bias(Builder& b, ValueId x, const NodeView& node, int index) {
@@ -199,14 +187,16 @@ ValueId with_bias(Builder& b, ValueId x, const NodeView& node, int index) {
 }
 
 Results q_linear_conv(Builder& b, const NodeView& node) {
-  const ValueId sums =
-      as_floats(b, convolve_bytes(b, node, operand_of(node, 0, 2), operand_of(node, 3, 5)));
-  const ValueId y =
-      rescaled(b, with_bias(b, sums, node, 8), b.reshape(node.input(1), {}), node.input(4));
+  Term sums(b,
+            convolve_bytes(b, node, operand_of(node, 0, 2), operand_of(node, 3, 5), DType::kF32));
+  const auto by_filter = [&](int index) {
+    return sums.with(node.input(index)).cast(DType::kF32).along(1, sums.rank());
+  };
+  if (node.has_input(8)) sums = sums + by_filter(8);
+  const ValueId y = rescaled(b, sums, b.reshape(node.input(1), {}), by_filter(4));
   const DType dtype = b.dtype(node.input(7));
   const ValueId zero = b.reshape(b.cast(node.input(7), DType::kF32), {});
-  return {channels_second(
-      b, quantized(b, y, b.reshape(node.input(6), {}), zero, lowest_step(b, dtype, zero), dtype))};
+  return {quantized(b, y, b.reshape(node.input(6), {}), zero, lowest_step(b, dtype, zero), dtype)};
 }
 
 /// In ONNX Runtime's fused products, each scale broadcasts to the result as it did in the Mul that
@@ -236,6 +226,37 @@ Results matmul_integer_to_float(Builder& b, const NodeView& node) {
                  b.dtype(node.input(2)))};
 }
 
+/// What two operands were before they were dequantised.
+struct Quantized {
+  std::vector<ValueId> rounding;  // As `rounding_behind` gives it.
+  ValueId step;
+  ValueId bytes, zeros, scales;
+};
+
+/// The weights' scales and zero points have to be single, or of shape `by_result`.
+std::optional<Quantized> behind_dequantizing(const Builder& b, ValueId x, ValueId weights,
+                                             const Shape& by_result) {
+  const auto scaled_steps = made_by(b, weights, kMul);
+  const auto steps = scaled_steps.empty() ? scaled_steps : made_by(b, scaled_steps[0], kSub);
+  const auto bytes = steps.empty() ? steps : made_by(b, steps[0], {});
+  const auto values = made_by(b, x, kMul);
+  const auto rounding = values.empty() ? std::nullopt : rounding_behind(b, values[0]);
+  if (bytes.empty() || !rounding || !is_byte(b.dtype(bytes[0])) ||
+      !b.graph().is_constant(bytes[0]) || b.dims(bytes[0]) != b.dims(weights) ||
+      !is_single(b, values[1]) || !b.same_type(values[0], x) ||
+      !b.same_type(steps[0], scaled_steps[0]))
+    return {};
+  const auto follows_results = [&](ValueId id) {
+    return b.graph().is_constant(id) && (b.rank(id) == 0 || b.shape(id) == by_result);
+  };
+  if (!follows_results(scaled_steps[1]) || !follows_results(steps[1])) return {};
+  const std::vector<float> zeros = b.graph().values[steps[1]].constant->to<float>();
+  if (std::ranges::any_of(
+          zeros, [](float zero) { return std::fabs(zero) > 255 || zero != std::floor(zero); }))
+    return {};
+  return Quantized{*rounding, values[1], bytes[0], steps[1], scaled_steps[1]};
+}
+
 }  // namespace
 
 ValueId multiply_bytes(Builder& b, const ByteOperand& left, const ByteOperand& right,
@@ -263,34 +284,45 @@ std::optional<ValueId> dequantized_product(Builder& b, ValueId left, ValueId rig
       move != nullptr && move->as<Strided>() && b.rank(move->inputs[0]) == 2 &&
       move->sizes.empty() &&
       *move->as<Strided>() == transposed(b.graph().type(move->inputs[0]).shape, {1, 0});
-  const auto weights = made_by(b, is_transposed ? move->inputs[0] : right, kMul);
-  const auto steps = weights.empty() ? weights : made_by(b, weights[0], kSub);
-  const auto bytes = steps.empty() ? steps : made_by(b, steps[0], {});
-  const auto values = made_by(b, left, kMul);
-  auto operands = values.empty() ? std::nullopt : rounding_behind(b, values[0]);
-  if (bytes.empty() || !operands || !is_byte(b.dtype(bytes[0])) ||
-      !b.graph().is_constant(bytes[0]) || b.rank(bytes[0]) != 2 || !is_single(b, values[1]) ||
-      !b.same_type(values[0], left) || !b.same_type(steps[0], weights[0]))
-    return {};
   const Shape by_column = is_transposed ? Shape{b.shape(right)[1], 1} : Shape{b.shape(right)[1]};
-  const auto follows_columns = [&](ValueId x) {
-    return b.graph().is_constant(x) && (b.rank(x) == 0 || b.shape(x) == by_column);
-  };
-  if (!follows_columns(weights[1]) || !follows_columns(steps[1])) return {};
-  const std::vector<float> zeros = b.graph().values[steps[1]].constant->to<float>();
-  if (std::ranges::any_of(
-          zeros, [](float zero) { return std::fabs(zero) > 255 || zero != std::floor(zero); }))
-    return {};
+  const auto found =
+      behind_dequantizing(b, left, is_transposed ? move->inputs[0] : right, by_column);
+  if (!found) return {};
+  const auto as_row = [&](ValueId x) { return Term(b, x).merged_from(0); };
+  std::vector<ValueId> operands = found->rounding;
+  operands.push_back(is_transposed ? b.swap_axes(found->bytes, 0, 1) : found->bytes);
+  operands.push_back(as_row(found->zeros));
+  return rescaled(b, b.add(graph::IntegerMatMul{DType::kF32}, operands), found->step,
+                  as_row(found->scales));
+}
 
-  const auto as_row = [&](ValueId x) { return b.reshape(x, {graph::product(b.dims(x))}); };
-  operands->push_back(is_transposed ? b.swap_axes(bytes[0], 0, 1) : bytes[0]);
-  operands->push_back(as_row(steps[1]));
-  return rescaled(b, b.add(graph::IntegerMatMul{DType::kF32}, *operands), values[1],
-                  as_row(weights[1]));
+std::optional<ValueId> dequantized_convolution(Builder& b, const graph::Conv& op, ValueId image,
+                                               ValueId filters) {
+  Shape by_filter = b.shape(filters);
+  std::fill(by_filter.begin() + 1, by_filter.end(), 1);
+  const auto found =
+      op.groups == 1 ? behind_dequantizing(b, image, filters, by_filter) : std::nullopt;
+  if (!found || !b.graph().is_constant(found->step)) return {};
+  const auto one = [&](ValueId x) { return b.reshape(x, {}); };
+  const auto list = [&](ValueId x) { return Term(b, x).merged_from(0).expand({by_filter[0]}); };
+  const std::vector<ValueId>& rounding = found->rounding;
+  return b.add(graph::IntegerConv{op, DType::kF32},
+               {rounding[0], one(rounding[1]), one(rounding[2]), found->bytes, list(found->zeros),
+                one(found->step), list(found->scales)});
 }
 
 ValueId as_floats(Builder& b, ValueId x) {
   constexpr std::size_t kMostMoves = 3;
+  if (const Node* node = b.producer(x); node != nullptr && node->as<graph::IntegerConv>()) {
+    const Node sums = *node;
+    return b.add(graph::IntegerConv{sums.as<graph::IntegerConv>()->conv, DType::kF32}, sums.inputs);
+  }
+  if (const auto cast = made_by(b, x, {}); !cast.empty() && b.dtype(x) == DType::kI32) {
+    const Node* node = b.producer(cast[0]);
+    if (node != nullptr && node->as<graph::IntegerConv>() &&
+        node->inputs.size() <= graph::IntegerConv::kStep)
+      return cast[0];
+  }
   std::vector<Node> moves;
   for (const Node* node = b.producer(x); node != nullptr && moves.size() <= kMostMoves;
        node = b.producer(node->inputs[0])) {

@@ -1,9 +1,9 @@
-// Recurrent layers, with each step spelled out. So any target runs them.
+// Recurrent layers.
 
 #include <algorithm>
-#include <cctype>
 #include <cmath>
 
+#include "graph/recurrent.h"
 #include "import/onnx/checked_values.h"
 #include "support/error.h"
 
@@ -11,19 +11,11 @@ namespace tw::onnx {
 namespace {
 
 using enum Function;
-using Activation = std::function<Term(Term)>;
-using State = std::vector<Term>;  // The hidden values, and for an LSTM then the cell's.
-
-constexpr std::int64_t kMostSteps = 1 << 16;
-
-std::int64_t step_count(const Dim& length) {
-  require(length > 0 && length <= kMostSteps, "it has {} steps, but takes from 1 to {}",
-          length.example(), kMostSteps);
-  return length.pinned();
-}
+using graph::Recurrent;
 
 /// Those of all directions. Each takes the next alpha and the next beta, if it has a use for them.
-std::vector<Activation> read_activations(const NodeView& node, std::vector<std::string> names) {
+std::vector<Recurrent::Activation> read_activations(const NodeView& node,
+                                                    std::vector<std::string> names) {
   if (const auto* given = node.attribute("activations")) {
     require(given->strings_size() >= std::ssize(names), "it needs {} activations", names.size());
     std::copy_n(given->strings().begin(), names.size(), names.begin());
@@ -36,24 +28,22 @@ std::vector<Activation> read_activations(const NodeView& node, std::vector<std::
   };
   const auto alpha = [&](float fallback) { return next("activation_alpha", fallback); };
   const auto beta = [&](float fallback) { return next("activation_beta", fallback); };
-  const auto named = [&](const std::string& name) -> Activation {
-    if (name == "sigmoid") return [](Term x) { return x.apply(kSigmoid); };
-    if (name == "tanh") return [](Term x) { return x.apply(kTanh); };
-    if (name == "relu") return [](Term x) { return x.apply(kMax, 0); };
-    if (name == "softsign") return [](Term x) { return x / (x.apply(kAbs) + 1); };
-    if (name == "softplus") return softplus;
-    if (name == "leakyrelu") return [a = alpha(0.01F)](Term x) { return x.apply(kLeakyRelu, a); };
-    if (name == "thresholdedrelu")
-      return [a = alpha(1)](Term x) { return (x > a).choose(x, x.with(0)); };
-    if (name == "elu")
-      return [a = alpha(1)](Term x) { return (x < 0).choose(x.apply(kExpm1) * a, x); };
-    if (name == "affine") return [a = alpha(1), c = beta(0)](Term x) { return x * a + c; };
-    if (name == "scaledtanh")
-      return [a = alpha(1), c = beta(1)](Term x) { return (x * c).apply(kTanh) * a; };
+  const auto named = [&](const std::string& name) -> Recurrent::Activation {
+    using Kind = Recurrent::Activation::Kind;
+    if (name == "sigmoid") return {Kind::kSigmoid};
+    if (name == "tanh") return {Kind::kTanh};
+    if (name == "relu") return {Kind::kRelu};
+    if (name == "softsign") return {Kind::kSoftsign};
+    if (name == "softplus") return {Kind::kSoftplus};
+    if (name == "leakyrelu") return {Kind::kLeakyRelu, alpha(0.01F)};
+    if (name == "thresholdedrelu") return {Kind::kThresholdedRelu, alpha(1)};
+    if (name == "elu") return {Kind::kElu, alpha(1)};
+    if (name == "affine") return {Kind::kAffine, alpha(1), beta(0)};
+    if (name == "scaledtanh") return {Kind::kScaledTanh, alpha(1), beta(1)};
     require(name == "hardsigmoid", "activation '{}' is unknown", name);
-    return [a = alpha(0.2F), c = beta(0.5F)](Term x) { return (x * a + c).clamp(0, 1); };
+    return {Kind::kHardSigmoid, alpha(0.2F), beta(0.5F)};
   };
-  std::vector<Activation> all;
+  std::vector<Recurrent::Activation> all;
   for (std::string& name : names) {
     std::ranges::transform(name, name.begin(), [](unsigned char c) { return std::tolower(c); });
     all.push_back(named(name));
@@ -61,120 +51,64 @@ std::vector<Activation> read_activations(const NodeView& node, std::vector<std::
   return all;
 }
 
-/// One direction of a layer.
-struct Cell {
-  const NodeView& node;
-  Term recurrence;  // [hidden, gates * hidden]
-  Term bias;        // That goes with it.
-  std::optional<Term> peepholes;
-  std::span<const Activation> activations;
-
-  Term gate(Term all, int index) const {
-    const Dim width = recurrence.dims()[0];
-    return all.slice(all.rank() - 1, index * width, width);
-  }
-  Term activate(int which, Term x) const {
-    const float limit = node.real("clip", 0);
-    return activations[which](limit > 0 ? x.clamp(-limit, limit) : x);
-  }
-
-  // `x` has been through the input's weights.
-  State simple(Term x, const State& state) const {
-    return {activate(0, state[0].matmul(recurrence) + bias + x)};
-  }
-  State gru(Term x, const State& state) const {
-    const Term h = state[0];
-    const Term from_state = h.matmul(recurrence) + bias;
-    const Term update = activate(0, gate(x, 0) + gate(from_state, 0));
-    const Term reset = activate(0, gate(x, 1) + gate(from_state, 1));
-    const Term kept = node.flag("linear_before_reset")
-                          ? reset * gate(from_state, 2)
-                          : (reset * h).matmul(gate(recurrence, 2)) + gate(bias, 2);
-    return {(h.with(1) - update) * activate(1, gate(x, 2) + kept) + update * h};
-  }
-  State lstm(Term x, const State& state) const {
-    const Term sums = state[0].matmul(recurrence) + bias + x;
-    const auto opening = [&](int index, Term cell) {
-      return activate(
-          0, peepholes ? gate(sums, index) + gate(*peepholes, index) * cell : gate(sums, index));
-    };
-    const Term input = opening(0, state[1]);
-    const Term forget = node.flag("input_forget") ? x.with(1) - input : opening(2, state[1]);
-    const Term cell = forget * state[1] + input * activate(1, gate(sums, 3));
-    return {opening(1, cell) * activations[2](cell), cell};
-  }
-};
-
-struct Kind {
-  int gates;
-  int states;
-  std::vector<std::string> activations;
-  State (Cell::*step)(Term, const State&) const;
-};
-
-/// As a column, if the node has them.
-std::optional<Term> sequence_lengths(Builder& b, const NodeView& node, const Dim& batch,
-                                     std::int64_t steps) {
-  if (!node.has_input(4)) return {};
-  const Term given(b, node.input(4));
-  return checked(b, node, given, (given >= 0) & (given <= static_cast<double>(steps)),
-                 fmt::format("sequence_lens must be from 0 to {}", steps))
-      .reshape({batch, 1});
-}
-
 /// Y [steps, 1, batch, hidden], and then each last state [1, batch, hidden].
-Results run_direction(Builder& b, const NodeView& node, const Kind& kind, int direction,
-                      bool backwards, std::span<const Activation> activations) {
+Results run_direction(Builder& b, const NodeView& node, const Recurrent& op, int direction) {
   const bool batch_first = node.flag("layout");
   const Term x = Term(b, node.input(0)).swap(0, batch_first ? 1 : 0);
   const auto operand = [&](int index) { return x.with(node.input(index)).at(0, direction); };
+  const Dim steps = x.dims()[0];
   const Dim hidden = b.dims(node.input(2))[2];
-  const Dim width = kind.gates * hidden;
-  const Term biases =
-      node.has_input(3) ? operand(3).reshape({2, width}) : x.with(0).expand({2, width});
-  const Cell cell{
-      node, operand(2).swap(0, 1), biases.at(0, 1),
-      node.has_input(7) ? std::optional(operand(7).reshape({3 * hidden})) : std::nullopt,
-      activations};
   const Dims shape{x.dims()[1], hidden};
-  if (x.dims()[0] == 0) {
-    Results zeros(1 + kind.states, x.with(0).expand(shape).widened(0));
+  if (steps == 0) {
+    Results zeros(1 + op.states(), x.with(0).expand(shape).widened(0));
     zeros[0] = x.with(0).expand({0, 1, shape[0], hidden});
     return zeros;
   }
-  const Term projected = x.matmul(operand(1).swap(0, 1)) + biases.at(0, 0);
-  State state;
-  for (int i = 5; i < 5 + kind.states; ++i) {
-    state.push_back(node.has_input(i)
+  const Dims two_rows{2, op.gates() * hidden};
+  const Term biases = node.has_input(3) ? operand(3).reshape(two_rows) : x.with(0).expand(two_rows);
+  Results first;
+  for (int i = 5; i < 5 + op.states(); ++i) {
+    first.push_back(node.has_input(i)
                         ? x.with(node.input(i)).at(batch_first ? 1 : 0, direction).reshape(shape)
                         : x.with(0).expand(shape));
   }
-  const std::int64_t steps = step_count(x.dims()[0]);
-  const std::optional<Term> lengths = sequence_lengths(b, node, shape[0], steps);
-  Results outputs(steps);
-  for (std::int64_t i = 0; i < steps; ++i) {
-    const std::int64_t step = backwards ? steps - 1 - i : i;
-    const State next = (cell.*kind.step)(projected.at(0, step), state);
-    const auto within_length = [&](Term fresh, Term otherwise) {
-      return lengths ? (*lengths > static_cast<double>(step)).choose(fresh, otherwise) : fresh;
-    };
-    outputs[step] = within_length(next[0], x.with(0)).widened(0);
-    for (int j = 0; j < kind.states; ++j) state[j] = within_length(next[j], state[j]);
+  Results operands{x.matmul(operand(1).swap(0, 1)) + biases.at(0, 0), operand(2).swap(0, 1),
+                   biases.at(0, 1), joined(b, 1, first)};
+  std::optional<Term> lengths;
+  if (op.has_lengths) {
+    const Term given = x.with(node.input(4)).cast(DType::kI64);
+    lengths = checked(b, node, given, (given >= 0) & (given <= size_as(b, steps)),
+                      "sequence_lens must be from 0 to the number of steps")
+                  .reshape({shape[0], 1});
+    operands.push_back(lengths->at(1, 0));
   }
-  Results results{joined(b, 0, outputs).widened(1)};
-  // As in ONNX Runtime, an empty sequence ends with zeros, and not with its initial state.
-  for (const Term& last : state)
+  if (op.has_peepholes) operands.push_back(operand(7).reshape({3 * hidden}));
+
+  const Term states(b, b.add(op, operands));
+  Term y = states.slice(2, 0, hidden);
+  if (lengths) y = (count_up(b, steps).along(0, 3) < *lengths).choose(y, x.with(0));
+  Results results{y.widened(1)};
+  for (int i = 0; i < op.states(); ++i) {
+    const Term last = states.at(0, op.backwards ? 0 : steps - 1).slice(1, i * hidden, hidden);
+    // As in ONNX Runtime, an empty sequence ends with zeros, and not with its initial state.
     results.push_back((lengths ? (*lengths > 0).choose(last, x.with(0)) : last).widened(0));
+  }
   return results;
 }
 
-Converter recurrent(const Kind& kind) {
+Converter recurrent(Recurrent::Cell cell, const std::vector<std::string>& usual_activations) {
   return [=](Builder& b, const NodeView& node) {
     const std::string way = node.choice("direction", {"forward", "reverse", "bidirectional"});
     const int directions = way == "bidirectional" ? 2 : 1;
+    Recurrent op{.cell = cell,
+                 .has_lengths = node.has_input(4),
+                 .has_peepholes = node.has_input(7),
+                 .clip = node.real("clip", 0),
+                 .linear_before_reset = node.flag("linear_before_reset"),
+                 .input_forget = node.flag("input_forget")};
     const Dims r = b.dims(node.input(2));
     require(b.rank(node.input(0)) == 3 && r.size() == 3 &&
-                r == Dims{directions, kind.gates * r[2], r[2]} &&
+                r == Dims{directions, op.gates() * r[2], r[2]} &&
                 b.dims(node.input(1)) == Dims{directions, r[1], b.dims(node.input(0))[2]} &&
                 r[2] == node.integer("hidden_size", r[2].pinned()),
             "its weights do not suit its input, hidden_size and direction");
@@ -183,14 +117,19 @@ Converter recurrent(const Kind& kind) {
       require(!node.has_input(i) || b.rank(node.input(i)) == kRanks.at(i - 3),
               "input {} must have rank {}", i, kRanks.at(i - 3));
     }
-    std::vector<std::string> names = kind.activations;
+    std::vector<std::string> names = usual_activations;
     if (directions == 2)
-      names.insert(names.end(), kind.activations.begin(), kind.activations.end());
-    const std::vector<Activation> activations = read_activations(node, names);
-    Results results = run_direction(b, node, kind, 0, way == "reverse", activations);
+      names.insert(names.end(), usual_activations.begin(), usual_activations.end());
+    const auto activations = read_activations(node, names);
+    const auto run = [&](int direction) {
+      op.backwards = direction == 1 || way == "reverse";
+      std::copy_n(&activations[direction * usual_activations.size()], usual_activations.size(),
+                  op.activations.begin());
+      return run_direction(b, node, op, direction);
+    };
+    Results results = run(0);
     if (directions == 2) {
-      const Results back = run_direction(b, node, kind, 1, true,
-                                         std::span(activations).subspan(kind.activations.size()));
+      const Results back = run(1);
       for (std::size_t i = 0; i < results.size(); ++i)
         results[i] = joined(b, i == 0 ? 1 : 0, {results[i], back[i]});
     }
@@ -223,7 +162,7 @@ Results linear_attention(Builder& b, const NodeView& node) {
   const Dims shape{q.dims()[0], heads, k.dims()[4], v.dims()[4]};
   Term state = (node.has_input(3) ? q.with(node.input(3)).cast(working) : q.with(0)).expand(shape);
   Results outputs;
-  for (std::int64_t step = 0, steps = step_count(q.dims()[1]); step < steps; ++step) {
+  for (std::int64_t step = 0, steps = graph::unrolled_steps(q.dims()[1]); step < steps; ++step) {
     if (rule.starts_with("gated")) state = state * operand(4).at(1, step).apply(kExp).swap(2, 3);
     Term value = v.at(1, step);
     if (rule.ends_with("delta"))
@@ -241,9 +180,9 @@ Results linear_attention(Builder& b, const NodeView& node) {
 
 void add_recurrent_converters(Converters& table) {
   table.insert({
-      {"RNN", recurrent({1, 1, {"Tanh"}, &Cell::simple})},
-      {"GRU", recurrent({3, 1, {"Sigmoid", "Tanh"}, &Cell::gru})},
-      {"LSTM", recurrent({4, 2, {"Sigmoid", "Tanh", "Tanh"}, &Cell::lstm})},
+      {"RNN", recurrent(Recurrent::Cell::kSimple, {"Tanh"})},
+      {"GRU", recurrent(Recurrent::Cell::kGru, {"Sigmoid", "Tanh"})},
+      {"LSTM", recurrent(Recurrent::Cell::kLstm, {"Sigmoid", "Tanh", "Tanh"})},
       {"LinearAttention", linear_attention},
   });
 }

@@ -3,6 +3,7 @@
 #include <limits>
 #include <numeric>
 
+#include "import/onnx/quantization.h"
 #include "import/onnx/term.h"
 #include "import/onnx/transposed_convolution.h"
 #include "support/error.h"
@@ -71,7 +72,11 @@ Results conv(Builder& b, const NodeView& node) {
                        node.integer("group", 1)};
   std::vector<ValueId> operands{node.input(0), node.input(1)};
   if (node.has_input(2)) operands.push_back(node.input(2));
-  return {b.add(op, operands)};
+  const ValueId plain = b.add(op, operands);  // Which checks the operands in any case.
+  const auto in_integers = dequantized_convolution(b, op, operands[0], operands[1]);
+  if (!in_integers) return {plain};
+  const Term y(b, *in_integers);
+  return {node.has_input(2) ? y + y.with(node.input(2)).along(1, y.rank()) : y};
 }
 
 Results conv_transpose(Builder& b, const NodeView& node) {

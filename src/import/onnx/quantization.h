@@ -9,6 +9,10 @@ namespace tw::onnx {
 /// x times the matrix, in integers, if both have only been dequantised. `right` may be transposed.
 std::optional<ValueId> dequantized_product(Builder& b, ValueId left, ValueId right);
 
+/// The same for a convolution.
+std::optional<ValueId> dequantized_convolution(Builder& b, const graph::Conv& op, ValueId image,
+                                               ValueId filters);
+
 /// `x` as float32, straight from its sums if it is a product of integers.
 ValueId as_floats(Builder& b, ValueId x);
 

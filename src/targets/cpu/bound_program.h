@@ -2,9 +2,7 @@
 
 #include <span>
 
-#include "targets/cpu/expression.h"
-#include "targets/cpu/page_cache.h"
-#include "targets/cpu/weights.h"
+#include "targets/cpu/calls.h"
 #include "tiled/place.h"
 
 namespace tw::cpu {
@@ -23,15 +21,20 @@ class BoundProgram {
  public:
   using Probe = std::function<void(const std::string& name, const Tensor& value)>;
 
-  BoundProgram(tiled::Program program, tiled::Placement placement, Weights& weights);
+  /// Cuts the program into tasks for so many threads, and places its temporaries.
+  BoundProgram(tiled::Program program, Weights& weights, int threads);
+  /// The same work on the same weights, cut for another number of threads.
+  BoundProgram(const BoundProgram& other, int threads);
+  BoundProgram(BoundProgram&&) = default;
 
   const tiled::Program& program() const { return program_; }
+  const tiled::Placement& placement() const { return placement_; }
 
   /// Points the buffers at one run's memory, and returns the outputs that the tasks will fill.
   NamedTensors begin_run(Workspace& workspace, std::span<const Tensor> inputs);
   void run_task(std::size_t task) const;
   /// The weights that the task reads first, if it has any.
-  const Packed::Streams& first_weights(std::size_t task) const { return tiles_[task].weights; }
+  const Packed::Streams& first_weights(std::size_t task) const { return first_weights_[task]; }
 
   /// What it computes in, if it is a product.
   std::optional<DType> arithmetic_of(const tiled::Operator& op) const;
@@ -46,31 +49,16 @@ class BoundProgram {
                             const Probe& probe);
 
  private:
-  /// What a task would otherwise work out each time.
-  struct BoundTile {
-    tiled::Tile tile;
-    FusedSteps fused = {};
-    Packed::Streams weights = {};
-    /// If it is part of one matrix times weights: the rows of that, and the first of its own.
-    std::int64_t all_rows = 0;
-    std::int64_t first_row = 0;
-  };
-
+  void ask_for_packing(const tiled::Tile& whole, Weights& weights);
   void hold_constants(Weights& weights);
-  std::int64_t live_rows(const BoundTile& bound) const;
-  void multiply(const tiled::Product& op, const BoundTile& bound) const;
-  void append(const tiled::Append& op, const tiled::View& cache) const;
-  void attend(const tiled::PagedAttention& op, const tiled::View& out) const;
-  kernels::PagedHead head_of(const tiled::View& cache, std::int64_t index) const;
-  std::span<std::byte* const> pages_of(const tiled::View& cache, const tiled::Place& place) const;
-  void gather(const tiled::Gather& op, const tiled::View& out) const;
-  void interpret(const tiled::Interpret& op, const tiled::View& out,
-                 const graph::Origin& origin) const;
+  void cut_into_tasks(int threads);
+  void multiply(Part& part, const tiled::Product& op, const FusedSteps& fused) const;
 
   tiled::Program program_;
   tiled::Placement placement_;
-  IdVector<tiled::WeightId, Weights::Shared> packed_;
-  std::vector<BoundTile> tiles_;
+  PackedWeights packed_;
+  IdVector<tiled::OperatorId, FusedSteps> fused_;
+  std::vector<Packed::Streams> first_weights_;  // Of each task.
   tiled::Frame frame_;
   RunParameters parameters_;
   bool attends_in_pairs_ = false;

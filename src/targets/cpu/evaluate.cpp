@@ -6,7 +6,6 @@
 #include "reference/interpreter.h"
 #include "support/parallel.h"
 #include "targets/cpu/bound_program.h"
-#include "targets/cpu/tiling.h"
 #include "tiled/lower.h"
 
 namespace tw::cpu {
@@ -29,12 +28,9 @@ Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands) {
   }
   builder.output("result", builder.add(op, ids));
   Weights weights({});
-  tiled::Program program =
-      tile(tiled::lower(std::move(builder).finish(), inputs.size(), weights.source()),
-           Tiling(thread_count()));
-  tiled::Placement placement = place(program);
   Workspace workspace;
-  return BoundProgram(std::move(program), std::move(placement), weights)
+  return BoundProgram(tiled::lower(std::move(builder).finish(), inputs.size(), weights.source()),
+                      weights, thread_count())
       .run_in_order(workspace, inputs, {})
       .at("result");
 }

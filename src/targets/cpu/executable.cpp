@@ -18,8 +18,9 @@ bool has_long_tasks(const tiled::Program& program) {
   constexpr std::int64_t kLayerFactor = 16;  // A product or a window reads each element often.
   std::int64_t elements = 0;
   for (const tiled::Operator& op : program.operators) {
-    const auto* gather = std::get_if<tiled::Gather>(&op.whole.work);
-    if (gather != nullptr && !gather->is_lookup()) elements += op.whole.out.count();
+    if (const auto* sort = std::get_if<tiled::Sort>(&op.whole.work)) elements += sort->x.extent(-1);
+    if (const auto* scatter = std::get_if<tiled::Scatter>(&op.whole.work))
+      elements += scatter->updates.count();
     const auto* interpreted = std::get_if<tiled::Interpret>(&op.whole.work);
     if (interpreted == nullptr) continue;
     std::int64_t most = op.whole.out.count();
@@ -30,6 +31,14 @@ bool has_long_tasks(const tiled::Program& program) {
     elements += is_layer ? most * kLayerFactor : most;
   }
   return elements >= kManyElements;
+}
+
+std::string name_of_task(const BoundProgram& bound, std::size_t task) {
+  const tiled::Operator& op = bound.program().operators[bound.program().tasks[task].op];
+  std::string name(kernel_name(op.whole.work));
+  if (const DType type = bound.arithmetic_of(op).value_or(DType::kF32); type != DType::kF32)
+    name.append("_").append(name_of(type));
+  return name.append(" ").append(op.origin.name);
 }
 
 }  // namespace
@@ -64,17 +73,17 @@ struct Executable::Kernel {
   }
 };
 
-Executable::Executable(BoundProgram program, const tiled::Schedule& schedule, Runtime& runtime)
+Executable::Executable(BoundProgram program, const tiled::Schedule& schedule, Runtime& runtime,
+                       bool names_tasks)
     : program_(std::move(program)),
-      graph_(runtime.record([&] { submit_all(schedule, runtime); })),
+      graph_(runtime.record([&] { submit_all(schedule, runtime, names_tasks); })),
       has_long_tasks_(has_long_tasks(program_.program())),
       check_within_task_([this] {
         if (failed_.load(std::memory_order_relaxed)) throw Abandoned{};
         poll_if_due();
       }) {}
 
-void Executable::submit_all(const tiled::Schedule& schedule, Runtime& runtime) {
-  const tiled::Program& program = program_.program();
+void Executable::submit_all(const tiled::Schedule& schedule, Runtime& runtime, bool names_tasks) {
   std::vector<TaskId> submitted;
   std::vector<TaskId> producers;
   std::string name;
@@ -86,11 +95,7 @@ void Executable::submit_all(const tiled::Schedule& schedule, Runtime& runtime) {
           "(join)", [] {}, after(producers)));
       continue;
     }
-    const tiled::Operator& op = program.operators[program.tasks[*step.task].op];
-    name.assign(kernel_name(op.whole.work));
-    if (const DType type = program_.arithmetic_of(op).value_or(DType::kF32); type != DType::kF32)
-      name.append("_").append(name_of(type));
-    name.append(" ").append(op.origin.name);
+    if (names_tasks) name = name_of_task(program_, *step.task);
     submitted.push_back(runtime.submit(name, Kernel{this, *step.task}, after(producers)));
   }
 }

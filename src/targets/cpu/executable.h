@@ -16,7 +16,9 @@ class Executable {
  public:
   using Poll = std::function<void()>;
 
-  Executable(BoundProgram program, const tiled::Schedule& schedule, Runtime& runtime);
+  /// Only a swimlane needs the tasks' names.
+  Executable(BoundProgram program, const tiled::Schedule& schedule, Runtime& runtime,
+             bool names_tasks = false);
   Executable(const Executable&) = delete;
   Executable& operator=(const Executable&) = delete;
 
@@ -30,7 +32,7 @@ class Executable {
   using Clock = std::chrono::steady_clock;
   struct Kernel;
 
-  void submit_all(const tiled::Schedule& schedule, Runtime& runtime);
+  void submit_all(const tiled::Schedule& schedule, Runtime& runtime, bool names_tasks);
   void poll_if_due();
   void run_while_polling(Runtime& runtime);
 

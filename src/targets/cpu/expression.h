@@ -1,43 +1,33 @@
 #pragma once
 
-#include "kernels/kernels.h"
 #include "targets/cpu/kernels/dense.h"
-#include "tiled/frame.h"
+#include "targets/cpu/part.h"
 
 namespace tw::cpu {
 
-/// Where matrix `index` of a stack starts in its buffer. The matrices are counted in order.
-std::int64_t matrix_offset(const tiled::View& stack, std::int64_t index);
-std::int64_t matrix_count(const tiled::View& stack);
+/// Applies the steps to one matrix of the result, which holds the value so far.
+void apply_steps(const Part& part, std::span<const tiled::Expression::Step> steps);
 
-template <class T = const float>
-kernels::MatrixOf<T> matrix_of(const tiled::Frame& frame, const tiled::View& stack,
-                               std::int64_t index) {
-  return {frame.start_of<T>(stack.buffer) + matrix_offset(stack, index), stack.stride(-2),
-          stack.stride(-1)};
-}
+/// The first steps of an epilogue, as far as a kernel does them in its registers. It points into
+/// the epilogue.
+class FusedSteps {
+ public:
+  FusedSteps() = default;
+  /// Only sums of bytes take a scale.
+  FusedSteps(const tiled::Program& program, const tiled::Expression& epilogue, bool takes_scale);
 
-/// For the kernels that take rows. These are dense, or have one value each.
-kernels::Input rows_of(const tiled::Frame& frame, const tiled::View& stack, std::int64_t index);
+  // For one matrix of a task.
+  kernels::Matrix scale(const Part& part) const;
+  const float* bias(const Part& part) const;
+  kernels::Tail tail(const Part& part) const;
+  void apply_rest(const Part& part) const { apply_steps(part, rest_); }
 
-/// Applies the steps to one matrix of `out`, whose rows are dense. It holds the value so far.
-void apply_steps(const tiled::Frame& frame, std::span<const tiled::Expression::Step> steps,
-                 const tiled::View& out, std::int64_t index);
-
-/// The first steps of an epilogue, as far as the product's kernel does them in its registers.
-struct FusedSteps {
-  std::optional<tiled::View> scale;  // Only for sums of bytes.
-  std::optional<tiled::View> bias;
-  std::optional<tiled::View> gain;
-  std::array<std::optional<tiled::View>, 2> addends;
-  kernels::Activation activation = kernels::Activation::kNone;
-  float parameter = 0;
-  std::optional<tiled::View> gate;
-  std::optional<tiled::View> residual;
-  std::size_t count = 0;
+ private:
+  const tiled::View* scale_ = nullptr;
+  const tiled::View* bias_ = nullptr;
+  const tiled::View* addend_ = nullptr;
+  kernels::Tail clip_;
+  std::span<const tiled::Expression::Step> rest_;
 };
-/// `part` is a task's part of `whole`.
-FusedSteps fused_steps(const tiled::Program& program, const tiled::Product& whole,
-                       const tiled::Product& part);
 
 }  // namespace tw::cpu

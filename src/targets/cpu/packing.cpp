@@ -18,7 +18,64 @@ std::uint8_t code_at(const std::uint8_t* bytes, std::int64_t index, int bits) {
   return bytes[index * bits / 8] >> (index * bits % 8) & ((1 << bits) - 1);
 }
 
+Shape padded_matrix(const kernels::FilterShape& shape, Format format) {
+  return {shape.taps * shape.padded_channels(format), shape.groups * shape.padded_group()};
+}
+
 }  // namespace
+
+Packed::Packed(const kernels::FilterShape& filters, Format format,
+               std::pmr::memory_resource* memory)
+    : filters_(filters) {
+  const Shape shape = padded_matrix(filters, format);
+  if (format == Format::kF32) {
+    wide_ = std::make_unique<kernels::PackedMatrix>(shape[0], shape[1], memory, true);
+  } else {
+    narrow_ =
+        std::make_unique<NarrowMatrix>(NarrowMatrix::Layout{format, shape[0], shape[1]}, memory);
+  }
+}
+
+bool Packed::is_padded() const {
+  return filters_ && padded_matrix(*filters_, format()) !=
+                         Shape{filters_->taps * filters_->channels, filters_->filters};
+}
+
+void Packed::fill_filters(const Tensor& source, const Strided& filters, const Tensor* zeros) {
+  const kernels::FilterShape& shape = filters_.value();
+  if (filters.shape.size() == 2 && zeros == nullptr && !is_padded()) return fill(source, filters);
+  const tiled::View by_tap =
+      tiled::View{{}, filters}.reshaped({shape.taps, shape.channels, shape.filters}).value();
+  const Tensor floats = source.cast(DType::kF32);
+  const float* const first = floats.span<float>().data() + by_tap.layout.offset;
+  const float shift = source.dtype() == DType::kU8 ? 128 : 0;  // The kernel takes signed bytes.
+  const Shape matrix = padded_matrix(shape, format());
+  const std::int64_t channels = shape.padded_channels(format());
+  const std::int64_t each = shape.filters / shape.groups;
+  const std::int64_t padded_group = shape.padded_group();
+  // A panel at a time, with each filter's values together as in the source.
+  for (const tiled::Range& panel :
+       tiled::cut(matrix[1], matrix[1], kernels::panel_shape().width())) {
+    std::vector<float> values(matrix[0] * panel.count);
+    for (std::int64_t i = 0; i < panel.count; ++i) {
+      const auto [group, own] = std::div(panel.first + i, padded_group);
+      if (own >= each) continue;
+      kernels::copy(
+          shape.taps, shape.channels,
+          {first + (group * each + own) * by_tap.stride(2), by_tap.stride(0), by_tap.stride(1)},
+          {&values[i * matrix[0]], channels});
+      for (std::int64_t k = 0; shift != 0 && k < matrix[0]; ++k)
+        values[i * matrix[0] + k] -= k % channels < shape.channels ? shift : 0;
+    }
+    const kernels::PackedMatrix::Part part{0, matrix[0], panel.first, panel.count};
+    const kernels::Matrix from{values.data(), 1, matrix[0]};
+    wide_ ? wide_->fill(part, from) : narrow_->fill(part, from);
+  }
+  if (zeros == nullptr) return;
+  std::vector<float> offsets = zeros->to<float>();
+  for (float& offset : offsets) offset -= shift;
+  narrow_->set_zeros(std::move(offsets));
+}
 
 Packed::Packed(const Shape& shape, Format format, std::pmr::memory_resource* memory) {
   if (format == Format::kF32) {

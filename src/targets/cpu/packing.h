@@ -3,7 +3,7 @@
 #include <memory>
 
 #include "graph/operators.h"
-#include "targets/cpu/kernels/narrow_matrix.h"
+#include "targets/cpu/kernels/images.h"
 
 namespace tw::cpu {
 
@@ -20,10 +20,14 @@ class Packed {
 
   /// Each holds nothing until it is filled.
   Packed(const Shape& shape, kernels::Format format, std::pmr::memory_resource* memory);
+  Packed(const kernels::FilterShape& filters, kernels::Format format,
+         std::pmr::memory_resource* memory);
   Packed(const graph::QuantizedMatMul& form, const Shape& shape, bool has_zeros,
          std::pmr::memory_resource* memory);
 
   void fill(const Tensor& source, const Strided& matrix);
+  /// From [taps, channels, filters], or that as a matrix. Bytes have a zero point for each filter.
+  void fill_filters(const Tensor& source, const Strided& filters, const Tensor* zeros);
   /// For an IntegerMatMul, with a zero point for each column.
   void fill_bytes(const Tensor& source, const Strided& matrix, const Tensor& zeros);
   /// `parts` are the operands from the codes on.
@@ -41,6 +45,12 @@ class Packed {
   kernels::Format format() const {
     return wide_ ? kernels::Format::kF32 : narrow_->layout().format;
   }
+  /// Whether it has more rows or columns than its source.
+  bool is_padded() const;
+  /// For a convolution's filters.
+  bool suits_winograd(const Windows& windows) const {
+    return wide_ && kernels::suits_winograd(windows, filters_.value());
+  }
   /// What its products compute in: kF32, kBF16 or kI8.
   DType arithmetic() const;
   Streams whole() const;
@@ -49,6 +59,7 @@ class Packed {
   Streams start_of(std::int64_t column, std::int64_t columns) const;
 
  private:
+  std::optional<kernels::FilterShape> filters_;
   std::unique_ptr<kernels::PackedMatrix> wide_;
   std::unique_ptr<kernels::NarrowMatrix> narrow_;
 };

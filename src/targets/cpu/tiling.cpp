@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <cmath>
+#include <numeric>
 
 #include "support/arithmetic.h"
 #include "support/overloaded.h"
-#include "targets/cpu/kernels/dense.h"
+#include "targets/cpu/kernels/images.h"
+#include "targets/cpu/kernels/patch.h"
 
 namespace tw::cpu {
 namespace {
@@ -17,8 +19,6 @@ using tiled::View;
 
 /// A block of fewer rows uses each weight too little to hide the time of fetching it.
 constexpr std::int64_t kFewestRows = 16;
-/// A block of more rows pushes its own activations out of the L2 cache.
-constexpr std::int64_t kMostRows = 132;
 /// Each task copies its left operand, which costs as much as two columns of the product.
 constexpr std::int64_t kFewestColumns = 64;
 /// Results of one task. More would leave the L2 cache before their activation is applied.
@@ -38,12 +38,33 @@ constexpr std::int64_t kTasksForEachCache = 4;
 // In values, for operators that do little with each.
 constexpr std::int64_t kFewestValues = 2'048;
 constexpr std::int64_t kMostValues = 1 << 18;
+/// A task on an image makes about so many, which the next layer then finds in the L2 cache.
+constexpr std::int64_t kValuesInCache = 1 << 15;
 
 Shape outer_axes(const View& stack) { return {stack.shape().begin(), stack.shape().end() - 2}; }
 
 Box with(Box box, std::initializer_list<Range> more) {
   box.insert(box.end(), more);
   return box;
+}
+
+std::vector<Box> grid(const std::vector<Range>& rows, const std::vector<Range>& columns) {
+  std::vector<Box> boxes;
+  boxes.reserve(rows.size() * columns.size());
+  for (const Range& block : rows) {
+    for (const Range& part : columns) boxes.push_back({block, part});
+  }
+  return boxes;
+}
+
+/// `count` bands, as the rows of so many tasks.
+std::vector<Range> cut_bands(const kernels::Bands& bands, std::int64_t count, std::int64_t parts) {
+  std::vector<Range> rows = cut(count, parts);
+  for (Range& range : rows) {
+    const std::int64_t first = bands.start_of(range.first);
+    range = {first, bands.start_of(range.first + range.count) - first};
+  }
+  return rows;
 }
 
 }  // namespace
@@ -55,20 +76,30 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
   };
   return match(
       whole.work, [&](const tiled::Product& op) { return cut_product(op, out); },
+      [&](const tiled::Convolution& op) { return cut_convolution(op, out); },
+      [&](const tiled::Pool& op) { return cut_pool(op, out); },
+      [&](const tiled::Recurrence&) {
+        return cut(Shape{out.extent(0)}, std::min(threads_, ceil_div(out.extent(0), 2)));
+      },
+      [&](const tiled::MergeParts& op) {
+        return cut_lightly(op.parts, {out.extent(0), out.extent(1)});
+      },
+      [&](const tiled::Scatter& op) {
+        const std::int64_t parts =
+            std::clamp<std::int64_t>(op.updates.count() / kValuesInCache, 1, threads_);
+        return grid({{0, out.extent(0)}}, cut(out.extent(1), parts, kFewestColumns));
+      },
       [&](const tiled::Attention& op) { return cut_attention(op, out); },
-      [&](const tiled::Norm& op) { return cut_rows(op.x); },
-      [&](const tiled::Rotation& op) { return cut_rows(op.x); },
       [&](const tiled::Append& op) {
         return cut(out.shape(), std::min(threads_, ceil_div(op.key.count(), kFewestValues)));
       },
-      [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
+      [&](const tiled::PagedAttention& op) { return cut_paged_attention(op, out); },
       [&](const tiled::PackedAttention&) { return cut_packed_attention(out); },
-      [&](const tiled::Extremes& op) { return cut_rows(op.x); },
-      [&](const tiled::Softmax& op) { return cut_rows(op.x); },
-      [&](const tiled::Reduce& op) { return cut_rows(op.x); },
-      [&](const tiled::Gather& op) { return op.is_lookup() ? cut_rows(out) : std::vector<Box>(1); },
+      [&](const OneOf<tiled::Norm, tiled::Rotation, tiled::Extremes, tiled::Softmax, tiled::Reduce,
+                      tiled::RunningSum, tiled::Sort> auto& op) { return cut_rows(op.x); },
+      [&](const tiled::Gather&) { return cut_rows(out); },
       [](const tiled::Interpret&) { return std::vector<Box>(1); },
-      [&](const OneOf<tiled::Pointwise, tiled::Copy> auto&) {
+      [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Resample> auto&) {
         return cut_lightly(out, out.shape());
       });
 }
@@ -76,23 +107,16 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
 std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) const {
   const std::int64_t columns = out.extent(-1);
   const std::int64_t all_rows = out.count() / columns;
-  if (std::holds_alternative<tiled::Product::ByChannel>(op.right)) {
-    std::vector<Box> boxes;
-    const std::vector<Range> rows = cut(all_rows, row_blocks(all_rows));
-    const double work = static_cast<double>(out.count() * op.inner());
-    for (const Range& block : rows) {
-      for (const Range& part : cut(columns, parts_of_each(std::ssize(rows), work), kFewestColumns))
-        boxes.push_back({block, part});
-    }
-    return boxes;
-  }
   const std::vector<Box> groups = cut(outer_axes(out), row_blocks(all_rows) * 2);
   const std::vector<Range> rows =
       cut(out.extent(-2), ceil_div(row_blocks(all_rows), std::ssize(groups)));
   const std::int64_t blocks = std::ssize(groups) * std::ssize(rows);
-  const std::vector<Range> parts =
-      cut(columns, column_blocks(blocks, all_rows, op.inner(), columns),
-          kernels::panel_shape().width());
+  const std::int64_t width = kernels::panel_shape().width();
+  const std::int64_t panels = ceil_div(columns, width);
+  std::int64_t count = std::min(panels, column_blocks(blocks, all_rows, op.inner, columns));
+  // With one panel in some parts and two in others, all would wait for those with two.
+  if (panels < 2 * count && count > 2) count = panels;
+  const std::vector<Range> parts = cut(columns, count, width);
   std::vector<Box> boxes;
   for (const Box& group : groups) {
     for (const Range& block : rows) {
@@ -100,6 +124,62 @@ std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) 
     }
   }
   return boxes;
+}
+
+/// Tasks side by side each read the image, and tasks one below another each read the filters. This
+/// takes the grid with which the last thread would end first.
+std::vector<Box> Tiling::cut_convolution(const tiled::Convolution& op, const View& out) const {
+  // In multiply-adds.
+  constexpr double kTaskCost = 40'000;
+  const bool by_winograd = by_winograd_(op);
+  const double read_cost = by_winograd ? 100 : 12;
+  const double weight_cost = by_winograd ? 25 : 12;
+
+  const std::int64_t rows = out.extent(0);
+  const std::int64_t columns = out.extent(1);
+  const std::int64_t channels = op.product.left.extent(1);
+  const kernels::Bands bands(op.windows, by_winograd ? kernels::kWinogradLines : 0);
+  const std::int64_t count = bands.per_image() * (rows / op.windows.positions());
+  // Enough rows to make good use of each weight, and beyond that only what stays in the cache.
+  const std::int64_t most_rows =
+      std::max<std::int64_t>(by_winograd ? 800 : 232, kValuesInCache / std::max(channels, columns));
+  const std::int64_t lanes = kernels::panel_shape().lanes;
+  const std::int64_t unit = op.groups > 1 ? std::lcm(columns / op.groups, lanes) : lanes;
+  const std::int64_t units = ceil_div(columns, unit);
+
+  std::array<std::int64_t, 2> best{};
+  double least = std::numeric_limits<double>::infinity();
+  for (std::int64_t across = 1; across <= std::min(units, threads_);
+       across += ceil_div(across, 2)) {
+    const std::int64_t needed = std::min(count, ceil_div(rows, most_rows));
+    for (const std::int64_t down :
+         {needed, std::min(count, round_up(needed, ceil_div(threads_, across)))}) {
+      const auto height =
+          static_cast<double>(rows) / static_cast<double>(count) *
+          (down * across <= threads_ ? static_cast<double>(ceil_div(count, down))
+                                     : static_cast<double>(count) / static_cast<double>(down));
+      const auto weights =
+          static_cast<double>(std::min(columns, ceil_div(units, across) * unit) * op.product.inner);
+      const double task = kTaskCost + weights * (height + weight_cost) +
+                          height * static_cast<double>(channels) * read_cost;
+      const double time = task * static_cast<double>(ceil_div(down * across, threads_));
+      if (time < least) std::tie(least, best) = std::pair(time, std::array{down, across});
+    }
+  }
+  return grid(cut_bands(bands, count, best[0]), cut(columns, best[1], unit));
+}
+
+std::vector<Box> Tiling::cut_pool(const tiled::Pool& op, const View& out) const {
+  const kernels::Bands bands(op.windows);
+  const std::int64_t count = bands.per_image() * (out.extent(0) / op.windows.positions());
+  const std::int64_t values = std::max(op.image.count(), out.count());
+  const std::int64_t wanted = values < kFewestValues * threads_
+                                  ? ceil_div(values, kFewestValues)
+                                  : round_up(ceil_div(values, kValuesInCache), threads_);
+  const std::int64_t down = std::min(count, wanted);
+  return grid(
+      cut_bands(bands, count, down),
+      cut(out.extent(1), ceil_div(std::min(wanted, threads_), down), kernels::panel_shape().lanes));
 }
 
 std::vector<Box> Tiling::cut_attention(const tiled::Attention& op, const View& out) const {
@@ -120,7 +200,9 @@ std::vector<Box> Tiling::cut_attention(const tiled::Attention& op, const View& o
   return boxes;
 }
 
-std::vector<Box> Tiling::cut_paged_attention(const View& out) const {
+std::vector<Box> Tiling::cut_paged_attention(const tiled::PagedAttention& op,
+                                             const View& out) const {
+  if (op.first_part) return cut({out.extent(0), out.extent(1), out.extent(2)}, out.count());
   const std::int64_t tasks = threads_ == 1 ? 1 : kTasksForEachCache * threads_;
   const std::vector<Range> heads = cut(out.extent(0), tasks);
   const std::int64_t blocks = row_blocks(out.extent(1));
@@ -137,8 +219,8 @@ std::vector<Box> Tiling::cut_packed_attention(const View& out) const {
   return cut({out.extent(0), out.extent(1)}, threads_ == 1 ? 1 : kMostTasksPerThread * threads_);
 }
 
-std::int64_t Tiling::row_blocks(std::int64_t rows) const {
-  const std::int64_t needed = ceil_div(rows, kMostRows);
+std::int64_t Tiling::row_blocks(std::int64_t rows, std::int64_t most_rows) const {
+  const std::int64_t needed = ceil_div(rows, most_rows);
   return std::max(needed, std::min(round_up(needed, threads_), rows / kFewestRows));
 }
 
@@ -163,7 +245,9 @@ std::int64_t Tiling::column_blocks(std::int64_t blocks, std::int64_t rows, std::
 
 std::vector<Box> Tiling::cut_lightly(const View& read, const Shape& axes) const {
   const std::int64_t values = read.count();
-  const std::int64_t wanted = std::max(row_blocks(values / read.extent(-1)), threads_);
+  const std::int64_t width = read.extent(-1);
+  const std::int64_t wanted =
+      std::max(row_blocks(values / width, std::max(kMostRows, kValuesInCache / width)), threads_);
   return cut(axes,
              std::max(ceil_div(values, kMostValues), std::min(wanted, values / kFewestValues)));
 }

@@ -37,24 +37,31 @@ Shape matrix_shape(const Shape& shape) {
   return {element_count(std::span(shape).first(shape.size() - 1)), shape.back()};
 }
 
-void fill_filters(Packed& packed, const Tensor& source, const Strided& filters) {
-  const Shape matrix = matrix_shape(filters.shape);
-  // Filter by filter, as they are stored.
-  const Strided in_order = tiled::View{{}, filters}.permuted({2, 0, 1}).layout;
-  packed.fill(read_strided(source, in_order), {matrix, {1, matrix[0]}});
+/// `asked` is what the policy says for such a matrix.
+kernels::Format format_of_filters(const FilterUse& use, std::optional<kernels::Format> asked) {
+  using enum kernels::Format;
+  constexpr std::int64_t kFewestChannels = 8;  // So the layer that reads an image keeps its digits.
+  constexpr std::int64_t kMostInOneSum = 1 << 16;  // Bytes whose products fit 32 bits.
+  const kernels::FilterShape& shape = use.shape;
+  if (shape.groups > 1 || shape.channels < kFewestChannels) return kF32;
+  // Winograd in float32 is faster than the direct way in bfloat16.
+  if (asked == kBF16Pairs && !use.winograd_takes_it) return kBF16Pairs;
+  const bool asks_for_bytes = asked == kMixedBytes || asked == kInt8 || asked == kInt4;
+  return asks_for_bytes && shape.taps * shape.channels <= kMostInOneSum ? kFilterBytes : kF32;
 }
 
 }  // namespace
 
 std::string Weights::Form::key() const {
-  return fmt::format("{} {} {} {}", text_of(matrix), quantized ? to_string(*quantized) : "", inner,
-                     others);
+  return fmt::format("{} {} {} {} {} {}", text_of(matrix), quantized ? to_string(*quantized) : "",
+                     inner, others, filters ? filters->shape.groups : 0,
+                     filters && filters->winograd_takes_it);
 }
 
 bool Weights::Form::holds_all(const TensorType& type) const {
   const Shape& shape = matrix.shape;
   if (!quantized && !others.empty()) return false;  // Bytes are small, and so are kept.
-  if (element_count(shape) != type.count()) return false;
+  if (element_count(shape) != type.count() || packed->is_padded()) return false;
   if (!quantized && !is_exact(packed->format(), type.dtype)) return false;
   if (shape.size() == 3) return matrix == transposed({shape[2], shape[1], shape[0]}, {2, 1, 0});
   if (!quantized)
@@ -113,10 +120,10 @@ Tensor Weights::contents_of(const tiled::Buffer& buffer) {
 }
 
 Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId id,
-                                std::int64_t inner) {
+                                std::int64_t inner, const std::optional<FilterUse>& filters) {
   const auto& [parts, quantized] = program.weights[id];
   const auto others = std::span(parts).subspan(1);
-  Form form{parts[0].layout, quantized, inner};
+  Form form{parts[0].layout, quantized, inner, filters};
   for (const tiled::View& view : others) {
     const tiled::Buffer& buffer = program.buffers[view.buffer];
     form.others +=
@@ -132,11 +139,15 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
   if (!source.contents) {
     Weight& weight = weights_.at(source.weight_name);
     for (const Form& known : weight.forms) {
-      if (known.matrix == form.matrix && known.others == form.others &&
+      if (known.matrix == form.matrix && known.others == form.others && known.filters == filters &&
           (!quantized || known.key() == form.key()))
         return known.packed;
     }
-    return add_form(weight, with_others(), &pool_);
+    if (parts[0].count() == weight.type.count()) return add_form(weight, with_others(), &pool_);
+    // A slice may differ with each shape, so it needs memory that can be freed.
+    const bool is_large = parts[0].count() * sizeof(float) >= 4 * kHugePage;
+    return add_form(weight, with_others(),
+                    is_large ? huge_pages() : std::pmr::new_delete_resource());
   }
   std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   auto& known = constants_[digest_of(*source.contents) + form.key()];
@@ -160,6 +171,12 @@ Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_re
     codes.may_round |=
         chosen(matrix) == kInt8 || chosen(matrix) == kInt4 || chosen(matrix) == kMixedBytes;
     form.packed = std::make_shared<Packed>(codes, matrix, form.pending.size() > 1, memory);
+  } else if (form.filters) {
+    form.packed = std::make_shared<Packed>(form.filters->shape,
+                                           form.pending.empty()
+                                               ? format_of_filters(*form.filters, chosen(shape))
+                                               : kernels::Format::kBytes,
+                                           memory);
   } else if (!form.pending.empty()) {
     form.packed = std::make_shared<Packed>(shape, kernels::Format::kBytes, memory);
   } else {
@@ -172,8 +189,9 @@ Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_re
 void Weights::fill_forms(Weight& weight) {
   for (; weight.filled_forms < weight.forms.size(); ++weight.filled_forms) {
     Form& form = weight.forms[weight.filled_forms];
-    if (form.matrix.shape.size() == 3) {
-      fill_filters(*form.packed, *weight.plain, form.matrix);
+    if (form.filters) {
+      form.packed->fill_filters(*weight.plain, form.matrix,
+                                form.pending.empty() ? nullptr : form.pending.data());
       continue;
     }
     if (!form.quantized) {
@@ -211,6 +229,13 @@ void Weights::pack(Runtime& runtime) {
   std::int64_t total = 1;  // Beyond the middle of every weight, even an empty one.
   const auto consider = [&](Weight& weight) {
     if (weight.filled_forms == weight.forms.size()) return;
+    const auto filled = weight.forms.begin() + static_cast<std::ptrdiff_t>(weight.filled_forms);
+    const auto unused = std::remove_if(weight.forms.begin(), filled, [&](const Form& form) {
+      return form.packed.use_count() == 1 &&
+             element_count(form.matrix.shape) != weight.type.count();
+    });
+    weight.filled_forms = unused - weight.forms.begin();
+    weight.forms.erase(unused, filled);
     unfilled.push_back(&weight);
     total += weight.type.count();
   };

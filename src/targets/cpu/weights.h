@@ -13,6 +13,13 @@
 
 namespace tw::cpu {
 
+/// How a convolution uses a weight.
+struct FilterUse {
+  kernels::FilterShape shape;
+  bool winograd_takes_it;
+  bool operator==(const FilterUse&) const = default;
+};
+
 /// A model's weights, which the programs for all its input shapes share. A weight that has been
 /// packed leaves memory, unless something reads it as it was, or it could not be had back exactly:
 /// from its packed form, or from its file. The programs must not outlive this.
@@ -35,9 +42,11 @@ class Weights {
   /// One of a program's weights, by which it multiplies rows of `inner` values. A new one is empty
   /// until `pack`. A constant that has no name is found again by its contents, for as long as some
   /// program holds it.
-  Shared packed(const tiled::Program& program, tiled::WeightId id, std::int64_t inner);
+  Shared packed(const tiled::Program& program, tiled::WeightId id, std::int64_t inner,
+                const std::optional<FilterUse>& filters = {});
 
-  /// Fills the new matrices, on all of the runtime's threads.
+  /// Fills the new matrices, on all of the runtime's threads. A weight that gets a new one
+  /// loses the packed slices that no program holds any more.
   void pack(Runtime& runtime);
 
   /// Of the weights that have names.
@@ -52,6 +61,7 @@ class Weights {
     Strided matrix;
     std::optional<graph::QuantizedMatMul> quantized = {};
     std::int64_t inner = 0;
+    std::optional<FilterUse> filters = {};
     std::string others = {};           // Tells its scales and zero points from any others.
     std::vector<Tensor> pending = {};  // Those, until it is filled.
     std::shared_ptr<Packed> packed = {};
@@ -73,7 +83,7 @@ class Weights {
   Tensor contents_of(const tiled::Buffer& buffer);
   Shared add_form(Weight& weight, Form form, std::pmr::memory_resource* memory);
 
-  /// Small weights share huge pages. They are never freed, unlike packed constants.
+  /// Small weights share huge pages. They are never freed, unlike packed slices and constants.
   std::pmr::monotonic_buffer_resource pool_;
   std::map<std::string, Weight> weights_;
   std::map<std::string, std::weak_ptr<const Packed>> constants_;

@@ -140,20 +140,12 @@ Expression Binder::expression(const tiled::Expression& from) const {
   return result;
 }
 
-Left Binder::left_of(const tiled::Product& op) const {
+Left Binder::left_of(const View& view, const Windows* windows) const {
   Left left{};
-  left.view = operand(op.left);
-  if (op.norm) {
-    invariant(op.left.extent(0) <= Left::kMostNormalizedRows, "too many rows to normalise");
-    left.gain = floats(op.norm->gain);
-    left.bias = floats(op.norm->bias);
-    left.epsilon = op.norm->form.epsilon;
-    left.centred = op.norm->form.centred;
-  }
-  left.is_vector =
-      is_vector(left.view, op.left.extent(-1)) && is_aligned(left.gain) && is_aligned(left.bias);
-  if (!op.windows) return left;
-  const Windows& from = *op.windows;
+  left.view = operand(view);
+  left.is_vector = is_vector(left.view, view.extent(-1));
+  if (windows == nullptr) return left;
+  const Windows& from = *windows;
   for (int i = 0; i < Windows::kAxes; ++i) {
     left.windows.axes[i] = {narrow(from.image[i]),     narrow(from.result[i]),
                             narrow(from.kernel[i]),    narrow(from.strides[i]),
@@ -161,31 +153,44 @@ Left Binder::left_of(const tiled::Product& op) const {
   }
   left.windows.first_row = narrow(from.first_row);
   left.windows.first_pixel = narrow(from.first_pixel);
-  left.windows.channels = narrow(op.left.extent(-1));
+  left.windows.channels = narrow(view.extent(-1));
   return left;
 }
 
-Call Binder::packed_product(const tiled::Product& op, const View& out) const {
+Left Binder::left_of(const tiled::Product& op, const Windows* windows) const {
+  Left left = left_of(op.left, windows != nullptr && !windows->is_plain() ? windows : nullptr);
+  if (!op.norm) return left;
+  invariant(op.left.extent(0) <= Left::kMostNormalizedRows, "too many rows to normalise");
+  left.gain = floats(op.norm->gain);
+  left.bias = floats(op.norm->bias);
+  left.epsilon = op.norm->form.epsilon;
+  left.centred = op.norm->form.centred;
+  left.is_vector = left.is_vector && is_aligned(left.gain) && is_aligned(left.bias);
+  return left;
+}
+
+Call Binder::packed_product(const tiled::Product& op, const Windows* windows,
+                            const View& out) const {
   const auto [weight, first] = std::get<tiled::Product::Columns>(op.right);
   const MatrixAt& matrix = at_.matrices[weight];
   const Int rows = narrow(out.extent(0));
   const Int strips = narrow(ceil_div(out.extent(1), kStripColumns));
-  const Int blocks = narrow(ceil_div(op.inner(), kBlockRows));
+  const Int blocks = narrow(ceil_div(op.inner, kBlockRows));
   const Int row_room = (plan_.residence.scratch_bytes - kProductNoteBytes) / rows - chunk_pitch(0);
   const Int room = row_room / (2 * kSegment) * (kSegment / kBlockRows);  // In blocks.
   const Int page_blocks =
       std::min({kPageBytes / strips / block_bytes(matrix.format), room, blocks});
-  const PackedProduct arguments{left_of(op),
+  const PackedProduct arguments{left_of(op, windows),
                                 operand(out),
                                 rows,
-                                narrow(op.inner()),
+                                narrow(op.inner),
                                 narrow(out.extent(1)),
                                 page_blocks,
                                 blocks <= room ? blocks : room / page_blocks * page_blocks,
                                 matrix.factor,
                                 matrix.format,
                                 expression(op.epilogue)};
-  Call call(Kernel::kPackedProduct, arguments, product_cost(rows, op.inner(), strips),
+  Call call(Kernel::kPackedProduct, arguments, product_cost(rows, op.inner, strips),
             used_bytes(arguments, arguments.epilogue));
   const auto bytes = static_cast<std::size_t>(matrix.strip_bytes);
   call.staged = {reinterpret_cast<std::uintptr_t>(matrix.data) + first / kStripColumns * bytes,
@@ -194,27 +199,32 @@ Call Binder::packed_product(const tiled::Product& op, const View& out) const {
   return call;
 }
 
-Call Binder::plain_product(const tiled::Product& op, const View& out) const {
+Call Binder::plain_product(const tiled::Product& op, const Windows* windows,
+                           const View& out) const {
   using Product = tiled::Product;
-  const auto* by_channel = std::get_if<Product::ByChannel>(&op.right);
   const Operand right = match(
       op.right, [&](const View& view) { return operand(view); },
-      [&](const Product::ByChannel& own) {
-        return own.weights ? operand(*own.weights) : Operand{};
-      },
       [&](const Product::Columns& own) {
         const MatrixAt& matrix = at_.matrices[own.weight];
         return Operand{matrix.data + own.first * sizeof(float), {0, 0, narrow(matrix.columns), 1}};
       });
-  const PlainProduct arguments{left_of(op),
-                               right,
+  const PlainProduct arguments{
+      left_of(op, windows), right, operand(out),    extents_of(out),
+      narrow(op.inner),     false, Reduction::kSum, expression(op.epilogue)};
+  return {Kernel::kPlainProduct, arguments, light_cost(out.count() * op.inner),
+          used_bytes(arguments, arguments.epilogue)};
+}
+
+Call Binder::pool(const tiled::Pool& op, const View& out) const {
+  const PlainProduct arguments{left_of(op.image, &op.windows),
+                               op.weights ? operand(*op.weights) : Operand{},
                                operand(out),
                                extents_of(out),
-                               narrow(op.inner()),
-                               by_channel != nullptr,
-                               by_channel != nullptr ? by_channel->reduction : Reduction::kSum,
+                               narrow(op.windows.taps()),
+                               true,
+                               op.reduction,
                                expression(op.epilogue)};
-  return {Kernel::kPlainProduct, arguments, light_cost(out.count() * op.inner()),
+  return {Kernel::kPlainProduct, arguments, light_cost(out.count() * op.windows.taps()),
           used_bytes(arguments, arguments.epilogue)};
 }
 
@@ -315,11 +325,13 @@ std::vector<Call> Binder::bind(const tiled::Task& task) {
   if (const auto* paged = std::get_if<tiled::PagedAttention>(&tile.work))
     return paged_attention(*paged, out, splits_of(whole.out));
   const std::int64_t light = light_cost(out.count());
+  const auto product = [&](const tiled::Product& op, const Windows* windows) {
+    return is_packed(op) ? packed_product(op, windows, out) : plain_product(op, windows, out);
+  };
   return {match(
-      tile.work,
-      [&](const tiled::Product& op) {
-        return is_packed(op) ? packed_product(op, out) : plain_product(op, out);
-      },
+      tile.work, [&](const tiled::Product& op) { return product(op, nullptr); },
+      [&](const tiled::Convolution& op) { return product(op.product, &op.windows); },
+      [&](const tiled::Pool& op) { return pool(op, out); },
       [&](const tiled::Attention& op) { return attention(op, out); },
       [&](const tiled::Append& op) {
         return Call(Kernel::kAppend,
@@ -357,7 +369,8 @@ std::vector<Call> Binder::bind(const tiled::Task& task) {
       },
       [&](const tiled::Gather& op) { return lookup(op, out); },
       [&](const OneOf<tiled::PagedAttention, tiled::PackedAttention, tiled::Interpret,
-                      tiled::Extremes> auto&) -> Call {
+                      tiled::Extremes, tiled::Resample, tiled::Recurrence, tiled::MergeParts,
+                      tiled::RunningSum, tiled::Sort, tiled::Scatter> auto&) -> Call {
         throw InternalError(fmt::format("cuda has no kernel for {}", kernel_name(tile.work)));
       })};
 }

@@ -74,10 +74,15 @@ class Binder {
   const RowPlace* places_of(const tiled::View& cache) const;
   CacheHead head_of(const tiled::View& cache) const;
   Expression expression(const tiled::Expression& from) const;
-  Left left_of(const tiled::Product& op) const;
+  /// With windows, the view is an image.
+  Left left_of(const tiled::View& view, const Windows* windows) const;
+  Left left_of(const tiled::Product& op, const Windows* windows) const;
 
-  Call packed_product(const tiled::Product& op, const tiled::View& out) const;
-  Call plain_product(const tiled::Product& op, const tiled::View& out) const;
+  Call packed_product(const tiled::Product& op, const Windows* windows,
+                      const tiled::View& out) const;
+  Call plain_product(const tiled::Product& op, const Windows* windows,
+                     const tiled::View& out) const;
+  Call pool(const tiled::Pool& op, const tiled::View& out) const;
   Call attention(const tiled::Attention& op, const tiled::View& out) const;
   std::vector<Call> paged_attention(const tiled::PagedAttention& op, const tiled::View& out,
                                     Int splits);

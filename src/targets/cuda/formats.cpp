@@ -15,12 +15,11 @@ Format Formats::of(std::int64_t inner, std::int64_t columns, const graph::Origin
 }
 
 Format Formats::of(const tiled::Operator& product) const {
-  return of(std::get<tiled::Product>(product.whole.work).inner(), product.whole.out.extent(-1),
-            product.origin);
+  return of(product_in(product.whole.work)->inner, product.whole.out.extent(-1), product.origin);
 }
 
 const tiled::Product::Columns* columns_of(const tiled::Operator& op) {
-  const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+  const auto* product = product_in(op.whole.work);
   return product != nullptr ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr;
 }
 
@@ -31,14 +30,14 @@ RoundedMatrix rounded_matrix(const tiled::Program& program, const tiled::Operato
   parts.reserve(views.size());
   for (const tiled::View& view : views)
     parts.push_back({contents_of(program.buffers[view.buffer], weights), view.layout});
-  if (quantized) return {parts, *quantized, std::get<tiled::Product>(product.whole.work).inner()};
+  if (quantized) return {parts, *quantized, product_in(product.whole.work)->inner};
   return {parts[0], formats.of(product)};
 }
 
 void round_weights(tiled::Program& program, const Formats& formats,
                    const tiled::WeightSource& weights) {
   for (const tiled::Operator& op : program.operators) {
-    if (columns_of(op) == nullptr || std::get<tiled::Product>(op.whole.work).rounding) continue;
+    if (columns_of(op) == nullptr || product_in(op.whole.work)->rounding) continue;
     tiled::Weight& weight = program.weights[columns_of(op)->weight];
     if (weight.quantized ? !supports(*weight.quantized) : bits_of(formats.of(op)) == 16) continue;
     const Tensor values =

@@ -63,8 +63,8 @@ std::vector<Box> cut_packed(const tiled::Product& op, const View& out, std::int6
       const std::int64_t width = strips * kStripColumns;
       const std::int64_t tasks = ceil_div(rows, height) * ceil_div(columns, width);
       const std::array tile{
-          ceil_div(tasks, workers) * product_cost(std::min(rows, height), op.inner(), strips),
-          height, width};
+          ceil_div(tasks, workers) * product_cost(std::min(rows, height), op.inner, strips), height,
+          width};
       best = std::min(best.value_or(tile), tile);
     }
   }
@@ -94,13 +94,16 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) 
   const auto by_row = [&](std::int64_t fewest) {
     return cut_axes(out, out.rank() - 1, std::max(fewest, parts_for(out.count())));
   };
+  const auto by_sums = [&](std::int64_t terms) {
+    return cut_axes(out, out.rank(),
+                    std::min(parts_for(out.count() * terms), out.count() / kThreads + 1));
+  };
+  const auto by_product = [&](const tiled::Product& op) {
+    return is_packed(op) ? cut_packed(op, out, workers) : by_sums(op.inner);
+  };
   return match(
-      whole.work,
-      [&](const tiled::Product& op) {
-        if (is_packed(op)) return cut_packed(op, out, workers);
-        return cut_axes(out, out.rank(),
-                        std::min(parts_for(out.count() * op.inner()), out.count() / kThreads + 1));
-      },
+      whole.work, by_product, [&](const tiled::Convolution& op) { return by_product(op.product); },
+      [&](const tiled::Pool& op) { return by_sums(op.windows.taps()); },
       [&](const tiled::Attention&) { return cut_attention(out); },
       [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
       [&](const tiled::Append&) { return cut(out.shape(), out.count()); },
@@ -111,7 +114,8 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) 
       [&](const tiled::Rotation&) { return by_row(kPlannedWorkers / 2); },
       [&](const tiled::Gather& op) { return op.is_lookup() ? by_row(1) : std::vector<Box>(1); },
       [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Interpret, tiled::Extremes,
-                      tiled::PackedAttention> auto&) {
+                      tiled::PackedAttention, tiled::Resample, tiled::Recurrence, tiled::MergeParts,
+                      tiled::RunningSum, tiled::Sort, tiled::Scatter> auto&) {
         return cut_axes(out, out.rank(), parts_for(out.count()));
       });
 }
@@ -124,7 +128,7 @@ IdVector<tiled::OperatorId, std::int64_t> share_workers(const tiled::Program& pr
   IdVector<tiled::OperatorId, std::int64_t> workers(program.operators.size(), kPlannedWorkers);
   for (const tiled::OperatorId id : program.operators.ids()) {
     const tiled::Tile& whole = program.operators[id].whole;
-    const auto* product = std::get_if<tiled::Product>(&whole.work);
+    const auto* product = product_in(whole.work);
     if (product == nullptr || !is_packed(*product)) continue;
     std::vector<tiled::OperatorId>& others = readers[product->left.buffer];
     const std::vector<View> reads = accesses(whole).reads;
@@ -147,16 +151,14 @@ IdVector<tiled::OperatorId, std::int64_t> share_workers(const tiled::Program& pr
 }
 
 bool rounds_to_bytes(const tiled::Operator& op) {
-  const auto* product = std::get_if<tiled::Product>(&op.whole.work);
-  const auto* pointwise = std::get_if<tiled::Pointwise>(&op.whole.work);
-  if (product == nullptr && pointwise == nullptr) return false;
-  return std::ranges::count((product != nullptr ? product->epilogue : pointwise->expression).steps,
-                            Function::kRoundToByte, &tiled::Expression::Step::function) > 0;
+  const tiled::Expression* expression = expression_in(op.whole.work);
+  return expression != nullptr && std::ranges::count(expression->steps, Function::kRoundToByte,
+                                                     &tiled::Expression::Step::function) > 0;
 }
 
 Residence residence_for(const tiled::Program& program) {
   const bool has_many = std::ranges::any_of(program.operators, [](const tiled::Operator& op) {
-    const auto* product = std::get_if<tiled::Product>(&op.whole.work);
+    const auto* product = product_in(op.whole.work);
     return product != nullptr && is_packed(*product) && op.whole.out.extent(0) > kForFewRows.rows;
   });
   return has_many ? kForManyRows : kForFewRows;
@@ -166,7 +168,7 @@ Residence residence_for(const tiled::Program& program) {
 
 bool is_packed(const tiled::Product& op) {
   return std::holds_alternative<tiled::Product::Columns>(op.right) &&
-         op.inner() >= tiled::kFewestRoundedRows;
+         op.inner >= tiled::kFewestRoundedRows;
 }
 
 std::int64_t product_cost(std::int64_t rows, std::int64_t inner, std::int64_t strips) {

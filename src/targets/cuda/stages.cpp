@@ -65,6 +65,9 @@ bool supports(const graph::Op& op) {
     return (codes->bits == 4 || codes->bits == 8) && codes->block % kBlockRows == 0;
   return tiled::supports(op) && !std::holds_alternative<graph::IntegerMatMul>(op) &&
          !std::holds_alternative<graph::ByteRange>(op) &&
+         !std::holds_alternative<graph::IntegerConv>(op) &&
+         !std::holds_alternative<graph::Resample>(op) &&
+         !std::holds_alternative<graph::Recurrent>(op) &&
          !std::holds_alternative<graph::PackedAttention>(op);
 }
 

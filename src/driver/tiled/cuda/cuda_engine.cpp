@@ -111,6 +111,7 @@ class CudaEngine : public Engine {
     static_cast<void>(weights_.release());
   }
 
+  tiled::Repertoire repertoire() const override { return tiled::Repertoire::kBasic; }
   std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
     gpu::Plan plan = gpu::make_plan(std::move(program));
     inspect(plan.program, plan.placement, plan.schedule);

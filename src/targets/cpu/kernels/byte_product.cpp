@@ -25,11 +25,6 @@ struct RowFacts {
   std::int32_t total = 0;  // Of its bytes, less their zero point.
 };
 
-HWY_INLINE void store_bytes(Words values, std::uint8_t* to) {
-  const hn::Rebind<std::uint8_t, Floats> bytes;
-  hn::StoreU(hn::DemoteTo(bytes, values), bytes, to);
-}
-
 /// `x` is whole blocks, and is left mixed.
 RowFacts mix_and_round(const float* x, std::int64_t count, float* mixed, std::uint8_t* to) {
   constexpr std::int64_t kVectors = kMixedRun / kLanes;

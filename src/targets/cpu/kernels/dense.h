@@ -1,10 +1,11 @@
 #pragma once
 
 #include <cstdint>
+#include <limits>
 #include <optional>
+#include <span>
 
 #include "support/function.h"
-#include "support/windows.h"
 #include "targets/cpu/kernels/matrix.h"
 #include "targets/cpu/kernels/narrow_matrix.h"
 
@@ -12,29 +13,24 @@
 /// bit for bit, so a caller may cut the work into any tiles.
 namespace tw::kernels {
 
-enum class Activation : std::uint8_t {
-  kNone,
-  kRelu,
-  kGeluErf,
-  kGeluTanh,
-  kGeluQuick,
-  kSilu,
-  kHardSwish,
-  kClip,       // From 0 to the parameter.
-  kLeakyRelu,  // The parameter is the slope.
+/// The commonest steps after a bias, which are done before the sums leave their registers: an
+/// addend with dense rows, and then a clip.
+struct Tail {
+  Matrix addend = {};
+  bool clips = false;  // From 0 to the ceiling.
+  float ceiling = std::numeric_limits<float>::infinity();
+
+  Tail from(std::int64_t row, std::int64_t column) const {
+    return {addend.data != nullptr ? addend.from(row, column) : addend, clips, ceiling};
+  }
 };
 
-/// out = activation((left x right + bias) * gain + addends) * gate + residual. All from the bias on
-/// have dense rows, and may be absent.
+/// out = tail(left x right + bias).
 struct Linear {
   std::int64_t rows;
   std::int64_t inner;
   std::int64_t columns;
   Matrix left;
-  /// With these, `left` is an image with dense rows, and stands for the matrix of its windows.
-  const Windows* windows = nullptr;
-  /// With this too, each column reads only its own channel. `right`, if any, is [taps, columns].
-  std::optional<Reduction> by_channel = {};
   Matrix right = {};
   /// Instead of `right`: columns of one of these, from the start of a panel on.
   const PackedMatrix* packed = nullptr;
@@ -49,15 +45,20 @@ struct Linear {
   std::optional<Rounding> rounding = {};
   Matrix scale = {};
   const float* bias = nullptr;
-  Matrix gain = {};
-  std::array<Matrix, 2> addends = {};
-  Activation activation = Activation::kNone;
-  float parameter = 0;
-  Matrix gate = {};
-  Matrix residual = {};
+  Tail tail = {};
   MutableMatrix out;
 };
 void linear(const Linear& product);
+
+/// One pointwise function. An operand has dense rows, or a column stride of 0. One with no data is
+/// the result so far.
+struct Step {
+  Function function;
+  std::array<Matrix, 3> operands = {};
+};
+/// Applies the steps in turn to `out`, which has dense rows.
+void apply_steps(std::span<const Step> steps, std::int64_t rows, std::int64_t columns,
+                 MutableMatrix out);
 
 /// out = softmax(where(keep, scale * query x key', 0) + mask) x value.
 struct Head {

@@ -107,11 +107,11 @@ void encode_block(float* from, std::byte* to) {
 
 }  // namespace
 
-int encode_byte_strip(std::int64_t depth, int largest, float* from, std::byte* to, float* scales,
-                      std::int32_t* totals) {
+int encode_byte_strip(std::int64_t depth, bool mixes, int largest, float* from, std::byte* to,
+                      float* scales, std::int32_t* totals) {
   V scale = splat(1);
   if (largest != 0) {
-    for (std::int64_t row = 0; row < depth; row += kMixedRun)
+    for (std::int64_t row = 0; mixes && row < depth; row += kMixedRun)
       mix_vectors(from + row * kLanes, kMixedRun, 1.0F / kMixedRun);
     Words limit = words(0);
     for (std::int64_t row = 0; row < depth; ++row) limit = larger(limit, load(from + row * kLanes));
@@ -163,9 +163,9 @@ namespace tw::kernels {
 HWY_EXPORT(encode);
 HWY_EXPORT(encode_byte_strip);
 
-int encode_bytes(std::int64_t depth, int largest, float* from, std::byte* to, float* scales,
-                 std::int32_t* totals) {
-  return HWY_DYNAMIC_DISPATCH(encode_byte_strip)(depth, largest, from, to, scales, totals);
+int encode_bytes(std::int64_t depth, bool mixes, int largest, float* from, std::byte* to,
+                 float* scales, std::int32_t* totals) {
+  return HWY_DYNAMIC_DISPATCH(encode_byte_strip)(depth, mixes, largest, from, to, scales, totals);
 }
 
 void encode_strip(Format format, std::int64_t depth, float* from, std::byte* to) {

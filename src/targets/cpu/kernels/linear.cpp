@@ -40,55 +40,38 @@ struct FewerStrips : StripedPanel {
   static constexpr int kVectors = kStrips;
 };
 
-/// Only the F32 product reads windows as it goes. The others get those of one block of rows.
-void spell_out_windows(Linear& part) {
-  if (part.windows == nullptr) return;
-  thread_local AlignedFloats scratch;
-  float* const rows = scratch.at_least(part.rows * part.inner);
-  copy_windows(part, 0, part.inner, {rows, part.inner});
-  part.left = {rows, part.inner};
-  part.windows = nullptr;
-}
-
 /// One call of `linear`, of at most kMostRows rows.
 class Multiplication {
  public:
   explicit Multiplication(const Linear& product) : p_(product), tiles_(product.rows) {
-    thread_local AlignedFloats scratch(kMostRows * (kLeftPitch + kPanelWidth) +
-                                       kMostDepth * kPanelWidth);
+    thread_local AlignedFloats scratch(kMostRows * kLeftPitch + kMostDepth * kPanelWidth);
     left_ = scratch.data();
-    narrow_sums_ = left_ + kMostRows * kLeftPitch;
-    copied_panel_ = narrow_sums_ + kMostRows * kPanelWidth;
+    copied_panel_ = left_ + kMostRows * kLeftPitch;
   }
 
   void run() {
     for (std::int64_t first = 0; first < p_.inner; first += depth_) {
       const std::int64_t depth = std::min(depth_, p_.inner - first);
-      p_.windows != nullptr ? copy_windows(p_, first, depth, {left_, kLeftPitch})
-                            : copy(p_.rows, depth, p_.left.from(0, first), {left_, kLeftPitch});
+      copy(p_.rows, depth, p_.left.from(0, first), {left_, kLeftPitch});
       for (std::int64_t column = 0; column < p_.columns; column += kPanelWidth)
         add_panel(first, depth, column);
     }
-    if (!tail_) apply_epilogue(p_);
   }
 
  private:
   void add_panel(std::int64_t first, std::int64_t depth, std::int64_t column) {
     const std::int64_t width = std::min(kPanelWidth, p_.columns - column);
-    const MutableMatrix out = p_.out.from(0, column);
-    const bool is_whole = width % kLanes == 0;
-    const MutableMatrix sums = is_whole ? out : MutableMatrix{narrow_sums_, kPanelWidth};
+    const MutableMatrix sums = p_.out.from(0, column);
     std::array<float, kPanelWidth> bias{};
     if (first == 0 && p_.bias != nullptr) std::copy_n(p_.bias + column, width, bias.data());
-    Tail tail = first + depth == p_.inner ? tail_.value_or(Tail()) : Tail();
-    if (tail.addend != nullptr) tail.addend += column;
+    const Tail tail = first + depth == p_.inner ? p_.tail.from(0, column) : Tail();
     const auto multiply = [&]<class Panel>(Panel panel) HWY_ATTR {
       RowTiles<Panel::kVectors>(p_.rows).multiply(
           PanelPass<WithTail<Panel>, Fixed<kLeftPitch>, Fixed<1>>{
               .left = left_,
               .row_stride = {},
               .column_stride = {},
-              .panel = {panel, tail},
+              .panel = {panel, tail, width - (Panel::kVectors - 1) * kLanes},
               .depth = depth,
               .start = first == 0 ? bias.data() : sums.data,
               .start_pitch = first == 0 ? 0 : sums.row_stride,
@@ -104,8 +87,6 @@ class Multiplication {
       tiles_.count() == 1 ? multiply(StreamedPanel{panel.data, panel.strip_pitch})
                           : multiply(panel);
     }
-    if (!is_whole && first + depth == p_.inner)
-      copy(p_.rows, width, {narrow_sums_, kPanelWidth}, out);
   }
 
   StripedPanel packed_panel(std::int64_t first, std::int64_t column) const {
@@ -140,19 +121,27 @@ class Multiplication {
   }
 
   const Linear& p_;
-  const std::optional<Tail> tail_ = tail_of(p_);
   const std::int64_t depth_ = depth_of_pass();
   RowTiles<StripedPanel::kVectors> tiles_;
   float* left_;
-  float* narrow_sums_;  // For a last panel that is wider than what is left of `out`.
   float* copied_panel_;
 };
 
-void multiply_rows(Linear& part) {
-  if (part.by_channel) return reduce_by_channel(part);
+/// For the products that do not apply it themselves.
+void apply_tail(const Linear& p) {
+  constexpr float kZero = 0;
+  std::array<Step, 3> steps{};
+  std::size_t count = 0;
+  if (p.tail.addend.data != nullptr) steps[count++] = {Function::kAdd, {{{}, p.tail.addend}}};
+  if (p.tail.clips) steps[count++] = {Function::kMax, {{{}, {&kZero, 0, 0}}}};
+  if (p.tail.ceiling < kInfinity)
+    steps[count++] = {Function::kMin, {{{}, {&p.tail.ceiling, 0, 0}}}};
+  if (count > 0) apply_steps(std::span(steps).first(count), p.rows, p.columns, p.out);
+}
+
+void multiply_rows(const Linear& part) {
   const Format format = part.narrow != nullptr ? part.narrow->layout().format : Format::kF32;
   if (format == Format::kF32) return Multiplication(part).run();
-  spell_out_windows(part);
   if (format == Format::kBytes || format == Format::kMixedBytes) {
     byte_product(part);
   } else if (format == Format::kInt8 || format == Format::kInt4 ||
@@ -165,7 +154,7 @@ void multiply_rows(Linear& part) {
   } else {
     return Multiplication(part).run();
   }
-  apply_epilogue(part);
+  apply_tail(part);
 }
 
 }  // namespace
@@ -175,16 +164,8 @@ void multiply(const Linear& product) {
   for (std::int64_t row = 0; row < product.rows; row += height) {
     Linear part = product;
     part.rows = std::min(height, product.rows - row);
-    Windows windows;
-    if (product.windows != nullptr) {
-      part.windows = &(windows = *product.windows);
-      windows.first_row += row;
-    } else {
-      part.left = product.left.from(row, 0);
-    }
-    for (Matrix* rows :
-         {&part.gain, &part.addends.front(), &part.addends.back(), &part.gate, &part.residual})
-      *rows = rows->from(row, 0);
+    part.left = product.left.from(row, 0);
+    part.tail = product.tail.from(row, 0);
     part.out = product.out.from(row, 0);
     multiply_rows(part);
   }

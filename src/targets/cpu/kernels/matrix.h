@@ -21,4 +21,9 @@ using MutableMatrix = MatrixOf<float>;
 
 void copy(std::int64_t rows, std::int64_t columns, Matrix from, MutableMatrix to);
 
+// These convert as Cast does. The bytes have dense rows or dense columns.
+void copy_from_bytes(std::int64_t rows, std::int64_t columns, MatrixOf<const std::uint8_t> from,
+                     bool is_signed, MutableMatrix to);
+void copy_to_bytes(std::int64_t rows, std::int64_t columns, Matrix from, MatrixOf<std::uint8_t> to);
+
 }  // namespace tw::kernels

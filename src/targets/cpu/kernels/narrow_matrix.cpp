@@ -26,7 +26,7 @@ NarrowMatrix::Layout with_depth(NarrowMatrix::Layout layout) {
 }
 
 std::int64_t header_words(const NarrowMatrix::Layout& layout) {
-  if (layout.format == Format::kBytes || layout.format == Format::kMixedBytes) return 0;
+  if (is_of_bytes(layout.format)) return 0;
   return bits_of(layout.format) == 16 ? 0 : layout.has_zeros ? 2 : 1;
 }
 
@@ -64,9 +64,10 @@ void NarrowMatrix::fill_bytes(const PackedMatrix::Part& part, Matrix from) {
                from.from(0, column), floats.data(), strip_values);
     for (std::int64_t strip = 0; strip < shape_.strips; ++strip) {
       const std::int64_t first = part.first_column + column + strip * shape_.lanes;
-      const int found = encode_bytes(depth, largest, floats.data() + strip * strip_values,
-                                     block_at(0, first) + strip * pitch_, &columns_.scales[first],
-                                     &columns_.totals[first]);
+      const int found =
+          encode_bytes(depth, layout_.format == Format::kMixedBytes, largest,
+                       floats.data() + strip * strip_values, block_at(0, first) + strip * pitch_,
+                       &columns_.scales[first], &columns_.totals[first]);
       columns_.largest = std::max(columns_.largest, found);
     }
   }

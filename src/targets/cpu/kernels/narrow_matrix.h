@@ -27,7 +27,14 @@ enum class Format : std::uint8_t {
   kMixedBytes,
   /// A file's own, for a left operand that is rounded as the file says.
   kBytes,
+  /// A convolution's, with one scale for a column. Its windows overlap, so they cannot be mixed.
+  kFilterBytes,
 };
+
+inline bool is_of_bytes(Format format) {
+  return format == Format::kBytes || format == Format::kMixedBytes ||
+         format == Format::kFilterBytes;
+}
 
 /// Values that share a scale, in kInt8 and kInt4 and in the left operand of their products.
 /// Both are first multiplied by a Hadamard matrix, which leaves their product as it is, but spreads
@@ -90,9 +97,7 @@ class NarrowMatrix {
   };
   const Columns& columns() const { return columns_; }
   void set_zeros(std::vector<float> zeros);
-  bool has_bytes() const {
-    return layout_.format == Format::kBytes || layout_.format == Format::kMixedBytes;
-  }
+  bool has_bytes() const { return is_of_bytes(layout_.format); }
 
   const Layout& layout() const { return layout_; }
   std::int64_t blocks() const { return blocks_; }
@@ -123,9 +128,9 @@ class NarrowMatrix {
 /// may change them.
 void encode_strip(Format format, std::int64_t depth, float* from, std::byte* to);
 /// The same for a whole strip of bytes, with its columns' scales and totals. If `largest` is not 0,
-/// it mixes the values and rounds them to at most that. Gives the largest byte in size.
-int encode_bytes(std::int64_t depth, int largest, float* from, std::byte* to, float* scales,
-                 std::int32_t* totals);
+/// it rounds the values to at most that. Gives the largest byte in size.
+int encode_bytes(std::int64_t depth, bool mixes, int largest, float* from, std::byte* to,
+                 float* scales, std::int32_t* totals);
 /// `depth` rows of a panel as floats, in strips `pitch` apart. It writes whole blocks.
 void decode_panel(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth,
                   std::int64_t column, float* to, std::int64_t pitch);

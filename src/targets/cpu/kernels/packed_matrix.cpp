@@ -22,10 +22,11 @@ void pack_panel(const PanelShape& shape, std::int64_t columns, Matrix from, floa
 }
 
 PackedMatrix::PackedMatrix(std::int64_t rows, std::int64_t columns,
-                           std::pmr::memory_resource* memory)
+                           std::pmr::memory_resource* memory, bool in_one_pass)
     : rows_(rows),
       columns_(columns),
       shape_(panel_shape()),
+      pass_depth_(in_one_pass ? rows : shape_.depth),
       strip_width_(ceil_div(columns, shape_.width()) * shape_.lanes),
       pitch_(rows * strip_width_ + kStagger),
       values_(shape_.strips * pitch_, memory) {}
@@ -34,18 +35,16 @@ void PackedMatrix::fill(const Part& part, Matrix from) {
   // A few rows at a time if they are dense, or else each cache line would be fetched twice.
   const std::int64_t step = from.column_stride == 1 ? 16 : shape_.depth;
   for (std::int64_t row = 0; row < part.rows; row += step) {
-    const std::int64_t pass = round_down(row, shape_.depth);
     const PanelShape piece{std::min(step, part.rows - row), shape_.strips, shape_.lanes};
     for (std::int64_t column = 0; column < part.columns; column += shape_.width()) {
-      float* const panel = start_of(part.first_row + pass, part.first_column + column);
       pack_panel(piece, part.columns - column, from.from(row, column),
-                 panel + (row - pass) * shape_.lanes, pitch_);
+                 start_of(part.first_row + row, part.first_column + column), pitch_);
     }
   }
 }
 
 void PackedMatrix::unpack(MutableMatrix to) const {
-  for (std::int64_t row = 0; row < rows_; row += shape_.depth) {
+  for (std::int64_t row = 0; row < rows_; row += pass_depth_) {
     for (std::int64_t column = 0; column < columns_; column += shape_.lanes) {
       const std::int64_t strip = column / shape_.lanes % shape_.strips;
       copy(depth_at(row), std::min(shape_.lanes, columns_ - column),
@@ -59,12 +58,13 @@ PackedMatrix::Panel PackedMatrix::panel(std::int64_t row, std::int64_t column) c
 }
 
 std::int64_t PackedMatrix::depth_at(std::int64_t row) const {
-  return std::min(shape_.depth, rows_ - row);
+  return std::min(pass_depth_, rows_ - row);
 }
 
 float* PackedMatrix::start_of(std::int64_t row, std::int64_t column) const {
-  return values_.data() + row * strip_width_ +
-         column / shape_.width() * depth_at(row) * shape_.lanes;
+  const std::int64_t pass = round_down(row, pass_depth_);
+  return values_.data() + pass * strip_width_ +
+         (column / shape_.width() * depth_at(pass) + row - pass) * shape_.lanes;
 }
 
 }  // namespace tw::kernels

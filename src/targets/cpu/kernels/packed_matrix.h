@@ -40,9 +40,10 @@ class PackedMatrix {
     std::int64_t columns;
   };
 
-  /// Holds nothing until it is filled.
+  /// Holds nothing until it is filled. A convolution takes all rows `in_one_pass`.
   PackedMatrix(std::int64_t rows, std::int64_t columns,
-               std::pmr::memory_resource* memory = std::pmr::new_delete_resource());
+               std::pmr::memory_resource* memory = std::pmr::new_delete_resource(),
+               bool in_one_pass = false);
 
   /// `from` starts at the part's first element.
   void fill(const Part& part, Matrix from);
@@ -57,6 +58,7 @@ class PackedMatrix {
   std::int64_t rows_;
   std::int64_t columns_;
   PanelShape shape_;
+  std::int64_t pass_depth_;
   std::int64_t strip_width_;  // Of all panels together.
   std::int64_t pitch_;
   AlignedFloats values_;

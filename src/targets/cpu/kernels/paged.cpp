@@ -91,6 +91,30 @@ void put_token(const PagedHead& head, const PageParts<T>& page, std::int64_t tok
   }
 }
 
+HWY_NOINLINE void merge(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
+  float largest = -kInfinity;
+  for (std::int64_t part = 0; part < kKeyParts; ++part)
+    largest = std::max(largest, parts[part * pitch + size + 1]);
+  std::array<float, kKeyParts> factors{};
+  std::array<const float*, kKeyParts> sums{};
+  std::size_t count = 0;
+  float total = 0;
+  for (const float* part = parts; part < parts + kKeyParts * pitch; part += pitch) {
+    if (part[size] == 0) continue;  // It has no keys, and may have no sums.
+    const float below = part[size + 1] - largest;
+    factors[count] = below == 0 ? 1 : below < -80 ? 0 : std::exp(below);
+    total += factors[count] * part[size];
+    sums[count++] = part;
+  }
+  for (std::int64_t i = 0; i < size; i += kLanes) {
+    const FirstLanes lanes(size - i);
+    V sum = splat(0);
+    for (std::size_t part = 0; part < count; ++part)
+      sum = hn::MulAdd(lanes.load(sums[part] + i), splat(factors[part]), sum);
+    lanes.store(hn::Mul(sum, splat(1 / total)), out + i);
+  }
+}
+
 /// At most kQueriesAtOnce queries. Their scores are [query][key], from key `begin_` on.
 template <class T>
 class Attending {
@@ -105,29 +129,31 @@ class Attending {
         begin_(round_down(first_key_, kPanelWidth)),
         end_(std::ranges::max(queries, {}, &PagedQuery::position).position + 1),
         pitch_(round_up(end_ - begin_, 32) + 16),  // An odd number of cache lines.
-        width_(round_up(std::max(head.key_size, head.value_size), kPanelWidth)) {
+        width_(round_up(std::max(head.key_size, head.value_size), kPanelWidth) + 16) {
     thread_local AlignedFloats scratch;
     // It grows by doubling, or else each few tokens would allocate it again.
-    scores_ = scratch.at_least(
-        static_cast<std::int64_t>(std::bit_ceil(queries.size() * (pitch_ + width_))));
+    scores_ = scratch.at_least(static_cast<std::int64_t>(
+        std::bit_ceil(queries.size() * (pitch_ + (1 + kKeyParts) * width_))));
     rows_ = scores_ + queries.size() * pitch_;
   }
 
-  void run(float scale, float soft_cap) {
+  void run(float scale, float soft_cap, std::optional<std::int64_t> only_part) {
     // A scale below 1 goes first, since it may be what keeps the scores in range.
     const float first_scale = std::fabs(scale) < 1 ? scale : 1;
     for (std::size_t i = 0; i < queries_.size(); ++i)
       scale_row(queries_[i].query, head_.key_size, first_scale, rows_ + i * width_);
-    multiply_keys();
-    std::array<float, kQueriesAtOnce> sums{};
+    const std::int64_t size = head_.value_size;
+    const std::int64_t apart = std::ssize(queries_) * width_;
+    float* const results = rows_ + apart;
+    for (part_ = only_part.value_or(0); part_ <= only_part.value_or(kKeyParts - 1); ++part_)
+      attend_to_part(first_scale == 1 ? scale : 1, soft_cap, results + part_ * apart);
     for (std::size_t i = 0; i < queries_.size(); ++i) {
-      float* scores = scores_ + i * pitch_ - begin_;
-      sums[i] = exponentiate(
-          scores, finish_scores(queries_[i], first_scale == 1 ? scale : 1, soft_cap, scores));
+      if (only_part) {
+        std::copy_n(results + *only_part * apart + i * width_, size + 2, queries_[i].out);
+      } else {
+        merge(results + i * width_, apart, size, queries_[i].out);
+      }
     }
-    multiply_values();
-    for (std::size_t i = 0; i < queries_.size(); ++i)
-      scale_row(rows_ + i * width_, head_.value_size, 1 / sums[i], queries_[i].out);
   }
 
  private:
@@ -150,10 +176,38 @@ class Attending {
     return {data, reinterpret_cast<const std::byte*>(next)};
   }
 
+  /// The first key of a part from this one on.
+  static std::int64_t in_part(std::int64_t part, std::int64_t key) {
+    const std::int64_t run = key / kRunOfKeys;
+    const std::int64_t skipped = (part - run) & (kKeyParts - 1);
+    return skipped == 0 ? key : (run + skipped) * kRunOfKeys;
+  }
+  std::int64_t own(std::int64_t key) const { return in_part(part_, key); }
+
+  void attend_to_part(float scale, float soft_cap, float* results) {
+    const std::int64_t size = head_.value_size;
+    const bool has_keys = own(first_key_) < end_;
+    std::array<float, kQueriesAtOnce> sums{};
+    std::array<float, kQueriesAtOnce> largest{};
+    if (has_keys) {
+      multiply_keys();
+      for (std::size_t i = 0; i < queries_.size(); ++i) {
+        float* scores = scores_ + i * pitch_ - begin_;
+        largest[i] = finish_scores(queries_[i], scale, soft_cap, scores);
+        sums[i] = exponentiate(scores, largest[i] == -kInfinity ? 0 : largest[i]);
+      }
+      multiply_values(results);
+    }
+    for (std::size_t i = 0; i < queries_.size(); ++i) {
+      results[i * width_ + size] = sums[i];
+      results[i * width_ + size + 1] = has_keys ? largest[i] : -kInfinity;
+    }
+  }
+
   void multiply_keys() {
-    for (std::int64_t key = begin_; key < end_; key += kPanelWidth) {
-      const T* next =
-          key + kPanelWidth < end_ ? keys_at(key + kPanelWidth) : values_at(first_key_, 0);
+    for (std::int64_t key = own(begin_), after = 0; key < end_; key = after) {
+      after = own(key + kPanelWidth);
+      const T* next = after < end_ ? keys_at(after) : values_at(own(first_key_), 0);
       if (kIsNarrow && key % kPageTokens == 0) {
         for (std::int64_t i = 0; i < 2 * kPageTokens; i += 16)
           __builtin_prefetch(page_of(key).key_scales + i);
@@ -173,7 +227,7 @@ class Attending {
   /// Scales, caps and hides scores, and returns the largest.
   float finish_scores(const PagedQuery& query, float scale, float soft_cap, float* scores) const {
     V largest = splat(-kInfinity);
-    for (std::int64_t key = begin_; key < end_; key += kLanes) {
+    for (std::int64_t key = own(begin_); key < end_; key = own(key + kLanes)) {
       V score = hn::Mul(load(scores + key), splat(scale));
       if constexpr (kIsNarrow)
         score = hn::Mul(score, load(page_of(key).key_scales + key % kPageTokens));
@@ -197,7 +251,7 @@ class Attending {
   /// Leaves the weights of the values as they are stored, and returns what to divide by.
   float exponentiate(float* scores, float largest) const {
     V sum = splat(0);
-    for (std::int64_t key = begin_; key < end_; key += kLanes) {
+    for (std::int64_t key = own(begin_); key < end_; key = own(key + kLanes)) {
       V weight = exp_of_negative(hn::Sub(load(scores + key), splat(largest)));
       sum = hn::Add(sum, weight);
       if constexpr (kIsNarrow) {
@@ -210,22 +264,25 @@ class Attending {
     return hn::GetLane(hn::SumOfLanes(kD, sum));
   }
 
-  void multiply_values() {
-    std::fill_n(rows_, queries_.size() * width_, 0.0F);
-    for (std::int64_t key = first_key_, stop = 0; key < end_; key = stop) {
+  void multiply_values(float* results) {
+    std::fill_n(results, queries_.size() * width_, 0.0F);
+    const std::int64_t next_part = in_part(part_ + 1, begin_);
+    const T* const afterwards = keys_at(next_part < end_ ? next_part : begin_);
+    for (std::int64_t key = own(first_key_), stop = 0; key < end_; key = own(stop)) {
       stop = std::min(end_, round_down(key, kPageTokens) + kPageTokens);
       for (std::int64_t column = 0; column < head_.value_size; column += kPanelWidth) {
         const T* next = column + kPanelWidth < head_.value_size
                             ? values_at(key, column + kPanelWidth)
-                            : values_at(stop < end_ ? stop : key, 0);
+                        : own(stop) < end_ ? values_at(own(stop), 0)
+                                           : afterwards;
         tiles_.multiply(Pass{scores_ + (key - begin_),
                              pitch_,
                              {},
                              panel(values_at(key, column), next),
                              stop - key,
-                             rows_ + column,
+                             results + column,
                              width_,
-                             rows_ + column,
+                             results + column,
                              width_});
       }
     }
@@ -240,8 +297,9 @@ class Attending {
   std::int64_t end_;
   std::int64_t pitch_;
   std::int64_t width_;
+  std::int64_t part_ = 0;
   float* scores_;
-  float* rows_;  // The queries, and later their results.
+  float* rows_;  // The queries, and after them the results of each part.
 };
 
 }  // namespace
@@ -273,13 +331,18 @@ void append_token(const PagedHead& head, std::byte* page, std::int64_t position,
 }
 
 void attend_paged(const PagedHead& head, std::span<std::byte* const> pages,
-                  std::span<const PagedQuery> queries, float scale, float soft_cap) {
+                  std::span<const PagedQuery> queries, float scale, float soft_cap,
+                  std::optional<std::int64_t> part) {
   while (!queries.empty()) {
     const auto some = queries.first(std::min<std::size_t>(queries.size(), kQueriesAtOnce));
-    head.is_narrow ? Attending<std::int16_t>(head, pages, some).run(scale, soft_cap)
-                   : Attending<float>(head, pages, some).run(scale, soft_cap);
+    head.is_narrow ? Attending<std::int16_t>(head, pages, some).run(scale, soft_cap, part)
+                   : Attending<float>(head, pages, some).run(scale, soft_cap, part);
     queries = queries.subspan(some.size());
   }
+}
+
+void merge_each(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
+  merge(parts, pitch, size, out);
 }
 
 void rotate_each(const RowRotation& r) {
@@ -316,6 +379,7 @@ namespace tw::kernels {
 HWY_EXPORT(bytes_of_head);
 HWY_EXPORT(append_token);
 HWY_EXPORT(attend_paged);
+HWY_EXPORT(merge_each);
 HWY_EXPORT(rotate_each);
 
 std::int64_t PagedHead::bytes() const { return HWY_DYNAMIC_DISPATCH(bytes_of_head)(*this); }
@@ -326,8 +390,13 @@ void append_to_page(const PagedHead& head, std::byte* page, std::int64_t positio
 }
 
 void attend_to_pages(const PagedHead& head, std::span<std::byte* const> pages,
-                     std::span<const PagedQuery> queries, float scale, float soft_cap) {
-  HWY_DYNAMIC_DISPATCH(attend_paged)(head, pages, queries, scale, soft_cap);
+                     std::span<const PagedQuery> queries, float scale, float soft_cap,
+                     std::optional<std::int64_t> part) {
+  HWY_DYNAMIC_DISPATCH(attend_paged)(head, pages, queries, scale, soft_cap, part);
+}
+
+void merge_parts(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
+  HWY_DYNAMIC_DISPATCH(merge_each)(parts, pitch, size, out);
 }
 
 void rotate_rows(const RowRotation& rotation) { HWY_DYNAMIC_DISPATCH(rotate_each)(rotation); }

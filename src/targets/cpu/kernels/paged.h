@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <span>
 
 #include "targets/cpu/kernels/matrix.h"
@@ -10,6 +11,10 @@
 namespace tw::kernels {
 
 inline constexpr std::int64_t kPageTokens = 64;
+/// As in tiled::PagedAttention. Each part is summed by itself even where one call takes them all,
+/// so splitting the keys changes no result.
+inline constexpr std::int64_t kRunOfKeys = 256;
+inline constexpr std::int64_t kKeyParts = 8;
 
 /// Where one head of one layer lies in each page. Keys come first, with a token in each lane.
 struct PagedHead {
@@ -34,8 +39,12 @@ struct PagedQuery {
   std::int64_t position;
 };
 /// The queries are of one sequence, whose pages these are. `soft_cap` is as in graph::Attention.
+/// With a `part`, each result is that part's, as tiled::PagedAttention describes it.
 void attend_to_pages(const PagedHead& head, std::span<std::byte* const> pages,
-                     std::span<const PagedQuery> queries, float scale, float soft_cap);
+                     std::span<const PagedQuery> queries, float scale, float soft_cap,
+                     std::optional<std::int64_t> part = {});
+/// Makes a query's result from those of its parts, which are `pitch` apart.
+void merge_parts(const float* parts, std::int64_t pitch, std::int64_t size, float* out);
 
 /// Turns the first `pairs` pairs of dense rows, as graph::Rotary does.
 struct RowRotation {

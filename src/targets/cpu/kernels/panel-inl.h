@@ -70,35 +70,20 @@ struct StreamedPanel {
   }
 };
 
-/// The commonest epilogues, which are done before the sums leave their registers.
-struct Tail {
-  const float* addend = nullptr;
-  std::int64_t pitch = 0;
-  bool clips = false;  // From 0 to the ceiling.
-  float ceiling = kInfinity;
-
-  /// Keeps NaN.
-  template <class Tag, class Vector>
-  HWY_INLINE Vector clipped(Tag d, Vector x) const {
-    const Vector top = hn::Set(d, ceiling);
-    return hn::IfThenElse(hn::Gt(x, top), top, hn::IfThenZeroElse(hn::Lt(x, hn::Zero(d)), x));
-  }
-};
-
-/// Nothing if the product's epilogue needs a pass of its own.
-inline std::optional<Tail> tail_of(const Linear& p) {
-  using enum Activation;
-  if (p.gain.data || p.addends[1].data || p.gate.data || p.residual.data ||
-      p.columns % kLanes != 0 ||
-      (p.activation != kNone && p.activation != kRelu && p.activation != kClip))
-    return {};
-  return Tail{p.addends[0].data, p.addends[0].row_stride, p.activation != kNone,
-              p.activation == kClip ? p.parameter : kInfinity};
+/// From 0 to the ceiling. It keeps NaN.
+HWY_INLINE V clipped(V x, float ceiling) {
+  const V top = splat(ceiling);
+#if TW_HAS_AVX2
+  return hn::Min(top, hn::Max(splat(0), x));  // Here each gives its second operand for a NaN.
+#else
+  return hn::IfThenElse(hn::Gt(x, top), top, hn::IfThenZeroElse(hn::Lt(x, splat(0)), x));
+#endif
 }
 
 template <class Panel>
 struct WithTail : Panel {
   Tail tail;
+  std::int64_t last_lanes;  // Of its last vector, so many are columns.
 };
 
 /// out = start + left[rows][depth] x panel. A panel of narrower values has its own `multiply_add`,
@@ -136,18 +121,40 @@ HWY_INLINE void add_outer_product(const Pass& p, const float* left, const Elemen
   }
 }
 
+/// Applies the tail, which starts where the tile does. `last` is for the last vector of each row.
+template <int kRows, int kVectors>
+HWY_INLINE void finish_tile(V* sums, const Tail& tail, const FirstLanes& last) {
+  if (tail.addend.data != nullptr) {
+#pragma GCC unroll 24
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const float* from =
+          tail.addend.data + i / kVectors * tail.addend.row_stride + i % kVectors * kLanes;
+      sums[i] = hn::Add(sums[i], i % kVectors == kVectors - 1 ? last.load(from) : load(from));
+    }
+  }
+  if (!tail.clips) return;
+#pragma GCC unroll 24
+  for (int i = 0; i < kRows * kVectors; ++i) sums[i] = clipped(sums[i], tail.ceiling);
+}
+
 /// Does `tiles` times kRows rows, and moves the pass on.
 template <int kRows, class Pass>
 HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
   constexpr int kVectors = Pass::kVectors;
   constexpr std::int64_t kStep = decltype(Pass::panel)::kStep;
   constexpr bool kFinishes = requires { shared.panel.pass_rows(kRows); };
+  constexpr bool kHasTail = requires { shared.panel.tail; };
   Pass p = shared;
+  FirstLanes last;
+  if constexpr (kHasTail) last = FirstLanes(p.panel.last_lanes);
+  const auto is_last = [](int i) { return kHasTail && i % kVectors == kVectors - 1; };
   for (; tiles > 0; --tiles) {
     V sums[kRows * kVectors];
 #pragma GCC unroll 24
-    for (int i = 0; i < kRows * kVectors; ++i)
-      sums[i] = load(p.start + i / kVectors * p.start_pitch + i % kVectors * kLanes);
+    for (int i = 0; i < kRows * kVectors; ++i) {
+      const float* start = p.start + i / kVectors * p.start_pitch + i % kVectors * kLanes;
+      sums[i] = is_last(i) ? last.load(start) : load(start);
+    }
     const float* left = p.left;
     const auto* right = p.panel.data;
     if (p.depth % 2 != 0) {
@@ -161,24 +168,15 @@ HWY_NOINLINE void multiply_tiles(Pass& shared, std::int64_t tiles) {
       add_outer_product<kRows>(p, left + p.column_stride, right + kStep, sums);
       left += 2 * p.column_stride;
     }
-    if constexpr (requires { p.panel.tail; }) {
-      Tail& tail = p.panel.tail;
-      if (tail.addend != nullptr) {
-#pragma GCC unroll 24
-        for (int i = 0; i < kRows * kVectors; ++i)
-          sums[i] = hn::Add(sums[i],
-                            load(tail.addend + i / kVectors * tail.pitch + i % kVectors * kLanes));
-        tail.addend += kRows * tail.pitch;
-      }
-      if (tail.clips) {
-#pragma GCC unroll 24
-        for (V& sum : sums) sum = tail.clipped(kD, sum);
-      }
+    if constexpr (kHasTail) {
+      finish_tile<kRows, kVectors>(sums, p.panel.tail, last);
+      p.panel.tail = p.panel.tail.from(kRows, 0);
     }
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
       if constexpr (kFinishes) sums[i] = p.panel.finish(sums[i], i / kVectors, i % kVectors);
-      store(sums[i], p.out + i / kVectors * p.out_pitch + i % kVectors * kLanes);
+      float* to = p.out + i / kVectors * p.out_pitch + i % kVectors * kLanes;
+      is_last(i) ? last.store(sums[i], to) : store(sums[i], to);
     }
     if constexpr (kFinishes) p.panel.pass_rows(kRows);
     p.left += kRows * p.row_stride;

@@ -17,12 +17,4 @@ void integer_product(const Linear& product);
 /// For kMixedBytes and kBytes.
 void byte_product(const Linear& product);
 
-/// Columns `first` on of the matrix of the left operand's windows.
-void copy_windows(const Linear& product, std::int64_t first, std::int64_t depth, MutableMatrix to);
-/// With its epilogue.
-void reduce_by_channel(const Linear& product);
-
-/// All that follows the bias.
-void apply_epilogue(const Linear& product);
-
 }  // namespace tw::kernels

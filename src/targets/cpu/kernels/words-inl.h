@@ -7,6 +7,8 @@
 #define TW_KERNELS_WORDS_INL_H
 #endif
 
+#include <algorithm>
+
 #include "kernels/vector-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -36,6 +38,66 @@ HWY_INLINE Words field(Words x, int first, int count) {
 /// One of the two bfloat16 values in each lane.
 HWY_INLINE V half_of(Words pair, int which) {
   return from_bits(which == 0 ? hn::ShiftLeft<16>(pair) : hn::And(pair, words(-0x10000)));
+}
+
+/// The first lanes of a vector. Its loads and stores touch no memory past them.
+class FirstLanes {
+ public:
+  HWY_INLINE explicit FirstLanes(std::int64_t count = kLanes)
+      : count_(std::clamp<std::int64_t>(count, 0, kLanes)), mask_(hn::FirstN(kD, count_)) {}
+
+  HWY_INLINE hn::Mask<Floats> mask() const { return mask_; }
+
+  /// The other lanes are zero.
+  HWY_INLINE V load(const float* from) const {
+#if TW_HAS_AVX2
+    return hn::MaskedLoad(mask_, kD, from);
+#else
+    return HWY_LIKELY(count_ == kLanes) ? hn::LoadU(kD, from) : load_each(from);
+#endif
+  }
+
+  HWY_INLINE void store(V x, float* to) const {
+#if TW_HAS_AVX512
+    hn::BlendedStore(x, mask_, kD, to);
+#else  // A masked store is slow on some processors with AVX2.
+    HWY_LIKELY(count_ == kLanes) ? hn::StoreU(x, kD, to) : store_each(x, to);
+#endif
+  }
+
+ private:
+  HWY_NOINLINE V load_each(const float* from) const {
+    std::array<float, kLanes> lanes{};
+    std::copy_n(from, count_, lanes.data());
+    return hn::LoadU(kD, lanes.data());
+  }
+  HWY_INLINE void store_each(V x, float* to) const {
+#if TW_HAS_AVX2
+    hn::BlendedStore(x, mask_, kD, to);
+#else
+    std::array<float, kLanes> lanes;
+    hn::StoreU(x, kD, lanes.data());
+    for (std::int64_t i = 0; i < count_; ++i) to[i] = lanes[i];
+#endif
+  }
+
+  std::int64_t count_;
+  hn::Mask<Floats> mask_;
+};
+
+/// The values must fit.
+HWY_INLINE void store_bytes(Words values, std::uint8_t* to) {
+  const hn::Rebind<std::uint8_t, Floats> bytes;
+  hn::StoreU(hn::DemoteTo(bytes, values), bytes, to);
+}
+
+/// Keeps NaN.
+HWY_INLINE V maximum(V a, V b) {
+#if TW_HAS_AVX2
+  return hn::IfThenElse(hn::Eq(a, a), hn::Max(a, b), a);  // Here Max gives b if either is NaN.
+#else
+  return hn::IfThenElse(hn::Or(hn::Gt(b, a), hn::IsNaN(b)), b, a);
+#endif
 }
 
 /// Of the magnitudes. It keeps NaN, whose bits are above those of any number.

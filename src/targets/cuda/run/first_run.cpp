@@ -53,11 +53,11 @@ class OperatorCheck {
         });
     if (const auto* reduce = std::get_if<tiled::Reduce>(&work))
       note_sum(largest_magnitude(mirror_.read(reduce->x)), reduce->x.extent(-1));
-    const auto* product = std::get_if<tiled::Product>(&work);
+    const auto* product = product_in(work);
     if (const View* right = product ? std::get_if<View>(&product->right) : nullptr) {
       note_sum(
           largest_magnitude(mirror_.read(product->left)) * largest_magnitude(mirror_.read(*right)),
-          product->inner());
+          product->inner);
     }
     require_close(mirror_.read(out), wanted.cast(program_.dtype(out)).reshaped(out.shape()));
   }

@@ -7,9 +7,8 @@
 namespace tw::gpu {
 
 std::optional<DType> arithmetic_of(const tiled::Operator& op, const Locations& locations) {
-  const auto* product = std::get_if<tiled::Product>(&op.whole.work);
-  if (product == nullptr || std::holds_alternative<tiled::Product::ByChannel>(product->right))
-    return {};
+  const auto* product = product_in(op.whole.work);
+  if (product == nullptr) return {};
   if (!is_packed(*product)) return DType::kF32;
   return locations.matrices[columns_of(op)->weight].format == Format::kBF16 ? DType::kBF16
                                                                             : DType::kF16;
