@@ -168,11 +168,14 @@ def compare_when_crowded(cases: list[Case], rounds: int) -> bool:
     return passed
 
 
-def load_in_new_process(engine: str, model: Path, tensors: Tensors) -> tuple[float, float]:
-    with tempfile.NamedTemporaryFile(suffix=".npz") as inputs:
-        np.savez(inputs.name, allow_pickle=False, **tensors)
+def load_in_new_process(engine: str, model: Path, *feeds: Tensors) -> tuple[float, float]:
+    """The time to load the model and run each feed, and the peak memory."""
+    with tempfile.TemporaryDirectory() as folder:
+        files = [f"{folder}/{index}.npz" for index in range(len(feeds))]
+        for file, tensors in zip(files, feeds, strict=True):
+            np.savez(file, allow_pickle=False, **tensors)
         script = Path(__file__).with_name("cpu_load.py")
-        command = [sys.executable, str(script), engine, str(model), inputs.name, str(THREADS)]
+        command = [sys.executable, str(script), engine, str(model), str(THREADS), *files]
         seconds, peak = json.loads(subprocess.check_output(command))
     return seconds, peak
 

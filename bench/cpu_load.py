@@ -1,4 +1,4 @@
-"""Opens a session in any engine. As a program, it times that and one run, for cpu.py."""
+"""Opens a session in any engine. As a program, it times that and some runs, for cpu.py."""
 
 import json
 import re
@@ -46,11 +46,14 @@ def open_session(engine: str, model: Path | bytes, threads: int, **ours: Any) ->
 
 
 def main() -> None:
-    engine, model, inputs_file, threads = sys.argv[1:]
-    inputs = dict(np.load(inputs_file))
+    engine, model, threads, first, *others = sys.argv[1:]
+    inputs = dict(np.load(first))
     import_module(MODULES.get(engine, engine))
     start = time.perf_counter()
-    open_session(engine, Path(model), int(threads))(inputs)
+    run = open_session(engine, Path(model), int(threads))
+    run(inputs)
+    for file in others:
+        run(dict(np.load(file)))
     seconds = time.perf_counter() - start
     # Not getrusage, whose peak starts from the parent's.
     (kilobytes,) = re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())

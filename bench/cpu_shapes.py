@@ -1,4 +1,6 @@
-"""MiniLM on shapes that each come once, and peak memory on graphs whose data is mostly dead.
+"""MiniLM on shapes that each come once, and peak memory on many shapes and on mostly dead data.
+
+Install rapidocr, and then:
 
 PYTHONPATH=build/release/python build/venv/bin/python bench/cpu_shapes.py
 
@@ -6,9 +8,7 @@ The two engines take turns with blocks of the same shapes, each on two threads.
 """
 
 import argparse
-import json
 import statistics
-import subprocess
 import sys
 import tempfile
 import time
@@ -20,13 +20,15 @@ import onnx
 from onnx import NodeProto, helper, numpy_helper
 
 from common import THREADS, Tensors, minilm
-from cpu import PAUSE_SECONDS, TOLERANCE
+from cpu import PAUSE_SECONDS, TOLERANCE, load_in_new_process
 from cpu_load import ENGINES, open_session
+from zoo_models import MODELS, normal
 
 SHAPES = 150
 BLOCK = 10
-LEAST_SPEED_UP = 1.2
+LEAST_SPEED_UP = 1.3
 MOST_MEGABYTES = 200
+MOST_MEMORY_OVER_PEER = 1.5
 
 
 def sentences(rng: np.random.Generator, batch: int, tokens: int) -> Tensors:
@@ -95,12 +97,9 @@ def measure_peaks() -> bool:
     passed = True
     for title, nodes, inputs, weights in hungry_graphs():
         with tempfile.TemporaryDirectory() as folder:
-            model, arrays = Path(folder) / "model.onnx", Path(folder) / "inputs.npz"
+            model = Path(folder) / "model.onnx"
             onnx.save(model_of(nodes, inputs, weights), model)
-            np.savez(arrays, allow_pickle=False, **inputs)
-            script = Path(__file__).with_name("cpu_load.py")
-            command = [sys.executable, script, ENGINES[0], model, arrays, THREADS]
-            seconds, peak = json.loads(subprocess.check_output(list(map(str, command))))
+            seconds, peak = load_in_new_process(ENGINES[0], model, inputs)
         met = peak <= MOST_MEGABYTES * 1e6
         passed &= met
         print(
@@ -109,10 +108,21 @@ def measure_peaks() -> bool:
     return passed
 
 
+def compare_memory_on_pages() -> bool:
+    """RapidOCR's detector on 30 page sizes, in a new process for each engine."""
+    (detector,) = (model.path(Path()) for model in MODELS if model.name == "ocr_detector")
+    sides = np.random.default_rng(0).permutation(np.mgrid[20:40, 15:30].reshape(2, -1).T) * 32
+    pages = [{"x": normal(1, 3, *size)} for size in sides[:30]]
+    ours, peer = (load_in_new_process(engine, detector, *pages)[1] / 1e6 for engine in ENGINES)
+    met = ours <= MOST_MEMORY_OVER_PEER * peer
+    print(f"30 page sizes: peak {ours:.0f} MB beside {peer:.0f}{'' if met else ' MISSED'}")
+    return met
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    results = [compare_new_shapes(parser.parse_args().seed), measure_peaks()]
+    results = [compare_new_shapes(parser.parse_args().seed), compare_memory_on_pages(), measure_peaks()]
     sys.exit(0 if all(results) else 1)
 
 

@@ -215,6 +215,8 @@ void generate_tokens(const GenerateFlags& flags) {
     model.write_trace(flags.trace);
     report.line("trace", flags.trace);
   }
+  if (model.chip() == nullptr && (!flags.report.empty() || !flags.trace.empty()))
+    describe_scaling(model.scaling(!flags.report.empty()), report);
   driver::CheckResult checked;
   if (flags.check) {
     progress.update("checking against the cpu target");

@@ -121,6 +121,9 @@ void write_pages(const Prepared& model, const RunFlags& flags, std::optional<dou
     model.backend->write_trace(flags.trace);
     report.line("trace", flags.trace);
   }
+  auto* tiled = dynamic_cast<driver::TiledBackend*>(model.backend.get());
+  if (tiled != nullptr && (!flags.report.empty() || !flags.trace.empty()))
+    describe_scaling(tiled->engine().scaling(!flags.report.empty()), report);
 }
 
 void write_package(IpuProgram& program, const std::string& output, const Stopwatch& watch,

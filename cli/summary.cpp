@@ -243,4 +243,9 @@ void summarize(IpuProgram& program, const ipu::PipelineTiming& timing, Report& r
                       {"repeat_patch_words", program.repeat_patch_words()}});
 }
 
+void describe_scaling(const report::Scaling& scaling, Report& report) {
+  report.json.update(to_json(scaling));
+  report.line("cores", fmt::format("enough parallelism for {:.1f}", scaling.parallelism));
+}
+
 }  // namespace tw::cli

@@ -5,6 +5,7 @@
 #include "driver/core/check.h"
 #include "driver/ipu21/background_compiler.h"
 #include "driver/ipu21/ipu_program.h"
+#include "report/scaling.h"
 
 namespace tw::cli {
 
@@ -24,5 +25,7 @@ void list_host_nodes(const std::vector<std::string>& names, Report& report);
 
 void require_cosine(std::optional<double> given);
 void report_check(const driver::CheckResult& result, Report& report);
+
+void describe_scaling(const report::Scaling& scaling, Report& report);
 
 }  // namespace tw::cli

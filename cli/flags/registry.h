@@ -17,7 +17,7 @@ struct Registry {
     return parent.add_subcommand(name, description)->callback([this, action] { chosen = action; });
   }
   void add_threads(CLI::App* command) {
-    command->add_option("--threads", threads, "Host threads (default: every core)");
+    command->add_option("--threads", threads, "Host threads (default: one for each physical core)");
   }
 
   std::function<void()> chosen;

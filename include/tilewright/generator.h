@@ -12,7 +12,7 @@ enum class WeightPrecision : std::uint8_t { kF32, kBF16, kInt8, kInt4, kF16, kFp
 
 struct GeneratorOptions {
   Target target = Target::kCpu;
-  /// Zero is one for each core. Results do not depend on it.
+  /// Zero is one for each physical core. Results do not depend on it.
   int threads = 0;
   /// On cpu, which has no kF16, weights stay by default as the file has them, and all else is
   /// float32. On cuda, which has no kF32, the default is kF16. On ipu21 it is too, and

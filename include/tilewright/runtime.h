@@ -25,8 +25,8 @@ enum class Dispatcher : std::uint8_t {
 };
 
 struct RuntimeOptions {
-  /// Threads that run tasks; the caller is one while it waits. Zero is one for each core that the
-  /// process may use, less a dedicated dispatcher's.
+  /// Threads that run tasks; the caller is one while it waits. Zero is one for each physical core
+  /// that the process may use, less a dedicated dispatcher's.
   int workers = 0;
   Dispatcher dispatcher = Dispatcher::kWorkers;
   FillPolicy fill = FillPolicy::kSplit;

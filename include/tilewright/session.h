@@ -26,7 +26,7 @@ enum class Target : std::uint8_t {
 
 struct SessionOptions {
   Target target = Target::kIpu21;
-  /// Host threads. Zero is one for each core. Results do not depend on it.
+  /// Host threads. Zero is one for each physical core. Results do not depend on it.
   int threads = 0;
   /// How many sets of input shapes stay compiled. Zero is 4 on ipu21, and otherwise 32.
   int cached_shapes = 0;

@@ -80,7 +80,7 @@ class Generator:
             model: A folder with config.json and safetensors, its Hub name, a decoder's ONNX file,
                 or "builtin:NAME".
             target: This machine's cores, its GPU, or the simulated chip.
-            threads: Zero is one for each core. Results do not depend on it.
+            threads: Zero is one for each physical core. Results do not depend on it.
             precision: Of the weights. On cpu they stay by default as the file has them. On cuda
                 and ipu21 the default is f16.
             cache_tokens: The most that the cache holds. Zero is what memory allows. On ipu21 it

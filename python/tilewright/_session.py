@@ -82,7 +82,7 @@ class InferenceSession:
             model: An ONNX file, "builtin:NAME", or for ipu21 a .twp package. Or the bytes of
                 such a file, if it has no external data.
             target: The simulated chip, this machine's cores, or its GPU.
-            threads: Host threads. Zero is one for each core. Results do not depend on it.
+            threads: Host threads. Zero is one for each physical core. Results do not depend on it.
             cached_shapes: How many sets of input shapes stay compiled. Zero is 4 on ipu21, and
                 otherwise 32.
             profile: Whether to time every task on cpu or cuda, which a report or a trace needs.

@@ -180,13 +180,18 @@ IpuProgram& LanguageModel::compiled_step() {
   return chip()->decoder().program();
 }
 
+const report::Scaling& LanguageModel::scaling(bool predicts) {
+  return stepper_->engine().scaling(predicts);
+}
+
 void LanguageModel::write_report(const std::filesystem::path& path) {
   if (chip() != nullptr) return tw::write_report(compiled_step(), title_, path);
   const Swimlane lanes = swimlane();
   std::optional<report::Reading> reading;
   if (const auto [weights, cache] = traffic(); weights > 0)
     reading = {weights, cache, measure_bandwidth()};
-  write_file(path, {report::cpu_page(lanes, title_, *pass_seconds_, reading, {}, gpu(), usage_)});
+  write_file(path, {report::cpu_page(lanes, title_, *pass_seconds_, scaling(true), reading, {},
+                                     gpu(), usage_)});
 }
 
 void LanguageModel::write_trace(const std::filesystem::path& path) {

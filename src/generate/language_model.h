@@ -45,6 +45,8 @@ class LanguageModel : public driver::Resident {
   void sample_bandwidth();
   /// The report then has this call's requests, and its median pass in place of the last one's time.
   void describe(const Generation& call);
+  /// As driver::Engine::scaling, for the last step.
+  const report::Scaling& scaling(bool predicts);
   void write_report(const std::filesystem::path& path);
   void write_trace(const std::filesystem::path& path);
 

@@ -38,7 +38,7 @@ void group_by_name(const std::vector<SwimlaneRecord>& records, CpuBreakdown& res
   }
 }
 
-std::int64_t longest_chain(const std::vector<SwimlaneRecord>& records) {
+std::int64_t longest_chain(const std::vector<SwimlaneRecord>& records, std::int64_t dispatch) {
   struct Task {
     std::int64_t longest_block = 0;
     std::vector<TaskId> producers;
@@ -54,7 +54,7 @@ std::int64_t longest_chain(const std::vector<SwimlaneRecord>& records) {
   for (auto& [id, task] : tasks) {  // Producers have lower numbers.
     for (const TaskId producer : task.producers) {
       const auto found = tasks.find(producer);
-      if (found != tasks.end()) task.end = std::max(task.end, found->second.end);
+      if (found != tasks.end()) task.end = std::max(task.end, found->second.end + dispatch);
     }
     task.end += task.longest_block;
     longest = std::max(longest, task.end);
@@ -94,7 +94,7 @@ CpuBreakdown break_down(const Swimlane& swimlane) {
   CpuBreakdown result{trace::summarize(swimlane), {}, {}, {}};
   if (records.empty()) return result;
   result.origin = std::ranges::min_element(records, {}, &SwimlaneRecord::submitted)->submitted;
-  result.longest_chain = longest_chain(records);
+  result.longest_chain = longest_chain(records, 0);
 
   group_by_name(records, result);
   for (std::size_t i = 0; i < records.size(); ++i) {
@@ -104,6 +104,11 @@ CpuBreakdown break_down(const Swimlane& swimlane) {
   }
   for (const trace::CriticalPath::Link& link : result.summary.critical_path.links)
     result.operators[result.operator_of(link.record)].path += link.kernel;
+  const auto dispatch =
+      std::max(result.summary.receive_to_start.median, result.summary.doorbell_to_start.median);
+  if (const std::int64_t chain = longest_chain(records, static_cast<std::int64_t>(dispatch));
+      chain > 0)
+    result.parallelism = static_cast<double>(result.busy) / static_cast<double>(chain);
   charge_idle_cores(swimlane, result);
   return result;
 }

@@ -35,6 +35,7 @@ struct CpuBreakdown {
   std::int64_t busy = 0;
   /// Kernel time along the longest chain of dependencies, which no number of cores would shorten.
   std::int64_t longest_chain = 0;
+  double parallelism = 1;  // As in Scaling.
 
   int operator_of(std::size_t record) const { return nodes[node_of[record]].op; }
 };

@@ -6,6 +6,7 @@
 #include <optional>
 #include <string>
 #include "report/cpu_advice.h"
+#include "report/scaling.h"
 #include "support/json.h"
 
 namespace tw::report {
@@ -20,9 +21,13 @@ struct Reading {
 /// With the keys that `generate --json` has for each request.
 Json to_json(const Usage& usage);
 
+/// From the times that the run itself recorded. It predicts nothing.
+Scaling scaling_of(const Swimlane& swimlane);
+
 /// The HTML report of a run on the task runtime. `run_seconds` is the median of the timed runs.
 /// `gpu` names the one that it ran on, if any. `requests` are a decoder's.
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
+                     const std::optional<Scaling>& scaling = {},
                      const std::optional<Reading>& reading = {}, const CpuCommands& commands = {},
                      const std::optional<std::string>& gpu = {},
                      std::span<const Usage> requests = {});

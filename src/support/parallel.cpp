@@ -4,16 +4,23 @@
 
 #include <algorithm>
 #include <atomic>
+#include <cstdlib>
 #include <exception>
 #include <mutex>
 
 #include "os/cgroup.h"
+#include "os/cores.h"
 #include "support/interrupt.h"
 
 namespace tw {
 
 int default_thread_count() {
-  return std::min(omp_get_max_threads(), os::cgroup_cores().value_or(omp_get_max_threads()));
+  int threads = omp_get_max_threads();
+  // Unless OpenMP has been told what to use, it counts logical processors.
+  if (const std::vector<int> allowed = os::allowed_processors();
+      threads == std::ssize(allowed) && std::getenv("OMP_NUM_THREADS") == nullptr)
+    threads = os::physical_cores(allowed);
+  return std::min(threads, os::cgroup_cores().value_or(threads));
 }
 
 int thread_count() { return omp_get_max_threads(); }

@@ -22,8 +22,8 @@ bool supports(const graph::Op& op);
 
 /// Which kernels a target has.
 enum class Repertoire : std::uint8_t {
-  /// None for groups within one convolution, a reduction of dense columns, a running sum, a sort
-  /// or a scatter.
+  /// None for groups within one convolution, a reduction of dense columns, a norm whose gain is
+  /// broadcast, a running sum, a sort or a scatter.
   kBasic,
   kFull,
 };

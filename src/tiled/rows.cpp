@@ -93,8 +93,14 @@ OpenOperator open_pointwise(Expression::Step step, const Shape& shape) {
 
 View emit_norm(Emitter& emitter, const graph::Norm& form, std::span<const View> operands) {
   const View x = emitter.with_dense_rows(operands[0]);
-  const View gain = emitter.with_dense_rows(operands[1]);
-  const View bias = emitter.with_dense_rows(operands[2]);
+  // A group norm has one gain and one bias for a whole image, which are not worth spreading.
+  const bool is_uniform =
+      emitter.has_full_repertoire() && operands[1].stride(0) == 0 && operands[2].stride(0) == 0;
+  const auto row = [&](const View& given) {
+    return is_uniform ? emitter.as(DType::kF32, given) : emitter.with_dense_rows(given);
+  };
+  const View gain = row(operands[1]);
+  const View bias = row(operands[2]);
   return emit_on_rows(emitter, x, x.extent(-1), [&](const View& rows) {
     return Norm{form, rows, gain, bias};
   });

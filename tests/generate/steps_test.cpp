@@ -4,6 +4,7 @@
 #include "targets/cpu/weights.h"
 #include "targets/cuda/plan.h"
 #include "tiled/host_executor.h"
+#include "tiled/split_keys.h"
 
 namespace tw::generate {
 namespace {
@@ -28,7 +29,7 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
   tiled::HostCache cache;
   Rng rng(2);
   std::array<Tokens, 2> texts;
-  for (const Shape& counts : {Shape{60, 3}, Shape{7, 1}, Shape{1, 1}}) {
+  for (const Shape& counts : {Shape{60, 3}, Shape{7, 1}, Shape{230, 1}, Shape{1, 1}}) {
     std::vector<Feed> feeds;
     Shape tokens;
     Shape picked;
@@ -48,13 +49,17 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
     std::vector<Tensor> inputs = model.decoder->at_positions(positions);
     inputs.insert(inputs.begin(), {Tensor::from({DType::kI64, {std::ssize(tokens)}}, tokens),
                                    Tensor::from({DType::kI64, {2}}, picked)});
-    const tiled::Program lowered =
-        tiled::lower(model.decoder->step(std::ssize(tokens), 2), inputs.size(), weights.source());
+    const auto lowered = [&](tiled::Repertoire repertoire) {
+      return lower(model.decoder->step(std::ssize(tokens), 2), inputs.size(), weights.source(),
+                   repertoire);
+    };
+    const tiled::Program full = lowered(tiled::Repertoire::kFull);
     tiled::HostCache next;
     const std::vector<float> found =
         steps.step(feeds, {}).part(0, 2 * model.vocabulary).to<float>();
     for (const tiled::Program& program :
-         {tile(lowered, cpu::Tiling(4)), gpu::make_plan(lowered).program}) {
+         {tile(full, cpu::Tiling(4, {})), tile(split_keys(full, 1000), cpu::Tiling(32, {})),
+          gpu::make_plan(lowered(tiled::Repertoire::kBasic)).program}) {
       const tiled::Placement placement = place(program);
       const tiled::Schedule order = schedule(program, placement);
       verify(program, placement, order);

@@ -5,6 +5,8 @@
 
 #include <fstream>
 
+#include "os/cores.h"
+
 namespace tw::os {
 namespace {
 
@@ -21,6 +23,17 @@ class Cgroups : public testing::Test {
   std::filesystem::path root_ =
       std::filesystem::temp_directory_path() / ("tilewright-cgroup-" + std::to_string(getpid()));
 };
+
+using PhysicalCores = Cgroups;
+
+TEST_F(PhysicalCores, TheThreadsOfOneCoreCountOnce) {
+  for (const std::string processor : {"0", "2"})
+    put("sys/devices/system/cpu/cpu" + processor + "/topology/thread_siblings_list", "0,2");
+  put("sys/devices/system/cpu/cpu1/topology/thread_siblings_list", "1,3");
+  EXPECT_EQ(physical_cores(std::vector{0, 1, 2}, root_), 2);
+  EXPECT_EQ(physical_cores(std::vector{0, 2}, root_), 1);
+  EXPECT_EQ(physical_cores(std::vector{0, 8, 9}, root_), 3);
+}
 
 TEST_F(Cgroups, Version2TakesTheLeastOfAGroupAndThoseAboveIt) {
   put("proc/self/cgroup", "0::/user/job:1");

@@ -308,3 +308,15 @@ def test_the_command(tw, folder, tmp_path):
     assert "builtin:qwen3-0.6b" in tw.refuses("generate", "builtin:vit-small", "--tokens", 1)
     assert "Hub name" in tw.refuses("generate", "some/name", "--tokens", 1)
     assert "would replace" in tw.refuses(*arguments, "--report", folder / "config.json")
+
+
+@pytest.mark.parametrize("case", ["llama", "gemma2"])
+def test_splitting_the_keys_among_many_threads_changes_nothing(tmp_path, case):
+    write_folder(tmp_path, case, max_position_embeddings=4096)
+    prompt = np.random.default_rng(0).integers(0, 50, 2300).tolist()
+    logprobs = []
+    for threads in (1, 32):
+        generator = tilewright.Generator(tmp_path, threads=threads)
+        generator.generate([prompt], 4, ignore_eos=True, logprobs=0)
+        logprobs.append([each.logprob for each in generator.last.logprobs[0]])
+    assert logprobs[0] == logprobs[1]

@@ -206,3 +206,27 @@ def test_embed_layer_normalization(tw):
         net.EmbedLayerNormalization(ids, kinds, *tables, mask, outputs=3, **MICROSOFT),
         1e-4,
     )
+
+
+@pytest.mark.parametrize("form", ["QDQ", "QOperator"])
+@pytest.mark.parametrize("activations", ["QInt8", "QUInt8"])
+def test_a_quantised_convolutional_net(tw, tmp_path, form, activations):
+    net = Net(opset=20)
+    y = net.Conv(net.x(2, 3, 17, 20), net.random(24, 3, 3, 3, scale=0.2), net.random(24))
+    y = net.Conv(net.Relu(y), net.random(24, 1, 3, 3, scale=0.3), group=24, pads=[1] * 4)
+    y = net.Conv(net.Relu(y), net.random(40, 24, 3, 3, scale=0.1), strides=[2, 2], pads=[1] * 4)
+    y = net.Conv(y, net.random(10, 40, 1, 1, scale=0.1), net.random(10))
+    model, path = net.model(y), tmp_path / "quantised.onnx"
+    model.graph.output[0].CopyFrom(onnx.helper.make_tensor_value_info(y, 1, [2, 10, 8, 9]))
+    quantization.quantize_static(
+        model,
+        path,
+        Samples(net.inputs),
+        quantization.QuantFormat[form],
+        per_channel=True,
+        reduce_range=True,  # Without VNNI, ONNX Runtime's own sums would saturate.
+        activation_type=quantization.QuantType[activations],
+    )
+    model = onnx.load(path)
+    found, _ = tw.run(*tw.save(model, net.inputs), "--target", "cpu", "--check")
+    assert error_of(found[y], onnx_runtime(model, net.inputs)[y]) < 2e-3

@@ -103,3 +103,20 @@ def test_a_long_table_shows_its_first_rows_and_the_selection(tw, report):
     names = [row["Operator"] for row in page.table("#operators")]
     assert names == [f"product {i}." for i in [*range(500), 599]]
     assert "other 99" in page.text("#operators caption")
+
+
+def test_more_cores_are_predicted_to_help_only_where_there_is_work_for_them(tw, report):
+    def predicted(net, y):
+        page, run = report(*tw.save(net.model(y)), "--target", "cpu", "--threads", 16)
+        assert "Predicted, not measured" in page.text("#predictions")
+        seconds = {each["cores"]: each["seconds_if_memory_keeps_up"] for each in run["predicted"]}
+        assert all(each["seconds"] >= seconds[each["cores"]] for each in run["predicted"])
+        return run["parallelism"], seconds[1] / seconds[16]
+
+    net = Net()
+    assert min(predicted(net, net.MatMul(net.x(1024, 768), net.random(768, 768)))) > 3
+    net = Net()
+    y = net.x(1, 16)
+    for _ in range(50):
+        y = net.Tanh(net.MatMul(y, net.random(16, 16)))
+    assert predicted(net, y)[0] <= 1

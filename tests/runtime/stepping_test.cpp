@@ -108,6 +108,18 @@ TEST(Stepping, RandomProgramsEqualSerialExecution) {
   for (const auto& kind : gated) EXPECT_GT(kind.second, 50U);
 }
 
+TEST(Stepping, ManyWorkersLoseNoTask) {
+  for (std::uint64_t seed = 0; seed < 90 && !HasFailure(); ++seed) {
+    SCOPED_TRACE("seed " + std::to_string(seed));
+    RuntimeOptions options = random_options(seed);
+    options.workers = seed % 3 == 0 ? 70 : 9;  // 70 need a second word of bits for their queues.
+    SteppedRuntime runtime(options, seed);
+    RandomProgram program(seed, 80, false);
+    program.meanwhile = [&] { runtime.let_others_run(); };
+    check_against_serial_order(runtime, program);
+  }
+}
+
 TEST(Stepping, OnlyConsumersOfRunningTasksAreGated) {
   for (std::uint64_t seed = 0; seed < 60 && !HasFailure(); ++seed) {
     SteppedRuntime runtime({.workers = 3, .dispatcher = Dispatcher::kDedicated, .swimlane = true},

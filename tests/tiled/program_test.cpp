@@ -4,6 +4,7 @@
 #include "passes/passes.h"
 #include "reference/interpreter.h"
 #include "tiled/host_executor.h"
+#include "tiled/in_place.h"
 #include "tiled/tiling.h"
 
 namespace tw::tiled {
@@ -39,6 +40,23 @@ graph::Graph with_all_work(std::int64_t rows) {
             {x, b.slice(range, 0, 0, 1), b.slice(range, 0, 1, 1), bytes, b.scalar(3, x)});
   b.output("sums", b.apply(kMul, {sums, b.scalar(1e-7, x)}));
   b.output("weights", b.add(graph::Softmax{}, {b.matmul(y, b.swap_axes(y, 2, 3))}));
+  auto image = b.add(graph::Pool{{{2, 2}, {1, 1}, {1, 1}, {1, 1, 0, 0}}, Reduction::kMax}, {y});
+  image = b.add(graph::Concat{1}, {image, b.apply(kTanh, {y})});
+  for (const int axis : {1, 2}) {
+    image = b.add(graph::Resample{.axis = axis,
+                                  .size = 5,
+                                  .numerator = 5,
+                                  .denominator = b.shape(image)[axis],
+                                  .filter = graph::Resample::Filter::kLinear},
+                  {image});
+  }
+  const auto best = b.add(graph::Sort{2, true}, {image});
+  const graph::Gather along_rows{graph::Gather::Form::kElements, 3};
+  b.output("moved", b.add(graph::Scatter{along_rows, kAdd},
+                          {image, best, b.add(along_rows, {image, best})}));
+  b.output("states",
+           b.add(graph::Recurrent{.cell = graph::Recurrent::Cell::kLstm, .backwards = true},
+                 {b.swap_axes(x, 0, 1), constant({4, 16}), constant({16}), constant({2, 8})}));
   b.output("running", b.apply(kSin, {b.add(graph::CumSum{}, {x})}));
   b.output("means", b.add(graph::Reduce{Reduction::kMean}, {b.add(graph::Concat{1}, {y, heads})}));
   return std::move(b).finish();
@@ -47,13 +65,13 @@ graph::Graph with_all_work(std::int64_t rows) {
 /// Cuts wherever a Task may be cut.
 Tiling random_tiling(Rng& rng) {
   return [&rng](const Tile& whole) {
-    const auto* gather = std::get_if<Gather>(&whole.work);
-    if (std::holds_alternative<Interpret>(whole.work) || (gather && !gather->is_lookup()))
+    if (std::holds_alternative<Interpret>(whole.work) ||
+        std::holds_alternative<Scatter>(whole.work))
       return std::vector<Box>(1);
     Shape axes = whole.out.shape();
-    if (!std::holds_alternative<Product>(whole.work) &&
-        !std::holds_alternative<Pointwise>(whole.work) && !std::holds_alternative<Copy>(whole.work))
+    if (expression_in(whole.work) == nullptr && !std::holds_alternative<Copy>(whole.work))
       axes.pop_back();
+    if (std::holds_alternative<Recurrence>(whole.work)) axes.resize(1);
     std::vector<Box> boxes(1);
     for (const std::int64_t extent : axes) {
       std::vector<Box> finer;
@@ -70,7 +88,8 @@ struct Compiled {
   explicit Compiled(std::uint64_t seed)
       : rng(seed),
         model(with_all_work(rng.integer(2, 9))),
-        program(tile(lower(passes::legalize(model, supports), 1, {}), random_tiling(rng))),
+        program(tile(concatenate_in_place(lower(passes::legalize(model, supports), 1, {})),
+                     random_tiling(rng))),
         placement(place(program)),
         order(schedule(program, placement)) {}
 
@@ -106,8 +125,8 @@ TEST(TileProgram, AnyTilingInAnyLegalOrderEqualsTheReference) {
     EXPECT_TRUE(compiled.equals_reference(seed)) << "seed " << seed;
     std::set<std::size_t> kinds;
     for (const Operator& op : compiled.program.operators) kinds.insert(op.whole.work.index());
-    // All but the two that need a decoder's cache, and the one that needs an encoder's pack.
-    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 3) << testing::PrintToString(kinds);
+    // All but the three that need a decoder's cache, and the one that needs an encoder's pack.
+    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 4) << testing::PrintToString(kinds);
   }
 }
 
@@ -136,15 +155,15 @@ TEST(TileVerifier, RejectsAWriteThatMayOvertakeARead) {
   graph::Builder b;
   auto x = b.input("x", {DType::kF32, {4, 4}});
   const auto first = b.apply(Function::kExp, {x});
-  b.output("y", b.apply(Function::kNeg, {first}));
-  b.output("z", b.apply(Function::kNeg, {b.apply(Function::kAbs, {x})}));  // Which reuses `first`.
+  b.output("y", b.add(graph::Softmax{}, {first}));
+  b.output("z", b.add(graph::Softmax{}, {b.apply(Function::kAbs, {x})}));  // Reuses `first`.
   const Program program =
       tile(lower(std::move(b).finish(), 1, {}), [](const Tile&) { return std::vector<Box>(1); });
   const Placement placement = place(program);
   Schedule order = schedule(program, placement);
   order.steps[2].producers = {0};
   EXPECT_THAT(test::message_of<InternalError>([&] { verify(program, placement, order); }),
-              testing::HasSubstr("task 2 (abs of '') must follow task 1 (neg of '')"));
+              testing::HasSubstr("task 2 (abs of '') must follow task 1 (softmax of '')"));
 }
 
 TEST(TileVerifier, RejectsAnOverlapOfLiveBuffers) {

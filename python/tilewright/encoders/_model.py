@@ -61,7 +61,7 @@ class EncoderModel(abc.ABC):
 
         Args:
             model: A Hub name, a folder, or an ONNX file with its tokenizer beside it.
-            threads: Zero is one for each core. Results do not depend on it.
+            threads: Zero is one for each physical core. Results do not depend on it.
             precision: Of the products. The default is "f32".
             revision: A branch, tag or commit of a model on the Hub. "NAME@REVISION" says the same.
             profile: Whether to time every task, which trace() needs.

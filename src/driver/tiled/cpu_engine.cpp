@@ -1,6 +1,7 @@
 #include <bit>
 
 #include "driver/tiled/engine.h"
+#include "driver/tiled/replays.h"
 #include "support/arithmetic.h"
 #include "support/parallel.h"
 #include "targets/cpu/bandwidth.h"
@@ -94,8 +95,9 @@ class CpuEngine : public Engine {
    public:
     Program(CpuEngine& engine, cpu::BoundProgram bound, const tiled::Schedule& schedule)
         : engine_(engine),
-          executable_(std::move(bound), schedule, engine.runtime(), engine.options().profile) {
-      const cpu::BoundProgram& own = executable_.program();
+          executable_(std::make_shared<cpu::Executable>(
+              std::move(bound), schedule, engine.runtime(), engine.options().profile)) {
+      const cpu::BoundProgram& own = executable_->program();
       facts = {own.products(),
                {},
                own.weight_bytes(),
@@ -107,15 +109,17 @@ class CpuEngine : public Engine {
                      const Poll& poll) override {
       if (!facts.caches.empty()) engine_.cache_->locate(rows.places.first(rows.live));
       engine_.workspace_.parameters = {engine_.cache_.get(), rows};
-      return executable_.run(engine_.runtime(), engine_.workspace_, inputs, poll);
+      if (engine_.options().profile)
+        engine_.running_.add(executable_, inputs, engine_.workspace_.parameters);
+      return executable_->run(engine_.runtime(), engine_.workspace_, inputs, poll);
     }
     NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) override {
-      return executable_.program().run_in_order(engine_.workspace_, inputs, probe);
+      return executable_->program().run_in_order(engine_.workspace_, inputs, probe);
     }
 
    private:
     CpuEngine& engine_;
-    cpu::Executable executable_;
+    std::shared_ptr<cpu::Executable> executable_;
   };
 
   Runtime& runtime() {
@@ -136,13 +140,19 @@ class CpuEngine : public Engine {
     return std::make_unique<Program>(*this, std::move(bound), schedule);
   }
   std::function<Swimlane()> take_swimlane() override {
+    last_ = std::exchange(running_, {});
     return [taken = runtime().take_swimlane()] { return taken; };
+  }
+  double measure_parallelism() override { return last_.parallelism(); }
+  std::vector<report::Prediction> predict() override {
+    return last_.predictions(weights_.all_packed());
   }
 
   std::optional<std::int64_t> vocabulary_;
   cpu::Weights weights_;
   cpu::Workspace workspace_;
   std::unique_ptr<cpu::PageCache> cache_;
+  Replays running_, last_;  // Of this timed work, and of the last.
   std::unique_ptr<Runtime> runtime_;
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <sstream>
 
+#include "report/cpu_page.h"
 #include "support/error.h"
 #include "support/memory.h"
 #include "support/parallel.h"
@@ -62,6 +63,7 @@ void Engine::timed(const std::function<void()>& work) {
   if (is_timing_) return work();
   if (options_.profile) take_swimlane();  // What other work has left.
   const auto start = std::chrono::steady_clock::now();
+  scaling_.reset();
   is_timing_ = true;
   const std::unique_ptr<bool, void (*)(bool*)> reset(&is_timing_,
                                                      [](bool* flag) { *flag = false; });
@@ -75,6 +77,14 @@ Swimlane Engine::swimlane() const {
           "a report or a trace on {} needs a session that was made with 'profile'",
           name_of(options_.target));
   return swimlane_ ? swimlane_() : Swimlane();
+}
+
+double Engine::measure_parallelism() { return report::scaling_of(swimlane()).parallelism; }
+
+const report::Scaling& Engine::scaling(bool predicts) {
+  if (!scaling_) scaling_ = {measure_parallelism()};
+  if (predicts && scaling_->predictions.empty()) scaling_->predictions = predict();
+  return *scaling_;
 }
 
 std::unique_ptr<Engine> make_engine(NamedTensors weights, const Options& options) {

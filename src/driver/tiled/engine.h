@@ -3,6 +3,7 @@
 #include <list>
 
 #include "driver/core/backend.h"
+#include "report/scaling.h"
 #include "tiled/lower.h"
 #include "tiled/schedule.h"
 
@@ -86,6 +87,8 @@ class Engine : public Resident {
   void timed(const std::function<void()>& work);
   // Of the last such work.
   Swimlane swimlane() const;
+  /// It may take several times as long as that work did. Only the cpu target `predicts`.
+  const report::Scaling& scaling(bool predicts);
   double seconds() const { return run_time_.count(); }
 
   // For a decoder.
@@ -108,6 +111,9 @@ class Engine : public Resident {
   virtual std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) = 0;
   /// What has run since the last call, which may be worked out only when it is asked for.
   virtual std::function<Swimlane()> take_swimlane() = 0;
+  virtual double measure_parallelism();
+  virtual std::vector<report::Prediction> predict() { return {}; }
+
   /// Dumps and verifies it, as the options ask.
   void inspect(const tiled::Program& program, const tiled::Placement& placement,
                const tiled::Schedule& schedule) const;
@@ -120,6 +126,7 @@ class Engine : public Resident {
  private:
   const Options options_;
   std::int64_t pieces_ = 1;
+  std::optional<report::Scaling> scaling_;
   bool is_timing_ = false;
   std::chrono::duration<double> run_time_{};
 };

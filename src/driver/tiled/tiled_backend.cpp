@@ -165,9 +165,9 @@ void TiledBackend::write_report(const std::filesystem::path& path, std::optional
             with_larger_batch(*commands.same, inputs(), last_types_, kTimesTheBatch))
       commands.larger_batch = larger->command;
   }
-  write_file(
-      path, {report::cpu_page(engine_->swimlane(), title_, seconds.value_or(engine_->seconds()), {},
-                              commands, engine_->gpu())});
+  const Swimlane lanes = engine_->swimlane();
+  write_file(path, {report::cpu_page(lanes, title_, seconds.value_or(engine_->seconds()),
+                                     engine_->scaling(true), {}, commands, engine_->gpu())});
 }
 
 void TiledBackend::write_trace(const std::filesystem::path& path) {

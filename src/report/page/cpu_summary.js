@@ -58,10 +58,20 @@ function readingFacts() {
       data.gpu ? "the GPU copies memory" : "these threads only read the weights"]]];
 }
 
+function showPredictions() {
+  if (!data.scaling.predicted) return;
+  const row = (tag, cells) => el("tr", {}, ...cells.map((cell) => el(tag, {}, cell)));
+  byId("predictions").hidden = false;
+  byId("predictions").append(el("table", {},
+    el("thead", {}, row("th", ["Cores", "Predicted time", "Predicted, if memory keeps up"])),
+    el("tbody", {}, ...data.scaling.predicted.map((each) => row("td", [String(each.cores),
+      duration(1e9 * each.seconds), duration(1e9 * each.seconds_if_memory_keeps_up)])))));
+}
+
 function showCpuSummary() {
   showHeader([`Measured on ${data.gpu ?? "a CPU"}`,
     counted(data.cores, data.gpu ? "multiprocessor" : "thread"), counted(data.tasks, "task")]);
-  const parallelism = shareOf(data.busy, data.longest_chain).toFixed(1);
+  const parallelism = data.scaling.parallelism.toFixed(1);
   byId("duration").append(
     el("div", { class: "big" }, duration(1e9 * data.run_seconds),
       el("small", {}, data.reading ? " median pass over the weights" : " median run")),
@@ -72,5 +82,6 @@ function showCpuSummary() {
       ["Longest chain of tasks", duration(data.longest_chain)],
       ["Parallelism", `enough for ${parallelism} cores`]));
   showCpuBound();
+  showPredictions();
   showAdvice();
 }

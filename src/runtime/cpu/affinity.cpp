@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "os/cgroup.h"
+#include "os/cores.h"
 
 #ifdef __linux__
 #include <pthread.h>
@@ -58,16 +59,31 @@ void allow_usable_cores(std::thread::native_handle_type /*thread*/) {}
 
 #endif
 
-int usable_cores() {
-  int cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
+namespace {
+
+std::vector<int> usable_processors() {
 #ifdef __linux__
-  cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof(allowed), &allowed) == 0) {
-    allowed = cores_of_all_places().value_or(allowed);
-    cores = CPU_COUNT(&allowed);
+  if (const auto all = cores_of_all_places()) {
+    std::vector<int> processors;
+    for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+      if (CPU_ISSET(processor, &*all)) processors.push_back(processor);
+    }
+    return processors;
   }
 #endif
+  return os::allowed_processors();
+}
+
+/// For a count that is 0 where it is unknown.
+int within_quota(int cores) {
+  if (cores == 0) cores = std::max(1, static_cast<int>(std::thread::hardware_concurrency()));
   return std::min(cores, os::cgroup_cores().value_or(cores));
 }
+
+}  // namespace
+
+int usable_cores() { return within_quota(static_cast<int>(usable_processors().size())); }
+
+int usable_physical_cores() { return within_quota(os::physical_cores(usable_processors())); }
 
 }  // namespace tw::runtime

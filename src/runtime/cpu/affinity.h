@@ -11,6 +11,8 @@ namespace tw::runtime {
 
 /// Their number, or fewer if the process has a CPU quota.
 int usable_cores();
+/// The same, with the hardware threads of one core counted once.
+int usable_physical_cores();
 
 /// Lets a thread use all of them: one that this thread has just started, or this one itself.
 void allow_usable_cores(std::thread::native_handle_type thread);

@@ -22,7 +22,7 @@ RuntimeOptions resolve(RuntimeOptions options) {
   check_range("task_slots", options.task_slots, std::size_t{1}, kMostTaskSlots);
   if (options.workers == 0) {
     const int reserved = options.dispatcher == Dispatcher::kDedicated ? 1 : 0;
-    options.workers = std::clamp(usable_cores() - reserved, 1, kMostWorkers);
+    options.workers = std::clamp(usable_physical_cores() - reserved, 1, kMostWorkers);
   }
   return options;
 }

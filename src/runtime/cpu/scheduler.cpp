@@ -13,6 +13,7 @@ Scheduler::Scheduler(const RuntimeOptions& options, int threads, int regulars)
       threads_(threads),
       swimlane_(options.swimlane ? std::make_unique<SwimlaneLog>(options.workers) : nullptr),
       ring_(options.task_slots),
+      stocked_(threads),
       parking_(threads, regulars) {
   reserve(options.task_slots);
 }
@@ -35,6 +36,7 @@ void Scheduler::start_replay(std::span<Task* const> roots, std::size_t sinks) {
 }
 
 void Scheduler::enqueue(Desk& desk, std::span<Task* const> tasks) {
+  stocked_.set(desk.thread);
   const std::span<Task* const> overflow = desk.queue.push(tasks);
   if (!overflow.empty()) pile_.push(overflow);
   announce();

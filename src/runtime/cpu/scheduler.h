@@ -9,6 +9,7 @@
 #include "runtime/cpu/parking.h"
 #include "runtime/cpu/payload.h"
 #include "runtime/cpu/ready_queue.h"
+#include "runtime/cpu/stocked_queues.h"
 #include "runtime/cpu/swimlane_log.h"
 #include "runtime/cpu/task_ring.h"
 #include "runtime/cpu/tuning.h"
@@ -88,6 +89,7 @@ class Scheduler {
     ReadyQueue queue;
     alignas(kCacheLine) Task* next = nullptr;  // Ready, and kept because its inputs are in cache.
     std::size_t unreported_sinks = 0;
+    int thread = 0;
   };
 
   Scheduler(const RuntimeOptions& options, int threads, int regulars);
@@ -128,6 +130,7 @@ class Scheduler {
   const std::unique_ptr<SwimlaneLog> swimlane_;
   TaskRing ring_;
   SharedPile pile_;
+  StockedQueues stocked_;
   Parking parking_;
 
  private:

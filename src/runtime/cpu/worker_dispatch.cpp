@@ -32,7 +32,8 @@ class WorkerDispatch final : public Scheduler {
  public:
   WorkerDispatch(const RuntimeOptions& options, int cores)
       : Scheduler(options, options.workers, cores), cores_(options.workers) {
-    for (int thread = 0; thread < threads_; ++thread) cores_[thread].thread = thread;
+    for (int thread = 0; thread < threads_; ++thread)
+      cores_[thread].thread = cores_[thread].desk.thread = thread;
   }
 
   bool has_role(int /*thread*/) const override { return true; }
@@ -49,8 +50,7 @@ class WorkerDispatch final : public Scheduler {
 
   bool has_work(int /*thread*/) const override {
     return ring_.has_unadmitted() || pile_.size() != 0 ||
-           std::ranges::any_of(cores_,
-                               [](const Core& core) { return core.desk.queue.size() != 0; });
+           stocked_.any_of(0, [&](int owner) { return cores_[owner].desk.queue.size() != 0; });
   }
 
   void withdraw(int thread) override {
@@ -193,18 +193,21 @@ class WorkerDispatch final : public Scheduler {
 
   Step go_idle(Core& core) {
     report_sinks(core.desk);
+    if (core.desk.queue.size() == 0) stocked_.clear(core.thread);
     parking_.begin_search(core.thread);
     return Step::kIdle;
   }
 
   Task* steal(Core& thief) {
-    for (int i = thief.thread + 1; i < thief.thread + threads_; ++i) {
-      ReadyQueue& victim = cores_[i < threads_ ? i : i - threads_].desk.queue;
-      if (victim.size() == 0) continue;
+    Task* stolen = nullptr;
+    stocked_.any_of(thief.thread + 1, [&](int owner) {
+      ReadyQueue& victim = cores_[owner].desk.queue;
+      if (owner == thief.thread || victim.size() == 0) return false;
       std::array<Task*, kBatch> batch;
-      if (Task* task = keep_first(thief.desk, {batch.data(), victim.take(batch)})) return task;
-    }
-    return nullptr;
+      stolen = keep_first(thief.desk, {batch.data(), victim.take(batch)});
+      return stolen != nullptr;
+    });
+    return stolen;
   }
 
   static void acknowledge(Core& core) {

@@ -22,7 +22,8 @@ kernels::Matrix left_of(const Part& part, const tiled::Product& op, std::int64_t
                            part.frame.first_of(op.norm->gain),
                            part.frame.first_of(op.norm->bias),
                            {normal, op.inner},
-                           op.norm->form.centred});
+                           op.norm->form.centred,
+                           op.norm->gain.stride(0) == 0});
   return {normal, op.inner};
 }
 

@@ -18,7 +18,7 @@ kernels::Rows rows_of(const Part& part, const tiled::View& x) {
 void run_rows(const Part& part, const tiled::Norm& op) {
   kernels::normalize_rows({part.rows().count, op.x.extent(-1), op.form.epsilon, part.own_rows(op.x),
                            part.frame.first_of(op.gain), part.frame.first_of(op.bias),
-                           part.result(), op.form.centred});
+                           part.result(), op.form.centred, op.gain.stride(0) == 0});
 }
 
 void run_rows(const Part& part, const tiled::Rotation& op) {

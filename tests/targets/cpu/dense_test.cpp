@@ -15,8 +15,8 @@ using Dense = test::OnEachInstructionSet;
 INSTANTIATE_TEST_SUITE_P(, Dense, test::instruction_sets(), test::name_of_instruction_set);
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr std::array kActivations{Activation::kNone, Activation::kRelu, Activation::kGeluErf,
-                                  Activation::kGeluTanh, Activation::kGeluQuick};
+constexpr std::array kActivations{Function::kGeluErf, Function::kGeluTanh, Function::kGeluQuick,
+                                  Function::kSilu};
 
 /// A random matrix with a gap after each row, or column, which no kernel may touch.
 class Grid {
@@ -55,14 +55,13 @@ class Grid {
   MutableMatrix matrix_;
 };
 
-double activated(Activation activation, double x) {
+double activated(Function activation, double x) {
   switch (activation) {
-    case Activation::kRelu: return std::max(x, 0.0);
-    case Activation::kGeluErf: return x / 2 * std::erfc(-x / std::numbers::sqrt2);
-    case Activation::kGeluTanh:
+    case Function::kGeluErf: return x / 2 * std::erfc(-x / std::numbers::sqrt2);
+    case Function::kGeluTanh:
       return x / 2 * (1 + std::tanh(std::sqrt(2 / std::numbers::pi) * (x + 0.044715 * x * x * x)));
-    case Activation::kGeluQuick: return x / (1 + std::exp(-1.702 * x));
-    default: return x;
+    case Function::kGeluQuick: return x / (1 + std::exp(-1.702 * x));
+    default: return x / (1 + std::exp(-x));
   }
 }
 
@@ -82,7 +81,6 @@ TEST_P(Dense, LinearMatchesItsDefinition) {
     PackedMatrix packed(inner, columns);
     packed.fill({0, inner, 0, columns}, right.in());
     const bool plain = i % 11 == 0;
-    const Activation activation = kActivations[i % kActivations.size()];
     linear({.rows = rows,
             .inner = inner,
             .columns = columns,
@@ -90,13 +88,12 @@ TEST_P(Dense, LinearMatchesItsDefinition) {
             .right = right.in(),
             .packed = i % 2 == 0 ? &packed : nullptr,
             .bias = plain ? nullptr : bias.in().data,
-            .activation = activation,
-            .residual = plain ? Matrix{} : residual.in(),
+            .tail = plain ? Tail() : Tail{residual.in(), true, 2},
             .out = out.out()});
     out.expect(3e-5, [&](std::int64_t row, std::int64_t column) {
       double sum = plain ? 0 : bias.at(0, column);
       for (std::int64_t k = 0; k < inner; ++k) sum += double{left.at(row, k)} * right.at(k, column);
-      return activated(activation, sum) + (plain ? 0 : residual.at(row, column));
+      return plain ? sum : std::clamp(sum + residual.at(row, column), 0.0, 2.0);
     });
   }
 }
@@ -106,15 +103,9 @@ TEST_P(Dense, ActivationsHoldOverTheWholeRange) {
   for (int i = -1500; i <= 1500; ++i) x.push_back(static_cast<float>(i) / 100);
   x.push_back(NAN);
   std::vector<float> y(x.size());
-  const float one = 1;
-  for (const Activation activation : kActivations) {
-    linear({.rows = 1,
-            .inner = 1,
-            .columns = std::ssize(x),
-            .left = {&one},
-            .right = {x.data()},
-            .activation = activation,
-            .out = {y.data()}});
+  for (const Function activation : kActivations) {
+    const Step step{activation, {Matrix{x.data()}}};
+    apply_steps({&step, 1}, 1, std::ssize(x), {y.data()});
     for (std::size_t i = 0; i + 1 < x.size(); ++i)
       ASSERT_NEAR(y[i], activated(activation, x[i]), 4e-7 * std::max(1.0F, x[i])) << x[i];
     EXPECT_TRUE(std::isnan(y.back()));
@@ -138,7 +129,6 @@ TEST_P(Dense, TilesOfAProductGiveTheSameBits) {
                 .left = left.in().from(row, 0),
                 .packed = &packed,
                 .first_packed_column = column,
-                .activation = Activation::kGeluErf,
                 .out = out.out().from(row, column)});
       }
     }

@@ -1,7 +1,6 @@
 #include "helpers.h"
 #include "reference/interpreter.h"
 #include "targets/cpu/executable.h"
-#include "targets/cpu/tiling.h"
 #include "tiled/host_executor.h"
 
 namespace tw::cpu {
@@ -31,15 +30,14 @@ Tensor weight() {
   return test::random_tensor(rng, {kWidth, kWidth}, 0.05F);
 }
 
-tiled::Program lowered(const graph::Graph& graph, Weights& weights, int threads) {
-  return tile(tiled::lower(graph, 1, weights.source()), Tiling(threads));
+BoundProgram cut_for(int threads, const graph::Graph& graph, Weights& weights) {
+  return {tiled::lower(graph, 1, weights.source()), weights, threads};
 }
 
-Executable bound(const tiled::Program& program, Weights& weights, Runtime& runtime) {
-  const tiled::Placement placement = place(program);
-  BoundProgram result(program, placement, weights);
+Executable bound(BoundProgram program, Weights& weights, Runtime& runtime) {
   weights.pack(runtime);
-  return {std::move(result), schedule(program, placement), runtime};
+  const tiled::Schedule order = schedule(program.program(), program.placement());
+  return {std::move(program), order, runtime};
 }
 
 void expect_reference_result(const graph::Graph& graph, Weights& weights) {
@@ -47,7 +45,7 @@ void expect_reference_result(const graph::Graph& graph, Weights& weights) {
   const std::vector inputs{test::random_tensor(rng, graph.type(graph.inputs[0]).shape), weight()};
   Runtime runtime({.workers = 3});
   Workspace workspace;
-  Executable executable = bound(lowered(graph, weights, runtime.workers()), weights, runtime);
+  Executable executable = bound(cut_for(runtime.workers(), graph, weights), weights, runtime);
   const Tensor found = executable.run(runtime, workspace, std::span(inputs).first(1), {}).at("y");
   EXPECT_THAT(found.to<float>(), testing::Pointwise(testing::FloatNear(1e-4F),
                                                     reference::run(graph, inputs)[0].to<float>()));
@@ -68,14 +66,13 @@ TEST(Lowering, AWeightThatWasPackedCanStillBeReadAsItWas) {
 
 TEST(Lowering, BiasActivationAndResidualNeedNoTasks) {
   Weights weights({{"w", weight()}});
-  const tiled::Program program = lowered(tied_layers(4, 8), weights, 1);
-  EXPECT_EQ(program.tasks.size(), 4);
+  EXPECT_EQ(cut_for(1, tied_layers(4, 8), weights).program().tasks.size(), 4);
 }
 
 TEST(Lowering, MoreLayersNeedNoMoreTemporaries) {
   Weights weights({{"w", weight()}});
   const auto bytes = [&](int layers) {
-    return place(lowered(tied_layers(layers, 64), weights, 2)).bytes;
+    return cut_for(2, tied_layers(layers, 64), weights).placement().bytes;
   };
   EXPECT_EQ(bytes(3), 2 * 64 * kWidth * sizeof(float));
   EXPECT_EQ(bytes(20), bytes(3));
@@ -100,8 +97,9 @@ TEST(Lowering, AttentionInAPackAgreesWithTheHostHoweverItIsCut) {
     const graph::Graph graph = std::move(b).finish();
     for (const int threads : {1, 7}) {
       Weights weights({});
-      const tiled::Program program = lowered(graph, weights, threads);
-      const tiled::Placement placement = place(program);
+      const BoundProgram cut = cut_for(threads, graph, weights);
+      const tiled::Program& program = cut.program();
+      const tiled::Placement& placement = cut.placement();
       const tiled::Schedule order = schedule(program, placement);
       verify(program, placement, order);
       const Tensor wanted =
@@ -110,7 +108,7 @@ TEST(Lowering, AttentionInAPackAgreesWithTheHostHoweverItIsCut) {
       Workspace workspace;
       workspace.parameters.rows = {pack.places, std::ssize(pack.places)};
       const Tensor found =
-          bound(program, weights, runtime).run(runtime, workspace, inputs, {}).at("y");
+          bound({cut, threads}, weights, runtime).run(runtime, workspace, inputs, {}).at("y");
       EXPECT_THAT(found.to<float>(),
                   testing::Pointwise(testing::FloatNear(1e-5F), wanted.to<float>()));
     }
@@ -124,9 +122,8 @@ TEST(Lowering, ATaskThatThrowsAlsoStopsThoseThatDoNotDependOnIt) {
   b.output("y", b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {b.constant(weight()), ids}));
   Weights weights({});
   Runtime runtime({.workers = 1});
-  const tiled::Program program = lowered(std::move(b).finish(), weights, 4);
-  ASSERT_GT(program.tasks.size(), 1);
-  Executable executable = bound(program, weights, runtime);
+  Executable executable = bound(cut_for(4, std::move(b).finish(), weights), weights, runtime);
+  ASSERT_GT(executable.program().program().tasks.size(), 1);
   std::vector inputs{Tensor({DType::kI64, {kRows}})};
   inputs[0].mutable_span<std::int64_t>()[0] = kWidth;
   Workspace workspace;

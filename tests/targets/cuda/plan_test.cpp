@@ -13,7 +13,8 @@ namespace tw::gpu {
 namespace {
 
 Plan plan_for(const graph::Graph& model) {
-  return make_plan(tiled::lower(passes::legalize(model, supports), model.inputs.size(), {}));
+  return make_plan(tiled::lower(passes::legalize(model, supports), model.inputs.size(), {},
+                                tiled::Repertoire::kBasic));
 }
 
 void expect_reference_result_in_any_order(const graph::Graph& model,

@@ -99,6 +99,7 @@ struct RowNorm {
   const float* bias;
   MutableMatrix out;
   bool centred = true;
+  bool is_uniform = false;  // Whether the gain and the bias are one value each.
 };
 void normalize_rows(const RowNorm& norm);
 

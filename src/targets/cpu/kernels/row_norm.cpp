@@ -40,6 +40,7 @@ HWY_INLINE float sum_around(const float* x, std::int64_t count, float center) {
 
 void normalize_each(const RowNorm& n) {
   const auto count = static_cast<float>(n.columns);
+  const bool is_uniform = n.is_uniform;
   for (std::int64_t row = 0; row < n.rows; ++row) {
     const float* HWY_RESTRICT x = n.x.from(row, 0).data;
     float* HWY_RESTRICT out = n.out.from(row, 0).data;
@@ -48,9 +49,12 @@ void normalize_each(const RowNorm& n) {
     std::int64_t i = 0;
     for (; i + kLanes <= n.columns; i += kLanes) {
       const V normal = hn::Mul(hn::Sub(load(x + i), splat(mean)), splat(scale));
-      store(hn::MulAdd(normal, load(n.gain + i), load(n.bias + i)), out + i);
+      store(is_uniform ? hn::MulAdd(normal, splat(*n.gain), splat(*n.bias))
+                       : hn::MulAdd(normal, load(n.gain + i), load(n.bias + i)),
+            out + i);
     }
-    for (; i < n.columns; ++i) out[i] = (x[i] - mean) * scale * n.gain[i] + n.bias[i];
+    for (; i < n.columns; ++i)
+      out[i] = (x[i] - mean) * scale * n.gain[is_uniform ? 0 : i] + n.bias[is_uniform ? 0 : i];
   }
 }
 

@@ -1,0 +1,16 @@
+#pragma once
+
+#include <filesystem>
+#include <span>
+#include <vector>
+
+namespace tw::os {
+
+/// The logical processors that this thread may run on. Empty if the system does not say.
+std::vector<int> allowed_processors();
+
+/// How many physical cores those are on. One whose core is unknown counts as its own. `root` is
+/// where the file system starts, which only a test changes.
+int physical_cores(std::span<const int> processors, const std::filesystem::path& root = "/");
+
+}  // namespace tw::os
