@@ -31,7 +31,10 @@ MODELS: dict[str, Tensors] = {
     "dinov2-small/model": image(224),
     "wav2vec2-base-960h/model": {"input_values": normal(1, 48000)},
     "whisper-tiny/encoder_model": {"input_features": normal(1, 80, 3000)},
-    "flan-t5-small/encoder_model": {"input_ids": ids(1, 30, below=100), "attention_mask": ids(1, 30, below=100) * 0 + 1},
+    "flan-t5-small/encoder_model": {
+        "input_ids": ids(1, 30, below=100),
+        "attention_mask": ids(1, 30, below=100) * 0 + 1,
+    },
 }
 
 

@@ -122,7 +122,11 @@ def compare_memory_on_pages() -> bool:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--seed", type=int, default=0)
-    results = [compare_new_shapes(parser.parse_args().seed), compare_memory_on_pages(), measure_peaks()]
+    results = [
+        compare_new_shapes(parser.parse_args().seed),
+        compare_memory_on_pages(),
+        measure_peaks(),
+    ]
     sys.exit(0 if all(results) else 1)
 
 

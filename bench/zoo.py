@@ -1,4 +1,4 @@
-"""Models that nothing was tuned for, beside the faster of ONNX Runtime and OpenVINO, on two threads.
+"""Many kinds of model beside the faster of ONNX Runtime and OpenVINO, on two threads.
 
 Export them with zoo_export.py, install openvino, rapidocr and silero-vad, and then:
 

@@ -33,7 +33,9 @@ class Feed:
 
 IMAGE = Feed(lambda side: {"x": normal(1, 3, side, side)}, 224, 512, 32, (2, 3))
 BATCH = Feed(lambda count: {"x": normal(count, 3, 224, 224)}, 1, 4, 1, (0,))
-TOKENS = Feed(lambda length: {"x": ids(1, length), "mask": ids(1, length) * 0 + 1}, 32, 256, 7, (1,))
+TOKENS = Feed(
+    lambda length: {"x": ids(1, length), "mask": ids(1, length) * 0 + 1}, 32, 256, 7, (1,)
+)
 FRAMES = Feed(lambda length: {"x": normal(length, 1, 80)}, 100, 1000, 9, (0,))
 SAMPLES = Feed(lambda length: {"x": normal(1, length)}, 16000, 64000, 1600, (1,))
 USERS = Feed(lambda count: {"x": ids(count, 20, below=50000)}, 2, 32, 1, (0,))
@@ -125,9 +127,7 @@ MODELS = [
     Model("recommender", "torch", USERS),
     shipped("ocr_detector", "rapidocr", PAGE, "rapidocr/models/PP-OCRv6_det_small.onnx"),
     shipped("ocr_reader", "rapidocr", LINE, "rapidocr/models/PP-OCRv6_rec_small.onnx"),
-    shipped(
-        "ocr_angle", "rapidocr", CROPS, "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx"
-    ),
+    shipped("ocr_angle", "rapidocr", CROPS, "rapidocr/models/ch_ppocr_mobile_v2.0_cls_mobile.onnx"),
     shipped("silero_vad", "silero-vad", VOICE, "silero_vad/data/silero_vad.onnx"),
     shipped("piper", "piper", PHONEMES, "en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"),
 ]

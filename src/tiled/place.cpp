@@ -47,16 +47,34 @@ class Slots {
   std::int64_t end_ = 0;
 };
 
+/// The two directions of a recurrent layer are each one long task. They can run side by side only
+/// if the second overwrites nothing of the first's. So it counts as a user of all since the first.
+void keep_directions_apart(const Program& program, std::vector<std::vector<BufferId>>& used) {
+  std::optional<std::size_t> forward;
+  for (const OperatorId id : program.operators.ids()) {
+    const auto* recurrence = std::get_if<Recurrence>(&program.operators[id].whole.work);
+    if (recurrence == nullptr) continue;
+    const std::size_t op = index_of(id);
+    const bool backwards = recurrence->form.backwards;
+    for (std::size_t earlier = forward.value_or(op); backwards && earlier < op; ++earlier)
+      used[op].insert(used[op].begin(), used[earlier].begin(), used[earlier].end());
+    forward = backwards ? std::nullopt : std::optional(op);
+  }
+}
+
 }  // namespace
 
 Placement place(const Program& program, std::int64_t unshared_bytes) {
   std::vector<std::vector<BufferId>> used;  // By each operator, with its result last.
-  IdVector<BufferId, std::size_t> last_user(program.buffers.size());
   for (const Operator& op : program.operators) {
     std::vector<BufferId>& buffers = used.emplace_back();
     for_each_read(op.whole, {}, [&](const View& view) { buffers.push_back(view.buffer); });
     buffers.push_back(op.whole.out.buffer);
-    for (const BufferId id : buffers) last_user[id] = used.size() - 1;
+  }
+  keep_directions_apart(program, used);
+  IdVector<BufferId, std::size_t> last_user(program.buffers.size());
+  for (std::size_t op = 0; op < used.size(); ++op) {
+    for (const BufferId id : used[op]) last_user[id] = op;
   }
 
   Placement placement{IdVector<BufferId, std::int64_t>(program.buffers.size())};

@@ -187,6 +187,7 @@ void for_each_read(const Tile& whole, const Box& box,
     narrow(part, follows, whole, box);
     visit(part);
   });
+  if (std::holds_alternative<Scatter>(whole.work)) visit(whole.out.within(box));
 }
 
 Accesses accesses(const Tile& whole, const Box& box) {

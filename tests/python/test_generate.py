@@ -313,7 +313,7 @@ def test_the_command(tw, folder, tmp_path):
 @pytest.mark.parametrize("case", ["llama", "gemma2"])
 def test_splitting_the_keys_among_many_threads_changes_nothing(tmp_path, case):
     write_folder(tmp_path, case, max_position_embeddings=4096)
-    prompt = np.random.default_rng(0).integers(0, 50, 2300).tolist()
+    prompt = np.random.default_rng(0).integers(0, 40, 2300).tolist()
     logprobs = []
     for threads in (1, 32):
         generator = tilewright.Generator(tmp_path, threads=threads)

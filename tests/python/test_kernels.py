@@ -128,3 +128,16 @@ def test_a_tensor_may_be_concatenated_twice_and_be_an_output(tw):
     a, b = net.Tanh(net.x(5, 40)), net.Exp(net.x(5, 40))
     twice = net.Concat(a, b, a, axis=1)
     agrees_on_any_threads(tw, net, b, twice, net.Neg(net.Concat(b, a, axis=0)))
+
+
+def test_the_directions_of_a_recurrent_layer_do_not_wait_for_each_other(tw):
+    net = Net()
+    y, *_ = recurrent_layer(net, "LSTM", net.x(2000, 1, 9), 1, 64, "bidirectional")
+    flags = ["--target", "cpu", "--threads", 2, "--trace", "trace.json"]
+    tw.run(*tw.save(net.model(y), net.inputs), *flags)
+    events = [e for e in tw.read_json("trace.json")["traceEvents"] if e.get("cat") == "task"]
+    follows = {}
+    for task in sorted((e["args"] for e in events), key=lambda task: task["task"]):
+        follows[task["task"]] = {*task["producers"]}.union(*map(follows.get, task["producers"]))
+    first, second = sorted(e["args"]["task"] for e in events if e["name"].startswith("recurrent"))
+    assert first not in follows[second]

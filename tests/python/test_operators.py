@@ -177,7 +177,7 @@ def test_a_length_outside_the_sequence_is_refused(tw, target, op, length):
     model = net.model(*recurrent_layer(net, op, "forward", 4, [2, length]))
     flags = ["--tiles", 16] if target == "ipu21" else []
     error = tw.refuses("run", *tw.save(model, net.inputs), "--target", target, *flags)
-    assert "sequence_lens must be from 0 to 4" in error
+    assert "sequence_lens must be from 0 to the number of steps" in error
 
 
 @pytest.mark.parametrize("scales", [(1.1, 1.1), (1, 1.1), (1.1, 2), (0.5, 1.1)])

@@ -14,7 +14,7 @@ import importlib.machinery, os, runpy, sys
 from unittest.mock import MagicMock
 
 PEERS = {"onnxruntime", "openvino", "huggingface_hub", "transformers", "torch"}
-PEERS |= {"sentence_transformers"}
+PEERS |= {"sentence_transformers", "timm", "torchvision"}
 
 class StandIns:
     def find_spec(self, name, path, target=None):

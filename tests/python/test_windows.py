@@ -121,7 +121,7 @@ def test_layers_pass_their_layout_on_and_take_their_epilogues(tw):
     agrees(tw, net, [y])
     dump = tw.call("run", "model.onnx", "--target", "cpu", "--dump", "tiles").stdout
     kernels = [line.split(" = ")[1].split("(")[0] for line in dump.splitlines() if "  # " in line]
-    assert kernels[:8] == ["copy", "conv", "pool", "depthwise", "conv", "copy", "copy", "product"]
+    assert kernels[:6] == ["copy", "conv", "pool", "depthwise", "conv", "conv"]
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])

@@ -202,6 +202,7 @@ TEST(TileVerifier, RejectsAnyTaskThatIsLeftOutAndABoxThatIsTooLarge) {
              op.whole.out.buffer == whole.out.buffer;
     };
     if (std::ranges::any_of(sound.program.operators, pads_it)) continue;  // It is written twice.
+    if (std::holds_alternative<Scatter>(whole.work)) continue;
     damaged.program.tasks.erase(damaged.program.tasks.begin() + task);
     damaged.order = schedule(damaged.program, damaged.placement);
     EXPECT_THAT(damaged.fault(), testing::ContainsRegex("unwritten|not wholly written"))
@@ -211,7 +212,7 @@ TEST(TileVerifier, RejectsAnyTaskThatIsLeftOutAndABoxThatIsTooLarge) {
   damaged.program.tasks.pop_back();
   EXPECT_THAT(damaged.fault(), testing::HasSubstr("does not have the next task"));
   damaged.order = schedule(damaged.program, damaged.placement);
-  EXPECT_EQ(damaged.fault(), "output 'sums' is not wholly written");
+  EXPECT_EQ(damaged.fault(), "output 'means' is not wholly written");
   damaged = sound;
   damaged.program.tasks.back().box[0].count += 1000;
   EXPECT_THAT(damaged.fault(), testing::HasSubstr("reaches outside"));
