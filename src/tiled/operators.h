@@ -42,7 +42,7 @@ OpenOperator open_pointwise(Expression::Step step, const Shape& shape);
 View emit_norm(Emitter& emitter, const graph::Norm& form, std::span<const View> operands);
 View emit_softmax(Emitter& emitter, const View& x);
 View emit_byte_range(Emitter& emitter, const View& x);
-View emit_reduce(Emitter& emitter, Reduction reduction, const View& x);
+View emit_reduce(Emitter& emitter, Reduction reduction, const View& given);
 View emit_running_sum(Emitter& emitter, const View& x);
 View emit_sort(Emitter& emitter, const graph::Sort& form, const View& x);
 

@@ -298,6 +298,7 @@ struct Accesses {
 Accesses accesses(const Tile& whole, const Box& box = {});
 
 /// The same without a list: calls `visit` with each part that is read, in the same order.
+/// A scatter reads its own result, last.
 void for_each_read(const Tile& whole, const Box& box,
                    const std::function<void(const View&)>& visit);
 /// For a pass that changes the operands.

@@ -118,6 +118,21 @@ class Verifier {
     });
   }
 
+  void follow_read(StepIndex step, const View& view) {
+    for_each_owner(view, [&](StepIndex writer) {
+      if (writer == kNoStep)
+        invariant(false, "{} reads a part of buffer {} that is unwritten", label(step),
+                  index_of(view.buffer));
+      if (writer == step || whole_of(writer).out.buffer != view.buffer) {
+        invariant(false,
+                  "{} reads buffer {}, but {} wrote there last: it is unwritten, or live "
+                  "buffers overlap",
+                  label(step), index_of(view.buffer), label(writer));
+      }
+      must_follow_[step].push_back(writer);
+    });
+  }
+
   /// Going forward, a cell holds the last step that wrote it.
   void follow_writes() {
     std::ranges::fill(cells_, kNoStep);
@@ -126,22 +141,13 @@ class Verifier {
       for_each_owner(touched.writes, [&](StepIndex writer) {
         if (writer != kNoStep) must_follow_[step].push_back(writer);
       });
-      // First, so that a result which overlaps an operand shows.
+      const bool updates = std::holds_alternative<Scatter>(whole_of(step).work);
+      if (updates) follow_read(step, touched.reads.back());
+      // First, so that a result which overlaps any other operand shows.
       for_each_cell(touched.writes, [&](StepIndex& cell) { cell = step; });
-      for (const View& view : touched.reads) {
-        for_each_owner(view, [&](StepIndex writer) {
-          if (writer == kNoStep)
-            invariant(false, "{} reads a part of buffer {} that is unwritten", label(step),
-                      index_of(view.buffer));
-          if (writer == step || whole_of(writer).out.buffer != view.buffer) {
-            invariant(false,
-                      "{} reads buffer {}, but {} wrote there last: it is unwritten, or live "
-                      "buffers overlap",
-                      label(step), index_of(view.buffer), label(writer));
-          }
-          must_follow_[step].push_back(writer);
-        });
-      }
+      for (const View& view :
+           std::span(touched.reads).first(touched.reads.size() - (updates ? 1 : 0)))
+        follow_read(step, view);
     }
     check_outputs();
   }

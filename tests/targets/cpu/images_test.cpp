@@ -16,7 +16,7 @@ class Images : public test::OnEachInstructionSet {
                                DType precision = DType::kF32) {
     graph::Builder b;
     b.output("y", layer(b, b.input("x", x.type())));
-    const auto graph = std::make_shared<const graph::Graph>(std::move(b).finish());
+    auto graph = std::make_shared<const graph::Graph>(std::move(b).finish());
     driver::Options options;
     options.threads = options.cached_shapes = 3;
     options.precision = precision;

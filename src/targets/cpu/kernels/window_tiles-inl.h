@@ -121,8 +121,8 @@ HWY_NOINLINE void multiply_window_tile(const WindowPass& p, std::int64_t row, st
 template <class Dot, int kVectors>
 void multiply_window_rows(const WindowPass& p, std::int64_t rows) {
   constexpr int kTallest = kSums / kStrips;
-  for (std::int64_t row = 0, tile = 0; row < rows; ++tile) {
-    const std::int64_t left = rows - row;
+  std::int64_t row = 0;
+  for (std::int64_t left = rows, tile = 0; left > 0; left = rows - row, ++tile) {
     const auto take = [&]<int kRows>() HWY_ATTR {
       multiply_window_tile<Dot, kRows, kVectors>(p, row, tile);
       row += kRows;
