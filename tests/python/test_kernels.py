@@ -55,7 +55,7 @@ def test_recurrent_layers(tw, seed):
     assert any("recur" in kernel for kernel in agrees_on_any_threads(tw, net, *outputs))
 
 
-def test_a_recurrent_layer_has_as_many_operators_at_any_length(tw):
+def test_a_recurrent_layer_is_not_unrolled(tw):
     def kernels(steps):
         net = Net()
         y, *_ = recurrent_layer(net, "LSTM", net.x(steps, 2, 9), 2, 8)
@@ -132,12 +132,13 @@ def test_a_tensor_may_be_concatenated_twice_and_be_an_output(tw):
 
 def test_the_directions_of_a_recurrent_layer_do_not_wait_for_each_other(tw):
     net = Net()
-    y, *_ = recurrent_layer(net, "LSTM", net.x(2000, 1, 9), 1, 64, "bidirectional")
+    y, *_ = recurrent_layer(net, "LSTM", net.x(20, 1, 9), 1, 32, "bidirectional")
     flags = ["--target", "cpu", "--threads", 2, "--trace", "trace.json"]
     tw.run(*tw.save(net.model(y), net.inputs), *flags)
     events = [e for e in tw.read_json("trace.json")["traceEvents"] if e.get("cat") == "task"]
     follows = {}
     for task in sorted((e["args"] for e in events), key=lambda task: task["task"]):
         follows[task["task"]] = {*task["producers"]}.union(*map(follows.get, task["producers"]))
-    first, second = sorted(e["args"]["task"] for e in events if e["name"].startswith("recurrent"))
+    first, second = {e["args"]["task"] for e in events if e["name"].startswith("recurrent")}
     assert first not in follows[second]
+    assert second not in follows[first]
