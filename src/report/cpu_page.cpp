@@ -52,7 +52,7 @@ Json to_json(const Usage& usage) {
 Scaling scaling_of(const Swimlane& swimlane) { return {break_down(swimlane).parallelism}; }
 
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
-                     const std::optional<Scaling>& scaling, const std::optional<Reading>& reading,
+                     const Scaling& scaling, const std::optional<Reading>& reading,
                      const CpuCommands& commands, const std::optional<std::string>& gpu,
                      std::span<const Usage> requests) {
   const CpuBreakdown breakdown = break_down(swimlane);
@@ -76,7 +76,7 @@ std::string cpu_page(const Swimlane& swimlane, const std::string& title, double 
                                        : Json()},
                    {"requests", usages},
                    {"recorded", path.total()},
-                   {"scaling", to_json(scaling.value_or(Scaling{breakdown.parallelism}))},
+                   {"scaling", to_json(scaling)},
                    {"busy", breakdown.busy},
                    {"longest_chain", breakdown.longest_chain},
                    {"critical_path",

@@ -27,9 +27,8 @@ Scaling scaling_of(const Swimlane& swimlane);
 /// The HTML report of a run on the task runtime. `run_seconds` is the median of the timed runs.
 /// `gpu` names the one that it ran on, if any. `requests` are a decoder's.
 std::string cpu_page(const Swimlane& swimlane, const std::string& title, double run_seconds,
-                     const std::optional<Scaling>& scaling = {},
-                     const std::optional<Reading>& reading = {}, const CpuCommands& commands = {},
-                     const std::optional<std::string>& gpu = {},
+                     const Scaling& scaling, const std::optional<Reading>& reading = {},
+                     const CpuCommands& commands = {}, const std::optional<std::string>& gpu = {},
                      std::span<const Usage> requests = {});
 
 }  // namespace tw::report

@@ -28,10 +28,8 @@ void run_convolution(Part& part, const tiled::Convolution& op, const FusedSteps&
   const tiled::Product& product = op.product;
   kernels::Convolution call{.tile = tile_of(part, op.windows, part.whole(product.left), fused),
                             .filters = {filter_shape(op, part.out)},
+                            .rounding = rounding_of(part, product),
                             .scale = fused.scale(part)};
-  if (product.rounding)
-    call.rounding = {*part.frame.first_of((*product.rounding)[0]),
-                     *part.frame.first_of((*product.rounding)[1])};
   if (const auto* columns = std::get_if<tiled::Product::Columns>(&product.right)) {
     const Packed& packed = *weights[columns->weight];
     call.filters.wide = packed.wide();

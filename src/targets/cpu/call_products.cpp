@@ -124,6 +124,12 @@ class Recurring {
 
 }  // namespace
 
+std::optional<kernels::Linear::Rounding> rounding_of(const Part& part, const tiled::Product& op) {
+  if (!op.rounding) return {};
+  const auto& [scale, lowest] = *op.rounding;
+  return {{*part.frame.first_of(scale), *part.frame.first_of(lowest)}};
+}
+
 void run_product(Part& part, const tiled::Product& op, const FusedSteps& fused,
                  const PackedWeights& weights, std::int64_t live_rows) {
   const tiled::Range columns = part.columns();
@@ -136,9 +142,7 @@ void run_product(Part& part, const tiled::Product& op, const FusedSteps& fused,
     call.narrow = packed.narrow();
     call.first_packed_column = columns.first;
   }
-  if (op.rounding)
-    call.rounding = {*part.frame.first_of((*op.rounding)[0]),
-                     *part.frame.first_of((*op.rounding)[1])};
+  call.rounding = rounding_of(part, op);
   part.for_each_matrix([&] {
     call.left = left_of(part, op, live_rows);
     if (const auto* right = std::get_if<tiled::View>(&op.right))

@@ -9,6 +9,9 @@ namespace tw::cpu {
 
 using PackedWeights = IdVector<tiled::WeightId, Weights::Shared>;
 
+/// How the model says to round the left operand to bytes, if it does.
+std::optional<kernels::Linear::Rounding> rounding_of(const Part& part, const tiled::Product& op);
+
 /// It computes only so many of its rows.
 void run_product(Part& part, const tiled::Product& op, const FusedSteps& fused,
                  const PackedWeights& weights, std::int64_t live_rows);
