@@ -45,6 +45,22 @@ def with_startup_code(tw, code):
     return {"PYTHONPATH": path, "PYTHONDONTWRITEBYTECODE": "1"}
 
 
+def eventually(condition):
+    deadline = time.monotonic() + 60
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return condition()
+
+
+def scratch_files():
+    return [
+        Path(top, name)
+        for folder in Path.home().glob("tilewright-*")
+        for top, _, names in os.walk(folder)
+        for name in names
+    ]
+
+
 def refusal(tw, address, changes):
     flags = ["model.onnx", "--dim=batch=2", "-o", "refused", "--ray", address]
     return finish(start(tw, *flags, lists=["tiles=16"], environment=ENVIRONMENT | changes), 1)
@@ -77,7 +93,7 @@ def test_a_point_asks_for_memory_and_runs_again_only_if_it_was_killed(tw):
           18-1) kill -KILL $$;;
           19-*) kill -SEGV $$;;
           20-*) echo 'error: no luck' >&2; exit 1;;
-          21-*|22-*) touch waiting; while [ -e waiting ]; do sleep 0.1; done;;
+          21-*|22-*) echo $$ > pid; touch waiting; while [ -e waiting ]; do sleep 0.1; done;;
         esac"""
     build = other_build(tw, f"ulimit -c 0\n{script}")
     with cluster_of(build) as cluster:
@@ -86,22 +102,23 @@ def test_a_point_asks_for_memory_and_runs_again_only_if_it_was_killed(tw):
         ray.init(cluster.address)
         wait_for((tw.folder / "waiting").exists, sweep)
         total = ray.cluster_resources()["memory"]
-        deadline = time.monotonic() + 60  # Nodes report their use only now and then.
-        while ray.available_resources().get("memory", 0) == total:
-            assert time.monotonic() < deadline, "the waiting point holds no memory"
-            time.sleep(0.1)
+        # Nodes report their use only now and then.
+        assert eventually(lambda: ray.available_resources().get("memory", 0) < total)
         (tw.folder / "waiting").unlink()
         points = finish(sweep)["points"]
         tries = (tw.folder / "tries").read_text().split()
 
-        # Ctrl-C leaves no copy of the model on a worker.
-        earlier = set(Path.home().glob("tilewright-*"))
+        # Neither a killed worker nor Ctrl-C leaves a copy of the model, or a compiler.
+        assert eventually(lambda: not scratch_files())
         sweep = start(tw, *flags, lists=["tiles=22"], environment=build)
         wait_for((tw.folder / "waiting").exists, sweep)
-        assert set(Path.home().glob("tilewright-*")) > earlier
+        assert "model.onnx" in [path.name for path in scratch_files()]
+        compiler = Path("/proc", (tw.folder / "pid").read_text().strip(), "cwd")
+        assert compiler.exists()
         sweep.send_signal(signal.SIGINT)
         finish(sweep, status=130)
-        assert set(Path.home().glob("tilewright-*")) == earlier
+        assert eventually(lambda: not list(Path.home().glob("tilewright-*")))
+        assert eventually(lambda: not compiler.exists())
         ray.shutdown()
     assert ["cycles" in point for point in points] == [True, True, True, False, False, True]
     assert " ".join(sorted(tries)) == "16 17 17 18 18 19 20 21"

@@ -5,7 +5,6 @@ import os
 import signal
 import subprocess
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,7 +14,6 @@ from tilewright import Error, _native
 from ._build import program
 
 BAD_COMMAND_LINE = 2
-POLL_SECONDS = 0.01
 HEADROOM = 1.5  # A later point may need more memory than any so far.
 # Each compiler would bind its first thread to the same core.
 OPENMP_BINDING = ("OMP_PROC_BIND", "OMP_PLACES", "GOMP_CPU_AFFINITY")
@@ -62,7 +60,7 @@ class Compilation:
 
     def __init__(self, invocation: Invocation, threads: int, root: str = "") -> None:
         self._root = root
-        self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-")
+        self._scratch = tempfile.TemporaryDirectory(prefix="tilewright-", dir=root or None)
         self._page, self._summary, self._log = (
             Path(self._scratch.name, name) for name in ("page.html", "summary", "log")
         )
@@ -91,8 +89,6 @@ class Compilation:
         return os.waitid(os.P_PID, self._process.pid, flags) is not None
 
     def wait(self) -> Outcome:
-        while not self.has_ended():  # Ray cannot cancel a task that blocks in a system call.
-            time.sleep(POLL_SECONDS)
         _, status, usage = os.wait4(self._process.pid, 0)
         code = self._process.returncode = os.waitstatus_to_exitcode(status)
         if code < 0:

@@ -8,8 +8,10 @@ import psutil
 
 from tilewright import _native
 
-from ._compile import POLL_SECONDS, Compilation, Outcome
+from ._compile import Compilation, Outcome
 from ._points import Point, Sweep
+
+POLL_SECONDS = 0.01
 
 
 def _workers(cores: int, memory: int, need: int) -> int:

@@ -25,7 +25,6 @@ except ImportError as missing:
 OLDEST_RAY = (2, 61)  # It asks for a token by default.
 RETRIES = 5
 CONNECT_SECONDS = 10
-CANCEL_SECONDS = 2
 FIRST_POINT_BYTES = 256 << 20  # Beside its files. Later points ask for what earlier ones took.
 
 
@@ -123,23 +122,14 @@ def _outcome_of(task: Any) -> Outcome:
     return outcome
 
 
-def _cancel(tasks: list[Any]) -> None:
-    """Lets workers remove their copies of the files, which they could not once Ray killed them."""
-    for task in tasks:
-        ray.cancel(task)
-    if tasks:
-        ray.wait(tasks, num_returns=len(tasks), timeout=CANCEL_SECONDS)
-
-
-def _run(
-    points: list[Point], sweep: Sweep, running: dict[Any, Point]
-) -> Generator[tuple[Point, Outcome], None, None]:
+def _run(points: list[Point], sweep: Sweep) -> Generator[tuple[Point, Outcome], None, None]:
     function = _remote_function()
     paths = sweep.inputs.paths
     contents = [_send(path) for path in paths]
     file_bytes = sum(path.stat().st_size for path in paths)
     sweep.require_unchanged()
     waiting = deque(points)
+    running: dict[Any, Point] = {}  # By their tasks.
     need = 0
     while waiting or running:
         cores, largest = _capacity()
@@ -169,12 +159,11 @@ def run_on_ray(
     address = _existing_cluster(address)
     if not points:
         return
-    running: dict[Any, Point] = {}  # By their tasks.
     try:
         _connect(address)
-        yield from _run(points, sweep, running)
+        yield from _run(points, sweep)
     except ray.exceptions.RayError as error:
         raise Error(f"the Ray cluster at '{address}' failed: {error}") from None
     finally:
-        _cancel(list(running))
+        # This stops running points. `ray.cancel` can abort the process if a task is just ending.
         ray.shutdown()

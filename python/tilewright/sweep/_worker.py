@@ -1,8 +1,10 @@
 """A point on a worker of a cluster, which has tilewright but none of the caller's files."""
 
+import functools
 import os
 import pickle
 import socket
+import subprocess
 import tempfile
 from pathlib import Path
 
@@ -21,6 +23,22 @@ def require_authentication(where: str) -> None:
         )
 
 
+@functools.cache
+def _scratch_folder() -> str:
+    """It is removed when this process ends. That cannot be left to the process itself, since Ray
+    kills a worker, and its children, when a sweep stops."""
+    folder = tempfile.mkdtemp(prefix="tilewright-")
+    pipe, _open_until_exit = os.pipe()
+    subprocess.run(
+        ["sh", "-c", 'exec 3<&0; (cat <&3; rm -rf -- "$0") >/dev/null 2>&1 &', folder],
+        stdin=pipe,
+        start_new_session=True,
+        check=True,
+    )
+    os.close(pipe)
+    return folder
+
+
 def work(build_digest: str, job: bytes, contents: tuple[bytes | None, ...]) -> Outcome:
     """Other builds call this too, so `job` stays pickled until the builds are known to match.
 
@@ -34,7 +52,7 @@ def work(build_digest: str, job: bytes, contents: tuple[bytes | None, ...]) -> O
         )
     require_authentication(f"on the worker {host}")
     invocation, paths = pickle.loads(job)
-    with tempfile.TemporaryDirectory(prefix="tilewright-") as root:
+    with tempfile.TemporaryDirectory(dir=_scratch_folder()) as root:
         for path, content in zip(paths, contents, strict=True):
             copy = Path(f"{root}{path}")
             (copy if content is None else copy.parent).mkdir(parents=True, exist_ok=True)
