@@ -5,5 +5,5 @@ import sys
 
 os.environ.update(ORT_DISABLE_TELEMETRY="1", HF_HUB_DISABLE_TELEMETRY="1")
 os.environ.update(HF_UPDATE_DOWNLOAD_COUNTS="0")  # The datasets library would report each load.
-# OpenVINO has no variable for it. Without this package it uses a stand-in that sends nothing.
+# Without this package, OpenVINO and NNCF use stand-ins that send nothing.
 sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]

@@ -1,6 +1,6 @@
 """Many kinds of model beside the faster of ONNX Runtime and OpenVINO, on two threads.
 
-Export them with zoo_export.py, install openvino, rapidocr and silero-vad, and then:
+Export them with zoo_export.py, install openvino, nncf, rapidocr and silero-vad, and then:
 
 PYTHONPATH=build/release/python build/venv/bin/python bench/zoo.py build/zoo
 
@@ -8,10 +8,13 @@ Each cell is a speed-up: the faster peer's time over ours. The engines take turn
 """
 
 import argparse
+import contextlib
+import io
 import statistics
 import tempfile
 import time
 from collections.abc import Callable
+from importlib import import_module
 from pathlib import Path
 
 import no_telemetry  # noqa: F401
@@ -28,7 +31,9 @@ Row = dict[str, float]
 
 NEW_SHAPES = (3, 1, 5, 2, 4)  # In steps above the small size.
 MOST_ERROR = 1e-3
-LEAST_MEAN = {"small": 1.3, "large": 1.3, "bf16": 2, "int8": 2, "bf16 / OpenVINO's": 1.25}
+LEAST_MEAN = {"small": 1.3, "large": 1.3, "bf16": 2, "int8": 2}
+LEAST_MEAN |= {"bf16 / OpenVINO's": 1.25, "int8 / OpenVINO's": 1.25}
+CALIBRATION_SAMPLES = 32
 
 
 def error_of(run: Run, peer: Run, inputs: Tensors) -> float:
@@ -99,23 +104,44 @@ def cold(model: Model, path: Path, _rounds: int) -> Row:
     return {"new shape": speed_up(seconds[0], seconds[1:]), "first result": min(theirs) / ours}
 
 
+def calibrated_in_openvino(path: Path, inputs: Tensors) -> Run:
+    """Quantised to int8 by NNCF at its defaults, on other draws of the same normal inputs."""
+    openvino, nncf = import_module("openvino"), import_module("nncf")
+    network = openvino.Core().read_model(path)
+    network.reshape(shapes_of(inputs))
+    rng = np.random.default_rng(0)
+    samples = [
+        {name: rng.standard_normal(tensor.shape, np.float32) for name, tensor in inputs.items()}
+        for _ in range(CALIBRATION_SAMPLES)
+    ]
+    with tempfile.TemporaryDirectory() as folder:
+        with contextlib.redirect_stdout(io.StringIO()):  # Its progress bars.
+            quantised = nncf.quantize(network, nncf.Dataset(samples), subset_size=len(samples))
+        openvino.save_model(quantised, Path(folder, "int8.xml"), compress_to_fp16=False)
+        return in_openvino(Path(folder, "int8.xml"), THREADS, "bf16")
+
+
 def precisions(model: Model, path: Path, rounds: int) -> Row:
-    """Beside the float32 peers, and OpenVINO in bf16. Errors are from ONNX Runtime's float32."""
+    """Beside the float32 peers, and OpenVINO in the same precision. Errors are from ONNX Runtime's
+    float32."""
     if not model.convolutional:
         return {}
     inputs = model.feed.at(model.feed.small)
     runs = [open_session("tilewright", path, THREADS, precision=each) for each in ("bf16", "int8")]
-    runs.append(in_openvino(path, THREADS, "bf16", shapes_of(inputs)))
+    runs += [in_openvino(path, THREADS, "bf16", shapes_of(inputs))]
+    runs += [calibrated_in_openvino(path, inputs)]
     exact = peers(path, inputs, is_fixed=True)
     errors = [error_of(run, exact[0], inputs) for run in runs]
-    bf16, int8, their_bf16, *theirs = take_turns(runs + exact, inputs, rounds)
+    bf16, int8, their_bf16, their_int8, *theirs = take_turns(runs + exact, inputs, rounds)
     return {
         "bf16": speed_up(bf16, theirs),
         "int8": speed_up(int8, theirs),
         "bf16 / OpenVINO's": ratio(their_bf16, bf16),
+        "int8 / OpenVINO's": ratio(their_int8, int8),
         "bf16 error, %": 100 * errors[0],
         "int8 error, %": 100 * errors[1],
         "OpenVINO's bf16 error, %": 100 * errors[2],
+        "OpenVINO's int8 error, %": 100 * errors[3],
     }
 
 
