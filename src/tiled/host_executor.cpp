@@ -63,30 +63,6 @@ Tensor attend_to_part(const graph::CachedAttention& form, const Tensor& query,
   return Tensor::from({DType::kF32, {width}}, result);
 }
 
-/// The result of MergeParts, of this shape.
-Tensor merged(const Tensor& parts, const Shape& shape) {
-  const std::int64_t size = shape[3];
-  const std::int64_t width = parts.shape()[3];
-  std::vector<double> result(element_count(shape));
-  for (std::int64_t query = 0; query < std::ssize(result) / size; ++query) {
-    const auto at = [&](std::int64_t part, std::int64_t i) {
-      const std::int64_t row = query / shape[2] * PagedAttention::kParts + part;
-      return parts.span<float>()[row * width + query % shape[2] * (size + 2) + i];
-    };
-    float largest = at(0, size + 1);
-    for (int part = 0; part < PagedAttention::kParts; ++part)
-      largest = std::max(largest, at(part, size + 1));
-    const auto total = [&](std::int64_t i) {
-      double sum = 0;
-      for (int part = 0; part < PagedAttention::kParts; ++part)
-        sum += at(part, i) * std::exp(at(part, size + 1) - largest);
-      return sum;
-    };
-    for (std::int64_t i = 0; i < size; ++i) result[query * size + i] = total(i) / total(size);
-  }
-  return Tensor::from({DType::kF32, shape}, result);
-}
-
 class Evaluator {
  public:
   Evaluator(const Program& program, const Frame& frame, HostCache* cache, Multiply multiply = {})
@@ -110,7 +86,7 @@ class Evaluator {
         [&](const Pool& op) { return pool(op, shape); },
         [&](const Resample& op) { return resample(op, shape); },
         [&](const Recurrence& op) { return recur(op); },
-        [&](const MergeParts& op) { return merged(read(op.parts), shape); },
+        [&](const MergeParts& op) { return merge_parts(read(op.parts), shape); },
         [&](const RunningSum& op) { return evaluate(graph::CumSum{}, {op.x}); },
         [&](const Sort& op) { return evaluate(op.form, {op.x}); },
         [&](const Scatter& op) { return scatter(op, tile.out); },
@@ -307,18 +283,18 @@ class Evaluator {
       const std::int64_t row = i % shape[1];
       const Place own = cache_->places[op.first_row + row];
       const Tensor query = read(op.query.within({{head, 1}, {row, 1}}));
-      for (std::int64_t part = 0; part < (op.first_part ? shape[2] : 1); ++part) {
+      for (std::int64_t part = 0; part < (op.parts ? shape[2] : 1); ++part) {
         std::vector<Tensor> keys;
         std::vector<Tensor> values;
         for (Place at{own.sequence, firsts[op.first_row + row]}; at.position <= own.position;
              ++at.position) {
           const std::int64_t run = at.position / PagedAttention::kRunOfKeys;
-          if (op.first_part && run % PagedAttention::kParts != *op.first_part + part) continue;
+          if (op.parts && run % op.parts->count != op.parts->first + part) continue;
           keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
           values.push_back(cache_->values.at(key_in(op.cache, head, at)));
         }
-        results.push_back(op.first_part ? attend_to_part(op.form, query, keys, values, shape[3])
-                                        : attend_to_all(op.form, query, keys, values));
+        results.push_back(op.parts ? attend_to_part(op.form, query, keys, values, shape[3])
+                                   : attend_to_all(op.form, query, keys, values));
       }
     }
     return reference::evaluate(graph::Concat{0}, results);
@@ -406,6 +382,29 @@ class HostExecutor {
 };
 
 }  // namespace
+
+Tensor merge_parts(const Tensor& parts, const Shape& shape) {
+  const std::int64_t size = shape[3];
+  const std::int64_t count = parts.shape()[2];
+  const std::int64_t width = parts.shape()[3];
+  std::vector<double> result(element_count(shape));
+  for (std::int64_t query = 0; query < std::ssize(result) / size; ++query) {
+    const auto at = [&](std::int64_t part, std::int64_t i) {
+      const std::int64_t row = query / shape[2] * count + part;
+      return parts.span<float>()[row * width + query % shape[2] * (size + 2) + i];
+    };
+    float largest = at(0, size + 1);
+    for (int part = 0; part < count; ++part) largest = std::max(largest, at(part, size + 1));
+    const auto total = [&](std::int64_t i) {
+      double sum = 0;
+      for (int part = 0; part < count; ++part)
+        sum += at(part, i) * std::exp(at(part, size + 1) - largest);
+      return sum;
+    };
+    for (std::int64_t i = 0; i < size; ++i) result[query * size + i] = total(i) / total(size);
+  }
+  return Tensor::from({DType::kF32, shape}, result);
+}
 
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,
                         const Multiply& multiply) {

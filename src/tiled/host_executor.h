@@ -21,6 +21,9 @@ struct HostCache {
 using Multiply =
     std::function<Tensor(const Tensor& rows, const Product::Columns& first, std::int64_t columns)>;
 
+/// The result of MergeParts, of this shape.
+Tensor merge_parts(const Tensor& parts, const Shape& shape);
+
 /// A tile's result on the reference interpreter. It must not touch a cache.
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,
                         const Multiply& multiply = {});

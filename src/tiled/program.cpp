@@ -169,7 +169,7 @@ Tile part_of(const Tile& whole, const Box& box) {
       [&](Attention& op) { op.form.past += first_along(rank - 2); },
       [&](PagedAttention& op) {
         op.first_row += first_along(1);
-        if (op.first_part) *op.first_part += first_along(2);
+        if (op.parts) op.parts->first += first_along(2);
       },
       [&](PackedAttention& op) { op.first_row += first_along(1); },
       [&](Gather& op) { op.first_row += op.is_lookup() ? 0 : first_along(0); },

@@ -149,16 +149,18 @@ struct Append {
 struct PagedAttention {
   /// Runs of so many positions are dealt out to the parts in turn.
   static constexpr std::int64_t kRunOfKeys = 256;
-  static constexpr std::int64_t kParts = 8;
+  struct Parts {
+    std::int64_t count;
+    std::int64_t first = 0;  // That of the result.
+  };
 
   graph::CachedAttention form;
   View query, cache;
   std::optional<View> first_keys;  // For all rows.
   std::int64_t first_row = 0;
-  /// If it is set, the keys are split, and the result is [heads, rows, parts, group * (size + 2)],
-  /// from this part on. After each weighted sum of values come the weights' sum, and the score that
-  /// has a weight of 1.
-  std::optional<std::int64_t> first_part = {};
+  /// If it is set, the keys are split, and the result is [heads, rows, parts, group * (size + 2)].
+  /// After each weighted sum of values come the weights' sum, and the score that has a weight of 1.
+  std::optional<Parts> parts = {};
 };
 
 /// Makes attention's result from those of its parts.

@@ -4,24 +4,24 @@
 
 namespace tw::tiled {
 
-Program split_keys(Program program, std::int64_t wanted_tasks) {
+Program split_keys(Program program, const std::function<std::int64_t(std::int64_t)>& count_parts) {
   program.tasks.clear();
-  const auto is_too_coarse = [&](const Operator& op) {
+  const auto parts_of = [&](const Operator& op) -> std::int64_t {
     const auto* paged = std::get_if<PagedAttention>(&op.whole.work);
-    return paged != nullptr && !paged->first_part &&
-           op.whole.out.extent(0) * op.whole.out.extent(1) < wanted_tasks;
+    if (paged == nullptr || paged->parts) return 1;
+    return count_parts(op.whole.out.extent(0) * op.whole.out.extent(1));
   };
-  if (std::ranges::none_of(program.operators, is_too_coarse)) return program;
+  if (std::ranges::all_of(program.operators, [&](const Operator& op) { return parts_of(op) == 1; }))
+    return program;
   IdVector<OperatorId, Operator> operators;
   IdVector<OperatorId, OperatorId> renumbered;
   for (const OperatorId id : program.operators.ids()) {
     Operator& op = program.operators[id];
-    if (is_too_coarse(op)) {
+    if (const std::int64_t count = parts_of(op); count > 1) {
       const View& out = op.whole.out;
-      const Shape shape{out.extent(0), out.extent(1), PagedAttention::kParts,
-                        out.extent(2) * (out.extent(3) + 2)};
+      const Shape shape{out.extent(0), out.extent(1), count, out.extent(2) * (out.extent(3) + 2)};
       const View parts{program.buffers.add({.count = element_count(shape)}), dense(shape)};
-      std::get<PagedAttention>(op.whole.work).first_part = 0;
+      std::get<PagedAttention>(op.whole.work).parts = {count};
       operators.add({{std::exchange(op.whole.work, MergeParts{parts}), parts}, op.origin});
     }
     renumbered.add(operators.add(std::move(op)));

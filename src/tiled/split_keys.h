@@ -1,11 +1,14 @@
 #pragma once
 
+#include <functional>
+
 #include "tiled/program.h"
 
 namespace tw::tiled {
 
-/// Where attention to a cache has fewer heads times rows than this, lets tasks take parts of its
-/// keys, and adds the operator that merges them. Any tasks of the program are dropped.
-Program split_keys(Program program, std::int64_t wanted_tasks);
+/// Lets several tasks share the keys of each attention to a cache, and adds the operator that
+/// merges their results. `count_parts` is given the attention's heads times its rows, and returns 1
+/// to leave it whole. Any tasks of the program are dropped.
+Program split_keys(Program program, const std::function<std::int64_t(std::int64_t)>& count_parts);
 
 }  // namespace tw::tiled

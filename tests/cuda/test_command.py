@@ -39,7 +39,7 @@ def test_other_precisions(tw, tmp_path, emulate, precision, error):
 @pytest.mark.parametrize("keys", [{}, {"model_type": "mistral", "sliding_window": 700}])
 def test_a_long_context_is_split_between_tasks(tw, tmp_path, keys):
     folder = write_folder(tmp_path / "model", max_position_embeddings=2000, **keys)
-    prompts = [RNG.integers(0, 41, length).tolist() for length in (1100, 510)]
+    prompts = [RNG.integers(0, 41, length).tolist() for length in (1100, 254)]
     report = tw.json("generate", folder, *flags(prompts, 6), "--ignore-eos", "--check")
     assert report["relative_error"] < 5e-3
 

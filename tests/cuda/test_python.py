@@ -81,7 +81,7 @@ def test_a_step_is_checked_again_once_its_keys_are_split(tmp_path, sabotage):
     generator = tilewright.Generator(
         write_folder(tmp_path, max_position_embeddings=600), target="cuda"
     )
-    text = (TEXT * 7)[:508]
+    text = (TEXT * 7)[:252]
     (reply,) = generator.generate([text], 3, ignore_eos=True)
     sabotage(fault=1)
     with pytest.raises(tilewright.Error, match="failed the check of its first run"):

@@ -58,7 +58,8 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
     const std::vector<float> found =
         steps.step(feeds, {}).part(0, 2 * model.vocabulary).to<float>();
     for (const tiled::Program& program :
-         {tile(full, cpu::Tiling(4, {})), tile(split_keys(full, 1000), cpu::Tiling(32, {})),
+         {tile(full, cpu::Tiling(4, {})),
+          tile(split_keys(full, [](std::int64_t) { return 3; }), cpu::Tiling(32, {})),
           gpu::make_plan(lowered(tiled::Repertoire::kBasic)).program}) {
       const tiled::Placement placement = place(program);
       const tiled::Schedule order = schedule(program, placement);

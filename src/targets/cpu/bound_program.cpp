@@ -76,8 +76,10 @@ void BoundProgram::cut_into_tasks(int threads) {
     const auto* columns = std::get_if<tiled::Product::Columns>(&op.product.right);
     return columns != nullptr && packed_[columns->weight]->suits_winograd(op.windows);
   });
-  program_ =
-      tile(split_keys(std::move(program_), tiling.fewest_attention_tasks()), std::cref(tiling));
+  const auto count_parts = [&](std::int64_t tasks) {
+    return tasks < tiling.fewest_attention_tasks() ? kernels::kKeyParts : 1;
+  };
+  program_ = tile(split_keys(std::move(program_), count_parts), std::cref(tiling));
   placement_ = place(program_);
   frame_ = tiled::Frame(program_.buffers.size());
   for (const tiled::Operator& op : program_.operators) {

@@ -7,8 +7,7 @@
 namespace tw::cpu {
 namespace {
 
-static_assert(kernels::kRunOfKeys == tiled::PagedAttention::kRunOfKeys &&
-              kernels::kKeyParts == tiled::PagedAttention::kParts);
+static_assert(kernels::kRunOfKeys == tiled::PagedAttention::kRunOfKeys);
 
 /// With a window, so many queries share one range of keys. More would score keys that are far
 /// outside it, and fewer would copy the same keys more often.
@@ -145,7 +144,7 @@ void run_append(const Part& part, const tiled::Append& op, const RunParameters& 
 void run_paged_attention(const Part& part, const tiled::PagedAttention& op,
                          const RunParameters& run, int layer) {
   for_each_in(part.along(0), [&](std::int64_t head) {
-    if (!op.first_part) return attend_to_cache(part, op, run, layer, head, {});
+    if (!op.parts) return attend_to_cache(part, op, run, layer, head, {});
     for_each_in(part.along(2),
                 [&](std::int64_t keys) { attend_to_cache(part, op, run, layer, head, keys); });
   });

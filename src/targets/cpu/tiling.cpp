@@ -202,7 +202,7 @@ std::vector<Box> Tiling::cut_attention(const tiled::Attention& op, const View& o
 
 std::vector<Box> Tiling::cut_paged_attention(const tiled::PagedAttention& op,
                                              const View& out) const {
-  if (op.first_part) return cut({out.extent(0), out.extent(1), out.extent(2)}, out.count());
+  if (op.parts) return cut({out.extent(0), out.extent(1), out.extent(2)}, out.count());
   const std::int64_t tasks = threads_ == 1 ? 1 : kTasksForEachCache * threads_;
   const std::vector<Range> heads = cut(out.extent(0), tasks);
   const std::int64_t blocks = row_blocks(out.extent(1));

@@ -35,6 +35,7 @@ enum class Kernel : std::uint8_t {
   kPlainProduct,
   kAttention,
   kPagedAttention,
+  kMergeParts,
   kAppend,
   kAlongRows,
   kRotation,
@@ -207,18 +208,27 @@ struct Append {
   Int rows;
 };
 
-/// With fewer, adding up the splits costs more than it saves.
-inline constexpr Int kKeysInSplit = 512;
+inline constexpr Int kRunOfKeys = 256;
 
-/// Several tasks may share one row's keys. Those that the length calls for each leave their sums,
-/// and the last to arrive adds them up in order.
-struct KeySplit {
-  Int index, count;
-  std::uint32_t* arrivals;  // Zero between runs.
-  float* sums;  // For each split and query: its values, its largest score and its total.
+/// One of the parts to which runs of keys are dealt out in turn.
+struct KeyPart {
+  Int index = 0;
+  Int count = 1;
+
+  /// How many keys of this part come before a position.
+  TW_HOST_DEVICE Int keys_before(Int position) const {
+    const Int round = count * kRunOfKeys;
+    const Int into_run = position % round - index * kRunOfKeys;
+    return position / round * kRunOfKeys + (into_run < 0            ? 0
+                                            : into_run < kRunOfKeys ? into_run
+                                                                    : kRunOfKeys);
+  }
+  TW_HOST_DEVICE Int position_of(Int key) const {
+    return (key / kRunOfKeys * count + index) * kRunOfKeys + key % kRunOfKeys;
+  }
 };
 
-/// One head of the cache. Queries and the result are [rows, group, size].
+/// As tiled::PagedAttention, for one head and one part.
 struct PagedAttention {
   Operand query, out;
   const RowPlace* places;
@@ -227,7 +237,13 @@ struct PagedAttention {
   Int rows, group;
   float scale, soft_cap;
   bool is_vector;
-  KeySplit split;
+  KeyPart part;
+};
+
+/// As tiled::MergeParts, for one row of one head.
+struct MergeParts {
+  Operand parts, out;
+  Int count, group, size;
 };
 
 struct AlongRows {

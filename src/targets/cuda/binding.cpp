@@ -45,24 +45,9 @@ std::size_t used_bytes(const Arguments& arguments, const Expression& last) {
          reinterpret_cast<const std::byte*>(&arguments);
 }
 
-/// How many tasks may share the keys of one row: as many as there are idle workers.
-Int splits_of(const View& whole_out) {
-  constexpr std::int64_t kMostSplits = 16;
-  if (whole_out.extent(2) > kQueryTile) return 1;
-  return narrow(std::clamp<std::int64_t>(
-      kPlannedWorkers / (whole_out.extent(0) * whole_out.extent(1)), 1, kMostSplits));
-}
-
-/// For one row of one head: a counter, and then the sums.
-std::int64_t bytes_to_split(const View& out, Int splits) {
-  return splits == 1
-             ? 0
-             : round_up(4 * (1 + splits * out.extent(2) * (out.extent(3) + 2)), kVectorBytes);
-}
-
 }  // namespace
 
-static_assert(kPageTokens == tiled::kPageTokens);
+static_assert(kPageTokens == tiled::kPageTokens && kRunOfKeys == tiled::PagedAttention::kRunOfKeys);
 
 PageLayout::PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16)
     : groups_(layers) {
@@ -79,16 +64,6 @@ CacheHead PageLayout::head(int layer, std::int64_t index) const {
   CacheHead head = first_heads_[layer];
   head.offset += index * head.bytes();
   return head;
-}
-
-std::int64_t split_bytes(const tiled::Program& program) {
-  std::int64_t bytes = 0;
-  for (const tiled::Operator& op : program.operators) {
-    const View& out = op.whole.out;
-    if (std::holds_alternative<tiled::PagedAttention>(op.whole.work))
-      bytes += out.extent(0) * out.extent(1) * bytes_to_split(out, splits_of(out));
-  }
-  return bytes;
 }
 
 /// An axis with one entry gets no stride, so that it cannot spoil `is_vector`.
@@ -258,8 +233,7 @@ Call Binder::attention(const tiled::Attention& op, const View& out) const {
           light_cost((op.key.count() + op.value.count()) * ceil_div(out.extent(-2), kQueryTile))};
 }
 
-std::vector<Call> Binder::paged_attention(const tiled::PagedAttention& op, const View& out,
-                                          Int splits) {
+Call Binder::paged_attention(const tiled::PagedAttention& op, const View& out) const {
   constexpr std::int64_t kCost = 2000;  // Lengths are known only in a run.
   PagedAttention arguments{operand(op.query),
                            operand(out),
@@ -267,23 +241,15 @@ std::vector<Call> Binder::paged_attention(const tiled::PagedAttention& op, const
                            nullptr,
                            head_of(op.cache),
                            narrow(out.extent(1)),
-                           narrow(out.extent(2)),
+                           narrow(op.query.extent(2)),
                            op.form.scale,
                            op.form.soft_cap,
                            is_vector(operand(op.query), op.query.extent(-1)),
-                           {0, splits, nullptr, nullptr}};
+                           {}};
   if (op.first_keys)
     arguments.first_keys = static_cast<std::int64_t*>(operand(*op.first_keys).data) + op.first_row;
-  if (splits > 1) {
-    invariant(arguments.rows == 1, "only a single row's keys are split");
-    arguments.split.arrivals = reinterpret_cast<std::uint32_t*>(splits_);
-    arguments.split.sums = reinterpret_cast<float*>(splits_) + 1;
-    splits_ += bytes_to_split(out, splits);
-  }
-  std::vector<Call> calls;
-  for (Int& index = arguments.split.index; index < splits; ++index)
-    calls.emplace_back(Kernel::kPagedAttention, arguments, kCost);
-  return calls;
+  if (op.parts) arguments.part = {narrow(op.parts->first), narrow(op.parts->count)};
+  return {Kernel::kPagedAttention, arguments, kCost};
 }
 
 Call Binder::along_rows(AlongRows::Kind kind, const View& x, const View& out,
@@ -317,22 +283,26 @@ Call Binder::lookup(const tiled::Gather& op, const View& out) const {
   return {Kernel::kLookup, arguments, light_cost(out.count())};
 }
 
-std::vector<Call> Binder::bind(const tiled::Task& task) {
+Call Binder::bind(const tiled::Task& task) const {
   const tiled::Program& program = plan_.program;
-  const tiled::Tile& whole = program.operators[task.op].whole;
-  const tiled::Tile tile = part_of(whole, task.box);
+  const tiled::Tile tile = part_of(program.operators[task.op].whole, task.box);
   const View& out = tile.out;
-  if (const auto* paged = std::get_if<tiled::PagedAttention>(&tile.work))
-    return paged_attention(*paged, out, splits_of(whole.out));
   const std::int64_t light = light_cost(out.count());
   const auto product = [&](const tiled::Product& op, const Windows* windows) {
     return is_packed(op) ? packed_product(op, windows, out) : plain_product(op, windows, out);
   };
-  return {match(
+  return match(
       tile.work, [&](const tiled::Product& op) { return product(op, nullptr); },
       [&](const tiled::Convolution& op) { return product(op.product, &op.windows); },
       [&](const tiled::Pool& op) { return pool(op, out); },
       [&](const tiled::Attention& op) { return attention(op, out); },
+      [&](const tiled::PagedAttention& op) { return paged_attention(op, out); },
+      [&](const tiled::MergeParts& op) {
+        return Call(Kernel::kMergeParts,
+                    MergeParts{operand(op.parts), operand(out), narrow(op.parts.extent(2)),
+                               narrow(out.extent(2)), narrow(out.extent(3))},
+                    light_cost(op.parts.count()));
+      },
       [&](const tiled::Append& op) {
         return Call(Kernel::kAppend,
                     Append{operand(op.key), operand(op.value), places_of(out), head_of(out),
@@ -368,11 +338,11 @@ std::vector<Call> Binder::bind(const tiled::Task& task) {
                     light);
       },
       [&](const tiled::Gather& op) { return lookup(op, out); },
-      [&](const OneOf<tiled::PagedAttention, tiled::PackedAttention, tiled::Interpret,
-                      tiled::Extremes, tiled::Resample, tiled::Recurrence, tiled::MergeParts,
-                      tiled::RunningSum, tiled::Sort, tiled::Scatter> auto&) -> Call {
+      [&](const OneOf<tiled::PackedAttention, tiled::Interpret, tiled::Extremes, tiled::Resample,
+                      tiled::Recurrence, tiled::RunningSum, tiled::Sort, tiled::Scatter> auto&)
+          -> Call {
         throw InternalError(fmt::format("cuda has no kernel for {}", kernel_name(tile.work)));
-      })};
+      });
 }
 
 }  // namespace tw::gpu

@@ -38,7 +38,6 @@ struct Locations {
   PageLayout pages;
   const RowPlace* places = nullptr;  // [group of layers][row]
   std::int64_t rows = 0;
-  std::byte* split_sums = nullptr;  // `split_bytes` of zeros.
 };
 
 /// One task for the runtime.
@@ -57,16 +56,12 @@ struct Call {
   std::size_t slice_bytes = 0;
 };
 
-/// What the tasks that share a row's keys need together.
-std::int64_t split_bytes(const tiled::Program& program);
-
 /// Turns tasks into their kernels' arguments.
 class Binder {
  public:
-  Binder(const Plan& plan, const Locations& at) : plan_(plan), at_(at), splits_(at.split_sums) {}
+  Binder(const Plan& plan, const Locations& at) : plan_(plan), at_(at) {}
 
-  /// One call, or several that may run side by side. A binder takes each task once at most.
-  std::vector<Call> bind(const tiled::Task& task);
+  Call bind(const tiled::Task& task) const;
 
  private:
   Operand operand(const tiled::View& view) const;
@@ -84,15 +79,13 @@ class Binder {
                      const tiled::View& out) const;
   Call pool(const tiled::Pool& op, const tiled::View& out) const;
   Call attention(const tiled::Attention& op, const tiled::View& out) const;
-  std::vector<Call> paged_attention(const tiled::PagedAttention& op, const tiled::View& out,
-                                    Int splits);
+  Call paged_attention(const tiled::PagedAttention& op, const tiled::View& out) const;
   Call along_rows(AlongRows::Kind kind, const tiled::View& x, const tiled::View& out,
                   const tiled::Norm* norm = nullptr) const;
   Call lookup(const tiled::Gather& op, const tiled::View& out) const;
 
   const Plan& plan_;
   const Locations& at_;
-  std::byte* splits_;  // What is still free of `split_sums`.
 };
 
 }  // namespace tw::gpu

@@ -5,6 +5,7 @@
 
 #include "support/arithmetic.h"
 #include "support/overloaded.h"
+#include "tiled/split_keys.h"
 #include "tiled/tiling.h"
 
 namespace tw::gpu {
@@ -77,8 +78,15 @@ std::vector<Box> cut_attention(const View& out) {
                cut(out.extent(-2), ceil_div(kMostTasks, std::ssize(matrices)), kQueryTile));
 }
 
+/// As many as leave no worker idle, given the tasks that attention has with its keys whole.
+std::int64_t count_key_parts(std::int64_t tasks) {
+  constexpr std::int64_t kMostParts = 16;
+  return std::clamp<std::int64_t>(kPlannedWorkers / tasks, 1, kMostParts);
+}
+
 /// Rows of one sequence share their keys, as far as a tile of queries goes.
-std::vector<Box> cut_paged_attention(const View& out) {
+std::vector<Box> cut_paged_attention(const tiled::PagedAttention& op, const View& out) {
+  if (op.parts) return cut_axes(out, 3, out.count());
   const std::int64_t heads = out.extent(0);
   const std::int64_t rows =
       std::min(heads * out.extent(1) / kPlannedWorkers, std::int64_t{kQueryTile} / out.extent(2));
@@ -105,7 +113,8 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) 
       whole.work, by_product, [&](const tiled::Convolution& op) { return by_product(op.product); },
       [&](const tiled::Pool& op) { return by_sums(op.windows.taps()); },
       [&](const tiled::Attention&) { return cut_attention(out); },
-      [&](const tiled::PagedAttention&) { return cut_paged_attention(out); },
+      [&](const tiled::PagedAttention& op) { return cut_paged_attention(op, out); },
+      [&](const tiled::MergeParts&) { return cut_axes(out, 2, out.count()); },
       [&](const tiled::Append&) { return cut(out.shape(), out.count()); },
       [&](const tiled::Norm& op) { return by_warp(op.x); },
       [&](const tiled::Softmax& op) { return by_warp(op.x); },
@@ -114,8 +123,8 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) 
       [&](const tiled::Rotation&) { return by_row(kPlannedWorkers / 2); },
       [&](const tiled::Gather& op) { return op.is_lookup() ? by_row(1) : std::vector<Box>(1); },
       [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Interpret, tiled::Extremes,
-                      tiled::PackedAttention, tiled::Resample, tiled::Recurrence, tiled::MergeParts,
-                      tiled::RunningSum, tiled::Sort, tiled::Scatter> auto&) {
+                      tiled::PackedAttention, tiled::Resample, tiled::Recurrence, tiled::RunningSum,
+                      tiled::Sort, tiled::Scatter> auto&) {
         return cut_axes(out, out.rank(), parts_for(out.count()));
       });
 }
@@ -178,6 +187,7 @@ std::int64_t product_cost(std::int64_t rows, std::int64_t inner, std::int64_t st
 }
 
 Plan make_plan(tiled::Program program) {
+  program = split_keys(std::move(program), count_key_parts);
   std::vector<Stage> stages = sort_into_stages(program);
   const IdVector<tiled::OperatorId, std::int64_t> workers = share_workers(program);
   for (const Stage& stage : stages) {

@@ -35,14 +35,16 @@ class Attender {
       : source_(source), queries_(queries), merging_(*task.scratch<Merging>()) {}
 
   /// It ends with a block barrier.
-  __device__ __forceinline__ void run(Int begin, Int end) {
+  __device__ __forceinline__ void run(Int begin, Int end, KeyPart part = {}) {
+    static_assert(kRunOfKeys % kKeyChunk == 0);
+    const Int own_begin = part.keys_before(begin) / kKeyChunk * kKeyChunk;
+    const Int own_end = part.keys_before(end);
 #pragma unroll 1
     for (Int slice = 0; slice < source_.value_size(); slice += kGroups * kGroupValues) {
       Running running{{-INFINITY, -INFINITY}, {}, {}};
 #pragma unroll 1
-      for (Int first = (begin / kKeyChunk + warp_id()) * kKeyChunk; first < end;
-           first += kWarps * kKeyChunk)
-        take_chunk(running, slice, first, end);
+      for (Int key = own_begin + warp_id() * kKeyChunk; key < own_end; key += kWarps * kKeyChunk)
+        take_chunk(running, slice, part.position_of(key), end);
       merge(running, slice);
     }
   }

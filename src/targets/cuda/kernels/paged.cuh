@@ -26,19 +26,6 @@ __device__ __forceinline__ void append(Task& task, const Append& op) {
   }
 }
 
-struct KeyRange {
-  Int begin, end;
-  Int splits;  // That share the whole range. None of it is this task's if its index is past them.
-};
-
-__device__ inline KeyRange share_of(const KeySplit& split, Int begin, Int end) {
-  const Int splits = min(split.count, units_in(end - begin, kKeysInSplit));
-  const Int first_chunk = begin / kKeyChunk;
-  const Int chunks = units_in(end, kKeyChunk) - first_chunk;
-  const auto edge = [&](Int index) { return (first_chunk + chunks * index / splits) * kKeyChunk; };
-  return {edge(split.index), min(end, edge(split.index + 1)), splits};
-}
-
 /// Queries of one sequence. They are numbered by row, and then within the group. See attend.cuh.
 struct PagedSource {
   static constexpr Int kGroups = 4;
@@ -46,7 +33,6 @@ struct PagedSource {
 
   const PagedAttention& op;
   Int first_query;
-  bool is_split;
 
   __device__ Int size() const { return op.head.key_size; }
   __device__ Int value_size() const { return op.head.value_size; }
@@ -94,57 +80,24 @@ struct PagedSource {
     return op.soft_cap > 0 ? op.soft_cap * tanhf(scaled / op.soft_cap) : scaled;
   }
 
-  __device__ float* split_sums(Int split, Int q) const {
-    return op.split.sums + (split * op.group + q) * (value_size() + 2);
-  }
   __device__ __forceinline__ void store(Int q, Int i, float sum, float largest, float total) const {
-    if (!is_split) {
+    if (op.part.count == 1) {
       element(op.out, at(q, i)) = sum / total;
       return;
     }
-    float* sums = split_sums(op.split.index, q);
+    const Int member = (first_query + q) % op.group;
+    float* sums = &element(op.out, {0, row_of(q), 0, member * (value_size() + 2)});
     sums[i] = sum;
     if (i != 0) return;
-    sums[value_size()] = largest;
-    sums[value_size() + 1] = total;
+    sums[value_size()] = total;
+    sums[value_size() + 1] = largest;
   }
 };
-
-/// After a block barrier. The fences make a release before the add and an acquire after it, so the
-/// last to arrive sees the sums of all.
-__device__ __forceinline__ void join_splits(const PagedSource& source, Int splits) {
-  using cuda::detail::DeviceMemory;
-  const PagedAttention& op = source.op;
-  bool is_last = false;
-  if (thread_id() == 0) {
-    DeviceMemory::fence();
-    is_last = static_cast<Int>(DeviceMemory::fetch_add(op.split.arrivals, 1)) == splits - 1;
-    DeviceMemory::fence();
-    if (is_last) DeviceMemory::store(op.split.arrivals, 0);
-  }
-  if (!__syncthreads_or(is_last)) return;
-  const Int size = source.value_size();
-#pragma unroll 1
-  for (Int i = thread_id(); i < op.group * size; i += kThreads) {
-    float largest = -INFINITY;
-    for (Int split = 0; split < splits; ++split)
-      largest = fmaxf(largest, source.split_sums(split, i / size)[size]);
-    float sum = 0;
-    float total = 0;
-    for (Int split = 0; split < splits; ++split) {
-      const float* sums = source.split_sums(split, i / size);
-      const float weight = weight_of(sums[size], largest);
-      sum += weight * sums[i % size];
-      total += weight * sums[size + 1];
-    }
-    element(op.out, source.at(i / size, i % size)) = sum / total;
-  }
-}
 
 __device__ __forceinline__ void paged_attention(const Task& task, const PagedAttention& op) {
 #pragma unroll 1
   for (Int first = 0, queries = 0; first < op.rows * op.group; first += queries) {
-    PagedSource source{op, first, false};
+    const PagedSource source{op, first};
     const Int sequence = op.places[source.row_of(0)].sequence;
     Int begin = INT32_MAX;
     Int end = 0;
@@ -156,11 +109,28 @@ __device__ __forceinline__ void paged_attention(const Task& task, const PagedAtt
       end = max(end, op.places[row].position + 1);
       queries = min(kQueryTile, (row + 1) * op.group - first);
     }
-    const KeyRange own = share_of(op.split, begin, end);
-    if (op.split.index >= own.splits) return;
-    source.is_split = own.splits > 1;
-    Attender<PagedSource>(task, source, queries).run(own.begin, own.end);
-    if (source.is_split) join_splits(source, own.splits);
+    Attender<PagedSource>(task, source, queries).run(begin, end, op.part);
+  }
+}
+
+__device__ inline void merge_parts(const MergeParts& op) {
+#pragma unroll 1
+  for (Int i = thread_id(); i < op.group * op.size; i += kThreads) {
+    const Int member = i / op.size;
+    const auto of_part = [&](Int part, Int column) {
+      return element(op.parts, {0, 0, part, member * (op.size + 2) + column});
+    };
+    float largest = -INFINITY;
+    for (Int part = 0; part < op.count; ++part)
+      largest = fmaxf(largest, of_part(part, op.size + 1));
+    float sum = 0;
+    float total = 0;
+    for (Int part = 0; part < op.count; ++part) {
+      const float weight = weight_of(of_part(part, op.size + 1), largest);
+      sum += weight * of_part(part, i % op.size);
+      total += weight * of_part(part, op.size);
+    }
+    element(op.out, {0, 0, member, i % op.size}) = sum / total;
   }
 }
 
@@ -170,11 +140,11 @@ __device__ inline void prefetch_pages(const PagedAttention& op) {
   constexpr Int kMostPages = 8;
   if (op.rows > 1 || op.first_keys != nullptr) return;
   const RowPlace place = op.places[0];
-  const KeyRange own = share_of(op.split, 0, place.position + 1);
-  if (op.split.index >= own.splits) return;
-  const Int first = own.begin / kPageTokens;
-  for (Int page = first; page < min(first + kMostPages, units_in(own.end, kPageTokens)); ++page)
-    prefetch_bytes(place.pages[page] + op.head.offset, op.head.bytes());
+  const Int keys = min(op.part.keys_before(place.position + 1), kMostPages * kPageTokens);
+  for (Int key = 0; key < keys; key += kPageTokens) {
+    prefetch_bytes(place.pages[op.part.position_of(key) / kPageTokens] + op.head.offset,
+                   op.head.bytes());
+  }
 }
 
 }  // namespace tw::gpu

@@ -30,6 +30,7 @@ struct Kernels {
         return plain_product(as<PlainProduct>(op), *task.scratch<RowStatistics>());
       case Kernel::kAttention: return attention(task, as<Attention>(op));
       case Kernel::kPagedAttention: return paged_attention(task, as<PagedAttention>(op));
+      case Kernel::kMergeParts: return merge_parts(as<MergeParts>(op));
       case Kernel::kAppend: return append(task, as<Append>(op));
       case Kernel::kAlongRows: return along_rows(as<AlongRows>(op));
       case Kernel::kRotation: return rotate(as<Rotation>(op));

@@ -75,10 +75,14 @@ NamedTensors Executable::run_stepwise(std::span<const Tensor> inputs, const Rows
 }
 
 bool& Executable::has_checked(std::span<const tiled::Place> places) {
-  const bool is_split = memory_.split_sums().size() != 0 &&
-                        std::ranges::any_of(places, [](const tiled::Place& place) {
-                          return place.position >= kKeysInSplit;
-                        });
+  const auto merges = [](const tiled::Operator& op) {
+    return std::holds_alternative<tiled::MergeParts>(op.whole.work);
+  };
+  const auto is_past_first_part = [](const tiled::Place& place) {
+    return place.position >= kRunOfKeys;
+  };
+  const bool is_split = std::ranges::any_of(places, is_past_first_part) &&
+                        std::ranges::any_of(plan_.program.operators, merges);
   return is_split ? has_checked_split_run_ : has_checked_run_;
 }
 

@@ -50,7 +50,7 @@ class Executable {
   std::optional<TokenLoop> loop_;
   std::vector<Launch> launches_;  // Of the stages on the device.
   std::vector<std::byte> staging_;
-  /// A step whose keys are split takes another path, and so has a first run of its own.
+  /// A step whose keys reach a second part has a first run of its own.
   bool has_checked_run_ = false;
   bool has_checked_split_run_ = false;
   bool has_checked_loop_ = false;

@@ -6,6 +6,7 @@
 #include "reference/interpreter.h"
 #include "support/agreement.h"
 #include "support/error.h"
+#include "tiled/host_executor.h"
 
 namespace tw::gpu {
 namespace {
@@ -146,7 +147,9 @@ class OperatorCheck {
           read_strided(mask, broadcast_to(mask.shape(), {1, count, group, length}))
               .reshaped({count * group, length})};
       const graph::Attention form{.scale = op.form.scale, .soft_cap = op.form.soft_cap};
-      require_close(mirror_.read(op_.whole.out.within(box)), reference::evaluate(form, operands));
+      Tensor found = mirror_.read(op_.whole.out.within(box));
+      if (op.parts) found = tiled::merge_parts(found, {1, count, group, held[1].shape()[1]});
+      require_close(found, reference::evaluate(form, operands));
     });
   }
 

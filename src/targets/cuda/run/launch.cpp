@@ -39,7 +39,7 @@ TaskId Launch::join(std::span<const TaskId> tasks) {
 std::vector<TaskId> Launch::submit_operators(const Stage& operators) {
   const tiled::Program& program = plan_.program;
   const std::vector<tiled::Schedule::Step>& steps = plan_.schedule.steps;
-  Binder binder(plan_, memory_.locations());
+  const Binder binder(plan_, memory_.locations());
   std::vector<std::optional<TaskId>> submitted(steps.size());
   std::vector<bool> is_followed(steps.size());
   std::vector<TaskId> producers;
@@ -58,11 +58,9 @@ std::vector<TaskId> Launch::submit_operators(const Stage& operators) {
     }
     const tiled::Operator& op = program.operators[task->op];
     const std::string name = fmt::format("{} {}", kernel_name(op.whole.work), op.origin.name);
-    std::vector<TaskId> parts;
-    for (const Call& call : binder.bind(*task)) parts.push_back(submit(name, call, producers));
+    const TaskId id = submitted[i].emplace(submit(name, binder.bind(*task), producers));
     if (first_tasks_.empty() || first_tasks_.rbegin()->second != task->op)
-      first_tasks_[parts[0]] = task->op;
-    submitted[i] = join(parts);
+      first_tasks_[id] = task->op;
   }
   std::vector<TaskId> last;
   for (std::size_t i = 0; i < steps.size(); ++i) {
@@ -89,7 +87,6 @@ void Launch::run_unseen(const cuda::RunOptions& options) {
 }
 
 void Launch::explain_failures(const std::function<void()>& work) {
-  if (std::exchange(has_failed_, true)) gpu_.wipe(memory_.split_sums());
   try {
     work();
   } catch (const cuda::TaskError& error) {
@@ -106,7 +103,6 @@ void Launch::explain_failures(const std::function<void()>& work) {
     const std::string_view text = error.what();  // Users of a model have no such option.
     fail("on the GPU, {}", text.substr(0, text.rfind(cuda::detail::kTimeoutAdvice)));
   }
-  has_failed_ = false;
 }
 
 }  // namespace tw::gpu

@@ -30,7 +30,6 @@ class Launch {
   cuda::ListRuntimeBase& runtime_;
   std::map<TaskId, tiled::OperatorId> first_tasks_;  // Of each operator.
   cuda::ListGraph graph_;
-  bool has_failed_ = false;  // Splits may then have arrived without the last.
 };
 
 /// What its products compute in: kF32, kF16 or kBF16. Nothing for any other operator.

@@ -25,11 +25,9 @@ ProgramMemory::ProgramMemory(const Plan& plan, Gpu& gpu, Weights& weights)
     : locations_{IdVector<tiled::BufferId, std::byte*>(plan.program.buffers.size()),
                  IdVector<tiled::WeightId, MatrixAt>(plan.program.weights.size()),
                  {plan.program.caches, weights.formats().precision == DType::kBF16}},
-      ends_(plan.program.buffers.size()),
-      split_sums_(split_bytes(plan.program)) {
+      ends_(plan.program.buffers.size()) {
   const tiled::Program& program = plan.program;
   hold_constants(plan, weights);
-  gpu.wipe(split_sums_);
 
   std::int64_t written_bytes = plan.placement.bytes;
   locations_.rows = rows_of_step(program);
@@ -47,7 +45,6 @@ ProgramMemory::ProgramMemory(const Plan& plan, Gpu& gpu, Weights& weights)
   workspace_ = gpu.workspace(written_bytes + input_bytes_);
   input_block_ = workspace_->data() + written_bytes;
   locations_.places = reinterpret_cast<const RowPlace*>(input_block_);
-  locations_.split_sums = split_sums_.data();
   for (const tiled::BufferId id : program.buffers.ids()) {
     const Buffer& buffer = program.buffers[id];
     if (!is_on_device(id)) continue;

@@ -12,7 +12,6 @@ class ProgramMemory {
   ProgramMemory(const Plan& plan, Gpu& gpu, Weights& weights);
 
   const Locations& locations() const { return locations_; }
-  const Bytes& split_sums() const { return split_sums_; }
   /// Whether an operator from that one on reads or writes it on the device.
   bool is_needed_after(tiled::BufferId buffer, std::size_t op) const { return ends_[buffer] > op; }
   /// Of the packed weights, all of which a run reads.
@@ -32,7 +31,6 @@ class ProgramMemory {
   IdVector<tiled::BufferId, std::size_t> ends_;  // Past its last operator on the device.
   std::vector<Weights::Shared> held_;
   std::shared_ptr<const Bytes> workspace_;
-  Bytes split_sums_;
   std::int64_t weight_bytes_ = 0;
 
   std::byte* input_block_ = nullptr;
