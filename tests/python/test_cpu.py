@@ -67,10 +67,13 @@ def test_the_summary_names_the_files_that_it_wrote(tw):
     assert "report    page.html\ntrace     lanes.json\n" in summary
 
 
-def test_a_failed_check_names_the_first_node_to_diverge(tw):
+@pytest.mark.parametrize("in_pieces", [False, True])
+def test_a_failed_check_names_the_first_node_to_diverge(tw, in_pieces):
     for name, bias in [("other.onnx", 0.0), ("model.onnx", 3.0)]:
         net = Net()
         x = net.Tanh(net.linear(net.x(8, 32), 32, 32))
+        if in_pieces:
+            x = net.Gather(x, net.Squeeze(net.NonZero(net.Gather(x, 0, axis=1)), [0]))
         model = net.model(net.Tanh(net.linear(net.Sub(x, bias + 1, name="shift"), 32, 32)))
         (tw.folder / name).write_bytes(model.SerializeToString())
     message = tw.refuses("run", "model.onnx", *CPU, "--check", "--reference", "other.onnx")

@@ -121,15 +121,29 @@ CheckResult check(Backend& backend, const ModelFile& file, const NamedTensors& i
     worst_output = name;
   }
   const double min_cosine = cosine_for(worst_output);
-  if (const auto shortfall = worst.shortfall(min_cosine)) {
-    result.failure = fmt::format("output '{}' {}", worst_output, *shortfall);
-    if (outer) return result;
-    NamedTensors probed;
-    backend.run(inputs, {.probe = [&](const std::string& name, const Tensor& value) {
-                  probed[name] = value;
-                }});
-    *result.failure += "; " + first_divergence(model, inputs, probed, worst_output, min_cosine);
+  const auto shortfall = worst.shortfall(min_cosine);
+  if (!shortfall) return result;
+
+  // A loop's body is compared in its first round only.
+  NamedTensors probed;
+  backend.run(inputs, {.probe = [&](const std::string& name,
+                                    const Tensor& value) { probed.try_emplace(name, value); },
+                       .repeats_draws = true});
+  std::optional<std::string> cause;
+  std::set<const onnx::Model*> searched;
+  const auto search_piece = [&](const onnx::Model& piece, const NamedTensors& given) {
+    NamedTensors results = run_piece(piece, given);
+    if (!cause && searched.insert(&piece).second)
+      cause = first_divergence(model, given, probed, worst_output, min_cosine);
+    return results;
+  };
+  if (outer) {
+    outer->run(taken, {search_piece}, backend.draws());
+  } else {
+    cause = first_divergence(model, inputs, probed, worst_output, min_cosine);
   }
+  result.failure = fmt::format("output '{}' {}", worst_output, *shortfall);
+  if (cause || !outer) *result.failure += "; " + cause.value_or(kNoDivergence);
   return result;
 }
 

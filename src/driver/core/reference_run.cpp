@@ -17,15 +17,15 @@ NamedTensors run_reference(const graph::Graph& model, const NamedTensors& inputs
   return outputs;
 }
 
-std::string first_divergence(const graph::Graph& model, const NamedTensors& inputs,
-                             const NamedTensors& probed, const std::string& output,
-                             double min_cosine) {
-  const graph::ValueId last = std::ranges::find(model.outputs, output, &graph::Output::name)->value;
-  std::string found;
+std::optional<std::string> first_divergence(const graph::Graph& model, const NamedTensors& inputs,
+                                            const NamedTensors& probed, const std::string& output,
+                                            double min_cosine) {
+  const auto last = std::ranges::find(model.outputs, output, &graph::Output::name);
+  std::optional<std::string> found;
   reference::run(
       model, in_input_order(model, inputs),
       [&](const graph::Node& node, graph::ValueId id, const Tensor& wanted) {
-        if (!found.empty()) return;
+        if (found) return;
         const auto probe = probed.find(model.values[id].name);
         const bool comparable = probe != probed.end() && probe->second.count() == wanted.count();
         const auto shortfall =
@@ -33,12 +33,12 @@ std::string first_divergence(const graph::Graph& model, const NamedTensors& inpu
         if (shortfall) {
           found = fmt::format("the first to diverge is {}, which {}", to_string(node.origin),
                               *shortfall);
-        } else if (id == last) {
+        } else if (last != model.outputs.end() && id == last->value) {
           found = fmt::format("the first to diverge is {}, which makes that output",
                               to_string(node.origin));
         }
       });
-  return found.empty() ? "no node computes it" : found;
+  return found;
 }
 
 }  // namespace tw::driver

@@ -16,7 +16,8 @@ void require_float64_digits(const graph::Graph& model, const NamedTensors& input
           "ipu21 has no float64, and in {} output '{}' {}; {}\n"
           "  help: use {}--target cpu, which computes in float64",
           name_of(precision), name, *shortfall,
-          driver::first_divergence(model, inputs, probe(), name, cosine),
+          driver::first_divergence(model, inputs, probe(), name, cosine)
+              .value_or(driver::kNoDivergence),
           precision == DType::kF32 ? "" : "--precision f32, or ");
     }
   }
