@@ -240,11 +240,8 @@ class Lowering {
           return has_kernels ? emit_running_sum(emitter_, in[0]) : interpret(node, in);
         },
         [&](const graph::Sort& op) {
-          // One row's kernel cannot be interrupted, but the interpreter can.
-          constexpr std::int64_t kMostSorted = 1 << 20;
-          return on_floats && emitter_.has_full_repertoire() && op.count <= kMostSorted
-                     ? emit_sort(emitter_, op, in[0])
-                     : interpret(node, in);
+          return on_floats && emitter_.has_full_repertoire() ? emit_sort(emitter_, op, in[0])
+                                                             : interpret(node, in);
         },
         [&](const graph::Scatter& op) {
           return has_kernels && is_float(type.dtype) &&

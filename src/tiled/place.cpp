@@ -47,7 +47,7 @@ class Slots {
   std::int64_t end_ = 0;
 };
 
-/// The two directions of a recurrent layer are each one long task. They can run side by side only
+/// The two directions of a recurrent layer are each one chain of tasks. They run side by side only
 /// if the second overwrites nothing of the first's. So it counts as a user of all since the first.
 void keep_directions_apart(const Program& program, std::vector<std::vector<BufferId>>& used) {
   std::optional<std::size_t> forward;

@@ -48,9 +48,7 @@ class Convolving {
         scratch_(scratch),
         patch_(scratch.patch),
         format_(c_.filters.narrow != nullptr ? c_.filters.narrow->layout().format : Format::kF32),
-        group_words_(ceil_div(shape_.channels, is_of_bytes(format_)      ? 4
-                                               : format_ == Format::kF32 ? 1
-                                                                         : 2)) {}
+        group_words_(ceil_div(shape_.channels, channels_in_word(format_))) {}
 
   void run() {
     // Bands that are rounded by their own range stay apart.

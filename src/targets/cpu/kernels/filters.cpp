@@ -9,7 +9,7 @@ bool FilterShape::has_groups_in_lanes() const {
 }
 
 std::int64_t FilterShape::padded_channels(Format format) const {
-  return round_up(channels, is_of_bytes(format) ? 4 : format == Format::kBF16Pairs ? 2 : 1);
+  return round_up(channels, channels_in_word(format));
 }
 
 std::int64_t FilterShape::padded_group() const {

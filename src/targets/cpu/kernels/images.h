@@ -37,6 +37,10 @@ struct FilterShape {
   bool operator==(const FilterShape&) const = default;
 };
 
+inline std::int64_t channels_in_word(Format format) {
+  return is_of_bytes(format) ? 4 : format == Format::kBF16Pairs ? 2 : 1;
+}
+
 /// Such a matrix, once it is packed.
 struct Filters {
   FilterShape shape;

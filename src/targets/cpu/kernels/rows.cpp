@@ -3,6 +3,8 @@
 #include <bit>
 #include <cmath>
 
+#include "support/interrupt.h"
+
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/rows.cpp"
 #include <hwy/foreach_target.h>
@@ -83,6 +85,11 @@ void sort_row(const float* x, std::int64_t width, std::int64_t kept, std::int64_
   thread_local std::vector<std::uint64_t> storage;
   storage.resize(std::min(2 * kept, width));
   std::uint64_t* const keys = storage.data();  // The rank, and then the place.
+  InterruptCounter interrupts;                 // A row cannot be cut into short tasks.
+  const auto is_before = [&](std::uint64_t a, std::uint64_t b) {
+    interrupts.count();
+    return a < b;
+  };
   std::int64_t count = 0;
   float worst = std::nanf("");  // Which every value beats.
   for (std::int64_t first = 0; first < width; first += kLanes) {
@@ -93,12 +100,12 @@ void sort_row(const float* x, std::int64_t width, std::int64_t kept, std::int64_
       if (kDescending ? x[i] <= worst : x[i] >= worst) continue;
       keys[count++] = std::uint64_t{kDescending ? ~rank_of(x[i]) : rank_of(x[i])} << 32 | i;
       if (count < 2 * kept) continue;
-      std::nth_element(keys, keys + kept - 1, keys + count);
+      std::nth_element(keys, keys + kept - 1, keys + count, is_before);
       count = kept;
       worst = x[static_cast<std::uint32_t>(keys[kept - 1])];
     }
   }
-  std::sort(keys, keys + count);
+  std::sort(keys, keys + count, is_before);
   for (std::int64_t i = 0; i < kept; ++i) places[i] = static_cast<std::uint32_t>(keys[i]);
 }
 
