@@ -1,4 +1,5 @@
 # Every search runs before any fails, so that one message names all that is missing.
+find_package(absl QUIET)
 find_package(CLI11 QUIET)
 find_package(fmt QUIET)
 find_package(hwy 1.0.3 QUIET)
@@ -20,6 +21,7 @@ macro(tilewright_need found debian_package)
     list(APPEND missing ${debian_package})
   endif()
 endmacro()
+tilewright_need(absl_FOUND libabsl-dev)
 tilewright_need(CLI11_FOUND libcli11-dev)
 tilewright_need(fmt_FOUND libfmt-dev)
 tilewright_need(hwy_FOUND libhwy-dev)

@@ -1,3 +1,5 @@
+#include <tilewright/generator.h>
+
 #include "api/public_calls.h"
 #include "api/turnstile.h"
 #include "bindings.h"
@@ -30,7 +32,7 @@ class SharedEncoder {
 
   const hub::EncoderArchitecture& architecture() const { return architecture_; }
 
-  nb::object run(Shape tokens, Shape types, Shape lengths) {
+  nb::object run(Tokens tokens, Tokens types, Tokens lengths) {
     encode::Pack pack{std::move(tokens), std::move(types), std::move(lengths)};
     OutputArray rows = interruptible([&](const std::function<bool()>& should_stop) {
       return api::with_public_errors([&] {

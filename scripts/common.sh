@@ -2,8 +2,8 @@
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
-BUILD_PACKAGES=(g++ cmake ninja-build ccache flatbuffers-compiler libflatbuffers-dev libcli11-dev
-  libfmt-dev libhwy-dev libminizip-dev libonnx-dev libprotobuf-dev libxxhash-dev
+BUILD_PACKAGES=(g++ cmake ninja-build ccache flatbuffers-compiler libabsl-dev libcli11-dev
+  libflatbuffers-dev libfmt-dev libhwy-dev libminizip-dev libonnx-dev libprotobuf-dev libxxhash-dev
   nlohmann-json3-dev zlib1g-dev)
 
 # Installs Debian packages on Debian 12. Elsewhere it lists them, and the build goes on in case

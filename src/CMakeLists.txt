@@ -2,7 +2,7 @@ add_subdirectory(runtime)
 
 tilewright_layer(support USES os
   LIBRARIES OpenMP::OpenMP_CXX ${XXHASH_LIBRARY} ZLIB::ZLIB)
-target_link_libraries(tw_support PUBLIC fmt::fmt nlohmann_json::nlohmann_json)
+target_link_libraries(tw_support PUBLIC absl::inlined_vector fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(tw_support PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
 tilewright_layer(io USES support LIBRARIES ${MINIZIP_LIBRARY})

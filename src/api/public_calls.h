@@ -42,7 +42,11 @@ inline driver::Poll poll_for(const std::function<bool()>& should_stop) {
 inline OutputArray to_array(const std::string& name, const Tensor& tensor) {
   auto owner = std::make_shared<Tensor>(tensor);
   const std::span<std::byte> bytes = owner->mutable_span<std::byte>();
-  return {name, tensor.dtype(), tensor.shape(), bytes, std::move(owner)};
+  return {name,
+          tensor.dtype(),
+          {tensor.shape().begin(), tensor.shape().end()},
+          bytes,
+          std::move(owner)};
 }
 
 }  // namespace tw::api

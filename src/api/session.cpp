@@ -39,7 +39,7 @@ std::vector<TensorInfo> to_infos(const std::vector<graph::InputSpec>& specs, boo
 
 Tensor to_tensor(const InputView& view) {
   require(is_model_type(view.dtype), "no model takes this element type");
-  return {{view.dtype, view.shape},
+  return {{view.dtype, Shape(view.shape.begin(), view.shape.end())},
           std::string(reinterpret_cast<const char*>(view.bytes.data()), view.bytes.size())};
 }
 

@@ -15,10 +15,6 @@ namespace {
 
 constexpr int kCachedPacks = 48;
 
-Tensor vector_of(const Shape& numbers) {
-  return Tensor::from({DType::kI64, {std::ssize(numbers)}}, numbers);
-}
-
 }  // namespace
 
 TextEncoder::TextEncoder(const std::filesystem::path& folder, hub::Encoding encoding,
@@ -67,7 +63,9 @@ Tensor TextEncoder::run(Pack pack, const driver::Poll& poll) {
   Shape positions(rows);
   std::ranges::transform(places, positions.begin(), &tiled::Place::position);
   std::vector<Tensor> inputs = encoder_->at_positions(pack.tokens, std::move(positions));
-  inputs.insert(inputs.begin(), {vector_of(pack.tokens), vector_of(pack.types), vector_of(firsts)});
+  inputs.insert(inputs.begin(),
+                {vector_of(DType::kI64, pack.tokens), vector_of(DType::kI64, pack.types),
+                 vector_of(DType::kI64, firsts)});
   const auto make_graph = [&] {
     return std::make_shared<graph::Graph>(
         passes::legalize(encoder_->pack(rows, std::ssize(firsts)),

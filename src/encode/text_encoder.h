@@ -7,9 +7,9 @@ namespace tw::encode {
 
 /// Whole sequences, one after another.
 struct Pack {
-  Shape tokens;
-  Shape types;  // Which text of a pair each token is from.
-  Shape lengths;
+  std::vector<std::int64_t> tokens;
+  std::vector<std::int64_t> types;  // Which text of a pair each token is from.
+  std::vector<std::int64_t> lengths;
 };
 
 /// Runs a Hugging Face encoder on the cpu target. A few programs serve all packs, and a sequence's

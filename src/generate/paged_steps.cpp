@@ -58,11 +58,9 @@ void PagedSteps::pad(Rows& rows) {
 }
 
 std::vector<Tensor> PagedSteps::inputs_for(const Rows& rows) {
-  const auto vector_of = [](const Shape& numbers) {
-    return Tensor::from({DType::kI64, {std::ssize(numbers)}}, numbers);
-  };
   std::vector<Tensor> inputs = decoder_->at_positions(rows.positions);
-  inputs.insert(inputs.begin(), {vector_of(rows.tokens), vector_of(rows.picked)});
+  inputs.insert(inputs.begin(),
+                {vector_of(DType::kI64, rows.tokens), vector_of(DType::kI64, rows.picked)});
   return inputs;
 }
 

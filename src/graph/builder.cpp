@@ -100,7 +100,7 @@ Dims Builder::dims(ValueId id) const {
 
 std::optional<Dims> Builder::elements(ValueId id) const {
   if (is_float(dtype(id))) return {};
-  if (const auto& constant = graph_.values[id].constant) return constant->to<std::int64_t>();
+  if (const auto& constant = graph_.values[id].constant) return constant->to_shape();
   const Node* node = producer(id);
   const auto* list = node != nullptr ? node->as<Generate>() : nullptr;
   if (list == nullptr || list->rule != Generate::Rule::kListed) return {};

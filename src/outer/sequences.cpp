@@ -16,7 +16,7 @@ Shape integers_in(const Value& value) {
   const Tensor& tensor = tensor_in(value);
   require(tensor.dtype() == DType::kI64 || tensor.dtype() == DType::kI32,
           "a position or a size is {}, but must be int32 or int64", name_of(tensor.dtype()));
-  return tensor.to<std::int64_t>();
+  return tensor.to_shape();
 }
 
 /// From 0 to `last`, which is the default.

@@ -150,7 +150,7 @@ class PagedExport : public graph::Decoder {
       inputs.push_back(model_.contents(graph.values[id].name, kBatch, position));
     const std::vector<Tensor> outputs = reference::run(graph, inputs);
     for (const int start : cut_.starts) {
-      if (outputs[start].to<std::int64_t>() != Shape(kBatch, position))
+      if (outputs[start].to_shape() != Shape(kBatch, position))
         throw Unpageable{"it does not write a token at its position"};
     }
     std::vector<std::string> rows;

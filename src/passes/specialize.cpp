@@ -8,7 +8,7 @@
 namespace tw::passes {
 
 std::optional<Shape> symbols_at(const Graph& graph, const graph::InputTypes& types) {
-  std::vector<std::int64_t> symbols;
+  Shape symbols;
   std::vector<std::pair<bool, std::int64_t>> forms;
   std::size_t named = 0;
   for (const ValueId id : graph.inputs) {

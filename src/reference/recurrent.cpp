@@ -99,8 +99,7 @@ Tensor recurrent(const Recurrent& op, std::span<const Tensor> in, const TensorTy
   const std::int64_t width = type.shape[2];
   const RecurrentLayer layer(op, in);
   const std::vector<double> x = in[Recurrent::kInput].to<double>();
-  const Shape lengths =
-      op.has_lengths ? in[Recurrent::kLengths].to<std::int64_t>() : Shape(batch, steps);
+  const Shape lengths = op.has_lengths ? in[Recurrent::kLengths].to_shape() : Shape(batch, steps);
   std::vector<double> states(type.count());
   parallel_for(batch, [&](std::int64_t sequence) {
     auto state = in[Recurrent::kFirstState].part(sequence * width, width).to<double>();

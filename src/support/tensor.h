@@ -1,5 +1,13 @@
 #pragma once
 
+// It copies its unused elements too, on purpose, which GCC takes for a fault.
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wuninitialized"
+#ifndef __clang__
+#pragma GCC diagnostic ignored "-Wmaybe-uninitialized"
+#endif
+#include <absl/container/inlined_vector.h>
+#pragma GCC diagnostic pop
 #include <tilewright/dtype.h>
 
 #include <algorithm>
@@ -32,7 +40,14 @@ bool is_float(DType dtype);
 /// Between casts, values of these types may be held in float32.
 inline bool is_half(DType dtype) { return dtype == DType::kF16 || dtype == DType::kBF16; }
 
-using Shape = std::vector<std::int64_t>;
+/// Compiling for a new shape copies thousands of these, so ordinary ones stay off the heap.
+using Shape = absl::InlinedVector<std::int64_t, 5>;
+
+/// As std::erase_if, which takes only the standard containers.
+template <class Predicate>
+void erase_if(Shape& list, Predicate is_unwanted) {
+  list.erase(std::remove_if(list.begin(), list.end(), is_unwanted), list.end());
+}
 
 inline constexpr std::int64_t kMaxElements = (std::int64_t{1} << 31) - 1;
 inline constexpr int kMaxRank = 16;
@@ -131,8 +146,9 @@ class Tensor {
   /// Left in its file, or other source, until something asks for all of it, which may throw.
   Tensor(TensorType type, std::shared_ptr<const ByteSource> file);
 
-  template <class T>
-  static Tensor from(TensorType type, const std::vector<T>& values) {
+  template <class Values>
+  static Tensor from(TensorType type, const Values& values) {
+    using T = typename Values::value_type;
     Tensor result(std::move(type));
     const bool boolean = result.dtype() == DType::kBool;
     with_storage(result.dtype(), [&]<class Stored>(Stored) {
@@ -173,9 +189,9 @@ class Tensor {
   }
 
   /// Every element, converted.
-  template <class T>
-  std::vector<T> to() const {
-    std::vector<T> values;
+  template <class T, class List = std::vector<T>>
+  List to() const {
+    List values;
     values.reserve(count());
     with_storage(dtype(), [&]<class Stored>(Stored) {
       const auto in = span<Stored>();
@@ -186,6 +202,8 @@ class Tensor {
     });
     return values;
   }
+
+  Shape to_shape() const { return to<std::int64_t, Shape>(); }
 
   Tensor reshaped(Shape shape) const;
   Tensor cast(DType dtype) const;
@@ -213,6 +231,11 @@ class Tensor {
   TensorType type_;
   std::shared_ptr<Storage> storage_;
 };
+
+template <class Values>
+Tensor vector_of(DType dtype, const Values& values) {
+  return Tensor::from({dtype, {std::ssize(values)}}, values);
+}
 
 using NamedTensors = std::map<std::string, Tensor>;
 

@@ -103,13 +103,8 @@ class Scheduler {
       wait_for_found();
     });
 
-    written_ = whole.out;
-    for (std::size_t axis = 0; axis < box.size(); ++axis) {
-      written_.layout.offset += box[axis].first * written_.layout.strides[axis];
-      written_.layout.shape[axis] = box[axis].count;
-    }
-    History& own = buffers_[written_.buffer];
-    pending_.push_back({&own.writes, bytes_of(written_), 0});
+    History& own = buffers_[whole.out.buffer];
+    pending_.push_back({&own.writes, bytes_of(whole.out.within(box)), 0});
     find_users(own, pending_.back().bytes);
     for (const BufferId id : own.former.value()) find_users(buffers_[id], pending_.back().bytes);
 
@@ -159,7 +154,6 @@ class Scheduler {
   std::map<Steps, Crowd> crowds_;
   // These keep their memory from one task to the next.
   Steps found_, producers_;
-  View written_;
   std::vector<std::size_t> marks_;
   std::size_t mark_ = 0;
 };

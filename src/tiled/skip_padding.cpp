@@ -338,7 +338,7 @@ class PaddingSkipper {
     if (op == nullptr || shape_of(node.outputs[0]).size() != 4) return false;
     const auto axes_at = [&](std::int64_t axis) {
       Shape axes{0, axis};
-      std::erase_if(axes, [&](std::int64_t each) {
+      erase_if(axes, [&](std::int64_t each) {
         return (each == 0 ? grid_.sequences : grid_.length) == 1;
       });
       return axes;

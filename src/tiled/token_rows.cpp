@@ -48,7 +48,7 @@ std::optional<Shape> leading_token_axes(const Shape& shape, const TokenGrid& gri
   } else if (shape.size() > 1 && shape[0] == grid.count()) {
     axes = {0};
   }
-  std::erase_if(axes, [&](std::int64_t axis) { return shape[axis] == 1; });
+  erase_if(axes, [&](std::int64_t axis) { return shape[axis] == 1; });
   return axes.empty() ? std::nullopt : std::optional(axes);
 }
 

@@ -16,7 +16,7 @@ struct Range {
   std::int64_t count;
 };
 /// A range along each of the leading axes. The other axes are whole.
-using Box = std::vector<Range>;
+using Box = absl::InlinedVector<Range, 3>;
 
 /// A tensor as it lies in a buffer. Reshapes, transposes, slices and broadcasts only change this.
 struct View {

@@ -6,8 +6,9 @@ namespace tw::graph {
 namespace {
 
 /// Arithmetic and branches that a seed picks, on Dims or on plain integers.
-template <class Number>
-std::vector<Number> compute(std::uint64_t seed, std::vector<Number> values) {
+template <class Numbers>
+Numbers compute(std::uint64_t seed, Numbers values) {
+  using Number = typename Numbers::value_type;
   Rng rng(seed);
   for (int step = 0; step < 8; ++step) {
     const auto pick = [&]() -> Number {
@@ -35,7 +36,7 @@ TEST(Dim, IsRightWhereverItsGuardsHold) {
   for (std::uint64_t seed = 0; seed < 400; ++seed) {
     Rng rng(~seed);
     Symbols symbols;
-    const std::vector<Dim> dims = compute<Dim>(
+    const std::vector<Dim> dims = compute<std::vector<Dim>>(
         seed, {symbols.add_symbol(rng.integer(1, 9)), symbols.add_symbol(rng.integer(1, 9))});
     for (int attempt = 0; attempt < 10; ++attempt) {
       const Shape sizes{rng.integer(1, 9), rng.integer(1, 9)};

@@ -32,7 +32,8 @@ class Recorded {
   virtual std::int64_t most_greedy_steps() const { return 0; }
   /// Each step's tokens. It may end early, with a stop token or with a negative one for logits that
   /// are not finite.
-  virtual std::vector<Shape> run_greedily(const GreedySteps& /*steps*/, const Poll& /*poll*/) {
+  virtual std::vector<std::vector<std::int64_t>> run_greedily(const GreedySteps& /*steps*/,
+                                                              const Poll& /*poll*/) {
     return {};
   }
 

@@ -126,7 +126,7 @@ std::vector<std::int64_t> stop_tokens_in(const std::filesystem::path& folder) {
   return first_in(
              folder, {"eos_token_id"},
              [](const Config& config, const char* key) { return tokens_in(config.keys()[key]); })
-      .value_or(Shape());
+      .value_or(std::vector<std::int64_t>());
 }
 
 std::optional<std::int64_t> context_in(const std::filesystem::path& folder) {

@@ -40,7 +40,7 @@ std::optional<Reshaping> reshaping_of(const FailedImport& failure, const proto::
   const graph::Value* data = failure.find(node.input(0));
   const graph::Value* target = failure.find(node.input(1));
   if (!data || !target || !target->constant || target->type.count() > kMaxRank) return {};
-  Reshaping found{data->type.shape, target->constant->to<std::int64_t>()};
+  Reshaping found{data->type.shape, target->constant->to_shape()};
   for (std::size_t i = 0; i < std::min(found.from.size(), found.to.size()); ++i) {
     if (found.to[i] == 0) found.to[i] = found.from[i];
   }

@@ -15,11 +15,6 @@ using graph::Gather;
 using graph::product;
 using Rule = graph::Generate::Rule;
 
-template <class T>
-Tensor vector_of(DType dtype, const std::vector<T>& values) {
-  return Tensor::from({dtype, {std::ssize(values)}}, values);
-}
-
 /// Counts a negative position from the end, then clamps it.
 Dim clamp_position(const Dim& at, const Dim& size, const Dim& low, const Dim& high) {
   return std::max(low, std::min(at < 0 ? at + size : at, high));

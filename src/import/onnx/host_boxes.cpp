@@ -138,7 +138,7 @@ std::vector<Tensor> non_max_suppression(const Attributes& node, HostOperands in)
 
 std::vector<Tensor> roi_align(const Attributes& node, HostOperands in) {
   const Shape& image = in[0]->shape();
-  const Shape images = in[2]->to<std::int64_t>();
+  const Shape images = in[2]->to_shape();
   require(image.size() == 4 && in[0]->count() > 0 && in[1]->shape() == Shape{std::ssize(images), 4},
           "it needs images [n, c, h, w], regions [count, 4] and an image for each");
   const TensorType type{in[0]->dtype(),

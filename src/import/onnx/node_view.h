@@ -33,7 +33,7 @@ class NodeView : public Attributes {
   std::vector<ValueId> inputs() const;
   /// An operand that decides a shape, and so must be known. Throws NeedsValue.
   Tensor constant(int index) const;
-  Shape constant_ints(int index) const { return constant(index).to<std::int64_t>(); }
+  Shape constant_ints(int index) const { return constant(index).to_shape(); }
   /// The same for integers that may follow symbolic dimensions.
   Dims sizes(int index) const;
   // The same two for one value.

@@ -74,7 +74,7 @@ class CudaEngine : public Engine {
       return executable_.run_probed(inputs, probe);
     }
     std::int64_t most_greedy_steps() const override { return executable_.most_greedy_steps(); }
-    std::vector<Shape> run_greedily(const GreedySteps& steps, const Poll& poll) override {
+    gpu::ChosenTokens run_greedily(const GreedySteps& steps, const Poll& poll) override {
       return executable_.run_greedily(steps.inputs, rows(steps.places), steps.rows,
                                       steps.stop_tokens, poll);
     }

@@ -121,10 +121,9 @@ std::int64_t Executable::most_greedy_steps() const {
   return !loop_ ? 0 : has_checked_loop_ ? TokenLoop::kMostSteps : 2;
 }
 
-std::vector<Shape> Executable::run_greedily(std::span<const std::vector<Tensor>> inputs,
-                                            const Rows& rows, std::int64_t choosing,
-                                            std::span<const std::int64_t> stop_tokens,
-                                            const Poll& poll) {
+ChosenTokens Executable::run_greedily(std::span<const std::vector<Tensor>> inputs, const Rows& rows,
+                                      std::int64_t choosing,
+                                      std::span<const std::int64_t> stop_tokens, const Poll& poll) {
   begin(inputs[0], rows);
   std::vector<std::byte> coming;
   for (std::int64_t step = 1; step < std::ssize(inputs); ++step)
@@ -134,7 +133,7 @@ std::vector<Shape> Executable::run_greedily(std::span<const std::vector<Tensor>>
   cuda::RunOptions options{.most_rounds = static_cast<std::uint32_t>(inputs.size())};
   options.parameters[kChoosingRows] = choosing;
   launches_[0].run(options);
-  std::vector<Shape> chosen = loop_.value().chosen(choosing);
+  ChosenTokens chosen = loop_.value().chosen(choosing);
   if (!has_checked_loop_ || !has_checked(moved_on(rows.places, choosing, std::ssize(chosen) - 1)))
     check_loop(inputs, rows, chosen, poll);
   return chosen;
@@ -142,7 +141,7 @@ std::vector<Shape> Executable::run_greedily(std::span<const std::vector<Tensor>>
 
 /// Makes each step again with the host feeding it, which writes the cache as it was.
 void Executable::check_loop(std::span<const std::vector<Tensor>> inputs, const Rows& rows,
-                            const std::vector<Shape>& chosen, const Poll& poll) {
+                            const ChosenTokens& chosen, const Poll& poll) {
   if (chosen.empty() || chosen.size() > inputs.size()) distrust("the token loop lost its count");
   Mirror mirror(plan_.program, memory_, gpu_, weights_, {});
   mirror.note_launch(plan_.stages[0]);

@@ -27,9 +27,9 @@ class Executable {
   /// Steps in one launch, in which the first `choosing` rows each go on with their likeliest token.
   /// `inputs` are each step's, but only the first's tokens count. Gives what TokenLoop::chosen
   /// does.
-  std::vector<Shape> run_greedily(std::span<const std::vector<Tensor>> inputs, const Rows& rows,
-                                  std::int64_t choosing, std::span<const std::int64_t> stop_tokens,
-                                  const Poll& poll);
+  ChosenTokens run_greedily(std::span<const std::vector<Tensor>> inputs, const Rows& rows,
+                            std::int64_t choosing, std::span<const std::int64_t> stop_tokens,
+                            const Poll& poll);
 
  private:
   using Watch = std::function<void(tiled::OperatorId op, bool on_host, Mirror& mirror)>;
@@ -41,7 +41,7 @@ class Executable {
   void check_run(std::span<const Tensor> inputs, const Rows& rows, const NamedTensors& outputs,
                  const Poll& poll);
   void check_loop(std::span<const std::vector<Tensor>> inputs, const Rows& rows,
-                  const std::vector<Shape>& chosen, const Poll& poll);
+                  const ChosenTokens& chosen, const Poll& poll);
 
   Plan plan_;
   Gpu& gpu_;

@@ -128,8 +128,8 @@ class OperatorCheck {
   }
 
   void check_paged(const tiled::PagedAttention& op) const {
-    const auto firsts = op.first_keys ? mirror_.read(*op.first_keys).to<std::int64_t>()
-                                      : Shape(rows_.places.size());
+    const auto firsts =
+        op.first_keys ? mirror_.read(*op.first_keys).to_shape() : Shape(rows_.places.size());
     for_each_run(op.cache, [&](const CacheHead& /*head*/, const tiled::Box& box,
                                const std::array<Tensor, 2>& held) {
       const auto [first, count] = box[1];

@@ -80,10 +80,10 @@ void TokenLoop::prepare(std::span<const std::int64_t> stop_tokens,
   gpu_.upload(given_.data() + sizeof stops, coming);
 }
 
-std::vector<Shape> TokenLoop::chosen(std::int64_t rows) {
+ChosenTokens TokenLoop::chosen(std::int64_t rows) {
   std::vector<Int> all(chosen_.size());
   gpu_.download(std::as_writable_bytes(std::span(all)), chosen_.data());
-  std::vector<Shape> steps;
+  ChosenTokens steps;
   for (auto first = all.begin() + 1; std::ssize(steps) < all[0]; first += rows)
     steps.emplace_back(first, first + rows);
   return steps;

@@ -4,6 +4,8 @@
 
 namespace tw::gpu {
 
+using ChosenTokens = std::vector<std::vector<std::int64_t>>;  // By step, and then by row.
+
 /// What lets a decoder's step choose its rows' likeliest tokens and start again, all in one launch.
 /// The host uploads in advance what else each step takes, which follows from positions alone.
 class TokenLoop {
@@ -27,7 +29,7 @@ class TokenLoop {
   /// `coming` has a block of inputs for each step after the first.
   void prepare(std::span<const std::int64_t> stop_tokens, std::span<const std::byte> coming);
   /// For each step that the launch made, a token for each choosing row, or kNoToken.
-  std::vector<Shape> chosen(std::int64_t rows);
+  ChosenTokens chosen(std::int64_t rows);
 
  private:
   Gpu& gpu_;

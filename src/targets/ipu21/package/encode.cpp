@@ -104,9 +104,9 @@ Offset<stored::Step> store(Writer& out, const Step& step) {
 }
 
 Offset<stored::Output> store(Writer& out, const Package::Output& output) {
-  return stored::CreateOutputDirect(out, output.name.c_str(), code(output.type.dtype),
-                                    &output.type.shape, output.host_index,
-                                    store(out, output.binding), output.chip);
+  const std::vector<std::int64_t> shape(output.type.shape.begin(), output.type.shape.end());
+  return stored::CreateOutputDirect(out, output.name.c_str(), code(output.type.dtype), &shape,
+                                    output.host_index, store(out, output.binding), output.chip);
 }
 
 Offset<stored::Probe> store(Writer& out, const Chip::Probe& probe) {
