@@ -22,6 +22,18 @@ Shape padded_matrix(const kernels::FilterShape& shape, Format format) {
   return {shape.taps * shape.padded_channels(format), shape.groups * shape.padded_group()};
 }
 
+/// From whole groups of filters, each of `length` values, to the order for groups in lanes.
+std::vector<float> by_lane(const std::vector<float>& filters, std::int64_t length,
+                           std::int64_t channels) {
+  std::vector<float> result(filters.size());
+  for (std::int64_t i = 0; i < std::ssize(result); ++i) {
+    const auto [column, row] = std::div(i, length);
+    const std::int64_t turn = row % channels;
+    result[i] = filters[(column ^ turn) * length + row - turn + column % channels];
+  }
+  return result;
+}
+
 }  // namespace
 
 Packed::Packed(const kernels::FilterShape& filters, Format format,
@@ -36,14 +48,16 @@ Packed::Packed(const kernels::FilterShape& filters, Format format,
   }
 }
 
-bool Packed::is_padded() const {
-  return filters_ && padded_matrix(*filters_, format()) !=
-                         Shape{filters_->taps * filters_->channels, filters_->filters};
+bool Packed::is_rearranged() const {
+  return filters_ && (filters_->has_groups_in_lanes() ||
+                      padded_matrix(*filters_, format()) !=
+                          Shape{filters_->taps * filters_->channels, filters_->filters});
 }
 
 void Packed::fill_filters(const Tensor& source, const Strided& filters, const Tensor* zeros) {
   const kernels::FilterShape& shape = filters_.value();
-  if (filters.shape.size() == 2 && zeros == nullptr && !is_padded()) return fill(source, filters);
+  if (filters.shape.size() == 2 && zeros == nullptr && !is_rearranged())
+    return fill(source, filters);
   const tiled::View by_tap =
       tiled::View{{}, filters}.reshaped({shape.taps, shape.channels, shape.filters}).value();
   const Tensor floats = source.cast(DType::kF32);
@@ -67,6 +81,7 @@ void Packed::fill_filters(const Tensor& source, const Strided& filters, const Te
       for (std::int64_t k = 0; shift != 0 && k < matrix[0]; ++k)
         values[i * matrix[0] + k] -= k % channels < shape.channels ? shift : 0;
     }
+    if (shape.has_groups_in_lanes()) values = by_lane(values, matrix[0], shape.channels);
     const kernels::PackedMatrix::Part part{0, matrix[0], panel.first, panel.count};
     const kernels::Matrix from{values.data(), 1, matrix[0]};
     wide_ ? wide_->fill(part, from) : narrow_->fill(part, from);

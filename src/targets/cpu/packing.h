@@ -45,8 +45,8 @@ class Packed {
   kernels::Format format() const {
     return wide_ ? kernels::Format::kF32 : narrow_->layout().format;
   }
-  /// Whether it has more rows or columns than its source.
-  bool is_padded() const;
+  /// Whether it has more rows or columns than its source, or has them in another order.
+  bool is_rearranged() const;
   /// For a convolution's filters.
   bool suits_winograd(const Windows& windows) const {
     return wide_ && kernels::suits_winograd(windows, filters_.value());

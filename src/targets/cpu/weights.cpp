@@ -64,7 +64,7 @@ std::string Weights::Form::key() const {
 bool Weights::Form::holds_all(const TensorType& type) const {
   const Shape& shape = matrix.shape;
   if (!quantized && !others.empty()) return false;  // Bytes are small, and so are kept.
-  if (element_count(shape) != type.count() || packed->is_padded()) return false;
+  if (element_count(shape) != type.count() || packed->is_rearranged()) return false;
   if (!quantized && !is_exact(packed->format(), type.dtype)) return false;
   if (shape.size() == 3) return matrix == transposed({shape[2], shape[1], shape[0]}, {2, 1, 0});
   if (!quantized)

@@ -310,47 +310,58 @@ class Convolving {
     multiply_windows<ByteDot<WideDot>>(pass, rows_);
   }
 
-  /// One vector of a pixel has several groups. A shuffle gives each filter a channel of its own.
   void multiply_in_lanes() const {
-    constexpr int kRows = kSums / 3;
-    for (std::int64_t row = 0; row < rows_; row += kRows) {
-      for (std::int64_t column = 0; column < tile_.columns; column += kLanes)
-        multiply_tile_in_lanes<kRows>(row, column);
+    for (std::int64_t column = 0; column < tile_.columns; column += kLanes) {
+      switch (shape_.channels) {
+        case 2: multiply_vector_of_groups<2>(column); break;
+        case 4: multiply_vector_of_groups<4>(column); break;
+        default: multiply_vector_of_groups<8>(column);
+      }
     }
   }
 
   // NOLINTBEGIN(modernize-avoid-c-arrays): see panel-inl.h.
-  template <int kRows>
-  HWY_NOINLINE void multiply_tile_in_lanes(std::int64_t row, std::int64_t column) const {
+  /// Each lane multiplies its own channel for every filter of its group, so only the finished sums
+  /// have to change lanes. See FilterShape::has_groups_in_lanes.
+  template <int kGroup>
+  HWY_NOINLINE void multiply_vector_of_groups(std::int64_t column) const {
+    static_assert(kLanes <= 16, "a group may be wider than 8");
+    constexpr int kRows = std::min(kSums / kGroup, 6);
     const FirstLanes lanes(tile_.columns - column);
-    const std::int64_t width = shape_.channels;
-    const Words firsts = hn::And(hn::Iota(kWords, 0), words(static_cast<std::int32_t>(-width)));
-    const float* weights = c_.filters.strip(c_.first_column + column);
-    const float* windows[kRows];
-    V sums[kRows];
-#pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      windows[i] = words_ + patch_.corners[std::min(row + i, rows_ - 1)] + c_.first_column + column;
-      sums[i] = tile_.bias != nullptr ? lanes.load(tile_.bias + column) : splat(0);
-    }
-    for (const std::int64_t tap : patch_.taps) {
-      V x[kRows];
-#pragma GCC unroll 8
-      for (int i = 0; i < kRows; ++i) x[i] = lanes.load(windows[i] + tap * pitch_);
-      Words sources = firsts;
-      for (std::int64_t channel = 0; channel < width; ++channel, weights += kLanes) {
-        const auto indices = hn::IndicesFromVec(kD, sources);
-#pragma GCC unroll 8
-        for (int i = 0; i < kRows; ++i)
-          sums[i] = hn::MulAdd(hn::TableLookupLanes(x[i], indices), load(weights), sums[i]);
-        sources = hn::Add(sources, words(1));
+    const float* const strip = c_.filters.strip(c_.first_column + column);
+    const float* const pixels = words_ + c_.first_column + column;
+    for (std::int64_t row = 0; row < rows_; row += kRows) {
+      const float* windows[kRows];
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i)
+        windows[i] = pixels + patch_.corners[std::min(row + i, rows_ - 1)];
+      V sums[kRows * kGroup];
+#pragma GCC unroll 24
+      for (V& sum : sums) sum = splat(0);
+      const float* weights = strip;
+      for (const std::int64_t tap : patch_.taps) {
+        V x[kRows];
+#pragma GCC unroll 6
+        for (int i = 0; i < kRows; ++i) x[i] = lanes.load(windows[i] + tap * pitch_);
+#pragma GCC unroll 24
+        for (int i = 0; i < kRows * kGroup; ++i)
+          sums[i] = hn::MulAdd(x[i % kRows], load(weights + i / kRows * kLanes), sums[i]);
+        weights += kGroup * kLanes;
       }
-    }
 #pragma GCC unroll 8
-    for (int i = 0; i < kRows; ++i) {
-      if (row + i >= rows_) break;
-      finish_tile<1, 1>(&sums[i], tile_.tail.from(row_ + row + i, column), lanes);
-      lanes.store(sums[i], tile_.out.from(row_ + row + i, column).data);
+      for (int turn = 1; turn < kGroup; ++turn) {
+        const auto sources = hn::IndicesFromVec(kD, hn::Xor(hn::Iota(kWords, 0), words(turn)));
+#pragma GCC unroll 6
+        for (int i = 0; i < kRows; ++i)
+          sums[i] = hn::Add(sums[i], hn::TableLookupLanes(sums[turn * kRows + i], sources));
+      }
+#pragma GCC unroll 6
+      for (int i = 0; i < kRows; ++i) {
+        if (row + i >= rows_) break;
+        if (tile_.bias != nullptr) sums[i] = hn::Add(sums[i], lanes.load(tile_.bias + column));
+        finish_tile<1, 1>(&sums[i], tile_.tail.from(row_ + row + i, column), lanes);
+        lanes.store(sums[i], tile_.out.from(row_ + row + i, column).data);
+      }
     }
   }
   // NOLINTEND(modernize-avoid-c-arrays)

@@ -29,7 +29,8 @@ struct FilterShape {
   std::int64_t filters;
   std::int64_t groups = 1;
 
-  /// Whether one vector holds several groups, of as many filters as channels.
+  /// Whether one vector holds several groups, of as many filters as channels. Column c of a tap's
+  /// row r then has the weight that filter c ^ r gives to channel c.
   bool has_groups_in_lanes() const;
   // A packed matrix pads the channels to whole words, and each group's filters to whole vectors.
   std::int64_t padded_channels(Format format) const;

@@ -130,14 +130,12 @@ bool is_flat(const Step& step, const MutableMatrix& out, std::int64_t columns) {
          });
 }
 
-}  // namespace
-
-void apply_each(std::span<const Step> steps, std::int64_t rows, std::int64_t columns,
-                MutableMatrix out) {
+void apply_in_pieces(std::span<const Step> steps, std::int64_t first_row, std::int64_t rows,
+                     std::int64_t columns, MutableMatrix out) {
   using enum Function;
   constexpr std::int64_t kValuesInPiece = 2048;
   const std::int64_t height = std::max<std::int64_t>(1, kValuesInPiece / columns);
-  for (std::int64_t row = 0; row < rows; row += height) {
+  for (std::int64_t row = first_row; row < rows; row += height) {
     for (std::int64_t column = 0; column < columns; column += kValuesInPiece) {
       const Piece piece{row, std::min(height, rows - row), column,
                         std::min(kValuesInPiece, columns - column)};
@@ -150,6 +148,42 @@ void apply_each(std::span<const Step> steps, std::int64_t rows, std::int64_t col
       }
     }
   }
+}
+
+/// Short rows that share an operand, as pixels share a batch norm's, would each end in a partial
+/// vector. So kLanes of them become one row, for which that operand is repeated. Returns how many
+/// rows it has done.
+std::int64_t apply_to_joined_rows(std::span<const Step> steps, std::int64_t rows,
+                                  std::int64_t columns, MutableMatrix out) {
+  constexpr std::int64_t kLongestRow = 128;
+  if (columns > kLongestRow || rows < 4 * kLanes || out.row_stride != columns) return 0;
+  const std::int64_t width = kLanes * columns;
+  thread_local AlignedFloats storage;
+  thread_local std::vector<Step> joined;
+  float* repeated = storage.at_least(std::ssize(steps) * 3 * width);
+  joined.assign(steps.begin(), steps.end());
+  for (Step& step : joined) {
+    for (Matrix& x : step.operands) {
+      if (x.data == nullptr || x.row_stride == x.column_stride * columns) {
+        x.row_stride *= kLanes;
+      } else if (x.row_stride == 0) {
+        copy(kLanes, columns, x, {repeated, columns});
+        x.data = std::exchange(repeated, repeated + width);
+      } else {
+        return 0;
+      }
+    }
+  }
+  apply_in_pieces(joined, 0, rows / kLanes, width, {out.data, width});
+  return rows / kLanes * kLanes;
+}
+
+}  // namespace
+
+void apply_each(std::span<const Step> steps, std::int64_t rows, std::int64_t columns,
+                MutableMatrix out) {
+  const std::int64_t done = apply_to_joined_rows(steps, rows, columns, out);
+  apply_in_pieces(steps, done, rows, columns, out);
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE
