@@ -4,22 +4,24 @@
 #include <set>
 #include <string>
 
-#ifdef __linux__
-#include <sched.h>
-#endif
-
 namespace tw::os {
 
-std::vector<int> allowed_processors() {
+#ifdef __linux__
+std::vector<int> processors_in(const cpu_set_t& set) {
   std::vector<int> processors;
+  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
+    if (CPU_ISSET(processor, &set)) processors.push_back(processor);
+  }
+  return processors;
+}
+#endif
+
+std::vector<int> allowed_processors() {
 #ifdef __linux__
   cpu_set_t allowed;
-  if (sched_getaffinity(0, sizeof allowed, &allowed) != 0) return processors;
-  for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-    if (CPU_ISSET(processor, &allowed)) processors.push_back(processor);
-  }
+  if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) return processors_in(allowed);
 #endif
-  return processors;
+  return {};
 }
 
 int physical_cores(std::span<const int> processors, const std::filesystem::path& root) {

@@ -4,7 +4,15 @@
 #include <span>
 #include <vector>
 
+#ifdef __linux__
+#include <sched.h>
+#endif
+
 namespace tw::os {
+
+#ifdef __linux__
+std::vector<int> processors_in(const cpu_set_t& set);
+#endif
 
 /// The logical processors that this thread may run on. Empty if the system does not say.
 std::vector<int> allowed_processors();

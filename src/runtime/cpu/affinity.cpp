@@ -63,13 +63,7 @@ namespace {
 
 std::vector<int> usable_processors() {
 #ifdef __linux__
-  if (const auto all = cores_of_all_places()) {
-    std::vector<int> processors;
-    for (int processor = 0; processor < CPU_SETSIZE; ++processor) {
-      if (CPU_ISSET(processor, &*all)) processors.push_back(processor);
-    }
-    return processors;
-  }
+  if (const auto all = cores_of_all_places()) return os::processors_in(*all);
 #endif
   return os::allowed_processors();
 }
