@@ -56,9 +56,25 @@ TEST_P(Images, ConvolutionsInEachPrecision) {
 
 TEST_P(Images, ConvolutionsInGroups) {
   const Tensor x = test::random_tensor(rng_, {1, 48, 11, 20});
-  for (const std::int64_t groups : {2, 3, 6, 12, 48}) {
+  for (const std::int64_t groups : {2, 3, 6, 12, 24, 48}) {
     for (const std::int64_t stride : {1, 2})
       expect_reference(x, convolution({48, 48 / groups, 3, 3}, stride, groups));
+  }
+}
+
+/// Their kernel joins pixels into whole vectors, unless an operand has a value for each pixel.
+TEST_P(Images, StepsOnNarrowPixels) {
+  for (const std::int64_t channels : {1, 3, 8, 24, 128}) {
+    const Shape shape{4099, channels};
+    for (const Shape& second : {shape, Shape{channels}, Shape{shape[0], 1}}) {
+      expect_reference(test::random_tensor(rng_, shape), [&](graph::Builder& b, graph::ValueId x) {
+        const auto step = [&](Function function, graph::ValueId so_far, const Shape& operand) {
+          return b.add(graph::Pointwise{function},
+                       {so_far, b.constant(test::random_tensor(rng_, operand))});
+        };
+        return step(Function::kSub, step(Function::kMul, x, {channels}), second);
+      });
+    }
   }
 }
 
