@@ -24,14 +24,19 @@ View Emitter::weight(const std::string& name) {
 
 /// Equal constants share a buffer, since exporters give each layer its own copy of a mask.
 View Emitter::constant(const Tensor& tensor) {
+  const auto add_new = [&] {
+    return add_buffer(
+        {.kind = Buffer::Kind::kConstant, .dtype = tensor.dtype(), .contents = tensor},
+        tensor.shape());
+  };
+  constexpr std::int64_t kFewestShared = 1024;  // Models have hundreds of short, unequal biases.
+  if (tensor.count() < kFewestShared) return add_new();
   const std::size_t hash = XXH3_64bits(tensor.bytes().data(), tensor.bytes().size());
   for (auto [known, end] = constants_by_hash_.equal_range(hash); known != end; ++known) {
     if (program_.buffers[known->second].contents == tensor)
       return {known->second, dense(tensor.shape())};
   }
-  View view =
-      add_buffer({.kind = Buffer::Kind::kConstant, .dtype = tensor.dtype(), .contents = tensor},
-                 tensor.shape());
+  View view = add_new();
   constants_by_hash_.emplace(hash, view.buffer);
   return view;
 }

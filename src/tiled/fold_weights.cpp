@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <map>
+#include <numeric>
 
 #include "passes/rewriter.h"
 #include "support/error.h"
@@ -23,8 +24,10 @@ class WeightFolder {
       const auto is_known = [&](graph::ValueId id) {
         return views_.contains(id) || builder().graph().is_constant(rewriter_.lookup(id));
       };
-      if (node.inputs.empty() || !node.sizes.empty() ||
-          !std::ranges::all_of(node.inputs, is_known) || note_view(node)) {
+      if (is_depthwise(node) && is_known(node.inputs[1]) && !is_known(node.inputs[0])) {
+        copy_with_filters_by_tap(node);
+      } else if (node.inputs.empty() || !node.sizes.empty() ||
+                 !std::ranges::all_of(node.inputs, is_known) || note_view(node)) {
         rewriter_.copy(node);
       } else {
         in_context([&] { return to_string(node.origin); }, [&] { fold(node); });
@@ -35,6 +38,26 @@ class WeightFolder {
 
  private:
   graph::Builder& builder() { return rewriter_.builder(); }
+
+  bool is_depthwise(const graph::Node& node) const {
+    const auto* conv = node.as<graph::Conv>();
+    return conv != nullptr && conv->groups > 1 && graph_.type(node.inputs[1]).shape[1] == 1;
+  }
+
+  /// Stores them as the kernel reads them, and gives the node a view in their old order.
+  void copy_with_filters_by_tap(const graph::Node& node) {
+    builder().set_origin(node.origin);
+    Shape filters_last(graph_.type(node.inputs[1]).rank());
+    std::iota(filters_last.begin(), filters_last.end(), 0);
+    Shape filters_first = filters_last;
+    std::ranges::rotate(filters_last, filters_last.begin() + 1);
+    std::ranges::rotate(filters_first, filters_first.end() - 1);
+    const graph::ValueId stored = builder().transpose(constant_for(node.inputs[1]), filters_last);
+    std::vector<graph::ValueId> operands = rewriter_.lookup(node.inputs);
+    operands[1] =
+        builder().add_node(transposed(builder().shape(stored), filters_first), {stored})[0];
+    rewriter_.bind(node.outputs[0], builder().add_node(node.op, operands, node.sizes)[0]);
+  }
 
   /// Returns whether the node gives a view of a weight.
   bool note_view(const graph::Node& node) {

@@ -152,7 +152,6 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
     return add_form(weight, with_others(),
                     is_large ? huge_pages() : std::pmr::new_delete_resource());
   }
-  std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   auto& known = constants_[digest_of(*source.contents) + form.key()];
   Shared packed = known.lock();
   if (!packed) {
@@ -228,6 +227,7 @@ std::vector<Weights::Shared> Weights::all_packed() const {
 }
 
 void Weights::pack(Runtime& runtime) {
+  std::erase_if(constants_, [](const auto& entry) { return entry.second.expired(); });
   std::vector<Weight*> unfilled;
   std::int64_t total = 1;  // Beyond the middle of every weight, even an empty one.
   const auto consider = [&](Weight& weight) {
