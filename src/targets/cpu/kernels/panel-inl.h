@@ -20,6 +20,15 @@ namespace tw::kernels::HWY_NAMESPACE {
 /// The sums take three quarters of the vector registers: 12 of AVX2's 16, and 24 of 32 elsewhere.
 inline constexpr int kSums = HWY_ARCH_X86 && !TW_HAS_AVX512 ? 12 : 24;
 
+/// With AVX2 a tile needs every register. GCC would rather read its operands again for each sum,
+/// and the loop would then wait for loads.
+HWY_INLINE V in_register(V x) {
+#if TW_HAS_AVX2 && !TW_HAS_AVX512
+  asm volatile("" : "+x"(x.raw));
+#endif
+  return x;
+}
+
 /// A stride that is known when compiling, and so takes no register.
 template <std::int64_t kValue>
 using Fixed = std::integral_constant<std::int64_t, kValue>;
@@ -107,16 +116,20 @@ struct PanelPass {
 template <int kRows, class Pass, class Element>
 HWY_INLINE void add_outer_product(const Pass& p, const float* left, const Element* right, V* sums) {
   constexpr int kVectors = Pass::kVectors;
+  constexpr bool kIsNarrow = requires(V x) { p.panel.multiply_add(x, x, x); };
   V row[kVectors];
 #pragma GCC unroll 3
-  for (int j = 0; j < kVectors; ++j) row[j] = load(right + j * p.panel.strip_pitch);
+  for (int j = 0; j < kVectors; ++j) {
+    row[j] = load(right + j * p.panel.strip_pitch);
+    if constexpr (!kIsNarrow) row[j] = in_register(row[j]);
+  }
 #pragma GCC unroll 24
   for (int i = 0; i < kRows * kVectors; ++i) {
     const V x = splat(left[i / kVectors * p.row_stride]);
-    if constexpr (requires { p.panel.multiply_add(x, x, x); }) {
+    if constexpr (kIsNarrow) {
       sums[i] = p.panel.multiply_add(x, row[i % kVectors], sums[i]);
     } else {
-      sums[i] = hn::MulAdd(x, row[i % kVectors], sums[i]);
+      sums[i] = in_register(hn::MulAdd(x, row[i % kVectors], sums[i]));
     }
   }
 }
