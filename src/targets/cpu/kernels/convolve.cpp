@@ -221,11 +221,9 @@ class Convolving {
     std::int64_t first, count;
   };
 
-  /// Four vectors go as two and two, since one alone is slow.
   Columns columns_from(std::int64_t column) const {
     const std::int64_t each = shape_.groups > 1 ? shape_.filters / shape_.groups : tile_.columns;
-    const std::int64_t left = each - column % each;
-    return {column, std::min(left, ceil_div(left, kLanes) == 4 ? 2 * kLanes : kWidth)};
+    return {column, columns_at_once(each - column % each)};
   }
 
   std::array<const float*, kStrips> strips_of(Columns columns, std::int64_t word) const {

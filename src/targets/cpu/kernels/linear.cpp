@@ -34,12 +34,6 @@ std::int64_t depth_of_pass() {
   return depth;
 }
 
-/// A last panel, of which only these strips hold columns.
-template <int kStrips>
-struct FewerStrips : StripedPanel {
-  static constexpr int kVectors = kStrips;
-};
-
 /// One call of `linear`, of at most kMostRows rows.
 class Multiplication {
  public:

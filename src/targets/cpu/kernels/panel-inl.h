@@ -79,6 +79,18 @@ struct StreamedPanel {
   }
 };
 
+/// A last panel, of which only these strips hold columns.
+template <int kStrips>
+struct FewerStrips : StripedPanel {
+  static constexpr int kVectors = kStrips;
+};
+
+/// How many of the columns that are left make the next panel. Four vectors go as two and two, since
+/// one alone is slow.
+inline std::int64_t columns_at_once(std::int64_t left) {
+  return std::min(left, (hwy::DivCeil(left, kLanes) == 4 ? 2 : StripedPanel::kVectors) * kLanes);
+}
+
 /// From 0 to the ceiling. It keeps NaN.
 HWY_INLINE V clipped(V x, float ceiling) {
   const V top = splat(ceiling);

@@ -120,7 +120,7 @@ HWY_NOINLINE void multiply_window_tile(const WindowPass& p, std::int64_t row, st
 /// Tiles of the two tallest heights make up most counts of rows.
 template <class Dot, int kVectors>
 void multiply_window_rows(const WindowPass& p, std::int64_t rows) {
-  constexpr int kTallest = kSums / kStrips;
+  constexpr int kTallest = std::min(kSums / kVectors, 8);  // Each row takes a pointer too.
   std::int64_t row = 0;
   for (std::int64_t left = rows, tile = 0; left > 0; left = rows - row, ++tile) {
     const auto take = [&]<int kRows>() HWY_ATTR {
