@@ -157,7 +157,7 @@ struct ProductsByPlace {
   static constexpr int kGroup = 1;
   static constexpr std::int64_t kMostTiles = 64;
   static constexpr std::int64_t kMostVectors = StripedPanel::kVectors;
-  static constexpr std::int64_t kMostChannels = 64;
+  static constexpr std::int64_t kMostChannels = 128;
   static constexpr std::int64_t kStripPitch = (kMostChannels + 2) * kLanes;
   static constexpr std::int64_t kFilterFloats = kSide * kMostVectors * kStripPitch;
 
