@@ -51,12 +51,17 @@ FusedSteps::FusedSteps(const tiled::Program& program, const Expression& epilogue
   const auto is_one_row = [](const tiled::View& x) {
     return x.extent(-2) == 1 || x.stride(-2) == 0;
   };
-  if (takes_scale) take(Function::kMul, scale_, is_one_row);
-  // Sums start from the bias, so a residual of one row must not pass for it.
-  take(Function::kAdd, bias_, [&](const tiled::View& x) {
+  // So that a residual which happens to have one row is rounded as one of many rows is.
+  const auto is_constant_row = [&](const tiled::View& x) {
     return is_one_row(x) && x.has_dense_rows() &&
            program.buffers[x.buffer].kind == tiled::Buffer::Kind::kConstant;
-  });
+  };
+  if (takes_scale) take(Function::kMul, scale_, is_one_row);
+  take(Function::kAdd, bias_, is_constant_row);
+  const std::span before_gain = rest_;
+  take(Function::kMul, gain_, is_constant_row);
+  if (gain_ != nullptr) take(Function::kAdd, shift_, is_constant_row);
+  if (shift_ == nullptr) rest_ = before_gain;
   take(Function::kAdd, addend_, std::mem_fn(&tiled::View::has_dense_rows));
   const float* floor = nullptr;
   const float* ceiling = nullptr;
@@ -76,6 +81,10 @@ const float* FusedSteps::bias(const Part& part) const {
 
 kernels::Tail FusedSteps::tail(const Part& part) const {
   kernels::Tail tail = clip_;
+  if (shift_ != nullptr) {
+    tail.gain = part.own(*gain_).data;
+    tail.shift = part.own(*shift_).data;
+  }
   if (addend_ != nullptr) tail.addend = {part.own(*addend_).data, addend_->stride(-2)};
   return tail;
 }

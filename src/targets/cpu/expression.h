@@ -25,6 +25,8 @@ class FusedSteps {
  private:
   const tiled::View* scale_ = nullptr;
   const tiled::View* bias_ = nullptr;
+  const tiled::View* gain_ = nullptr;  // It counts only with a shift.
+  const tiled::View* shift_ = nullptr;
   const tiled::View* addend_ = nullptr;
   kernels::Tail clip_;
   std::span<const tiled::Expression::Step> rest_;

@@ -76,11 +76,16 @@ TEST_P(Dense, LinearMatchesItsDefinition) {
     const Grid left(rng_, rows, inner, i % 3 == 0);
     const Grid right(rng_, inner, columns, i % 7 < 3);
     const Grid bias(rng_, 1, columns);
+    const Grid gain(rng_, 1, columns);
+    const Grid shift(rng_, 1, columns);
     const Grid residual(rng_, rows, columns);
     const Grid out(rng_, rows, columns);
     PackedMatrix packed(inner, columns);
     packed.fill({0, inner, 0, columns}, right.in());
     const bool plain = i % 11 == 0;
+    const bool normed = i % 5 < 2;
+    const Tail tail{normed ? gain.in().data : nullptr, normed ? shift.in().data : nullptr,
+                    residual.in(), true, 2};
     linear({.rows = rows,
             .inner = inner,
             .columns = columns,
@@ -88,12 +93,14 @@ TEST_P(Dense, LinearMatchesItsDefinition) {
             .right = right.in(),
             .packed = i % 2 == 0 ? &packed : nullptr,
             .bias = plain ? nullptr : bias.in().data,
-            .tail = plain ? Tail() : Tail{residual.in(), true, 2},
+            .tail = plain ? Tail() : tail,
             .out = out.out()});
     out.expect(3e-5, [&](std::int64_t row, std::int64_t column) {
       double sum = plain ? 0 : bias.at(0, column);
       for (std::int64_t k = 0; k < inner; ++k) sum += double{left.at(row, k)} * right.at(k, column);
-      return plain ? sum : std::clamp(sum + residual.at(row, column), 0.0, 2.0);
+      if (plain) return sum;
+      if (normed) sum = sum * gain.at(0, column) + shift.at(0, column);
+      return std::clamp(sum + residual.at(row, column), 0.0, 2.0);
     });
   }
 }

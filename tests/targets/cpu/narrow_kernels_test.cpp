@@ -32,8 +32,8 @@ class NarrowKernels : public test::OnEachInstructionSet {
     return values;
   }
 
-  /// The first rows of left x matrix + bias.
-  Values product(const NarrowMatrix& matrix, std::int64_t rows) const {
+  /// The first rows of tail(left x matrix + bias).
+  Values product(const NarrowMatrix& matrix, std::int64_t rows, const Tail& tail = {}) const {
     Values out(rows * kColumns);
     linear({.rows = rows,
             .inner = kInner,
@@ -41,6 +41,7 @@ class NarrowKernels : public test::OnEachInstructionSet {
             .left = {left_.data(), kInner},
             .narrow = &matrix,
             .bias = bias_.data(),
+            .tail = tail,
             .out = {out.data(), kColumns}});
     return out;
   }
@@ -56,9 +57,12 @@ class NarrowKernels : public test::OnEachInstructionSet {
   }
 
   void expect_same_for_fewer_rows(const NarrowMatrix& matrix) const {
-    const Values all = product(matrix, kRows);
-    for (const std::int64_t rows : {1, 2, 3, 5, 8, 9})
-      EXPECT_EQ(product(matrix, rows), Values(all.begin(), all.begin() + rows * kColumns)) << rows;
+    const Tail norm{.gain = left_.data(), .shift = bias_.data()};
+    const Values all = product(matrix, kRows, norm);
+    for (const std::int64_t rows : {1, 2, 3, 5, 8, 9}) {
+      EXPECT_EQ(product(matrix, rows, norm), Values(all.begin(), all.begin() + rows * kColumns))
+          << rows;
+    }
   }
 
   Values left_ = normal(kRows * kInner);

@@ -13,15 +13,19 @@
 /// bit for bit, so a caller may cut the work into any tiles.
 namespace tw::kernels {
 
-/// The commonest steps after a bias, which are done before the sums leave their registers: an
-/// addend with dense rows, and then a clip.
+/// The commonest steps after a bias, which are done before the sums leave their registers: a batch
+/// norm, an addend with dense rows, and then a clip.
 struct Tail {
+  const float* gain = nullptr;  // For each column. If there is one, there is a shift too.
+  const float* shift = nullptr;
   Matrix addend = {};
   bool clips = false;  // From 0 to the ceiling.
   float ceiling = std::numeric_limits<float>::infinity();
 
   Tail from(std::int64_t row, std::int64_t column) const {
-    return {addend.data != nullptr ? addend.from(row, column) : addend, clips, ceiling};
+    const std::int64_t along = gain != nullptr ? column : 0;
+    return {gain + along, shift + along, addend.data != nullptr ? addend.from(row, column) : addend,
+            clips, ceiling};
   }
 };
 

@@ -123,14 +123,17 @@ class Multiplication {
 
 /// For the products that do not apply it themselves.
 void apply_tail(const Linear& p) {
-  constexpr float kZero = 0;
-  std::array<Step, 3> steps{};
-  std::size_t count = 0;
-  if (p.tail.addend.data != nullptr) steps[count++] = {Function::kAdd, {{{}, p.tail.addend}}};
-  if (p.tail.clips) steps[count++] = {Function::kMax, {{{}, {&kZero, 0, 0}}}};
-  if (p.tail.ceiling < kInfinity)
-    steps[count++] = {Function::kMin, {{{}, {&p.tail.ceiling, 0, 0}}}};
-  if (count > 0) apply_steps(std::span(steps).first(count), p.rows, p.columns, p.out);
+  if (p.tail.gain == nullptr && p.tail.addend.data == nullptr && !p.tail.clips) return;
+  const Tail tail = p.tail;  // A copy, which the stores cannot change.
+  for (std::int64_t row = 0; row < p.rows; ++row) {
+    for (std::int64_t column = 0; column < p.columns; column += kLanes) {
+      const FirstLanes lanes(p.columns - column);
+      float* out = p.out.from(row, column).data;
+      V sum = lanes.load(out);
+      finish_tile<1, 1>(&sum, tail.from(row, column), lanes);
+      lanes.store(sum, out);
+    }
+  }
 }
 
 void multiply_rows(const Linear& part) {

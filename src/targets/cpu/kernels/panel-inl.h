@@ -149,6 +149,17 @@ HWY_INLINE void add_outer_product(const Pass& p, const float* left, const Elemen
 /// Applies the tail, which starts where the tile does. `last` is for the last vector of each row.
 template <int kRows, int kVectors>
 HWY_INLINE void finish_tile(V* sums, const Tail& tail, const FirstLanes& last) {
+  if (tail.gain != nullptr) {
+#pragma GCC unroll 3
+    for (int j = 0; j < kVectors; ++j) {
+      const FirstLanes lanes = j == kVectors - 1 ? last : FirstLanes(kLanes);
+      const V gain = lanes.load(tail.gain + j * kLanes);
+      const V shift = lanes.load(tail.shift + j * kLanes);
+#pragma GCC unroll 12
+      for (int i = j; i < kRows * kVectors; i += kVectors)
+        sums[i] = hn::MulAdd(sums[i], gain, shift);
+    }
+  }
   if (tail.addend.data != nullptr) {
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kVectors; ++i) {
