@@ -68,13 +68,15 @@ class TransposedConvolution {
   Term result() {
     const int axes = static_cast<int>(axes_.size());
     const Term all = join_runs({});
-    Shape order{0, 1 + 2 * axes, 2 + 2 * axes};
-    Dims shape{x_.dims()[0], groups_ * shape_[1]};
+    // The reshape copies, so it comes first: it then leaves the channels last, for the next layer.
+    Dims shape{x_.dims()[0]};
+    Shape order{0, 1 + axes};
     for (int i = 0; i < axes; ++i) {
-      order.insert(order.end(), {1 + 2 * i, 2 + 2 * i});
       shape.push_back(all.dims()[1 + 2 * i] * all.dims()[2 + 2 * i]);
+      order.push_back(1 + i);
     }
-    return all.transpose(order).reshape(shape);
+    shape.push_back(groups_ * shape_[1]);
+    return all.reshape(shape).transpose(order);
   }
 
  private:
