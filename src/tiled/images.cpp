@@ -103,6 +103,13 @@ View by_channel(Emitter& emitter, const View& list, const Shape& image) {
 
 }  // namespace
 
+bool has_channels_last(const Emitter& emitter, const View& x) {
+  constexpr std::int64_t kFewestChannels = 8;  // Rows of fewer would leave most lanes idle.
+  return emitter.has_full_repertoire() && x.rank() > 2 && x.stride(1) == 1 &&
+         x.extent(1) >= kFewestChannels && x.count() > x.extent(0) * x.extent(1) &&
+         emitter.dtype(x) == DType::kF32 && !emitter.is_constant(x);
+}
+
 OpenOperator open_convolution(Emitter& emitter, const graph::Conv& op,
                               std::span<const View> operands, const Shape& shape) {
   const View& image = operands[0];

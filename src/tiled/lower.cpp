@@ -59,8 +59,15 @@ class Lowering {
   }
 
  private:
+  /// Its operator may have another shape than its value, with the elements in the same order.
   struct Open {
     OpenOperator op;
+    const graph::Origin* origin;
+  };
+
+  /// A Reshape that has to copy an image. It waits, since a group norm can do without it.
+  struct LateReshape {
+    View image;
     const graph::Origin* origin;
   };
 
@@ -68,7 +75,13 @@ class Lowering {
   const View& view(ValueId id) {
     if (auto open = open_.extract(id)) {
       emitter_.set_origin(*open.mapped().origin);
-      define(id, std::move(open.mapped().op).emit(emitter_));
+      View result = std::move(open.mapped().op).emit(emitter_);
+      const Shape& shape = graph_.type(id).shape;
+      define(id, result.shape() == shape ? std::move(result) : emitter_.reshaped(result, shape));
+    }
+    if (auto late = late_.extract(id)) {
+      emitter_.set_origin(*late.mapped().origin);
+      define(id, emitter_.reshaped(late.mapped().image, graph_.type(id).shape));
     }
     if (!views_[id]) views_[id] = emitter_.constant(contents(id));
     return *views_[id];
@@ -160,6 +173,7 @@ class Lowering {
                     Open{open_pointwise(step_for(node), graph_.type(result).shape), &node.origin});
       return;
     }
+    if (try_delay_reshape(node) || try_open_group_norm(node)) return;
     std::vector<View> in;
     in.reserve(node.inputs.size());
     for (const ValueId id : operands_of(node)) in.push_back(view(id));
@@ -171,6 +185,28 @@ class Lowering {
     } else {
       define(result, emit(node, in));
     }
+  }
+
+  bool try_delay_reshape(const Node& node) {
+    if (!node.as<graph::Reshape>()) return false;
+    const View& image = view(node.inputs[0]);
+    if (!has_channels_last(emitter_, image) || image.reshaped(graph_.type(node.outputs[0]).shape))
+      return false;
+    late_.emplace(node.outputs[0], LateReshape{image, &node.origin});
+    return true;
+  }
+
+  bool try_open_group_norm(const Node& node) {
+    const auto* norm = node.as<graph::Norm>();
+    if (norm == nullptr) return false;
+    const auto late = late_.find(node.inputs[0]);
+    const View image = late != late_.end() ? late->second.image : view(node.inputs[0]);
+    const View& gain = view(node.inputs[1]);
+    const View& bias = view(node.inputs[2]);
+    emitter_.set_origin(node.origin);
+    std::optional<OpenOperator> op = open_group_norm(emitter_, *norm, image, gain, bias);
+    if (op) open_.emplace(node.outputs[0], Open{std::move(*op), &node.origin});
+    return op.has_value();
   }
 
   /// A concatenation that goes on from an earlier one, as in DenseNet, takes that as one part.
@@ -319,6 +355,7 @@ class Lowering {
   IdVector<ValueId, std::optional<Tensor>> folded_;
   IdVector<ValueId, const Value*> fed_by_;  // One of the inputs that a value depends on, if any.
   std::map<ValueId, Open> open_;
+  std::map<ValueId, LateReshape> late_;
   /// For each value, the last concatenation that starts with it.
   std::map<ValueId, const Node*> concatenations_;
 };

@@ -24,6 +24,13 @@ OpenOperator open_convolution(Emitter& emitter, const graph::IntegerConv& op,
 OpenOperator open_pool(const graph::Pool& op, const View& image, const Shape& shape);
 OpenOperator open_resample(const graph::Resample& op, const View& x, const Shape& shape);
 
+/// Whether it is an image [n, c, size...] that lies in memory as a convolution leaves it.
+bool has_channels_last(const Emitter& emitter, const View& x);
+/// For a Norm whose rows are groups of such an image's channels, and whose gain and bias do
+/// nothing. The result has the image's shape.
+std::optional<OpenOperator> open_group_norm(Emitter& emitter, const graph::Norm& form,
+                                            const View& image, const View& gain, const View& bias);
+
 bool has_kernel(const graph::Recurrent& op);
 /// Its weights are constant.
 View emit_recurrence(Emitter& emitter, const graph::Recurrent& form, std::span<const View> operands,

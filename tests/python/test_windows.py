@@ -92,6 +92,42 @@ def test_pools(tw, seed):
     assert_agrees_on_cpu(tw, net, draw_epilogue(net, y, channels, axes))
 
 
+def draw_group_norm(net, x, channels, groups, axes):
+    """In one of the three ways that exporters spell it."""
+    form = net.rng.integers(3)
+    gain, bias = net.random(channels), net.random(channels)
+    if form == 0:
+        return net.InstanceNormalization(x, gain, bias)
+    if form == 1:
+        return net.GroupNormalization(x, gain, bias, num_groups=groups)
+    ones = np.ones(groups, np.float32)
+    y = net.InstanceNormalization(net.Reshape(x, [0, groups, -1]), ones, 0 * ones)
+    by_channel = [channels, *[1] * axes]
+    y = net.Mul(net.Reshape(y, net.Shape(x)), gain.reshape(by_channel))
+    return net.Add(y, bias.reshape(by_channel))
+
+
+def draw_normalised_image(seed):
+    net = Net(seed, opset=21)
+    rng, axes = net.rng, 1 + seed % 3
+    groups = int(rng.choice([1, 2, 8, 12]))
+    channels = groups * int(rng.choice([1, 3, 8, 20]))
+    x, kernel = draw_image(net, 4, axes), [2] * axes
+    if seed % 4 == 3:
+        y = net.ConvTranspose(x, net.random(4, channels, *kernel), strides=kernel)
+    else:
+        y = net.Conv(x, net.random(channels, 4, *kernel), net.random(channels, scale=3))
+    if seed % 5 == 0:
+        y = net.Slice(y, [-2], [0], [-1], [-2])
+    y = draw_group_norm(net, y, channels, groups, axes)
+    return net, draw_epilogue(net, y, channels, axes)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_group_norms(tw, seed):
+    assert_agrees_on_cpu(tw, *draw_normalised_image(seed))
+
+
 @pytest.mark.parametrize("padding", ["SAME_UPPER", "SAME_LOWER", "VALID"])
 def test_automatic_pads_follow_each_new_size(padding):
     net = Net()
@@ -116,12 +152,23 @@ def residual_net():
     return net, net.GlobalAveragePool(net.Conv(y, net.random(16, 64, 1, 1, scale=0.1)))
 
 
-def test_layers_pass_their_layout_on_and_take_their_epilogues(tw):
-    net, y = residual_net()
+def kernels_of(tw, net, y):
     agrees(tw, net, [y])
     dump = tw.call("run", "model.onnx", "--target", "cpu", "--dump", "tiles").stdout
-    kernels = [line.split(" = ")[1].split("(")[0] for line in dump.splitlines() if "  # " in line]
+    return [line.split(" = ")[1].split("(")[0] for line in dump.splitlines() if "  # " in line]
+
+
+def test_layers_pass_their_layout_on_and_take_their_epilogues(tw):
+    kernels = kernels_of(tw, *residual_net())
     assert kernels[:6] == ["copy", "conv", "pool", "depthwise", "conv", "conv"]
+
+
+def test_upsampling_and_an_instance_norm_leave_the_channels_last(tw):
+    net = Net()
+    y = net.ConvTranspose(net.x(1, 16, 9, 9), net.random(16, 16, 2, 2), strides=[2, 2])
+    y = net.InstanceNormalization(y, net.random(16), net.random(16))
+    kernels = kernels_of(tw, net, net.Conv(y, net.random(16, 16, 1, 1)))
+    assert kernels.count("copy") == 3  # Of the input, of the phases, and of the output.
 
 
 @pytest.mark.parametrize("precision", ["bf16", "int8"])

@@ -104,6 +104,11 @@ Results batch_norm(Builder& b, const NodeView& node) {
   return results;
 }
 
+bool is_all(const Builder& b, ValueId id, double value) {
+  const std::optional<Tensor>& constant = b.graph().values[id].constant;
+  return constant && std::ranges::count(constant->to<double>(), value) == constant->count();
+}
+
 Term group_norm(Builder& b, const NodeView& node, const Dim& groups, const Dim& gains) {
   const Term x = image_of(b, node);
   const Dims shape = x.dims();
@@ -111,10 +116,14 @@ Term group_norm(Builder& b, const NodeView& node, const Dim& groups, const Dim& 
           shape[1].example(), groups.example());
   const Term rows =
       x.reshape({shape[0], groups, graph::product(std::span(shape).subspan(1)) / groups});
-  const ValueId normal =
-      normalized(b, {node.real("epsilon", 1e-5F)}, rows, 2, x.with(1), x.with(0));
-  return x.with(normal).reshape(shape) * by_channel(x, node, 1, gains) +
-         by_channel(x, node, 2, gains);
+  const Term gain = by_channel(x, node, 1, gains);
+  const Term bias = by_channel(x, node, 2, gains);
+  const Term normal =
+      x.with(normalized(b, {node.real("epsilon", 1e-5F)}, rows, 2, x.with(1), x.with(0)))
+          .reshape(shape);
+  // PyTorch exports a GroupNorm as an InstanceNormalization with such a gain and bias.
+  if (is_all(b, node.input(1), 1) && is_all(b, node.input(2), 0)) return normal;
+  return normal * gain + bias;
 }
 
 Term lp_norm(Term given, const NodeView& node) {
