@@ -50,8 +50,8 @@ class WeightFolder {
     Shape filters_last(graph_.type(node.inputs[1]).rank());
     std::iota(filters_last.begin(), filters_last.end(), 0);
     Shape filters_first = filters_last;
-    std::ranges::rotate(filters_last, filters_last.begin() + 1);
-    std::ranges::rotate(filters_first, filters_first.end() - 1);
+    std::rotate(filters_last.begin(), filters_last.begin() + 1, filters_last.end());
+    std::rotate(filters_first.begin(), filters_first.end() - 1, filters_first.end());
     const graph::ValueId stored = builder().transpose(constant_for(node.inputs[1]), filters_last);
     std::vector<graph::ValueId> operands = rewriter_.lookup(node.inputs);
     operands[1] =
