@@ -178,6 +178,22 @@ def test_convolutions_in_lower_precision(tw, precision):
     assert tw.json("run", *arguments, "--check")["relative_error"] > 1e-5
 
 
+@pytest.mark.parametrize(("precision", "most_error"), [("bf16", 0.005), ("int8", 0.03)])
+def test_wide_groups_in_lower_precision(precision, most_error):
+    net = Net()
+    y = net.Conv(net.x(2, 96, 23, 17), net.random(144, 32, 3, 3), net.random(144), group=3)
+    model = net.model(y).SerializeToString()
+    alone, shared = (
+        tilewright.InferenceSession(model, target="cpu", precision=precision, threads=threads).run(
+            net.inputs
+        )[0]
+        for threads in (1, 16)
+    )
+    wanted = onnx_runtime(net.model(y), net.inputs)[y]
+    assert np.linalg.norm(alone - wanted) < most_error * np.linalg.norm(wanted)
+    np.testing.assert_array_equal(shared, alone)
+
+
 def test_filters_that_were_packed_are_had_back_for_another_reader():
     net = Net()
     filters = net.operand(net.random(20, 6, 3, 2))

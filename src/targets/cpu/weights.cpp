@@ -43,12 +43,18 @@ kernels::Format format_of_filters(const FilterUse& use, std::optional<kernels::F
   constexpr std::int64_t kFewestChannels = 8;  // So the layer that reads an image keeps its digits.
   constexpr std::int64_t kMostInOneSum = 1 << 16;  // Bytes whose products fit 32 bits.
   const kernels::FilterShape& shape = use.shape;
-  if (shape.groups > 1 || shape.channels < kFewestChannels) return kF32;
+  if (shape.channels < kFewestChannels) return kF32;
+  // The narrow formats have no padding between groups, so each must fill whole vectors.
+  constexpr std::int64_t kMostLanes = 16;
+  if (shape.groups > 1 &&
+      (shape.channels % kMostLanes != 0 || shape.filters / shape.groups % kMostLanes != 0))
+    return kF32;
   // Winograd in float32 beats the direct way in bfloat16, except in wide layers, whose images are
   // small and whose time goes into reading weights.
   constexpr std::int64_t kWideLayer = 256L * 256;
   const bool is_wide = shape.channels * shape.filters >= kWideLayer;
-  if (asked == kBF16Pairs && (is_wide || !use.winograd_takes_it)) return kBF16Pairs;
+  const bool prefers_winograd = use.winograd_takes_it && shape.groups == 1 && !is_wide;
+  if (asked == kBF16Pairs && !prefers_winograd) return kBF16Pairs;
   const bool asks_for_bytes = asked == kMixedBytes || asked == kInt8 || asked == kInt4;
   return asks_for_bytes && shape.taps * shape.channels <= kMostInOneSum ? kFilterBytes : kF32;
 }

@@ -51,6 +51,10 @@ TEST_P(Images, ConvolutionsInEachPrecision) {
     expect_reference(x, convolution({70, 36, 1, 1}), tolerance, precision);
     expect_reference(x, convolution({70, 36, 3, 3}), tolerance, precision);
     expect_reference(x, convolution({19, 36, 5, 5}, 2), tolerance, precision);
+    const Tensor wider = test::random_tensor(rng_, {2, 96, 9, 11});
+    expect_reference(wider, convolution({48, 32, 3, 3}, 1, 3), tolerance, precision);
+    expect_reference(wider, convolution({160, 48, 1, 1}, 2, 2), tolerance, precision);
+    expect_reference(wider, convolution({96, 16, 3, 3}, 2, 6), tolerance, precision);
   }
 }
 

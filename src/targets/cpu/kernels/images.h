@@ -45,7 +45,7 @@ inline std::int64_t channels_in_word(Format format) {
 /// Such a matrix, once it is packed.
 struct Filters {
   FilterShape shape;
-  // One of these is not null. Groups are only in float32.
+  // One of these is not null. Groups that do not fill whole vectors are only in float32.
   const PackedMatrix* wide = nullptr;
   const NarrowMatrix* narrow = nullptr;
 
