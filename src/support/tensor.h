@@ -188,6 +188,12 @@ class Tensor {
     return {reinterpret_cast<T*>(storage_->whole().data()), storage_->size / sizeof(T)};
   }
 
+  /// Whether every element is `value`, once it is converted to that type.
+  template <class T>
+  bool is_all(T value) const {
+    return std::ranges::count(to<T>(), value) == count();
+  }
+
   /// Every element, converted.
   template <class T, class List = std::vector<T>>
   List to() const {

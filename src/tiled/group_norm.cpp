@@ -1,8 +1,6 @@
 // Group and instance norms of an image whose channels are last. The norm's own kernel would need
 // two transposing copies, and would give a whole group to one thread.
 
-#include <algorithm>
-
 #include "support/error.h"
 #include "tiled/operators.h"
 
@@ -13,9 +11,8 @@ using enum Function;
 constexpr Expression::SoFar kSoFar;
 
 bool is_all(const Emitter& emitter, const View& row, float value) {
-  if (!emitter.is_constant(row)) return false;
-  const Tensor distinct = emitter.read(row.stride(0) == 0 ? row.within({{0, 1}}) : row);
-  return std::ranges::count(distinct.to<float>(), value) == distinct.count();
+  return emitter.is_constant(row) &&
+         emitter.read(row.stride(0) == 0 ? row.within({{0, 1}}) : row).is_all(value);
 }
 
 OpenOperator open_steps(const Shape& shape, std::initializer_list<Expression::Step> steps) {

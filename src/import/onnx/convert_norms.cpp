@@ -106,7 +106,7 @@ Results batch_norm(Builder& b, const NodeView& node) {
 
 bool is_all(const Builder& b, ValueId id, double value) {
   const std::optional<Tensor>& constant = b.graph().values[id].constant;
-  return constant && std::ranges::count(constant->to<double>(), value) == constant->count();
+  return constant && constant->is_all(value);
 }
 
 Term group_norm(Builder& b, const NodeView& node, const Dim& groups, const Dim& gains) {

@@ -41,9 +41,7 @@ std::optional<Index3> transposition_of(const Source& source) {
 }
 
 bool Source::is_all(float value) const {
-  const auto is_uniform = [&](const Tensor& layer) {
-    return std::ranges::count(layer.to<float>(), value) == layer.count();
-  };
+  const auto is_uniform = [&](const Tensor& layer) { return layer.is_all(value); };
   return is_constant() && std::ranges::all_of(unplaced->data.layers, is_uniform);
 }
 
