@@ -66,7 +66,7 @@ void BoundProgram::ask_for_packing(const tiled::Tile& whole, Weights& weights) {
   if (columns == nullptr) return;
   std::optional<FilterUse> use;
   if (const auto* op = std::get_if<tiled::Convolution>(&whole.work))
-    use = {filter_shape(*op, whole.out), kernels::winograd_takes(op->windows)};
+    use = {filter_shape(*op, whole.out), kernels::winograd_takes(op->windows, op->groups)};
   packed_[columns->weight] =
       weights.packed(program_, columns->weight, product_in(whole.work)->inner, use);
 }

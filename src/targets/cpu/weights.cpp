@@ -53,8 +53,7 @@ kernels::Format format_of_filters(const FilterUse& use, std::optional<kernels::F
   // small and whose time goes into reading weights.
   constexpr std::int64_t kWideLayer = 256L * 256;
   const bool is_wide = shape.channels * shape.filters >= kWideLayer;
-  const bool prefers_winograd = use.winograd_takes_it && shape.groups == 1 && !is_wide;
-  if (asked == kBF16Pairs && !prefers_winograd) return kBF16Pairs;
+  if (asked == kBF16Pairs && (is_wide || !use.winograd_takes_it)) return kBF16Pairs;
   const bool asks_for_bytes = asked == kMixedBytes || asked == kInt8 || asked == kInt4;
   return asks_for_bytes && shape.taps * shape.channels <= kMostInOneSum ? kFilterBytes : kF32;
 }

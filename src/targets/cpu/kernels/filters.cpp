@@ -25,14 +25,14 @@ const float* Filters::strip(std::int64_t column) const {
   return found.data + index * found.pitch;
 }
 
-bool winograd_takes(const Windows& w) {
+bool winograd_takes(const Windows& w, std::int64_t groups) {
   using Sizes = Windows::Sizes;
-  return w.kernel == Sizes{1, 3, 3} && w.strides == Sizes{1, 1, 1} &&
+  return groups == 1 && w.kernel == Sizes{1, 3, 3} && w.strides == Sizes{1, 1, 1} &&
          w.dilations == Sizes{1, 1, 1} && w.image[0] == 1 && w.result[0] == 1;
 }
 
 bool suits_winograd(const Windows& w, const FilterShape& shape) {
-  if (!winograd_takes(w) || shape.groups != 1) return false;
+  if (!winograd_takes(w, shape.groups)) return false;
   // In multiply-adds of a vector, for one image. The overheads were measured on Zen 5.
   constexpr std::int64_t kTileProducts = 44;
   constexpr std::int64_t kTileTransform = 240;

@@ -67,7 +67,7 @@ void convolve(const Convolution& convolution);
 /// have kWinogradLines lines.
 void convolve_by_winograd(const Convolution& convolution);
 inline constexpr std::int64_t kWinogradLines = 4;
-bool winograd_takes(const Windows& windows);
+bool winograd_takes(const Windows& windows, std::int64_t groups);
 /// Whether it can compute this convolution, and is the faster way.
 bool suits_winograd(const Windows& windows, const FilterShape& shape);
 
