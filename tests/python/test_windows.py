@@ -190,7 +190,10 @@ def test_wide_groups_in_lower_precision(precision, most_error):
         for threads in (1, 16)
     )
     wanted = onnx_runtime(net.model(y), net.inputs)[y]
-    assert np.linalg.norm(alone - wanted) < most_error * np.linalg.norm(wanted)
+    error = np.linalg.norm(alone - wanted) / np.linalg.norm(wanted)
+    assert error < most_error
+    if precision == "int8":  # Without bf16 instructions, that precision leaves filters in float32.
+        assert error > 1e-4
     np.testing.assert_array_equal(shared, alone)
 
 

@@ -57,11 +57,12 @@ class NarrowKernels : public test::OnEachInstructionSet {
   }
 
   void expect_same_for_fewer_rows(const NarrowMatrix& matrix) const {
-    const Tail norm{.gain = left_.data(), .shift = bias_.data()};
-    const Values all = product(matrix, kRows, norm);
-    for (const std::int64_t rows : {1, 2, 3, 5, 8, 9}) {
-      EXPECT_EQ(product(matrix, rows, norm), Values(all.begin(), all.begin() + rows * kColumns))
-          << rows;
+    for (const Tail& tail : {Tail(), Tail{.gain = left_.data(), .shift = bias_.data()}}) {
+      const Values all = product(matrix, kRows, tail);
+      for (const std::int64_t rows : {1, 2, 3, 5, 8, 9}) {
+        EXPECT_EQ(product(matrix, rows, tail), Values(all.begin(), all.begin() + rows * kColumns))
+            << rows;
+      }
     }
   }
 
