@@ -70,7 +70,14 @@ std::vector<View> merge_axes(std::vector<View> views, bool whole_rows) {
 
 void Emitter::copy(const View& from, const View& to) {
   const Shape order = axes_by_stride(to);
-  const std::vector<View> merged = merge_axes({from.permuted(order), to.permuted(order)}, false);
+  std::vector<View> merged = merge_axes({from.permuted(order), to.permuted(order)}, false);
+  // A matrix with neither dense rows nor dense columns is copied one value at a time. An image
+  // whose channels are last gets dense columns once its lines are merged.
+  if (merged[0].stride(-1) > 1 && merged[0].stride(-2) != 1) {
+    constexpr std::int64_t kFewestChannels = 4;  // That a kernel can transpose in vectors.
+    std::vector<View> flat = coalesce_together(merged, false);
+    if (flat[0].stride(-2) == 1 && flat[0].extent(-2) >= kFewestChannels) merged = std::move(flat);
+  }
   add(Copy{merged[0]}, merged[1]);
 }
 

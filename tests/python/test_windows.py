@@ -163,6 +163,13 @@ def test_layers_pass_their_layout_on_and_take_their_epilogues(tw):
     assert kernels[:6] == ["copy", "conv", "pool", "depthwise", "conv", "conv"]
 
 
+def test_an_image_is_transposed_for_the_output_as_one_matrix(tw):
+    net = Net()
+    agrees(tw, net, [net.Conv(net.x(1, 8, 20, 20), net.random(12, 8, 1, 1))])
+    dump = tw.call("run", "model.onnx", "--target", "cpu", "--dump", "tiles").stdout
+    assert "[12,400] by [1,12])" in dump
+
+
 def test_upsampling_and_an_instance_norm_leave_the_channels_last(tw):
     net = Net()
     y = net.ConvTranspose(net.x(1, 16, 9, 9), net.random(16, 16, 2, 2), strides=[2, 2])
