@@ -77,6 +77,7 @@ struct GenerateFlags {
   std::string precision;
   std::vector<std::string> biases;
   std::int64_t cache_tokens = 0;
+  int cache_bits = 0;
   std::string draft;
   bool no_speculation = false;
   bool check = false;

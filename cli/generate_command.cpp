@@ -75,7 +75,8 @@ generate::LanguageModel load_language_model(const GenerateFlags& flags, Progress
            .cache_tokens = flags.cache_tokens,
            .profile = !flags.report.empty() || !flags.trace.empty(),
            .speculation = !flags.no_speculation,
-           .draft = flags.draft},
+           .draft = flags.draft,
+           .cache_bits = flags.cache_bits},
           extras};
 }
 

@@ -7,6 +7,7 @@
 #include "bindings.h"
 #include "generate/sampling_options.h"
 #include "import/hub/checkpoint.h"
+#include "io/gguf.h"
 
 namespace tw::python {
 namespace {
@@ -16,10 +17,10 @@ using Mask = nb::ndarray<const std::uint32_t, nb::ndim<1>, nb::c_contig>;
 void load_generator(Generator* self, const std::filesystem::path& model, Target target, int threads,
                     std::optional<WeightPrecision> precision, std::int64_t cache_tokens,
                     bool profile, bool speculation, const std::filesystem::path& draft,
-                    std::optional<int> tiles, std::optional<int> chips) {
+                    std::optional<int> tiles, std::optional<int> chips, int cache_bits) {
   const ReleasedGil gil;
-  new (self) Generator(
-      model, {target, threads, precision, cache_tokens, profile, speculation, draft, tiles, chips});
+  new (self) Generator(model, {target, threads, precision, cache_tokens, profile, speculation,
+                               draft, tiles, chips, cache_bits});
 }
 
 /// `mask_for(reply)` gives the words of the mask, or None for all tokens.
@@ -169,6 +170,13 @@ void bind_generator(nb::module_& module) {
       .value("int8", WeightPrecision::kInt8)
       .value("int4", WeightPrecision::kInt4);
   module.def("check_decoder_config", hub::check_decoder_config, "folder"_a);
+  module.def("is_gguf", is_gguf, "path"_a);
+  module.def(
+      "gguf_metadata",
+      [](const std::filesystem::path& path) {
+        return Gguf(path).metadata().dump(-1, ' ', false, Json::error_handler_t::replace);
+      },
+      "path"_a);
   bind_options(module);
   bind_results(module);
   nb::class_<Stream>(module, "Stream").def("next", next).def("so_far", &Stream::so_far);
@@ -176,7 +184,7 @@ void bind_generator(nb::module_& module) {
   nb::class_<Generator>(module, "Generator")
       .def("__init__", load_generator, "model"_a, "target"_a, "threads"_a, "precision"_a.none(),
            "cache_tokens"_a, "profile"_a, "speculation"_a, "draft"_a, "tiles"_a.none(),
-           "chips"_a.none())
+           "chips"_a.none(), "cache_bits"_a)
       .def("vocabulary", &Generator::vocabulary)
       .def("context", &Generator::context)
       .def("stop_tokens", &Generator::stop_tokens)

@@ -5,7 +5,7 @@ tilewright_layer(support USES os
 target_link_libraries(tw_support PUBLIC absl::inlined_vector fmt::fmt nlohmann_json::nlohmann_json)
 target_include_directories(tw_support PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 
-tilewright_layer(io USES support LIBRARIES ${MINIZIP_LIBRARY})
+tilewright_layer(io USES formats LIBRARIES ${MINIZIP_LIBRARY})
 
 tilewright_layer(graph USES support)
 tilewright_layer(reference USES graph)
@@ -16,14 +16,15 @@ foreach(reader tw_import_onnx tw_outer)
   target_compile_definitions(${reader} PRIVATE ONNX_ML=1 ONNX_NAMESPACE=onnx)
 endforeach()
 tilewright_layer(import/builtin USES reference)
-tilewright_layer(import/hub USES graph io LIBRARIES ${XXHASH_LIBRARY})
+tilewright_layer(import/hub USES graph io LIBRARIES absl::strings ${XXHASH_LIBRARY})
 
 tilewright_layer(kernels USES support LIBRARIES hwy::hwy)
-tilewright_layer(targets/cpu/kernels USES kernels LIBRARIES hwy::hwy)
+tilewright_layer(formats USES kernels LIBRARIES hwy::hwy ${XXHASH_LIBRARY})
+tilewright_layer(targets/cpu/kernels USES formats LIBRARIES hwy::hwy)
 tilewright_layer(targets/ipu21/target USES support)
 tilewright_layer(targets/ipu21/kernels USES kernels targets/ipu21/target LIBRARIES hwy::hwy)
 # Highway includes each file once for every instruction set.
-set_target_properties(tw_kernels tw_targets_cpu_kernels tw_targets_ipu21_kernels
+set_target_properties(tw_kernels tw_formats tw_targets_cpu_kernels tw_targets_ipu21_kernels
   PROPERTIES UNITY_BUILD OFF)
 # The kernels keep arrays of vectors, which scalable vector types do not allow. A processor that
 # stops at SSSE3 is rare enough to take the portable code.
@@ -50,14 +51,14 @@ tilewright_layer(targets/ipu21/emit USES targets/ipu21/exchange targets/ipu21/ke
 tilewright_layer(targets/ipu21/calibrate USES reference targets/ipu21/mid targets/ipu21/kernels)
 tilewright_layer(targets/ipu21/compile USES targets/ipu21/emit targets/ipu21/calibrate passes)
 
-tilewright_layer(tiled USES passes LIBRARIES ${XXHASH_LIBRARY})
+tilewright_layer(tiled USES passes formats LIBRARIES ${XXHASH_LIBRARY})
 tilewright_layer(targets/cpu USES tiled targets/cpu/kernels runtime/cpu LIBRARIES ${XXHASH_LIBRARY})
 add_subdirectory(targets/cuda)
 
 add_subdirectory(report)
 
 tilewright_layer(driver/files USES io graph)
-tilewright_layer(driver/core USES driver/files outer import/builtin import/hub targets/ipu21/compile report)
+tilewright_layer(driver/core USES formats driver/files outer import/builtin import/hub targets/ipu21/compile report)
 tilewright_layer(driver/ipu21 USES driver/core targets/cpu)
 tilewright_layer(driver/tiled USES driver/core targets/cpu targets/cuda)
 if(TARGET tw_targets_cuda_run)
@@ -66,7 +67,7 @@ if(TARGET tw_targets_cuda_run)
   target_compile_definitions(tw_driver_tiled PRIVATE TILEWRIGHT_HAS_CUDA_TARGET)
 endif()
 tilewright_layer(driver USES driver/ipu21 driver/tiled)
-tilewright_layer(generate USES driver)
+tilewright_layer(generate USES driver LIBRARIES ${XXHASH_LIBRARY})
 tilewright_layer(encode USES driver)
 
 add_subdirectory(api)

@@ -60,6 +60,9 @@ void add_generate_command(CLI::App& app, Registry& registry) {
   command->add_option("--cache-tokens", flags->cache_tokens,
                       "The most that the cache holds (default: what memory allows); on ipu21, of "
                       "each sequence (default: the longest prompt with its new tokens)");
+  command->add_option("--cache-bits", flags->cache_bits,
+                      "On cpu, of each key and value in the cache: 8, 16 or 32 (default: 16, or 32 "
+                      "with float32 products)");
   CLI::Option* draft = command->add_option(
       "--draft", flags->draft, "A small model that guesses tokens, for the model to check");
   draft->type_name("MODEL");

@@ -33,6 +33,9 @@ struct GeneratorOptions {
   std::optional<int> tiles = {};
   /// For ipu21, from 1, the default, to 8.
   std::optional<int> chips = {};
+
+  /// For cpu: of each key and value in the cache, 8, 16 or 32. Zero follows the precision.
+  int cache_bits = 0;
 };
 
 using Tokens = std::vector<std::int64_t>;

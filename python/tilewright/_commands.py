@@ -27,6 +27,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     add("--draft", metavar="MODEL", help="a small model that guesses tokens, for MODEL to check")
     add("--no-speculation", action="store_true", help="check no guesses, not even from the text")
     add("--cache-tokens", type=int, default=0, help="the most in the cache (default: what fits)")
+    add("--cache-bits", type=int, default=0, help="of each value in the cache on cpu: 8, 16 or 32")
     add(
         "--target",
         choices=["cpu", "cuda", "ipu21"],
@@ -38,7 +39,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
 
 def model_options(arguments: argparse.Namespace) -> dict[str, Any]:
     """Those flags but the revision, as keywords of Generator."""
-    names = ("precision", "draft", "cache_tokens", "target", "threads")
+    names = ("precision", "draft", "cache_tokens", "cache_bits", "target", "threads")
     return {name: getattr(arguments, name) for name in names} | {
         "speculation": not arguments.no_speculation
     }

@@ -73,12 +73,14 @@ class Generator:
         revision: str | None = None,
         tiles: int | None = None,
         chips: int | None = None,
+        cache_bits: int = 0,
     ) -> None:
         """Loads a model.
 
         Args:
-            model: A folder with config.json and safetensors, its Hub name, a decoder's ONNX file,
-                or "builtin:NAME".
+            model: A folder with config.json and safetensors, its Hub name, a GGUF file, its name
+                on the Hub as "OWNER/REPOSITORY/FILE.gguf", a decoder's ONNX file, or
+                "builtin:NAME".
             target: This machine's cores, its GPU, or the simulated chip.
             threads: Zero is one for each physical core. Results do not depend on it.
             precision: Of the weights. On cpu they stay by default as the file has them. On cuda
@@ -91,6 +93,8 @@ class Generator:
             revision: A branch, tag or commit of a model on the Hub. "NAME@REVISION" says the same.
             tiles: For ipu21, on each chip, from 16 to 1,472, the default.
             chips: For ipu21, from 1, the default, to 8.
+            cache_bits: For cpu, of each key and value in the cache: 8, 16 or 32. Zero follows the
+                precision.
         """
         options = (
             choose("target", target, _native.Target.__members__),
@@ -102,10 +106,11 @@ class Generator:
         )
         chip_count = None if chips is None else count("chips", chips)
         tile_count = None if tiles is None else count("tiles", tiles)
+        bits = count("cache_bits", cache_bits)
         files = fetch_decoder(model, revision)
-        self.path, self._folder = files.path, files.folder
+        self.path, self._text_source = files.path, files.text_source
         draft_path = "" if draft is None else fetch_decoder(draft).path
-        self._generator = _native.Generator(self.path, *options, draft_path, tile_count, chip_count)
+        self._generator = _native.Generator(self.path, *options, draft_path, tile_count, chip_count, bits)
         self.vocabulary = self._generator.vocabulary()
         self.context = self._generator.context()
         self.stop_tokens = tuple(self._generator.stop_tokens())
@@ -117,7 +122,7 @@ class Generator:
         """Turns messages into requests for `add`, for those who run the steps themselves."""
         from .text import Prompter  # Tokens alone need none of its libraries.
 
-        return Prompter(self._folder, self.vocabulary, self._longest_text, self.stop_tokens)
+        return Prompter(self._text_source, self.vocabulary, self._longest_text, self.stop_tokens)
 
     @property
     def tokenizer(self) -> Tokenizer:

@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ._native import Error
+from ._native import Error, is_gguf
 
 ModelName = str | os.PathLike[str]
 
@@ -23,6 +23,8 @@ TOKENIZER_FILES = (
 )
 
 _HUB_NAME = re.compile(r"(?P<name>(\w[\w.-]*/)?\w[\w.-]*)(@(?P<revision>.+))?")
+_HUB_GGUF = re.compile(r"(?P<name>\w[\w.-]*/\w[\w.-]*)/(?P<file>[^@]+\.gguf)(@(?P<revision>.+))?")
+_SHARD = re.compile(r"(?P<stem>.*)-\d{5}-of-(?P<count>\d{5})\.gguf")
 _FILE_SUFFIXES = (".onnx", ".safetensors", ".json", ".gguf")
 _LISTING_SECONDS = 10
 
@@ -56,6 +58,11 @@ class ModelFiles:
                 beside.name == "onnx" or (beside.parent / "tokenizer.json").exists()
             )
             self.folder = beside.parent if is_above else beside
+
+    @property
+    def text_source(self) -> Path:
+        """What its Tokenizer is made from."""
+        return self.folder
 
     def has(self, name: str) -> bool:
         return (self.folder / name).exists()
@@ -93,6 +100,21 @@ class ModelFiles:
         """On this machine there is nothing to fetch, and their reader says what is missing."""
 
 
+class GgufFiles(ModelFiles):
+    """A GGUF file, which holds all of its model. Other files beside it mean nothing."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(path)
+        self._file = Path(path).absolute()
+
+    @property
+    def text_source(self) -> Path:
+        return self._file
+
+    def fetch_tokenizer(self) -> None:
+        """Its reader says what is missing."""
+
+
 def _reason(error: BaseException) -> str:
     """All that the Hub said. Its client may have put that behind a general error of its own."""
     cause = error.__cause__ if hasattr(error.__cause__, "response") else error
@@ -100,6 +122,8 @@ def _reason(error: BaseException) -> str:
 
 
 def _failure(model: str, file: str, reason: str) -> Error:
+    if file == "config.json" and "gguf" in model.lower():
+        reason += f"\n  help: name one of its files, as in '{model}/FILE.gguf'"
     return Error(f"'{model}' is no path here, and its {file} could not be downloaded: {reason}")
 
 
@@ -150,16 +174,38 @@ class _Repository(ModelFiles):
             self.require(shard)
 
 
+def _download_gguf(name: str, file: str, revision: str | None) -> GgufFiles:
+    """With its other shards, from the same commit."""
+    path = _download(name, file, revision)
+    commit = path.parents[file.count("/")].name
+    if shard := _SHARD.fullmatch(file):
+        for number in range(1, int(shard["count"]) + 1):
+            _download(name, f"{shard['stem']}-{number:05}-of-{shard['count']}.gguf", commit)
+    files = GgufFiles(str(path))
+    files.name = f"{name}/{file}"
+    return files
+
+
+def _match_hub_name(text: str) -> re.Match[str] | None:
+    if os.path.exists(text):
+        return None
+    if found := _HUB_GGUF.fullmatch(text):  # Unless it is a mistyped path in a folder here.
+        return None if os.path.isdir(text.partition("/")[0]) else found
+    return None if text.endswith(_FILE_SUFFIXES) else _HUB_NAME.fullmatch(text)
+
+
 def find_model(model: ModelName | ModelFiles, revision: str | None = None) -> ModelFiles:
-    """A string that is no path here is a Hub name. Only its config.json is downloaded so far."""
+    """A string that is no path here is a Hub name. So far, a folder has only its config.json."""
     if isinstance(model, ModelFiles):
         return model
     text = os.fsdecode(model)
-    is_path = not isinstance(model, str) or text.endswith(_FILE_SUFFIXES) or os.path.exists(text)
-    if not is_path and (found := _HUB_NAME.fullmatch(text)):
+    if isinstance(model, str) and (found := _match_hub_name(text)):
         if revision is not None and found["revision"]:
             raise Error(f"'{text}' names a revision, so no other can be given")
-        return _Repository(found["name"], found["revision"] or revision)
+        revision = found["revision"] or revision
+        if found.re is _HUB_GGUF:
+            return _download_gguf(found["name"], found["file"], revision)
+        return _Repository(found["name"], revision)
     if revision is not None:
         raise Error(f"'{text}' is no Hub name, so it has no revision")
-    return ModelFiles(text)
+    return GgufFiles(text) if is_gguf(Path(text)) else ModelFiles(text)

@@ -126,6 +126,11 @@ Options validated(Options options, const ModelFile& model) {
           options.threads, kMostThreads);
   require(options.cached_shapes >= 0, "cached_shapes is {}, but cannot be negative",
           options.cached_shapes);
+  const std::string bits = options.from_flags ? "--cache-bits" : "cache_bits";
+  require(std::ranges::count(std::array{0, 8, 16, 32}, options.cache_bits) > 0,
+          "{} is {}, but must be 8, 16 or 32", bits, options.cache_bits);
+  require(options.cache_bits == 0 || options.target == Target::kCpu,
+          "{} applies to the cpu target only", bits);
   const bool on_host = options.interprets || options.target != Target::kIpu21;
   require(!options.skip_padding || (options.target == Target::kCpu && !options.interprets),
           "{} applies to the cpu target only",

@@ -17,9 +17,7 @@ ExportModel::ExportModel(const std::string& path, const driver::Options& options
       signature_(in_context([&] { return fmt::format("'{}' cannot generate", path); },
                             [&] { return ExportSignature(backend_.source()); })),
       switches_(backend_.source(), signature_, backend_.engine()),
-      copied_(backend_, signature_, switches_) {
-  engine().expect_vocabulary(vocabulary());
-}
+      copied_(backend_, signature_, switches_) {}
 
 /// Nothing runs on the target here, so an Error can only mean that the graph does not suit pages.
 std::unique_ptr<graph::Decoder> ExportModel::paged_decoder() {

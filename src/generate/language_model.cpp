@@ -22,11 +22,8 @@ constexpr std::size_t kBandwidthSamples = 12;
 
 /// More rows read each weight less often, but their temporaries would be large beside small
 /// weights.
-std::int64_t most_rows(const GeneratorOptions& options) {
-  const bool has_integers =
-      options.precision == WeightPrecision::kInt8 || options.precision == WeightPrecision::kInt4;
-  return has_integers && options.target == Target::kCpu ? 96 : 256;
-}
+constexpr std::int64_t kMostRows = 256;
+constexpr std::int64_t kMostRowsOfIntegers = 96;
 
 DType type_of(WeightPrecision precision) {
   switch (precision) {
@@ -63,13 +60,17 @@ LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
   if (options.tiles) extras.tiles = options.tiles;
   if (options.chips) extras.chips = options.chips;
   extras.decodes = true;
+  extras.cache_bits = options.cache_bits;
   if (options.precision) extras.precision = type_of(*options.precision);
   extras.cached_shapes = kCachedSteps;
   extras = validated(std::move(extras), {title_});
   threads_ = extras.threads;
   const ThreadLimit limit(threads_);
   stepper_ = std::make_unique<Stepper>(title_, extras, options.cache_tokens);
-  scheduler_.emplace(*stepper_, most_rows(options), make_speculator(options, std::move(extras)));
+  scheduler_.emplace(
+      *stepper_,
+      facts().has_integers && options.target == Target::kCpu ? kMostRowsOfIntegers : kMostRows,
+      make_speculator(options, std::move(extras)));
 }
 
 std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOptions& options,
@@ -147,9 +148,11 @@ driver::CheckResult LanguageModel::check(const std::vector<Tokens>& prompts,
   options.cached_shapes = kCachedSteps;
   const std::optional<DType> own =
       (chip() != nullptr ? chip()->decoder().options() : stepper_->engine().options()).precision;
-  if (chip() == nullptr) options.cpu.rounds_as_cuda = own;
+  options.cache_bits = 32;
+  options.cpu.takes_weights_of =
+      chip() != nullptr ? formats::Quantizer() : stepper_->engine().options().quantizer();
   Stepper stepper(title_, options, 0);
-  Scheduler reference(stepper, most_rows({}));
+  Scheduler reference(stepper, kMostRows);
   return check_continuations(
       *scheduler_, reference, prompts, continuations,
       min_cosine.value_or(default_min_cosine(stepper.rounds_to_bytes() ? DType::kI8

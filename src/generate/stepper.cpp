@@ -1,6 +1,7 @@
 #include "generate/stepper.h"
-#include "generate/chip_steps.h"
 
+#include "generate/calibration.h"
+#include "generate/chip_steps.h"
 #include "import/hub/config.h"
 #include "passes/passes.h"
 #include "support/error.h"
@@ -49,7 +50,11 @@ Stepper::Stepper(const std::string& model, const driver::Options& options,
   const std::filesystem::path path = model;
   const driver::ModelFile file{model};
   if (file.is_builtin() || file.is_checkpoint()) {
-    load_checkpoint(file.checkpoint(), options);
+    hub::Checkpoint checkpoint = file.checkpoint();
+    const driver::Options own = needs_calibration(options) && !checkpoint.is_quantized()
+                                    ? calibrated(options, model, &checkpoint)
+                                    : options;
+    load_checkpoint(std::move(checkpoint), own);
     if (!file.is_builtin()) facts_.folder = path;
   } else {
     require(path.extension() != ".safetensors" && path.extension() != ".json",
@@ -60,8 +65,10 @@ Stepper::Stepper(const std::string& model, const driver::Options& options,
             "tilewright-serve download a "
             "model by its Hub name",
             model);
-    options.target == Target::kIpu21 ? load_export_for_chip(model, options)
-                                     : load_export(model, options);
+    options.target == Target::kIpu21
+        ? load_export_for_chip(model, options)
+        : load_export(model,
+                      needs_calibration(options) ? calibrated(options, model, nullptr) : options);
   }
 }
 
@@ -73,8 +80,11 @@ Stepper::Stepper(hub::Checkpoint checkpoint, const driver::Options& options,
 
 Stepper::~Stepper() = default;
 
-void Stepper::load_checkpoint(hub::Checkpoint checkpoint, const driver::Options& options) {
-  facts_ = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens};
+void Stepper::load_checkpoint(hub::Checkpoint checkpoint, driver::Options options) {
+  const bool keeps_codes = checkpoint.is_quantized() && options.precision != DType::kF32;
+  facts_ = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens,
+            checkpoint.first_token, keeps_codes || options.quantizer().makes_integers()};
+  if (keeps_codes && options.cache_bits == 0) options.cache_bits = 16;
   if (options.target == Target::kIpu21) {
     chip_ =
         std::make_unique<ChipSteps>(std::move(checkpoint.decoder), std::move(checkpoint.matrices),
@@ -82,14 +92,18 @@ void Stepper::load_checkpoint(hub::Checkpoint checkpoint, const driver::Options&
     return;
   }
   engine_ = make_engine(std::move(checkpoint.matrices), options);
-  engine_->expect_vocabulary(facts_.vocabulary);
   start_paging(std::make_unique<Legalized>(std::move(checkpoint.decoder), *engine_));
 }
 
 void Stepper::load_export(const std::string& path, const driver::Options& options) {
   export_ = std::make_unique<ExportModel>(path, options);
   const std::filesystem::path folder = folder_of_export(path);
-  facts_ = {export_->vocabulary(), hub::context_in(folder), hub::stop_tokens_in(folder), folder};
+  facts_ = {export_->vocabulary(),
+            hub::context_in(folder),
+            hub::stop_tokens_in(folder),
+            hub::first_token_in(folder),
+            options.quantizer().makes_integers(),
+            folder};
   try {
     start_paging(export_->paged_decoder());
     export_->compare_first_steps(*paged_, *pool_);

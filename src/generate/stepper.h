@@ -10,7 +10,10 @@ struct ModelFacts {
   std::int64_t vocabulary = 0;
   std::optional<std::int64_t> context = {};
   Tokens stop_tokens = {};
-  std::filesystem::path folder = {};  // Of its tokenizer and other files. Empty if it has none.
+  std::optional<std::int64_t> first_token = {};
+  /// Whether its weights are integers, from its file or by its precision.
+  bool has_integers = false;
+  std::filesystem::path folder = {};  // Or GGUF file, with its tokenizer. Empty if it has none.
 };
 
 class ChipSteps;
@@ -58,7 +61,7 @@ class Stepper {
   Traffic traffic() const { return paged_ && !last_step_copied_ ? paged_->traffic() : Traffic(); }
 
  private:
-  void load_checkpoint(hub::Checkpoint checkpoint, const driver::Options& options);
+  void load_checkpoint(hub::Checkpoint checkpoint, driver::Options options);
   void load_export(const std::string& path, const driver::Options& options);
   void load_export_for_chip(const std::string& path, const driver::Options& options);
   void start_paging(std::unique_ptr<graph::Decoder> decoder);

@@ -22,6 +22,7 @@
 // A better target has a lower number.
 #define TW_HAS_AVX512 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3)
 #define TW_HAS_AVX2 (HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX2)
+#define TW_HAS_NEON (HWY_ARCH_ARM_A64 && HWY_TARGET != HWY_SCALAR && HWY_TARGET != HWY_EMU128)
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 
 namespace tw {
@@ -13,6 +14,8 @@ class ByteSource {
 
   /// Always gives the same bytes, or throws Error. Any thread may call it.
   virtual void read(std::int64_t first, std::span<std::byte> to) const = 0;
+  /// A hash of all its bytes, if that is known without reading them.
+  virtual std::optional<std::uint64_t> fingerprint() const { return {}; }
 };
 
 }  // namespace tw

@@ -91,6 +91,10 @@ void FileRange::read(std::int64_t first, std::span<std::byte> to) const {
   });
 }
 
+std::optional<std::uint64_t> FileRange::fingerprint() const {
+  return XXH3_64bits(checksums_.data(), checksums_.size() * sizeof(std::uint64_t));
+}
+
 void FileRange::refuse_changed() const {
   fail(
       "'{}' has changed since the model was loaded, and weights are still read from it\n"

@@ -39,6 +39,7 @@ class FileRange : public ByteSource {
 
   /// `first` counts from the start of the range. Throws Error if those bytes have changed.
   void read(std::int64_t first, std::span<std::byte> to) const override;
+  std::optional<std::uint64_t> fingerprint() const override;
 
  private:
   /// Calls `visit(block number, its bytes)` for each block that has some of [first, end).

@@ -1,6 +1,7 @@
 #include "support/tensor.h"
 
 #include <fmt/format.h>
+#include <xxhash.h>
 
 #include <algorithm>
 #include <array>
@@ -119,6 +120,18 @@ void Tensor::remember_file(std::shared_ptr<const ByteSource> file) {
 
 std::optional<Tensor> Tensor::unloaded() const {
   return storage_->file ? std::optional(Tensor(type_, storage_->file)) : std::nullopt;
+}
+
+std::uint64_t Tensor::fingerprint() const {
+  if (const auto known = storage_->file ? storage_->file->fingerprint() : std::nullopt)
+    return *known;
+  constexpr std::int64_t kAtOnce = 1 << 18;
+  std::uint64_t hash = 0;
+  for (std::int64_t first = 0; first < count(); first += kAtOnce) {
+    const Tensor some = part(first, std::min(kAtOnce, count() - first));
+    hash = XXH3_64bits_withSeed(some.bytes().data(), some.bytes().size(), hash);
+  }
+  return hash;
 }
 
 void Tensor::own(std::string bytes) {

@@ -172,6 +172,10 @@ class Tensor {
   /// The same for all tensors that share these bytes. Asking loads nothing.
   const void* identity() const { return storage_.get(); }
   bool is_in_file() const { return storage_->file && !storage_->loaded; }
+  /// Where its bytes are read from. Null if they are only in memory.
+  const ByteSource* source() const { return storage_->file.get(); }
+  /// Tells its bytes from any others, without loading them.
+  std::uint64_t fingerprint() const;
   /// For a tensor that has just been read: notes where it can be read again.
   void remember_file(std::shared_ptr<const ByteSource> file);
   /// The same tensor, left in its file. Nothing if it has none.

@@ -175,7 +175,7 @@ class Evaluator {
     if (columns == nullptr)
       return reference::evaluate(graph::MatMul{}, {{left, read(std::get<View>(right))}});
     if (multiply_) return multiply_(left, *columns, count);
-    const auto& [parts, quantized] = program_.weights[columns->weight];
+    const auto& [parts, quantized, role] = program_.weights[columns->weight];
     std::vector<Tensor> operands{left};
     graph::Op product = graph::MatMul{};
     if (quantized) product = *quantized;

@@ -67,11 +67,13 @@ View by_tap(Emitter& emitter, const View& filters) {
 }
 
 /// `filters` are by tap.
-Product product_of(Emitter& emitter, const View& pixels, const View& filters, Expression steps) {
+Product product_of(Emitter& emitter, const View& pixels, const View& filters, formats::Role role,
+                   Expression steps) {
   const Shape matrix{filters.extent(0) * filters.extent(1), filters.extent(2)};
   Product product{pixels, {}, matrix[0], std::move(steps)};
   if (emitter.is_constant(filters)) {
-    product.right = Product::Columns{emitter.pack({{filters.reshaped(matrix).value_or(filters)}})};
+    product.right =
+        Product::Columns{emitter.pack({{filters.reshaped(matrix).value_or(filters)}, {}, role})};
   } else {
     product.right = emitter.reshaped(emitter.as(DType::kF32, filters), matrix);
   }
@@ -79,17 +81,19 @@ Product product_of(Emitter& emitter, const View& pixels, const View& filters, Ex
 }
 
 void emit_convolution(Emitter& emitter, const Windows& windows, std::int64_t groups,
-                      const View& pixels, const View& filters, Expression steps, const View& out) {
+                      const View& pixels, const View& filters, formats::Role role, Expression steps,
+                      const View& out) {
   if (groups == 1 || (emitter.has_full_repertoire() && emitter.is_constant(filters)))
     return emitter.add(
-        Convolution{product_of(emitter, pixels, filters, std::move(steps)), windows, groups}, out);
+        Convolution{product_of(emitter, pixels, filters, role, std::move(steps)), windows, groups},
+        out);
   const std::int64_t channels = filters.extent(1);
   const std::int64_t each = filters.extent(2) / groups;
   for (std::int64_t group = 0; group < groups; ++group) {
     const Box columns{{0, out.extent(0)}, {group * each, each}};
     emit_convolution(emitter, windows, 1,
                      pixels.within({{0, pixels.extent(0)}, {group * channels, channels}}),
-                     filters.within({{0, windows.taps()}, {0, channels}, columns[1]}),
+                     filters.within({{0, windows.taps()}, {0, channels}, columns[1]}), role,
                      within_columns(steps, columns), out.within(columns));
   }
 }
@@ -118,8 +122,10 @@ OpenOperator open_convolution(Emitter& emitter, const graph::Conv& op,
       shape, [windows, groups = op.groups, image, filters = by_tap(emitter, operands[1])](
                  Emitter& to, Expression steps, const View& out) {
         if (groups == 1 || groups < image.extent(1))
-          return emit_convolution(to, windows, groups, as_pixels(to, image), filters,
-                                  std::move(steps), out);
+          return emit_convolution(
+              to, windows, groups, as_pixels(to, image), filters,
+              formats::role_of_filters(filters.extent(1), filters.extent(2) / groups, groups),
+              std::move(steps), out);
         const View weights =
             to.as_dense(DType::kF32, to.reshaped(filters, {windows.taps(), out.extent(1)}));
         to.add(Pool{as_pixels(to, image, out.extent(1) / groups), windows, Reduction::kSum, weights,

@@ -6,6 +6,7 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "tiled/operators.h"
+#include "tiled/weight_formats.h"
 
 namespace tw::tiled {
 namespace {
@@ -380,7 +381,7 @@ bool supports(const graph::Op& op) {
 
 Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights,
               Repertoire repertoire) {
-  return with_norms_on_load(Lowering(graph, inputs, weights, repertoire).run());
+  return with_output_layers(with_norms_on_load(Lowering(graph, inputs, weights, repertoire).run()));
 }
 
 }  // namespace tw::tiled

@@ -114,9 +114,11 @@ void print(std::ostream& out, const Program& program, const Placement& placement
                program.buffers[id].count, describe(program, placement, id));
   }
   for (const WeightId id : program.weights.ids()) {
-    const auto& [parts, quantized] = program.weights[id];
+    const auto& [parts, quantized, role] = program.weights[id];
     fmt::print(out, "w{} = packed {}{}\n", index_of(id), text_of(parts[0]),
-               quantized ? " for " + to_string(*quantized) : "");
+               quantized                             ? " for " + to_string(*quantized)
+               : role == formats::Role::kOutputLayer ? " for the output layer"
+                                                     : "");
   }
 
   std::optional<OperatorId> last;

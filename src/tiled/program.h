@@ -6,6 +6,7 @@
 #include <variant>
 #include <vector>
 
+#include "formats/quantizer.h"
 #include "graph/graph.h"
 #include "support/windows.h"
 #include "tiled/pages.h"
@@ -40,10 +41,8 @@ struct Weight {
   /// IntegerMatMul, or else only the matrix. That of a convolution is [taps, channels, filters].
   std::vector<View> parts;
   std::optional<graph::QuantizedMatMul> quantized = {};
+  formats::Role role = formats::Role::kLayer;
 };
-
-/// A thinner matrix is no layer, but a table such as frequencies, which needs all its digits.
-inline constexpr std::int64_t kFewestRoundedRows = 16;
 
 /// Pointwise functions, one after another. Its views have the shape of the result.
 struct Expression {

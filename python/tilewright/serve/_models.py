@@ -3,7 +3,7 @@
 from typing import Any
 
 from .._generator import Generator
-from .._hub import ModelFiles, ModelName, find_model
+from .._hub import GgufFiles, ModelFiles, ModelName, find_model
 from .._native import Error, check_decoder_config
 from ..encoders import Embedder, Reranker, is_reranker
 
@@ -14,6 +14,8 @@ _NEAREST_PRECISION = {"int4": "int8", "f16": "bf16"}
 
 
 def _is_language_model(files: ModelFiles) -> bool:
+    if isinstance(files, GgufFiles):
+        return True
     if files.has("modules.json"):
         return False
     config = files.read("config.json")

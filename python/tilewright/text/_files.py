@@ -13,6 +13,7 @@ from .._native import Error
 # transformers adds the named tokens that a vocabulary lacks in this order, which decides their ids.
 _USUAL_NAMES = [f"{name}_token" for name in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 _LLAMA_TOKENS = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>"}
+_SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p")
 _FLAGS = ("single_word", "lstrip", "rstrip", "normalized", "special")
 
 
@@ -49,6 +50,14 @@ def named_tokens(settings: Mapping[str, Any]) -> dict[str, AddedToken]:
     }
 
 
+def read_sampling(folder: Path) -> dict[str, Any]:
+    """The model's own settings. As in transformers, most count only under `do_sample`."""
+    config = read_json(folder / "generation_config.json")
+    keys = ["repetition_penalty", *(_SAMPLING_KEYS if config.get("do_sample") else ())]
+    own = {key: config[key] for key in keys if config.get(key) is not None}
+    return ({"temperature": 1.0} if config.get("do_sample") else {}) | own
+
+
 def read_templates(folder: Path, settings: Mapping[str, Any]) -> dict[str, str]:
     """By name. Those in files of their own win."""
     paths = {name: folder / file for name, file in TEMPLATE_FILES.items()}
@@ -83,14 +92,18 @@ def _add_tokens(tokenizer: tokenizers.Tokenizer, folder: Path, settings: Mapping
     tokenizer.add_tokens(added + [each for each in special if each.content not in known])
 
 
+def sentence_piece_decoder(strips_space: bool) -> decoders.Decoder:
+    steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()]
+    return decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * strips_space)
+
+
 def _split_as_llama(tokenizer: tokenizers.Tokenizer, settings: Mapping[str, Any]) -> None:
     """Older files put a space after every special token, which the model was not trained with."""
     adds_space = settings.get("add_prefix_space") is not False
     scheme = ("always" if settings.get("legacy") else "first") if adds_space else "never"
     tokenizer.normalizer = None
     tokenizer.pre_tokenizer = pre_tokenizers.Metaspace(prepend_scheme=scheme, split=False)
-    steps = [decoders.Replace("\u2581", " "), decoders.ByteFallback(), decoders.Fuse()]
-    tokenizer.decoder = decoders.Sequence(steps + [decoders.Strip(" ", left=1)] * adds_space)
+    tokenizer.decoder = sentence_piece_decoder(adds_space)
 
 
 def normalize_first(tokenizer: tokenizers.Tokenizer, step: normalizers.Normalizer) -> None:

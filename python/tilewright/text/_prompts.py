@@ -7,9 +7,9 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, cast
 
-from .._hub import read_json
 from .._native import Error
 from .._requests import RequestOptions, token_list
+from ._files import read_sampling
 from ._grammar import Grammar, Vocabulary, grammar_for
 from ._messages import for_template, with_calls_as_text, with_tools_as_text
 from ._reply import ReplyReader
@@ -19,7 +19,6 @@ from ._tokenizer import Message, Tokenizer, TooLong, require_text
 from ._tools import read_tools, syntax_of
 
 _NO_LIMIT = 2**30
-_SAMPLING_KEYS = ("temperature", "top_k", "top_p", "min_p")
 
 
 class CompletionOptions(RequestOptions, total=False):
@@ -58,16 +57,6 @@ class Prompt:
         return options, ReplyReader(stream, self.stops, self.form or ReplyForm())
 
 
-def _own_settings(folder: Path) -> dict[str, Any]:
-    """As in transformers, those for sampling count only under `do_sample`."""
-    config = read_json(folder / "generation_config.json")
-    keys = ["repetition_penalty", *(_SAMPLING_KEYS if config.get("do_sample") else ())]
-    own = {key: config[key] for key in keys if config.get(key) is not None}
-    if own.get("top_k") == -1:  # vLLM's word for no limit, which files written for it have.
-        del own["top_k"]
-    return ({"temperature": 1.0} if config.get("do_sample") else {}) | own
-
-
 def _stop_strings(given: str | Iterable[str] | None) -> list[str]:
     stops = [given] if isinstance(given, str) else list(given or ())
     for stop in stops:
@@ -100,12 +89,14 @@ class Prompter:
     """Makes the prompts of one language model. Any thread may call it."""
 
     def __init__(
-        self, folder: Path, vocabulary: int, context: int | None, stop_tokens: Iterable[int]
+        self, source: Path, vocabulary: int, context: int | None, stop_tokens: Iterable[int]
     ) -> None:
-        self.tokenizer = tokenizer = Tokenizer(folder)
+        self.tokenizer = tokenizer = Tokenizer(source)
         self.context = context or _NO_LIMIT
         self._size = vocabulary
-        self._settings = _own_settings(folder)
+        self._settings = tokenizer.gguf_sampling if source.is_file() else read_sampling(source)
+        if self._settings.get("top_k") == -1:  # vLLM's word for no limit, which some files have.
+            del self._settings["top_k"]
         end = tokenizer.backend.token_to_id(tokenizer.named_tokens.get("eos_token", ""))
         ends = dict.fromkeys([*stop_tokens, *([] if end is None else [end])])
         self.end_tokens: list[int] = [token for token in ends if 0 <= token < vocabulary]

@@ -9,9 +9,10 @@ from typing import Any
 
 from tokenizers import pre_tokenizers
 
-from .._native import Error
+from .._native import Error, is_gguf
 from .._requests import token_list
 from ._files import named_tokens, read_settings, read_templates, read_tokenizer
+from ._gguf import GgufText
 from ._plain import PlainText
 from ._template import Template
 
@@ -43,22 +44,32 @@ def _bytes_by_letter() -> dict[str, int]:
 
 
 class Tokenizer:
-    """Gives the tokens that transformers gives for a model's folder.
+    """Gives the tokens that transformers gives for a model's folder, or llama.cpp for a GGUF file.
 
     Attributes:
         backend: The tokenizer of the `tokenizers` library.
         settings: What tokenizer_config.json says.
+        gguf_sampling: The options of a request that a GGUF file recommends.
         named_tokens: The spellings of such tokens as "eos_token".
         special_tokens: The spelling of each special token, by its number.
     """
 
     def __init__(self, folder: str | os.PathLike[str]) -> None:
         folder = Path(folder)
+        self.settings: dict[str, Any] = {}
+        self.gguf_sampling: dict[str, Any] = {}
+        self._first_token: int | None = None  # Of a chat, whether or not its template writes it.
         try:
-            self.settings = read_settings(folder)
-            self.backend = read_tokenizer(folder, self.settings)
-            self.named_tokens = {k: v.content for k, v in named_tokens(self.settings).items()}
-            sources = read_templates(folder, self.settings)
+            if is_gguf(folder):
+                file = GgufText(folder)
+                self.backend, self._first_token = file.tokenizer(), file.first_token
+                self.named_tokens, sources = file.named_tokens, file.templates
+                self.gguf_sampling = file.sampling
+            else:
+                self.settings = read_settings(folder)
+                self.backend = read_tokenizer(folder, self.settings)
+                self.named_tokens = {k: v.content for k, v in named_tokens(self.settings).items()}
+                sources = read_templates(folder, self.settings)
         except Error:
             raise
         except Exception as error:  # `tokenizers` raises nothing narrower.
@@ -114,8 +125,11 @@ class Tokenizer:
     def encode_rendered(self, text: str) -> list[int]:
         require_text(text, "a message")
         if self._plain.mark in text:
-            return self._plain.encode(text)
-        return self.encode(text, add_special_tokens=False)
+            tokens = self._plain.encode(text)
+        else:
+            tokens = self.encode(text, add_special_tokens=False)
+        first = self._first_token
+        return tokens if first is None or tokens[:1] == [first] else [first, *tokens]
 
     def encode_chat(
         self,

@@ -3,6 +3,8 @@
 #include <algorithm>
 
 #include "driver/files/tensor_files.h"
+#include "import/hub/gguf_model.h"
+#include "io/gguf.h"
 #include "support/error.h"
 #include "targets/ipu21/package/container.h"
 
@@ -27,12 +29,13 @@ bool ModelFile::is_builtin() const { return !bytes && name.starts_with(kBuiltinP
 bool ModelFile::is_checkpoint() const {
   std::error_code ignored;
   return is_builtin() ? hub::is_builtin_decoder(name.substr(kBuiltinPrefix.size()))
-                      : !bytes && std::filesystem::is_directory(name, ignored);
+                      : !bytes && (std::filesystem::is_directory(name, ignored) || is_gguf(name));
 }
 
 hub::Checkpoint ModelFile::checkpoint() const {
-  return is_builtin() ? hub::builtin_checkpoint(name.substr(kBuiltinPrefix.size()))
-                      : hub::read_checkpoint(name);
+  return is_builtin()    ? hub::builtin_checkpoint(name.substr(kBuiltinPrefix.size()))
+         : is_gguf(name) ? hub::read_gguf_checkpoint(name)
+                         : hub::read_checkpoint(name);
 }
 
 graph::InputTypes types_of(const NamedTensors& tensors) {
@@ -50,6 +53,10 @@ ModelSource::ModelSource(const ModelFile& model, onnx::ExternalData data) {
     builtin_ = &model.builtin();
     inputs_ = builtin_->inputs();
   } else {
+    require(model.bytes || !is_gguf(model.name),
+            "'{}' is a GGUF file, and not an ONNX model\n  help: `tilewright generate`, Generator, "
+            "tilewright-chat and tilewright-serve take it",
+            model.name);
     file_ = model.bytes ? onnx::Model(onnx::Bytes{*model.bytes}) : onnx::Model(model.name, data);
     inputs_ = file_->inputs();
   }

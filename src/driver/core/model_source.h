@@ -20,7 +20,7 @@ struct ModelFile {
   bool is_package() const;
   bool is_builtin() const;
   const BuiltinEncoder& builtin() const;
-  /// Whether it is a folder or a built-in decoder.
+  /// Whether it is a folder, a GGUF file or a built-in decoder.
   bool is_checkpoint() const;
   hub::Checkpoint checkpoint() const;
 };

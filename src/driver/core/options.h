@@ -6,6 +6,7 @@
 #include <iosfwd>
 
 #include "driver/core/model_source.h"
+#include "formats/quantizer.h"
 #include "report/command.h"
 #include "targets/ipu21/compile/plan_file.h"
 #include "targets/ipu21/exchange/relocation.h"
@@ -20,8 +21,10 @@ struct CpuOptions {
   bool gating = true;
   /// With one, the task runtime has a dedicated dispatcher.
   std::optional<FillPolicy> fill = {};
-  /// To be the reference for cuda: take the weights that it has at this precision.
-  std::optional<DType> rounds_as_cuda = {};
+  /// To be a reference: take the weights that this quantiser gives, but multiply them as floats.
+  std::optional<formats::Quantizer> takes_weights_of = {};
+  /// If it is set, each run adds to it the squares of its products' inputs.
+  formats::Importance* adds_importance_to = nullptr;
   /// A cpu engine on whose threads to run. It has to outlive this one, and take turns with it.
   Engine* lends_threads = nullptr;
 };
@@ -48,6 +51,11 @@ struct Options : SessionOptions {
   bool interprets = false;
   /// Whether it is for a language model's steps, which have precisions of their own on cpu.
   bool decodes = false;
+  /// For a decoder in int4.
+  std::shared_ptr<const formats::Importance> importance = {};
+  std::optional<formats::WeightCache> weight_cache = {};
+  /// As in GeneratorOptions.
+  int cache_bits = 0;
   /// The stage to print to `dump`, if any.
   std::string dump_stage = {};
   std::ostream* dump = nullptr;
@@ -62,6 +70,8 @@ struct Options : SessionOptions {
   std::function<void(std::string_view activity)> progress = {};
   /// Whether a report tries changes and gives commands.
   bool advises = true;
+
+  formats::Quantizer quantizer() const { return {precision, decodes, importance, weight_cache}; }
 };
 
 /// As the command line and Python spell it.

@@ -6,26 +6,11 @@
 #include "support/parallel.h"
 #include "targets/cpu/bandwidth.h"
 #include "targets/cpu/executable.h"
-#include "targets/cuda/formats.h"
 #include "tiled/in_place.h"
+#include "tiled/weight_formats.h"
 
 namespace tw::driver {
 namespace {
-
-/// A decoder reads each weight once in a step, so its formats are for size. Others' are for speed.
-std::optional<kernels::Format> format_for(const Shape& matrix, std::optional<DType> precision,
-                                          std::optional<std::int64_t> vocabulary) {
-  using enum kernels::Format;
-  constexpr std::int64_t kMostInOneSum = 1 << 16;  // Bytes whose products fit 32 bits.
-  if (!precision || matrix[0] < tiled::kFewestRoundedRows) return {};
-  switch (*precision) {
-    case DType::kF32: return vocabulary ? std::optional(kF32) : std::nullopt;
-    case DType::kBF16: return kernels::can_multiply_pairs() ? kBF16Pairs : kBF16;
-    case DType::kI8: return vocabulary || matrix[0] > kMostInOneSum ? kInt8 : kMixedBytes;
-    // Nothing comes after the output layer to average its errors out.
-    default: return matrix[1] == vocabulary ? kInt8 : kInt4;
-  }
-}
 
 /// DynamicQuantizeLinear does, with one scale for a whole tensor.
 bool rounds_rows_together(const tiled::Program& program) {
@@ -48,10 +33,7 @@ class CpuEngine : public Engine {
  public:
   CpuEngine(NamedTensors weights, const Options& options)
       : Engine(options),
-        weights_(std::move(weights),
-                 [this](const Shape& matrix) {
-                   return format_for(matrix, this->options().precision, vocabulary_);
-                 }),
+        weights_(std::move(weights), options.quantizer()),
         runtime_(options.cpu.lends_threads != nullptr ? nullptr : start_threads(options)) {}
   CpuEngine(const CpuEngine&) = delete;
   CpuEngine& operator=(const CpuEngine&) = delete;
@@ -66,10 +48,10 @@ class CpuEngine : public Engine {
     weights_.adopt_matrices(graph, may_add);
   }
 
-  void expect_vocabulary(std::int64_t size) override { vocabulary_ = size; }
   tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) override {
-    const bool is_narrow = options().precision.value_or(DType::kF32) != DType::kF32;
-    cache_ = std::make_unique<cpu::PageCache>(layers, is_narrow);
+    const int usual = options().precision.value_or(DType::kF32) == DType::kF32 ? 32 : 16;
+    cache_ = std::make_unique<cpu::PageCache>(
+        layers, options().cache_bits > 0 ? options().cache_bits : usual);
     return *cache_;
   }
   /// Padding costs next to nothing, but threads share out rows evenly only if there is little.
@@ -109,6 +91,8 @@ class CpuEngine : public Engine {
                      const Poll& poll) override {
       if (!facts.caches.empty()) engine_.cache_->locate(rows.places.first(rows.live));
       engine_.workspace_.parameters = {engine_.cache_.get(), rows};
+      if (formats::Importance* importance = engine_.options().cpu.adds_importance_to)
+        return executable_->program().run_measuring(engine_.workspace_, inputs, *importance);
       if (engine_.options().profile)
         engine_.running_.add(executable_, inputs, engine_.workspace_.parameters);
       return executable_->run(engine_.runtime(), engine_.workspace_, inputs, poll);
@@ -129,8 +113,8 @@ class CpuEngine : public Engine {
   tiled::Repertoire repertoire() const override { return tiled::Repertoire::kFull; }
 
   std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
-    if (const auto precision = options().cpu.rounds_as_cuda)
-      gpu::round_weights(program, {*precision, vocabulary_.value_or(0)}, weights());
+    if (const auto& quantizer = options().cpu.takes_weights_of)
+      tiled::round_weights(program, *quantizer, weights());
     const ThreadLimit alone(1);
     cpu::BoundProgram bound(concatenate_in_place(std::move(program)), weights_, options().threads);
     weights_.pack(runtime());
@@ -148,7 +132,6 @@ class CpuEngine : public Engine {
     return last_.predictions(weights_.all_packed());
   }
 
-  std::optional<std::int64_t> vocabulary_;
   cpu::Weights weights_;
   cpu::Workspace workspace_;
   std::unique_ptr<cpu::PageCache> cache_;

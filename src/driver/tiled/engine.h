@@ -93,8 +93,6 @@ class Engine : public Resident {
   double seconds() const { return run_time_.count(); }
 
   // For a decoder.
-  /// Before any program is compiled.
-  virtual void expect_vocabulary(std::int64_t size) = 0;
   /// The memory for the cache, with no pages yet. It is made once, and lives as long as the engine.
   virtual tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) = 0;
   /// Whether its programs may choose tokens by themselves, in `Recorded::run_greedily`.

@@ -14,9 +14,11 @@ struct Modules {
   std::string_view positions = {};  // A learnt table, in place of rotation.
   std::string_view layers = "layers";
   std::string_view final_norm = "norm";
+  std::string_view head = "lm_head";  // Outside the root.
 
   std::string_view attention_norm = "input_layernorm";
-  std::string_view joint_qkv = {};  // In place of self_attn.q_proj, k_proj and v_proj.
+  std::array<std::string_view, 3> qkv{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
+  std::string_view joint_qkv = {};  // In place of those.
   std::string_view query_norm = {};
   std::string_view key_norm = {};
   std::string_view attention_out = "self_attn.o_proj";
@@ -44,6 +46,7 @@ struct Architecture {
   bool has_inputs_first = false;  // A linear layer's weight is [inputs, outputs].
   bool scales_embedding = false;
   bool has_partial_rotary = false;  // Whether RoPE may turn only a part of each head.
+  bool rotates_neighbours = false;  // Or else it pairs the two halves of that part.
 
   std::int64_t vocabulary = 0;
   std::int64_t context = 0;

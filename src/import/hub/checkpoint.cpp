@@ -5,6 +5,7 @@
 #include <cmath>
 #include <cstring>
 
+#include "formats/coded.h"
 #include "import/hub/transformer.h"
 #include "io/safetensors.h"
 #include "support/error.h"
@@ -44,6 +45,7 @@ class SeededWeights : public ByteSource {
       std::memcpy(&to[byte], &bits, sizeof bits);
     }
   }
+  std::optional<std::uint64_t> fingerprint() const override { return seed_; }
 
  private:
   std::uint64_t seed_;
@@ -86,6 +88,11 @@ WeightReader weights_in(const std::filesystem::path& folder) {
 
 }  // namespace
 
+bool Checkpoint::is_quantized() const {
+  return std::ranges::any_of(
+      matrices, [](const auto& entry) { return formats::coded_in(entry.second) != nullptr; });
+}
+
 void check_decoder_config(const std::filesystem::path& folder) {
   configured(folder, read_architecture);
 }
@@ -98,6 +105,7 @@ Checkpoint read_checkpoint(const std::filesystem::path& folder) {
   Architecture architecture = configured(folder, read_architecture);
   Checkpoint checkpoint = build_transformer(std::move(architecture), weights_in(folder));
   checkpoint.stop_tokens = stop_tokens_in(folder);
+  checkpoint.first_token = first_token_in(folder);
   return checkpoint;
 }
 

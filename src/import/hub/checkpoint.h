@@ -15,6 +15,10 @@ struct Checkpoint {
   std::int64_t vocabulary;
   std::int64_t context;
   std::vector<std::int64_t> stop_tokens = {};
+  std::optional<std::int64_t> first_token = {};  // With which a text may begin.
+
+  /// Whether its file has integer weights.
+  bool is_quantized() const;
 };
 
 // These read `config.json` and safetensors.

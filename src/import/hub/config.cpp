@@ -129,6 +129,16 @@ std::vector<std::int64_t> stop_tokens_in(const std::filesystem::path& folder) {
       .value_or(std::vector<std::int64_t>());
 }
 
+std::optional<std::int64_t> first_token_in(const std::filesystem::path& folder) {
+  const auto given = first_in(folder, {"bos_token_id"}, [](const Config& config, const char* key) {
+    return config.keys()[key];
+  });
+  // Some files have -1 for none.
+  return given && given->is_number_integer() && *given >= 0
+             ? std::optional(given->get<std::int64_t>())
+             : std::nullopt;
+}
+
 std::optional<std::int64_t> context_in(const std::filesystem::path& folder) {
   return first_in(folder, {"context_length", "n_positions", "max_position_embeddings"},
                   [](const Config& config, const char* key) { return config.count(key); });

@@ -49,6 +49,8 @@ bool is_listed_as_sliding(const Config& config, std::int64_t layer, bool may_sli
 /// The tokens that end a text, by the folder's `generation_config.json`, or else by its other
 /// files.
 std::vector<std::int64_t> stop_tokens_in(const std::filesystem::path& folder);
+/// The token with which a text may begin, if any of those files has one.
+std::optional<std::int64_t> first_token_in(const std::filesystem::path& folder);
 /// The most tokens in a sequence, if any of those files says.
 std::optional<std::int64_t> context_in(const std::filesystem::path& folder);
 

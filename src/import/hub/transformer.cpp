@@ -9,8 +9,6 @@ namespace {
 
 using enum Function;
 
-constexpr const char* kHeadName = "lm_head";
-
 /// What this file calls the modules outside the layers.
 struct Tables {
   std::string root;
@@ -46,10 +44,10 @@ class StepBuilder : LayerBuilder {
     prefix_ = tables_.root;
     x = norm(m_.final_norm, x);
     prefix_.clear();
-    b_.set_origin({kHeadName, "Linear"});
+    enter(m_.head, "Linear");
     x = b_.matmul(x, b_.swap_axes(matrix(tables_.head, {a_.vocabulary, a_.width}), 0, 1));
     if (a_.has_logit_bias)
-      x = b_.apply(kAdd, {x, b_.constant(vector(kHeadName, ".bias", a_.vocabulary))});
+      x = b_.apply(kAdd, {x, b_.constant(vector(m_.head, ".bias", a_.vocabulary))});
     if (a_.logit_cap > 0)
       x = scaled(b_, b_.apply(kTanh, {scaled(b_, x, 1 / a_.logit_cap)}), a_.logit_cap);
     b_.output("logits", x);
@@ -83,7 +81,6 @@ class StepBuilder : LayerBuilder {
   /// The queries, keys and values, each [rows, heads, size].
   std::vector<ValueId> project(ValueId x) {
     const std::array<std::int64_t, 3> heads{a_.heads, a_.kv_heads, a_.kv_heads};
-    constexpr std::array kModules{"self_attn.q_proj", "self_attn.k_proj", "self_attn.v_proj"};
     const bool is_joint = !m_.joint_qkv.empty();
     if (is_joint)
       x = linear(m_.joint_qkv, x, (a_.heads + 2 * a_.kv_heads) * a_.head_size, a_.has_qkv_bias);
@@ -91,7 +88,7 @@ class StepBuilder : LayerBuilder {
     for (std::int64_t i = 0, first = 0; i < 3; first += heads[i++] * a_.head_size) {
       const std::int64_t width = heads[i] * a_.head_size;
       const ValueId part =
-          is_joint ? b_.slice(x, 1, first, width) : linear(kModules[i], x, width, a_.has_qkv_bias);
+          is_joint ? b_.slice(x, 1, first, width) : linear(m_.qkv[i], x, width, a_.has_qkv_bias);
       parts.push_back(b_.reshape(part, {b_.dims(x)[0], heads[i], a_.head_size}));
     }
     return parts;
@@ -105,7 +102,8 @@ class StepBuilder : LayerBuilder {
       if (angles_.empty()) continue;
       enter(i == 0 ? "queries" : "keys", "Rotary");
       const auto [cosines, sines] = slides ? angles_.back() : angles_.front();
-      operands[i] = b_.add(graph::Rotary{}, {operands[i], cosines, sines});
+      operands[i] = b_.add(graph::Rotary{.interleaved = a_.rotates_neighbours},
+                           {operands[i], cosines, sines});
     }
     if (slides) operands.push_back(first_keys_.value());
     enter("attention", "Attention");
@@ -182,7 +180,7 @@ class Transformer : public graph::Decoder {
 Tables locate_tables(const Architecture& a, const WeightReader& reader) {
   const auto has = [&](const std::string& module) { return reader.has(module + ".weight"); };
   const std::string bare(a.modules.embedding);
-  Tables found{has(bare) ? "" : std::string(a.modules.root), {}, kHeadName};
+  Tables found{has(bare) ? "" : std::string(a.modules.root), {}, std::string(a.modules.head)};
   found.embedding = found.root + bare;
   if (a.is_tied && !has(found.head)) found.head = found.embedding;
   if (a.is_tied && !has(found.embedding)) found.embedding = found.head;

@@ -8,6 +8,7 @@
 #include "support/parallel.h"
 #include "targets/cpu/tiling.h"
 #include "tiled/split_keys.h"
+#include "tiled/weight_formats.h"
 
 namespace tw::cpu {
 namespace {
@@ -15,15 +16,10 @@ namespace {
 using tiled::Buffer;
 using tiled::BufferId;
 
-const tiled::Product::Columns* packed_columns(const tiled::Work& work) {
-  const tiled::Product* product = product_in(work);
-  return product != nullptr ? std::get_if<tiled::Product::Columns>(&product->right) : nullptr;
-}
-
 /// Whether it is in a format that only a precision below float32 gives.
 bool asks_for_speed(const Packed& weight) {
-  using enum kernels::Format;
-  return weight.format() == kBF16Pairs || weight.format() == kMixedBytes;
+  using enum kernels::Packing;
+  return weight.packing() == kBF16Pairs || weight.packing() == kMixedBytes;
 }
 
 std::byte* first_byte(Tensor tensor) { return tensor.mutable_span<std::byte>().data(); }
@@ -62,7 +58,7 @@ void BoundProgram::ask_for_packing(const tiled::Tile& whole, Weights& weights) {
         packed_[id] = weights.packed(program_, id, program_.weights[id].parts[0].extent(0));
     }
   }
-  const auto* columns = packed_columns(whole.work);
+  const auto* columns = columns_of(whole.work);
   if (columns == nullptr) return;
   std::optional<FilterUse> use;
   if (const auto* op = std::get_if<tiled::Convolution>(&whole.work))
@@ -92,7 +88,7 @@ void BoundProgram::cut_into_tasks(int threads) {
   first_weights_.reserve(program_.tasks.size());
   for (const tiled::Task& task : program_.tasks) {
     const tiled::Tile& whole = program_.operators[task.op].whole;
-    const auto* columns = packed_columns(whole.work);
+    const auto* columns = columns_of(whole.work);
     Packed::Streams& streams = first_weights_.emplace_back();
     if (columns == nullptr) continue;
     const tiled::Range own = Part(frame_, whole.out, task.box).columns();
@@ -101,7 +97,7 @@ void BoundProgram::cut_into_tasks(int threads) {
 }
 
 std::optional<DType> BoundProgram::arithmetic_of(const tiled::Operator& op) const {
-  if (const auto* columns = packed_columns(op.whole.work))
+  if (const auto* columns = columns_of(op.whole.work))
     return packed_[columns->weight]->arithmetic();
   return product_in(op.whole.work) != nullptr ? std::optional(DType::kF32) : std::nullopt;
 }
@@ -214,17 +210,43 @@ void BoundProgram::multiply(Part& part, const tiled::Product& op, const FusedSte
   if (live > 0) run_product(part, op, fused, packed_, live);
 }
 
-NamedTensors BoundProgram::run_in_order(Workspace& workspace, std::span<const Tensor> inputs,
-                                        const Probe& probe) {
-  NamedTensors results = begin_run(workspace, inputs);
-  auto named = program_.tensors.begin();
+void BoundProgram::run_operators(const std::function<void(tiled::OperatorId)>& after) const {
   for (std::size_t first = 0, end = 0; first < program_.tasks.size(); first = end) {
     const tiled::OperatorId op = program_.tasks[first].op;
     while (end < program_.tasks.size() && program_.tasks[end].op == op) ++end;
     parallel_for(end - first, [&](std::int64_t i) { run_task(first + i); });
+    after(op);
+  }
+}
+
+NamedTensors BoundProgram::run_in_order(Workspace& workspace, std::span<const Tensor> inputs,
+                                        const Probe& probe) {
+  NamedTensors results = begin_run(workspace, inputs);
+  auto named = program_.tensors.begin();
+  run_operators([&](tiled::OperatorId op) {
     for (; probe && named != program_.tensors.end() && named->after == op; ++named)
       probe(named->name, frame_.read(named->view, program_.dtype(named->view)));
-  }
+  });
+  return results;
+}
+
+NamedTensors BoundProgram::run_measuring(Workspace& workspace, std::span<const Tensor> inputs,
+                                         formats::Importance& importance) {
+  NamedTensors results = begin_run(workspace, inputs);
+  run_operators([&](tiled::OperatorId id) {
+    const tiled::Work& work = program_.operators[id].whole.work;
+    const auto* op = std::get_if<tiled::Product>(&work);
+    // A product of a few rows normalises them itself, so its real inputs are nowhere to be read.
+    if (op == nullptr || op->norm || columns_of(work) == nullptr) return;
+    const std::string name = name_of(program_, columns_of(work)->weight);
+    if (name.empty()) return;
+    std::vector<float>& squares = importance[name];
+    squares.resize(op->inner);
+    const Tensor left = frame_.read(op->left, DType::kF32);
+    for (auto x = left.span<float>(); !x.empty(); x = x.subspan(op->inner)) {
+      for (std::int64_t k = 0; k < op->inner; ++k) squares[k] += x[k] * x[k];
+    }
+  });
   return results;
 }
 

@@ -47,8 +47,13 @@ class BoundProgram {
   /// tasks. `probe`, if it is set, sees each of the model's tensors.
   NamedTensors run_in_order(Workspace& workspace, std::span<const Tensor> inputs,
                             const Probe& probe);
+  /// The same, and it adds the squares of what each named weight is multiplied with.
+  NamedTensors run_measuring(Workspace& workspace, std::span<const Tensor> inputs,
+                             formats::Importance& importance);
 
  private:
+  /// Calls `after` with each operator that has run.
+  void run_operators(const std::function<void(tiled::OperatorId)>& after) const;
   void ask_for_packing(const tiled::Tile& whole, Weights& weights);
   void hold_constants(Weights& weights);
   void cut_into_tasks(int threads);

@@ -77,6 +77,7 @@ class Recurring {
                      .left = left,
                      .packed = weights.wide(),
                      .narrow = weights.narrow(),
+                     .coded = weights.coded(),
                      .bias = frame_.first_of(op_.bias) + first,
                      .out = sums_.from(0, first)});
   }
@@ -140,6 +141,7 @@ void run_product(Part& part, const tiled::Product& op, const FusedSteps& fused,
     fetch(packed.start_of(columns.first, columns.count), 0, kFirstBytes);
     call.packed = packed.wide();
     call.narrow = packed.narrow();
+    call.coded = packed.coded();
     call.first_packed_column = columns.first;
   }
   call.rounding = rounding_of(part, op);

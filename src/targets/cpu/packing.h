@@ -2,7 +2,7 @@
 
 #include <memory>
 
-#include "graph/operators.h"
+#include "formats/quantizer.h"
 #include "targets/cpu/kernels/images.h"
 
 namespace tw::cpu {
@@ -19,31 +19,32 @@ class Packed {
   };
 
   /// Each holds nothing until it is filled.
-  Packed(const Shape& shape, kernels::Format format, std::pmr::memory_resource* memory);
-  Packed(const kernels::FilterShape& filters, kernels::Format format,
+  Packed(const Shape& shape, kernels::Packing packing, std::pmr::memory_resource* memory);
+  Packed(const kernels::FilterShape& filters, kernels::Packing packing,
          std::pmr::memory_resource* memory);
-  Packed(const graph::QuantizedMatMul& form, const Shape& shape, bool has_zeros,
+  Packed(const Shape& shape, const formats::WeightFormat& format, bool rounds_left,
          std::pmr::memory_resource* memory);
 
-  void fill(const Tensor& source, const Strided& matrix);
-  /// From [taps, channels, filters], or that as a matrix. Bytes have a zero point for each filter.
-  void fill_filters(const Tensor& source, const Strided& filters, const Tensor* zeros);
-  /// For an IntegerMatMul, with a zero point for each column.
-  void fill_bytes(const Tensor& source, const Strided& matrix, const Tensor& zeros);
-  /// `parts` are the operands from the codes on.
-  void fill(const graph::QuantizedMatMul& form, std::span<const Tensor> parts);
+  /// Filters may be [taps, channels, filters].
+  void fill(const formats::Part& floats);
+  void fill(const formats::Coded& integers);
+  /// For an IntegerMatMul or an IntegerConv, with a zero point for each column.
+  void fill_bytes(const formats::Part& bytes, const Tensor& zeros);
 
-  /// `to` has the matrix's shape.
+  /// For floats. `to` has the matrix's shape.
   void unpack(kernels::MutableMatrix to) const;
-  /// Into zeros of the type that they had.
-  void unpack_codes(const graph::QuantizedMatMul& form, Tensor& to) const;
+  /// For a QuantizedMatMul, into zeros of the type that its codes had.
+  void unpack_codes(Tensor& to) const;
 
   // One of these is not null.
   const kernels::PackedMatrix* wide() const { return wide_.get(); }
   const kernels::NarrowMatrix* narrow() const { return narrow_.get(); }
+  const kernels::CodedMatrix* coded() const { return coded_.get(); }
 
-  kernels::Format format() const {
-    return wide_ ? kernels::Format::kF32 : narrow_->layout().format;
+  kernels::Packing packing() const {
+    return wide_    ? kernels::Packing::kF32
+           : coded_ ? kernels::Packing::kCoded
+                    : narrow_->layout().packing;
   }
   /// Whether it has more rows or columns than its source, or has them in another order.
   bool is_rearranged() const;
@@ -59,9 +60,13 @@ class Packed {
   Streams start_of(std::int64_t column, std::int64_t columns) const;
 
  private:
+  void fill_matrix(const formats::Part& floats);
+  void fill_filters(const formats::Part& floats);
+
   std::optional<kernels::FilterShape> filters_;
   std::unique_ptr<kernels::PackedMatrix> wide_;
   std::unique_ptr<kernels::NarrowMatrix> narrow_;
+  std::unique_ptr<kernels::CodedMatrix> coded_;
 };
 
 /// Asks for bytes `first` to `end` of each stream, as far as it goes.

@@ -10,12 +10,12 @@ namespace tw::cpu {
 
 static_assert(kernels::kPageTokens == tiled::kPageTokens);
 
-PageCache::PageCache(const std::vector<tiled::CacheShape>& layers, bool is_narrow)
+PageCache::PageCache(const std::vector<tiled::CacheShape>& layers, int bits)
     : groups_(layers), memory_(16 * kHugePage, huge_pages()) {
   std::vector<std::int64_t> ends(groups_.count());
   for (const auto& [heads, key_size, value_size, window] : layers) {
     std::int64_t& end = ends[groups_.of_layer[first_heads_.size()]];
-    first_heads_.push_back({end, key_size, value_size, is_narrow});
+    first_heads_.push_back({end, key_size, value_size, bits});
     end += heads * head_bytes_.emplace_back(first_heads_.back().bytes());
     page_bytes_ = std::max(page_bytes_, end);
   }

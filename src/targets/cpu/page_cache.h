@@ -11,7 +11,7 @@ namespace tw::cpu {
 /// A decoder's keys and values. A page never moves.
 class PageCache : public tiled::PageStore {
  public:
-  PageCache(const std::vector<tiled::CacheShape>& layers, bool is_narrow);
+  PageCache(const std::vector<tiled::CacheShape>& layers, int bits);
 
   const tiled::PageGroups& groups() const override { return groups_; }
   std::int64_t page_bytes() const override { return page_bytes_; }

@@ -5,6 +5,8 @@
 #include <algorithm>
 
 #include "support/memory.h"
+#include "support/parallel.h"
+#include "tiled/weight_formats.h"
 #include "tiled/weight_names.h"
 
 namespace tw::cpu {
@@ -13,15 +15,17 @@ namespace {
 using tiled::digest_of;
 using tiled::text_of;
 
-kernels::Format own_format(DType dtype) {
-  using enum kernels::Format;
-  return dtype == DType::kF16 ? kF16 : dtype == DType::kBF16 ? kBF16 : kF32;
+using kernels::Packing;
+
+Packing own_packing(DType dtype) {
+  return dtype == DType::kF16    ? Packing::kF16
+         : dtype == DType::kBF16 ? Packing::kBF16
+                                 : Packing::kF32;
 }
 
-bool is_exact(kernels::Format format, DType dtype) {
-  using enum kernels::Format;
-  return dtype != DType::kF64 && (format == kF32 || format == own_format(dtype) ||
-                                  (format == kBF16Pairs && dtype == DType::kBF16));
+bool is_exact(Packing packing, DType dtype) {
+  return dtype != DType::kF64 && (packing == Packing::kF32 || packing == own_packing(dtype) ||
+                                  (packing == Packing::kBF16Pairs && dtype == DType::kBF16));
 }
 
 /// Enough for every weight with its padding, as a rule. Only what is used becomes resident, whereas
@@ -32,55 +36,48 @@ std::size_t first_block_for(const NamedTensors& weights) {
   return bytes + bytes / 16;
 }
 
-/// A convolution's [taps, channels, filters] is one matrix.
-Shape matrix_shape(const Shape& shape) {
-  return {element_count(std::span(shape).first(shape.size() - 1)), shape.back()};
-}
-
-/// `asked` is what the policy says for such a matrix.
-kernels::Format format_of_filters(const FilterUse& use, std::optional<kernels::Format> asked) {
-  using enum kernels::Format;
-  constexpr std::int64_t kFewestChannels = 8;  // So the layer that reads an image keeps its digits.
-  constexpr std::int64_t kMostInOneSum = 1 << 16;  // Bytes whose products fit 32 bits.
-  const kernels::FilterShape& shape = use.shape;
-  if (shape.channels < kFewestChannels) return kF32;
-  // The narrow formats have no padding between groups, so each must fill whole vectors.
-  constexpr std::int64_t kMostLanes = 16;
-  if (shape.groups > 1 &&
-      (shape.channels % kMostLanes != 0 || shape.filters / shape.groups % kMostLanes != 0))
-    return kF32;
-  // Winograd in float32 beats the direct way in bfloat16, except in wide layers, whose images are
-  // small and whose time goes into reading weights.
-  constexpr std::int64_t kWideLayer = 256L * 256;
-  const bool is_wide = shape.channels * shape.filters >= kWideLayer;
-  if (asked == kBF16Pairs && (is_wide || !use.winograd_takes_it)) return kBF16Pairs;
-  const bool asks_for_bytes = asked == kMixedBytes || asked == kInt8 || asked == kInt4;
-  return asks_for_bytes && shape.taps * shape.channels <= kMostInOneSum ? kFilterBytes : kF32;
+/// For a matrix that stays in floats.
+Packing packing_of_floats(const formats::Source& source, const std::optional<FilterUse>& use,
+                          const formats::Quantizer& quantizer) {
+  const bool is_layer = source.inputs >= formats::kFewestRoundedInputs;
+  const bool asks_for_bf16 = is_layer && quantizer.precision == DType::kBF16;
+  const bool in_pairs = asks_for_bf16 && kernels::can_multiply_pairs();
+  if (use) {
+    // Winograd in float32 beats the direct way in bfloat16, except in wide layers, whose images are
+    // small and whose time goes into reading weights.
+    constexpr std::int64_t kWideLayer = 256L * 256;
+    const bool is_faster =
+        !use->winograd_takes_it || use->shape.channels * use->shape.filters >= kWideLayer;
+    return in_pairs && is_faster && source.role == formats::Role::kFilter ? Packing::kBF16Pairs
+                                                                          : Packing::kF32;
+  }
+  if (asks_for_bf16) return in_pairs ? Packing::kBF16Pairs : Packing::kBF16;
+  const bool widens = is_layer && quantizer.decodes && quantizer.precision == DType::kF32;
+  return widens ? Packing::kF32 : own_packing(source.parts[0].tensor.dtype());
 }
 
 }  // namespace
 
 std::string Weights::Form::key() const {
-  return fmt::format("{} {} {} {} {} {}", text_of(matrix), quantized ? to_string(*quantized) : "",
-                     inner, others, filters ? filters->shape.groups : 0,
-                     filters && filters->winograd_takes_it);
+  return fmt::format("{} {} {} {} {} {} {}", text_of(matrix),
+                     quantized ? to_string(*quantized) : "", inner, index_of(role), others,
+                     filters ? filters->shape.groups : 0, filters && filters->winograd_takes_it);
 }
 
 bool Weights::Form::holds_all(const TensorType& type) const {
   const Shape& shape = matrix.shape;
-  if (!quantized && !others.empty()) return false;  // Bytes are small, and so are kept.
+  if (has_bytes()) return false;  // Bytes are small, and so are kept.
   if (element_count(shape) != type.count() || packed->is_rearranged()) return false;
-  if (!quantized && !is_exact(packed->format(), type.dtype)) return false;
+  if (!quantized && !is_exact(packed->packing(), type.dtype)) return false;
   if (shape.size() == 3) return matrix == transposed({shape[2], shape[1], shape[0]}, {2, 1, 0});
   if (!quantized)
     return matrix.strides == Shape{shape[1], 1} || matrix.strides == Shape{1, shape[0]};
-  const kernels::NarrowMatrix& codes = *packed->narrow();
   return matrix.strides == Shape{shape[1], 1} &&
-         codes.blocks() * codes.layout().depth * quantized->bits == 8 * shape[1];
+         packed->coded()->padded_rows() * quantized->bits >= 8 * shape[1];
 }
 
-Weights::Weights(NamedTensors weights, Policy policy)
-    : pool_(first_block_for(weights), huge_pages()), policy_(std::move(policy)) {
+Weights::Weights(NamedTensors weights, formats::Quantizer quantizer)
+    : pool_(first_block_for(weights), huge_pages()), quantizer_(std::move(quantizer)) {
   for (auto& entry : weights)
     weights_[entry.first] = {entry.second.type(), std::move(entry.second)};
 }
@@ -102,7 +99,7 @@ const Tensor& Weights::restored(Weight& weight) {
   const Form& form = *std::ranges::find_if(
       weight.forms, [&](const Form& each) { return each.holds_all(weight.type); });
   if (form.quantized) {
-    form.packed->unpack_codes(*form.quantized, weight.plain.emplace(weight.type));
+    form.packed->unpack_codes(weight.plain.emplace(weight.type));
     return *weight.plain;
   }
   Tensor values({DType::kF32, weight.type.shape});
@@ -129,9 +126,9 @@ Tensor Weights::contents_of(const tiled::Buffer& buffer) {
 
 Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId id,
                                 std::int64_t inner, const std::optional<FilterUse>& filters) {
-  const auto& [parts, quantized] = program.weights[id];
+  const auto& [parts, quantized, role] = program.weights[id];
   const auto others = std::span(parts).subspan(1);
-  Form form{parts[0].layout, quantized, inner, filters};
+  Form form{parts[0].layout, quantized, inner, filters, role};
   for (const tiled::View& view : others) {
     const tiled::Buffer& buffer = program.buffers[view.buffer];
     form.others +=
@@ -148,9 +145,10 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
     Weight& weight = weights_.at(source.weight_name);
     for (const Form& known : weight.forms) {
       if (known.matrix == form.matrix && known.others == form.others && known.filters == filters &&
-          (!quantized || known.key() == form.key()))
+          known.role == role && (!quantized || known.key() == form.key()))
         return known.packed;
     }
+    form.name = tiled::name_of(program, id);
     if (parts[0].count() == weight.type.count()) return add_form(weight, with_others(), &pool_);
     // A slice may differ with each shape, so it needs memory that can be freed.
     const bool is_large = parts[0].count() * sizeof(float) >= 4 * kHugePage;
@@ -166,51 +164,54 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
   return packed;
 }
 
+formats::Source Weights::source_of(const Weight& weight, const Form& form) {
+  formats::Source source{form.name, form.role, form.inner, {{weight.plain.value(), form.matrix}}};
+  if (!form.quantized) return source;
+  source.nbits = {form.quantized->bits, form.quantized->block};
+  for (const Tensor& part : form.pending)
+    source.parts.push_back({part, tiled::dense(part.shape())});
+  return source;
+}
+
+std::shared_ptr<Packed> Weights::make_packed(const Weight& weight, const Form& form,
+                                             std::pmr::memory_resource* memory) const {
+  const formats::Source source = source_of(weight, form);
+  const Shape shape{source.inputs, source.outputs()};
+  const auto packed_as = [&](Packing packing) {
+    return form.filters ? std::make_shared<Packed>(form.filters->shape, packing, memory)
+                        : std::make_shared<Packed>(shape, packing, memory);
+  };
+  if (form.has_bytes()) return packed_as(Packing::kBytes);
+  const std::optional<formats::WeightFormat> format = quantizer_.format_of(source);
+  if (!format) return packed_as(packing_of_floats(source, form.filters, quantizer_));
+  if (format->coding.has_row_scale)
+    return packed_as(form.filters ? Packing::kFilterBytes : Packing::kMixedBytes);
+  // An ONNX file says whether its products may be in integers, and a GGUF file is meant for them.
+  const bool rounds_left = form.quantized
+                               ? (form.quantized->may_round || quantizer_.makes_integers()) &&
+                                     format->block_weights >= kernels::CodedMatrix::kUnitRows
+                               : quantizer_.precision != DType::kF32;
+  return std::make_shared<Packed>(shape, *format, rounds_left, memory);
+}
+
 Weights::Shared Weights::add_form(Weight& weight, Form form, std::pmr::memory_resource* memory) {
   restored(weight);  // While all its forms are filled.
   ++packings_;
-  const Shape shape = matrix_shape(form.matrix.shape);
-  const auto chosen = [&](const Shape& matrix) { return policy_ ? policy_(matrix) : std::nullopt; };
-  if (form.quantized) {
-    using enum kernels::Format;
-    const Shape matrix{form.inner, shape[0]};
-    graph::QuantizedMatMul codes = *form.quantized;
-    codes.may_round |=
-        chosen(matrix) == kInt8 || chosen(matrix) == kInt4 || chosen(matrix) == kMixedBytes;
-    form.packed = std::make_shared<Packed>(codes, matrix, form.pending.size() > 1, memory);
-  } else if (form.filters) {
-    form.packed = std::make_shared<Packed>(form.filters->shape,
-                                           form.pending.empty()
-                                               ? format_of_filters(*form.filters, chosen(shape))
-                                               : kernels::Format::kBytes,
-                                           memory);
-  } else if (!form.pending.empty()) {
-    form.packed = std::make_shared<Packed>(shape, kernels::Format::kBytes, memory);
-  } else {
-    form.packed = std::make_shared<Packed>(
-        shape, chosen(shape).value_or(own_format(weight.type.dtype)), memory);
-  }
+  form.packed = make_packed(weight, form, memory);
   return weight.forms.emplace_back(std::move(form)).packed;
 }
 
-void Weights::fill_forms(Weight& weight) {
+void Weights::fill_forms(Weight& weight) const {
   for (; weight.filled_forms < weight.forms.size(); ++weight.filled_forms) {
     Form& form = weight.forms[weight.filled_forms];
-    if (form.filters) {
-      form.packed->fill_filters(*weight.plain, form.matrix,
-                                form.pending.empty() ? nullptr : form.pending.data());
-      continue;
+    const formats::Source source = source_of(weight, form);
+    if (form.has_bytes()) {
+      form.packed->fill_bytes(source.parts[0], form.pending[0]);
+    } else if (quantizer_.format_of(source)) {
+      form.packed->fill(quantizer_.coded(source));
+    } else {
+      form.packed->fill(source.parts[0]);
     }
-    if (!form.quantized) {
-      form.pending.empty() ? form.packed->fill(*weight.plain, form.matrix)
-                           : form.packed->fill_bytes(*weight.plain, form.matrix, form.pending[0]);
-      continue;
-    }
-    const bool is_whole = is_identity(form.matrix, weight.type.count());
-    std::vector<Tensor> parts{is_whole ? weight.plain->reshaped(form.matrix.shape)
-                                       : read_strided(*weight.plain, form.matrix)};
-    parts.insert(parts.end(), form.pending.begin(), form.pending.end());
-    form.packed->fill(*form.quantized, parts);
     form.pending.clear();
   }
   const auto is_whole = [&](const Form& form) { return form.holds_all(weight.type); };
@@ -260,6 +261,7 @@ void Weights::pack(Runtime& runtime) {
     return weight->forms.back().packed->start_of(0, 1).first;
   });
   const auto fill_share = [&](Block share) {
+    const ThreadLimit alone(1);
     std::int64_t before = 0;
     for (Weight* weight : unfilled) {
       const std::int64_t middle = before + weight->type.count() / 2;

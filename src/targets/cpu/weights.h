@@ -26,10 +26,8 @@ struct FilterUse {
 class Weights {
  public:
   using Shared = std::shared_ptr<const Packed>;
-  /// The format for a matrix of this shape, if it is not to keep its own.
-  using Policy = std::function<std::optional<kernels::Format>(const Shape& matrix)>;
 
-  explicit Weights(NamedTensors weights, Policy policy = {});
+  explicit Weights(NamedTensors weights, formats::Quantizer quantizer = {});
 
   /// It refers to this object.
   tiled::WeightSource source();
@@ -62,11 +60,15 @@ class Weights {
     std::optional<graph::QuantizedMatMul> quantized = {};
     std::int64_t inner = 0;
     std::optional<FilterUse> filters = {};
+    formats::Role role = {};
+    std::string name = {};             // As in formats::Source.
     std::string others = {};           // Tells its scales and zero points from any others.
     std::vector<Tensor> pending = {};  // Those, until it is filled.
     std::shared_ptr<Packed> packed = {};
 
     std::string key() const;
+    /// Whether it is an IntegerMatMul's or an IntegerConv's.
+    bool has_bytes() const { return !quantized && !others.empty(); }
     /// Whether the weight can be had back from it, to the bit.
     bool holds_all(const TensorType& type) const;
   };
@@ -79,7 +81,10 @@ class Weights {
   };
 
   static const Tensor& restored(Weight& weight);
-  static void fill_forms(Weight& weight);
+  static formats::Source source_of(const Weight& weight, const Form& form);
+  std::shared_ptr<Packed> make_packed(const Weight& weight, const Form& form,
+                                      std::pmr::memory_resource* memory) const;
+  void fill_forms(Weight& weight) const;
   Tensor contents_of(const tiled::Buffer& buffer);
   Shared add_form(Weight& weight, Form form, std::pmr::memory_resource* memory);
 
@@ -88,7 +93,7 @@ class Weights {
   std::map<std::string, Weight> weights_;
   std::map<std::string, std::weak_ptr<const Packed>> constants_;
   std::vector<Weight> new_constants_;
-  Policy policy_;
+  formats::Quantizer quantizer_;
   int packings_ = 0;
 };
 

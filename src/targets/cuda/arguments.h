@@ -86,17 +86,27 @@ inline constexpr Int kStripColumns = 16;
 inline constexpr Int kBlockRows = 32;
 
 /// kF32 is not packed: it is for tables that are too thin for the tensor cores.
-enum class Format : std::uint8_t { kF32, kF16, kBF16, kInt8, kInt4 };
+enum class Packing : std::uint8_t { kF32, kF16, kBF16, kInt8, kInt4 };
 
-TW_HOST_DEVICE constexpr Int bits_of(Format format) {
-  return format == Format::kInt4 ? 4 : format == Format::kInt8 ? 8 : 16;
+TW_HOST_DEVICE constexpr Int bits_of(Packing packing) {
+  return packing == Packing::kInt4 ? 4 : packing == Packing::kInt8 ? 8 : 16;
 }
-TW_HOST_DEVICE constexpr Int value_bytes(Format format) {
-  return kStripColumns * kBlockRows * bits_of(format) / 8;
+TW_HOST_DEVICE constexpr Int value_bytes(Packing packing) {
+  return kStripColumns * kBlockRows * bits_of(packing) / 8;
 }
-TW_HOST_DEVICE constexpr Int block_bytes(Format format) {
-  return value_bytes(format) + (bits_of(format) < 16 ? kStripColumns * 4 : 0);
+TW_HOST_DEVICE constexpr Int block_bytes(Packing packing) {
+  return value_bytes(packing) + (bits_of(packing) < 16 ? kStripColumns * 4 : 0);
 }
+
+inline constexpr Int kMixedRun = 64;
+
+/// What a packed matrix's values stand for, as in formats::Coded.
+struct Decoding {
+  float factor = 1;  // By which they are multiplied.
+  bool is_mixed = false;
+  const float* balance = nullptr;
+  std::uint32_t levels[4] = {};  // A byte for each code of kInt4.
+};
 
 /// As tw::Windows.
 struct ImageWindows {
@@ -136,10 +146,11 @@ struct PackedProduct {
   Left left;
   Operand out;
   Int rows, inner, columns;
-  Int page_blocks;   // Of each strip.
+  Int blocks;        // Of each strip.
+  Int page_blocks;   // Likewise.
   Int chunk_blocks;  // Of the left operand that fit in shared memory: whole pages.
-  float factor;      // By which the packed values are multiplied.
-  Format format;
+  Decoding decoding;
+  Packing packing;
   Expression epilogue;
 };
 

@@ -150,27 +150,30 @@ Call Binder::packed_product(const tiled::Product& op, const Windows* windows,
   const MatrixAt& matrix = at_.matrices[weight];
   const Int rows = narrow(out.extent(0));
   const Int strips = narrow(ceil_div(out.extent(1), kStripColumns));
-  const Int blocks = narrow(ceil_div(op.inner, kBlockRows));
+  const Int blocks = narrow(matrix.blocks);
   const Int row_room = (plan_.residence.scratch_bytes - kProductNoteBytes) / rows - chunk_pitch(0);
   const Int room = row_room / (2 * kSegment) * (kSegment / kBlockRows);  // In blocks.
-  const Int page_blocks =
-      std::min({kPageBytes / strips / block_bytes(matrix.format), room, blocks});
+  Int page_blocks = std::min({kPageBytes / strips / block_bytes(matrix.packing), room, blocks});
+  // A chunk has to end where a mixed run does.
+  if (matrix.decoding.is_mixed && blocks > room)
+    page_blocks -= page_blocks % (kMixedRun / kBlockRows);
   const PackedProduct arguments{left_of(op, windows),
                                 operand(out),
                                 rows,
                                 narrow(op.inner),
                                 narrow(out.extent(1)),
+                                blocks,
                                 page_blocks,
                                 blocks <= room ? blocks : room / page_blocks * page_blocks,
-                                matrix.factor,
-                                matrix.format,
+                                matrix.decoding,
+                                matrix.packing,
                                 expression(op.epilogue)};
   Call call(Kernel::kPackedProduct, arguments, product_cost(rows, op.inner, strips),
             used_bytes(arguments, arguments.epilogue));
-  const auto bytes = static_cast<std::size_t>(matrix.strip_bytes);
+  const auto bytes = static_cast<std::size_t>(matrix.strip_bytes());
   call.staged = {reinterpret_cast<std::uintptr_t>(matrix.data) + first / kStripColumns * bytes,
                  bytes, static_cast<std::size_t>(strips), bytes};
-  call.slice_bytes = page_blocks * block_bytes(matrix.format);
+  call.slice_bytes = page_blocks * block_bytes(matrix.packing);
   return call;
 }
 

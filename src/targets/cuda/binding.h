@@ -2,18 +2,10 @@
 
 #include <cstring>
 
+#include "targets/cuda/packed_matrix.h"
 #include "targets/cuda/plan.h"
 
 namespace tw::gpu {
-
-/// A RoundedMatrix on the device.
-struct MatrixAt {
-  std::byte* data = nullptr;
-  Format format = Format::kF32;
-  float factor = 1;
-  std::int64_t columns = 0;
-  std::int64_t strip_bytes = 0;
-};
 
 /// Where each head is in a page of the cache, which has some tokens of one sequence for every
 /// layer.

@@ -177,7 +177,7 @@ Residence residence_for(const tiled::Program& program) {
 
 bool is_packed(const tiled::Product& op) {
   return std::holds_alternative<tiled::Product::Columns>(op.right) &&
-         op.inner >= tiled::kFewestRoundedRows;
+         op.inner >= formats::kFewestRoundedInputs;
 }
 
 std::int64_t product_cost(std::int64_t rows, std::int64_t inner, std::int64_t strips) {

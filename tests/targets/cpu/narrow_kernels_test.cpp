@@ -71,7 +71,7 @@ class NarrowKernels : public test::OnEachInstructionSet {
 };
 
 TEST_P(NarrowKernels, EachFormatIsAsNearAsItsBitsAllow) {
-  using enum Format;
+  using enum Packing;
   const Values right = normal(kInner * kColumns);
   // The error in the weights, and what the product adds to that.
   for (const auto& [format, rounding, arithmetic] : {std::tuple{kF16, 3e-4, 2e-6},
@@ -93,7 +93,7 @@ TEST_P(NarrowKernels, EachFormatIsAsNearAsItsBitsAllow) {
 }
 
 TEST_P(NarrowKernels, AFilesCodesAreExactUnlessTheyMayRound) {
-  using enum Format;
+  using enum Packing;
   for (const auto& [format, block, vnni] : {std::tuple{kCodes4, 16, true},
                                             {kCodes8, 16, true},
                                             {kCodes4, 32, true},
@@ -127,7 +127,7 @@ TEST_P(NarrowKernels, IntegerSumsDoNotSaturateWithOrWithoutVnni) {
   for (std::int64_t i = 0; i < kRows * kInner; ++i) left_[i] = i % kInner % kScaleRun == 0 ? -3 : 0;
   for (std::int64_t k = 0; k < kInner; k += kScaleRun)
     std::fill_n(&right[k * kColumns], kColumns, 5.0F);
-  for (const Format format : {Format::kInt8, Format::kInt4}) {
+  for (const Packing format : {Packing::kInt8, Packing::kInt4}) {
     NarrowMatrix matrix({format, kInner, kColumns});
     matrix.fill({0, kInner, 0, kColumns}, {right.data(), kColumns});
     const Values found = product(matrix, kRows);
@@ -147,7 +147,7 @@ TEST_P(NarrowKernels, AFilesBytesAreExactEvenAtTheirExtremes) {
     for (float& x : right)
       x = static_cast<float>(rng_.integer(0, 1) == 0 ? -largest
                                                      : rng_.integer(-largest, largest - 1));
-    NarrowMatrix matrix({Format::kBytes, kInner, kColumns});
+    NarrowMatrix matrix({Packing::kBytes, kInner, kColumns});
     matrix.fill({0, kInner, 0, kColumns}, {right.data(), kColumns});
     matrix.set_zeros(Values(kColumns, 5));
     Values found(kRows * kColumns);

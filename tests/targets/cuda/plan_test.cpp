@@ -6,7 +6,7 @@
 #include "import/builtin/builtin.h"
 #include "passes/passes.h"
 #include "reference/interpreter.h"
-#include "targets/cuda/rounded_matrix.h"
+#include "targets/cuda/packed_matrix.h"
 #include "tiled/host_executor.h"
 
 namespace tw::gpu {
@@ -62,17 +62,17 @@ TEST(CudaPlan, DoesLateIndexArithmeticOnTheInputsBeforeItsOnlyLaunch) {
   expect_reference_result_in_any_order(model, {test::random_tensor(rng, {4, 32})});
 }
 
-TEST(RoundedMatrix, IsWithinHalfAStepAndKeepsHalvesExactly) {
+TEST(PackedMatrix, IsWithinHalfAStepAndKeepsHalvesExactly) {
   Rng rng(1);
   const Tensor matrix = test::random_tensor(rng, {70, 19}, 1e-3F).cast(DType::kF16);
-  const auto held = [&](Format format) {
-    return RoundedMatrix({matrix, tiled::dense(matrix.shape())}, format).values(0, 19).to<float>();
+  const auto held = [&](Packing packing) {
+    return PackedMatrix({matrix, tiled::dense(matrix.shape())}, format).values(0, 19).to<float>();
   };
   const auto exact = matrix.to<float>();
-  EXPECT_EQ(held(Format::kF16), exact);
+  EXPECT_EQ(held(Packing::kF16), exact);
   const float range = std::ranges::max(exact) - std::ranges::min(exact);
-  EXPECT_THAT(held(Format::kInt8), testing::Pointwise(testing::FloatNear(range / 255 / 2), exact));
-  EXPECT_THAT(held(Format::kInt4), testing::Pointwise(testing::FloatNear(range / 15 / 2), exact));
+  EXPECT_THAT(held(Packing::kInt8), testing::Pointwise(testing::FloatNear(range / 255 / 2), exact));
+  EXPECT_THAT(held(Packing::kInt4), testing::Pointwise(testing::FloatNear(range / 15 / 2), exact));
 }
 
 }  // namespace

@@ -11,7 +11,7 @@ class CudaEngine : public Engine {
  public:
   CudaEngine(NamedTensors weights, const Options& options)
       : Engine(options),
-        weights_(std::make_unique<gpu::Weights>(std::move(weights), options.precision.value())) {
+        weights_(std::make_unique<gpu::Weights>(std::move(weights), options.quantizer())) {
     if (options.dump_stage.empty()) device();  // A dump is worth having with no GPU.
   }
   CudaEngine(const CudaEngine&) = delete;
@@ -29,10 +29,9 @@ class CudaEngine : public Engine {
     held().adopt_matrices(graph, may_add);
   }
   void round_weights(graph::Graph& model) const override {
-    gpu::round_weights(model, held().formats());
+    tiled::round_weights(model, held().quantizer());
   }
 
-  void expect_vocabulary(std::int64_t size) override { held().expect_vocabulary(size); }
   tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) override {
     cache_ = std::make_unique<gpu::PageCache>(
         device(), gpu::PageLayout(layers, options().precision == DType::kBF16));

@@ -227,7 +227,7 @@ void attend_in(const Head& h) {
 std::int64_t width_of_queries() { return kPanelWidth; }
 
 void attend_head(const Head& h) {
-  constexpr bool kMayHavePairs = TW_HAS_AVX512;
+  constexpr bool kMayHavePairs = kHasPairDot;
   if (h.in_pairs) return attend_in<kMayHavePairs>(h);
   attend_in<false>(h);
 }

@@ -10,14 +10,13 @@
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/byte_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "targets/cpu/kernels/byte_dots-inl.h"
+#include "formats/mixing-inl.h"
+#include "targets/cpu/kernels/dots-inl.h"
 #include "targets/cpu/kernels/narrow_panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 namespace {
-
-constexpr int kMiddle = 128;
 
 /// What a row's sums need at the end.
 struct RowFacts {
@@ -25,31 +24,25 @@ struct RowFacts {
   std::int32_t total = 0;  // Of its bytes, less their zero point.
 };
 
-/// `x` is whole blocks, and is left mixed.
-RowFacts mix_and_round(const float* x, std::int64_t count, float* mixed, std::uint8_t* to) {
-  constexpr std::int64_t kVectors = kMixedRun / kLanes;
+/// `x` is whole blocks. Zero becomes `middle`.
+RowFacts mix_and_round(const float* x, std::int64_t count, int middle, float* mixed,
+                       std::uint8_t* to) {
   Words largest = words(0);
   for (std::int64_t first = 0; first < count; first += kMixedRun) {
-    alignas(64) std::array<float, kMixedRun> run;
+    mix_run([=](int i) HWY_ATTR { return load(x + first + i); }, mixed + first);
 #pragma GCC unroll 16
-    for (std::int64_t i = 0; i < kMixedRun; i += kLanes)
-      store(mix_lanes(load(x + first + i)), &run[i]);
-    mix_vectors(run.data(), kVectors, 1);
-#pragma GCC unroll 16
-    for (std::int64_t i = 0; i < kMixedRun; i += kLanes) {
-      largest = larger(largest, load(&run[i]));
-      store(load(&run[i]), mixed + first + i);
-    }
+    for (int i = 0; i < kMixedRun; i += kLanes) largest = larger(largest, load(mixed + first + i));
   }
   const auto limit = std::bit_cast<float>(hn::GetLane(hn::MaxOfLanes(kWords, largest)));
   if (!(limit > 1e-35F && limit < kInfinity)) {  // Then the scale says it all.
-    std::fill_n(to, count, kMiddle);
+    std::fill_n(to, count, middle);
     return {limit};
   }
-  const V to_steps = splat(127 / limit);
+  const auto top = static_cast<float>(middle - 1);
+  const V to_steps = splat(top / limit);
   for (std::int64_t i = 0; i < count; i += kLanes)
-    store_bytes(hn::NearestInt(hn::MulAdd(load(mixed + i), to_steps, splat(kMiddle))), to + i);
-  return {limit / 127};
+    store_bytes(hn::NearestInt(hn::MulAdd(load(mixed + i), to_steps, splat(top + 1))), to + i);
+  return {limit / top};
 }
 
 /// As the model says.
@@ -113,14 +106,15 @@ class ByteMultiplication {
       }
       auto* bytes = reinterpret_cast<std::uint8_t*>(left_ + i * pitch_);
       facts_[i] = p_.rounding ? round_as_given(x, padded_, *p_.rounding, bytes)
-                              : mix_and_round(x, padded_, row, bytes);
+                              : mix_and_round(x, padded_, middle_, row, bytes);
     }
   }
 
-  template <class Dot>
   void run() const {
-    for (std::int64_t column = 0; column < p_.columns; column += kWidth)
-      multiply_panel<Dot>(column);
+    with_byte_dot(matrix_.ranges_with(p_.rounding ? 255 : 2 * middle_ - 1), [&]<class Dot>(Dot) {
+      for (std::int64_t column = 0; column < p_.columns; column += kWidth)
+        multiply_panel<Dot>(column);
+    });
   }
 
  private:
@@ -130,7 +124,9 @@ class ByteMultiplication {
     const std::int64_t own = p_.first_packed_column + column;
     const std::int64_t width = std::min(kWidth, p_.columns - column);
     // Sums start by taking off what the left operand's zero point will add.
-    const Words zero = p_.rounding ? hn::NearestInt(splat(-p_.rounding->lowest)) : words(kMiddle);
+    const Words zero =
+        hn::Sub(p_.rounding ? hn::NearestInt(splat(-p_.rounding->lowest)) : words(middle_),
+                words(Dot::kTakenOff));
     std::array<float, kWidth> starts;
     for (std::int64_t i = 0; i < kWidth; i += kLanes)
       store(from_bits(hn::Neg(hn::Mul(zero, hn::LoadU(kWords, &all.totals[own + i])))), &starts[i]);
@@ -158,6 +154,7 @@ class ByteMultiplication {
 
   const Linear& p_;
   const NarrowMatrix& matrix_;
+  const int middle_ = (largest_activation() + 1) / 2;
   std::int64_t padded_;
   std::int64_t pitch_;  // An odd number of cache lines.
   RowTiles<kStrips> tiles_;
@@ -168,12 +165,7 @@ class ByteMultiplication {
 
 }  // namespace
 
-void multiply_bytes(const Linear& p) {
-  const ByteMultiplication work(p);
-  if (uses_vnni()) return work.run<VnniDot>();
-  if (p.narrow->columns().largest <= kLargestSmallByte) return work.run<SmallDot>();
-  work.run<WideDot>();
-}
+void multiply_bytes(const Linear& p) { ByteMultiplication(p).run(); }
 
 }  // namespace tw::kernels::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();

@@ -5,7 +5,7 @@
 #include <hwy/foreach_target.h>
 
 #include "kernels/functions-inl.h"
-#include "targets/cpu/kernels/words-inl.h"
+#include "kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {

@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/convolve.cpp"
 #include <hwy/foreach_target.h>
 
-#include "targets/cpu/kernels/byte_dots-inl.h"
+#include "targets/cpu/kernels/dots-inl.h"
 #include "targets/cpu/kernels/pairs-inl.h"
 #include "targets/cpu/kernels/window_tiles-inl.h"
 
@@ -47,13 +47,14 @@ class Convolving {
         shape_(convolution.filters.shape),
         scratch_(scratch),
         patch_(scratch.patch),
-        format_(c_.filters.narrow != nullptr ? c_.filters.narrow->layout().format : Format::kF32),
-        group_words_(ceil_div(shape_.channels, channels_in_word(format_))) {}
+        packing_(c_.filters.narrow != nullptr ? c_.filters.narrow->layout().packing
+                                              : Packing::kF32),
+        group_words_(ceil_div(shape_.channels, channels_in_word(packing_))) {}
 
   void run() {
     // Bands that are rounded by their own range stay apart.
     for_each_block(tile_.windows, tile_.first_row, tile_.rows,
-                   format_ == Format::kFilterBytes ? 0 : kMostRows,
+                   packing_ == Packing::kFilterBytes ? 0 : kMostRows,
                    [&](std::int64_t row, std::int64_t rows) {
                      row_ = row - tile_.first_row;
                      rows_ = rows;
@@ -66,7 +67,7 @@ class Convolving {
   std::int64_t channels() const { return shape_.groups * shape_.channels; }
 
   bool reads_in_place() const {
-    return format_ == Format::kF32 && tile_.windows.is_plain() && !shape_.has_groups_in_lanes();
+    return packing_ == Packing::kF32 && tile_.windows.is_plain() && !shape_.has_groups_in_lanes();
   }
 
   void prepare_patch() {
@@ -84,9 +85,9 @@ class Convolving {
     if (pitch_ % 128 == 0) pitch_ += 16;  // Or a tile's rows would compete for a few cache sets.
     float* const words = scratch_.words.at_least(patch_.entries * pitch_ + kLanes);
     words_ = words;
-    if (is_of_bytes(format_)) {
+    if (is_of_bytes(packing_)) {
       fill_with_bytes(words);
-    } else if (format_ == Format::kF32) {
+    } else if (packing_ == Packing::kF32) {
       fill(words, 0, [](const float* from, std::int64_t count, float* to) HWY_ATTR {
         std::int64_t i = 0;
         for (; i + kLanes <= count; i += kLanes) store(load(from + i), to + i);
@@ -119,7 +120,7 @@ class Convolving {
   template <class Convert>
   HWY_INLINE void fill(float* words, float padding, const Convert& convert) const {
     const bool has_no_gaps = pitch_ == shape_.groups * group_words_ &&
-                             shape_.padded_channels(format_) == shape_.channels;
+                             shape_.padded_channels(packing_) == shape_.channels;
     for_each_run(has_no_gaps, [&](const Patch::Run& run, const float* from, std::int64_t count,
                                   std::int64_t pieces) HWY_ATTR {
       float* const to = words + run.entry * pitch_;
@@ -132,7 +133,7 @@ class Convolving {
     });
   }
 
-  /// The rounding whose 256 steps cover the patch's pixels, and zero.
+  /// The rounding whose steps cover the patch's pixels, and zero.
   Linear::Rounding own_rounding() const {
     V least = splat(0);
     V most = least;
@@ -152,14 +153,15 @@ class Convolving {
     });
     if (!hn::AllTrue(kD, hn::IsFinite(from_bits(magnitudes)))) return {std::nanf(""), 0};
     const float low = hn::GetLane(hn::MinOfLanes(kD, least));
-    const float scale = std::max(hn::GetLane(hn::MaxOfLanes(kD, most)) / 255 - low / 255, 1e-35F);
+    const auto top = static_cast<float>(top_);
+    const float scale = std::max(hn::GetLane(hn::MaxOfLanes(kD, most)) / top - low / top, 1e-35F);
     return {scale, std::nearbyint(low / scale)};
   }
 
   void fill_with_bytes(float* to_words) {
     rounding_ = c_.rounding ? *c_.rounding : own_rounding();
     const V lowest = splat(rounding_.lowest);
-    const V highest = splat(rounding_.lowest + 255);
+    const V highest = splat(rounding_.lowest + static_cast<float>(top_));
     const auto zero = static_cast<std::int32_t>(-rounding_.lowest);
     const auto fill_by = [&](const auto& to_steps) HWY_ATTR {
       fill(to_words, std::bit_cast<float>(static_cast<std::uint32_t>(zero) * 0x01010101U),
@@ -270,11 +272,16 @@ class Convolving {
     pass.start = is_first ? Matrix{bias, 0} : Matrix{pass.out.data, pass.out.row_stride};
     pass.fetches_results = is_first;
     pass.tail = is_last ? tile_.tail.from(row_, columns.first) : Tail();
-    if (is_of_bytes(format_)) return multiply_bytes(pass, columns, bias, is_first, is_last);
-    if (format_ == Format::kF32) return multiply_windows<FloatDot>(pass, rows_);
-    if constexpr (TW_HAS_AVX512) multiply_windows<OfPairs<FloatDot>>(pass, rows_);
+    if (is_of_bytes(packing_)) {
+      return with_byte_dot(c_.filters.narrow->ranges_with(top_), [&]<class Dot>(Dot) {
+        multiply_bytes<Dot>(pass, columns, bias, is_first, is_last);
+      });
+    }
+    if (packing_ == Packing::kF32) return multiply_windows<FloatDot>(pass, rows_);
+    if constexpr (kHasPairDot) multiply_windows<OfPairs<FloatDot>>(pass, rows_);
   }
 
+  template <class Dot>
   void multiply_bytes(WindowPass pass, Columns columns, const float* bias, bool is_first,
                       bool is_last) const {
     const NarrowMatrix::Columns& all = c_.filters.narrow->columns();
@@ -285,8 +292,9 @@ class Convolving {
       const FirstLanes lanes(columns.count - i);
       const std::int64_t own = c_.first_column + columns.first + i;
       // Sums start by taking off what the zero points will add.
-      const Words start = hn::Mul(words(static_cast<std::int32_t>(rounding_.lowest)),
-                                  hn::LoadU(kWords, &all.totals[own]));
+      const Words start =
+          hn::Mul(words(static_cast<std::int32_t>(rounding_.lowest) + Dot::kTakenOff),
+                  hn::LoadU(kWords, &all.totals[own]));
       store(from_bits(start), &starts[i]);
       for (std::int64_t row = 0; is_first && !all.zeros.empty() && row < rows_; ++row) {
         const Words excess =
@@ -303,9 +311,7 @@ class Convolving {
           all.zeros.empty() ? Matrix{starts.data(), 0} : Matrix{pass.out.data, pass.out.row_stride};
     pass.scales = is_last ? scales.data() : nullptr;
     pass.biases = biases.data();
-    if (uses_vnni()) return multiply_windows<ByteDot<VnniDot>>(pass, rows_);
-    if (all.largest <= kLargestSmallByte) return multiply_windows<ByteDot<SmallDot>>(pass, rows_);
-    multiply_windows<ByteDot<WideDot>>(pass, rows_);
+    multiply_windows<ByteDot<Dot>>(pass, rows_);
   }
 
   void multiply_in_lanes() const {
@@ -369,8 +375,9 @@ class Convolving {
   const FilterShape& shape_;
   Scratch& scratch_;
   Patch& patch_;
-  const Format format_;
-  const std::int64_t group_words_;  // Of one pixel.
+  const Packing packing_;
+  const int top_ = c_.rounding ? 255 : largest_activation();  // Of the pixels as bytes.
+  const std::int64_t group_words_;                            // Of one pixel.
   const std::int64_t padded_group_ = shape_.padded_group();
 
   // The block at hand.

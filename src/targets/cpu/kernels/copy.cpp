@@ -7,7 +7,7 @@
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/copy.cpp"
 #include <hwy/foreach_target.h>
 
-#include "targets/cpu/kernels/words-inl.h"
+#include "kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {

@@ -6,6 +6,7 @@
 #include <span>
 
 #include "support/function.h"
+#include "targets/cpu/kernels/coded_matrix.h"
 #include "targets/cpu/kernels/matrix.h"
 #include "targets/cpu/kernels/narrow_matrix.h"
 
@@ -39,8 +40,9 @@ struct Linear {
   /// Instead of `right`: columns of one of these, from the start of a panel on.
   const PackedMatrix* packed = nullptr;
   const NarrowMatrix* narrow = nullptr;
+  const CodedMatrix* coded = nullptr;
   std::int64_t first_packed_column = 0;
-  /// Only for Format::kBytes, as in graph::IntegerMatMul. The sums are multiplied by a row of
+  /// Only for Packing::kBytes, as in graph::IntegerMatMul. The sums are multiplied by a row of
   /// scales.
   struct Rounding {
     float scale;

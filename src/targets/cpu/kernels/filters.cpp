@@ -8,8 +8,8 @@ bool FilterShape::has_groups_in_lanes() const {
   return groups > 1 && filters == groups * channels && channels < lanes && lanes % channels == 0;
 }
 
-std::int64_t FilterShape::padded_channels(Format format) const {
-  return round_up(channels, channels_in_word(format));
+std::int64_t FilterShape::padded_channels(Packing packing) const {
+  return round_up(channels, channels_in_word(packing));
 }
 
 std::int64_t FilterShape::padded_group() const {

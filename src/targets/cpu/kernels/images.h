@@ -33,13 +33,13 @@ struct FilterShape {
   /// row r then has the weight that filter c ^ r gives to channel c.
   bool has_groups_in_lanes() const;
   // A packed matrix pads the channels to whole words, and each group's filters to whole vectors.
-  std::int64_t padded_channels(Format format) const;
+  std::int64_t padded_channels(Packing packing) const;
   std::int64_t padded_group() const;
   bool operator==(const FilterShape&) const = default;
 };
 
-inline std::int64_t channels_in_word(Format format) {
-  return is_of_bytes(format) ? 4 : format == Format::kBF16Pairs ? 2 : 1;
+inline std::int64_t channels_in_word(Packing packing) {
+  return is_of_bytes(packing) ? 4 : packing == Packing::kBF16Pairs ? 2 : 1;
 }
 
 /// Such a matrix, once it is packed.
@@ -57,7 +57,7 @@ struct Convolution {
   ImageTile tile;
   Filters filters;
   std::int64_t first_column = 0;  // At a whole vector, and at a whole group.
-  /// As in Linear. With Format::kFilterBytes, each band's pixels are rounded by their own range.
+  /// As in Linear. With Packing::kFilterBytes, each band's pixels are rounded by their own range.
   std::optional<Linear::Rounding> rounding = {};
   Matrix scale = {};
 };

@@ -73,7 +73,8 @@ class Multiplication {
               .out_pitch = sums.row_stride});
     };
     const StripedPanel panel = p_.packed != nullptr   ? packed_panel(first, column)
-                               : p_.narrow != nullptr ? decoded_panel(first, depth, column)
+                               : p_.narrow != nullptr ? widened_halves(first, depth, column)
+                               : p_.coded != nullptr  ? widened_codes(first, depth, column)
                                                       : copied_panel(first, depth, column, width);
     if (width <= 2 * kLanes) {
       width <= kLanes ? multiply(FewerStrips<1>{panel}) : multiply(FewerStrips<2>{panel});
@@ -95,16 +96,25 @@ class Multiplication {
     return {panel.data, panel.pitch, next.data, next.pitch, ceil_div(2 * kLanes, tiles_.count())};
   }
 
-  StripedPanel decoded_panel(std::int64_t first, std::int64_t depth, std::int64_t column) {
+  StripedPanel widened_halves(std::int64_t first, std::int64_t depth, std::int64_t column) {
     const NarrowMatrix& matrix = *p_.narrow;
     const std::int64_t own = p_.first_packed_column;
-    decode_panel(matrix, first, depth, own + column, copied_panel_, kCopiedPitch);
+    widen_panel(matrix, first, depth, own + column, copied_panel_, kCopiedPitch);
     const std::byte* next =
         column + kPanelWidth < p_.columns
             ? matrix.block_at(first, own + column + kPanelWidth)
             : matrix.block_at(first + depth_ < p_.inner ? first + depth_ : first, own);
     return {copied_panel_, kCopiedPitch, reinterpret_cast<const float*>(next), matrix.pitch() / 4,
-            ceil_div(matrix.block_bytes() / 2, matrix.layout().depth * tiles_.count())};
+            ceil_div(kLanes, tiles_.count())};
+  }
+
+  StripedPanel widened_codes(std::int64_t first, std::int64_t depth, std::int64_t column) {
+    const CodedMatrix& matrix = *p_.coded;
+    const std::int64_t own = p_.first_packed_column + column;
+    widen_panel(matrix, first, depth, own, copied_panel_, kCopiedPitch);
+    const std::byte* next = matrix.slice(first, own).fields + matrix.panel_bytes();
+    return {copied_panel_, kCopiedPitch, reinterpret_cast<const float*>(next), matrix.pitch() / 4,
+            ceil_div(matrix.slice_bytes(), CodedMatrix::kSliceRows * tiles_.count())};
   }
 
   StripedPanel copied_panel(std::int64_t first, std::int64_t depth, std::int64_t column,
@@ -137,14 +147,15 @@ void apply_tail(const Linear& p) {
 }
 
 void multiply_rows(const Linear& part) {
-  const Format format = part.narrow != nullptr ? part.narrow->layout().format : Format::kF32;
-  if (format == Format::kF32) return Multiplication(part).run();
-  if (format == Format::kBytes || format == Format::kMixedBytes) {
+  const Packing packing = part.coded != nullptr    ? Packing::kCoded
+                          : part.narrow != nullptr ? part.narrow->layout().packing
+                                                   : Packing::kF32;
+  if (packing == Packing::kF32) return Multiplication(part).run();
+  if (is_of_bytes(packing)) {
     byte_product(part);
-  } else if (format == Format::kInt8 || format == Format::kInt4 ||
-             part.narrow->layout().may_round) {
-    integer_product(part);
-  } else if (format == Format::kBF16Pairs) {
+  } else if (packing == Packing::kCoded && part.coded->rounds_left()) {
+    coded_product(part);
+  } else if (packing == Packing::kBF16Pairs) {
     pair_product(part);
   } else if (RowTiles<StripedPanel::kVectors>(part.rows).count() == 1) {
     stream_product(part);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 
+#include "support/arithmetic.h"
 #include "support/pages.h"
 #include "targets/cpu/kernels/matrix.h"
 
@@ -14,6 +15,12 @@ struct PanelShape {
   std::int64_t lanes;
 
   std::int64_t width() const { return strips * lanes; }
+  /// The bytes from one strip of a matrix to the next, if a strip has so many in each panel. They
+  /// keep a panel's strips from starting in the same cache set.
+  std::int64_t strip_pitch(std::int64_t columns, std::int64_t panel_bytes) const {
+    constexpr std::int64_t kLine = 64;
+    return round_up(ceil_div(columns, width()) * panel_bytes, kLine) + 5 * kLine;
+  }
 };
 /// For this processor.
 PanelShape panel_shape();

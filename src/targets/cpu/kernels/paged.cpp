@@ -16,6 +16,7 @@
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/paged.cpp"
 #include <hwy/foreach_target.h>
 
+#include "formats/mixing-inl.h"
 #include "targets/cpu/kernels/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
@@ -67,16 +68,18 @@ HWY_INLINE float largest_magnitude(const float* from, std::int64_t count) {
 }
 
 /// Returns the scale. One that is not finite spoils what reads it, as the vector itself would.
-HWY_INLINE float round_to_int16(const float* from, std::int64_t count, std::int16_t* to) {
+template <class T>
+HWY_INLINE float round_to_integers(const float* from, std::int64_t count, T* to) {
+  constexpr float kTop = std::numeric_limits<T>::max();
   const float limit = largest_magnitude(from, count);
   if (!(limit > 1e-30F && limit < kInfinity)) {
     std::fill_n(to, count, 0);
     return limit;
   }
-  const float to_steps = 32767 / limit;
+  const float to_steps = kTop / limit;
   for (std::int64_t i = 0; i < count; ++i)
-    to[i] = static_cast<std::int16_t>(from[i] * to_steps + std::copysign(0.5F, from[i]));
-  return limit / 32767;
+    to[i] = static_cast<T>(from[i] * to_steps + std::copysign(0.5F, from[i]));
+  return limit / kTop;
 }
 
 template <class T>
@@ -89,6 +92,37 @@ void put_token(const PagedHead& head, const PageParts<T>& page, std::int64_t tok
     const std::int64_t count = std::min(kPanelWidth, head.value_size - first);
     std::fill(std::copy_n(value + first, count, row), row + kPanelWidth, T{});
   }
+}
+
+/// Keys have outliers, which would leave the other values few of 8 bits. So keys and queries are
+/// both mixed, in the longest runs that fit. That multiplies their products by what this returns.
+float mix_head(float* x, std::int64_t size) {
+  constexpr int kShortRun = 16;
+  const bool has_long_runs = size % kMixedRun == 0;
+  if (size % kShortRun != 0) return 1;
+  for (float* run = x; run < x + size; run += has_long_runs ? kMixedRun : kShortRun) {
+    const auto vector_at = [=](int i) HWY_ATTR { return load(run + i); };
+    has_long_runs ? mix_run(vector_at, run) : mix_run<kShortRun>(vector_at, run);
+  }
+  return has_long_runs ? kMixedRun : kShortRun;
+}
+
+template <class T>
+void put_rounded(const PagedHead& head, std::byte* page, std::int64_t token, const float* key,
+                 const float* value) {
+  float gain = 1;
+  if constexpr (sizeof(T) == 1) {
+    thread_local std::vector<float> mixed;
+    mixed.assign(key, key + head.key_size);
+    gain = mix_head(mixed.data(), head.key_size);
+    key = mixed.data();
+  }
+  thread_local std::vector<T> rounded;
+  rounded.resize(head.key_size + head.value_size);
+  const PageParts<T> parts(head, page);
+  parts.key_scales[token] = round_to_integers(key, head.key_size, rounded.data()) / gain;
+  parts.value_scales[token] = round_to_integers(value, head.value_size, &rounded[head.key_size]);
+  put_token(head, parts, token, rounded.data(), &rounded[head.key_size]);
 }
 
 HWY_NOINLINE void merge(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
@@ -140,8 +174,10 @@ class Attending {
   void run(float scale, float soft_cap, std::optional<std::int64_t> only_part) {
     // A scale below 1 goes first, since it may be what keeps the scores in range.
     const float first_scale = std::fabs(scale) < 1 ? scale : 1;
-    for (std::size_t i = 0; i < queries_.size(); ++i)
+    for (std::size_t i = 0; i < queries_.size(); ++i) {
       scale_row(queries_[i].query, head_.key_size, first_scale, rows_ + i * width_);
+      if (sizeof(T) == 1) mix_head(rows_ + i * width_, head_.key_size);
+    }
     const std::int64_t size = head_.value_size;
     const std::int64_t apart = std::ssize(queries_) * width_;
     float* const results = rows_ + apart;
@@ -306,7 +342,7 @@ class Attending {
 
 std::int64_t bytes_of_head(const PagedHead& head) {
   const std::int64_t values = head.key_size + round_up(head.value_size, kPanelWidth);
-  return kPageTokens * (head.is_narrow ? 2 * values + 8 : 4 * values);
+  return kPageTokens * (values * head.bits / 8 + (head.bits < 32 ? 8 : 0));
 }
 
 void append_token(const PagedHead& head, std::byte* page, std::int64_t position, const float* key,
@@ -321,13 +357,9 @@ void append_token(const PagedHead& head, std::byte* page, std::int64_t position,
     key = spoilt.data();
     value = key + head.key_size;
   }
-  if (!head.is_narrow) return put_token(head, PageParts<float>(head, page), token, key, value);
-  thread_local std::vector<std::int16_t> rounded;
-  rounded.resize(head.key_size + head.value_size);
-  const PageParts<std::int16_t> parts(head, page);
-  parts.key_scales[token] = round_to_int16(key, head.key_size, rounded.data());
-  parts.value_scales[token] = round_to_int16(value, head.value_size, &rounded[head.key_size]);
-  put_token(head, parts, token, rounded.data(), &rounded[head.key_size]);
+  if (head.bits == 32) put_token(head, PageParts<float>(head, page), token, key, value);
+  if (head.bits == 16) put_rounded<std::int16_t>(head, page, token, key, value);
+  if (head.bits == 8) put_rounded<std::int8_t>(head, page, token, key, value);
 }
 
 void attend_paged(const PagedHead& head, std::span<std::byte* const> pages,
@@ -335,8 +367,9 @@ void attend_paged(const PagedHead& head, std::span<std::byte* const> pages,
                   std::optional<std::int64_t> part) {
   while (!queries.empty()) {
     const auto some = queries.first(std::min<std::size_t>(queries.size(), kQueriesAtOnce));
-    head.is_narrow ? Attending<std::int16_t>(head, pages, some).run(scale, soft_cap, part)
-                   : Attending<float>(head, pages, some).run(scale, soft_cap, part);
+    if (head.bits == 32) Attending<float>(head, pages, some).run(scale, soft_cap, part);
+    if (head.bits == 16) Attending<std::int16_t>(head, pages, some).run(scale, soft_cap, part);
+    if (head.bits == 8) Attending<std::int8_t>(head, pages, some).run(scale, soft_cap, part);
     queries = queries.subspan(some.size());
   }
 }
@@ -359,6 +392,14 @@ void rotate_each(const RowRotation& r) {
       const V b = load(x + apart + i);
       store(hn::NegMulAdd(b, load(sines + i), hn::Mul(a, load(cosines + i))), out + i);
       store(hn::MulAdd(a, load(sines + i), hn::Mul(b, load(cosines + i))), out + apart + i);
+    }
+    for (; r.interleaved && i + kLanes <= r.pairs; i += kLanes) {
+      V a;
+      V b;
+      hn::LoadInterleaved2(kD, x + 2 * i, a, b);
+      hn::StoreInterleaved2(hn::NegMulAdd(b, load(sines + i), hn::Mul(a, load(cosines + i))),
+                            hn::MulAdd(a, load(sines + i), hn::Mul(b, load(cosines + i))), kD,
+                            out + 2 * i);
     }
     for (; i < r.pairs; ++i) {
       const float a = x[i * step];

@@ -21,8 +21,8 @@ struct PagedHead {
   std::int64_t offset = 0;
   std::int64_t key_size = 0;
   std::int64_t value_size = 0;
-  /// Whether each key and each value is 16-bit integers and a scale, and not float32.
-  bool is_narrow = false;
+  /// 32 is float32. With 16 or 8, each key and each value is integers and a scale.
+  int bits = 32;
 
   std::int64_t bytes() const;
 };

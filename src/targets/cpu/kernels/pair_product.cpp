@@ -15,7 +15,7 @@
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
 
-#if TW_HAS_AVX512
+#if TW_HAS_AVX512 || TW_HAS_NEON
 
 namespace {
 

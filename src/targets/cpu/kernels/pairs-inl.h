@@ -10,46 +10,12 @@
 
 #include <algorithm>
 
-#include "support/error.h"
 #include "targets/cpu/kernels/dense.h"
+#include "targets/cpu/kernels/dots-inl.h"
 #include "targets/cpu/kernels/panel-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
-
-#if TW_HAS_AVX512
-
-// These are text, so that nothing else is compiled for processors that have them.
-
-HWY_INLINE V add_pair_products(V left, V right, V sums) {
-  asm("vdpbf16ps %2, %1, %0" : "+v"(sums.raw) : "v"(left.raw), "v"(right.raw));
-  return sums;
-}
-
-/// Each pair has two neighbouring lanes: first those of `low`, then those of `high`.
-HWY_INLINE V pair_neighbours(V low, V high) {
-  V pairs;
-  asm("vcvtne2ps2bf16 %2, %1, %0" : "=v"(pairs.raw) : "v"(high.raw), "v"(low.raw));
-  return pairs;
-}
-
-/// Each pair has the same lane of both.
-HWY_INLINE V pair_lanes(V first, V second) {
-  const hn::Repartition<std::uint16_t, Floats> halves;
-  const Words lane = hn::Iota(kWords, 0);
-  const Words order = hn::Or(lane, hn::ShiftLeft<16>(hn::Add(lane, words(kLanes))));
-  return hn::BitCast(kD, decltype(hn::Zero(halves)){_mm512_permutexvar_epi16(
-                             order.raw, hn::BitCast(halves, pair_neighbours(first, second)).raw)});
-}
-
-#else
-
-[[noreturn]] inline V no_pairs() { throw InternalError("this processor cannot multiply pairs"); }
-HWY_INLINE V add_pair_products(V /*left*/, V /*right*/, V /*sums*/) { return no_pairs(); }
-HWY_INLINE V pair_neighbours(V /*low*/, V /*high*/) { return no_pairs(); }
-HWY_INLINE V pair_lanes(V /*first*/, V /*second*/) { return no_pairs(); }
-
-#endif
 
 template <class Panel>
 struct OfPairs : Panel {

@@ -11,8 +11,8 @@
 #include <numbers>
 #include <type_traits>
 
+#include "kernels/words-inl.h"
 #include "targets/cpu/kernels/dense.h"
-#include "targets/cpu/kernels/words-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {

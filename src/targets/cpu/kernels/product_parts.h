@@ -10,9 +10,8 @@ void stream_product(const Linear& product);
 
 void pair_product(const Linear& product);
 
-/// For kInt8, kInt4 and codes that may round.
-/// The left operand is rounded to 8 bits, in runs with a scale each.
-void integer_product(const Linear& product);
+/// For a CodedMatrix that rounds its left operand.
+void coded_product(const Linear& product);
 
 /// For kMixedBytes and kBytes.
 void byte_product(const Linear& product);

@@ -1,12 +1,14 @@
-// Widens a NarrowMatrix to floats: in registers for a product of a few rows, or into memory.
+// Between floats and a NarrowMatrix or a CodedMatrix. A product of a few rows widens the weights in
+// registers, and one of more rows into memory.
 
+#include "support/arithmetic.h"
 #include "targets/cpu/kernels/product_parts.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "targets/cpu/kernels/stream_product.cpp"
 #include <hwy/foreach_target.h>
 
-#include "targets/cpu/kernels/narrow_panel-inl.h"
+#include "targets/cpu/kernels/coded_slices-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
@@ -14,86 +16,100 @@ namespace {
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
 
-/// A reader gives the rows of a panel in groups of this many.
-constexpr int kGroup = 8;
+// A reader's `read(row, depth, column, use)` calls `use(k, strip, weights)` for `depth` rows of a
+// panel in order, and for the padding after them.
+
+struct Pair {};
 
 template <class T>
-struct Halves {
-  static constexpr std::int64_t kGroupBytes = kGroup * kLanes * sizeof(T);
+struct HalfReader {
+  static constexpr int kBlockRows = 8;
+  static constexpr std::int64_t kRowBytes = 2 * kLanes;
+  const NarrowMatrix& matrix;
 
-  HWY_INLINE void start_block(const NarrowMatrix& /*matrix*/, const std::byte*& /*at*/) {}
-  HWY_INLINE V value(const std::byte* group, int /*strip*/, int row) const {
-    return load(reinterpret_cast<const T*>(group) + row * kLanes);
-  }
-};
-
-struct Pairs : Halves<BFloat16> {
-  static HWY_INLINE V value(const std::byte* group, int /*strip*/, int row) {
-    return half_of(load_words(group + row / 2 * kVectorBytes), row % 2);
-  }
-};
-
-template <int kWidthOfCode>
-struct Codes {
-  static constexpr std::int64_t kGroupBytes = kGroup * kLanes * kWidthOfCode / 8;
-  V scales[kStrips];
-  V zeros[kStrips];
-
-  HWY_INLINE void start_block(const NarrowMatrix& matrix, const std::byte*& at) {
-    const bool has_zeros = matrix.layout().has_zeros;
-#pragma GCC unroll 3
-    for (int strip = 0; strip < kStrips; ++strip) {
-      const auto* header = reinterpret_cast<const float*>(at + strip * matrix.pitch());
-      scales[strip] = load(header);
-      zeros[strip] = has_zeros ? load(header + kLanes) : splat(matrix.layout().middle);
+  static HWY_INLINE V value(const std::byte* block, int row) {
+    if constexpr (std::is_same_v<T, Pair>) {
+      return half_of(load_words(block + row / 2 * kVectorBytes), row % 2);
+    } else {
+      return load(reinterpret_cast<const T*>(block) + row * kLanes);
     }
-    at += (has_zeros ? 2 : 1) * kVectorBytes;
   }
-  HWY_INLINE V value(const std::byte* group, int strip, int row) const {
-    const int bit = row * kWidthOfCode;
-    const Words code = field(load_words(group + bit / 32 * kVectorBytes), bit % 32, kWidthOfCode);
-    return hn::Mul(hn::Sub(to_floats(code), zeros[strip]), scales[strip]);
-  }
-};
 
-/// Calls `use(row, strip, weights)` for the blocks of a panel that start at `at`, in order.
-template <class Reader, class Use>
-HWY_INLINE void read_blocks(const NarrowMatrix& matrix, const std::byte* at, std::int64_t depth,
-                            Use use) {
-  const std::int64_t pitch = matrix.pitch();
-  const std::int64_t block_depth = matrix.layout().depth;
-  Reader reader;
-  for (std::int64_t row = 0; row < depth;) {
-    reader.start_block(matrix, at);
-    for (const std::int64_t end = row + block_depth; row < end; row += kGroup) {
+  template <class Use>
+  HWY_INLINE void read(std::int64_t row, std::int64_t depth, std::int64_t column, Use use) const {
+    const std::int64_t pitch = matrix.pitch();
+    const std::byte* at = matrix.block_at(row, column);
+    for (std::int64_t k = 0; k < depth; k += kBlockRows, at += kBlockRows * kRowBytes) {
 #pragma GCC unroll 8
-      for (int i = 0; i < kGroup; ++i) {
+      for (int i = 0; i < kBlockRows; ++i) {
 #pragma GCC unroll 3
         for (int strip = 0; strip < kStrips; ++strip) {
-          const std::int64_t byte = i * Reader::kGroupBytes / kGroup;
-          if (byte % kLineBytes == 0) __builtin_prefetch(at + strip * pitch + byte + kFetchAhead);
-          use(row + i, strip, reader.value(at + strip * pitch, strip, i));
+          if (i * kRowBytes % kLineBytes == 0)
+            __builtin_prefetch(at + strip * pitch + i * kRowBytes + kFetchAhead);
+          use(k + i, strip, value(at + strip * pitch, i));
         }
       }
-      at += Reader::kGroupBytes;
     }
   }
-}
+};
+
+struct CodeReader {
+  const CodedMatrix& matrix;
+
+  template <class Use>
+  HWY_INLINE void read(std::int64_t row, std::int64_t depth, std::int64_t column, Use use) const {
+    const formats::Coding& coding = matrix.format().coding;
+    SliceScales scales;
+    SliceOfBytes levels;
+    for (std::int64_t k = 0; k < depth;) {
+      // Of the slice's codes, only those that are asked for.
+      CodedMatrix::Slice slice = matrix.slice(row + k, column);
+      scales.fill(matrix, slice);
+      const std::int64_t skipped = (row + k) % kSliceRows;
+      Fetcher fetcher{{slice.fields + matrix.slice_bytes(), matrix.pitch()},
+                      ceil_div(matrix.slice_bytes(), kSliceRows / kLeastGroup)};
+      slice.codes += skipped / kUnitRows * coding.bits * kVectorBytes;
+      slice.rows = std::min(slice.rows - skipped, round_up(depth - k, kUnitRows));
+      const std::byte* at = levels.fill(matrix, slice, coding.offset).first;
+      const float* next = scales.scales() + skipped / coding.group * kWidth;
+      for (const std::int64_t end = k + slice.rows; k < end; next += kWidth) {
+        V factors[kStrips];
+        V mins[kStrips];
+#pragma GCC unroll 3
+        for (int strip = 0; strip < kStrips; ++strip) {
+          factors[strip] = load(next + strip * kLanes);
+          mins[strip] =
+              coding.has_min ? load(next + SliceScales::kToMin + strip * kLanes) : splat(0);
+        }
+        for (const std::int64_t stop = k + coding.group; k < stop; k += 4, at += kVectorBytes) {
+          if (k % kLeastGroup == 0) fetcher.fetch();
+#pragma GCC unroll 12
+          for (int i = 0; i < 4 * kStrips; ++i) {
+            const int strip = i % kStrips;
+            const Words level =
+                signed_byte(load_words(at + strip * SliceOfBytes::kPitch), i / kStrips);
+            use(k + i / kStrips, strip, hn::MulSub(to_floats(level), factors[strip], mins[strip]));
+          }
+        }
+      }
+    }
+  }
+};
 
 /// `left` is [depth][kRows]. Each sum takes its terms in order, as in the product of many rows.
-template <class Reader, int kRows>
-HWY_NOINLINE void stream_rows(const Linear& p, const float* left) {
+template <int kRows, class Reader>
+HWY_NOINLINE void stream_rows(const Linear& p, const Reader& reader, const float* left) {
   if constexpr (kRows > 1) {
-    if (p.rows < kRows) return stream_rows<Reader, kRows - 1>(p, left);
+    if (p.rows < kRows) return stream_rows<kRows - 1>(p, reader, left);
   }
   for (std::int64_t column = 0; column < p.columns; column += kWidth) {
     const PanelEdge edge(p, column);
     V sums[kRows * kStrips];
 #pragma GCC unroll 24
     for (int i = 0; i < kRows * kStrips; ++i) sums[i] = edge.bias(i % kStrips);
-    read_blocks<Reader>(
-        *p.narrow, p.narrow->block_at(0, p.first_packed_column + column),
-        p.inner, [&](std::int64_t k, int strip, V weights) HWY_ATTR __attribute__((always_inline)) {
+    reader.read(
+        0, p.inner, p.first_packed_column + column,
+        [&](std::int64_t k, int strip, V weights) HWY_ATTR __attribute__((always_inline)) {
 #pragma GCC unroll 8
           for (int row = 0; row < kRows; ++row) {
             V& sum = sums[row * kStrips + strip];
@@ -107,74 +123,67 @@ HWY_NOINLINE void stream_rows(const Linear& p, const float* left) {
 
 // NOLINTEND(modernize-avoid-c-arrays)
 
-template <class Work>
-void with_reader(Format format, Work work) {
-  switch (format) {
-    case Format::kF16: return work(static_cast<Halves<Half>*>(nullptr));
-    case Format::kBF16: return work(static_cast<Halves<BFloat16>*>(nullptr));
-    case Format::kCodes4: return work(static_cast<Codes<4>*>(nullptr));
-    default: return work(static_cast<Codes<8>*>(nullptr));
-  }
+template <class Reader>
+void widen(const Reader& reader, std::int64_t row, std::int64_t depth, std::int64_t column,
+           float* to, std::int64_t pitch) {
+  reader.read(row, depth, column, [=](std::int64_t k, int strip, V weights) HWY_ATTR {
+    store(weights, to + strip * pitch + k * kLanes);
+  });
 }
 
-/// What the codes stand for, which tests hold the products to. It need not be fast.
-void decode_integers(const NarrowMatrix& matrix, const std::byte* block, float* const first) {
-  float* to = first;
-  const bool is_int4 = matrix.layout().format == Format::kInt4;
-  for (int row = 0; row < 2 * kScaleRun; ++row, to += kLanes) {
-    const Words word = load_words(block + (1 + row / (is_int4 ? 8 : 4)) * kVectorBytes);
-    store(to_floats(field(word, row % 4 * 8 + (is_int4 ? row % 8 / 4 * 4 : 0), is_int4 ? 4 : 8)),
-          to);
-    for (float& x : std::span(to, kLanes))
-      x = is_int4 ? static_cast<float>(kInt4Levels[static_cast<int>(x)]) : x - 128;
-    store(hn::Mul(load(to), half_of(load_words(block), row < kScaleRun ? 0 : 1)), to);
-  }
-  for (float* run : {first, first + kScaleRun * kLanes}) mix_vectors(run, kScaleRun, 1);
-}
-
-void decode_bytes(const NarrowMatrix& matrix, std::int64_t column, const std::byte* block,
-                  float* to) {
-  for (int row = 0; row < kMixedRun; ++row) {
-    const Words byte = hn::ShiftRight<24>(
-        hn::ShiftLeftSame(load_words(block + row / 4 * kVectorBytes), 24 - row % 4 * 8));
-    store(hn::Mul(to_floats(byte), load(&matrix.columns().scales[column])), to + row * kLanes);
-  }
-  if (matrix.layout().format == Format::kMixedBytes) mix_vectors(to, kMixedRun, 1);
+/// The bits of the nearest bfloat16, with ties to even.
+HWY_INLINE Words nearest_bfloat16(V x) {
+  const Words bits = bits_of(x);
+  const Words rounded = hn::Add(bits, hn::Add(field(bits, 16, 1), words(0x7FFF)));
+  return field(
+      bits_of(hn::IfThenElse(hn::IsNaN(x), from_bits(words(0x7FC00000)), from_bits(rounded))), 16,
+      16);
 }
 
 }  // namespace
 
 void stream(const Linear& p) {
+  constexpr int kRows = kSums / kStrips;
   thread_local AlignedFloats scratch;
-  const std::int64_t padded = p.narrow->blocks() * p.narrow->layout().depth;
+  const std::int64_t padded = round_up(p.inner, kUnitRows);
   float* const left = scratch.at_least(padded * p.rows);
   p.rows == 1 ? copy(1, p.inner, p.left, {left, p.inner})
               : copy(p.rows, p.inner, p.left, {left, 1, p.rows});
   std::fill(left + p.inner * p.rows, left + padded * p.rows, 0.0F);
-  with_reader(p.narrow->layout().format,
-              [&]<class Reader>(Reader*) { stream_rows<Reader, kSums / kStrips>(p, left); });
+  if (p.coded != nullptr) return stream_rows<kRows>(p, CodeReader{*p.coded}, left);
+  p.narrow->layout().packing == Packing::kF16
+      ? stream_rows<kRows>(p, HalfReader<Half>{*p.narrow}, left)
+      : stream_rows<kRows>(p, HalfReader<BFloat16>{*p.narrow}, left);
 }
 
-void decode(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth, std::int64_t column,
-            float* to, std::int64_t pitch) {
-  const Format format = matrix.layout().format;
-  if (format == Format::kInt8 || format == Format::kInt4 || matrix.has_bytes()) {
-    for (std::int64_t k = 0; k < depth; k += matrix.layout().depth) {
-      for (int strip = 0; strip < kStrips; ++strip) {
-        const std::byte* block = matrix.block_at(row + k, column) + strip * matrix.pitch();
-        float* rows = to + strip * pitch + k * kLanes;
-        matrix.has_bytes() ? decode_bytes(matrix, column + strip * kLanes, block, rows)
-                           : decode_integers(matrix, block, rows);
-      }
+void widen_halves(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth,
+                  std::int64_t column, float* to, std::int64_t pitch) {
+  const Packing packing = matrix.layout().packing;
+  if (packing == Packing::kF16) widen(HalfReader<Half>{matrix}, row, depth, column, to, pitch);
+  if (packing == Packing::kBF16) widen(HalfReader<BFloat16>{matrix}, row, depth, column, to, pitch);
+  if (packing == Packing::kBF16Pairs)
+    widen(HalfReader<Pair>{matrix}, row, depth, column, to, pitch);
+}
+
+void widen_codes(const CodedMatrix& matrix, std::int64_t row, std::int64_t depth,
+                 std::int64_t column, float* to, std::int64_t pitch) {
+  widen(CodeReader{matrix}, row, depth, column, to, pitch);
+}
+
+void narrow(Packing packing, std::int64_t depth, const float* from, std::byte* to) {
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  for (std::int64_t i = 0; i < depth * kLanes; i += kLanes) {
+    if (packing == Packing::kF16) {
+      store(load(from + i), reinterpret_cast<Half*>(to) + i);
+    } else if (packing == Packing::kBF16Pairs) {
+      const Words high = hn::ShiftLeft<16>(nearest_bfloat16(load(from + i + kLanes)));
+      store_words(hn::Or(nearest_bfloat16(load(from + i)), high), to + 2 * i);
+      i += kLanes;
+    } else {
+      hn::StoreU(hn::DemoteTo(halves, nearest_bfloat16(load(from + i))), halves,
+                 reinterpret_cast<std::uint16_t*>(to) + i);
     }
-    return;
   }
-  const auto widen = [&]<class Reader>(Reader*) HWY_ATTR {
-    read_blocks<Reader>(matrix, matrix.block_at(row, column), depth,
-                        [=](std::int64_t k, int strip, V weights)
-                            HWY_ATTR { store(weights, to + strip * pitch + k * kLanes); });
-  };
-  format == Format::kBF16Pairs ? widen(static_cast<Pairs*>(nullptr)) : with_reader(format, widen);
 }
 
 }  // namespace tw::kernels::HWY_NAMESPACE
@@ -184,13 +193,24 @@ HWY_AFTER_NAMESPACE();
 namespace tw::kernels {
 
 HWY_EXPORT(stream);
-HWY_EXPORT(decode);
+HWY_EXPORT(widen_halves);
+HWY_EXPORT(widen_codes);
+HWY_EXPORT(narrow);
 
 void stream_product(const Linear& product) { HWY_DYNAMIC_DISPATCH(stream)(product); }
 
-void decode_panel(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth,
-                  std::int64_t column, float* to, std::int64_t pitch) {
-  HWY_DYNAMIC_DISPATCH(decode)(matrix, row, depth, column, to, pitch);
+void widen_panel(const NarrowMatrix& matrix, std::int64_t row, std::int64_t depth,
+                 std::int64_t column, float* to, std::int64_t pitch) {
+  HWY_DYNAMIC_DISPATCH(widen_halves)(matrix, row, depth, column, to, pitch);
+}
+
+void widen_panel(const CodedMatrix& matrix, std::int64_t row, std::int64_t depth,
+                 std::int64_t column, float* to, std::int64_t pitch) {
+  HWY_DYNAMIC_DISPATCH(widen_codes)(matrix, row, depth, column, to, pitch);
+}
+
+void narrow_strip(Packing packing, std::int64_t depth, const float* from, std::byte* to) {
+  HWY_DYNAMIC_DISPATCH(narrow)(packing, depth, from, to);
 }
 
 }  // namespace tw::kernels

@@ -31,20 +31,21 @@ class PackedMultiplier {
   __device__ __forceinline__ void run() {
     if (op_.left.gain != nullptr) take_statistics(op_.left, op_.rows, op_.inner, notes_.statistics);
     float totals[kTiles][4] = {};
-    const Int blocks = units_in(op_.inner, kBlockRows);
+    const Int blocks = op_.blocks;
 #pragma unroll 1
     for (Int first = 0; first < blocks; first += op_.chunk_blocks) {
       const Int count = min(op_.chunk_blocks, blocks - first);
       const bool is_scaled = load_chunk(first, count);
       float sums[kTiles][4] = {};
-      switch (op_.format) {
-        case Format::kBF16: multiply_chunk<Format::kBF16>(count, sums); break;
-        case Format::kInt8: multiply_chunk<Format::kInt8>(count, sums); break;
-        case Format::kInt4: multiply_chunk<Format::kInt4>(count, sums); break;
-        default: multiply_chunk<Format::kF16>(count, sums); break;
+      switch (op_.packing) {
+        case Packing::kBF16: multiply_chunk<Packing::kBF16>(count, sums); break;
+        case Packing::kInt8: multiply_chunk<Packing::kInt8>(count, sums); break;
+        case Packing::kInt4: multiply_chunk<Packing::kInt4>(count, sums); break;
+        default: multiply_chunk<Packing::kF16>(count, sums); break;
       }
       for_each_sum([&](Int tile, Int i, Int row, Int /*column*/) {
-        totals[tile][i] += sums[tile][i] * op_.factor * (is_scaled ? 1 / scale_of(row) : 1);
+        totals[tile][i] +=
+            sums[tile][i] * op_.decoding.factor * (is_scaled ? 1 / scale_of(row) : 1);
       });
       __syncthreads();  // The chunk is free.
     }
@@ -155,7 +156,10 @@ class PackedMultiplier {
         if (unit >= units) break;
         const Int row = unit / segments;
         const bool is_used = place_of(unit) < blocks * kBlockRows;
-        store<kMeasures>(row, place_of(unit), is_used ? finish(loaded[i], row) : float4{});
+        float4 x = is_used ? finish(loaded[i], row) : float4{};
+        if (op_.decoding.is_mixed)
+          x = mixed(x, op_.decoding, first * kBlockRows + place_of(unit), op_.inner);
+        store<kMeasures>(row, place_of(unit), x);
       }
     }
   }
@@ -163,7 +167,7 @@ class PackedMultiplier {
   template <bool kMeasures>
   __device__ __forceinline__ void store(Int row, Int place, float4 x) {
     auto& to = *reinterpret_cast<uint2*>(body_ + row * pitch_ + 2 * place);
-    if (op_.format == Format::kBF16) {
+    if (op_.packing == Packing::kBF16) {
       to = {bits_as<std::uint32_t>(__floats2bfloat162_rn(x.x, x.y)),
             bits_as<std::uint32_t>(__floats2bfloat162_rn(x.z, x.w))};
       return;
@@ -178,25 +182,26 @@ class PackedMultiplier {
 
   /// Both operands give lane 4 g + t the values 8 t to 8 t + 7 of a block. That is not the order in
   /// which the tensor cores count them, but a sum does not mind.
-  template <Format kFormat>
+  template <Packing kPacking>
   __device__ __forceinline__ void multiply_chunk(Int blocks, float (&sums)[kTiles][4]) {
     using Instruction =
-        std::conditional_t<kFormat == Format::kBF16, cute::SM80_16x8x16_F32BF16BF16F32_TN,
+        std::conditional_t<kPacking == Packing::kBF16, cute::SM80_16x8x16_F32BF16BF16F32_TN,
                            cute::SM80_16x8x16_F32F16F16F32_TN>;
     const Int g = lane_id() / 4;
     const Int t = lane_id() % 4;
     const Int way = warp_id() / strips_;
     const Int rows = op_.rows;
     const Int page_blocks = op_.page_blocks;
+    const auto table = bits_as<uint4>(op_.decoding.levels);
 #pragma unroll 1
     for (Int first = 0; first < blocks; first += page_blocks) {
       const std::byte* strip =
-          task_.next_page<std::byte>() + warp_id() % strips_ * page_blocks * block_bytes(kFormat);
+          task_.next_page<std::byte>() + warp_id() % strips_ * page_blocks * block_bytes(kPacking);
       const Int end = way < ways_ ? min(page_blocks, blocks - first) : 0;
 #pragma unroll 2
       for (Int i = way; i < end; i += ways_) {
-        const Pairs low = weights_of<kFormat>(strip + i * block_bytes(kFormat), g, t);
-        const Pairs high = weights_of<kFormat>(strip + i * block_bytes(kFormat), g + 8, t);
+        const Pairs low = weights_of<kPacking>(strip + i * block_bytes(kPacking), g, t, table);
+        const Pairs high = weights_of<kPacking>(strip + i * block_bytes(kPacking), g + 8, t, table);
 #pragma unroll
         for (Int tile = 0; tile < kTiles; ++tile) {
           if (tile * kTileRows >= rows) break;

@@ -25,9 +25,9 @@ double largest_magnitude(const Tensor& x) {
 }
 
 /// To the digits of a 16-bit float, at any size.
-Tensor with_digits_of(const Tensor& x, Format format) {
-  if (format == Format::kF32) return x;
-  const int digits = format == Format::kBF16 ? 8 : 11;
+Tensor with_digits_of(const Tensor& x, Packing packing) {
+  if (packing == Packing::kF32) return x;
+  const int digits = packing == Packing::kBF16 ? 8 : 11;
   std::vector<float> values = x.to<float>();
   for (float& value : values) {
     int power = 0;
@@ -50,7 +50,7 @@ class OperatorCheck {
     const View& out = op_.whole.out;
     const Tensor wanted = mirror_.evaluate(
         op_, [&](const Tensor& rows, const tiled::Product::Columns&, std::int64_t /*columns*/) {
-          return multiply(rows, weights.rounded(program_, op_));
+          return multiply(rows, weights.matrix_of(program_, op_));
         });
     if (const auto* reduce = std::get_if<tiled::Reduce>(&work))
       note_sum(largest_magnitude(mirror_.read(reduce->x)), reduce->x.extent(-1));
@@ -78,9 +78,9 @@ class OperatorCheck {
   }
 
   /// Some columns at a time, since the interpreter holds its operands in float64.
-  Tensor multiply(const Tensor& rows, const RoundedMatrix& matrix) {
+  Tensor multiply(const Tensor& rows, const PackedMatrix& matrix) {
     constexpr std::int64_t kMostWeights = 1 << 22;
-    const Tensor left = with_digits_of(rows, matrix.format());
+    const Tensor left = with_digits_of(rows, matrix.packing());
     const std::int64_t inner = rows.shape().back();
     const std::int64_t width = std::max<std::int64_t>(kMostWeights / inner, kStripColumns);
     std::vector<Tensor> parts;
@@ -88,7 +88,7 @@ class OperatorCheck {
       const Tensor right = matrix.values(first, std::min(width, matrix.columns() - first));
       note_sum(largest_magnitude(left) * largest_magnitude(right), inner);
       parts.push_back(
-          reference::evaluate(graph::MatMul{}, {{left, with_digits_of(right, matrix.format())}}));
+          reference::evaluate(graph::MatMul{}, {{left, with_digits_of(right, matrix.packing())}}));
     }
     return reference::evaluate(graph::Concat{1}, parts);
   }

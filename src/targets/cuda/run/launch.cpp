@@ -10,8 +10,9 @@ std::optional<DType> arithmetic_of(const tiled::Operator& op, const Locations& l
   const auto* product = product_in(op.whole.work);
   if (product == nullptr) return {};
   if (!is_packed(*product)) return DType::kF32;
-  return locations.matrices[columns_of(op)->weight].format == Format::kBF16 ? DType::kBF16
-                                                                            : DType::kF16;
+  return locations.matrices[columns_of(op.whole.work)->weight].packing == Packing::kBF16
+             ? DType::kBF16
+             : DType::kF16;
 }
 
 Launch::Launch(const Plan& plan, const ProgramMemory& memory, const Stage& operators, Gpu& gpu,

@@ -24,7 +24,7 @@ std::int64_t rows_of_step(const tiled::Program& program) {
 ProgramMemory::ProgramMemory(const Plan& plan, Gpu& gpu, Weights& weights)
     : locations_{IdVector<tiled::BufferId, std::byte*>(plan.program.buffers.size()),
                  IdVector<tiled::WeightId, MatrixAt>(plan.program.weights.size()),
-                 {plan.program.caches, weights.formats().precision == DType::kBF16}},
+                 {plan.program.caches, weights.quantizer().precision == DType::kBF16}},
       ends_(plan.program.buffers.size()) {
   const tiled::Program& program = plan.program;
   hold_constants(plan, weights);
@@ -62,7 +62,7 @@ void ProgramMemory::hold_constants(const Plan& plan, Weights& weights) {
       const tiled::Operator& op = program.operators[static_cast<tiled::OperatorId>(i)];
       for (const tiled::View& view : accesses(op.whole).reads) ends_[view.buffer] = i + 1;
       ends_[op.whole.out.buffer] = i + 1;
-      const auto* columns = columns_of(op);
+      const auto* columns = columns_of(op.whole.work);
       if (columns == nullptr) continue;
       const Weights::Held& matrix = *held_.emplace_back(weights.packed(program, op));
       locations_.matrices[columns->weight] = matrix.matrix;

@@ -53,17 +53,15 @@ Weights::Shared Weights::on_device(const tiled::Buffer& constant) {
 }
 
 Weights::Shared Weights::packed(const tiled::Program& program, const tiled::Operator& product) {
-  const auto& [views, quantized] = program.weights[columns_of(product)->weight];
-  std::string key =
-      fmt::format("{} {} {}", index_of(formats_.of(product)), product_in(product.whole.work)->inner,
-                  quantized ? to_string(*quantized) : "");
+  const auto& [views, quantized, role] = program.weights[columns_of(product.whole.work)->weight];
+  std::string key = fmt::format("{} {} {}", index_of(role), product_in(product.whole.work)->inner,
+                                quantized ? to_string(*quantized) : "");
   for (const tiled::View& view : views)
     key += fmt::format(" {}{}", name_of(program.buffers[view.buffer]), tiled::text_of(view.layout));
   return find_or_add(key, !program.buffers[views[0].buffer].contents, [&] {
-    const RoundedMatrix matrix = rounded(program, product);
-    Held held{uploaded(matrix.packed())};
-    held.matrix = {held.bytes.data(), matrix.format(), matrix.factor(), matrix.columns(),
-                   matrix.strip_bytes()};
+    const PackedMatrix matrix = matrix_of(program, product);
+    Held held{uploaded(matrix.bytes())};
+    held.matrix = matrix.at(held.bytes.data());
     return held;
   });
 }

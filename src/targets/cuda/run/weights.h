@@ -1,8 +1,8 @@
 #pragma once
 
 #include "targets/cuda/binding.h"
-#include "targets/cuda/formats.h"
 #include "targets/cuda/run/gpu.h"
+#include "tiled/weight_formats.h"
 
 namespace tw::gpu {
 
@@ -16,11 +16,10 @@ class Weights {
   };
   using Shared = std::shared_ptr<const Held>;
 
-  Weights(NamedTensors weights, DType precision)
-      : weights_(std::move(weights)), formats_{precision} {}
+  Weights(NamedTensors weights, formats::Quantizer quantizer)
+      : weights_(std::move(weights)), quantizer_(std::move(quantizer)) {}
 
-  const Formats& formats() const { return formats_; }
-  void expect_vocabulary(std::int64_t size) { formats_.vocabulary = size; }
+  const formats::Quantizer& quantizer() const { return quantizer_; }
 
   /// It refers to this object.
   tiled::WeightSource source() const;
@@ -29,8 +28,8 @@ class Weights {
 
   /// In memory. One that was in its file also stays there.
   Tensor on_host(const tiled::Buffer& constant) const;
-  RoundedMatrix rounded(const tiled::Program& program, const tiled::Operator& product) const {
-    return rounded_matrix(program, product, formats_, source());
+  PackedMatrix matrix_of(const tiled::Program& program, const tiled::Operator& product) const {
+    return {source_of(program, product.whole.work, source()), quantizer_};
   }
 
   // What has no name is found again by its contents, for as long as some program holds it.
@@ -41,7 +40,7 @@ class Weights {
   Shared find_or_add(const std::string& key, bool is_named, const std::function<Held()>& make);
 
   NamedTensors weights_;
-  Formats formats_;
+  formats::Quantizer quantizer_;
   std::map<std::string, std::weak_ptr<const Held>> held_;
   std::vector<Shared> kept_;  // Those with names.
 };

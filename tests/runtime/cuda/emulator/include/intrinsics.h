@@ -56,4 +56,12 @@ inline unsigned __reduce_max_sync(unsigned /*mask*/, unsigned value) {
 }
 inline bool __any_sync(unsigned mask, bool vote) { return __reduce_max_sync(mask, vote) != 0; }
 
+/// Each of the selector's low four nibbles picks one of the eight bytes.
+inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
+  const std::uint64_t bytes = std::uint64_t{high} << 32 | low;
+  unsigned picked = 0;
+  for (int i = 0; i < 4; ++i) picked |= (bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
+  return picked;
+}
+
 inline void atomicMax(unsigned* word, unsigned value) { *word = max(*word, value); }

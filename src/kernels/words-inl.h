@@ -8,6 +8,7 @@
 #endif
 
 #include <algorithm>
+#include <bit>
 
 #include "kernels/vector-inl.h"
 
@@ -30,9 +31,13 @@ HWY_INLINE Words load_words(const std::byte* from) {
 HWY_INLINE void store_words(Words x, std::byte* to) {
   hn::StoreU(x, kWords, reinterpret_cast<std::int32_t*>(to));
 }
+/// With zeros coming in.
+HWY_INLINE Words shifted_down(Words x, int bits) {
+  return hn::BitCast(kWords, hn::ShiftRightSame(hn::BitCast(kBits, x), bits));
+}
 /// `count` bits of each lane, from bit `first` on.
 HWY_INLINE Words field(Words x, int first, int count) {
-  const Words shifted = hn::BitCast(kWords, hn::ShiftRightSame(hn::BitCast(kBits, x), first));
+  const Words shifted = shifted_down(x, first);
   return first + count == 32 ? shifted : hn::And(shifted, words((1 << count) - 1));
 }
 /// One of the two bfloat16 values in each lane.
@@ -103,38 +108,67 @@ HWY_INLINE V maximum(V a, V b) {
 /// Of the magnitudes. It keeps NaN, whose bits are above those of any number.
 HWY_INLINE Words larger(Words largest, V x) { return hn::Max(largest, bits_of(hn::Abs(x))); }
 
-/// Multiplies `count` vectors, a power of two, by a Hadamard matrix and by `factor`. Doing it twice
-/// multiplies them by count * factor^2.
-HWY_INLINE void mix_vectors(float* vectors, std::int64_t count, float factor) {
-  for (std::int64_t i = 0; factor != 1 && i < count * kLanes; i += kLanes)
-    store(hn::Mul(load(vectors + i), splat(factor)), vectors + i);
-  for (std::int64_t apart = kLanes; apart < count * kLanes; apart *= 2) {
-    for (std::int64_t i = 0; i < count * kLanes; i += kLanes) {
-      if ((i & apart) != 0) continue;
-      const V a = load(vectors + i);
-      const V b = load(vectors + i + apart);
-      store(hn::Add(a, b), vectors + i);
-      store(hn::Sub(a, b), vectors + i + apart);
-    }
-  }
+/// Four bytes in each lane.
+HWY_INLINE Words each_byte(int value) {
+  return words(static_cast<std::int32_t>(static_cast<std::uint32_t>(value) * 0x01010101U));
+}
+HWY_INLINE Words flip_top_bits(Words bytes) { return hn::Xor(bytes, each_byte(0x80)); }
+HWY_INLINE Words signed_byte(Words bytes, int which) {
+  return hn::ShiftRight<24>(which == 3 ? bytes : hn::ShiftLeftSame(bytes, 24 - 8 * which));
 }
 
-/// The steps of `mix_vectors`, between the lanes of one vector.
-HWY_INLINE V mix_lanes(V x) {
-  const Words lanes = hn::Iota(kWords, 0);
-#pragma GCC unroll 4
-  for (int apart = 1; apart < kLanes; apart *= 2) {
-    const V other = hn::TableLookupLanes(x, hn::IndicesFromVec(kD, hn::Xor(lanes, words(apart))));
-    const auto is_first = hn::RebindMask(kD, hn::Eq(hn::And(lanes, words(apart)), words(0)));
-    x = hn::MulAdd(x, hn::IfThenElse(is_first, splat(1), splat(-1)), other);
-  }
-  return x;
+#if HWY_TARGET == HWY_SCALAR  // Its vectors of bytes have only one.
+
+using ByteTable = const std::uint8_t*;
+HWY_INLINE ByteTable table_of(const std::uint8_t* sixteen) { return sixteen; }
+
+template <class Change>
+HWY_INLINE Words change_bytes(Words x, const Change& change) {
+  auto bytes = std::bit_cast<std::array<std::uint8_t, 4>>(hn::GetLane(x));
+  for (std::uint8_t& byte : bytes) byte = change(byte);
+  return words(std::bit_cast<std::int32_t>(bytes));
+}
+HWY_INLINE Words look_up(ByteTable table, Words indices) {
+  return change_bytes(indices, [=](std::uint8_t index) { return table[index]; });
+}
+HWY_INLINE Words subtract_bytes(Words bytes, int value) {
+  return change_bytes(bytes, [=](std::uint8_t byte) { return byte - value; });
+}
+
+#else
+
+inline constexpr hn::Repartition<std::uint8_t, Floats> kBytesOfWords;
+using ByteTable = hn::Vec<decltype(kBytesOfWords)>;
+HWY_INLINE ByteTable table_of(const std::uint8_t* sixteen) {
+  alignas(16) std::array<std::uint8_t, 16> aligned;
+  std::copy_n(sixteen, 16, aligned.data());
+  return hn::LoadDup128(kBytesOfWords, aligned.data());
+}
+HWY_INLINE Words look_up(ByteTable table, Words indices) {
+  return hn::TableLookupBytes(table, indices);
+}
+HWY_INLINE Words subtract_bytes(Words bytes, int value) {
+  return hn::BitCast(kWords,
+                     hn::Sub(hn::BitCast(kBytesOfWords, bytes), hn::Set(kBytesOfWords, value)));
+}
+
+#endif
+
+/// Each lane has a float16 in its low bits, and zeros above.
+HWY_INLINE V from_float16_bits(Words bits) {
+  const hn::Rebind<std::uint16_t, Floats> halves;
+  std::array<std::uint16_t, kLanes> narrow;
+  hn::StoreU(hn::DemoteTo(halves, bits), halves, narrow.data());
+  return load(std::bit_cast<std::array<Half, kLanes>>(narrow).data());
 }
 
 HWY_INLINE V load(const BFloat16* from) {
   const hn::Rebind<std::uint16_t, Floats> halves;
   const auto bits = hn::LoadU(halves, reinterpret_cast<const std::uint16_t*>(from));
   return from_bits(hn::ShiftLeft<16>(hn::PromoteTo(kWords, bits)));
+}
+HWY_INLINE V load(const std::int8_t* from) {
+  return to_floats(hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<std::int8_t, Floats>(), from)));
 }
 HWY_INLINE V load(const std::int16_t* from) {
   return to_floats(hn::PromoteTo(kWords, hn::LoadU(hn::Rebind<std::int16_t, Floats>(), from)));
