@@ -2,8 +2,8 @@
 
 PYTHONPATH=build/release/python build/venv/bin/python bench/chat_users.py --llama build/llama/bin
 
-serving.py says how to build llama.cpp. The users share a system prompt, start together, and ask
-again as soon as they have a reply. Every round starts its servers anew, with nothing cached.
+llama_programs.py says how to build llama.cpp. The users share a system prompt, start together,
+and ask again as soon as they have a reply. Each round starts new servers, with nothing cached.
 """
 
 import argparse
@@ -21,7 +21,7 @@ import no_telemetry  # noqa: F401
 # isort: split
 from chat_prompts import VARIED
 from common import verdict
-from llama_server import gguf_of, llama_command
+from llama_programs import gguf_of, llama_command
 from servers import TILEWRIGHT_SERVE, Server, serve
 from tilewright._generator import fetch_decoder
 from tilewright.text import Tokenizer
@@ -117,7 +117,7 @@ def main() -> None:
         assert template
         print(template.source, end="", file=file, flush=True)
         for flags in arguments.peer_flags if arguments.llama else []:
-            model = gguf_of(folder, "int8", arguments.llama, arguments.llama / Path(MODEL).name)
+            model = gguf_of(folder, "Q8_0", arguments.llama, MODEL)
             commands[flags] = llama_command(
                 arguments.llama, model, [*flags.split(), "--chat-template-file", file.name]
             )

@@ -2,9 +2,7 @@
 
 PYTHONPATH=build/release/python build/venv/bin/python bench/serving.py [--llama build/llama/bin]
 
-For --llama, install gguf, unpack llama-cpp-python's source package, remove vendor/llama.cpp/.git,
-and build llama-server and llama-quantize from that folder, with -DGGML_NATIVE=ON and
--DLLAMA_USE_PREBUILT_UI=OFF.
+llama_programs.py says how to build llama.cpp.
 
 Each generator sees each prompt once, since it would draft from its own earlier reply. Speeds are
 tokens a second after the first token, and include the draft model's pass over the prompt.
@@ -26,6 +24,7 @@ import no_telemetry  # noqa: F401
 # isort: split
 from chat_prompts import EDITS, VARIED
 from common import THREADS, verdict
+from llama_programs import FILE_TYPES, gguf_of, llama_command
 from servers import Server, serve
 from tilewright import Generator, Usage
 from tilewright._generator import fetch_decoder
@@ -37,8 +36,8 @@ TURN_SECONDS = 0.15
 PAUSE_SECONDS = 0.005  # Until the last contender's threads have stopped spinning.
 # llama.cpp's draft model and flags: the best two of ten settings, on other prompts.
 PEER_SPECULATION = [
-    ("int4", "--spec-type draft-simple --spec-draft-n-max 7 --spec-draft-p-min 0.5"),
-    ("int8", "--spec-type draft-simple --spec-draft-n-max 15 --spec-draft-p-min 0.7"),
+    ("Q4_0", "--spec-type draft-simple --spec-draft-n-max 7 --spec-draft-p-min 0.5"),
+    ("Q8_0", "--spec-type draft-simple --spec-draft-n-max 15 --spec-draft-p-min 0.7"),
 ]
 
 
@@ -83,18 +82,15 @@ def side_by_side(
 
 def start_peers(stack: contextlib.ExitStack, precision: str, programs: Path) -> list[Server]:
     """At its defaults, and then with each way to speculate."""
-    from llama_server import gguf_of, llama_command  # Only this needs the gguf package.
 
-    def file_of(model: str, precision: str) -> Path:
-        return gguf_of(
-            fetch_decoder(model).folder, precision, programs, programs / Path(model).name
-        )
+    def file_of(model: str, kind: str) -> Path:
+        return gguf_of(fetch_decoder(model).folder, kind, programs, model)
 
     settings = [
         ["--spec-draft-model", str(file_of(DRAFT, draft)), *flags.split()]
         for draft, flags in PEER_SPECULATION
     ]
-    model = file_of(MODEL, precision)
+    model = file_of(MODEL, FILE_TYPES[precision])
     alone = ["--ctx-size", "1024", "--parallel", "1", "--cache-ram", "0"]
     commands = [llama_command(programs, model, alone + flags) for flags in [[], *settings]]
     return [stack.enter_context(serve(command)) for command in commands]

@@ -110,7 +110,9 @@ class Generator:
         files = fetch_decoder(model, revision)
         self.path, self._text_source = files.path, files.text_source
         draft_path = "" if draft is None else fetch_decoder(draft).path
-        self._generator = _native.Generator(self.path, *options, draft_path, tile_count, chip_count, bits)
+        self._generator = _native.Generator(
+            self.path, *options, draft_path, tile_count, chip_count, bits
+        )
         self.vocabulary = self._generator.vocabulary()
         self.context = self._generator.context()
         self.stop_tokens = tuple(self._generator.stop_tokens())

@@ -87,6 +87,10 @@ Role role_of_filters(std::int64_t channels, std::int64_t filters, std::int64_t g
                                                                        : Role::kThinFilter;
 }
 
+Role Quantizer::as_it_matters(Role role) const {
+  return role == Role::kOutputLayer && !(decodes && precision == DType::kI4) ? Role::kLayer : role;
+}
+
 std::optional<WeightFormat> Quantizer::format_of(const Source& source) const {
   if (source.nbits) return nbits_format(source);
   if (const std::optional<Coded> own = rows_in_file(source)) return own->format;

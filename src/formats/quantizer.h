@@ -61,6 +61,8 @@ struct Quantizer {
   std::optional<WeightCache> cache = {};
 
   bool makes_integers() const { return precision == DType::kI8 || precision == DType::kI4; }
+  /// One role for all that get the same formats, so that a weight with several is held once.
+  Role as_it_matters(Role role) const;
   /// The file's own integers, or else those that the precision asks for. Nothing if the matrix is
   /// to be floats, whose type is the target's choice.
   std::optional<WeightFormat> format_of(const Source& source) const;

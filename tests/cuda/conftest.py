@@ -19,6 +19,8 @@ EMULATED = ROOT / "build/release/emulated"
 BUILD = Path(os.environ.get("TILEWRIGHT_BUILD", EMULATED)).resolve()
 sys.path.insert(0, str(BUILD / "python"))
 
+os.environ["TILEWRIGHT_CACHE_GB"] = "0"  # Leaves the user's cache of weights alone.
+
 
 @pytest.fixture(autouse=True)
 def _built():

@@ -9,6 +9,7 @@ import pytest
 
 from checkpoints import CONFIGS, weights_of, write_folder
 from exports import VOCABULARY, Built, Plain, greedy
+from ggufs import write_mixture
 from models import Net, encoder, tokens
 
 CUDA = ["--target", "cuda"]
@@ -34,6 +35,12 @@ def test_other_precisions(tw, tmp_path, emulate, precision, error):
     emulate(capability=80)
     arguments = [write_folder(tmp_path / "model"), *flags(PROMPTS, 4), "--precision", precision]
     assert tw.json("generate", *arguments, "--check")["relative_error"] < error
+
+
+def test_a_gguf_file_of_every_type(tw, tmp_path):
+    path, _ = write_mixture(tmp_path / "model.gguf")
+    report = tw.json("generate", path, *flags([[1, 2, 3]], 2), "--check")
+    assert report["relative_error"] < 5e-3
 
 
 @pytest.mark.parametrize("keys", [{}, {"model_type": "mistral", "sliding_window": 700}])

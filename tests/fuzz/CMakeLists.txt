@@ -10,7 +10,8 @@ include(${top}/cmake/Dependencies.cmake)
 set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/profile exchange/* compile/plan_file
   mid/answer_text)
 list(TRANSFORM ipu21 PREPEND targets/ipu21/)
-set(patterns os/* support/* io/* graph/* reference/* passes/* import/onnx/* kernels/pointwise
+set(patterns os/* support/* io/* graph/* reference/* passes/* import/onnx/* import/hub/*
+  formats/blocks formats/coded formats/encode kernels/pointwise
   kernels/rows ${ipu21} report/swimlane_file report/swimlane_summary driver/files/array_source
   driver/files/tensor_files driver/core/reference_run driver/ipu21/float64_check
   driver/ipu21/ipu_program driver/ipu21/old_packages driver/ipu21/spoilage)
@@ -31,7 +32,7 @@ target_compile_definitions(fuzzer PRIVATE
 set(sanitizers -fsanitize=fuzzer,address,undefined -fno-sanitize-recover=all)
 target_compile_options(fuzzer PRIVATE -O1 -gline-tables-only ${sanitizers})
 target_link_options(fuzzer PRIVATE ${sanitizers})
-target_link_libraries(fuzzer PRIVATE fmt::fmt hwy::hwy nlohmann_json::nlohmann_json
+target_link_libraries(fuzzer PRIVATE absl::strings fmt::fmt hwy::hwy nlohmann_json::nlohmann_json
   OpenMP::OpenMP_CXX ${MINIZIP_LIBRARY} ${ONNX_PROTO_LIBRARY} protobuf::libprotobuf
   ${XXHASH_LIBRARY} ZLIB::ZLIB)
 
@@ -40,13 +41,13 @@ set_target_properties(fuzzer PROPERTIES UNITY_BUILD_MODE GROUP)
 foreach(source IN LISTS sources)
   cmake_path(GET source PARENT_PATH folder)
   cmake_path(GET folder FILENAME name)
-  if(NOT name STREQUAL kernels)
+  if(NOT name MATCHES "kernels|formats")
     set_source_files_properties(${source} PROPERTIES UNITY_GROUP ${name})
   endif()
 endforeach()
 
 # With emulated vectors and every sanitizer, the kernels take clang a quarter of an hour. What
 # matters in them is which memory they touch.
-list(FILTER sources INCLUDE REGEX "/kernels/")
+list(FILTER sources INCLUDE REGEX "/kernels/|/encode")
 set_source_files_properties(${sources} PROPERTIES
   COMPILE_OPTIONS "-march=native;-fno-sanitize=fuzzer,fuzzer-no-link,undefined")

@@ -23,10 +23,11 @@ struct Reader {
   void (*mutate)(std::string&, Rng&);
 };
 
-constexpr std::array<Reader, 8> kReaders{{
+constexpr std::array<Reader, 9> kReaders{{
     {"--reader=onnx", try_model, mutate_model},
     {"--reader=npy", try_arrays, mutate_bytes},
     {"--reader=npz", try_arrays, mutate_bytes},
+    {"--reader=gguf", try_gguf, mutate_bytes},
     {"--reader=package", try_package, mutate_package},
     {"--reader=problem", try_problem, mutate_json},
     {"--reader=rows", try_rows, mutate_json},

@@ -10,6 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper, parser
 
 from conftest import Tilewright
+from ggufs import BLOCK_TYPES, llama_of, random_blocks, write_case, write_gguf
 from models import Net
 from plans import transformer
 from test_exchange import problem_of, random_problem, transfer
@@ -146,6 +147,16 @@ def write_arrays(npy, npz):
     np.savez_compressed(npz / "compressed.npz", **arrays)
 
 
+def write_ggufs(folder):
+    for case in ("llama_3", "qwen2_yarn", "gemma3_by_layer", "phi3_long", "gpt2"):
+        write_case(folder / f"{case}.gguf", case)
+    for name in BLOCK_TYPES:
+        width = 256 if name.endswith(("K", "XS")) else 32
+        keys, tensors = llama_of(3, width, lambda _, *shape, name=name: random_blocks(name, *shape))
+        keys["tokenizer.ggml.tokens"] = ["a", "b", "<|end|>"]
+        write_gguf(folder / f"{name}.gguf", "llama", keys, tensors)
+
+
 def write_programs(tw, packages, plans):
     for i, (build, precision) in enumerate(PROGRAMS):
         flags = ["--tiles", 16, "--precision", precision, "--save-plan", plans / f"{i}.json"]
@@ -181,6 +192,7 @@ def main(root):
     tw = Tilewright(folder("scratch"))
     write_models(folder("onnx"))
     write_arrays(folder("npy"), folder("npz"))
+    write_ggufs(folder("gguf"))
     write_programs(tw, folder("package"), folder("plan"))
     write_exchanges(tw, folder("problem"), folder("rows"))
     (folder("swimlane") / "chain.json").write_text(json.dumps(chain([5, 0, 70, 9])))

@@ -5,6 +5,7 @@
 #include "driver/files/tensor_files.h"
 #include "driver/ipu21/ipu_program.h"
 #include "graph/serialize.h"
+#include "import/hub/gguf_model.h"
 #include "import/onnx/model.h"
 #include "io/npy.h"
 #include "io/npz.h"
@@ -91,6 +92,13 @@ void try_arrays(const Path& path) {
   if (!NpzFile::is_one(path)) return convert(read_npy(path));
   NpzFile archive(path);
   for (const std::string& name : archive.names()) convert(archive.read(name));
+}
+
+void try_gguf(const Path& path) {
+  const hub::Checkpoint checkpoint = hub::read_gguf_checkpoint(path);
+  must_pass([&] { graph::verify(checkpoint.decoder->step(2, 1)); });
+  checkpoint.decoder->at_positions(std::array{checkpoint.context - 1});
+  for (const auto& [name, matrix] : checkpoint.matrices) matrix.bytes();
 }
 
 void try_package(const Path& path) {

@@ -9,6 +9,7 @@ namespace tw::fuzz {
 void try_model(const std::filesystem::path& path);
 /// A .npy or an .npz file.
 void try_arrays(const std::filesystem::path& path);
+void try_gguf(const std::filesystem::path& path);
 void try_package(const std::filesystem::path& path);
 void try_problem(const std::filesystem::path& path);
 /// One document with the keys of both a problem and its rows.

@@ -17,6 +17,8 @@ SHARED = Path(os.environ.get("TILEWRIGHT_TEST_DATA", ROOT.parent / "shared"))
 # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would never end.
 signal.signal(signal.SIGINT, signal.default_int_handler)
 
+os.environ["TILEWRIGHT_CACHE_GB"] = "0"  # Leaves the user's cache of weights alone.
+
 
 @pytest.fixture
 def tw(tmp_path):

@@ -16,6 +16,7 @@ import pytest
 import tilewright
 from checkpoints import write_folder
 from encoders import write_encoder
+from ggufs import write_case
 
 
 class Hub(http.server.BaseHTTPRequestHandler):
@@ -162,3 +163,15 @@ def test_a_safetensors_file_is_called_by_its_name(tmp_path):
             load(path)
     with pytest.raises(tilewright.Error, match="is a Hugging Face folder"):
         tilewright.InferenceSession(tmp_path)
+
+
+def test_a_gguf_file_is_fetched_with_its_shards_and_nothing_else(hub, tmp_path):
+    folder = hub.revisions["v1"] = tmp_path / "model"
+    (folder / "q4").mkdir(parents=True)
+    whole = write_case(folder / "whole.gguf")
+    write_case(folder / "q4/part.gguf", split_max_tensors=11)
+    call = "tilewright.Generator('a/b/q4/part-00001-of-00002.gguf@v1').generate([[1, 2]], 4)"
+    for offline in (False, True):
+        assert hub.evaluate(call, offline) == tokens_of(whole)
+    assert hub.fetched == [f"q4/part-0000{i}-of-00002.gguf" for i in (1, 2)]
+    assert "as in 'a/c-GGUF/FILE.gguf'" in hub.evaluate("tilewright.Generator('a/c-GGUF')")

@@ -23,7 +23,7 @@ class StandIns:
             for variable in ("ORT_DISABLE_TELEMETRY", "HF_HUB_DISABLE_TELEMETRY"):
                 assert os.environ.get(variable) == "1", f"{name} loads without {variable}"
             assert package != "openvino" or sys.modules["openvino_telemetry"] is None
-        if package in PEERS | {"gguf", "llama_cpp"}:
+        if package in PEERS | {"llama_cpp"}:
             return importlib.machinery.ModuleSpec(name, self)
 
     def create_module(self, spec):

@@ -75,12 +75,20 @@ class GgufText:
         self._tokens: list[str] = self._get("tokens", [])
         ids = {
             f"{name}_token": self._get(f"{key}_token_id")
-            for name, key in [("bos", "bos"), ("eos", "eos"), ("unk", "unknown"), ("pad", "padding")]
+            for name, key in [
+                ("bos", "bos"),
+                ("eos", "eos"),
+                ("unk", "unknown"),
+                ("pad", "padding"),
+            ]
         }
         self.named_tokens = {
             name: self._tokens[i] for name, i in ids.items() if i in range(len(self._tokens))
         }
-        keys = {"default": "tokenizer.chat_template", "tool_use": "tokenizer.chat_template.tool_use"}
+        keys = {
+            "default": "tokenizer.chat_template",
+            "tool_use": "tokenizer.chat_template.tool_use",
+        }
         self.templates = self._present(keys)
         names = {"temperature": "temp", "repetition_penalty": "penalty_repeat"}
         names |= {name: name for name in ("top_k", "top_p", "min_p")}
@@ -111,7 +119,7 @@ class GgufText:
         """The one with which every prompt begins, if there is one."""
         usual = self._get("model") == "llama" or self._splitting().adds_bos
         adds = self._get("add_bos_token", usual) and "bos_token" in self.named_tokens
-        return self._get("bos_token_id") if adds else None  # type: ignore[no-any-return]
+        return self._get("bos_token_id") if adds else None
 
     def _byte_level(self, ids: dict[str, int]) -> tokenizers.Tokenizer:
         splitting = self._splitting()

@@ -89,12 +89,12 @@ class Prompter:
     """Makes the prompts of one language model. Any thread may call it."""
 
     def __init__(
-        self, source: Path, vocabulary: int, context: int | None, stop_tokens: Iterable[int]
+        self, files: Path, vocabulary: int, context: int | None, stop_tokens: Iterable[int]
     ) -> None:
-        self.tokenizer = tokenizer = Tokenizer(source)
+        self.tokenizer = tokenizer = Tokenizer(files)
         self.context = context or _NO_LIMIT
         self._size = vocabulary
-        self._settings = tokenizer.gguf_sampling if source.is_file() else read_sampling(source)
+        self._settings = tokenizer.gguf_sampling if files.is_file() else read_sampling(files)
         if self._settings.get("top_k") == -1:  # vLLM's word for no limit, which some files have.
             del self._settings["top_k"]
         end = tokenizer.backend.token_to_id(tokenizer.named_tokens.get("eos_token", ""))

@@ -68,10 +68,20 @@ void BoundProgram::ask_for_packing(const tiled::Tile& whole, Weights& weights) {
 }
 
 void BoundProgram::cut_into_tasks(int threads) {
-  const Tiling tiling(threads, [&](const tiled::Convolution& op) {
-    const auto* columns = std::get_if<tiled::Product::Columns>(&op.product.right);
-    return columns != nullptr && packed_[columns->weight]->suits_winograd(op.windows);
-  });
+  const auto packed_for = [&](const tiled::Product& op) {
+    const auto* columns = std::get_if<tiled::Product::Columns>(&op.right);
+    return columns != nullptr ? packed_[columns->weight].get() : nullptr;
+  };
+  const Tiling tiling(
+      threads,
+      [&](const tiled::Convolution& op) {
+        return packed_for(op.product) != nullptr &&
+               packed_for(op.product)->suits_winograd(op.windows);
+      },
+      [&](const tiled::Product& op) {
+        const Packed* packed = packed_for(op);
+        return packed != nullptr && packed->coded() != nullptr && packed->coded()->rounds_left();
+      });
   const auto count_parts = [&](std::int64_t tasks) {
     return tasks < tiling.fewest_attention_tasks() ? kernels::kKeyParts : 1;
   };

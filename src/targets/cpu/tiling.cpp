@@ -113,7 +113,7 @@ std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) 
   const std::int64_t blocks = std::ssize(groups) * std::ssize(rows);
   const std::int64_t width = kernels::panel_shape().width();
   const std::int64_t panels = ceil_div(columns, width);
-  std::int64_t count = std::min(panels, column_blocks(blocks, all_rows, op.inner, columns));
+  std::int64_t count = std::min(panels, column_blocks(blocks, all_rows, op, columns));
   // With one panel in some parts and two in others, all would wait for those with two.
   if (panels < 2 * count && count > 2) count = panels;
   const std::vector<Range> parts = cut(columns, count, width);
@@ -232,14 +232,17 @@ std::int64_t Tiling::parts_of_each(std::int64_t blocks, double work) const {
   return ceil_div(std::min(threads_ * per_thread, worthwhile), blocks);
 }
 
-std::int64_t Tiling::column_blocks(std::int64_t blocks, std::int64_t rows, std::int64_t inner,
+std::int64_t Tiling::column_blocks(std::int64_t blocks, std::int64_t rows, const tiled::Product& op,
                                    std::int64_t columns) const {
   constexpr std::int64_t kRowsPerFetch = 8;  // Fetching a weight takes as long as this many uses.
   const std::int64_t height = std::min(kMostRows, ceil_div(rows, blocks));
   const double work =
-      static_cast<double>(std::max(rows, kRowsPerFetch)) * static_cast<double>(inner * columns);
+      static_cast<double>(std::max(rows, kRowsPerFetch)) * static_cast<double>(op.inner * columns);
   const std::int64_t shared =
       std::min(parts_of_each(blocks, work), ceil_div(columns, kFewestColumns));
+  // Rounding the rows in each task costs more than results that leave the L2 cache.
+  if (rounds_rows_ && rounds_rows_(op))
+    return std::max(shared, ceil_div(height * columns, 4 * kMostResults));
   return round_up(ceil_div(height * columns, kMostResults), shared);
 }
 

@@ -13,8 +13,13 @@ class Tiling {
  public:
   using ByWinograd = std::function<bool(const tiled::Convolution&)>;
 
-  Tiling(int threads, ByWinograd by_winograd)
-      : threads_(threads), by_winograd_(std::move(by_winograd)) {}
+  /// Whether a product rounds its rows to bytes first, and then writes each result only once.
+  using RoundsRows = std::function<bool(const tiled::Product&)>;
+
+  Tiling(int threads, ByWinograd by_winograd, RoundsRows rounds_rows = {})
+      : threads_(threads),
+        by_winograd_(std::move(by_winograd)),
+        rounds_rows_(std::move(rounds_rows)) {}
 
   /// Attention to a cache that has fewer heads times rows is split by its keys too.
   std::int64_t fewest_attention_tasks() const { return threads_; }
@@ -38,13 +43,14 @@ class Tiling {
 
   std::int64_t row_blocks(std::int64_t rows, std::int64_t most_rows = kMostRows) const;
   /// Into how many parts to cut the columns of a product, which has `blocks` blocks of rows.
-  std::int64_t column_blocks(std::int64_t blocks, std::int64_t rows, std::int64_t inner,
+  std::int64_t column_blocks(std::int64_t blocks, std::int64_t rows, const tiled::Product& op,
                              std::int64_t columns) const;
   /// Into how many parts to cut each of `blocks`. `work` is the multiply-adds of all.
   std::int64_t parts_of_each(std::int64_t blocks, double work) const;
 
   std::int64_t threads_;
   ByWinograd by_winograd_;
+  RoundsRows rounds_rows_;
 };
 
 }  // namespace tw::cpu

@@ -128,7 +128,7 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
                                 std::int64_t inner, const std::optional<FilterUse>& filters) {
   const auto& [parts, quantized, role] = program.weights[id];
   const auto others = std::span(parts).subspan(1);
-  Form form{parts[0].layout, quantized, inner, filters, role};
+  Form form{parts[0].layout, quantized, inner, filters, quantizer_.as_it_matters(role)};
   for (const tiled::View& view : others) {
     const tiled::Buffer& buffer = program.buffers[view.buffer];
     form.others +=
@@ -145,7 +145,7 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
     Weight& weight = weights_.at(source.weight_name);
     for (const Form& known : weight.forms) {
       if (known.matrix == form.matrix && known.others == form.others && known.filters == filters &&
-          known.role == role && (!quantized || known.key() == form.key()))
+          known.role == form.role && (!quantized || known.key() == form.key()))
         return known.packed;
     }
     form.name = tiled::name_of(program, id);

@@ -1,5 +1,7 @@
 #include <cmath>
 
+#include "formats/onnx_codes.h"
+#include "formats/table.h"
 #include "kernels/instruction_sets.h"
 #include "targets/cpu/kernels/paged.h"
 #include "targets/cpu/kernels/product_parts.h"
@@ -22,7 +24,7 @@ double relative_error(const Values& found, const Values& wanted) {
 
 class NarrowKernels : public test::OnEachInstructionSet {
  protected:
-  static constexpr std::int64_t kInner = 1700;
+  static constexpr std::int64_t kInner = 850;
   static constexpr std::int64_t kColumns = 53;
   static constexpr std::int64_t kRows = 21;
 
@@ -32,14 +34,55 @@ class NarrowKernels : public test::OnEachInstructionSet {
     return values;
   }
 
+  void TearDown() override {
+    allow_byte_dot(true);
+    OnEachInstructionSet::TearDown();
+  }
+
+  struct Right {
+    const NarrowMatrix* narrow = nullptr;
+    const CodedMatrix* coded = nullptr;
+  };
+
+  /// With random fields, of which the floats are near 1. Codes are random too, unless one is given.
+  formats::Coded random_blocks(const formats::WeightFormat& format, std::optional<int> byte = {}) {
+    const std::int64_t size = format.blocks_in(kInner) * format.block_bytes;
+    std::vector<std::uint8_t> bytes(kColumns * size);
+    std::vector<std::uint8_t> codes(format.block_weights);
+    std::vector<std::uint32_t> fields(format.fields());
+    const auto is_usual = [&](std::uint8_t* block) {
+      format.unpack(format, block, {codes.data(), fields.data()});
+      const auto [scale, min] = scale_of(format, fields.data(), 0);
+      return std::fabs(scale) > 1e-3F && std::fabs(scale) < 1 && std::fabs(min) < 1 &&
+             (!format.coding.has_min || std::fabs(min) > 1e-3F);
+    };
+    for (std::uint8_t* block = bytes.data(); block < &bytes.back(); block += format.block_bytes) {
+      for (std::uint8_t& each : std::span(block, format.block_bytes)) each = rng_.next();
+      while (!is_usual(block)) block[rng_.integer(0, format.block_bytes - 1)] = rng_.next();
+      if (byte) std::fill_n(block + format.block_bytes - 16, 16, *byte);
+    }
+    return {format, kColumns, kInner,
+            [=](std::int64_t first, std::int64_t count, std::uint8_t* to) {
+              std::copy_n(&bytes[first * size], count * size, to);
+            }};
+  }
+  /// [inner, columns]
+  static Values values_of(const formats::Coded& matrix) {
+    return read_strided(as_tensor(matrix), transposed({kColumns, kInner}, {1, 0})).to<float>();
+  }
+  static formats::Part part_of(const Values& right, DType dtype = DType::kF32) {
+    return {Tensor::from({dtype, {kInner, kColumns}}, right), {{kInner, kColumns}, {kColumns, 1}}};
+  }
+
   /// The first rows of tail(left x matrix + bias).
-  Values product(const NarrowMatrix& matrix, std::int64_t rows, const Tail& tail = {}) const {
+  Values product(const Right& matrix, std::int64_t rows, const Tail& tail = {}) const {
     Values out(rows * kColumns);
     linear({.rows = rows,
             .inner = kInner,
             .columns = kColumns,
             .left = {left_.data(), kInner},
-            .narrow = &matrix,
+            .narrow = matrix.narrow,
+            .coded = matrix.coded,
             .bias = bias_.data(),
             .tail = tail,
             .out = {out.data(), kColumns}});
@@ -56,7 +99,7 @@ class NarrowKernels : public test::OnEachInstructionSet {
     return out;
   }
 
-  void expect_same_for_fewer_rows(const NarrowMatrix& matrix) const {
+  void expect_same_for_fewer_rows(const Right& matrix) const {
     for (const Tail& tail : {Tail(), Tail{.gain = left_.data(), .shift = bias_.data()}}) {
       const Values all = product(matrix, kRows, tail);
       for (const std::int64_t rows : {1, 2, 3, 5, 8, 9}) {
@@ -70,85 +113,84 @@ class NarrowKernels : public test::OnEachInstructionSet {
   Values bias_ = normal(kColumns);
 };
 
-TEST_P(NarrowKernels, EachFormatIsAsNearAsItsBitsAllow) {
+TEST_P(NarrowKernels, SixteenBitsAreAsNearAsTheyAllow) {
   using enum Packing;
   const Values right = normal(kInner * kColumns);
   // The error in the weights, and what the product adds to that.
-  for (const auto& [format, rounding, arithmetic] : {std::tuple{kF16, 3e-4, 2e-6},
-                                                     {kBF16, 2e-3, 2e-6},
-                                                     {kBF16Pairs, 2e-3, 2e-3},
-                                                     {kInt8, 5.2e-3, 6e-3},
-                                                     {kInt4, 0.077, 6e-3},
-                                                     {kMixedBytes, 0.018, 9e-3}}) {
-    if (format == kBF16Pairs && !can_multiply_pairs()) continue;
-    SCOPED_TRACE(static_cast<int>(format));
-    NarrowMatrix matrix({format, kInner, kColumns});
+  for (const auto& [packing, rounding, arithmetic] :
+       {std::tuple{kF16, 3e-4, 2e-6}, {kBF16, 2e-3, 2e-6}, {kBF16Pairs, 2e-3, 2e-3}}) {
+    if (packing == kBF16Pairs && !can_multiply_pairs()) continue;
+    SCOPED_TRACE(static_cast<int>(packing));
+    NarrowMatrix matrix({packing, kInner, kColumns});
     matrix.fill({0, kInner, 0, kColumns}, {right.data(), kColumns});
     Values held(right.size());
     matrix.unpack({held.data(), kColumns});
     EXPECT_LT(relative_error(held, right), rounding);
-    EXPECT_LT(relative_error(product(matrix, kRows), exact_product(held)), arithmetic);
-    expect_same_for_fewer_rows(matrix);
+    EXPECT_LT(relative_error(product({&matrix}, kRows), exact_product(held)), arithmetic);
+    expect_same_for_fewer_rows({&matrix});
   }
 }
 
-TEST_P(NarrowKernels, AFilesCodesAreExactUnlessTheyMayRound) {
-  using enum Packing;
-  for (const auto& [format, block, vnni] : {std::tuple{kCodes4, 16, true},
-                                            {kCodes8, 16, true},
-                                            {kCodes4, 32, true},
-                                            {kCodes4, 64, false},
-                                            {kCodes8, 32, false},
-                                            {kCodes8, 64, true}}) {
-    const int codes = format == kCodes4 ? 16 : 256;
-    const bool may_round = block > 16;
-    allow_vnni(vnni);
-    NarrowMatrix matrix({format, kInner, kColumns, block, true, 0, may_round});
-    Values right(kInner * kColumns);
-    for (std::int64_t n = 0; n < kColumns || n % panel_shape().width() != 0; ++n) {
-      NarrowMatrix::Column column{{}, normal(matrix.blocks()), normal(matrix.blocks())};
-      for (std::int64_t k = 0; k < matrix.blocks() * block; ++k) {
-        const auto code = static_cast<float>(column.codes.emplace_back(rng_.integer(0, codes - 1)));
-        if (n < kColumns && k < kInner)
-          right[k * kColumns + n] = (code - column.zeros[k / block]) * column.scales[k / block];
-      }
-      matrix.set_column(n, column);
-      EXPECT_EQ(matrix.column(n).codes, column.codes);
+TEST_P(NarrowKernels, EveryFormatInTheTableIsMultipliedAsItDecodes) {
+  for (const formats::WeightFormat& format : formats::kFormats) {
+    if (format.is_float() || format.coding.has_row_scale) continue;
+    SCOPED_TRACE(fmt::format("{} of {} bytes", format.name, format.block_bytes));
+    formats::Coded weights = random_blocks(format);
+    if (format.coding.is_mixed) weights.balance = normal(round_up(kInner, formats::kMixedRun));
+    const Values exact = exact_product(values_of(weights));
+    for (const bool rounds_left : {true, format.coding.is_mixed}) {
+      CodedMatrix matrix(format, kInner, kColumns, rounds_left);
+      matrix.fill(weights);
+      const Values found = product({nullptr, &matrix}, kRows);
+      EXPECT_LT(relative_error(found, exact), rounds_left ? 8e-3 : 2e-6);
+      expect_same_for_fewer_rows({nullptr, &matrix});
+      allow_byte_dot(false);
+      EXPECT_EQ(product({nullptr, &matrix}, kRows), found);
+      allow_byte_dot(true);
+
+      formats::UnpackedRows last;
+      weights.unpack(kColumns - 1, 1, last);
+      EXPECT_EQ(matrix.codes_of(kColumns - 1), last.codes);
     }
-    EXPECT_LT(relative_error(product(matrix, kRows), exact_product(right)),
-              may_round ? 7e-3 : 2e-6);
-    expect_same_for_fewer_rows(matrix);
   }
 }
 
-/// One value in a run becomes a whole run at its extreme, whose pairs would overflow 16 bits.
-TEST_P(NarrowKernels, IntegerSumsDoNotSaturateWithOrWithoutVnni) {
-  Values right(kInner * kColumns);
-  for (std::int64_t i = 0; i < kRows * kInner; ++i) left_[i] = i % kInner % kScaleRun == 0 ? -3 : 0;
-  for (std::int64_t k = 0; k < kInner; k += kScaleRun)
-    std::fill_n(&right[k * kColumns], kColumns, 5.0F);
-  for (const Packing format : {Packing::kInt8, Packing::kInt4}) {
-    NarrowMatrix matrix({format, kInner, kColumns});
-    matrix.fill({0, kInner, 0, kColumns}, {right.data(), kColumns});
-    const Values found = product(matrix, kRows);
-    EXPECT_LT(relative_error(found, exact_product(right)), 0.01);
-    allow_vnni(false);
-    EXPECT_EQ(product(matrix, kRows), found);
-    expect_same_for_fewer_rows(matrix);
-    allow_vnni(true);
+/// Runs of the largest levels times the largest bytes, whose pairs would overflow 16 bits.
+TEST_P(NarrowKernels, IntegerSumsDoNotSaturateWithoutTheDotProduct) {
+  allow_byte_dot(false);
+  std::ranges::fill(left_, -3);
+  for (const auto& [type, byte] : {std::pair{8, 0x7F}, {8, 0x80}, {20, 0xFF}, {20, 0}}) {
+    const formats::Coded weights = random_blocks(*formats::format_of_gguf_type(type), byte);
+    CodedMatrix matrix(weights.format, kInner, kColumns, true);
+    matrix.fill(weights);
+    EXPECT_LT(relative_error(product({nullptr, &matrix}, kRows), exact_product(values_of(weights))),
+              1e-5);
+  }
+}
+
+TEST_P(NarrowKernels, BytesWithAScaleForEachColumnAreTheSameWithoutTheDotProduct) {
+  const formats::Source source{{}, {}, kInner, {part_of(normal(kInner * kColumns))}};
+  const formats::Coded weights = formats::Quantizer{DType::kI8}.coded(source);
+  NarrowMatrix matrix({Packing::kMixedBytes, kInner, kColumns});
+  matrix.fill(weights);
+  for (const bool has_dot : {true, false}) {
+    allow_byte_dot(has_dot);  // Without it, the activations may have 7 bits.
+    EXPECT_LT(relative_error(product({&matrix}, kRows), exact_product(values_of(weights))),
+              has_byte_dot() ? 9e-3 : 0.018);
+    expect_same_for_fewer_rows({&matrix});
   }
 }
 
 TEST_P(NarrowKernels, AFilesBytesAreExactEvenAtTheirExtremes) {
   constexpr float kLowest = -31;
-  for (const auto& [largest, vnni] : {std::pair{64, false}, {128, false}, {128, true}}) {
-    allow_vnni(vnni);
+  for (const auto& [largest, has_dot] : {std::pair{64, false}, {128, false}, {128, true}}) {
+    allow_byte_dot(has_dot);
     Values right(kInner * kColumns);
     for (float& x : right)
       x = static_cast<float>(rng_.integer(0, 1) == 0 ? -largest
                                                      : rng_.integer(-largest, largest - 1));
     NarrowMatrix matrix({Packing::kBytes, kInner, kColumns});
-    matrix.fill({0, kInner, 0, kColumns}, {right.data(), kColumns});
+    matrix.fill(formats::byte_matrix(part_of(right, DType::kI8)));
     matrix.set_zeros(Values(kColumns, 5));
     Values found(kRows * kColumns);
     linear({.rows = kRows,
@@ -190,8 +232,13 @@ Values exact_attention(const PagedQuery& query, const Values& keys, const Values
 TEST_P(NarrowKernels, AttentionReadsOnlyTheKeysThatAQuerySees) {
   constexpr std::int64_t kTokens = 150;
   constexpr std::int64_t kQueries = 30;
-  for (const auto& [is_narrow, cap] : {std::pair{false, 0.0F}, {false, 2.0F}, {true, 0.0F}}) {
-    const PagedHead head{128, 21, 40, is_narrow};
+  for (const auto& [bits, size, cap] : {std::tuple{32, 21, 0.0F},
+                                        {32, 21, 2.0F},
+                                        {16, 21, 0.0F},
+                                        {8, 21, 0.0F},
+                                        {8, 48, 2.0F},
+                                        {8, 128, 0.0F}}) {
+    const PagedHead head{128, size, 40, bits};
     // What no token has written is NaN. The pages are in no order.
     std::vector<std::byte> memory(3 * (head.offset + head.bytes()), std::byte{0xFF});
     const std::array pages{&memory[memory.size() / 3], &memory[memory.size() / 3 * 2],
@@ -212,7 +259,9 @@ TEST_P(NarrowKernels, AttentionReadsOnlyTheKeysThatAQuerySees) {
     for (std::int64_t i = 0; i < kQueries; ++i) {
       const Values together = outs[i];
       EXPECT_LT(relative_error(together, exact_attention(queries[i], keys, values, head, cap)),
-                is_narrow ? 1e-4 : 3e-6);
+                bits == 8    ? 0.04
+                : bits == 16 ? 1e-4
+                             : 3e-6);
       attend_to_pages(head, pages, std::span(&queries[i], 1), 0.3F, cap);
       EXPECT_EQ(outs[i], together);
     }

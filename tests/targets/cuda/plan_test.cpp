@@ -62,17 +62,15 @@ TEST(CudaPlan, DoesLateIndexArithmeticOnTheInputsBeforeItsOnlyLaunch) {
   expect_reference_result_in_any_order(model, {test::random_tensor(rng, {4, 32})});
 }
 
-TEST(PackedMatrix, IsWithinHalfAStepAndKeepsHalvesExactly) {
+TEST(PackedMatrix, TakesTheBitsThatItsPackingSays) {
   Rng rng(1);
   const Tensor matrix = test::random_tensor(rng, {70, 19}, 1e-3F).cast(DType::kF16);
-  const auto held = [&](Packing packing) {
-    return PackedMatrix({matrix, tiled::dense(matrix.shape())}, format).values(0, 19).to<float>();
-  };
-  const auto exact = matrix.to<float>();
-  EXPECT_EQ(held(Packing::kF16), exact);
-  const float range = std::ranges::max(exact) - std::ranges::min(exact);
-  EXPECT_THAT(held(Packing::kInt8), testing::Pointwise(testing::FloatNear(range / 255 / 2), exact));
-  EXPECT_THAT(held(Packing::kInt4), testing::Pointwise(testing::FloatNear(range / 15 / 2), exact));
+  const formats::Source source{{}, {}, 70, {{matrix, tiled::dense(matrix.shape())}}};
+  EXPECT_EQ(PackedMatrix(source, {DType::kF16}).values(0, 19).to<float>(), matrix.to<float>());
+  // Two strips of 16 columns, whose rows are padded to whole blocks or mixed runs.
+  for (const auto& [precision, rows, bits] :
+       {std::tuple{DType::kF16, 96, 16}, {DType::kI8, 128, 9}, {DType::kI4, 128, 5}})
+    EXPECT_EQ(PackedMatrix(source, {precision}).bytes().size(), 32 * rows * bits / 8);
 }
 
 }  // namespace

@@ -23,6 +23,9 @@ constexpr int kTileRows = kSums / (2 * kStrips);
 /// Portable code always does that, since it is slow to compile and seldom runs.
 constexpr std::int64_t kMostTilesOnCodes = TW_HAS_AVX2 || TW_HAS_NEON ? 2 : 0;
 
+/// For one tile. It is further than for floats, since fetching pauses while scales are decoded.
+constexpr std::int64_t kStreamAhead = 3 * kFetchAhead;
+
 /// A group of one row of the left operand.
 template <int kGroup>
 struct LeftGroup {
@@ -189,7 +192,7 @@ void multiply_panels(const Linear& p) {
   const std::int64_t tiles = ceil_div(p.rows, kTileRows);
   const std::int64_t turns = tiles * kSliceRows / std::max<int>(kGroup, kUnitRows);
   const std::int64_t fetched = ceil_div(matrix.slice_bytes(), turns);
-  const std::int64_t ahead = kFetchAhead + (tiles == 1 ? 0 : matrix.slice_bytes());
+  const std::int64_t ahead = tiles == 1 ? kStreamAhead : kFetchAhead + matrix.slice_bytes();
   thread_local AlignedFloats scratch;
   float* const totals = scratch.at_least(tiles * kTileRows * kWidth);
   SliceScales scales;

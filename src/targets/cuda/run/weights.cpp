@@ -54,8 +54,9 @@ Weights::Shared Weights::on_device(const tiled::Buffer& constant) {
 
 Weights::Shared Weights::packed(const tiled::Program& program, const tiled::Operator& product) {
   const auto& [views, quantized, role] = program.weights[columns_of(product.whole.work)->weight];
-  std::string key = fmt::format("{} {} {}", index_of(role), product_in(product.whole.work)->inner,
-                                quantized ? to_string(*quantized) : "");
+  std::string key =
+      fmt::format("{} {} {}", index_of(quantizer_.as_it_matters(role)),
+                  product_in(product.whole.work)->inner, quantized ? to_string(*quantized) : "");
   for (const tiled::View& view : views)
     key += fmt::format(" {}{}", name_of(program.buffers[view.buffer]), tiled::text_of(view.layout));
   return find_or_add(key, !program.buffers[views[0].buffer].contents, [&] {
