@@ -40,7 +40,7 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       });
   command
       ->add_option("MODEL", flags->model,
-                   "A folder with config.json and safetensors, a decoder's ONNX file, or "
+                   "A folder with config.json and safetensors, a GGUF file, a decoder's ONNX file, or "
                    "builtin:smollm2-135m, "
                    "builtin:qwen3-0.6b or builtin:llama-3.2-1b")
       ->required();

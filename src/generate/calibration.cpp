@@ -65,7 +65,7 @@ Contents contents_of_export(const std::string& path) {
   return contents;
 }
 
-/// The weights of this run are in int4 too, but unbalanced, so it needs no more memory.
+/// The weights of this run have the same bits, but are unbalanced, so it needs no more memory.
 formats::Importance measure(const std::string& model, const driver::Options& given) {
   formats::Importance importance;
   driver::Options options;
@@ -93,15 +93,20 @@ formats::Importance measure(const std::string& model, const driver::Options& giv
 }  // namespace
 
 bool needs_calibration(const driver::Options& options) {
-  return options.precision == DType::kI4 && options.cpu.adds_importance_to == nullptr;
+  return options.quantizer().makes_integers() && options.cpu.adds_importance_to == nullptr;
 }
 
 driver::Options calibrated(driver::Options options, const std::string& model,
                            const hub::Checkpoint* checkpoint) {
   const Contents contents =
       checkpoint != nullptr ? contents_of(*checkpoint) : contents_of_export(model);
-  if (contents.weights >= kFewestCachedWeights)  // None has as many as 7 bits.
-    options.weight_cache = formats::WeightCache::open(contents.digest(), contents.weights * 7 / 8);
+  if (contents.weights >= kFewestCachedWeights) {
+    const DType precision = options.precision.value();
+    const std::int64_t most_bits = precision == DType::kI4 ? 7 : 9;
+    options.weight_cache =
+        formats::WeightCache::open(fmt::format("{}-{}", name_of(precision), contents.digest()),
+                                   contents.weights * most_bits / 8);
+  }
   const std::optional<formats::WeightCache>& cache = options.weight_cache;
   if (const auto kept = cache ? cache->read(kImportanceFile) : std::nullopt) {
     options.importance = std::make_shared<formats::Importance>(Json::from_cbor(*kept));

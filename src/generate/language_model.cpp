@@ -23,7 +23,7 @@ constexpr std::size_t kBandwidthSamples = 12;
 /// More rows read each weight less often, but their temporaries would be large beside small
 /// weights.
 constexpr std::int64_t kMostRows = 256;
-constexpr std::int64_t kMostRowsOfIntegers = 96;
+constexpr std::int64_t kMostRowsOfIntegers = 128;
 
 DType type_of(WeightPrecision precision) {
   switch (precision) {

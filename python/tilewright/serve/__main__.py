@@ -32,7 +32,7 @@ def _parser() -> argparse.ArgumentParser:
         "models",
         metavar="MODEL",
         nargs="+",
-        help="a Hub name, a folder or an ONNX file; clients call it by this name",
+        help="a Hub name, a folder, or a GGUF or ONNX file; clients call it by this name",
     )
     add(
         "--host",

@@ -53,6 +53,9 @@ _SPLITTINGS = {
         "llama-bpe llama3 llama-v3 falcon3": _Splitting([_by_words(r"\p{N}{1,3}")], True, True),
         "dbrx smaug-bpe": _Splitting([_by_words(r"\p{N}{1,3}")]),
         "qwen2 deepseek-r1-qwen": _Splitting([_by_words(r"\p{N}")]),
+        "deepseek-coder": _Splitting(
+            [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", r"\p{N}"]
+        ),
         "tekken": _Splitting([_by_case(r"\p{N}")], True, True),
         "gpt-4o": _Splitting([_by_case(r"\p{N}{1,3}", _ENDINGS + "?")]),
     }.items()

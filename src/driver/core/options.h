@@ -51,7 +51,7 @@ struct Options : SessionOptions {
   bool interprets = false;
   /// Whether it is for a language model's steps, which have precisions of their own on cpu.
   bool decodes = false;
-  /// For a decoder in int4.
+  /// For a decoder in int8 or int4.
   std::shared_ptr<const formats::Importance> importance = {};
   std::optional<formats::WeightCache> weight_cache = {};
   /// As in GeneratorOptions.

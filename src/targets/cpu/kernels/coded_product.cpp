@@ -21,10 +21,15 @@ namespace {
 constexpr int kTileRows = kSums / (2 * kStrips);
 /// So many tiles each take the codes apart in registers. For more, that is done once, into memory.
 /// Portable code always does that, since it is slow to compile and seldom runs.
-constexpr std::int64_t kMostTilesOnCodes = TW_HAS_AVX2 || TW_HAS_NEON ? 2 : 0;
+constexpr std::int64_t kMostTilesOnCodes = TW_HAS_AVX2 || TW_HAS_NEON ? 4 : 0;
 
 /// For one tile. It is further than for floats, since fetching pauses while scales are decoded.
 constexpr std::int64_t kStreamAhead = 3 * kFetchAhead;
+
+/// There are kernels for a last tile of one row and of two. Any other is padded.
+std::int64_t padded_rows(std::int64_t rows) {
+  return rows % kTileRows <= 2 ? rows : round_up(rows, kTileRows);
+}
 
 /// A group of one row of the left operand.
 template <int kGroup>
@@ -87,7 +92,7 @@ const float* prepared_row(const Linear& p, std::int64_t row) {
 template <int kGroup>
 HWY_NOINLINE const LeftGroup<kGroup>* round_left(const Linear& p, int offset) {
   const std::int64_t groups = p.coded->padded_rows() / kGroup;
-  const std::int64_t rows = p.rows <= 2 ? p.rows : round_up(p.rows, kTileRows);
+  const std::int64_t rows = padded_rows(p.rows);
   thread_local std::vector<LeftGroup<kGroup>> rounded;
   rounded.resize(std::max<std::size_t>(rounded.size(), round_up(rows, kTileRows) * groups));
   for (std::int64_t row = 0; row < rows; ++row) {
@@ -109,7 +114,8 @@ struct SliceJob {
   Fetcher fetcher;
   const LeftGroup<kGroup>* left;
   std::int64_t groups;  // In a whole row.
-  float* totals;        // [row][kWidth]
+  Matrix earlier;       // The totals of the slices before, or the bias.
+  MutableMatrix later;
 };
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
@@ -122,13 +128,14 @@ HWY_NOINLINE void multiply_tiles(SliceJob<kGroup>& job, std::int64_t tiles) {
   const LevelReader<kBits, kHasTable> read(job.coding);
   const std::int64_t pitch = job.codes.pitch;
   Fetcher fetcher = job.fetcher;
-  for (; tiles > 0; --tiles, job.left += kTileRows * job.groups, job.totals += kRows * kWidth) {
+  for (; tiles > 0; --tiles, job.left += kTileRows * job.groups) {
     const std::byte* units = job.codes.first;
     const float* scales = job.scales;
     const LeftGroup<kGroup>* left = job.left;
     V totals[kResults];
 #pragma GCC unroll 12
-    for (int i = 0; i < kResults; ++i) totals[i] = load(job.totals + i * kLanes);
+    for (int i = 0; i < kResults; ++i)
+      totals[i] = load(job.earlier.from(i / kStrips, i % kStrips * kLanes).data);
     for (std::int64_t rest = job.depth; rest > 0; rest -= kDepth) {
       fetcher.fetch();
 #pragma GCC unroll 2
@@ -164,7 +171,10 @@ HWY_NOINLINE void multiply_tiles(SliceJob<kGroup>& job, std::int64_t tiles) {
       units += kDepth / kUnitRows * read.kUnitBytes;
     }
 #pragma GCC unroll 12
-    for (int i = 0; i < kResults; ++i) store(totals[i], job.totals + i * kLanes);
+    for (int i = 0; i < kResults; ++i)
+      store(totals[i], job.later.from(i / kStrips, i % kStrips * kLanes).data);
+    job.earlier = job.earlier.from(kRows, 0);
+    job.later = job.later.from(kRows, 0);
   }
   job.fetcher = fetcher;
 }
@@ -173,8 +183,8 @@ HWY_NOINLINE void multiply_tiles(SliceJob<kGroup>& job, std::int64_t tiles) {
 
 template <class Dot, int kBits, bool kHasTable, int kGroup, bool kHasMin>
 HWY_INLINE void multiply_slice(SliceJob<kGroup>& job, std::int64_t rows) {
-  const std::int64_t rest = rows % kTileRows;
-  const std::int64_t whole = rows / kTileRows + (rest > 2 ? 1 : 0);
+  const std::int64_t whole = padded_rows(rows) / kTileRows;
+  const std::int64_t rest = padded_rows(rows) % kTileRows;
   if (whole > 0) multiply_tiles<Dot, kBits, kHasTable, kGroup, kHasMin, kTileRows>(job, whole);
   if (rest == 1) multiply_tiles<Dot, kBits, kHasTable, kGroup, kHasMin, 1>(job, 1);
   if (rest == 2) multiply_tiles<Dot, kBits, kHasTable, kGroup, kHasMin, 2>(job, 1);
@@ -199,20 +209,24 @@ void multiply_panels(const Linear& p) {
   SliceOfBytes bytes;
 
   for (std::int64_t column = 0; column < p.columns; column += kWidth) {
-    const PanelEdge edge(p, column);
-    for (std::int64_t i = 0; i < tiles * kTileRows * kStrips; ++i)
-      store(edge.bias(static_cast<int>(i % kStrips)), totals + i * kLanes);
+    const std::int64_t width = std::min(kWidth, p.columns - column);
+    std::array<float, kWidth> bias{};
+    if (p.bias != nullptr) std::copy_n(p.bias + column, width, bias.data());
+    const bool fills_its_tiles = width == kWidth && padded_rows(p.rows) == p.rows;
     for (std::int64_t first = 0; first < matrix.padded_rows(); first += kSliceRows) {
       const CodedMatrix::Slice slice = matrix.slice(first, p.first_packed_column + column);
+      const bool is_last = first + slice.rows == matrix.padded_rows();
       scales.fill(matrix, slice);
-      SliceJob<kGroup> job{coding,
-                           {slice.codes, matrix.pitch()},
-                           scales.scales(),
-                           slice.rows,
-                           {{slice.fields + ahead, matrix.pitch()}, fetched},
-                           left + first / kGroup * kTileRows,
-                           groups,
-                           totals};
+      SliceJob<kGroup> job{
+          coding,
+          {slice.codes, matrix.pitch()},
+          scales.scales(),
+          slice.rows,
+          {{slice.fields + ahead, matrix.pitch()}, fetched},
+          left + first / kGroup * kTileRows,
+          groups,
+          first == 0 ? Matrix{bias.data(), 0} : Matrix{totals, kWidth},
+          is_last && fills_its_tiles ? p.out.from(0, column) : MutableMatrix{totals, kWidth}};
       if constexpr (kMostTilesOnCodes > 0) {
         if (tiles <= kMostTilesOnCodes) {
           multiply_slice<Dot, kShape.bits, kShape.has_table, kGroup, kShape.has_min>(job, p.rows);
@@ -222,8 +236,7 @@ void multiply_panels(const Linear& p) {
       if (kShape.bits < 8) job.codes = bytes.fill(matrix, slice, 0);
       multiply_slice<Dot, 8, false, kGroup, kShape.has_min>(job, p.rows);
     }
-    for (std::int64_t i = 0; i < p.rows * kStrips; ++i)
-      edge.put(i / kStrips, static_cast<int>(i % kStrips), load(totals + i * kLanes));
+    if (!fills_its_tiles) copy(p.rows, width, {totals, kWidth}, p.out.from(0, column));
   }
 }
 
