@@ -40,6 +40,16 @@ def test_products(tw, emulate, rows, inner, columns, precision, least, most):
     assert report["relative_error"] < (3e-3 if precision == "bf16" else 5e-4)
 
 
+@pytest.mark.parametrize(("channels", "groups"), [(3, 1), (10, 1), (32, 2), (20, 2)])
+def test_filters_are_rounded_as_the_reference_has_them(tw, channels, groups):
+    net = Net()
+    y = net.Conv(net.x(1, channels, 6, 5), net.random(32, channels // groups, 3, 3), group=groups)
+    found, wanted, report = run(tw, net, y, "--precision", "int8", "--check")
+    assert report["relative_error"] < 6e-4
+    is_rounded = np.linalg.norm(found - wanted) > 2e-3 * np.linalg.norm(wanted)
+    assert is_rounded == (channels in (10, 32))
+
+
 @pytest.mark.parametrize("rows", [1, 8, 9])
 @pytest.mark.parametrize("width", [12, 70, 2100])
 @pytest.mark.parametrize("centred", [True, False])

@@ -127,3 +127,13 @@ def test_the_child_of_a_fork_is_refused_and_the_parent_goes_on(tmp_path):
             os._exit(2)
     assert os.waitpid(child, 0)[1] == 0
     assert_right(on_cuda, tokens(1, 3))
+
+
+def test_int4_means_the_same_weights_as_on_cpu(tmp_path):
+    folder = write_folder(tmp_path)
+    exact, on_cpu, on_cuda = (
+        tilewright.Generator(folder, **options).logits(TEXT[:20])
+        for options in ({}, {"precision": "int4"}, {"precision": "int4", "target": "cuda"})
+    )
+    # What is left comes from rounding the activations to 8 bits on cpu.
+    assert np.linalg.norm(on_cuda - on_cpu) < np.linalg.norm(on_cuda - exact) / 3
