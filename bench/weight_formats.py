@@ -42,6 +42,15 @@ def load(model: Path, **options: Any) -> tilewright.Generator:
     return tilewright.Generator(model, threads=THREADS, speculation=False, **options)
 
 
+def questions(tokenizer: Tokenizer) -> list[str]:
+    """In the model's chat template, if it has one."""
+    if tokenizer.template() is None:
+        return PROMPTS
+    return [
+        tokenizer.render_chat([{"role": "user", "content": x}], None, None, {}) for x in PROMPTS
+    ]
+
+
 def at_most(found: float, most: float) -> str:
     return f"{found:.2f}" + ("" if found <= most else f" MISSED {most}")
 
@@ -70,7 +79,7 @@ class Model:
     def texts(self) -> list[list[int]]:
         """Two pieces each of prose and code, and the model's own answers to questions."""
         code = self.tokenizer.encode(CODE)
-        asked = [self.tokenizer.encode_chat([{"role": "user", "content": q}]) for q in PROMPTS[:4]]
+        asked = list(map(self.tokenizer.encode, questions(self.tokenizer)[:4]))
         answers = load(self.folder).generate(asked, 128)
         chats = [a + b for a, b in zip(asked, answers, strict=True)]
         return [each[i : i + 512] for each in (self.prose, code) for i in (0, 1024)] + chats
@@ -96,7 +105,7 @@ def show_int4_accuracy(model: Model) -> None:
     their_size = peers[0].weight_bytes()
     print(f"\n| {model.title} | int4 | Q4_K_M | Ratio |")
     ratio = at_most(ours.mean() / theirs.mean(), 0.8)
-    print(f"| KL from bf16 | {ours.mean():.4f} | {theirs.mean():.4f} | {ratio} |")
+    print(f"| KL from the original | {ours.mean():.4f} | {theirs.mean():.4f} | {ratio} |")
     print("| The same, for each text | | |", *(f"{x:.2f}" for x in ours / theirs), "|")
     print(f"| MB | {size / 1e6:.0f} | {their_size / 1e6:.0f} | {at_most(size / their_size, 1)} |")
     for bits in (16, 8):
@@ -115,8 +124,7 @@ def show_file_accuracy(model: Model) -> None:
         ours, peers = load(model.file(kind)), model.peers(kind)
         found = exact.divergence(ours.logits)
         theirs = min(exact.divergence(peer.logits) for peer in peers)
-        chats = [[{"role": "user", "content": prompt}] for prompt in PROMPTS]
-        prompts = [PROSE, CODE, *(ours.tokenizer.render_chat(x, None, None, {}) for x in chats)]
+        prompts = [PROSE, CODE, *questions(ours.tokenizer)]
         is_same = all(ours.tokenizer.encode(each) == peers[0].encode(each) for each in prompts)
         print(
             f"| {kind} | {found:.2g} | {theirs:.2g} | {at_most(found / theirs, 1)} "

@@ -7,8 +7,8 @@ get_filename_component(top ${CMAKE_CURRENT_SOURCE_DIR}/../.. ABSOLUTE)
 include(${top}/cmake/Settings.cmake)
 include(${top}/cmake/Dependencies.cmake)
 
-set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/profile exchange/* compile/plan_file
-  mid/answer_text)
+set(ipu21 kernels/* target/* package/* sim/* audit/audit audit/efficiency audit/profile
+  exchange/* compile/plan_file mid/answer_text)
 list(TRANSFORM ipu21 PREPEND targets/ipu21/)
 set(patterns os/* support/* io/* graph/* reference/* passes/* import/onnx/* import/hub/*
   formats/blocks formats/coded formats/encode kernels/pointwise

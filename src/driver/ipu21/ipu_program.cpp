@@ -9,7 +9,6 @@
 #include "driver/ipu21/spoilage.h"
 #include "graph/serialize.h"
 #include "reference/interpreter.h"
-#include "report/ipu_trace.h"
 #include "support/error.h"
 #include "support/files.h"
 #include "support/pages.h"
@@ -131,22 +130,6 @@ IpuProgram::Result IpuProgram::run(const NamedTensors& inputs, const ipu::sim::L
     });
   }
   return result;
-}
-
-report::IpuContext report_context(IpuProgram& program, const std::string& title) {
-  report::IpuContext context{title, program.efficiency(program.profile().timing).items};
-  for (const graph::Origin& node : program.host_nodes()) context.host_nodes.push_back(node.name);
-  return context;
-}
-
-void write_report(IpuProgram& program, const std::string& title,
-                  const std::filesystem::path& path) {
-  write_file(path, {report::ipu_page(program.package(), program.profile(),
-                                     report_context(program, title))});
-}
-
-void write_trace(IpuProgram& program, const std::string& title, const std::filesystem::path& path) {
-  write_file(path, {report::ipu_trace(program.package(), program.profile(), title)});
 }
 
 NamedTensors IpuProgram::read_outputs(const std::vector<Tensor>& of_host) const {

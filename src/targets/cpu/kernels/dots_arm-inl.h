@@ -13,8 +13,12 @@
 
 #if TW_HAS_NEON
 
-// Lets the assembler take instructions that the compiler was not told of.
-#define TW_ARM_DOTS ".arch armv8.2-a+crypto+dotprod+bf16\n"
+// Lets the assembler take instructions that the compiler was not told of, and takes none away.
+#ifdef __ARM_FEATURE_DOTPROD
+#define TW_ARM_DOTS ".arch_extension bf16\n"
+#else
+#define TW_ARM_DOTS ".arch armv8.2-a+crypto+fp16+rcpc+dotprod+bf16\n"
+#endif
 
 HWY_BEFORE_NAMESPACE();
 namespace tw::kernels::HWY_NAMESPACE {
