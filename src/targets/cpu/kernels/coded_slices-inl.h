@@ -133,7 +133,8 @@ class SliceScales {
     float* to = scales_.data();
     for (std::int64_t rows = slice.rows; rows > 0; rows -= format.block_weights) {
       V scales[kStrips];
-      V mins[kStrips] = {};
+      V mins[kStrips];
+      for (V& min : mins) min = splat(0);
       fields.read_floats(coding, scales);
       if (coding.has_min) fields.read_floats(coding, mins);
       for (int row = 0; row < format.block_weights; row += coding.group, to += kWidth) {
