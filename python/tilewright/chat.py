@@ -141,7 +141,9 @@ def _parser() -> argparse.ArgumentParser:
         epilog='Example: tilewright-chat HuggingFaceTB/SmolLM2-135M-Instruct "What is a GPU?"',
     )
     add = parser.add_argument
-    add("model", metavar="MODEL", help="a Hub name, a folder, a GGUF file, or a decoder's ONNX file")
+    add(
+        "model", metavar="MODEL", help="a Hub name, a folder, a GGUF file, or a decoder's ONNX file"
+    )
     add(
         "prompt",
         metavar="PROMPT",
