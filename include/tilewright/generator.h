@@ -158,7 +158,8 @@ class Stream {
 /// usable.
 class Generator {
  public:
-  /// `model` is a folder with config.json and safetensors, a GGUF file, a decoder's ONNX file or "builtin:NAME".
+  /// `model` is a folder with config.json and safetensors, a GGUF file, a decoder's ONNX file or
+  /// "builtin:NAME".
   explicit Generator(const std::filesystem::path& model, const GeneratorOptions& options = {});
   /// A generator that was moved from can only be assigned to or destroyed.
   Generator(Generator&&) noexcept;
