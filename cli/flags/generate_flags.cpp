@@ -42,8 +42,7 @@ void add_generate_command(CLI::App& app, Registry& registry) {
       ->add_option(
           "MODEL", flags->model,
           "A folder with config.json and safetensors, a GGUF file, a decoder's ONNX file, or "
-          "builtin:smollm2-135m, "
-          "builtin:qwen3-0.6b or builtin:llama-3.2-1b")
+          "builtin:smollm2-135m, builtin:qwen3-0.6b or builtin:llama-3.2-1b")
       ->required();
   command->add_option("--tokens", flags->prompts, "A prompt; give it again for each of a batch")
       ->type_name("1,2,3")

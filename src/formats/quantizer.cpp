@@ -125,7 +125,7 @@ Part loaded(Part part) {
   return {part.tensor.part(first, last - first + 1), part.layout};
 }
 
-Part ready_for_outputs(Part floats) {
+Part ready_for_outputs(const Part& floats) {
   const Shape& strides = floats.layout.strides;
   const bool has_outputs_apart = std::ranges::all_of(
       strides, [&](std::int64_t stride) { return std::abs(stride) <= std::abs(strides.back()); });
@@ -138,7 +138,8 @@ void read_outputs(const Part& floats, std::int64_t first, std::int64_t count, fl
   part.layout.offset += first * part.layout.strides.back();
   part.layout.shape.back() = count;
   part = loaded(std::move(part));
-  const auto& [shape, strides, offset] = part.layout;
+  const Shape& shape = part.layout.shape;
+  const Shape& strides = part.layout.strides;
   // Filters are [taps, channels, outputs], and a matrix is that with one tap.
   const bool has_taps = shape.size() == 3;
   const std::int64_t channels = shape[has_taps ? 1 : 0];

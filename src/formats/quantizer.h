@@ -76,6 +76,6 @@ void read_outputs(const Part& floats, std::int64_t first, std::int64_t count, fl
 /// The same view, of only the elements that it spans, in memory.
 Part loaded(Part part);
 /// The same view, loaded if `read_outputs` would otherwise read all of its file for each column.
-Part ready_for_outputs(Part floats);
+Part ready_for_outputs(const Part& floats);
 
 }  // namespace tw::formats

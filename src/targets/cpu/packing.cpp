@@ -59,13 +59,13 @@ void Packed::fill(const formats::Coded& integers) {
   coded_ ? coded_->fill(integers) : narrow_->fill(integers, filters_ ? filters_->taps : 1);
 }
 
-void Packed::fill_filters(const formats::Part& given) {
-  const auto& [source, filters] = given;
+void Packed::fill_filters(const formats::Part& floats) {
+  const auto& [source, filters] = floats;
   const kernels::FilterShape& shape = filters_.value();
   const tiled::View by_tap =
       tiled::View{{}, filters}.reshaped({shape.taps, shape.channels, shape.filters}).value();
-  const Tensor floats = source.cast(DType::kF32);
-  const float* const first = floats.span<float>().data() + by_tap.layout.offset;
+  const Tensor wide = source.cast(DType::kF32);
+  const float* const first = wide.span<float>().data() + by_tap.layout.offset;
   const Shape matrix = padded_matrix(shape, packing());
   const std::int64_t channels = shape.padded_channels(packing());
   const std::int64_t each = shape.filters / shape.groups;

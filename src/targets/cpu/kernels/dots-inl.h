@@ -55,7 +55,8 @@ HWY_INLINE V pair_lanes(V /*first*/, V /*second*/) { return no_pairs(); }
 /// Calls `work` with the fastest dot product that is exact for such bytes.
 template <ByteRanges kRanges, class Work>
 HWY_INLINE void with_byte_dot(const Work& work) {
-  has_byte_dot() ? work(FastDot<kRanges>()) : work(PlainDot<kRanges>());
+  if (has_byte_dot()) return work(FastDot<kRanges>());
+  work(PlainDot<kRanges>());
 }
 template <class Work>
 HWY_INLINE void with_byte_dot(ByteRanges ranges, const Work& work) {
