@@ -96,7 +96,9 @@ std::optional<WeightFormat> Quantizer::format_of(const Source& source) const {
   if (const std::optional<Coded> own = rows_in_file(source)) return own->format;
   if (!makes_integers()) return {};
   const bool fits_one_sum = source.inputs <= kMostInOneSum;
-  if (source.inputs < kFewestRoundedInputs || source.role == Role::kThinFilter) return {};
+  if (source.inputs < kFewestRoundedInputs || source.role == Role::kThinFilter ||
+      source.role == Role::kRouter)
+    return {};
   if (source.role == Role::kFilter) return fits_one_sum ? std::optional(kPlainRows) : std::nullopt;
   if (precision == DType::kI8) return decodes || !fits_one_sum ? kMixed8 : kMixedRows;
   if (!decodes) return kMixed4;

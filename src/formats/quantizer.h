@@ -13,6 +13,10 @@ enum class Role : std::uint8_t {
   kLayer,
   /// No other product comes after it, to average its errors out.
   kOutputLayer,
+  /// It chooses experts. It is small, and a small error in it would choose others.
+  kRouter,
+  /// One expert's, in a stack of them.
+  kExpert,
   /// A convolution's. Its windows overlap, so their inputs cannot be mixed.
   kFilter,
   /// A convolution's, which is too thin to gain from integers.

@@ -32,14 +32,13 @@ void DraftModel::ask(std::span<const Question> questions,
       continue;
     const std::int64_t first = resume(questions[i]);
     PagePool::Sequence& pages = questions[i].memory->pages.value();
-    const std::int64_t end =
-        pages.reserve(std::min(length, first + most_rows_ - std::ssize(tokens)));
+    const std::int64_t end = pages.reserve_guesses(
+        first, questions[i].certain - 1, std::min(length, first + most_rows_ - std::ssize(tokens)));
     if (end == first) continue;
     // The larger model may have tokens that this one lacks. A wrong one only makes a worse guess.
     for (const std::int64_t token : text.subspan(first, end - first))
       tokens.push_back(token < facts.vocabulary ? token : 0);
-    feeds.push_back(
-        {std::span(tokens).last(end - first), first, end == length ? 1 : 0, pages.table()});
+    feeds.push_back({std::span(tokens).last(end - first), first, end == length ? 1 : 0, &pages});
     fed.push_back(i);
   }
   if (feeds.empty()) return;

@@ -78,7 +78,7 @@ void ExportModel::compare_first_steps(PagedSteps& paged, PagePool& pool) {
   static_assert(kCount <= tiled::kPageTokens);
   require(pages.reserve(1, true) == 1, "{}", pool.why_full());
   const auto logits_of = [&](std::int64_t first, std::int64_t count) {
-    const Feed feed{std::span(tokens).subspan(first, count), first, count, pages.table()};
+    const Feed feed{std::span(tokens).subspan(first, count), first, count, &pages};
     return std::string(paged.step(std::span(&feed, 1), {}).part(0, count * vocabulary()).bytes());
   };
   std::string found = logits_of(0, kCount - 1);

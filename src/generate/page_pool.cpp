@@ -11,11 +11,21 @@ namespace tw::generate {
 
 using tiled::kPageTokens;
 
+namespace {
+
+/// Enough for a few chats, which each leave three in a turn. Small states may have more.
+constexpr std::int64_t kUsualSnapshots = 24;
+/// A chat template often ends a prompt with some tokens that the next turn leaves out.
+constexpr std::int64_t kEndOfPrompt = 16;
+
+}  // namespace
+
 std::int64_t common_prefix(TokenSpan a, TokenSpan b) {
   return std::mismatch(a.begin(), a.end(), b.begin(), b.end()).first - a.begin();
 }
 
-PagePool::PagePool(tiled::PageStore& store, std::int64_t cache_tokens, std::int64_t headroom)
+PagePool::PagePool(tiled::PageStore& store, std::int64_t cache_tokens, std::int64_t headroom,
+                   tiled::StateStore* states)
     : store_(store), groups_(store.groups()), headroom_(headroom) {
   const auto pages_for = [&](std::int64_t tokens) {
     return ceil_div(tokens, kPageTokens) * groups_.count();
@@ -26,6 +36,12 @@ PagePool::PagePool(tiled::PageStore& store, std::int64_t cache_tokens, std::int6
   idle_budget_ = cache_tokens > 0 ? most_pages_
                                   : std::min(pages_for(kIdleTokens),
                                              store.spare_bytes() / 4 / store.page_bytes());
+  if (states == nullptr) return;
+  const std::int64_t each = states_.emplace(*states).state_bytes();
+  most_snapshots_ = std::min(std::max(kUsualSnapshots, idle_budget_ * store.page_bytes() / each),
+                             store.spare_bytes() / 4 / each);
+  // So that a long prompt's snapshots take no more memory than its pages.
+  snapshot_interval_ = kPageTokens * ceil_div(each, store.page_bytes() * groups_.count());
 }
 
 std::int64_t PagePool::blocks_behind_window(std::int64_t length) const {
@@ -43,28 +59,40 @@ bool PagePool::has_window(const Block* last, std::int64_t length) const {
 }
 
 /// Sequences that ran side by side may have left the same block twice, so it follows every path.
-PagePool::Match PagePool::find(TokenSpan text) {
+PagePool::Match PagePool::find(TokenSpan text, std::int64_t stretch) {
   Match best{&root_, 0};
-  for (std::vector<Match> open{best}; !open.empty();) {
+  std::int64_t common = 0;
+  for (std::vector<std::pair<Block*, std::int64_t>> open{{&root_, 0}}; !open.empty();) {
     const auto [parent, start] = open.back();
     open.pop_back();
     for (Block* child : parent->children) {
-      const Match match{child, start + common_prefix(child->tokens, text.subspan(start))};
-      if (match.length == start) continue;
-      if (match.length > best.length && has_window(child, match.length)) best = match;
-      if (match.length == start + kPageTokens) open.push_back(match);
+      const std::int64_t end = start + common_prefix(child->tokens, text.subspan(start));
+      if (end == start || child->stretch != stretch) continue;
+      common = std::max(common, end);
+      const auto later = child->snapshots.upper_bound(end);
+      const std::int64_t usable = !states_                            ? end
+                                  : later == child->snapshots.begin() ? 0
+                                                                      : std::prev(later)->first;
+      if (usable > best.length && has_window(child, usable)) best = {child, usable};
+      if (end == start + kPageTokens) open.emplace_back(child, end);
     }
   }
+  best.common = common;
   return best;
 }
 
-/// Whether a sibling serves every text that it does.
-bool PagePool::is_redundant(const Block& block) const {
-  if (!block.children.empty()) return false;
-  return block.tokens.empty() || std::ranges::any_of(block.parent->children, [&](Block* other) {
-           return other != &block && std::ssize(other->parts[kSliding].pages) == groups_.sliding &&
-                  common_prefix(other->tokens, block.tokens) == std::ssize(block.tokens);
-         });
+void PagePool::evict_if_redundant(Block& block) {
+  if (!block.children.empty() || !block.parts[kFull].idle) return;
+  const std::vector<Block*>& siblings = block.parent->children;
+  const auto better = std::ranges::find_if(siblings, [&](const Block* other) {
+    return other != &block && other->stretch == block.stretch &&
+           std::ssize(other->parts[kSliding].pages) == groups_.sliding &&
+           common_prefix(other->tokens, block.tokens) == std::ssize(block.tokens);
+  });
+  if (better == siblings.end() && !block.tokens.empty()) return;
+  for (const auto& [length, snapshot] : block.snapshots)
+    add_snapshot(**better, length, snapshot.state);
+  evict(block, kFull);
 }
 
 void PagePool::hold(Block& block, Kind kind) {
@@ -91,6 +119,7 @@ void PagePool::evict(Block& block, Kind kind) {
   part = {};
   if (kind == kSliding) return;
   evict(block, kSliding);
+  while (!block.snapshots.empty()) drop_snapshot(block, block.snapshots.begin()->first);
   std::erase(block.parent->children, &block);
   blocks_.erase(block.self);
 }
@@ -98,6 +127,38 @@ void PagePool::evict(Block& block, Kind kind) {
 void PagePool::trim() {
   while (idle_pages_ > std::max(idle_budget_, last_released_))
     evict(*idle_.front().first, idle_.front().second);
+  while (std::ssize(snapshots_) > most_snapshots_)
+    drop_snapshot(*snapshots_.front().first, snapshots_.front().second);
+}
+
+/// One that is there already becomes the newest.
+void PagePool::add_snapshot(Block& block, std::int64_t length, State state) {
+  if (block.snapshots.contains(length)) drop_snapshot(block, length);
+  block.snapshots[length] = {std::move(state),
+                             snapshots_.emplace(snapshots_.end(), &block, length)};
+}
+
+void PagePool::drop_snapshot(Block& block, std::int64_t length) {
+  snapshots_.erase(block.snapshots.at(length).age);
+  block.snapshots.erase(length);
+}
+
+State PagePool::take_state(bool is_alone) {
+  StatePool& states = states_.value();
+  const auto try_to_add = [&](std::int64_t headroom) {
+    why_full_.clear();
+    if (headroom > 0 && store_.spare_bytes() < headroom + states.state_bytes()) return;
+    try {
+      states.grow();
+    } catch (const Error& error) {
+      why_full_ = error.what();
+    }
+  };
+  if (!states.has_free()) try_to_add(headroom_);
+  while (!states.has_free() && !snapshots_.empty())
+    drop_snapshot(*snapshots_.front().first, snapshots_.front().second);
+  if (!states.has_free() && is_alone) try_to_add(0);
+  return states.has_free() ? states.take() : nullptr;
 }
 
 bool PagePool::try_to_grow(std::int64_t headroom) {
@@ -130,7 +191,9 @@ bool PagePool::try_to_free_pages(bool is_alone) {
 }
 
 PagePool::Census PagePool::census() const {
-  Census found{.free = std::ssize(free_)};
+  Census found{.free = std::ssize(free_),
+               .states = states_ ? states_->held() : 0,
+               .snapshots = std::ssize(snapshots_)};
   std::set<tiled::PageId> seen(free_.begin(), free_.end());
   for (const Block& block : blocks_) {
     for (const Part& part : block.parts) {
@@ -151,12 +214,15 @@ PagePool::Census PagePool::census() const {
   return found;
 }
 
-PagePool::Sequence::Sequence(PagePool& pool, TokenSpan text, std::int64_t prompt_length)
-    : pool_(pool), prompt_length_(prompt_length) {
-  Match match = pool_.find(text);
+PagePool::Sequence::Sequence(PagePool& pool, TokenSpan text, std::int64_t prompt_length,
+                             std::int64_t stretch)
+    : pool_(pool), prompt_length_(prompt_length), stretch_(stretch) {
+  Match match = pool_.find(text, stretch);
+  // The last is where the same prompt goes on from, since it needs the logits of its last token.
+  branches_ = {match.common, prompt_length - kEndOfPrompt, prompt_length - 1};
   while (!try_to_share(*match.last, match.length)) {
     release();
-    match = pool_.find(text.first(round_down(match.length, kPageTokens)));
+    match = pool_.find(text.first(round_down(match.length, kPageTokens)), stretch);
   }
 }
 
@@ -170,6 +236,10 @@ bool PagePool::Sequence::try_to_share(Block& last, std::int64_t length) {
   const bool copies = rest > 0 && (last.parts[kFull].holders > 0 || std::ssize(last.tokens) > rest);
   if (copies) path.pop_back();
   computed_ = length;
+  if (pool_.states_ && length > 0) {
+    states_[length] = last.snapshots.at(length).state;
+    pool_.add_snapshot(last, length, states_[length]);
+  }
   passed_ = pool_.blocks_behind_window(length);
   for (Block* block : path) append(*block);
   if (!copies) return true;
@@ -201,6 +271,7 @@ bool PagePool::Sequence::try_to_add_block(bool is_alone) {
   if (!pool_.try_to_free_pages(is_alone)) return false;
   Block& block = pool_.blocks_.emplace_front();
   block.self = pool_.blocks_.begin();
+  block.stretch = stretch_;
   block.parent = blocks_.empty() ? &pool_.root_ : blocks_.back();
   block.parent->children.push_back(&block);
   for (int group = 0; group < pool_.groups_.count(); ++group, pool_.free_.pop_back())
@@ -210,15 +281,59 @@ bool PagePool::Sequence::try_to_add_block(bool is_alone) {
 }
 
 std::int64_t PagePool::Sequence::reserve(std::int64_t length, bool is_alone) {
+  return reserve_guesses(computed_, length, length, is_alone);
+}
+
+std::int64_t PagePool::Sequence::reserve_guesses(std::int64_t first, std::int64_t certain,
+                                                 std::int64_t end, bool is_alone) {
   const auto room = [&] { return std::ssize(blocks_) * kPageTokens; };
-  length = std::min(length, pool_.most_tokens_);
-  while (room() < length && try_to_add_block(is_alone)) continue;
-  return std::min(length, room());
+  end = std::min(end, pool_.most_tokens_);
+  while (room() < end && try_to_add_block(is_alone)) continue;
+  end = std::min(end, room());
+  if (!pool_.states_ || end <= first) return end;
+
+  states_.erase(states_.upper_bound(first), states_.end());
+  const std::int64_t first_needed = std::clamp(certain, first + 1, end);
+  for (std::int64_t length = first_needed; length <= end; ++length) {
+    State state = pool_.take_state(is_alone);
+    if (!state && length == first_needed) return first;
+    if (!state) return length - 1;
+    states_[length] = std::move(state);
+  }
+  for (std::int64_t length = first + 1; length < first_needed; ++length) {
+    if (State state = wants_snapshot(length) ? pool_.take_state(false) : nullptr)
+      states_[length] = std::move(state);
+  }
+  return end;
+}
+
+tiled::StateId PagePool::Sequence::state_at(std::int64_t length) const {
+  const auto found = states_.find(length);
+  return found != states_.end() ? *found->second : tiled::kNoState;
+}
+
+bool PagePool::Sequence::wants_snapshot(std::int64_t length) const {
+  return branches_.contains(length) ||
+         (length < prompt_length_ && length % pool_.snapshot_interval_ == 0);
+}
+
+void PagePool::Sequence::keep_snapshot(std::int64_t length, State state) {
+  pool_.add_snapshot(*blocks_[(length - 1) / kPageTokens], length, std::move(state));
 }
 
 void PagePool::Sequence::commit(TokenSpan text) {
+  const std::int64_t before = computed_;
   for (; computed_ < std::ssize(text); ++computed_)
     blocks_[computed_ / kPageTokens]->tokens.push_back(text[computed_]);
+  if (pool_.states_ && computed_ > before) {
+    invariant(states_.contains(computed_), "there is no state for {} tokens", computed_);
+    for (const auto& [length, state] : states_) {
+      if (length > before && length <= computed_ && wants_snapshot(length))
+        keep_snapshot(length, state);
+    }
+    states_.erase(states_.begin(), states_.find(computed_));
+    pool_.trim();
+  }
   const tiled::PageGroups& groups = pool_.groups_;
   for (; passed_ < pool_.blocks_behind_window(computed_); ++passed_) {
     pool_.let_go(*blocks_[passed_], kSliding);
@@ -229,13 +344,17 @@ void PagePool::Sequence::commit(TokenSpan text) {
 }
 
 void PagePool::Sequence::release() {
+  // A last block that could not be copied leaves it with fewer blocks than tokens.
+  if (states_.contains(computed_) && std::ssize(blocks_) * kPageTokens >= computed_)
+    keep_snapshot(computed_, states_.at(computed_));
+  states_.clear();
   if (blocks_.empty()) return;
   pool_.last_released_ = std::ssize(table_) - passed_ * pool_.groups_.sliding;
   for (; !blocks_.empty(); blocks_.pop_back()) {
     Block& block = *blocks_.back();
     if (std::ssize(blocks_) > passed_) pool_.let_go(block, kSliding);
     pool_.let_go(block, kFull);
-    if (pool_.is_redundant(block)) pool_.evict(block, kFull);
+    pool_.evict_if_redundant(block);
   }
   table_.clear();
   pool_.trim();

@@ -7,29 +7,33 @@ namespace tw::generate {
 
 PagedSteps::PagedSteps(std::unique_ptr<graph::Decoder> decoder, driver::Engine& engine)
     : decoder_(std::move(decoder)), engine_(engine) {
-  const driver::Recorded::Facts& facts = recorded(inputs_for({{0}, {0}, {0}}), {}).facts;
+  const driver::Recorded::Facts& facts = recorded(inputs_for({{0}, {0}, {0}, {0}}), {}).facts;
   rounds_rows_together_ = facts.rounds_rows_together;
   store_ = &engine.make_cache(facts.caches);
+  if (!facts.states.empty()) states_ = engine.make_states(facts.states);
 }
 
 std::int64_t PagedSteps::cache_bytes_read(std::int64_t length) const {
   const std::int64_t tokens =
       groups().full * length + groups().sliding * std::min(length, groups().window);
-  return tokens * store_->page_bytes() / tiled::kPageTokens;
+  return tokens * store_->page_bytes() / tiled::kPageTokens +
+         (states_ != nullptr ? states_->state_bytes() : 0);
 }
 
 PagedSteps::Rows PagedSteps::rows_for(std::span<const Feed> feeds) {
   Rows rows;
   traffic_.cache_bytes = 0;
   for (int sequence = 0; sequence < std::ssize(feeds); ++sequence) {
-    const auto& [tokens, first, wanted, table] = feeds[sequence];
+    const auto& [tokens, first, wanted, pages] = feeds[sequence];
     const std::int64_t end = first + std::ssize(tokens);
     traffic_.cache_bytes += cache_bytes_read(end);
     for (std::int64_t position = first; position < end; ++position) {
       if (position >= end - wanted) rows.picked.push_back(std::ssize(rows.tokens));
       rows.tokens.push_back(tokens[position - first]);
       rows.positions.push_back(position);
-      rows.places.push_back({sequence, position, table});
+      rows.stretches.push_back(std::max(pages->stretch(), decoder_->stretch_at(position + 1)));
+      rows.places.push_back({sequence, position, pages->table(), pages->state_at(position),
+                             pages->state_at(position + 1)});
     }
   }
   if (rows.picked.empty()) rows.picked.push_back(0);  // With no output, nothing would run.
@@ -47,6 +51,7 @@ void PagedSteps::pad(Rows& rows) {
   const std::int64_t all = engine_.padded_rows(real);
   rows.tokens.resize(all, rows.tokens[0]);
   rows.positions.resize(all);
+  rows.stretches.resize(all);
   for (std::int64_t row = real; row < all; ++row) {
     rows.places.push_back({tiled::Place::kPadding, row - real});
     if (wanted == real) rows.picked.push_back(row);
@@ -58,7 +63,7 @@ void PagedSteps::pad(Rows& rows) {
 }
 
 std::vector<Tensor> PagedSteps::inputs_for(const Rows& rows) {
-  std::vector<Tensor> inputs = decoder_->at_positions(rows.positions);
+  std::vector<Tensor> inputs = decoder_->at_stretched_positions(rows.positions, rows.stretches);
   inputs.insert(inputs.begin(),
                 {vector_of(DType::kI64, rows.tokens), vector_of(DType::kI64, rows.picked)});
   return inputs;
@@ -78,7 +83,7 @@ driver::Recorded& PagedSteps::recorded(std::span<const Tensor> inputs, const Pol
 void PagedSteps::prepare(std::int64_t most_rows) {
   for (std::int64_t rows = 1; rows < most_rows;) {
     rows = engine_.padded_rows(rows + 1);
-    recorded(inputs_for({Tokens(rows), Shape(rows), Shape(rows)}), {});
+    recorded(inputs_for({Tokens(rows), Shape(rows), Shape(rows), Shape(rows)}), {});
   }
 }
 
@@ -90,6 +95,7 @@ Tensor PagedSteps::step(std::span<const Feed> feeds, const Poll& poll) {
                                    rows.live_picked};
   Tensor logits;
   engine_.timed([&] { logits = program.run(inputs, parameters, poll).begin()->second; });
+  traffic_.weight_bytes = program.facts.weight_bytes;  // Only now are its experts known.
   return logits;
 }
 
@@ -101,7 +107,9 @@ std::vector<Tokens> PagedSteps::run_ahead(std::span<const Feed> feeds, std::int6
   const std::int64_t count = std::min(most, program.most_greedy_steps());
   if (count == 0) return {};
   while (std::ssize(steps.inputs) < count) {
-    for (std::int64_t row = 0; row < steps.rows; ++row) ++rows.positions[row];
+    for (std::int64_t row = 0; row < steps.rows; ++row)
+      rows.stretches[row] =
+          std::max(rows.stretches[row], decoder_->stretch_at(++rows.positions[row] + 1));
     steps.inputs.push_back(inputs_for(rows));
   }
   std::vector<Tokens> chosen;

@@ -14,7 +14,7 @@ struct Feed {
   std::int64_t first;  // The position of the first.
   /// So many of the last tokens' logits are wanted.
   std::int64_t wanted;
-  std::span<const tiled::PageId> table;  // With room for them.
+  const PagePool::Sequence* pages;  // With room for them.
 };
 
 /// What the last step read.
@@ -31,6 +31,8 @@ class PagedSteps {
 
   graph::Decoder& decoder() { return *decoder_; }
   tiled::PageStore& store() { return *store_; }
+  /// Null if it has no recurrent layers.
+  tiled::StateStore* states() { return states_; }
   const tiled::PageGroups& groups() const { return store_->groups(); }
   bool rounds_rows_together() const { return rounds_rows_together_; }
   Traffic traffic() const { return traffic_; }
@@ -50,6 +52,7 @@ class PagedSteps {
     Tokens tokens;
     Shape picked;
     Shape positions;
+    Shape stretches;
     std::vector<tiled::Place> places = {};
     std::int64_t live = 0;
     std::int64_t live_picked = 0;
@@ -64,6 +67,7 @@ class PagedSteps {
   std::unique_ptr<graph::Decoder> decoder_;
   driver::Engine& engine_;
   tiled::PageStore* store_;
+  tiled::StateStore* states_ = nullptr;
   bool rounds_rows_together_;
   Traffic traffic_;
 };

@@ -200,6 +200,9 @@ void Scheduler::run_copied(Slot& slot, const Poll& poll) {
 std::int64_t Scheduler::room_to_look_ahead(const Slot& slot, std::int64_t most, const Poll& poll) {
   const std::int64_t context = stepper_.facts().context.value_or(kMaxElements);
   most = std::min({most, slot.request->tokens_left() - 1, context - slot.end - 1});
+  while (most > 0 && stepper_.stretch_of(slot.request->prompt_length(), slot.end + most) !=
+                         slot.request->pages.value().stretch())
+    --most;
   return stepper_.paged_length(slot.end + most, poll) - slot.end;
 }
 
@@ -213,7 +216,8 @@ void Scheduler::add_drafts(Slots slots, const Poll& poll) {
   draft_seconds_ = speculator_->draft(candidates, rows_of(slots), rows_, poll);
   for (const auto& [slot, room] : candidates) {
     const std::int64_t end = slot->end + std::ssize(slot->draft);
-    slot->draft.resize(slot->request->pages.value().reserve(end) - slot->end);
+    slot->draft.resize(slot->request->pages.value().reserve_guesses(slot->first, slot->end, end) -
+                       slot->end);
   }
 }
 
@@ -229,7 +233,7 @@ std::int64_t Scheduler::run_ahead(Slots slots, const Poll& poll) {
   for (const Slot& slot : slots) {
     Request& request = *slot.request;
     ahead = request.pages.value().reserve(slot.end + ahead) - slot.end;
-    feeds.push_back({request.text().last(1), slot.first, 1, request.pages.value().table()});
+    feeds.push_back({request.text().last(1), slot.first, 1, &request.pages.value()});
     for (const std::int64_t token : request.stop_tokens()) {
       if (std::ranges::count(stop_tokens, token) == 0) stop_tokens.push_back(token);
     }
@@ -256,7 +260,7 @@ Tensor Scheduler::logits_of(Slots slots, const Poll& poll) {
     tokens.insert(tokens.end(), text.begin() + slot.first, text.begin() + slot.end);
     tokens.insert(tokens.end(), slot.draft.begin(), slot.draft.end());
     feeds.push_back({std::span(tokens).last(slot.rows()), slot.first, rows_wanted(slot),
-                     slot.request->pages.value().table()});
+                     &slot.request->pages.value()});
     only_decodes = only_decodes && slot.decodes;
   }
   Tensor logits = stepper_.step(feeds, poll);

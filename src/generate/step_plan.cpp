@@ -57,20 +57,33 @@ class StepPlanner {
   }
 
  private:
+  std::int64_t stretch_of(const Request& request) const {
+    return stepper_.stretch_of(request.prompt_length(), request.length());
+  }
+
   void consider_paged(Request& request) {
-    const std::int64_t first = request.pages ? request.pages->computed()
-                                             : stepper_.pool().cached_length(shareable(request));
-    if (request.pages || !others_will_compute(shareable(request), first))
+    const std::int64_t stretch = stretch_of(request);
+    if (request.pages && request.pages->stretch() != stretch) request.pages.reset();
+    const std::int64_t first = request.pages
+                                   ? request.pages->computed()
+                                   : stepper_.pool().cached_length(shareable(request), stretch);
+    if (request.pages || !waits_for_another(request, first))
       paged_.push_back({&request, first, first});
   }
 
-  /// Whether an older request is about to compute more of this text than the cache has.
-  bool others_will_compute(TokenSpan text, std::int64_t cached) const {
+  /// Whether an older request is about to compute more of this one's text than the cache has.
+  bool waits_for_another(const Request& request, std::int64_t cached) {
+    const TokenSpan text = shareable(request);
     return std::ranges::any_of(paged_, [&](const Slot& older) {
       const TokenSpan theirs = older.request->text();
       const std::size_t next = std::max(cached, older.first);
-      return next < std::min(text.size(), theirs.size()) && text[next] == theirs[next] &&
-             std::ranges::equal(text.first(next), theirs.first(next));
+      if (next >= std::min(text.size(), theirs.size()) || text[next] != theirs[next] ||
+          stretch_of(*older.request) != stretch_of(request))
+        return false;
+      const std::int64_t common = common_prefix(text, theirs);
+      if (common <= static_cast<std::int64_t>(next)) return false;
+      branches_[older.request].push_back(common);
+      return true;
     });
   }
 
@@ -117,8 +130,10 @@ class StepPlanner {
   void reserve(Slot& slot) {
     Request& request = *slot.request;
     if (!request.pages)
-      request.pages.emplace(stepper_.pool(), shareable(request), request.prompt_length());
+      request.pages.emplace(stepper_.pool(), shareable(request), request.prompt_length(),
+                            stretch_of(request));
     PagePool::Sequence& pages = *request.pages;
+    for (const std::int64_t length : branches_[&request]) pages.expect_branch(length);
     const std::int64_t wanted = std::min(request.length(), pages.computed() + slot.rows());
     slot.first = pages.computed();
     while ((slot.end = pages.reserve(wanted)) == slot.first) {
@@ -152,6 +167,8 @@ class StepPlanner {
   Stepper& stepper_;
   std::vector<Slot> paged_;
   std::vector<Slot> copied_;
+  /// For each request, the lengths of its text that others wait for.
+  std::map<const Request*, std::vector<std::int64_t>> branches_;
   std::int64_t promised_tokens_ = 0;
   bool is_short_ = false;
 };

@@ -22,6 +22,13 @@ class Legalized : public graph::Decoder {
   std::vector<Tensor> at_positions(std::span<const std::int64_t> positions) override {
     return decoder_->at_positions(positions);
   }
+  std::int64_t stretch_at(std::int64_t length) const override {
+    return decoder_->stretch_at(length);
+  }
+  std::vector<Tensor> at_stretched_positions(std::span<const std::int64_t> positions,
+                                             std::span<const std::int64_t> stretches) override {
+    return decoder_->at_stretched_positions(positions, stretches);
+  }
 
  private:
   std::unique_ptr<graph::Decoder> decoder_;
@@ -82,10 +89,15 @@ Stepper::~Stepper() = default;
 
 void Stepper::load_checkpoint(hub::Checkpoint checkpoint, driver::Options options) {
   const bool keeps_codes = checkpoint.is_quantized() && options.precision != DType::kF32;
-  facts_ = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens,
-            checkpoint.first_token, keeps_codes || options.quantizer().makes_integers()};
+  facts_ = {checkpoint.vocabulary,
+            checkpoint.context,
+            checkpoint.stop_tokens,
+            checkpoint.first_token,
+            keeps_codes || options.quantizer().makes_integers(),
+            checkpoint.restarts_when_stretched};
   if (keeps_codes && options.cache_bits == 0) options.cache_bits = 16;
   if (options.target == Target::kIpu21) {
+    facts_.context = std::min(checkpoint.context, checkpoint.longest_unstretched);
     chip_ =
         std::make_unique<ChipSteps>(std::move(checkpoint.decoder), std::move(checkpoint.matrices),
                                     options, cache_tokens_, facts_.context);
@@ -103,6 +115,7 @@ void Stepper::load_export(const std::string& path, const driver::Options& option
             hub::stop_tokens_in(folder),
             hub::first_token_in(folder),
             options.quantizer().makes_integers(),
+            false,
             folder};
   try {
     start_paging(export_->paged_decoder());
@@ -137,7 +150,7 @@ void Stepper::load_export_for_chip(const std::string& path, const driver::Option
 
 void Stepper::start_paging(std::unique_ptr<graph::Decoder> decoder) {
   paged_.emplace(std::move(decoder), engine());
-  pool_.emplace(paged_->store(), cache_tokens_, headroom_for(facts_.vocabulary));
+  pool_.emplace(paged_->store(), cache_tokens_, headroom_for(facts_.vocabulary), paged_->states());
 }
 
 void Stepper::stop_paging(const passes::Unpageable& found) {
@@ -165,6 +178,11 @@ std::int64_t Stepper::paged_length(std::int64_t length, const Poll& poll) {
     why_unpaged_ = error.what();
   }
   return std::min(length, known_length_);
+}
+
+std::int64_t Stepper::stretch_of(std::int64_t prompt_length, std::int64_t length) {
+  return paged_.value().decoder().stretch_at(facts_.restarts_when_stretched ? length
+                                                                            : prompt_length);
 }
 
 template <class Work>

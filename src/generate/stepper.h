@@ -13,6 +13,8 @@ struct ModelFacts {
   std::optional<std::int64_t> first_token = {};
   /// Whether its weights are integers, from its file or by its precision.
   bool has_integers = false;
+  /// Whether a text is computed again when it grows into another stretch of graph::Decoder.
+  bool restarts_when_stretched = false;
   std::filesystem::path folder = {};  // Or GGUF file, with its tokenizer. Empty if it has none.
 };
 
@@ -43,6 +45,8 @@ class Stepper {
   /// Pages serve texts up to some length, which only an export limits. Gives the lesser of that
   /// length and this one.
   std::int64_t paged_length(std::int64_t length, const Poll& poll);
+  /// The stretch with which a text's pages are computed, once its prompt has grown to this length.
+  std::int64_t stretch_of(std::int64_t prompt_length, std::int64_t length);
   // Only for such texts. Steps may throw passes::Unpageable, after which pages serve no text.
   PagePool& pool() { return pool_.value(); }
   Tensor step(std::span<const Feed> feeds, const Poll& poll);

@@ -5,6 +5,7 @@
 #include <limits>
 #include <numeric>
 
+#include "graph/experts.h"
 #include "graph/recurrent.h"
 #include "graph/resampling.h"
 #include "graph/term.h"
@@ -318,10 +319,12 @@ std::optional<ValueId> decompose(Builder& b, const Op& op, const Values& in, con
         return spell_resample(b, o, in[0]);
       },
       [&](const Recurrent& o) -> Result { return spell_recurrent(b, o, in); },
+      [&](const Route& o) -> Result { return spell_route(b, o, in[0]); },
+      [&](const Experts& o) -> Result { return spell_experts(b, o, in); },
       [&](const ByteRange&) -> Result { return spell_byte_range(b, in[0]); },
       [](const OneOf<Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce, CumSum,
-                     Softmax, Repeat, Generate, Scatter, CachedAttention, PackedAttention,
-                     Sort> auto&) -> Result { return {}; });
+                     Softmax, Repeat, Generate, Scatter, CachedAttention, PackedAttention, Sort,
+                     CausalConv, LinearAttention> auto&) -> Result { return {}; });
 }
 
 }  // namespace tw::graph

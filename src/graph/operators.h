@@ -189,7 +189,8 @@ struct ByteRange {};
 /// (q [rows, heads, size], k and v [rows, shared heads, size][, first key [rows]]). Each row is a
 /// token of some sequence. Its key and value join that sequence's cache, and it attends to all up
 /// to its own. Only the step of a Decoder has this. After `passes::bind_decoder`, the last operand
-/// is [rows, 2], with the rows' own positions too.
+/// is [rows, 2], with the rows' own positions too. Nodes of one `layer` share a cache, and so have
+/// the same keys and values.
 struct CachedAttention {
   enum Operand : std::uint8_t { kQuery, kKey, kValue, kFirstKey };
 
@@ -198,6 +199,8 @@ struct CachedAttention {
   float soft_cap = 0;  // As in Attention.
   /// If not zero, the first keys never show a row more keys than this. Older ones may be dropped.
   std::int64_t window = 0;
+  /// Whether a further operand, [heads], has one more score for each head's softmax, with no value.
+  bool has_sinks = false;
 };
 
 /// (q, k and v [rows, heads, size][, bias [heads, 2n - 1]]). The rows are whole sequences, one
@@ -292,11 +295,71 @@ struct Recurrent {
   int states() const { return cell == Cell::kLstm ? 2 : 1; }
 };
 
+/// (scores [rows, experts]): each expert's share of each row. The `count` experts with the best
+/// scores get their softmax, and the others zero. Of equal scores, the first is the better.
+struct Route {
+  std::int64_t count;
+  /// Whether the softmax is of the chosen scores alone, so that the shares add up to 1.
+  bool normalizes = true;
+};
+
+/// (x [rows, width], shares [rows, experts], up, down[, gate][, a bias for each of those]): for
+/// each row, the experts' MLPs times their shares, summed. At most `count` shares of a row are not
+/// zero. Weights are [experts, outputs, inputs], and biases [experts, outputs].
+///
+///   without a gate  down(activation(up))
+///   with one        down(activation(sharpness * gate) / sharpness * (up + offset))
+struct Experts {
+  enum Operand : std::uint8_t { kRows, kShares, kUp, kDown, kGate };
+  /// Which outputs of `up` are the gate, unless that has weights of its own.
+  enum class Gate : std::uint8_t { kNone, kApart, kFirstHalf, kEven };
+
+  std::int64_t count = 1;
+  Gate gate = Gate::kApart;
+  Function activation = Function::kSilu;  // One of two operands gets a zero, so kMax is ReLU.
+  bool has_biases = false;
+  float sharpness = 1;
+  float offset = 0;
+  float limit =
+      0;  // If positive, the gate is cut to at most this, and `up` to within this of zero.
+
+  int matrices() const { return gate == Gate::kApart ? 3 : 2; }
+  int bias_of(Operand matrix) const { return matrix + matrices(); }
+};
+
+// The next two carry a state of a fixed size from each token of a sequence to the next. It starts
+// as zeros, and `state` tells it from the model's others. Only the step of a Decoder has them.
+
+/// (x [rows, channels], taps [count, channels]): for each channel, the sum of its last `count`
+/// values times their taps, the oldest first.
+struct CausalConv {
+  int state;
+};
+
+/// (q and k [rows, key heads, key size], v [rows, heads, size], decay [rows, heads][, rate [rows,
+/// heads]]). Neighbouring heads share a key head. Each has a matrix S, and a row does this:
+///
+///   S = decay * S
+///   S = S + k' v                       with no rate, as in Mamba-2
+///   S = S + k' rate * (v - k S)        with one: the delta rule
+///   result = q S
+struct LinearAttention {
+  enum Operand : std::uint8_t { kQuery, kKey, kValue, kDecay, kRate };
+
+  int state;
+};
+
 /// Packages store the index of the alternative: append only.
 using Op = std::variant<Pointwise, Cast, Reshape, Strided, Concat, Gather, Patches, MatMul, Reduce,
                         CumSum, Softmax, Norm, Attention, Repeat, Conv, Rotary, Generate, Scatter,
                         Overwrite, QuantizedMatMul, CachedAttention, IntegerMatMul, ByteRange, Sort,
-                        Pool, PackedAttention, IntegerConv, Resample, Recurrent>;
+                        Pool, PackedAttention, IntegerConv, Resample, Recurrent, Route, Experts,
+                        CausalConv, LinearAttention>;
+
+template <class... Kinds>
+bool is_one_of(const Op& op) {
+  return (std::holds_alternative<Kinds>(op) || ...);
+}
 
 enum class Role : std::uint8_t {
   kMove,       // It only picks and arranges the elements of its data.
@@ -371,7 +434,8 @@ auto traits(Is<QuantizedMatMul> auto& o) {
 auto traits(Is<IntegerMatMul> auto& o) { return Traits("integer_matmul", Role::kLayer, o.result); }
 auto traits(Is<ByteRange> auto& /*op*/) { return Traits("byte_range", Role::kLayer); }
 auto traits(Is<CachedAttention> auto& o) {
-  return Traits("cached_attention", Role::kLayer, o.layer, o.scale, o.soft_cap);
+  return Traits(o.has_sinks ? "attention_with_sinks" : "cached_attention", Role::kLayer, o.layer,
+                o.scale, o.soft_cap);
 }
 auto traits(Is<PackedAttention> auto& o) {
   return Traits("packed_attention", Role::kLayer, o.scale, o.reach);
@@ -390,6 +454,15 @@ auto traits(Is<Recurrent> auto& o) {
   return Traits("recurrent", Role::kLayer, o.cell, f.kind, f.alpha, f.beta, g.kind, g.alpha, g.beta,
                 h.kind, h.alpha, h.beta, o.backwards, o.has_lengths, o.has_peepholes, o.clip,
                 o.linear_before_reset, o.input_forget);
+}
+auto traits(Is<Route> auto& o) { return Traits("route", Role::kLayer, o.count, o.normalizes); }
+auto traits(Is<Experts> auto& o) {
+  return Traits("experts", Role::kLayer, o.count, o.gate, o.activation, o.has_biases, o.sharpness,
+                o.offset, o.limit);
+}
+auto traits(Is<CausalConv> auto& o) { return Traits("causal_conv", Role::kLayer, o.state); }
+auto traits(Is<LinearAttention> auto& o) {
+  return Traits("linear_attention", Role::kLayer, o.state);
 }
 
 std::string_view name_of(const Op& op);

@@ -89,9 +89,10 @@ Dims result_dims(const Op& op, const Dims& sizes, std::span<const Dims> in) {
       [&](const CachedAttention&) { shape.back() = in[CachedAttention::kValue].back(); },
       [&](const IntegerMatMul&) { shape = product_dims(in[0], in[IntegerMatMul::kRight]); },
       [&](const ByteRange&) { shape = {2}; }, [&](const Reduce&) { shape.back() = 1; },
+      [&](const LinearAttention&) { shape = in[LinearAttention::kValue]; },
       [](const Repeat&) { throw InternalError("a Repeat has no symbolic shapes"); },
-      [](const OneOf<Cast, CumSum, Softmax, Norm, Rotary, Scatter, Overwrite,
-                     PackedAttention> auto&) {});
+      [](const OneOf<Cast, CumSum, Softmax, Norm, Rotary, Scatter, Overwrite, PackedAttention,
+                     Route, Experts, CausalConv> auto&) {});
   return shape;
 }
 

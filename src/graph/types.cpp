@@ -312,6 +312,11 @@ TensorType infer(const ByteRange& /*op*/, Operands in) {
 }
 
 TensorType infer(const CachedAttention& op, Operands in) {
+  if (op.has_sinks) {
+    require(in.size() > 3 && in[0].rank() == 3 && in.back().shape == Shape{in[0].shape[1]},
+            "needs a sink for each head");
+    in = in.first(in.size() - 1);
+  }
   require(in.size() == 3 || in.size() == 4, "needs 3 or 4 operands, but has {}", in.size());
   expect_same_dtype(in.first(3));
   expect_float(in[0]);
@@ -377,6 +382,63 @@ TensorType infer(const Recurrent& op, Operands in) {
               (!op.has_peepholes || in.back() == TensorType{in[0].dtype, {3 * hidden}}),
           "its weights, its state or its lengths do not suit an input of {}", shown(x));
   return {in[0].dtype, {x[0], state[0], state[1]}};
+}
+
+TensorType infer(const Route& op, Operands in) {
+  const TensorType& scores = only_rows(in);
+  expect_float(scores);
+  require(scores.rank() == 2 && op.count >= 1 && op.count <= scores.shape[1],
+          "cannot choose {} experts by scores of {}", op.count, shown(scores.shape));
+  return scores;
+}
+
+TensorType infer(const Experts& op, Operands in) {
+  using enum Experts::Operand;
+  expect_count(in, kUp + op.matrices() * (op.has_biases ? 2 : 1));
+  expect_same_dtype(in);
+  expect_float(in[kRows]);
+  require(in[kRows].rank() == 2 && in[kDown].rank() == 3,
+          "needs rows and a stack of matrices, but has {} and {}", shown(in[kRows].shape),
+          shown(in[kDown].shape));
+  const std::int64_t width = in[kRows].shape[1];
+  const std::int64_t experts = in[kDown].shape[0];
+  const std::int64_t hidden = in[kDown].shape[2];
+  const bool is_joint = op.gate == Experts::Gate::kFirstHalf || op.gate == Experts::Gate::kEven;
+  const auto expect = [&](int operand, const Shape& shape) {
+    require(in[operand].shape == shape, "an operand is {}, but must be {}",
+            shown(in[operand].shape), shown(shape));
+  };
+  expect(kShares, {in[kRows].shape[0], experts});
+  for (int matrix = kUp; matrix < kUp + op.matrices(); ++matrix) {
+    const std::int64_t outputs = matrix == kDown ? width : is_joint ? 2 * hidden : hidden;
+    expect(matrix, {experts, outputs, matrix == kDown ? hidden : width});
+    if (op.has_biases) expect(matrix + op.matrices(), {experts, outputs});
+  }
+  require(op.count >= 1 && op.count <= experts && op.sharpness != 0,
+          "cannot take {} of {} experts, with a sharpness of {}", op.count, experts, op.sharpness);
+  return in[kRows];
+}
+
+TensorType infer(const CausalConv& op, Operands in) {
+  expect_count(in, 2);
+  expect_same_dtype(in);
+  require(op.state >= 0 && in[0].rank() == 2 && in[1].rank() == 2 && in[1].shape[0] >= 1 &&
+              in[0].shape[1] == in[1].shape[1],
+          "taps {} do not suit rows {}", shown(in[1]), shown(in[0]));
+  return in[0];
+}
+
+TensorType infer(const LinearAttention& op, Operands in) {
+  using enum LinearAttention::Operand;
+  require(in.size() == 4 || in.size() == 5, "needs 4 or 5 operands, but has {}", in.size());
+  expect_same_dtype(in);
+  const Shape& k = in[kKey].shape;
+  const Shape& v = in[kValue].shape;
+  require(op.state >= 0 && k.size() == 3 && v.size() == 3 && in[kQuery].shape == k &&
+              k[0] == v[0] && k[1] > 0 && v[1] % k[1] == 0 &&
+              in[kDecay].shape == Shape{v[0], v[1]} && in.back() == in[kDecay],
+          "keys {} do not suit values {} and decays {}", shown(k), shown(v), shown(in[kDecay]));
+  return in[kValue];
 }
 
 std::vector<TensorType> infer_repeat(const Repeat& op, Operands in) {

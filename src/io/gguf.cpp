@@ -158,7 +158,11 @@ std::int64_t bytes_of(const Shape& shape, std::uint32_t type) {
   const std::int64_t row = shape.empty() ? 1 : shape.back();
   require(row % format->block_weights == 0, "its rows of {} are not whole {} blocks of {}", row,
           format->name, format->block_weights);
-  return element_count(shape) / format->block_weights * format->block_bytes;
+  // A matrix may have more values than a tensor can, if it is read in parts.
+  constexpr std::int64_t kMostInMatrix = std::int64_t{1} << 40;
+  const std::int64_t count =
+      shape.size() == 2 && shape[0] * row <= kMostInMatrix ? shape[0] * row : element_count(shape);
+  return count / format->block_weights * format->block_bytes;
 }
 
 std::int64_t optional_count(const Json& metadata, const char* key, std::int64_t otherwise,
@@ -261,11 +265,12 @@ const Gguf::Entry& Gguf::entry(const std::string& name) const {
 
 const Shape& Gguf::shape_of(const std::string& name) const { return entry(name).shape; }
 
-Tensor Gguf::tensor(const std::string& name) const {
-  const auto& [file, type, shape, offset, size] = entry(name);
+Tensor Gguf::tensor(const std::string& name, std::optional<RowRange> part) const {
+  auto [file, type, shape, offset, all] = entry(name);
+  const auto [first_byte, size] = narrow_to(part, name, shape, all);
   const formats::WeightFormat* format = formats::format_of_gguf_type(type);
   if (format == nullptr) refuse_type(name, type);
-  const auto bytes = std::make_shared<FileRange>(file, offset, size);
+  const auto bytes = std::make_shared<FileRange>(file, offset + first_byte, size);
   if (format->is_float() || size == 0) return {{format->coding.scale_type, shape}, bytes};
   const std::int64_t rows = element_count(shape) / shape.back();
   const auto read = [bytes, each = size / rows](std::int64_t first, std::int64_t count,

@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "io/row_range.h"
 #include "support/file_range.h"
 #include "support/json.h"
 #include "support/tensor.h"
@@ -30,7 +31,7 @@ class Gguf {
   const Shape& shape_of(const std::string& name) const;
   /// It stays in its file, and is formats::as_tensor if it is quantised. Throws Error unless it is
   /// there, and of a type in the table of formats.
-  Tensor tensor(const std::string& name) const;
+  Tensor tensor(const std::string& name, std::optional<RowRange> part = {}) const;
 
  private:
   struct Entry {

@@ -153,16 +153,26 @@ void Safetensors::add_file(const std::filesystem::path& path) {
   in_context([&] { return fmt::format("'{}' is damaged", path.string()); }, add_entries);
 }
 
-Tensor Safetensors::tensor(const std::string& name) const {
+Tensor Safetensors::tensor(const std::string& name, std::optional<RowRange> rows) const {
   static const std::map<std::string, DType> types{
       {"F64", DType::kF64}, {"F32", DType::kF32}, {"F16", DType::kF16}, {"BF16", DType::kBF16}};
+  return read(name, types, rows);
+}
+
+Tensor Safetensors::bytes(const std::string& name) const {
+  return read(name, {{"U8", DType::kU8}}, {});
+}
+
+Tensor Safetensors::read(const std::string& name, const std::map<std::string, DType>& types,
+                         std::optional<RowRange> rows) const {
   require(contains(name), "no safetensors file has the weight '{}'", name);
   const auto& [file, dtype, shape, offset, bytes] = entries_.at(name);
   require(types.contains(dtype), "the weight '{}' is {}, which is not supported", name, dtype);
   require(std::ranges::all_of(shape, [](std::uint64_t extent) { return extent <= kMaxElements; }),
           "the weight '{}' is too large", name);
-  const TensorType type{types.at(dtype), Shape(shape.begin(), shape.end())};
-  return {type, std::make_shared<FileRange>(file, offset, bytes)};
+  TensorType type{types.at(dtype), Shape(shape.begin(), shape.end())};
+  const BytesOfRows own = narrow_to(rows, name, type.shape, bytes);
+  return {type, std::make_shared<FileRange>(file, offset + own.first, own.count)};
 }
 
 }  // namespace tw

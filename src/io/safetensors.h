@@ -5,6 +5,7 @@
 #include <memory>
 #include <string>
 
+#include "io/row_range.h"
 #include "support/file_range.h"
 #include "support/json.h"
 #include "support/tensor.h"
@@ -20,7 +21,9 @@ class Safetensors {
 
   bool contains(const std::string& name) const { return entries_.contains(name); }
   /// It stays in its file. Throws Error unless it is there, and of a floating-point type.
-  Tensor tensor(const std::string& name) const;
+  Tensor tensor(const std::string& name, std::optional<RowRange> rows = {}) const;
+  /// The same for one of bytes.
+  Tensor bytes(const std::string& name) const;
 
  private:
   struct Entry {
@@ -33,6 +36,8 @@ class Safetensors {
 
   /// Its offset counts from the end of the header.
   static Entry read_entry(const Json& given);
+  Tensor read(const std::string& name, const std::map<std::string, DType>& types,
+              std::optional<RowRange> rows) const;
   void add_file(const std::filesystem::path& path);
 
   std::map<std::string, Entry> entries_;

@@ -61,7 +61,7 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
       [&](const IntegerConv& o) -> Count {
         return 2 * (all_counts(in) + result.count()) + table_of(o.conv.window);
       },
-      [&](const OneOf<Resample, Recurrent> auto&) -> Count {
+      [&](const OneOf<Resample, Recurrent, Experts> auto&) -> Count {
         return all_counts(in) + result.count();
       },
       [&](const Scatter&) -> Count { return 2 * all_counts(in); },
@@ -69,9 +69,8 @@ std::int64_t scratch_values(const Op& op, std::span<const TensorType> in,
       [&](const IntegerMatMul&) -> Count { return 2 * all_counts(in) + result.count(); },
       [](const OneOf<Generate, Strided, Concat> auto&) -> Count { return 0; },
       [&](const OneOf<Cast, Reshape, Reduce, CumSum, Softmax, Norm, Repeat, Rotary, Overwrite,
-                      CachedAttention, PackedAttention, ByteRange, Sort> auto&) -> Count {
-        return in[0].count();
-      });
+                      CachedAttention, PackedAttention, ByteRange, Sort, Route, CausalConv,
+                      LinearAttention> auto&) -> Count { return in[0].count(); });
 }
 
 /// Names the node, and for a lookup also the model inputs that its indices come from.
@@ -196,7 +195,11 @@ Tensor evaluate(const Op& op, std::span<const Tensor> operands) {
       [&](const Resample& o) { return resample(o, in[0], type); },
       [&](const Recurrent& o) { return recurrent(o, in, type); },
       [&](const ByteRange&) { return byte_range(in[0]); },
-      [](const CachedAttention&) -> Tensor { fail("only a decoder's step has a cache"); },
+      [&](const Route& o) { return route(o, in[0]); },
+      [&](const Experts& o) { return experts(o, in); },
+      [](const OneOf<CachedAttention, CausalConv, LinearAttention> auto&) -> Tensor {
+        fail("only a decoder's step has a cache");
+      },
       [](const PackedAttention&) -> Tensor { fail("only an encoder's pack has sequences"); },
       [&](const Repeat&) -> Tensor { throw InternalError("Repeat is not a single operator"); });
 }

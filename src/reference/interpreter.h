@@ -11,7 +11,7 @@
 /// until a Cast or an output, so that one ONNX node rounds once however it is spelled out.
 namespace tw::reference {
 
-/// Computes any operator but Repeat, CachedAttention and PackedAttention.
+/// Computes any operator but Repeat, and those whose rows are tokens of sequences.
 /// Float16 operands and results may be held in float32.
 Tensor evaluate(const graph::Op& op, std::span<const Tensor> operands);
 

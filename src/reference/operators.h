@@ -30,6 +30,8 @@ Tensor integer_convolution(const graph::IntegerConv& op, std::span<const Tensor>
                            const TensorType& type);
 Tensor resample(const graph::Resample& op, const Tensor& x, const TensorType& result);
 Tensor recurrent(const graph::Recurrent& op, std::span<const Tensor> in, const TensorType& type);
+Tensor route(const graph::Route& op, const Tensor& scores);
+Tensor experts(const graph::Experts& op, std::span<const Tensor> in);
 Tensor quantized_matmul(const graph::QuantizedMatMul& op, std::span<const Tensor> in);
 
 }  // namespace tw::reference

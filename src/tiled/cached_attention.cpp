@@ -33,17 +33,23 @@ View emit_cached_attention(Emitter& emitter, const graph::CachedAttention& form,
   const auto heads_of = [&](int operand) {
     return by_head(emitter.with_dense_rows(operands[operand]));
   };
-  const View key = heads_of(kKey);
-  const std::int64_t heads = key.extent(0);
-  const View cache = emitter.cache(form.layer, {heads, key.extent(2), shape[2], form.window});
-  emitter.add(Append{key, heads_of(kValue)}, cache);
+  const std::int64_t heads = operands[kKey].extent(1);
+  std::optional<View> cache = emitter.known_cache(form.layer);
+  if (!cache) {
+    cache = emitter.cache(form.layer, {heads, operands[kKey].extent(2), shape[2], form.window});
+    emitter.add(Append{heads_of(kKey), heads_of(kValue)}, *cache);
+  }
 
   // From [rows, query heads, size] to [heads, rows, group, size].
   const auto by_group = [&](const View& view) {
     return emitter.reshaped(view, {shape[0], heads, shape[1] / heads, view.extent(2)})
         .permuted({1, 0, 2, 3});
   };
-  PagedAttention op{form, by_group(emitter.with_dense_rows(operands[kQuery])), cache, {}};
+  PagedAttention op{form, by_group(emitter.with_dense_rows(operands[kQuery])), *cache, {}};
+  if (form.has_sinks) {
+    op.sinks = emitter.as_dense(DType::kF32, operands.back()).reshaped({heads, shape[1] / heads});
+    operands = operands.first(operands.size() - 1);
+  }
   if (operands.size() > kFirstKey)
     op.first_keys = emitter.as_dense(DType::kI64, operands[kFirstKey]);
   View out = emitter.temporary({DType::kF32, shape});

@@ -44,7 +44,16 @@ View Emitter::constant(const Tensor& tensor) {
 View Emitter::cache(int layer, const CacheShape& shape) {
   program_.caches.resize(std::max<std::size_t>(program_.caches.size(), layer + 1));
   program_.caches[layer] = shape;
-  return add_buffer({.kind = Buffer::Kind::kCache, .index = layer}, {shape.heads});
+  return caches_[layer] = add_buffer({.kind = Buffer::Kind::kCache, .index = layer}, {shape.heads});
+}
+
+std::optional<View> Emitter::known_cache(int layer) const {
+  return caches_.contains(layer) ? std::optional(caches_.at(layer)) : std::nullopt;
+}
+
+void Emitter::carry_state(int index, std::int64_t floats) {
+  program_.states.resize(std::max<std::size_t>(program_.states.size(), index + 1));
+  program_.states[index] = floats;
 }
 
 View Emitter::temporary(const TensorType& type, const Shape& order) {

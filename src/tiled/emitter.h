@@ -22,6 +22,9 @@ class Emitter {
   View weight(const std::string& name);
   View constant(const Tensor& tensor);
   View cache(int layer, const CacheShape& shape);
+  /// That of a layer, if `cache` has made it.
+  std::optional<View> known_cache(int layer) const;
+  void carry_state(int index, std::int64_t floats);
   /// `order` lists the axes from the outermost in memory; by default they are in order.
   View temporary(const TensorType& type, const Shape& order = {});
 
@@ -61,6 +64,7 @@ class Emitter {
   Program program_;
   std::multimap<std::size_t, BufferId> constants_by_hash_;
   std::map<BufferId, std::vector<MadeCopy>> copies_;
+  std::map<int, View> caches_;
 };
 
 /// Views of one shape, with their axes merged as far as an operator that is cut lightly can use.

@@ -10,6 +10,8 @@
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/random.h"
+#include "tiled/host_experts.h"
+#include "tiled/host_states.h"
 
 namespace tw::tiled {
 namespace {
@@ -86,7 +88,22 @@ class Evaluator {
         [&](const Pool& op) { return pool(op, shape); },
         [&](const Resample& op) { return resample(op, shape); },
         [&](const Recurrence& op) { return recur(op); },
-        [&](const MergeParts& op) { return merge_parts(read(op.parts), shape); },
+        [&](const MergeParts& op) { return merge_parts(read(op.parts), shape, read(op.sinks)); },
+        [&](const CausalConv& op) {
+          return apply(op.epilogue, convolve_on_host(op, read(op.x), read(op.taps), *cache_),
+                       shape);
+        },
+        [&](const LinearAttention& op) {
+          return attend_linearly_on_host(
+              op, [&](const View& view) { return read(view); }, *cache_);
+        },
+        [&](const Route& op) { return evaluate(op.form, {op.x}); },
+        [&](const GroupRows& op) { return group_on_host(read(op.shares), shape[1]); },
+        [&](const ExpertProduct& op) { return multiply_by_experts(op, shape); },
+        [&](const MixExperts& op) {
+          return apply(op.epilogue,
+                       mix_on_host(op, read(op.results), read(op.groups), read(op.shares)), shape);
+        },
         [&](const RunningSum& op) { return evaluate(graph::CumSum{}, {op.x}); },
         [&](const Sort& op) { return evaluate(op.form, {op.x}); },
         [&](const Scatter& op) { return scatter(op, tile.out); },
@@ -116,6 +133,9 @@ class Evaluator {
 
  private:
   Tensor read(const View& view) const { return frame_.read(view, program_.dtype(view)); }
+  std::optional<Tensor> read(const std::optional<View>& view) const {
+    return view ? std::optional(read(*view)) : std::nullopt;
+  }
 
   Tensor evaluate(const graph::Op& op, const std::vector<View>& views) const {
     std::vector<Tensor> operands;
@@ -199,6 +219,27 @@ class Evaluator {
     const Tensor left =
         op.norm ? evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias}) : read(op.left);
     return apply(op.epilogue, sums_of(op, left, op.right, shape.back()), shape);
+  }
+
+  Tensor multiply_by_experts(const ExpertProduct& op, const Shape& shape) const {
+    const auto groups = read(op.groups).to<std::int64_t>();
+    std::vector<Tensor> rows;
+    for (std::int64_t slot = 0; slot < shape[0]; ++slot) {
+      const auto own = [&](GroupRows::Row row) {
+        return groups[row * op.groups.extent(1) + op.first_slot + slot];
+      };
+      const std::int64_t expert = own(GroupRows::kExpertOfSlot);
+      Tensor& sums = rows.emplace_back(TensorType{DType::kF32, {1, shape[1]}});
+      if (expert == GroupRows::kEmpty) continue;
+      const std::int64_t row = op.has_row_for_each_slot ? slot : own(GroupRows::kRowOfSlot);
+      const Product plain{op.left.within({{row, 1}}),
+                          Product::Columns{op.weights[expert], op.first_column}, op.left.extent(1)};
+      sums = multiply(plain, sums.shape());
+      if (op.bias)
+        sums = reference::evaluate(graph::Pointwise{Function::kAdd},
+                                   {{sums, read(op.bias->within({{expert, 1}}))}});
+    }
+    return reference::evaluate(graph::Concat{0}, rows);
   }
 
   Tensor convolve(const Convolution& op, const Shape& shape) const {
@@ -293,6 +334,14 @@ class Evaluator {
           keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
           values.push_back(cache_->values.at(key_in(op.cache, head, at)));
         }
+        if (op.sinks) {
+          const Tensor whole =
+              attend_to_part(op.form, query, keys, values, shape[2] * (shape[3] + 2));
+          results.push_back(merge_parts(whole.reshaped({1, 1, 1, whole.count()}),
+                                        {1, 1, shape[2], shape[3]},
+                                        read(op.sinks->within({{head, 1}}))));
+          continue;
+        }
         results.push_back(op.parts ? attend_to_part(op.form, query, keys, values, shape[3])
                                    : attend_to_all(op.form, query, keys, values));
       }
@@ -383,7 +432,7 @@ class HostExecutor {
 
 }  // namespace
 
-Tensor merge_parts(const Tensor& parts, const Shape& shape) {
+Tensor merge_parts(const Tensor& parts, const Shape& shape, const std::optional<Tensor>& sinks) {
   const std::int64_t size = shape[3];
   const std::int64_t count = parts.shape()[2];
   const std::int64_t width = parts.shape()[3];
@@ -401,7 +450,10 @@ Tensor merge_parts(const Tensor& parts, const Shape& shape) {
         sum += at(part, i) * std::exp(at(part, size + 1) - largest);
       return sum;
     };
-    for (std::int64_t i = 0; i < size; ++i) result[query * size + i] = total(i) / total(size);
+    const std::int64_t head = query / (shape[1] * shape[2]) * shape[2] + query % shape[2];
+    const double sunk = sinks ? std::exp(sinks->span<float>()[head] - largest) : 0;
+    for (std::int64_t i = 0; i < size; ++i)
+      result[query * size + i] = total(i) / (total(size) + sunk);
   }
   return Tensor::from({DType::kF32, shape}, result);
 }

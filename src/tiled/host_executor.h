@@ -14,6 +14,8 @@ namespace tw::tiled {
 struct HostCache {
   using Key = std::tuple<int, std::int64_t, int, std::int64_t>;
   std::map<Key, Tensor> keys, values;
+  /// After each token: by state, head or channel, sequence and position.
+  std::map<Key, std::vector<double>> states;
   std::vector<Place> places;  // Of the next run's rows.
 };
 
@@ -22,7 +24,8 @@ using Multiply =
     std::function<Tensor(const Tensor& rows, const Product::Columns& first, std::int64_t columns)>;
 
 /// The result of MergeParts, of this shape.
-Tensor merge_parts(const Tensor& parts, const Shape& shape);
+Tensor merge_parts(const Tensor& parts, const Shape& shape,
+                   const std::optional<Tensor>& sinks = {});
 
 /// A tile's result on the reference interpreter. It must not touch a cache.
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,

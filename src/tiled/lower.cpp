@@ -12,14 +12,10 @@ namespace tw::tiled {
 namespace {
 
 using graph::Graph;
+using graph::is_one_of;
 using graph::Node;
 using graph::Value;
 using graph::ValueId;
-
-template <class... Kinds>
-bool is_one_of(const graph::Op& op) {
-  return (std::holds_alternative<Kinds>(op) || ...);
-}
 
 class Lowering {
  public:
@@ -237,6 +233,10 @@ class Lowering {
       return open_convolution(emitter_, *op, in, shape);
     if (const auto* op = node.as<graph::QuantizedMatMul>(); op != nullptr && are_constant(in, 1))
       return open_product(in[0], Weight{{in.begin() + 1, in.end()}, *op}, shape);
+    if (const auto* op = node.as<graph::CausalConv>()) return open_causal_conv(*op, in);
+    if (const auto* op = node.as<graph::Experts>();
+        op != nullptr && are_constant(in, graph::Experts::kUp))
+      return open_experts(emitter_, *op, in);
     if (!has_byte_weights(node, in)) return {};
     using enum graph::IntegerMatMul::Operand;
     const Weight bytes{{in[kRight], in[kZeros].broadcast({1, in[kRight].extent(1)})}};
@@ -304,12 +304,13 @@ class Lowering {
           return emit_cached_attention(emitter_, op, in, type.shape);
         },
         [&](const graph::PackedAttention& op) { return emit_packed_attention(emitter_, op, in); },
+        [&](const graph::LinearAttention& op) { return emit_linear_attention(emitter_, op, in); },
+        [&](const graph::Route& op) { return emit_route(emitter_, op, in[0]); },
         // These get here only if no kernel takes their operands.
         [&](const OneOf<graph::MatMul, graph::Conv, graph::Pool, graph::QuantizedMatMul,
                         graph::IntegerMatMul, graph::IntegerConv, graph::Resample, graph::Pointwise,
-                        graph::Overwrite, graph::Generate, graph::Repeat> auto&) {
-          return interpret(node, in);
-        });
+                        graph::Overwrite, graph::Generate, graph::Repeat, graph::Experts,
+                        graph::CausalConv> auto&) { return interpret(node, in); });
   }
 
   /// For an index that is out of range.
@@ -376,12 +377,13 @@ bool supports(const graph::Op& op) {
   return role_of(op) != graph::Role::kLayer ||
          is_one_of<graph::MatMul, graph::QuantizedMatMul, graph::Softmax, graph::Norm,
                    graph::Rotary, graph::Overwrite, graph::CachedAttention, graph::IntegerMatMul,
-                   graph::ByteRange, graph::PackedAttention, graph::Resample, graph::Recurrent>(op);
+                   graph::ByteRange, graph::PackedAttention, graph::Resample, graph::Recurrent,
+                   graph::Route, graph::Experts, graph::CausalConv, graph::LinearAttention>(op);
 }
 
 Program lower(const Graph& graph, std::size_t inputs, const WeightSource& weights,
               Repertoire repertoire) {
-  return with_output_layers(with_norms_on_load(Lowering(graph, inputs, weights, repertoire).run()));
+  return with_roles(with_norms_on_load(Lowering(graph, inputs, weights, repertoire).run()));
 }
 
 }  // namespace tw::tiled

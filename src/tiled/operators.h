@@ -43,6 +43,14 @@ View emit_packed_attention(Emitter& emitter, const graph::PackedAttention& form,
 View emit_rotation(Emitter& emitter, const graph::Rotary& form, std::span<const View> operands);
 View emit_cached_attention(Emitter& emitter, const graph::CachedAttention& form,
                            std::span<const View> operands, const Shape& shape);
+OpenOperator open_causal_conv(const graph::CausalConv& form, std::span<const View> operands);
+View emit_linear_attention(Emitter& emitter, const graph::LinearAttention& form,
+                           std::span<const View> operands);
+
+View emit_route(Emitter& emitter, const graph::Route& form, const View& scores);
+/// Its weights are constant.
+OpenOperator open_experts(Emitter& emitter, const graph::Experts& form,
+                          std::span<const View> operands);
 
 /// The step has at least one view, and all broadcast to `shape`.
 OpenOperator open_pointwise(Expression::Step step, const Shape& shape);

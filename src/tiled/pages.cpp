@@ -8,10 +8,11 @@
 namespace tw::tiled {
 
 PageGroups::PageGroups(std::span<const CacheShape> layers) {
-  const std::int64_t all = std::ssize(layers);
-  const std::int64_t unbounded = std::ranges::count(layers, 0, &CacheShape::window);
+  // A model with only recurrent layers has one empty group, whose pages count its tokens.
+  const std::int64_t all = std::max<std::int64_t>(std::ssize(layers), 1);
+  const std::int64_t unbounded = all - std::ranges::count_if(layers, &CacheShape::window);
   // The largest groups in which at most one place in nine stays empty.
-  std::int64_t size = std::max<std::int64_t>(all, 1);
+  std::int64_t size = all;
   while (round_up(unbounded, size) + round_up(all - unbounded, size) > all + all / 8) --size;
   full = static_cast<int>(ceil_div(unbounded, size));
   sliding = static_cast<int>(ceil_div(all - unbounded, size));

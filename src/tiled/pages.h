@@ -14,6 +14,11 @@ enum class PageId : std::uint32_t {};
 /// In a block table, a page that a sliding window has left behind.
 inline constexpr PageId kNoPage{~std::uint32_t{0}};
 
+/// A **state** is all that a model's recurrent layers know of one text. A step never changes the
+/// one that it reads, so a state can be shared, and a step can be run again.
+enum class StateId : std::uint32_t {};
+inline constexpr StateId kNoState{~std::uint32_t{0}};
+
 /// One layer's keys and values.
 struct CacheShape {
   std::int64_t heads = 0;
@@ -46,6 +51,9 @@ struct Place {
   int sequence;  // Tells the sequences of one step apart. The rows of each are together.
   std::int64_t position;
   std::span<const PageId> table = {};  // The sequence's pages, [block][group].
+  /// The state before a sequence's first row. There is none before its first token.
+  StateId reads = kNoState;
+  StateId writes = kNoState;  // Where the state after this row goes, if it is kept.
 };
 
 /// A step's run parameters. Its rows, and those that it picks for logits, are filled up to one of a
@@ -71,6 +79,16 @@ class PageStore {
   /// Ids count up from 0. Throws Error if there is no memory for it.
   virtual PageId add_page() = 0;
   virtual void copy_page(PageId from, PageId to) = 0;
+};
+
+/// The same for states.
+class StateStore {
+ public:
+  virtual ~StateStore() = default;
+
+  virtual std::int64_t state_bytes() const = 0;
+  /// Throws Error if there is no memory for it.
+  virtual StateId add_state() = 0;
 };
 
 }  // namespace tw::tiled

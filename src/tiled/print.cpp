@@ -72,7 +72,22 @@ std::string text_of(const Tile& tile) {
         for (const WeightId id : op.weights) operands.push_back(fmt::format("w{}", index_of(id)));
         return call(to_string(op.form));
       },
-      [&](const OneOf<Sort, Scatter> auto& op) { return call(to_string(op.form)); },
+      [&](const CausalConv& op) {
+        operands.resize(2);
+        return call(to_string(op.form)) + then(op.epilogue);
+      },
+      [&](const ExpertProduct& op) {
+        operands.push_back(
+            fmt::format("w{} to w{}", index_of(op.weights.front()), index_of(op.weights.back())));
+        return call(kernel_name(tile.work));
+      },
+      [&](const MixExperts& op) {
+        operands.resize(3);
+        return call(kernel_name(tile.work)) + then(op.epilogue);
+      },
+      [&](const OneOf<Sort, Scatter, Route, LinearAttention> auto& op) {
+        return call(to_string(op.form));
+      },
       [](const Pointwise& op) { return text_of(op.expression); },
       [&](const Attention& op) { return call(to_string(op.form)); },
       [&](const Norm& op) { return call(to_string(op.form)); },
@@ -84,9 +99,8 @@ std::string text_of(const Tile& tile) {
         return call(to_string(op.form));
       },
       [&](const Interpret& op) { return call("interpret " + to_string(op.op)); },
-      [&](const OneOf<Softmax, Copy, Rotation, Append, Extremes, MergeParts, RunningSum> auto&) {
-        return call(kernel_name(tile.work));
-      });
+      [&](const OneOf<Softmax, Copy, Rotation, Append, Extremes, MergeParts, RunningSum,
+                      GroupRows> auto&) { return call(kernel_name(tile.work)); });
 }
 
 std::string describe(const Program& program, const Placement& placement, BufferId id) {

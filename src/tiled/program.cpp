@@ -58,7 +58,32 @@ void visit_operands(AnyWork& work, Visit visit) {
         visit(op.first_state, kFirstAxis);
         if (op.lengths) visit(*op.lengths, kFirstAxis);
       },
-      [&](graph::Is<MergeParts> auto& op) { visit(op.parts, kFirstTwoAxes); },
+      [&](graph::Is<MergeParts> auto& op) {
+        visit(op.parts, kFirstTwoAxes);
+        if (op.sinks) visit(*op.sinks, kFirstAxis);
+      },
+      [&](graph::Is<CausalConv> auto& op) {
+        visit(op.x, kColumns);
+        visit(op.taps, kColumns);
+        in_expression(op.epilogue);
+      },
+      [&](graph::Is<LinearAttention> auto& op) {
+        for (auto* view : {&op.query, &op.key, &op.value, &op.decay}) visit(*view, kFirstTwoAxes);
+        if (op.rate) visit(*op.rate, kFirstTwoAxes);
+      },
+      [&](graph::Is<Route> auto& op) { visit(op.x, kRows); },
+      [&](graph::Is<GroupRows> auto& op) { visit(op.shares, kNothing); },
+      [&](graph::Is<ExpertProduct> auto& op) {
+        visit(op.left, op.has_row_for_each_slot ? kRows : kNothing);
+        visit(op.groups, kNothing);
+        if (op.bias) visit(*op.bias, kColumns);
+      },
+      [&](graph::Is<MixExperts> auto& op) {
+        visit(op.results, kColumns);
+        visit(op.groups, kNothing);
+        visit(op.shares, kRows);
+        in_expression(op.epilogue);
+      },
       [&](graph::Is<RunningSum> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Sort> auto& op) { visit(op.x, kRows); },
       [&](graph::Is<Scatter> auto& op) {
@@ -88,6 +113,7 @@ void visit_operands(AnyWork& work, Visit visit) {
         visit(op.query, kFirstTwoAxes);
         visit(op.cache, kFirstAxis);
         if (op.first_keys) visit(*op.first_keys, kNothing);
+        if (op.sinks) visit(*op.sinks, kFirstAxis);
       },
       [&](graph::Is<PackedAttention> auto& op) {
         visit(op.query, kRows);
@@ -173,8 +199,17 @@ Tile part_of(const Tile& whole, const Box& box) {
       },
       [&](PackedAttention& op) { op.first_row += first_along(1); },
       [&](Gather& op) { op.first_row += op.is_lookup() ? 0 : first_along(0); },
-      [](OneOf<Norm, Softmax, Reduce, Pointwise, Copy, Interpret, Rotation, Append, Extremes,
-               Recurrence, MergeParts, RunningSum, Sort, Scatter> auto&) {});
+      [&](CausalConv& op) { op.first_channel += first_along(1); },
+      [&](LinearAttention& op) {
+        for (const int axis : {0, 1}) op.first_head[axis] += first_along(axis);
+      },
+      [&](ExpertProduct& op) {
+        op.first_slot += first_along(0);
+        op.first_column += first_along(1);
+      },
+      [&](MixExperts& op) { op.first_row += first_along(0); },
+      [](OneOf<Route, GroupRows, Norm, Softmax, Reduce, Pointwise, Copy, Interpret, Rotation,
+               Append, Extremes, Recurrence, MergeParts, RunningSum, Sort, Scatter> auto&) {});
   return part;
 }
 
@@ -209,6 +244,8 @@ const Expression* expression_in(const Work& work) {
   if (const auto* op = std::get_if<Pointwise>(&work)) return &op->expression;
   if (const auto* op = std::get_if<Pool>(&work)) return &op->epilogue;
   if (const auto* op = std::get_if<Resample>(&work)) return &op->epilogue;
+  if (const auto* op = std::get_if<CausalConv>(&work)) return &op->epilogue;
+  if (const auto* op = std::get_if<MixExperts>(&work)) return &op->epilogue;
   const Product* product = product_in(work);
   return product != nullptr ? &product->epilogue : nullptr;
 }
@@ -233,6 +270,12 @@ std::string_view kernel_name(const Work& work) {
       [](const Resample&) -> Name { return "resample"; },
       [](const Recurrence&) -> Name { return "recurrent"; },
       [](const MergeParts&) -> Name { return "merge_parts"; },
+      [](const CausalConv&) -> Name { return "causal_conv"; },
+      [](const LinearAttention&) -> Name { return "linear_attention"; },
+      [](const Route&) -> Name { return "route"; },
+      [](const GroupRows&) -> Name { return "group_rows"; },
+      [](const ExpertProduct&) -> Name { return "expert_gemm"; },
+      [](const MixExperts&) -> Name { return "mix_experts"; },
       [](const RunningSum&) -> Name { return "running_sum"; },
       [](const Sort&) -> Name { return "sort"; }, [](const Scatter&) -> Name { return "scatter"; },
       [](const Attention&) -> Name { return "attention"; },

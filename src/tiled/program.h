@@ -160,12 +160,64 @@ struct PagedAttention {
   /// If it is set, the keys are split, and the result is [heads, rows, parts, group * (size + 2)].
   /// After each weighted sum of values come the weights' sum, and the score that has a weight of 1.
   std::optional<Parts> parts = {};
+  std::optional<View> sinks = {};  // [heads, group]. Split keys leave them to the merge.
 };
 
 /// Makes attention's result from those of its parts.
 struct MergeParts {
   View parts;
+  std::optional<View> sinks = {};
 };
+/// x and the result are [rows, channels], and it is cut only between channels.
+struct CausalConv {
+  graph::CausalConv form;
+  View x, taps;
+  Expression epilogue;
+  std::int64_t first_channel = 0;
+};
+/// All are [key heads, group, rows, size], and it is cut only between heads. Decays and rates have
+/// a size of 1.
+struct LinearAttention {
+  graph::LinearAttention form;
+  View query, key, value, decay;
+  std::optional<View> rate;
+  std::array<std::int64_t, 2> first_head = {};
+};
+
+// A mixture of experts. A **slot** is one row's use of one expert. Slots are in the order of their
+// experts, so each expert's rows are together, and tasks that take some slots serve any routing.
+
+struct Route {
+  graph::Route form;
+  View x;
+};
+/// Makes the slots from a router's shares. The result is int64 [3, slots], with these rows.
+struct GroupRows {
+  enum Row : std::uint8_t { kExpertOfSlot, kRowOfSlot, kSlotsOfRows, kRows };
+  /// In all three: the last slots are empty if rows are padding, or have few shares.
+  static constexpr std::int64_t kEmpty = -1;
+
+  View shares;
+};
+/// Each slot's row times its expert's weight, plus that expert's row of the bias: [slots, columns].
+struct ExpertProduct {
+  View left;
+  bool has_row_for_each_slot;  // Or else the left operand has the rows that were routed.
+  std::int64_t routed_rows;
+  View groups;
+  std::vector<WeightId> weights;
+  std::optional<View> bias;
+  std::int64_t first_slot = 0;
+  std::int64_t first_column = 0;
+};
+/// For each row, the results of its slots times their shares, summed in the order of the experts.
+struct MixExperts {
+  View results, groups, shares;
+  std::int64_t slots_of_row;
+  Expression epilogue;
+  std::int64_t first_row = 0;
+};
+
 /// All are [heads, rows, size], but the bias is [heads, 1, 2n - 1]. Sequences are known only in a
 /// run, so it declares all keys and values of its heads.
 struct PackedAttention {
@@ -238,7 +290,8 @@ struct Interpret {
 using Work =
     std::variant<Product, Attention, Norm, Softmax, Reduce, Pointwise, Copy, Gather, Interpret,
                  Rotation, Append, PagedAttention, PackedAttention, Extremes, Convolution, Pool,
-                 Resample, Recurrence, MergeParts, RunningSum, Sort, Scatter>;
+                 Resample, Recurrence, MergeParts, RunningSum, Sort, Scatter, CausalConv,
+                 LinearAttention, Route, GroupRows, ExpertProduct, MixExperts>;
 
 /// That of a product or a convolution, and otherwise null.
 const Product* product_in(const Work& work);
@@ -256,9 +309,10 @@ struct Operator {
   graph::Origin origin;
 };
 
-/// Only a copy and work that can have pointwise steps may be cut along any axis, and other work
-/// along all but the last. A scatter is cut along only the last, a recurrence along only the first,
-/// paged attention not within a group, and what is interpreted not at all.
+/// Only a copy, an expert product and work that can have pointwise steps may be cut along any axis,
+/// and other work along all but the last. A scatter is cut along only the last, a recurrence along
+/// only the first, paged attention not within a group, and a grouping of rows or what is
+/// interpreted not at all.
 struct Task {
   OperatorId op;
   Box box;
@@ -284,6 +338,7 @@ struct Program {
   std::vector<Output> outputs;
   std::vector<Named> tensors;
   std::vector<CacheShape> caches;
+  std::vector<std::int64_t> states;  // How many floats each recurrent operator carries.
 
   DType dtype(const View& view) const { return buffers[view.buffer].dtype; }
 };

@@ -21,8 +21,10 @@ Program split_keys(Program program, const std::function<std::int64_t(std::int64_
       const View& out = op.whole.out;
       const Shape shape{out.extent(0), out.extent(1), count, out.extent(2) * (out.extent(3) + 2)};
       const View parts{program.buffers.add({.count = element_count(shape)}), dense(shape)};
-      std::get<PagedAttention>(op.whole.work).parts = {count};
-      operators.add({{std::exchange(op.whole.work, MergeParts{parts}), parts}, op.origin});
+      auto& paged = std::get<PagedAttention>(op.whole.work);
+      paged.parts = {count};
+      MergeParts merge{parts, std::exchange(paged.sinks, {})};
+      operators.add({{std::exchange(op.whole.work, std::move(merge)), parts}, op.origin});
     }
     renumbered.add(operators.add(std::move(op)));
   }

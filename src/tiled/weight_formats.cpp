@@ -46,17 +46,30 @@ const Product::Columns* columns_of(const Work& work) {
   return product != nullptr ? std::get_if<Product::Columns>(&product->right) : nullptr;
 }
 
-Program with_output_layers(Program program) {
+void for_each_weight(const Work& work, const std::function<void(WeightId, std::int64_t)>& visit) {
+  if (const auto* columns = columns_of(work)) visit(columns->weight, product_in(work)->inner);
+  if (const auto* experts = std::get_if<ExpertProduct>(&work)) {
+    for (const WeightId id : experts->weights) visit(id, experts->left.extent(1));
+  }
+}
+
+Program with_roles(Program program) {
+  using enum formats::Role;
   if (program.weights.size() == 0) return program;
-  IdVector<BufferId, bool> leads_to_layer(program.buffers.size());
+  // For each buffer, the role of a layer that writes it.
+  IdVector<BufferId, formats::Role> of_writer(program.buffers.size(), kOutputLayer);
   for (std::size_t i = program.operators.size(); i-- > 0;) {
     const Tile& whole = program.operators[static_cast<OperatorId>(i)].whole;
     const Product::Columns* columns = columns_of(whole.work);
-    const bool is_followed = leads_to_layer[whole.out.buffer];
-    if (columns == nullptr && !is_followed) continue;
-    for_each_read(whole, {}, [&](const View& view) { leads_to_layer[view.buffer] = true; });
-    if (!is_followed && program.weights[columns->weight].role == formats::Role::kLayer)
-      program.weights[columns->weight].role = formats::Role::kOutputLayer;
+    const formats::Role own = of_writer[whole.out.buffer];
+    if (columns == nullptr && own == kOutputLayer &&
+        !std::holds_alternative<ExpertProduct>(whole.work))
+      continue;
+    const bool routes = std::holds_alternative<Route>(whole.work);
+    for_each_read(whole, {},
+                  [&](const View& view) { of_writer[view.buffer] = routes ? kRouter : kLayer; });
+    if (columns != nullptr && program.weights[columns->weight].role == kLayer)
+      program.weights[columns->weight].role = own;
   }
   return program;
 }
@@ -67,29 +80,34 @@ std::string name_of(const Program& program, WeightId id) {
   return name.empty() ? name : name + text_of(view.layout);
 }
 
-formats::Source source_of(const Program& program, const Work& product,
+formats::Source source_of(const Program& program, WeightId id, std::int64_t inner,
                           const WeightSource& weights) {
-  const WeightId id = columns_of(product)->weight;
   const auto& [views, quantized, role] = program.weights[id];
-  formats::Source source{name_of(program, id), role, product_in(product)->inner, {}};
+  formats::Source source{name_of(program, id), role, inner, {}};
   for (const View& view : views)
     source.parts.push_back({contents_of(program.buffers[view.buffer], weights), view.layout});
   if (quantized) source.nbits = {quantized->bits, quantized->block};
   return source;
 }
 
+formats::Source source_of(const Program& program, const Work& product,
+                          const WeightSource& weights) {
+  return source_of(program, columns_of(product)->weight, product_in(product)->inner, weights);
+}
+
 void round_weights(Program& program, const formats::Quantizer& quantizer,
                    const WeightSource& weights) {
   for (const Operator& op : program.operators) {
-    const Work& work = op.whole.work;
-    if (columns_of(work) == nullptr || product_in(work)->rounding) continue;
-    const formats::Source source = source_of(program, work, weights);
-    if (!quantizer.format_of(source)) continue;
-    const Tensor values = values_of(quantizer.coded(source));
-    const BufferId buffer = program.buffers.add(
-        {.kind = Buffer::Kind::kConstant, .count = values.count(), .contents = values});
-    program.weights[columns_of(work)->weight] = {
-        {{buffer, transposed(values.shape(), {1, 0})}}, {}, source.role};
+    const Product* product = product_in(op.whole.work);
+    if (product != nullptr && product->rounding) continue;
+    for_each_weight(op.whole.work, [&](WeightId id, std::int64_t inner) {
+      const formats::Source source = source_of(program, id, inner, weights);
+      if (!quantizer.format_of(source)) return;
+      const Tensor values = values_of(quantizer.coded(source));
+      const BufferId buffer = program.buffers.add(
+          {.kind = Buffer::Kind::kConstant, .count = values.count(), .contents = values});
+      program.weights[id] = {{{buffer, transposed(values.shape(), {1, 0})}}, {}, source.role};
+    });
   }
 }
 

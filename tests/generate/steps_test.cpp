@@ -44,7 +44,7 @@ TEST(Steps, AreWhatTheHostExecutorMakesOfThemInAnyOrder) {
       }
       picked.push_back(std::ssize(tokens) - 1);
       pages[sequence].reserve(std::ssize(text));
-      feeds.push_back({std::span(text).subspan(cached), cached, 1, pages[sequence].table()});
+      feeds.push_back({std::span(text).subspan(cached), cached, 1, &pages[sequence]});
     }
     std::vector<Tensor> inputs = model.decoder->at_positions(positions);
     inputs.insert(inputs.begin(), {Tensor::from({DType::kI64, {std::ssize(tokens)}}, tokens),

@@ -5,6 +5,7 @@ and run this file where transformers is installed.
 """
 
 import json
+import re
 import struct
 import tempfile
 import zlib
@@ -116,6 +117,123 @@ CONFIGS = {
     ),
 }
 
+GRANITE = {"embedding_multiplier": 3.0, "logits_scaling": 2.0, "residual_multiplier": 0.7}
+GRANITE |= {"attention_multiplier": 0.2}
+EXPERTS = {"num_local_experts": 5, "num_experts_per_tok": 2}
+MAMBA = {"mamba_n_heads": 4, "mamba_d_state": 10, "mamba_chunk_size": 16}
+QWEN3_5 = {"head_dim": 16, "linear_key_head_dim": 12, "linear_value_head_dim": 70}
+QWEN3_5 |= {"linear_num_key_heads": 2, "linear_num_value_heads": 4}
+GEMMA4 = {"head_dim": 8, "global_head_dim": 16, "sliding_window": 9}
+GEMMA4 |= {"vocab_size_per_layer_input": 41, "final_logit_softcapping": 4.0}
+SLIDES_FIRST = ["sliding_attention", "full_attention"]
+
+# Families with experts, recurrent layers or other parts that Llama lacks.
+NEWER_CONFIGS = {
+    "smollm3": family("smollm3", no_rope_layer_interval=2),
+    "smollm3_window": family(
+        "smollm3", no_rope_layers=[0, 1], use_sliding_window=True, sliding_window=7
+    ),
+    "ministral": family("ministral", head_dim=12, sliding_window=7, layer_types=SLIDES_FIRST),
+    "olmo2": family("olmo2"),
+    "granite": family("granite", **GRANITE),
+    "granitemoe": family("granitemoe", **GRANITE, **EXPERTS),
+    "granite4": family(
+        "granitemoehybrid",
+        **GRANITE | MAMBA,
+        num_local_experts=0,
+        num_experts_per_tok=0,
+        shared_intermediate_size=56,
+        position_embedding_type="rope",
+        layer_types=["attention"] * 2,
+    ),
+    "granite4_hybrid": family(
+        "granitemoehybrid",
+        **GRANITE | EXPERTS | MAMBA,
+        shared_intermediate_size=56,
+        position_embedding_type="nope",
+        layer_types=["mamba", "attention"],
+    ),
+    "granite4_without_attention": family(
+        "granitemoehybrid",
+        **MAMBA,
+        num_local_experts=0,
+        shared_intermediate_size=56,
+        mamba_n_groups=2,
+        mamba_proj_bias=True,
+        time_step_limit=[0.6, 0.9],
+    ),
+    "mixtral": family("mixtral", **EXPERTS, sliding_window=7),
+    "qwen3_moe": family(
+        "qwen3_moe",
+        num_experts=3,
+        num_experts_per_tok=2,
+        moe_intermediate_size=20,
+        norm_topk_prob=True,
+    ),
+    "qwen3_moe_in_part": family(
+        "qwen3_moe",
+        num_experts=3,
+        num_experts_per_tok=1,
+        moe_intermediate_size=20,
+        mlp_only_layers=[0],
+    ),
+    "gpt_oss": family(
+        "gpt_oss", **EXPERTS, hidden_size=64, intermediate_size=32, head_dim=16, sliding_window=9
+    )
+    | {"swiglu_limit": 1.0},
+    "lfm2": family("lfm2", full_attn_idxs=[1], block_multiple_of=20),
+    "lfm2_with_biases": family(
+        "lfm2",
+        layer_types=["full_attention", "conv"],
+        conv_bias=True,
+        conv_L_cache=4,
+        block_auto_adjust_ff_dim=False,
+    ),
+    "qwen3_5": family("qwen3_5_text", **QWEN3_5, full_attention_interval=2),
+    "qwen3_5_moe": family(
+        "qwen3_5_moe_text",
+        **QWEN3_5,
+        layer_types=["full_attention", "linear_attention"],
+        num_experts=3,
+        num_experts_per_tok=2,
+        moe_intermediate_size=20,
+        shared_expert_intermediate_size=28,
+    ),
+    "gemma4": family(
+        "gemma4_text",
+        **GEMMA4,
+        num_hidden_layers=4,
+        layer_types=SLIDES_FIRST * 2,
+        num_kv_shared_layers=2,
+        use_double_wide_mlp=True,
+        hidden_size_per_layer_input=20,
+    ),
+    "gemma4_moe": family(
+        "gemma4_text",
+        **GEMMA4,
+        layer_types=SLIDES_FIRST,
+        hidden_size_per_layer_input=0,
+        attention_k_eq_v=True,
+        num_global_key_value_heads=1,
+        enable_moe_block=True,
+        num_experts=4,
+        top_k_experts=2,
+        moe_intermediate_size=20,
+    ),
+}
+# RECORDED_ROWS are past the length at which their angles change. So is the end of their reply to
+# the first PROMPT_TO_GROW tokens.
+LONG_ROPE = {"type": "longrope", "short_factor": [1, 1.5, 2] * 2, "long_factor": [2, 4, 8] * 2}
+STRETCHED_CONFIGS = {
+    "dynamic_stretched": family(
+        "llama", max_position_embeddings=40, rope_scaling={"type": "dynamic", "factor": 4.0}
+    ),
+    "llama_stretched": family("llama", rope_scaling=LONG_ROPE | ORIGINAL),
+    "phi3_stretched": family("phi3", rope_scaling=LONG_ROPE, **ORIGINAL),
+}
+PROMPT_TO_GROW = 25
+CONFIGS |= NEWER_CONFIGS | STRETCHED_CONFIGS
+
 GEMMA_KEYS = {"query_pre_attn_scalar": 3, "final_logit_softcapping": 1.0}
 GPT2_KEYS = {
     "n_head": 2,
@@ -151,12 +269,12 @@ NO_CHANGE = [
 def seeded(name, shape):
     """Bfloat16 holds each value, and so does float16."""
     values = np.random.default_rng(zlib.crc32(name.encode())).standard_normal(shape)
-    values = values * 0.15 + (len(shape) == 1 and name.endswith("weight"))
+    values = values * 0.15 + (len(shape) == 1 and name.endswith(("weight", "scale", "scalar")))
     return np.round(values * 128) / 128
 
 
 def save_safetensors(path, tensors):
-    names = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int8": "I8"}
+    names = {"float32": "F32", "float16": "F16", "bfloat16": "BF16", "int8": "I8", "uint8": "U8"}
     header, end = {"__metadata__": {"format": "pt"}}, 0
     for name, array in tensors.items():
         places = [end, end := end + array.nbytes]
@@ -175,7 +293,7 @@ def weights_of(case, dtype=np.float32):
     shapes = {
         name.replace("#", str(layer)): shape
         for name, shape in recorded(case)["shapes"].items()
-        for layer in range(SIZES["num_hidden_layers"])
+        for layer in range(CONFIGS[case].get("num_hidden_layers", 2))
     }
     return {name: seeded(name, shape).astype(dtype) for name, shape in shapes.items()}
 
@@ -195,36 +313,54 @@ def write_folder(folder, case="llama", dtype=ml_dtypes.bfloat16, shards=1, weigh
 
 
 def in_transformers(case, **keys):
+    """The model with seeded weights, and their shapes by the names that its files have."""
+    import safetensors.numpy
     import torch
     import transformers
 
+    models = transformers.AutoModelForCausalLM
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "config.json").write_text(json.dumps(CONFIGS[case] | keys))
-        config = transformers.AutoConfig.from_pretrained(folder)
-    model = transformers.AutoModelForCausalLM.from_config(config, attn_implementation="eager")
-    for name, weight in model.named_parameters():
-        weight.data = torch.tensor(seeded(name, weight.shape), dtype=torch.float32)
-    return model.eval()
+        saved, own = Path(folder, "saved"), Path(folder, "own")
+        write_folder(own, case, weights={"none": np.zeros(1, np.float32)}, **keys)
+        models.from_config(transformers.AutoConfig.from_pretrained(own)).save_pretrained(saved)
+        tensors = safetensors.numpy.load_file(saved / "model.safetensors")
+        shapes = {name: tensor.shape for name, tensor in tensors.items()}
+        weights = {name: seeded(name, shape).astype(np.float32) for name, shape in shapes.items()}
+        write_folder(own, case, weights=weights, **keys)
+        return models.from_pretrained(own, attn_implementation="eager", dtype=torch.float32), shapes
+
+
+def with_layers_merged(shapes, layers):
+    """A name has `#` for its layer if all layers have that weight, in one shape."""
+    merged = {}
+    for name, shape in shapes.items():
+        pattern = re.sub(r"\.\d+\.", ".#.", name, count=1)
+        in_all = all(shapes.get(pattern.replace("#", str(i))) == shape for i in range(layers))
+        merged[pattern if in_all else name] = shape
+    return merged
 
 
 def record():
     import torch
 
-    def logits_of(model):
-        return model(torch.tensor([TEXT])).logits[0, RECORDED_ROWS].tolist()
+    def logits_of(case, **keys):
+        model, _ = in_transformers(case, **keys)
+        return model(torch.tensor([TEXT]), use_cache=False).logits[0, RECORDED_ROWS].tolist()
 
     for case, keys in NO_CHANGE:
-        found, wanted = logits_of(in_transformers(case, **keys)), logits_of(in_transformers(case))
+        found, wanted = logits_of(case, **keys), logits_of(case)
         np.testing.assert_allclose(found, wanted, atol=1e-5, err_msg=f"{case} with {keys}")
     lines = []
     for case in CONFIGS:
-        model = in_transformers(case)
-        logits = logits_of(model)
-        shapes = {
-            name.replace(".0.", ".#.").replace(".1.", ".#."): weight.shape
-            for name, weight in model.named_parameters()
-        }
-        entry = {"shapes": shapes, "logits": np.round(logits, 5).tolist()}
+        model, shapes = in_transformers(case)
+        entry = {"shapes": with_layers_merged(shapes, model.config.num_hidden_layers)}
+        entry["logits"] = np.round(logits_of(case), 5).tolist()
+        if case in STRETCHED_CONFIGS:
+            prompt = torch.tensor([TEXT[:PROMPT_TO_GROW]])
+            options = {"return_dict_in_generate": True, "output_logits": True, "eos_token_id": None}
+            grown = model.generate(prompt, attention_mask=prompt >= 0, max_new_tokens=30, **options)
+            entry["reply"] = grown.sequences[0, PROMPT_TO_GROW:].tolist()
+            entry["logprobs"] = [round(x.log_softmax(-1).max().item(), 5) for x in grown.logits]
         lines.append(f'"{case}": {json.dumps(entry, separators=(",", ":"))}')
     RECORD.write_text("{\n" + ",\n".join(lines) + "\n}\n")
 

@@ -54,6 +54,10 @@ class CpuEngine : public Engine {
         layers, options().cache_bits > 0 ? options().cache_bits : usual);
     return *cache_;
   }
+  tiled::StateStore* make_states(const std::vector<std::int64_t>& floats) override {
+    states_ = std::make_unique<cpu::StateCache>(floats);
+    return states_.get();
+  }
   /// Padding costs next to nothing, but threads share out rows evenly only if there is little.
   std::int64_t padded_rows(std::int64_t rows) const override {
     const auto doubling =
@@ -84,18 +88,21 @@ class CpuEngine : public Engine {
                {},
                own.weight_bytes(),
                own.program().caches,
-               rounds_rows_together(own.program())};
+               rounds_rows_together(own.program()),
+               own.program().states};
     }
 
     NamedTensors run(std::span<const Tensor> inputs, const tiled::StepRows& rows,
                      const Poll& poll) override {
       if (!facts.caches.empty()) engine_.cache_->locate(rows.places.first(rows.live));
-      engine_.workspace_.parameters = {engine_.cache_.get(), rows};
+      engine_.workspace_.parameters = {engine_.cache_.get(), rows, engine_.states_.get()};
       if (formats::Importance* importance = engine_.options().cpu.adds_importance_to)
         return executable_->program().run_measuring(engine_.workspace_, inputs, *importance);
       if (engine_.options().profile)
         engine_.running_.add(executable_, inputs, engine_.workspace_.parameters);
-      return executable_->run(engine_.runtime(), engine_.workspace_, inputs, poll);
+      NamedTensors results = executable_->run(engine_.runtime(), engine_.workspace_, inputs, poll);
+      facts.weight_bytes = executable_->program().weight_bytes();
+      return results;
     }
     NamedTensors run_probed(std::span<const Tensor> inputs, const Probe& probe) override {
       return executable_->program().run_in_order(engine_.workspace_, inputs, probe);
@@ -135,6 +142,7 @@ class CpuEngine : public Engine {
   cpu::Weights weights_;
   cpu::Workspace workspace_;
   std::unique_ptr<cpu::PageCache> cache_;
+  std::unique_ptr<cpu::StateCache> states_;
   Replays running_, last_;  // Of this timed work, and of the last.
   std::unique_ptr<Runtime> runtime_;
 };

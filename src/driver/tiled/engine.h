@@ -40,10 +40,11 @@ class Recorded {
   struct Facts {
     std::map<DType, int> products = {};  // How many compute in each type.
     std::vector<std::string> host_nodes = {};
-    std::int64_t weight_bytes = 0;  // Of the packed weights, all of which a run reads.
+    std::int64_t weight_bytes = 0;  // Of the packed weights that the last run read.
     std::vector<tiled::CacheShape> caches = {};
     /// Whether a row's rounding depends on the values of the other rows.
     bool rounds_rows_together = false;
+    std::vector<std::int64_t> states = {};  // As in tiled::Program.
   };
   Facts facts;
 };
@@ -95,6 +96,10 @@ class Engine : public Resident {
   // For a decoder.
   /// The memory for the cache, with no pages yet. It is made once, and lives as long as the engine.
   virtual tiled::PageStore& make_cache(const std::vector<tiled::CacheShape>& layers) = 0;
+  /// The same for the states of recurrent layers. Null if it `supports` none of those.
+  virtual tiled::StateStore* make_states(const std::vector<std::int64_t>& /*floats*/) {
+    return nullptr;
+  }
   /// Whether its programs may choose tokens by themselves, in `Recorded::run_greedily`.
   virtual bool has_token_loop() const { return false; }
   /// How many rows a step takes that has so many tokens.

@@ -14,6 +14,8 @@ void Replays::add(const std::shared_ptr<cpu::Executable>& executable,
   ++replay.runs;
   replay.inputs.assign(inputs.begin(), inputs.end());
   replay.places.assign(parameters.rows.places.begin(), parameters.rows.places.end());
+  for (tiled::Place& place : replay.places)
+    place.writes = tiled::kNoState;  // Others may have it by then.
   replay.parameters = parameters;
   replay.parameters.rows.places = replay.places;
 }

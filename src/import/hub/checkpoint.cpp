@@ -6,6 +6,7 @@
 #include <cstring>
 
 #include "formats/coded.h"
+#include "import/hub/stacks.h"
 #include "import/hub/transformer.h"
 #include "io/safetensors.h"
 #include "support/error.h"
@@ -82,8 +83,10 @@ WeightReader weights_in(const std::filesystem::path& folder) {
       }));
   return {[files](const std::string& name) { return files->contains(name); },
           [files](const std::string& name, const Shape& /*shape*/) {
-            return files->tensor(name_in(*files, name));
-          }};
+            return files->contains(name + kMxfp4Codes) ? mxfp4_stack(*files, name)
+                                                       : files->tensor(name_in(*files, name));
+          },
+          [files](const std::string& name, RowRange rows) { return files->tensor(name, rows); }};
 }
 
 }  // namespace

@@ -16,6 +16,10 @@ struct Checkpoint {
   std::int64_t context;
   std::vector<std::int64_t> stop_tokens = {};
   std::optional<std::int64_t> first_token = {};  // With which a text may begin.
+  /// Longer texts have a stretch, as in graph::Decoder.
+  std::int64_t longest_unstretched = kMaxElements;
+  /// Whether a text is computed again when it grows into another stretch.
+  bool restarts_when_stretched = false;
 
   /// Whether its file has integer weights.
   bool is_quantized() const;

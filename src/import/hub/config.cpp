@@ -19,6 +19,22 @@ std::vector<std::int64_t> tokens_in(const Json& given) {
   return tokens;
 }
 
+/// Python writes `Infinity` and `NaN`, which JSON lacks. They become null.
+std::string without_pythons_numbers(std::string_view text) {
+  constexpr std::array<std::string_view, 3> kWords{"-Infinity", "Infinity", "NaN"};
+  std::string json;
+  for (bool is_in_string = false; !text.empty();) {
+    const auto* word =
+        std::ranges::find_if(kWords, [&](auto each) { return text.starts_with(each); });
+    const bool is_number = !is_in_string && word != kWords.end();
+    const std::string_view piece = is_number ? *word : text.substr(0, text[0] == '\\' ? 2 : 1);
+    is_in_string = is_in_string != (piece == "\"");
+    json += is_number ? "null" : piece;
+    text.remove_prefix(piece.size());
+  }
+  return json;
+}
+
 /// `read(config, key)`, for the first of the keys in the first file that has any.
 template <class Read>
 auto first_in(const std::filesystem::path& folder, std::initializer_list<const char*> keys,
@@ -27,12 +43,16 @@ auto first_in(const std::filesystem::path& folder, std::initializer_list<const c
   for (const std::string name : {"generation_config.json", "genai_config.json", "config.json"}) {
     std::error_code ignored;
     if (found || !exists(folder / name, ignored)) continue;
-    read_json_file(folder / name, kLargestFile, [&](const Json& json) {
-      const Config config = name.starts_with("genai") ? Config(json).object("model") : Config(json);
-      for (const char* key : keys) {
-        if (!found && config.has(key)) found = read(config, key);
-      }
-    });
+    const Config whole = Config::read(folder / name);
+    in_context([&] { return fmt::format("'{}'", (folder / name).string()); },
+               [&] {
+                 const Config own =
+                     whole.object(name.starts_with("genai") ? "model" : "text_config");
+                 const Config config = name.starts_with("genai") ? own : whole.over(own.keys());
+                 for (const char* key : keys) {
+                   if (!found && config.has(key)) found = read(config, key);
+                 }
+               });
   }
   return found;
 }
@@ -44,7 +64,9 @@ Config::Config(Json keys) : keys_(std::move(keys)) {
 }
 
 Config Config::read(const std::filesystem::path& path) {
-  return read_json_file(path, kLargestFile, [](const Json& keys) { return Config(keys); });
+  const std::string text = without_pythons_numbers(read_gzip_or_plain(path, kLargestFile));
+  return in_context([&] { return fmt::format("'{}'", path.string()); },
+                    [&] { return Config(parse_edited_json(text)); });
 }
 
 Config Config::over(const Json& defaults) const {

@@ -114,8 +114,7 @@ void read_windows_and_ropes(const Config& config, EncoderArchitecture& a) {
                            .over(config.object("rope_parameters").object(kind).keys())
                            .over({{"rope_theta", config.keys()[theta]}});
     a.ropes.push_back(read_rope(own, a.width / a.heads, a.positions));
-    if (a.ropes.back().changes_past_context)
-      a.positions = std::min(a.positions, a.ropes.back().context);
+    a.positions = std::min(a.positions, a.ropes.back().longest_unstretched);
   }
 }
 

@@ -1,26 +1,41 @@
 #include "import/hub/layers.h"
 
+#include "graph/term.h"
 #include "support/error.h"
 
 namespace tw::hub {
 
 using graph::ValueId;
 
-Tensor read_weight(const WeightReader& reader, const std::string& name, const Shape& shape) {
-  Tensor weight = reader.read(name, shape);
+namespace {
+
+void require_shape(const std::string& name, const Tensor& weight, const Shape& shape) {
   require(weight.shape() == shape, "the weight '{}' is {}, but the configuration needs {}", name,
           to_string(weight.shape()), to_string(shape));
+}
+
+std::string name_of_part(const std::string& name, std::optional<RowRange> rows) {
+  return rows ? fmt::format("{}[{}:]", name, rows->first) : name;
+}
+
+}  // namespace
+
+Tensor read_weight(const WeightReader& reader, const std::string& name, const Shape& shape) {
+  Tensor weight = reader.read(name, shape);
+  require_shape(name, weight, shape);
   return weight;
 }
 
 Fetch fetch_into(Inventory& inventory, NamedTensors& matrices, const WeightReader& reader) {
-  return [&](const std::string& name, const Shape& shape) {
-    const Tensor weight = read_weight(reader, name, shape);
+  return [&](const std::string& name, const Shape& shape, std::optional<RowRange> rows) {
+    const Tensor weight = rows ? reader.read_rows(name, *rows) : reader.read(name, shape);
     if (shape.size() == 1) {
+      if (weight.count() != shape[0]) require_shape(name, weight, shape);
       inventory.vectors[name] = weight.part(0, weight.count()).cast(DType::kF32);
     } else {
-      inventory.matrices[name] = weight.type();
-      matrices[name] = weight;
+      require_shape(name, weight, shape);
+      inventory.matrices[name_of_part(name, rows)] = weight.type();
+      matrices[name_of_part(name, rows)] = weight;
     }
   };
 }
@@ -30,9 +45,15 @@ void LayerBuilder::enter(std::string_view module, const char* kind) {
 }
 
 ValueId LayerBuilder::matrix(std::string_view module, const Shape& shape) {
-  const std::string name = prefix_ + std::string(module) + ".weight";
+  return parameter(std::string(module) + ".weight", shape);
+}
+
+ValueId LayerBuilder::parameter(std::string_view own_name, const Shape& shape,
+                                std::optional<RowRange> rows) {
+  const std::string whole = prefix_ + std::string(own_name);
+  const std::string name = name_of_part(whole, rows);
   if (!matrices_.contains(name)) {
-    if (fetch_) fetch_(name, shape);
+    if (fetch_) fetch_(whole, shape, rows);
     matrices_[name] = b_.cast(b_.input(name, inventory_.matrices.at(name)), DType::kF32);
   }
   return matrices_[name];
@@ -40,7 +61,7 @@ ValueId LayerBuilder::matrix(std::string_view module, const Shape& shape) {
 
 Tensor LayerBuilder::vector(std::string_view module, const char* suffix, std::int64_t size) const {
   const std::string name = prefix_ + std::string(module) + suffix;
-  if (fetch_) fetch_(name, {size});
+  if (fetch_) fetch_(name, {size}, {});
   return inventory_.vectors.at(name);
 }
 
@@ -50,7 +71,19 @@ ValueId LayerBuilder::rows_of(ValueId x, ValueId indices) {
 
 ValueId LayerBuilder::lookup(std::string_view module, const Shape& table, ValueId indices) {
   enter(module, "Embedding");
-  return rows_of(matrix(module, table), indices);
+  const std::int64_t most = kMaxElements / table[1];
+  if (table[0] <= most) return rows_of(matrix(module, table), indices);
+  // Each part of a larger table gives a row, and the last part that an index reaches counts.
+  const graph::Term index(b_, indices);
+  std::optional<ValueId> found;
+  for (std::int64_t first = 0; first < table[0]; first += most) {
+    const RowRange part{first, std::min(most, table[0] - first)};
+    const ValueId rows =
+        rows_of(parameter(std::string(module) + ".weight", {part.count, table[1]}, part),
+                (index - static_cast<double>(first)).clamp(0, static_cast<double>(part.count - 1)));
+    found = found ? (index >= static_cast<double>(first)).widened(1).choose(rows, *found) : rows;
+  }
+  return found.value();
 }
 
 ValueId LayerBuilder::linear(std::string_view module, ValueId x, std::int64_t outputs,

@@ -3,6 +3,7 @@
 #include <functional>
 
 #include "graph/builder.h"
+#include "io/row_range.h"
 
 /// What decoders and encoders are both made of: PyTorch's modules, with their weights by name.
 namespace tw::hub {
@@ -11,6 +12,8 @@ struct WeightReader {
   std::function<bool(const std::string& name)> has;
   /// The shape is what the configuration asks for.
   std::function<Tensor(const std::string& name, const Shape& shape)> read;
+  /// Some rows of a table that is too large for one tensor.
+  std::function<Tensor(const std::string& name, RowRange rows)> read_rows = {};
 };
 
 /// What a graph needs to know of the weights.
@@ -20,7 +23,9 @@ struct Inventory {
 };
 
 /// Called for each weight before a graph uses it.
-using Fetch = std::function<void(const std::string& name, const Shape& shape)>;
+/// With `rows`, it is a part of a table.
+using Fetch =
+    std::function<void(const std::string& name, const Shape& shape, std::optional<RowRange> rows)>;
 /// One that reads the weight, checks its shape and takes stock of it.
 Fetch fetch_into(Inventory& inventory, NamedTensors& matrices, const WeightReader& reader);
 
@@ -38,6 +43,10 @@ class LayerBuilder {
   // Modules are named from `prefix_` on.
   void enter(std::string_view module, const char* kind);
   ValueId matrix(std::string_view module, const Shape& shape);
+  /// The same by its whole name.
+  ValueId parameter(std::string_view own_name, const Shape& shape,
+                    std::optional<RowRange> rows = {});
+  /// A file may have it in any shape.
   Tensor vector(std::string_view module, const char* suffix, std::int64_t size) const;
 
   ValueId rows_of(ValueId x, ValueId indices);

@@ -20,6 +20,10 @@ double blend(double slowest, double share) {
   return std::lerp(slowest, 1.0, std::clamp(share, 0.0, 1.0));
 }
 
+std::int64_t longer(double context, double factor) {
+  return convert<std::int64_t>(std::min(context * std::max(factor, 1.0), 1e9));
+}
+
 /// Pairs that turn often within the original context keep their frequency.
 Slowing llama3(const Config& p, double original) {
   const double factor = p.positive("factor");
@@ -42,7 +46,7 @@ Slowing yarn(const Config& p, double original, double factor, std::int64_t pairs
   rope.amplitude = static_cast<float>(p.positive(
       "attention_factor",
       has_weights ? gain(p.positive("mscale")) / gain(p.positive("mscale_all_dim")) : gain(1)));
-  rope.context = std::max(rope.context, convert<std::int64_t>(std::min(original * factor, 1e9)));
+  rope.context = std::max(rope.context, longer(original, factor));
   const auto size = static_cast<double>(pairs);
   const auto pair_turning = [&](double turns) {
     return size * std::log(original / (turns * kTurn)) / std::log(p.positive("rope_theta"));
@@ -59,25 +63,71 @@ Slowing yarn(const Config& p, double original, double factor, std::int64_t pairs
   };
 }
 
+/// In float32, as transformers has it, since a far position magnifies the last bit.
+std::vector<float> frequencies_of(double theta, std::int64_t pairs, const Slowing& slowing) {
+  std::vector<float> all;
+  for (std::int64_t pair = 0; pair < pairs; ++pair) {
+    const float exponent = static_cast<float>(pair) / static_cast<float>(pairs);
+    const float frequency = 1 / std::pow(static_cast<float>(theta), exponent);
+    all.push_back(static_cast<float>(frequency * slowing(pair, frequency)));
+  }
+  return all;
+}
+
+double unslowed(std::int64_t /*pair*/, double /*frequency*/) { return 1; }
+
+/// Each pair has a factor for short texts, and one for long ones.
 Slowing long_rope(const Config& p, double original, double factor, std::int64_t pairs, Rope& rope) {
   rope.amplitude = static_cast<float>(p.positive(
       "attention_factor", factor > 1 ? std::sqrt(1 + std::log(factor) / std::log(original)) : 1));
-  rope.context = std::min(rope.context, convert<std::int64_t>(original));
-  const Json& factors = list_member(p.keys(), "short_factor");
-  require(std::ssize(factors) == pairs && std::ranges::all_of(factors, &Json::is_number),
-          "'short_factor' must be {} numbers", pairs);
-  return [factors](std::int64_t pair, double /*frequency*/) {
-    return 1 / factors[pair].get<double>();
+  const auto listed = [&](const char* key) -> Slowing {
+    const Json& factors = list_member(p.keys(), key);
+    require(std::ssize(factors) == pairs && std::ranges::all_of(factors, &Json::is_number),
+            "'{}' must be {} numbers", key, pairs);
+    return [factors](std::int64_t pair, double /*frequency*/) {
+      return 1 / factors[pair].get<double>();
+    };
+  };
+  Slowing for_short_texts = listed("short_factor");
+  rope.longest_unstretched = convert<std::int64_t>(original);
+  rope.stretched = [all = frequencies_of(p.positive("rope_theta"), pairs, listed("long_factor"))](
+                       std::int64_t /*stretch*/) { return all; };
+  return for_short_texts;
+}
+
+/// Past the model's own context, the base grows with the length.
+Slowing dynamic_rope(const Config& p, std::int64_t pairs, Rope& rope) {
+  const double factor = p.positive("factor");
+  const auto original = static_cast<double>(rope.context);
+  rope.longest_unstretched = std::exchange(rope.context, longer(original, factor));
+  rope.stretches_with_each_token = true;
+  rope.stretched = [=, theta = p.positive("rope_theta")](std::int64_t length) {
+    const double growth = factor * static_cast<double>(length) / original - (factor - 1);
+    const auto size = static_cast<double>(pairs);
+    return frequencies_of(theta * std::pow(growth, size / (size - 1)), pairs, unslowed);
+  };
+  return unslowed;
+}
+
+/// The first pairs of a whole head turn, and the others stand still.
+Slowing proportional_rope(const Config& p, std::int64_t pairs) {
+  const auto turning =
+      convert<std::int64_t>(p.positive("partial_rotary_factor", 1) * static_cast<double>(pairs));
+  return [turning, factor = p.positive("factor", 1)](std::int64_t pair, double /*frequency*/) {
+    return pair < turning ? 1 / factor : 0;
   };
 }
 
 Slowing read_slowing(const Config& p, std::int64_t pairs, Rope& rope) {
   const std::string type = rope_type_in(p);
-  rope.changes_past_context = type == "dynamic" || type == "longrope";
-  // Dynamic scaling starts only past the model's context.
-  if (type == "default" || type == "dynamic") return [](std::int64_t, double) { return 1.0; };
-  if (type == "linear")
+  if (type == "default") return unslowed;
+  if (type == "dynamic") return dynamic_rope(p, pairs, rope);
+  if (type == "proportional") return proportional_rope(p, pairs);
+  if (type == "linear") {
+    rope.is_linear = true;
+    rope.context = longer(static_cast<double>(rope.context), p.positive("factor"));
     return [factor = p.positive("factor")](std::int64_t, double) { return 1 / factor; };
+  }
   const auto original =
       static_cast<double>(p.count("original_max_position_embeddings", rope.context));
   const double factor = p.positive("factor", static_cast<double>(rope.context) / original);
@@ -85,8 +135,8 @@ Slowing read_slowing(const Config& p, std::int64_t pairs, Rope& rope) {
   if (type == "longrope") return long_rope(p, original, factor, pairs, rope);
   if (type == "yarn") return yarn(p, original, factor, pairs, rope);
   fail(
-      "the rope_type '{}' is not supported; default, linear, dynamic, llama3, yarn and longrope "
-      "are",
+      "the rope_type '{}' is not supported; default, linear, dynamic, llama3, yarn, longrope and "
+      "proportional are",
       type);
 }
 
@@ -100,31 +150,37 @@ std::string rope_type_in(const Config& parameters) {
 }
 
 Rope read_rope(const Config& parameters, std::int64_t head_size, std::int64_t context) {
-  const double share = parameters.positive("partial_rotary_factor", 1);
+  const double share = rope_type_in(parameters) == "proportional"
+                           ? 1
+                           : parameters.positive("partial_rotary_factor", 1);
   const auto turned = convert<std::int64_t>(static_cast<double>(head_size) * share);
   require(share <= 1 && turned > 0 && turned % 2 == 0,
           "a partial_rotary_factor of {} does not leave whole pairs of a head of {}", share,
           head_size);
   Rope rope{{}, 1, context};
   const Slowing slowing = read_slowing(parameters, turned / 2, rope);
-  for (std::int64_t pair = 0; pair < turned / 2; ++pair) {
-    // In float32, as transformers has it, since a far position magnifies the last bit.
-    const float exponent = static_cast<float>(2 * pair) / static_cast<float>(turned);
-    const float frequency =
-        1 / std::pow(static_cast<float>(parameters.positive("rope_theta")), exponent);
-    rope.frequencies.push_back(static_cast<float>(frequency * slowing(pair, frequency)));
-  }
+  rope.frequencies = frequencies_of(parameters.positive("rope_theta"), turned / 2, slowing);
   return rope;
 }
 
-std::array<Tensor, 2> Rope::angles(std::span<const std::int64_t> positions) const {
+std::int64_t Rope::stretch_at(std::int64_t length) const {
+  if (length <= longest_unstretched) return 0;
+  return stretches_with_each_token ? length : longest_unstretched + 1;
+}
+
+std::array<Tensor, 2> Rope::angles(std::span<const std::int64_t> positions,
+                                   std::span<const std::int64_t> stretches) const {
   const TensorType type{DType::kF32, {std::ssize(positions), 1, std::ssize(frequencies)}};
   std::array both{Tensor(type), Tensor(type)};
   float* cosine = both[0].mutable_span<float>().data();
   float* sine = both[1].mutable_span<float>().data();
-  for (const std::int64_t position : positions) {
-    for (const float frequency : frequencies) {
-      const float angle = static_cast<float>(position) * frequency;
+  std::vector<float> own = frequencies;
+  for (std::int64_t row = 0, last = 0; row < std::ssize(positions); ++row) {
+    const std::int64_t stretch = stretches.empty() ? 0 : stretch_at(stretches[row]);
+    if (std::exchange(last, stretch) != stretch)
+      own = stretch == 0 ? frequencies : stretched(stretch);
+    for (const float frequency : own) {
+      const float angle = static_cast<float>(positions[row]) * frequency;
       *cosine++ = amplitude * std::cos(angle);
       *sine++ = amplitude * std::sin(angle);
     }

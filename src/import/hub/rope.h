@@ -1,5 +1,6 @@
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include "import/hub/config.h"
@@ -13,11 +14,19 @@ struct Rope {
   float amplitude = 1;
   /// The most tokens that it is meant for.
   std::int64_t context = 0;
-  /// Whether a longer text would have other frequencies, at all of its positions.
-  bool changes_past_context = false;
+  bool is_linear = false;
 
-  /// The cosines and the sines, each [positions, 1, pairs].
-  std::array<Tensor, 2> angles(std::span<const std::int64_t> positions) const;
+  /// A longer text has other frequencies, at all of its positions.
+  std::int64_t longest_unstretched = kMaxElements;
+  /// Those, for a stretch.
+  std::function<std::vector<float>(std::int64_t)> stretched = {};
+  bool stretches_with_each_token = false;
+
+  /// As in graph::Decoder. It is a length of text.
+  std::int64_t stretch_at(std::int64_t length) const;
+  /// The cosines and the sines, each [positions, 1, pairs]. Each position may have a stretch.
+  std::array<Tensor, 2> angles(std::span<const std::int64_t> positions,
+                               std::span<const std::int64_t> stretches = {}) const;
 };
 
 /// The `rope_type` of these parameters, or else their `type`, which is its older name.

@@ -7,6 +7,6 @@
 namespace tw::hub {
 
 /// Every family, from the same blocks. It reads each weight once, here.
-Checkpoint build_transformer(Architecture architecture, const WeightReader& reader);
+Checkpoint build_transformer(Architecture architecture, const WeightReader& given);
 
 }  // namespace tw::hub

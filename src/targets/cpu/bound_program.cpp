@@ -32,9 +32,9 @@ BoundProgram::BoundProgram(tiled::Program program, Weights& weights, int threads
     ask_for_packing(op.whole, weights);
     if (const auto type = arithmetic_of(op)) ++products_[*type];
   }
-  for (const Weights::Shared& weight : packed_) {
-    weight_bytes_ += weight->bytes();
-    attends_in_pairs_ |= asks_for_speed(*weight) && kernels::can_multiply_pairs();
+  for (const tiled::WeightId id : packed_.ids()) {
+    if (program_.weights[id].role != formats::Role::kExpert) weight_bytes_ += packed_[id]->bytes();
+    attends_in_pairs_ |= asks_for_speed(*packed_[id]) && kernels::can_multiply_pairs();
   }
   cut_into_tasks(threads);
   hold_constants(weights);
@@ -58,13 +58,12 @@ void BoundProgram::ask_for_packing(const tiled::Tile& whole, Weights& weights) {
         packed_[id] = weights.packed(program_, id, program_.weights[id].parts[0].extent(0));
     }
   }
-  const auto* columns = columns_of(whole.work);
-  if (columns == nullptr) return;
   std::optional<FilterUse> use;
   if (const auto* op = std::get_if<tiled::Convolution>(&whole.work))
     use = {filter_shape(*op, whole.out), kernels::winograd_takes(op->windows, op->groups)};
-  packed_[columns->weight] =
-      weights.packed(program_, columns->weight, product_in(whole.work)->inner, use);
+  for_each_weight(whole.work, [&](tiled::WeightId id, std::int64_t inner) {
+    packed_[id] = weights.packed(program_, id, inner, use);
+  });
 }
 
 void BoundProgram::cut_into_tasks(int threads) {
@@ -94,6 +93,11 @@ void BoundProgram::cut_into_tasks(int threads) {
     fused_.add(steps != nullptr
                    ? FusedSteps(program_, *steps, product != nullptr && product->rounding)
                    : FusedSteps());
+    if (const auto* experts = std::get_if<tiled::ExpertProduct>(&op.whole.work)) {
+      used_experts_[experts->groups.buffer] = 0;
+      bytes_of_one_expert_.emplace_back(experts->groups.buffer,
+                                        packed_[experts->weights[0]]->bytes());
+    }
   }
   first_weights_.reserve(program_.tasks.size());
   for (const tiled::Task& task : program_.tasks) {
@@ -106,7 +110,24 @@ void BoundProgram::cut_into_tasks(int threads) {
   }
 }
 
+std::optional<Packed::Streams> BoundProgram::first_weights(std::size_t task) const {
+  const auto& [id, box] = program_.tasks[task];
+  const tiled::Tile& whole = program_.operators[id].whole;
+  const auto* op = std::get_if<tiled::ExpertProduct>(&whole.work);
+  if (op == nullptr) return first_weights_[task];
+  if (used_experts_.at(op->groups.buffer).load(std::memory_order_acquire) == 0) return {};
+  return first_weights_of(Part(frame_, whole.out, box), *op, packed_);
+}
+
+std::int64_t BoundProgram::weight_bytes() const {
+  std::int64_t bytes = weight_bytes_;
+  for (const auto& [groups, each] : bytes_of_one_expert_) bytes += used_experts_.at(groups) * each;
+  return bytes;
+}
+
 std::optional<DType> BoundProgram::arithmetic_of(const tiled::Operator& op) const {
+  if (const auto* experts = std::get_if<tiled::ExpertProduct>(&op.whole.work))
+    return packed_[experts->weights[0]]->arithmetic();
   if (const auto* columns = columns_of(op.whole.work))
     return packed_[columns->weight]->arithmetic();
   return product_in(op.whole.work) != nullptr ? std::optional(DType::kF32) : std::nullopt;
@@ -141,6 +162,7 @@ NamedTensors BoundProgram::begin_run(Workspace& workspace, std::span<const Tenso
   auto* temporaries = reinterpret_cast<std::byte*>(
       workspace.temporaries.at_least(ceil_div(placement_.bytes, sizeof(float))));
   parameters_ = workspace.parameters;
+  for (auto& [groups, used] : used_experts_) used.store(0, std::memory_order_relaxed);
   NamedTensors results;
   workspace.outputs.resize(program_.outputs.size());
   for (std::size_t i = 0; i < program_.outputs.size(); ++i) {
@@ -186,6 +208,15 @@ void BoundProgram::run_task(std::size_t task) const {
         run_paged_attention(part, op, parameters_, layer_of(op.cache));
       },
       [&](const tiled::MergeParts& op) { run_merge(part, op); },
+      [&](const tiled::CausalConv& op) { run_causal_conv(part, op, parameters_); },
+      [&](const tiled::LinearAttention& op) { run_linear_attention(part, op, parameters_); },
+      [&](const tiled::GroupRows& op) {
+        used_experts_.at(part.out.buffer)
+            .store(run_grouping(part, op, live_rows(op.shares.extent(0))),
+                   std::memory_order_release);
+      },
+      [&](const tiled::ExpertProduct& op) { run_expert_product(part, op, packed_); },
+      [&](const tiled::MixExperts& op) { run_mixing(part, op); },
       [&](const tiled::PackedAttention& op) {
         run_packed_attention(part, op, parameters_.rows, attends_in_pairs_);
       },
@@ -196,27 +227,26 @@ void BoundProgram::run_task(std::size_t task) const {
         naming_node([&] { run_interpreted(part, op, program_); });
       },
       [&](const OneOf<tiled::Norm, tiled::Rotation, tiled::Extremes, tiled::Softmax, tiled::Reduce,
-                      tiled::RunningSum, tiled::Sort, tiled::Pointwise> auto& op) {
+                      tiled::RunningSum, tiled::Sort, tiled::Pointwise, tiled::Route> auto& op) {
         part.for_each_matrix([&] { run_rows(part, op); });
       });
 }
 
-/// In a step or a pack, a product with as many rows as the step has, or as it picks, has a token
-/// in each. It skips those that only fill the step up.
-void BoundProgram::multiply(Part& part, const tiled::Product& op, const FusedSteps& fused) const {
+/// In a step or a pack, a matrix with as many rows as the step has, or as it picks, has a token in
+/// each. Products skip those that only fill the step up.
+std::int64_t BoundProgram::live_rows(std::int64_t all) const {
   const tiled::StepRows& step = parameters_.rows;
+  return all == std::ssize(step.places) ? step.live : all == step.picked ? step.live_picked : all;
+}
+
+void BoundProgram::multiply(Part& part, const tiled::Product& op, const FusedSteps& fused) const {
   const tiled::Range rows = part.rows();
   const std::int64_t all = part.out.extent(-2);
-  const std::int64_t all_live = !std::holds_alternative<tiled::Product::Columns>(op.right) ? all
-                                : all == std::ssize(step.places) ? step.live
-                                : all == step.picked             ? step.live_picked
-                                                                 : all;
+  const std::int64_t all_live =
+      std::holds_alternative<tiled::Product::Columns>(op.right) ? live_rows(all) : all;
   const std::int64_t live = std::clamp<std::int64_t>(all_live - rows.first, 0, rows.count);
-  // What reads the rows that are skipped should find plain numbers there.
-  if (program_.buffers[part.out.buffer].kind == Buffer::Kind::kTemporary) {
-    for (std::int64_t row = live; row < rows.count; ++row)
-      std::fill_n(part.result().from(row, 0).data, part.columns().count, 0.0F);
-  }
+  if (program_.buffers[part.out.buffer].kind == Buffer::Kind::kTemporary)
+    part.clear_rows_from(live);
   if (live > 0) run_product(part, op, fused, packed_, live);
 }
 
@@ -243,19 +273,29 @@ NamedTensors BoundProgram::run_in_order(Workspace& workspace, std::span<const Te
 NamedTensors BoundProgram::run_measuring(Workspace& workspace, std::span<const Tensor> inputs,
                                          formats::Importance& importance) {
   NamedTensors results = begin_run(workspace, inputs);
+  const auto add_row = [&](tiled::WeightId weight, const tiled::View& left, std::int64_t row) {
+    const std::string name = name_of(program_, weight);
+    if (name.empty()) return;
+    std::vector<float>& squares = importance[name];
+    squares.resize(left.extent(1));
+    const float* x = frame_.first_of(left) + row * left.stride(0);
+    for (float& sum : squares) {
+      sum += *x * *x;
+      x += left.stride(1);
+    }
+  };
   run_operators([&](tiled::OperatorId id) {
     const tiled::Work& work = program_.operators[id].whole.work;
+    if (const auto* op = std::get_if<tiled::ExpertProduct>(&work)) {
+      for_each_slot(frame_, *op, [&](std::int64_t expert, std::int64_t row) {
+        add_row(op->weights[expert], op->left, row);
+      });
+    }
     const auto* op = std::get_if<tiled::Product>(&work);
     // A product of a few rows normalises them itself, so its real inputs are nowhere to be read.
     if (op == nullptr || op->norm || columns_of(work) == nullptr) return;
-    const std::string name = name_of(program_, columns_of(work)->weight);
-    if (name.empty()) return;
-    std::vector<float>& squares = importance[name];
-    squares.resize(op->inner);
-    const Tensor left = frame_.read(op->left, DType::kF32);
-    for (auto x = left.span<float>(); !x.empty(); x = x.subspan(op->inner)) {
-      for (std::int64_t k = 0; k < op->inner; ++k) squares[k] += x[k] * x[k];
-    }
+    for (std::int64_t row = 0; row < op->left.extent(0); ++row)
+      add_row(columns_of(work)->weight, op->left, row);
   });
   return results;
 }

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <span>
 
 #include "targets/cpu/calls.h"
@@ -33,15 +34,16 @@ class BoundProgram {
   /// Points the buffers at one run's memory, and returns the outputs that the tasks will fill.
   NamedTensors begin_run(Workspace& workspace, std::span<const Tensor> inputs);
   void run_task(std::size_t task) const;
-  /// The weights that the task reads first, if it has any.
-  const Packed::Streams& first_weights(std::size_t task) const { return first_weights_[task]; }
+  /// The weights that the task reads first, if it has any. Nothing while a router has yet to
+  /// choose them. Any thread may ask, during a run and until the task has ended.
+  std::optional<Packed::Streams> first_weights(std::size_t task) const;
 
   /// What it computes in, if it is a product.
   std::optional<DType> arithmetic_of(const tiled::Operator& op) const;
   /// How many products compute in each type.
   const std::map<DType, int>& products() const { return products_; }
-  /// Of the packed weights, all of which a run reads.
-  std::int64_t weight_bytes() const { return weight_bytes_; }
+  /// Of the packed weights that the last run read: all but the experts that it did not use.
+  std::int64_t weight_bytes() const;
 
   /// A whole run without the task runtime: operator by operator, with a parallel loop over its
   /// tasks. `probe`, if it is set, sees each of the model's tensors.
@@ -57,6 +59,8 @@ class BoundProgram {
   void ask_for_packing(const tiled::Tile& whole, Weights& weights);
   void hold_constants(Weights& weights);
   void cut_into_tasks(int threads);
+  /// Of a matrix with so many rows.
+  std::int64_t live_rows(std::int64_t all) const;
   void multiply(Part& part, const tiled::Product& op, const FusedSteps& fused) const;
 
   tiled::Program program_;
@@ -64,10 +68,14 @@ class BoundProgram {
   PackedWeights packed_;
   IdVector<tiled::OperatorId, FusedSteps> fused_;
   std::vector<Packed::Streams> first_weights_;  // Of each task.
+  /// How many experts a run uses, by the buffer of each GroupRows. It is 0 until that task has
+  /// written its buffer, and so publishes it to the workers that wait for its experts' inputs.
+  mutable std::map<tiled::BufferId, std::atomic<int>> used_experts_;
+  std::vector<std::pair<tiled::BufferId, std::int64_t>> bytes_of_one_expert_;  // Of each product.
   tiled::Frame frame_;
   RunParameters parameters_;
   bool attends_in_pairs_ = false;
-  std::int64_t weight_bytes_ = 0;
+  std::int64_t weight_bytes_ = 0;  // Without the experts.
   std::map<DType, int> products_;
 };
 

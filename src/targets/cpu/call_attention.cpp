@@ -27,6 +27,11 @@ float* start_of_row(const Part& part, const tiled::View& view, std::int64_t head
   return part.frame.first_of(view) + head * view.stride(0) + row * view.stride(1);
 }
 
+float sink_of(const Part& part, const std::optional<tiled::View>& sinks, std::int64_t head,
+              std::int64_t member) {
+  return sinks ? *start_of_row(part, *sinks, head, member) : kernels::kNoSink;
+}
+
 /// Calls `visit` with each index of the range.
 template <class Visit>
 void for_each_in(tiled::Range range, const Visit& visit) {
@@ -51,7 +56,8 @@ void attend_to_cache(const Part& part, const tiled::PagedAttention& op, const Ru
                   (key_part ? *key_part * out.stride(2) + member * size : member * out.stride(2));
       const float* query = start_of_row(part, op.query, head, row) + member * op.query.stride(2);
       if (!is_padding) {
-        queries.push_back({query, to, first_key, places[row].position});
+        queries.push_back(
+            {query, to, first_key, places[row].position, sink_of(part, op.sinks, head, member)});
         continue;
       }
       std::fill_n(to, size, 0.0F);
@@ -156,7 +162,7 @@ void run_merge(const Part& part, const tiled::MergeParts& op) {
     for_each_in(part.along(1), [&](std::int64_t row) {
       for (std::int64_t member = 0; member < part.out.extent(2); ++member) {
         kernels::merge_parts(start_of_row(part, op.parts, head, row) + member * (size + 2),
-                             op.parts.stride(2), size,
+                             op.parts.stride(2), size, sink_of(part, op.sinks, head, member),
                              start_of_row(part, part.out, head, row) + member * part.out.stride(2));
       }
     });

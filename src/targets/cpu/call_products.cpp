@@ -6,9 +6,6 @@
 namespace tw::cpu {
 namespace {
 
-/// Of each stream of weights, what comes from memory while a product prepares its left operand.
-constexpr std::int64_t kFirstBytes = 1024;
-
 /// Valid until this thread's next call.
 kernels::Matrix left_of(const Part& part, const tiled::Product& op, std::int64_t rows) {
   const kernels::Matrix left = part.own_rows(op.left);
@@ -139,10 +136,7 @@ void run_product(Part& part, const tiled::Product& op, const FusedSteps& fused,
   if (const auto* own = std::get_if<tiled::Product::Columns>(&op.right)) {
     const Packed& packed = *weights[own->weight];
     fetch(packed.start_of(columns.first, columns.count), 0, kFirstBytes);
-    call.packed = packed.wide();
-    call.narrow = packed.narrow();
-    call.coded = packed.coded();
-    call.first_packed_column = columns.first;
+    packed.supply(call, columns.first);
   }
   call.rounding = rounding_of(part, op);
   part.for_each_matrix([&] {

@@ -62,14 +62,21 @@ struct Executable::Kernel {
     }
   }
 
-  /// Fetches the task's first weights while its worker waits for the producers.
+  /// Fetches the task's first weights while its worker waits for the producers. For an expert
+  /// that starts as soon as the router has chosen.
   bool prefetch(PrefetchStep step) const noexcept {
     constexpr std::int64_t kAtOnce = 256;
     constexpr std::int64_t kMostBytes = 64 << 10;  // Of each stream. More may not stay in L2.
-    const Packed::Streams& weights = executable->program_.first_weights(task);
-    const std::int64_t end = (step.index + 1) * kAtOnce;
-    fetch(weights, end - kAtOnce, end);
-    return end < std::min(weights.length, kMostBytes);
+    thread_local std::int64_t steps_unrouted = 0;
+    const std::optional<Packed::Streams> weights = executable->program_.first_weights(task);
+    if (step.index == 0) steps_unrouted = 0;
+    if (!weights) {
+      ++steps_unrouted;
+      return true;
+    }
+    const std::int64_t end = (step.index + 1 - steps_unrouted) * kAtOnce;
+    fetch(*weights, end - kAtOnce, end);
+    return end < std::min(weights->length, kMostBytes);
   }
 };
 

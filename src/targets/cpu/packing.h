@@ -40,6 +40,13 @@ class Packed {
   const kernels::PackedMatrix* wide() const { return wide_.get(); }
   const kernels::NarrowMatrix* narrow() const { return narrow_.get(); }
   const kernels::CodedMatrix* coded() const { return coded_.get(); }
+  /// Makes its columns from this one on a product's right operand.
+  void supply(kernels::Linear& product, std::int64_t column) const {
+    product.packed = wide();
+    product.narrow = narrow();
+    product.coded = coded();
+    product.first_packed_column = column;
+  }
 
   kernels::Packing packing() const {
     return wide_    ? kernels::Packing::kF32

@@ -10,6 +10,19 @@ namespace tw::cpu {
 
 static_assert(kernels::kPageTokens == tiled::kPageTokens);
 
+std::byte* take_for_cache(std::pmr::memory_resource& memory, std::int64_t bytes,
+                          const char* things) {
+  constexpr std::int64_t kSystemPage = 4096;
+  const std::int64_t spare = spare_memory();
+  require(bytes <= spare,
+          "more {} for the cache would take {} KiB of memory each, but only {} are left", things,
+          bytes >> 10, spare >> 10);
+  auto* taken = static_cast<std::byte*>(memory.allocate(bytes, 64));
+  // Memory counts as taken only once it is written, and the next call must not count on it too.
+  for (std::int64_t byte = 0; byte < bytes; byte += kSystemPage) taken[byte] = {};
+  return taken;
+}
+
 PageCache::PageCache(const std::vector<tiled::CacheShape>& layers, int bits)
     : groups_(layers), memory_(16 * kHugePage, huge_pages()) {
   std::vector<std::int64_t> ends(groups_.count());
@@ -24,15 +37,7 @@ PageCache::PageCache(const std::vector<tiled::CacheShape>& layers, int bits)
 std::int64_t PageCache::spare_bytes() const { return spare_memory(); }
 
 tiled::PageId PageCache::add_page() {
-  constexpr std::int64_t kSystemPage = 4096;
-  const std::int64_t spare = spare_bytes();
-  require(page_bytes_ <= spare,
-          "more pages for the cache would take {} KiB of memory each, but only {} are left",
-          page_bytes_ >> 10, spare >> 10);
-  auto* page = static_cast<std::byte*>(memory_.allocate(page_bytes_, 64));
-  // Memory counts as taken only once it is written, and the next page must not count on it too.
-  for (std::int64_t byte = 0; byte < page_bytes_; byte += kSystemPage) page[byte] = {};
-  return pages_.add(page);
+  return pages_.add(take_for_cache(memory_, page_bytes_, "pages"));
 }
 
 void PageCache::copy_page(tiled::PageId from, tiled::PageId to) {
@@ -42,7 +47,7 @@ void PageCache::copy_page(tiled::PageId from, tiled::PageId to) {
 void PageCache::locate(std::span<const tiled::Place> places) {
   const int groups = groups_.count();
   for (std::vector<std::byte*>& addresses : tables_) addresses.clear();
-  for (const auto& [sequence, position, table] : places) {
+  for (const auto& [sequence, position, table, reads, writes] : places) {
     tables_.resize(std::max<std::size_t>(tables_.size(), (sequence + 1) * groups));
     const auto own = tables_.begin() + sequence * groups;
     if (!own->empty()) continue;

@@ -4,9 +4,14 @@
 #include <vector>
 
 #include "targets/cpu/kernels/paged.h"
+#include "targets/cpu/state_cache.h"
 #include "tiled/program.h"
 
 namespace tw::cpu {
+
+/// Memory for one more of the cache's `things`. Throws Error if there is too little.
+std::byte* take_for_cache(std::pmr::memory_resource& memory, std::int64_t bytes,
+                          const char* things);
 
 /// A decoder's keys and values. A page never moves.
 class PageCache : public tiled::PageStore {
@@ -31,7 +36,7 @@ class PageCache : public tiled::PageStore {
   tiled::PageGroups groups_;
   std::vector<kernels::PagedHead> first_heads_;  // Of each layer.
   std::vector<std::int64_t> head_bytes_;
-  std::int64_t page_bytes_ = 0;
+  std::int64_t page_bytes_ = 1;
   std::pmr::monotonic_buffer_resource memory_;
   IdVector<tiled::PageId, std::byte*> pages_;
   std::vector<std::vector<std::byte*>> tables_;  // By sequence and group.
@@ -41,6 +46,7 @@ class PageCache : public tiled::PageStore {
 struct RunParameters {
   const PageCache* cache = nullptr;
   tiled::StepRows rows = {};
+  const StateCache* states = nullptr;
 };
 
 }  // namespace tw::cpu

@@ -57,6 +57,11 @@ class Part {
   }
   /// The same as a view.
   tiled::View own_view(const tiled::View& view) const { return view.within(box_); }
+  /// What reads the rows that a task skips should find plain numbers there.
+  void clear_rows_from(std::int64_t first) const {
+    for (std::int64_t row = first; row < rows().count; ++row)
+      std::fill_n(result().from(row, 0).data, columns().count, 0.0F);
+  }
 
   const tiled::Frame& frame;
   const tiled::View& out;

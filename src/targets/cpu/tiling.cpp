@@ -81,6 +81,16 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
       [&](const tiled::Recurrence&) {
         return cut(Shape{out.extent(0)}, std::min(threads_, ceil_div(out.extent(0), 2)));
       },
+      [&](const tiled::ExpertProduct& op) { return cut_experts(op, out); },
+      [&](const tiled::CausalConv&) {
+        const std::int64_t parts =
+            std::clamp<std::int64_t>(out.count() / kFewestValues, 1, threads_);
+        return grid({{0, out.extent(0)}}, cut(out.extent(1), parts, kFewestColumns));
+      },
+      [&](const tiled::LinearAttention&) {
+        return cut({out.extent(0), out.extent(1)},
+                   threads_ == 1 ? 1 : kMostTasksPerThread * threads_);
+      },
       [&](const tiled::MergeParts& op) {
         return cut_lightly(op.parts, {out.extent(0), out.extent(1)});
       },
@@ -96,10 +106,12 @@ std::vector<Box> Tiling::operator()(const tiled::Tile& whole) const {
       [&](const tiled::PagedAttention& op) { return cut_paged_attention(op, out); },
       [&](const tiled::PackedAttention&) { return cut_packed_attention(out); },
       [&](const OneOf<tiled::Norm, tiled::Rotation, tiled::Extremes, tiled::Softmax, tiled::Reduce,
-                      tiled::RunningSum, tiled::Sort> auto& op) { return cut_rows(op.x); },
+                      tiled::RunningSum, tiled::Sort, tiled::Route> auto& op) {
+        return cut_rows(op.x);
+      },
       [&](const tiled::Gather&) { return cut_rows(out); },
-      [](const tiled::Interpret&) { return std::vector<Box>(1); },
-      [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Resample> auto&) {
+      [](const OneOf<tiled::Interpret, tiled::GroupRows> auto&) { return std::vector<Box>(1); },
+      [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Resample, tiled::MixExperts> auto&) {
         return cut_lightly(out, out.shape());
       });
 }
@@ -124,6 +136,22 @@ std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) 
     }
   }
   return boxes;
+}
+
+/// Tasks one below another round only their own rows, and pass their results on within one core.
+/// But two of them may read the same expert, and the last slots may be empty. Tasks side by side
+/// share any routing evenly.
+std::vector<Box> Tiling::cut_experts(const tiled::ExpertProduct& op, const View& out) const {
+  const std::int64_t slots = out.extent(0);
+  const std::int64_t tasks = threads_ == 1 ? 1 : kMostTasksPerThread * threads_;
+  const bool is_one_row = op.routed_rows == 1;
+  const std::int64_t down = is_one_row ? std::min(slots, threads_)
+                            : op.routed_rows <= kFewestRows
+                                ? 1
+                                : std::clamp<std::int64_t>(slots / (4 * kFewestRows), 1, tasks);
+  const std::int64_t across = threads_ / std::gcd(down, threads_);
+  return grid(cut(slots, down),
+              cut(out.extent(1), down > threads_ ? 1 : across, kernels::panel_shape().width()));
 }
 
 /// Tasks side by side each read the image, and tasks one below another each read the filters. This

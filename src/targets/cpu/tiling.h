@@ -33,6 +33,7 @@ class Tiling {
   std::vector<tiled::Box> cut_product(const tiled::Product& op, const tiled::View& out) const;
   std::vector<tiled::Box> cut_convolution(const tiled::Convolution& op,
                                           const tiled::View& out) const;
+  std::vector<tiled::Box> cut_experts(const tiled::ExpertProduct& op, const tiled::View& out) const;
   std::vector<tiled::Box> cut_pool(const tiled::Pool& op, const tiled::View& out) const;
   std::vector<tiled::Box> cut_attention(const tiled::Attention& op, const tiled::View& out) const;
   std::vector<tiled::Box> cut_paged_attention(const tiled::PagedAttention& op,

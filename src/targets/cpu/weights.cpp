@@ -39,7 +39,8 @@ std::size_t first_block_for(const NamedTensors& weights) {
 /// For a matrix that stays in floats.
 Packing packing_of_floats(const formats::Source& source, const std::optional<FilterUse>& use,
                           const formats::Quantizer& quantizer) {
-  const bool is_layer = source.inputs >= formats::kFewestRoundedInputs;
+  const bool is_layer =
+      source.inputs >= formats::kFewestRoundedInputs && source.role != formats::Role::kRouter;
   const bool asks_for_bf16 = is_layer && quantizer.precision == DType::kBF16;
   const bool in_pairs = asks_for_bf16 && kernels::can_multiply_pairs();
   if (use) {
@@ -149,7 +150,8 @@ Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId i
         return known.packed;
     }
     form.name = tiled::name_of(program, id);
-    if (parts[0].count() == weight.type.count()) return add_form(weight, with_others(), &pool_);
+    if (parts[0].count() == weight.type.count() || role == formats::Role::kExpert)
+      return add_form(weight, with_others(), &pool_);
     // A slice may differ with each shape, so it needs memory that can be freed.
     const bool is_large = parts[0].count() * sizeof(float) >= 4 * kHugePage;
     return add_form(weight, with_others(),
@@ -240,7 +242,7 @@ void Weights::pack(Runtime& runtime) {
     if (weight.filled_forms == weight.forms.size()) return;
     const auto filled = weight.forms.begin() + static_cast<std::ptrdiff_t>(weight.filled_forms);
     const auto unused = std::remove_if(weight.forms.begin(), filled, [&](const Form& form) {
-      return form.packed.use_count() == 1 &&
+      return form.packed.use_count() == 1 && form.role != formats::Role::kExpert &&
              element_count(form.matrix.shape) != weight.type.count();
     });
     weight.filled_forms = unused - weight.forms.begin();
@@ -252,8 +254,10 @@ void Weights::pack(Runtime& runtime) {
   for (Weight& weight : new_constants_) consider(weight);
   if (unfilled.empty()) return;
   std::int64_t more_bytes = 0;  // One that is in memory makes room as it is packed.
-  for (const Weight* weight : unfilled)
-    more_bytes += weight->plain->is_in_file() ? weight->forms.back().packed->bytes() : 0;
+  for (const Weight* weight : unfilled) {
+    for (const Form& form : std::span(weight->forms).subspan(weight->filled_forms))
+      more_bytes += weight->plain->is_in_file() ? form.packed->bytes() : 0;
+  }
   require_memory(more_bytes, "the model's weights");
 
   // Each thread takes neighbours in memory, since two that touch a new page at once both clear one.

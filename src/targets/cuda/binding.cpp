@@ -342,8 +342,9 @@ Call Binder::bind(const tiled::Task& task) const {
       },
       [&](const tiled::Gather& op) { return lookup(op, out); },
       [&](const OneOf<tiled::PackedAttention, tiled::Interpret, tiled::Extremes, tiled::Resample,
-                      tiled::Recurrence, tiled::RunningSum, tiled::Sort, tiled::Scatter> auto&)
-          -> Call {
+                      tiled::Recurrence, tiled::RunningSum, tiled::Sort, tiled::Scatter,
+                      tiled::Route, tiled::GroupRows, tiled::ExpertProduct, tiled::MixExperts,
+                      tiled::CausalConv, tiled::LinearAttention> auto&) -> Call {
         throw InternalError(fmt::format("cuda has no kernel for {}", kernel_name(tile.work)));
       });
 }

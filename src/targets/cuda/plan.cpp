@@ -124,7 +124,9 @@ std::vector<Box> cut_for_device(const tiled::Tile& whole, std::int64_t workers) 
       [&](const tiled::Gather& op) { return op.is_lookup() ? by_row(1) : std::vector<Box>(1); },
       [&](const OneOf<tiled::Pointwise, tiled::Copy, tiled::Interpret, tiled::Extremes,
                       tiled::PackedAttention, tiled::Resample, tiled::Recurrence, tiled::RunningSum,
-                      tiled::Sort, tiled::Scatter> auto&) {
+                      tiled::Sort, tiled::Scatter, tiled::Route, tiled::GroupRows,
+                      tiled::ExpertProduct, tiled::MixExperts, tiled::CausalConv,
+                      tiled::LinearAttention> auto&) {
         return cut_axes(out, out.rank(), parts_for(out.count()));
       });
 }

@@ -63,12 +63,11 @@ std::vector<int> number_stages(const tiled::Program& program) {
 bool supports(const graph::Op& op) {
   if (const auto* codes = std::get_if<graph::QuantizedMatMul>(&op))
     return (codes->bits == 4 || codes->bits == 8) && codes->block % kBlockRows == 0;
-  return tiled::supports(op) && !std::holds_alternative<graph::IntegerMatMul>(op) &&
-         !std::holds_alternative<graph::ByteRange>(op) &&
-         !std::holds_alternative<graph::IntegerConv>(op) &&
-         !std::holds_alternative<graph::Resample>(op) &&
-         !std::holds_alternative<graph::Recurrent>(op) &&
-         !std::holds_alternative<graph::PackedAttention>(op);
+  if (const auto* cached = std::get_if<graph::CachedAttention>(&op)) return !cached->has_sinks;
+  return tiled::supports(op) &&
+         !graph::is_one_of<graph::IntegerMatMul, graph::ByteRange, graph::IntegerConv,
+                           graph::Resample, graph::Recurrent, graph::PackedAttention, graph::Route,
+                           graph::Experts, graph::CausalConv, graph::LinearAttention>(op);
 }
 
 bool needs_host(const tiled::Program& program, const tiled::Tile& whole) {

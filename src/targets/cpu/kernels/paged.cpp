@@ -125,14 +125,15 @@ void put_rounded(const PagedHead& head, std::byte* page, std::int64_t token, con
   put_token(head, parts, token, rounded.data(), &rounded[head.key_size]);
 }
 
-HWY_NOINLINE void merge(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
+HWY_NOINLINE void merge(const float* parts, std::int64_t pitch, std::int64_t size, float sink,
+                        float* out) {
   float largest = -kInfinity;
   for (std::int64_t part = 0; part < kKeyParts; ++part)
     largest = std::max(largest, parts[part * pitch + size + 1]);
   std::array<float, kKeyParts> factors{};
   std::array<const float*, kKeyParts> sums{};
   std::size_t count = 0;
-  float total = 0;
+  float total = sink == kNoSink ? 0 : std::exp(sink - largest);
   for (const float* part = parts; part < parts + kKeyParts * pitch; part += pitch) {
     if (part[size] == 0) continue;  // It has no keys, and may have no sums.
     const float below = part[size + 1] - largest;
@@ -187,7 +188,7 @@ class Attending {
       if (only_part) {
         std::copy_n(results + *only_part * apart + i * width_, size + 2, queries_[i].out);
       } else {
-        merge(results + i * width_, apart, size, queries_[i].out);
+        merge(results + i * width_, apart, size, queries_[i].sink, queries_[i].out);
       }
     }
   }
@@ -374,8 +375,8 @@ void attend_paged(const PagedHead& head, std::span<std::byte* const> pages,
   }
 }
 
-void merge_each(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
-  merge(parts, pitch, size, out);
+void merge_each(const float* parts, std::int64_t pitch, std::int64_t size, float sink, float* out) {
+  merge(parts, pitch, size, sink, out);
 }
 
 void rotate_each(const RowRotation& r) {
@@ -436,8 +437,9 @@ void attend_to_pages(const PagedHead& head, std::span<std::byte* const> pages,
   HWY_DYNAMIC_DISPATCH(attend_paged)(head, pages, queries, scale, soft_cap, part);
 }
 
-void merge_parts(const float* parts, std::int64_t pitch, std::int64_t size, float* out) {
-  HWY_DYNAMIC_DISPATCH(merge_each)(parts, pitch, size, out);
+void merge_parts(const float* parts, std::int64_t pitch, std::int64_t size, float sink,
+                 float* out) {
+  HWY_DYNAMIC_DISPATCH(merge_each)(parts, pitch, size, sink, out);
 }
 
 void rotate_rows(const RowRotation& rotation) { HWY_DYNAMIC_DISPATCH(rotate_each)(rotation); }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <limits>
 #include <optional>
 #include <span>
 
@@ -31,12 +32,16 @@ struct PagedHead {
 void append_to_page(const PagedHead& head, std::byte* page, std::int64_t position, const float* key,
                     const float* value);
 
+/// A **sink** is one more score in a query's softmax, with no value.
+inline constexpr float kNoSink = -std::numeric_limits<float>::infinity();
+
 /// A query sees the keys from `first_key` to `position`.
 struct PagedQuery {
   const float* query;
   float* out;
   std::int64_t first_key;
   std::int64_t position;
+  float sink = kNoSink;
 };
 /// The queries are of one sequence, whose pages these are. `soft_cap` is as in graph::Attention.
 /// With a `part`, each result is that part's, as tiled::PagedAttention describes it.
@@ -44,7 +49,7 @@ void attend_to_pages(const PagedHead& head, std::span<std::byte* const> pages,
                      std::span<const PagedQuery> queries, float scale, float soft_cap,
                      std::optional<std::int64_t> part = {});
 /// Makes a query's result from those of its parts, which are `pitch` apart.
-void merge_parts(const float* parts, std::int64_t pitch, std::int64_t size, float* out);
+void merge_parts(const float* parts, std::int64_t pitch, std::int64_t size, float sink, float* out);
 
 /// Turns the first `pairs` pairs of dense rows, as graph::Rotary does.
 struct RowRotation {

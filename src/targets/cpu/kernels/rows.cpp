@@ -139,6 +139,16 @@ void softmax_each(const Rows& rows, MutableMatrix out) {
   }
 }
 
+void sum_scaled(std::span<const ScaledRow> terms, std::int64_t width, float* out) {
+  for (std::int64_t i = 0; i < width; i += kLanes) {
+    const FirstLanes lanes(width - i);
+    V sum = splat(0);
+    for (const ScaledRow& term : terms)
+      sum = hn::MulAdd(lanes.load(term.values + i), splat(term.scale), sum);
+    lanes.store(sum, out + i);
+  }
+}
+
 void sort_each(const Rows& rows, std::int64_t kept, bool descending,
                MatrixOf<std::int64_t> places) {
   for (std::int64_t row = 0; row < rows.count; ++row) {
@@ -156,6 +166,7 @@ namespace tw::kernels {
 HWY_EXPORT(reduce_each);
 HWY_EXPORT(softmax_each);
 HWY_EXPORT(sort_each);
+HWY_EXPORT(sum_scaled);
 
 void reduce_rows(Reduction reduction, const Rows& rows, MutableMatrix out) {
   HWY_DYNAMIC_DISPATCH(reduce_each)(reduction, rows, out);
@@ -166,6 +177,9 @@ void softmax_rows(const Rows& rows, MutableMatrix out) {
 void sort_rows(const Rows& rows, std::int64_t kept, bool descending,
                MatrixOf<std::int64_t> places) {
   HWY_DYNAMIC_DISPATCH(sort_each)(rows, kept, descending, places);
+}
+void sum_scaled_rows(std::span<const ScaledRow> terms, std::int64_t width, float* out) {
+  HWY_DYNAMIC_DISPATCH(sum_scaled)(terms, width, out);
 }
 
 void add_up_rows(const Rows& rows, MutableMatrix out) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <span>
+
 #include "support/function.h"
 #include "targets/cpu/kernels/matrix.h"
 
@@ -20,5 +22,12 @@ void softmax_rows(const Rows& rows, MutableMatrix out);
 void add_up_rows(const Rows& rows, MutableMatrix out);
 /// As graph::Sort.
 void sort_rows(const Rows& rows, std::int64_t kept, bool descending, MatrixOf<std::int64_t> places);
+
+struct ScaledRow {
+  const float* values;
+  float scale;
+};
+/// In their order.
+void sum_scaled_rows(std::span<const ScaledRow> terms, std::int64_t width, float* out);
 
 }  // namespace tw::kernels

@@ -57,7 +57,7 @@ std::vector<RowPlace> PageCache::locate(std::span<const tiled::Place> places) {
   }
   std::vector<RowPlace> rows;
   for (int group = 0; group < groups().count(); ++group) {
-    for (const auto& [sequence, position, table] : places) {
+    for (const auto& [sequence, position, table, reads, writes] : places) {
       rows.push_back({device_tables_.data() + table_starts_.at({sequence, group}),
                       static_cast<Int>(position), sequence});
     }

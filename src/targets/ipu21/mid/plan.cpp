@@ -88,9 +88,9 @@ bool supports(const graph::Op& op) {
     return std::isnormal(attention->scale) &&
            key_of(op) == key_of(graph::Attention{attention->scale, attention->guarded});
   }
-  return role_of(op) != graph::Role::kLayer || std::holds_alternative<graph::MatMul>(op) ||
-         std::holds_alternative<graph::Softmax>(op) || std::holds_alternative<graph::Norm>(op) ||
-         std::holds_alternative<graph::CachedAttention>(op);
+  if (const auto* cached = std::get_if<graph::CachedAttention>(&op)) return !cached->has_sinks;
+  return role_of(op) != graph::Role::kLayer ||
+         graph::is_one_of<graph::MatMul, graph::Softmax, graph::Norm>(op);
 }
 
 bool has_wide_operands(const Graph& graph, const Node& product) {

@@ -300,7 +300,8 @@ Source Scope::plan_node(const Node& node) {
       [&](const OneOf<graph::MatMul, graph::Repeat, graph::Generate, graph::Scatter,
                       graph::Overwrite, graph::QuantizedMatMul, graph::IntegerMatMul,
                       graph::ByteRange, graph::Sort, graph::PackedAttention, graph::IntegerConv,
-                      graph::Resample, graph::Recurrent> auto&) -> Source {
+                      graph::Resample, graph::Recurrent, graph::Route, graph::Experts,
+                      graph::CausalConv, graph::LinearAttention> auto&) -> Source {
         throw InternalError(fmt::format("{} has not been decomposed", name_of(node.op)));
       });
 }

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "tiled/program.h"
+
+/// The slots of a mixture of experts, for the host executor.
+namespace tw::tiled {
+
+/// The result of GroupRows.
+Tensor group_on_host(const Tensor& shares, std::int64_t slots);
+/// That of MixExperts, before its epilogue.
+Tensor mix_on_host(const MixExperts& op, const Tensor& results, const Tensor& groups,
+                   const Tensor& shares);
+
+}  // namespace tw::tiled
