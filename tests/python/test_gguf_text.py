@@ -56,6 +56,9 @@ def byte_level_model(path, **own):
         ("smollm", ["I", "'", "M", " ", *"12345", " ", " (", "aBc", "!", "\n"]),
         ("llama-bpe", ["I", "'M", " ", "123", "45", " ", " (", "aBc", "!\n"]),
         ("qwen2", ["I", "'M", " ", *"12345", " ", " (", "aBc", "!\n"]),
+        ("qwen2", ["cafe", "\u0301s", "!\u0301", "1", "2"]),
+        ("qwen35", ["cafe\u0301s", "!\u0301", "1", "2"]),
+        ("lfm2", ["I", "'M", " ", "123", "45", " ", " (", "aBc", "!\n"]),
         ("tekken", ["I", "'M", " ", *"12345", " ", " (", "a", "Bc", "!\n"]),
         ("gpt-4o", ["I'M", " ", "123", "45", " ", " (", "a", "Bc", "!\n"]),
     ],
@@ -102,6 +105,18 @@ def test_a_sentencepiece_vocabulary_merges_by_score(tmp_path, adds_space):
         pieces = merged_by_score(marked, dict(zip(words, scores[258:], strict=True)))
         assert [tokens[i] for i in tokenizer.encode(text)] == ["<s>", *pieces]
         assert tokenizer.decode(tokenizer.encode(text)) == text
+
+
+def test_gemma_4_merges_as_listed_and_its_marks_are_special(tmp_path):
+    words, marks = ["▁", "a", "b", "ab", "▁a", "\n", "\n\n"], ["<|channel>", "<channel|>"]
+    tokens = ["<bos>", *(f"<0x{i:02X}>" for i in range(256)), *words, *marks]
+    keys = {"model": "gemma4", "merges": ["▁ a", "a b", "\n \n"], "bos_token_id": 0}
+    keys |= {"token_type": [3] + [6] * 256 + [1] * len(words) + [4, 4]}
+    tokenizer = Tokenizer(write_model(tmp_path / "model.gguf", tokens, **keys))
+    found = tokenizer.encode("ab ab\n\nc<channel|>")
+    assert [tokens[i] for i in found] == ["<bos>", "ab", "▁a", "b", "\n\n", "<0x63>", marks[1]]
+    assert tokenizer.decode(found) == "ab ab\n\nc"
+    assert set(tokenizer.special_tokens.values()) == {"<bos>", *marks}
 
 
 @pytest.mark.parametrize("start", ["", "{{ bos_token }}"])

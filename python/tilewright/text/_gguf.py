@@ -6,7 +6,7 @@ those here are as the models' makers publish them.
 
 import json
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -17,8 +17,8 @@ from .._native import Error, gguf_metadata
 from ._files import sentence_piece_decoder
 
 _NORMAL, _UNKNOWN, _CONTROL, _USER_DEFINED = 1, 2, 3, 4
-# Older files do not mark these as control tokens, but a user must not be able to forge them.
-_TURN_MARK = re.compile(r"<\|.+\|>|<(start|end)_of_turn>")
+# Some files do not mark these as control tokens, but a user must not be able to forge them.
+_TURN_MARK = re.compile(r"<\|.+>|<.+\|>|<(start|end)_of_turn>")
 _SPACE = "\u2581"
 _LONGEST_PIECE = 512  # SentencePiece's own limit. Trying every cut of a longer one would be slow.
 
@@ -27,9 +27,9 @@ _SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 _GPT2 = r"'s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+"
 
 
-def _by_words(digits: str) -> str:
-    words = r"[^\r\n\p{L}\p{N}]?\p{L}+"
-    return "|".join([_ENDINGS, words, digits, r" ?[^\s\p{L}\p{N}]+[\r\n]*", _SPACES])
+def _by_words(digits: str, letters: str = r"\p{L}") -> str:
+    words = rf"[^\r\n\p{{L}}\p{{N}}]?[{letters}]+"
+    return "|".join([_ENDINGS, words, digits, rf" ?[^\s{letters}\p{{N}}]+[\r\n]*", _SPACES])
 
 
 def _by_case(digits: str, ending: str = "") -> str:
@@ -50,13 +50,16 @@ _SPLITTINGS = {
     for names, splitting in {
         "gpt-2 phi-2 olmo": _Splitting([_GPT2]),
         "smollm starcoder refact": _Splitting([r"\p{N}", _GPT2]),
-        "llama-bpe llama3 llama-v3 falcon3": _Splitting([_by_words(r"\p{N}{1,3}")], True, True),
+        "llama-bpe llama3 llama-v3 falcon3 lfm2": _Splitting(
+            [_by_words(r"\p{N}{1,3}")], True, True
+        ),
         "dbrx smaug-bpe": _Splitting([_by_words(r"\p{N}{1,3}")]),
         "qwen2 deepseek-r1-qwen": _Splitting([_by_words(r"\p{N}")]),
+        "qwen35": _Splitting([_by_words(r"\p{N}", r"\p{L}\p{M}")]),
         "deepseek-coder": _Splitting(
             [r"[\r\n]", r"\s?\p{L}+", r"\s?\p{P}+", "[\u0800-\u9fa5\uac00-\ud7ff]+", r"\p{N}"]
         ),
-        "tekken": _Splitting([_by_case(r"\p{N}")], True, True),
+        "tekken pixtral": _Splitting([_by_case(r"\p{N}")], True, True),
         "gpt-4o": _Splitting([_by_case(r"\p{N}{1,3}", _ENDINGS + "?")]),
     }.items()
     for name in names.split()
@@ -120,15 +123,30 @@ class GgufText:
     @property
     def first_token(self) -> int | None:
         """The one with which every prompt begins, if there is one."""
-        usual = self._get("model") == "llama" or self._splitting().adds_bos
+        usual = self._get("model") != "gpt2" or self._splitting().adds_bos
         adds = self._get("add_bos_token", usual) and "bos_token" in self.named_tokens
         return self._get("bos_token_id") if adds else None
 
+    def _listed_merges(self, ids: dict[str, int]) -> list[tuple[str, str]]:
+        pairs = [each.split(" ", 1) for each in self._get("merges", [])]
+        return [(a, b) for a, b in pairs if a in ids and b in ids and a + b in ids]
+
+    def _merges_by_score(self, ids: dict[str, int], types: list[int]) -> list[tuple[str, str]]:
+        """SentencePiece joins the neighbours that make the token with the best score."""
+        scores = self._get("scores") or [0] * len(self._tokens)
+        joinable = [token for token, i in ids.items() if types[i] == _NORMAL]
+        return [
+            (token[:cut], token[cut:])
+            for token in sorted(joinable, key=lambda token: -scores[ids[token]])
+            for cut in range(min(len(token), _LONGEST_PIECE) - 1, 0, -1)
+            if token[:cut] in ids and token[cut:] in ids
+        ]
+
     def _byte_level(self, ids: dict[str, int]) -> tokenizers.Tokenizer:
         splitting = self._splitting()
-        pairs = [each.split(" ", 1) for each in self._get("merges", [])]
-        merges = [(a, b) for a, b in pairs if a in ids and b in ids and a + b in ids]
-        model = models.BPE(ids, merges, ignore_merges=splitting.prefers_whole_words)
+        model = models.BPE(
+            ids, self._listed_merges(ids), ignore_merges=splitting.prefers_whole_words
+        )
         tokenizer = tokenizers.Tokenizer(model)
         tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
             [pre_tokenizers.Split(Regex(each), "isolated") for each in splitting.patterns]
@@ -137,21 +155,14 @@ class GgufText:
         tokenizer.decoder = decoders.ByteLevel()
         return tokenizer
 
-    def _sentence_piece(self, ids: dict[str, int], types: list[int]) -> tokenizers.Tokenizer:
-        """It joins the neighbours that make the token with the best score, and so is a BPE."""
-        scores = self._get("scores") or [0] * len(self._tokens)
-        joinable = [token for token, i in ids.items() if types[i] == _NORMAL]
-        merges = [
-            (token[:cut], token[cut:])
-            for token in sorted(joinable, key=lambda token: -scores[ids[token]])
-            for cut in range(min(len(token), _LONGEST_PIECE) - 1, 0, -1)
-            if token[:cut] in ids and token[cut:] in ids
-        ]
+    def _sentence_piece(
+        self, ids: dict[str, int], merges: list[tuple[str, str]]
+    ) -> tokenizers.Tokenizer:
         unknown = self.named_tokens.get("unk_token")
         tokenizer = tokenizers.Tokenizer(
             models.BPE(ids, merges, unk_token=unknown, byte_fallback=True)
         )
-        adds_space = bool(self._get("add_space_prefix", True))
+        adds_space = bool(self._get("add_space_prefix", self._get("model") == "llama"))
         tokenizer.normalizer = normalizers.Sequence(
             [normalizers.Prepend(_SPACE)] * adds_space + [normalizers.Replace(" ", _SPACE)]
         )
@@ -172,10 +183,14 @@ class GgufText:
     def tokenizer(self) -> tokenizers.Tokenizer:
         ids = {token: i for i, token in enumerate(self._tokens)}
         types = self._get("token_type") or [_NORMAL] * len(self._tokens)
-        kind = self._get("model", "none")
-        if kind not in ("gpt2", "llama"):
-            raise self._refuse(f"the tokenizer '{kind}'", ["gpt2", "llama"])
-        tokenizer = self._byte_level(ids) if kind == "gpt2" else self._sentence_piece(ids, types)
+        makers: dict[str, Callable[[], tokenizers.Tokenizer]] = {
+            "gpt2": lambda: self._byte_level(ids),
+            "llama": lambda: self._sentence_piece(ids, self._merges_by_score(ids, types)),
+            "gemma4": lambda: self._sentence_piece(ids, self._listed_merges(ids)),
+        }
+        if (kind := self._get("model", "none")) not in makers:
+            raise self._refuse(f"the tokenizer '{kind}'", makers)
+        tokenizer = makers[kind]()
         tokenizer.add_tokens(
             [
                 self._added_token(token, types[i])
