@@ -39,6 +39,13 @@ def test_files_with_a_byte_order_mark(tmp_path):
     )
 
 
+@pytest.mark.parametrize(("files", "text"), [({}, "a"), (settings("b"), "b")])
+def test_a_processors_template_counts_if_the_tokenizer_has_none(tmp_path, files, text):
+    files = files | {"chat_template.json": {"chat_template": "a"}}
+    tokenizer = Tokenizer(write_files(tmp_path, byte_level(), files))
+    assert tokenizer.decode(tokenizer.encode_chat(MESSAGES)) == text
+
+
 def unigram():
     """It has the special tokens among its ordinary ones, as T5's has."""
     pieces = [(each, 0.0) for each in SPECIAL] + [(chr(i), -5.0) for i in range(10, 127)]

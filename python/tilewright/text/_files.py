@@ -59,10 +59,11 @@ def read_sampling(folder: Path) -> dict[str, Any]:
 
 
 def read_templates(folder: Path, settings: Mapping[str, Any]) -> dict[str, str]:
-    """By name. Those in files of their own win."""
+    """By name. Those in Jinja files win, and a processor's counts only if there is no other."""
     paths = {name: folder / file for name, file in TEMPLATE_FILES.items()}
     own = {name: path.read_text("utf-8-sig") for name, path in paths.items() if path.exists()}
-    listed = own or settings.get("chat_template") or {}
+    listed = own or settings.get("chat_template")
+    listed = listed or read_json(folder / "chat_template.json").get("chat_template") or {}
     if isinstance(listed, list):
         return {each["name"]: each["template"] for each in listed}
     return {"default": listed} if isinstance(listed, str) else dict(listed)
