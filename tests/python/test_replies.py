@@ -211,6 +211,10 @@ def test_the_longest_chain_of_references(seeded):
     assert seeded.chat("hi", schema=chain(600)).text == "null"
 
 
+def test_a_schema_may_spell_a_special_token(seeded):
+    assert seeded.chat("hi", schema={"const": "a<|start|>b"}).text == '"a<|start|>b"'
+
+
 def nested(depth):
     return {"items": nested(depth - 1)} if depth else {}
 

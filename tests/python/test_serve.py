@@ -9,6 +9,7 @@ import pydantic
 import pytest
 
 from encoders import QUERY, TEXTS, recorded, write_encoder
+from formats import FAMILIES
 from servers import serving
 from texts import WEATHER, write_chat_model
 from tilewright import Generator
@@ -27,6 +28,9 @@ def folder(tmp_path_factory):
     )
     with (folder / "caller/chat_template.jinja").open("a") as template:
         template.write("{# </think> #}")
+    thought = "<|channel|>analysis<|message|>Hm."
+    call = ["<|start|>", "assistant to=functions.weather", "<|message|>", '{"city": "Oslo"}']
+    FAMILIES["harmony"].write(folder / "channels", thought, "<|end|>", *call, "<|call|>")
     write_encoder(folder / "embedder", "MPNet embeds")
     write_encoder(folder / "reranker", "Bert ranks")
     return folder
@@ -140,6 +144,20 @@ def test_tool_calls_and_thinking(server):
         assert len({call.id for call in message.tool_calls}) == 2
     result = {"role": "tool", "tool_call_id": choice.message.tool_calls[0].id, "content": "snow"}
     assert chat(server, "caller", [*HI, choice.message, result]).choices[0].finish_reason == "stop"
+
+
+def test_channels_become_thinking_and_calls(folder):
+    with serving(folder, "channels") as server:
+        whole = chat(server, "channels", tools=[WEATHER])
+        with server.client.chat.completions.stream(
+            model="channels", messages=HI, extra_body={"tools": [WEATHER]}
+        ) as stream:
+            streamed = stream.get_final_completion()
+    for choice in (whole.choices[0], streamed.choices[0]):
+        message, function = choice.message, choice.message.tool_calls[0].function
+        assert (choice.finish_reason, message.reasoning_content) == ("tool_calls", "Hm.")
+        assert (function.name, function.arguments) == ("weather", '{"city": "Oslo"}')
+        assert not message.content
 
 
 def test_a_response_format(server):

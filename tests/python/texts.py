@@ -78,10 +78,11 @@ def write_files(folder, tokenizer, files):
     return folder
 
 
-def write_chat_model(folder, script=None, template=CHATML, context=2000):
+def write_chat_model(folder, script=None, template=CHATML, context=2000, marks=()):
     """A seeded Llama, or else one that always says the script's pieces, which must all differ."""
-    tokenizer = byte_level([each for each in script or () if each not in SPECIAL])
-    tokenizer.add_special_tokens(SPECIAL)
+    special = [*SPECIAL, *marks]
+    tokenizer = byte_level([each for each in script or () if each not in special])
+    tokenizer.add_special_tokens(special)
     size = tokenizer.get_vocab_size()
     width = size if script else 32
     shapes = {"model.embed_tokens": (size, width), "lm_head": (size, width), "model.norm": (width,)}
@@ -129,6 +130,7 @@ MESSAGES = [
     {
         "role": "assistant",
         "content": "a",
+        "reasoning": "c",
         "tool_calls": [{"function": {"name": "f", "arguments": {"b": "<é>", "a": 1}}}],
     },
     {"role": "tool", "content": "b"},
@@ -180,6 +182,11 @@ CASES = {
             "{{ m.content }}{% endgeneration %}\r\n"
             "{% if loop.index == 2 %}{% break %}{% endif %}{% endfor %}"
         },
+        {},
+    ),
+    "the names of thinking": (
+        byte_level,
+        settings("{% for m in messages %}{{ m.thinking }},{{ m.reasoning_content }};{% endfor %}"),
         {},
     ),
     "a listed template for tools": (

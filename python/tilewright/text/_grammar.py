@@ -1,137 +1,79 @@
 """Holds a reply to a JSON schema, or to calls of tools, with llguidance."""
 
-import json
-from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from collections.abc import Collection, Sequence
 
 import llguidance
 import numpy as np
 from numpy.typing import NDArray
 
 from .._native import Error
-from ._sections import END_THINK, THINK, ReplyForm
+from ._formats import ReplyForm
+from ._lark import ANY_TEXT, Rules, any_of, either, json_rule, quoted, unfollowable
+from ._schemas import Schema
 from ._tokenizer import Tokenizer
-from ._tools import Tool
 
-MOST_SCHEMA_BYTES = 1 << 17
-MOST_SCHEMA_DEPTH = 40
-# llguidance's time grows faster than these two.
-MOST_SCHEMA_OBJECTS = 2000
-MOST_PATTERN_PROPERTIES = 64
-# It follows references by recursion, and a long chain of them would overflow the stack.
-MOST_REFERENCE_LEVELS = 1200
-
-# With free white space, small models write nothing else.
-_SPACING = {"whitespace_flexible": False, "item_separator": ", ?", "key_separator": ": ?"}
-_ANY_TEXT = r"/(.|\n)*/"
 _LIMITS = llguidance.LLParserLimits(verbose_errors=False)
-# A schema with no other keys lists all the parameters that it means.
-_SIMPLE_KEYS = {"type", "properties", "required", "title", "description", "$defs", "$schema"}
+_SPACE = r"/\s{1,4}/?"
 
 
-def _require_small(schema: object) -> None:
-    level: list[Any] = [schema]
-    parts = patterns = reach = 0
-    for depth in range(MOST_SCHEMA_DEPTH + 1):
-        objects = [each for each in level if isinstance(each, Mapping)]
-        parts += len(objects)
-        patterns += sum(
-            len(each["patternProperties"])
-            for each in objects
-            if isinstance(each.get("patternProperties"), Mapping)
-        )
-        reach += depth * sum("$ref" in each for each in objects)
-        lists = [each for each in level if isinstance(each, list | tuple)]
-        level = [each for group in [*(one.values() for one in objects), *lists] for each in group]
-    if level:
-        raise Error(f"the schema is nested past the limit of {MOST_SCHEMA_DEPTH} levels")
-    for found, most, what in [
-        (parts, MOST_SCHEMA_OBJECTS, "objects"),
-        (patterns, MOST_PATTERN_PROPERTIES, "patternProperties"),
-        (reach, MOST_REFERENCE_LEVELS, "levels, added up over each $ref"),
-    ]:
-        if found > most:
-            raise Error(f"the schema is past the limit of {most:,} {what}")
-
-
-def _json_rule(schema: Mapping[str, Any], is_lenient: bool = False) -> str:
-    """A lenient one ignores the keywords that llguidance cannot enforce."""
-    _require_small(schema)
-    options = _SPACING | {"lenient": is_lenient, "coerce_one_of": is_lenient}
-    try:
-        return "%json " + json.dumps({**schema, "x-guidance": options}, allow_nan=False)
-    except (TypeError, ValueError) as error:
-        raise Error(f"the schema is not JSON: {error}") from None
-
-
-def _arguments_rule(tool: Tool) -> str:
-    schema = {"type": "object", **tool.parameters}
-    listed, needed = schema.get("properties"), schema.get("required", [])
-    lists_all = (
-        isinstance(listed, Mapping)
-        and isinstance(needed, list)
-        and all(str(name) in listed for name in needed)
-    )
-    if lists_all and schema.keys() <= _SIMPLE_KEYS:  # A function takes no other parameters.
-        schema["additionalProperties"] = False
-    return _json_rule(schema, is_lenient=not tool.is_strict)
-
-
-def _quoted(text: str) -> str:
-    return json.dumps(text, ensure_ascii=False) if text else ""
-
-
-def _call_rules(form: ReplyForm) -> list[str]:
-    """They define `calls`, and `opened`, which is what follows an opener."""
-    syntax, rules = form.syntax, []
-    for i, tool in enumerate(form.tools.values()):
-        parts = ['{"name":', f"{_quoted(tool.name)},", f'"{syntax.arguments_key}":']
-        start = "".join(f'{_quoted(part)} " "? ' for part in parts)
-        rules += [
-            f'call_{i}: {start} arguments_{i} "}}"',
-            f"arguments_{i}: {_arguments_rule(tool)}",
-        ]
-    rules.append("call: " + " | ".join(f"call_{i}" for i in range(len(form.tools))))
+def _after_opener(rules: Rules, form: ReplyForm) -> str:
+    syntax = form.format.calls
+    call = rules.add(either(*(syntax.rule(rules, tool) for tool in form.tools.values())))
     if syntax.is_list:
-        body = '" "? "[" call ' + ("" if form.is_one_call else '(", " call)*') + ' "]"'
-    else:
-        body = rf'"\n"? call "\n"? {_quoted(syntax.closer)}' if syntax.closer else "call"
-    opener = _quoted(syntax.opener)
-    more = rf'("\n" {opener} opened)*' if syntax.closer and not form.is_one_call else ""
-    return [*rules, f"opened: {body}", f"calls: {opener} opened {more}"]
+        more = "" if form.is_one_call else f'(", " {call})*'
+        call = f'" "? "[" {call} {more} "]"'
+    if syntax.has_own_lines:
+        call = rf'"\n"? {call} "\n"?'
+    return rules.add(f"{call} {'' if form.format.has_channels else quoted(syntax.closer)}")
 
 
-def _reply_rules(form: ReplyForm, schema: Mapping[str, Any] | None) -> list[str]:
-    """They define `reply`."""
-    if form.must_call:
-        return ["reply: calls", *_call_rules(form)]
-    if schema is not None:
-        either = ["reply: value | calls", *_call_rules(form)] if form.tools else ["reply: value"]
-        return [*either, f"value: {_json_rule(schema)}"]
-    if not form.syntax.opener:
-        return [r"reply: calls | /[^{\s](.|\n)*/", *_call_rules(form)]
-    lead = f"lead[lazy]: TEXT {_quoted(form.syntax.opener)}"
-    return ["reply: (lead opened)* TEXT", lead, *_call_rules(form)]
+def _calls(rules: Rules, form: ReplyForm) -> str:
+    syntax = form.format.calls
+    opener = any_of(syntax.openers) if syntax.openers else ""
+    calls = f"{opener} {_after_opener(rules, form)}"
+    if form.format.has_channels:  # A call ends the turn, and may name its channel first.
+        return f'"<|channel|>commentary"? {calls}'
+    if form.is_one_call or syntax.is_list or not opener:
+        return calls
+    return f"{calls} ({quoted(syntax.separator)} {calls})*"
 
 
-def grammar_for(form: ReplyForm, schema: Mapping[str, Any] | None) -> str | None:
+def _thought(rules: Rules, form: ReplyForm) -> str:
+    if form.thinking in ("never", "has_ended"):
+        return ""
+    marks = form.format.thinking
+    after = '"<|start|>assistant"' if form.format.has_channels else _SPACE
+    # Where a call would cut the thinking short, the thinking has to end first.
+    call = f"{ANY_TEXT} {any_of(form.format.calls.openers)}" if form.format.is_interleaved else ""
+    rest = f"{rules.up_to(quoted(marks.closer), bad_start=call)} {after}"
+    return rest if form.thinking == "has_begun" else f"({quoted(marks.opener)} {rest})?"
+
+
+def _answer(rules: Rules, form: ReplyForm, schema: Schema) -> str:
+    value, marks = rules.add(json_rule(schema)), form.format.answer
+    if form.format.has_channels:
+        return f'"<|channel|>final<|message|>" {value}'
+    if marks is None:
+        return value
+    return either(value, f"{quoted(marks.opener)} {value} {quoted(marks.closer)}")
+
+
+def grammar_for(form: ReplyForm, schema: Schema | None) -> str | None:
     """In Lark. None for a free reply, with calls that a model was trained to write."""
-    binds_calls = any(tool.is_strict or form.is_improvised for tool in form.tools.values())
-    if schema is None and not form.must_call and not binds_calls:
+    rules, openers = Rules(), form.format.calls.openers
+    if form.must_call:
+        reply = _calls(rules, form)
+    elif schema is not None:
+        answer = _answer(rules, form, schema)
+        reply = either(answer, _calls(rules, form)) if form.tools else answer
+    elif not form.binds_calls:
         return None
-    is_free_text = schema is None and not form.must_call and form.syntax.opener
-    thought = r"thought /\s{1,4}/?"
-    start = {"never": "", "may_begin": f"({_quoted(THINK)} {thought})?", "has_begun": thought}
-    rules = [
-        f"start: {'' if is_free_text else start[form.thinking]} reply",
-        f"thought[lazy]: TEXT {_quoted(END_THINK)}",
-        f"TEXT: {_ANY_TEXT}",
-        *_reply_rules(form, schema),
-    ]
-    grammar = "\n".join(rules)
-    if len(grammar) > MOST_SCHEMA_BYTES:
-        raise Error(f"the schemas are past the limit of {MOST_SCHEMA_BYTES:,} bytes")
-    return grammar
+    elif openers:  # Thinking is as free as the rest of the text.
+        lead = rules.up_to(any_of(openers))
+        return rules.grammar(f"({lead} {_after_opener(rules, form)})* {ANY_TEXT}")
+    else:
+        reply = either(_calls(rules, form), r"/[^{\s](?s:.*)/")
+    return rules.grammar(f"{_thought(rules, form)} {reply}")
 
 
 class _Spellings:
@@ -145,9 +87,17 @@ class _Spellings:
         spelled = [tokenizer.bytes_of(token) for token in range(size)]
         self.tokens = [each or b"<unused>" for each in spelled]
         self.special_token_ids = [i for i, each in enumerate(spelled) if i in hidden or not each]
+        letters = {each[0]: i for i, each in enumerate(spelled) if len(each) == 1}
+        self._spelled_out = {
+            i: [letters[byte] for byte in spelled[i]]
+            for i in self.special_token_ids
+            if letters.keys() >= set(spelled[i])
+        }
 
     def __call__(self, text: bytes) -> list[int]:
-        return self._tokenizer.encode(text.decode(errors="ignore"), add_special_tokens=False)
+        """A schema may force the spelling of a hidden token, which then has to be plain text."""
+        tokens = self._tokenizer.encode(text.decode(errors="ignore"), add_special_tokens=False)
+        return [each for token in tokens for each in self._spelled_out.get(token, [token])]
 
 
 class Vocabulary:
@@ -187,7 +137,5 @@ class Grammar:
         self._consumed = len(reply)
         mask = np.frombuffer(self._matcher.compute_bitmask(), np.uint8)
         if self._matcher.is_error():
-            reason = self._matcher.get_error().partition("\n")[0]
-            reason = reason.split("failed to compile JSON schema: ")[-1]  # After a place in Lark.
-            raise Error(f"the schema cannot be followed: {reason}")
+            raise unfollowable(self._matcher.get_error())
         return np.unpackbits(mask, count=self._size, bitorder="little").view(bool)

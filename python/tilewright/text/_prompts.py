@@ -10,13 +10,20 @@ from typing import Any, cast
 from .._native import Error
 from .._requests import RequestOptions, token_list
 from ._files import read_sampling
+from ._formats import IMPROVISED, ReplyForm, Thinking, format_of
 from ._grammar import Grammar, Vocabulary, grammar_for
-from ._messages import for_template, with_calls_as_text, with_tools_as_text
+from ._messages import (
+    Messages,
+    for_template,
+    with_calls_as_text,
+    with_descriptions,
+    with_results_as_text,
+    with_tools_as_text,
+)
 from ._reply import ReplyReader
-from ._sections import END_THINK, THINK, ReplyForm
 from ._stream import TextStream
 from ._tokenizer import Message, Tokenizer, TooLong, require_text
-from ._tools import read_tools, syntax_of
+from ._tools import read_tools
 
 _NO_LIMIT = 2**30
 
@@ -97,20 +104,21 @@ class Prompter:
         self._settings = tokenizer.gguf_sampling if files.is_file() else read_sampling(files)
         if self._settings.get("top_k") == -1:  # vLLM's word for no limit, which some files have.
             del self._settings["top_k"]
-        end = tokenizer.backend.token_to_id(tokenizer.named_tokens.get("eos_token", ""))
-        ends = dict.fromkeys([*stop_tokens, *([] if end is None else [end])])
-        self.end_tokens: list[int] = [token for token in ends if 0 <= token < vocabulary]
         self._template = tokenizer.template(has_tools=True)
         source = self._template.source if self._template else ""
-        self._syntax = syntax_of(source)
+        self._format = format_of(source)
         self._shows_calls = "tool_calls" in source
-        self._may_think = (
-            END_THINK in source or tokenizer.backend.token_to_id(END_THINK) is not None
-        )
-        marks = (THINK, END_THINK, self._syntax.opener, self._syntax.closer)
-        self._hidden_in_chat = {
-            i for i, text in tokenizer.special_tokens.items() if text not in marks
-        }
+        token_of, closer = tokenizer.backend.token_to_id, self._format.thinking.closer
+        self._may_think = closer in source or token_of(closer) is not None
+        special = tokenizer.special_tokens
+        marks = {token for token, text in special.items() if self._format.uses(text)}
+        self._hidden_in_chat = special.keys() - marks
+        named = map(token_of, [tokenizer.named_tokens.get("eos_token", ""), *self._format.ends])
+        ends = dict.fromkeys([*stop_tokens, *(token for token in named if token is not None)])
+        # What ends other models' turns may end only a part of this one's, as <|end|> does.
+        self.end_tokens: list[int] = [
+            token for token in ends if 0 <= token < vocabulary and token not in marks
+        ]
 
     @functools.cached_property
     def _vocabulary(self) -> Vocabulary:
@@ -121,14 +129,14 @@ class Prompter:
     ) -> Prompt:
         """The reply gets `max_new_tokens`, or the rest of the context if that is less."""
         is_improvised = self._template is not None and not self._template.reads("tools")
-        form = _with_tools(ReplyForm(syntax=self._syntax, is_improvised=is_improvised), options)
+        own = self._format
+        if is_improvised and not own.has_channels:
+            own = replace(own, calls=IMPROVISED)
+        form = _with_tools(ReplyForm(own, is_improvised=is_improvised), options)
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
         text = self._render(for_template(messages), form, options)
-        if self._may_think:
-            form = replace(
-                form, thinking="has_begun" if text.rstrip().endswith(THINK) else "may_begin"
-            )
+        form = replace(form, thinking=self._thinking_after(text))
         self._refuse_if_far_too_long(text)
         own_keys = ChatOptions.__optional_keys__ - CompletionOptions.__optional_keys__
         rest = {key: value for key, value in options.items() if key not in own_keys}
@@ -152,12 +160,29 @@ class Prompter:
             raise Error(f"the prompt has a token that is outside the vocabulary of {self._size}")
         return self._prompt(tokens, max_new_tokens, options, self.tokenizer.special_tokens)
 
-    def _render(self, messages: list[dict[str, Any]], form: ReplyForm, options: ChatOptions) -> str:
-        tools = options.get("tools") or None
-        if form.is_improvised and not self._shows_calls:
-            messages = with_calls_as_text(messages)
+    def _thinking_after(self, prompt: str) -> Thinking:
+        marks, end = self._format.thinking, prompt.rstrip()
+        if not self._may_think:
+            return "never"
+        if end.endswith(marks.opener):
+            return "has_begun"
+        return "has_ended" if end.endswith(marks.closer) else "may_begin"
+
+    def _adapted(self, messages: Messages, form: ReplyForm) -> Messages:
+        for adapt in self._format.adaptations:
+            messages = adapt(messages)
+        if self._shows_calls:
+            return messages
+        if form.is_improvised:
+            return with_results_as_text(with_calls_as_text(messages, IMPROVISED.written))
+        return with_calls_as_text(messages, self._format.calls.written)
+
+    def _render(self, messages: Messages, form: ReplyForm, options: ChatOptions) -> str:
+        messages, tools = self._adapted(messages, form), options.get("tools") or None
         if form.is_improvised and tools and form.tools:
             messages = with_tools_as_text(messages, tools)
+        if tools and self._format.needs_descriptions:
+            tools = with_descriptions(tools)
         variables = dict(options.get("chat_template_kwargs") or {})
         documents = variables.pop("documents", None) or options.get("documents")
         template = self.tokenizer.template(tools is not None)
@@ -193,6 +218,7 @@ class Prompter:
         options["stop_tokens"] = ends = (
             ends if options.get("ignore_eos") else ends + self.end_tokens
         )
+        options["ignore_eos"] = True  # Those are all, so the scheduler must add none.
         stops = _stop_strings(options.pop("stop", None))
         return Prompt(
             tokens,

@@ -5,7 +5,8 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 
 from .._native import TokenLogprobs, Update, Usage
-from ._sections import ReplyForm, SectionReader, Sections
+from ._formats import ReplyForm
+from ._sections import Sections, reader_for
 from ._stream import StopStrings, TextStream
 
 
@@ -15,7 +16,7 @@ class Reply(Sections):
 
     Attributes:
         text: Without thinking, calls, special tokens and the stop string.
-        reasoning: What the model wrote between <think> and </think>.
+        reasoning: What the model marked as its thinking.
         tokens: All that it made, with the one that ended the reply.
         offsets: For each token, how many characters came before it.
         finish: Set in the last piece. A reply that ends with "length" was cut.
@@ -64,7 +65,7 @@ class ReplyReader:
     def __init__(self, stream: TextStream, stops: Collection[str], form: ReplyForm) -> None:
         self._stream = stream
         self._stops = StopStrings(stops)
-        self._sections = SectionReader(form)
+        self._sections = reader_for(form)
         self._length = 0
 
     def read(self, update: Update) -> Reply:

@@ -1,10 +1,13 @@
 """Text as its tokens come."""
 
+import functools
+import re
 from collections.abc import Collection, Container, Sequence
 
 from ._tokenizer import Tokenizer
 
 _REPLACEMENT = "\ufffd"  # What a character decodes to while some of its bytes are missing.
+_NO_SPACE = re.compile(r"\S")
 
 
 class TextStream:
@@ -78,3 +81,46 @@ class StopStrings:
         end = len(text) if is_last else partial_match(text, self._stops)
         self._held = text[end:]
         return text[:end]
+
+
+@functools.cache
+def _any_of(marks: tuple[str, ...]) -> re.Pattern[str]:
+    return re.compile("|".join(map(re.escape, marks)))
+
+
+class MarkScanner:
+    """Finds marks in a text that comes in pieces. It keeps only what may be the start of one."""
+
+    def __init__(self) -> None:
+        self._text = ""
+        self._place = 0
+        self.is_last = False
+
+    def push(self, piece: str, is_last: bool) -> None:
+        self._text, self._place, self.is_last = self._text[self._place :] + piece, 0, is_last
+
+    def _advance(self, end: int, mark: str = "") -> str:
+        text, self._place = self._text[self._place : end], end + len(mark)
+        return text
+
+    def take(self, marks: Sequence[str]) -> tuple[str, str]:
+        """The text that is certain to be no mark, and the mark after it if that has come.
+
+        No mark may be a part of another.
+        """
+        marks = tuple(filter(None, marks))
+        if marks and (found := _any_of(marks).search(self._text, self._place)):
+            return self._advance(found.start(), found[0]), found[0]
+        rest = self._text[self._place :]
+        end = len(rest) if self.is_last else partial_match(rest, marks)
+        return self._advance(self._place + end), ""
+
+    def take_spaces(self) -> str:
+        found = _NO_SPACE.search(self._text, self._place)
+        return self._advance(found.start() if found else len(self._text))
+
+    def starts_with(self, mark: str) -> bool | None:
+        """None while it is too early to tell."""
+        start = self._text[self._place : self._place + len(mark)]
+        is_open = start != mark and mark.startswith(start) and not self.is_last
+        return None if is_open else start == mark

@@ -18,7 +18,9 @@ from ._template import Template
 
 Message = Mapping[str, Any]
 
-_UNTRUSTED_ROLES = ("user", "tool")
+THINKING_KEYS = ("reasoning_content", "thinking", "reasoning")
+
+_UNTRUSTED_ROLES = ("user", "tool", "tool_response")
 _BYTE_TOKEN = re.compile(r"<0x([0-9A-Fa-f]{2})>")
 
 
@@ -33,6 +35,17 @@ def require_text(text: object, title: str) -> None:
         text.encode()
     except UnicodeEncodeError as error:
         raise Error(f"{title} is not valid Unicode: {error}") from None
+
+
+def thinking_of(message: Message) -> Any:
+    """Clients and templates differ in what they call it."""
+    return next((message[key] for key in THINKING_KEYS if message.get(key) is not None), None)
+
+
+def _with_aliases(message: Message) -> Message:
+    if (thinking := thinking_of(message)) is None:
+        return message
+    return {"thinking": thinking, **message, "reasoning_content": thinking}
 
 
 @functools.cache
@@ -111,7 +124,7 @@ class Tokenizer:
         given = {
             "messages": [
                 self._plain.marked(each) if each.get("role") in _UNTRUSTED_ROLES else each
-                for each in messages
+                for each in map(_with_aliases, messages)
             ],
             "tools": tools,
             "documents": self._plain.marked(documents),
