@@ -72,7 +72,8 @@ class Peer:
         return time.perf_counter() - start
 
     def step_seconds(self, text: list[int]) -> float:
-        if self.length != len(text) + STEPS:
+        # A recurrent model cannot go back to the end of the text.
+        if self.length != len(text) + STEPS or llama_cpp.llama_model_is_hybrid(self.model):
             self.feed(text, 0)
         return statistics.median(self.feed([text[i]], len(text) + i) for i in range(STEPS))
 

@@ -20,8 +20,8 @@ def _converter(programs: Path) -> Path:
     return Path(source, "convert_hf_to_gguf.py")
 
 
-def gguf_of(folder: Path, kind: str, programs: Path, name: str) -> Path:
-    """Writes the file beside the programs, unless it is there. All options are their defaults."""
+def gguf_of(folder: Path, kind: str, programs: Path, name: str, *flags: str) -> Path:
+    """Writes the file beside the programs, unless it is there. `flags` are for the converter."""
     path = programs / f"{Path(name).name}-{kind}.gguf"
     if path.exists():
         return path
@@ -29,7 +29,7 @@ def gguf_of(folder: Path, kind: str, programs: Path, name: str) -> Path:
     command: list[str | Path]
     if kind == "BF16":
         command = [sys.executable, _converter(programs), folder, "--outtype", "bf16"]
-        command += ["--outfile", partial]
+        command += ["--outfile", partial, *flags]
     else:
         whole = gguf_of(folder, "BF16", programs, name)
         command = [programs / "llama-quantize", whole, partial, kind]

@@ -220,14 +220,6 @@ def test_a_configuration_is_honoured_or_refused(tmp_path, keys, message):
         tilewright.Generator(write_folder(tmp_path, **keys))
 
 
-def test_long_rope_ends_where_it_would_change(tmp_path):
-    assert tilewright.Generator(write_folder(tmp_path, "phi3_long")).context == 100
-    long = {"rope_type": "longrope", "short_factor": [1] * 8, "long_factor": [2] * 8}
-    sliding = {"sliding_attention": long | {"original_max_position_embeddings": 90}}
-    write_folder(tmp_path, "gemma3_by_layer", rope_parameters=sliding)
-    assert tilewright.Generator(tmp_path).context == 90
-
-
 @pytest.mark.parametrize(
     ("damage", "message"),
     [

@@ -65,12 +65,15 @@ const KeyNames kNumberKeys{{"attention.layer_norm_rms_epsilon", "rms_norm_eps"},
                            {"logit_scale", "logits_scaling"}};
 
 /// The keys that ask for what no family supports, each with the one value that does not.
-const Json kUnsupportedGgufKeys{
-    {"expert_weights_scale", 1},         {"expert_gating_func", 1},
-    {"expert_group_count", 1},           {"attention.causal", true},
-    {"attention.max_alibi_bias", 0},     {"attention.clamp_kqv", 0},
-    {"attention.rope_pattern", true},    {"rope.scaling.alpha", 0},
-    {"rope.scaling.yarn_ext_factor", 1}, {"rope.scaling.yarn_log_multiplier", 0}};
+const Json kUnsupportedGgufKeys{{"expert_weights_scale", 1},
+                                {"expert_gating_func", 1},
+                                {"expert_group_count", 1},
+                                {"attention.causal", true},
+                                {"attention.max_alibi_bias", 0},
+                                {"attention.clamp_kqv", 0},
+                                {"rope.scaling.alpha", 0},
+                                {"rope.scaling.yarn_ext_factor", 1},
+                                {"rope.scaling.yarn_log_multiplier", 0}};
 
 const GgufFamily& gguf_family_of(const Json& metadata) {
   const Json& name = member(metadata, "general.architecture");
@@ -107,7 +110,7 @@ GgufConfig::GgufConfig(const Gguf& file)
 std::int64_t GgufConfig::layers() const {
   const std::int64_t count = keys_.count("block_count");
   require(count <= kMostLayers, "{} layers are past the limit of {}", count, kMostLayers);
-  return count - keys_.count("nextn_predict_layers", 0, 0);
+  return std::max<std::int64_t>(count - keys_.count("nextn_predict_layers", 0, 0), 1);
 }
 
 bool GgufConfig::layer_has(std::int64_t layer, std::string_view tensor) const {
@@ -151,6 +154,11 @@ Config GgufConfig::configuration() const {
   }
   if (keys_.has("feed_forward_length") || !keys_.has("expert_feed_forward_length"))
     config["intermediate_size"] = config["n_inner"] = count_at("feed_forward_length", 0);
+  if (const Json turns = keys_.keys().value("attention.rope_pattern", Json(true)); turns != true) {
+    require(family_.architecture == "smollm3",
+            "'attention.rope_pattern' is set, which is not supported");
+    config["no_rope_layers"] = turns.is_array() ? turns : Json(std::vector(layers(), turns));
+  }
   add_heads(config);
   add_windows(config);
   add_rope_scaling(config);
