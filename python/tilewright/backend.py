@@ -13,7 +13,7 @@ from ._native import Error
 from ._session import InferenceSession
 
 Model = onnx.ModelProto | str | os.PathLike[str] | bytes
-_NEWEST_OPSET = 28
+_NEWEST_OPSET = 29
 
 
 class TilewrightRep(base.BackendRep):

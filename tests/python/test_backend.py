@@ -21,14 +21,15 @@ with warnings.catch_warnings():
 
 LINES = (ROOT / "tests/python/refused_node_cases.txt").read_text().splitlines()
 REFUSED = [re.compile(line) for line in LINES if line and not line.startswith("#")]
-OPSETS = range(7, 29)
+OPSETS = range(7, 30)
 TYPES = {1, 2, 3, 4, 5, 6, 7, 9, 10, 11, 12, 13, 16}
 
 RANDOM = "bernoulli"
 # Their expected values hold NumPy's rounding errors, are finer than the spelled-out graph can be,
 # or count the places past the pads. So ONNX Runtime is the judge.
 DISPUTED = (
-    r"dft_inverse|small_log_probability.*expanded|large_count_include_pad_is_1_ceil_mode_is_True"
+    r"dft_inverse|small_log_probability.*expanded(?!_ver29)"
+    r"|large_count_include_pad_is_1_ceil_mode_is_True"
 )
 
 
@@ -117,7 +118,7 @@ def check_on_ipu21(case):
 
 @pytest.mark.parametrize("part", range(2))
 def test_ipu21_is_right_or_says_what_it_lacks(part):
-    unfit = f"{DISPUTED}|expanded|bfloat16|bf16|BFLOAT16|attention_[34]d"
+    unfit = f"{DISPUTED}|expanded|bfloat16|bf16|BFLOAT16|attention_[34]d|negative_one_float64"
     cases = [case for case in CASES if not is_refused(case) and not re.search(unfit, case.name)]
     for_each(cases[part::2], check_on_ipu21)
 

@@ -289,3 +289,79 @@ def test_indices_do_not_count_from_the_end(tw, build):
     matches(tw, net, [y])
     arguments = tw.save(net.model(y), net.inputs | {"indices": np.int32([[3, -1]])})
     assert "_ids must not be negative" in tw.refuses("run", *arguments, "--target", "cpu")
+
+
+@pytest.mark.parametrize(
+    ("fresh", "new_keys", "past", "length", "attributes"),
+    [
+        (3, 3, 2, 5, {"causal": 0}),
+        (4, 4, 0, 3, {"causal": 0}),
+        (4, 0, 4, 4, {}),
+        (2, 0, 5, 5, {"local_window_size": 2}),
+        (1, 0, 6, 4, {}),
+    ],
+)
+def test_group_query_attention_that_sees_all_or_shares_a_cache(
+    tw, fresh, new_keys, past, length, attributes
+):
+    net = Net()
+    operands = [net.x(1, fresh, 32), net.x(1, new_keys, 16), net.x(1, new_keys, 16)]
+    operands += [net.x(1, 1, past, 16), net.x(1, 1, past, 16), np.int32([length - 1])]
+    operands += [np.int32(max(length, fresh)), net.random(8, 8), net.random(8, 8)]
+    form = {"num_heads": 2, "kv_num_heads": 1, "do_rotary": 1, "outputs": 3, **MICROSOFT}
+    matches(tw, net, net.GroupQueryAttention(*operands, **form, **attributes)[:1], 1e-4, ON_HOST)
+
+
+@pytest.mark.parametrize("stage", [1, 2])
+def test_the_scores_of_group_query_attention(tw, stage):
+    net = Net()
+    operands = [net.x(1, 3, 32), net.x(1, 3, 16), net.x(1, 3, 16), net.x(1, 1, 2, 16)]
+    operands += [net.x(1, 1, 2, 16), np.int32([4]), np.int32(5), "", "", "", net.random(1, 1, 3, 5)]
+    form = {"num_heads": 2, "kv_num_heads": 1, "softcap": 2.0, "outputs": 4, **MICROSOFT}
+    matches(tw, net, net.GroupQueryAttention(*operands, qk_output=stage, **form), 1e-4, ON_HOST)
+
+
+def test_the_scores_of_multi_head_attention():
+    net = Net()
+    operands = [net.x(1, 3, 16), net.x(1, 3, 16), net.x(1, 3, 16), "", "", net.random(1, 2, 3, 3)]
+    form = {"num_heads": 2, "unidirectional": 1, "outputs": 4, **MICROSOFT}
+    model = net.model(net.MultiHeadAttention(*operands, **form)[3])
+    model.graph.output[0].type.tensor_type.elem_type = 1  # ONNX Runtime cannot infer it.
+    (found,) = tilewright.InferenceSession(model.SerializeToString(), target="cpu").run(net.inputs)
+    np.testing.assert_allclose(found, *onnx_runtime(model, net.inputs).values(), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("mask", [[[1], [0]], [[1]], [3, 1, 0, 3, 6, 0, 3, 6]])
+def test_the_rarer_masks(tw, mask):
+    net = Net()
+    operands = [net.x(2, 3, 12), net.random(12, 48), net.random(48), np.int32(mask)]
+    matches(tw, net, [net.Attention(*operands, num_heads=2, **MICROSOFT)], 1e-4, ON_HOST)
+
+
+def test_the_statistics_of_norms(tw):
+    net = Net()
+    x, skip, form = net.x(2, 3, 8), net.x(2, 3, 8), {"outputs": 4, "epsilon": 0.1, **MICROSOFT}
+    outputs = [
+        *net.SkipLayerNormalization(x, skip, net.random(8), **form),
+        *net.SkipSimplifiedLayerNormalization(x, skip, net.random(8), **form),
+        *net.SimplifiedLayerNormalization(x, net.random(3, 8), axis=1, outputs=2),
+    ]
+    matches(tw, net, outputs, 1e-4)
+
+
+def test_rotary_embedding_ignores_its_scale(tw):
+    net = Net()
+    operands = [net.x(1, 3, 8), [2], net.random(9, 4), net.random(9, 4)]
+    matches(tw, net, [net.RotaryEmbedding(*operands, scale=2.0, **MICROSOFT)])
+
+
+@pytest.mark.parametrize(
+    ("queries", "keys", "values"), [(2, 2, 4), (4, 2, 2), (4, 2, 4), (2, 4, 4)]
+)
+def test_linear_attention_with_unequal_heads(tw, queries, keys, values):
+    net = Net()
+    operands = [net.x(2, 3, queries * 8), net.random(2, 3, keys * 8, scale=0.3)]
+    operands += [net.x(2, 3, values * 6), net.x(2, values, 8, 6)]
+    operands += [net.random(2, 3, values, scale=0.3) for _ in range(2)]
+    form = {"q_num_heads": queries, "kv_num_heads": values, "outputs": 2, **MICROSOFT}
+    matches(tw, net, net.LinearAttention(*operands, **form), 1e-4, ON_HOST)

@@ -30,9 +30,7 @@ FIRST_STATIC = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
 # Forms for training, or for cropping; and what their refusal must say.
 REFUSED = {
     r"tf_crop_and_resize": "tf_crop_and_resize",
-    r"scatternd_mean": "reduction",
     r"training_dropout(?!_zero)": "training mode",
-    r"gemm_(linear_(vector|rank[34]|empty)|high_rank)": "must be a matrix",
 }
 
 
@@ -64,7 +62,7 @@ def prepare(case):
     model = onnx.ModelProto()
     model.CopyFrom(case.model)
     graph, node = model.graph, model.graph.node[0]
-    model.opset_import[0].version = min(max(model.opset_import[0].version, 7), 28)
+    model.opset_import[0].version = min(max(model.opset_import[0].version, 7), 29)
     given, wanted = case.data_sets[0]
     inputs = {v.name: as_array(value) for v, value in zip(graph.input, given, strict=True)}
     for name in node.input[FIRST_STATIC.get(node.op_type, len(node.input)) :]:

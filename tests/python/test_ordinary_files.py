@@ -167,3 +167,50 @@ def test_npy_headers_that_numpy_reads(tw, header):
     path.write_bytes(b"\x93NUMPY\1\0" + len(text).to_bytes(2, "little") + text + data)
     found, _ = tw.run(*arguments, "--target", "reference")
     np.testing.assert_array_equal(found[y], -np.load(path), strict=True)
+
+
+@pytest.mark.parametrize("operator", ["MaxPool", "AveragePool", "LpPool"])
+@pytest.mark.parametrize("auto_pad", ["SAME_LOWER", "VALID"])
+def test_auto_pad_overrides_a_pools_pads(tw, operator, auto_pad):
+    net = Net()
+    form = {"kernel_shape": [3, 3], "strides": [2, 2], "pads": [2, 0, 1, 2], "auto_pad": auto_pad}
+    matches(tw, net, [getattr(net, operator)(net.x(1, 2, 8, 7), **form)], targets=["cpu"])
+
+
+@pytest.mark.parametrize(
+    ("dtype", "mode", "antialias"),
+    [
+        (np.uint8, "linear", 0),
+        (np.int8, "linear", 0),
+        (np.int32, "linear", 0),
+        (np.uint8, "cubic", 1),
+    ],
+)
+def test_resizing_integers(tw, dtype, mode, antialias):
+    net = Net()
+    image = net.rng.integers(0, 256, (1, 2, 9, 11)).astype(dtype)
+    image[0, 1] = 101
+    scales = np.float32([1, 1, 0.7, 1.9])
+    y = net.Resize(net.input("image", image), "", scales, mode=mode, antialias=antialias)
+    found = tw.run(*tw.save(net.model(y), net.inputs), "--target", "cpu")[0][y]
+    wanted = onnx_runtime(net.model(y), net.inputs)[y]
+    assert found.dtype == dtype
+    assert (found[0, 1] == 101).all()
+    gaps = np.abs(found[0, 0].astype(int) - wanted[0, 0])
+    # With antialias, ONNX Runtime rounds and clamps after each axis.
+    assert gaps.mean() < (1 if antialias else 0.05)
+
+
+@pytest.mark.parametrize("parts", [1, 2])
+def test_a_fourier_transform_with_no_batch(tw, parts):
+    net = Net(opset=20)
+    y = net.DFT(net.x(6, parts))
+    found = tw.run(*tw.save(net.model(y), net.inputs), "--target", "cpu")[0][y]
+    wanted = np.fft.fft(net.inputs["x0"] @ [1, 1j][:parts])
+    np.testing.assert_allclose(found @ [1, 1j], wanted, atol=1e-5)
+
+
+def test_classical_machine_learning_is_refused_as_a_whole(tw):
+    net = Net()
+    y = net.Normalizer(net.x(2, 3), domain="ai.onnx.ml")
+    assert "leaves out all of ai.onnx.ml" in tw.refuses("run", *tw.save(net.model(y)))

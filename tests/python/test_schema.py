@@ -18,8 +18,9 @@ SAMPLES = {
     AttributeProto.TENSOR: numpy_helper.from_array(np.zeros(1)),
     AttributeProto.SPARSE_TENSOR: onnx.SparseTensorProto(),
 }
-OPSETS = range(11, 29)
+OPSETS = range(11, 30)
 UNSUPPORTED = {
+    "DequantizePacked",
     "ImageDecoder",
     "MaxRoiPool",
     "Optional",

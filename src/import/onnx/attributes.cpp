@@ -45,6 +45,21 @@ DType Attributes::dtype(std::string_view name, DType fallback) const {
   return attribute(name) != nullptr ? dtype_of(integer(name)) : fallback;
 }
 
+void Attributes::refuse_attributes(std::initializer_list<std::string_view> names) const {
+  for (const std::string_view name : names)
+    require(!flag(name), "attribute '{}' is not supported", name);
+}
+
+void set_attribute(proto::NodeProto& node, const std::string& name, std::int64_t value) {
+  auto& all = *node.mutable_attribute();
+  const auto known = std::find_if(all.begin(), all.end(),
+                                  [&](const auto& attribute) { return attribute.name() == name; });
+  proto::AttributeProto& attribute = known != all.end() ? *known : *node.add_attribute();
+  attribute.set_name(name);
+  attribute.set_type(proto::AttributeProto::INT);
+  attribute.set_i(value);
+}
+
 int normalize_axis(std::int64_t axis, int rank) {
   require(axis >= -rank && axis < rank, "axis {} is out of range for a tensor of rank {}", axis,
           rank);

@@ -31,6 +31,8 @@ class Attributes {
   std::string choice(std::string_view name, std::initializer_list<std::string_view> choices) const;
   Shape integers(std::string_view name, const Shape& fallback = {}) const;
   DType dtype(std::string_view name, DType fallback) const;
+  /// Throws Error if any of these integers is not 0.
+  void refuse_attributes(std::initializer_list<std::string_view> names) const;
 
  protected:
   const proto::NodeProto& node_;
@@ -38,6 +40,9 @@ class Attributes {
  private:
   int opset_;
 };
+
+/// Adds it, or replaces its value.
+void set_attribute(proto::NodeProto& node, const std::string& name, std::int64_t value);
 
 /// Counts a negative axis from the end, and throws Error if it is out of range.
 int normalize_axis(std::int64_t axis, int rank);

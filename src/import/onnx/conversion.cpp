@@ -23,6 +23,8 @@ const Converters& converters() {
     add_contrib_converters(all);
     add_contrib_attention_converters(all);
     add_quantized_converters(all);
+    add_qoperator_converters(all);
+    add_packing_converters(all);
     add_einsum_converter(all);
     add_activation_converters(all);
     add_norm_converters(all);
@@ -184,7 +186,7 @@ class Conversion {
     check_types(source, dtypes);
     const NodeView view(node, operands, static_cast<int>(source.opset), builder_, budget_);
     if (!source.branches.empty()) return add_if(source, view.sizes(0));
-    const Results results = converters().at(operator_of(node))(builder_, view);
+    const Results results = converter_of(operator_of(node))(builder_, view);
     const std::size_t values = builder_.graph().values.size();
     require(values <= kMostTensors, "the graph grows past the limit of {} tensors", kMostTensors);
     for (int i = 0; i < node.output_size(); ++i) {
@@ -252,6 +254,8 @@ FoldBudget CheckedModel::budget(const FoldLimits& limits) const {
   for (const auto& [name, tensor] : weights) result.allow_for(tensor.type());
   return result;
 }
+
+const Converter& converter_of(const std::string& name) { return converters().at(name); }
 
 bool has_converter(const std::string& name) {
   return name == "If" || is_outer_operator(name) || converters().contains(name);

@@ -99,6 +99,12 @@ void add_activation_converters(Converters& table) {
   table["Softsign"] = formula([](Term x, Node) { return x / (x.apply(kAbs) + 1); });
   table["Mish"] = formula([](Term x, Node) { return x * softplus(x).apply(kTanh); });
   table["SwiGLU"] = formula([](Term x, Node node) { return swish(x, node) * node.input(1); });
+  table["GeGLU"] = [](Builder& b, Node node) -> Results {
+    require(b.dims(node.input(0)) == b.dims(node.input(1)), "its inputs differ in shape");
+    return {Term(b, converter_of("Gelu")(b, node)[0]) * node.input(1)};
+  };
+  table["Log1p"] = formula([](Term x, Node) { return x.apply(kLog1p); });
+  table["Expm1"] = formula([](Term x, Node) { return x.apply(kExpm1); });
   table["LeakyRelu"] =
       formula([](Term x, Node node) { return x.apply(kLeakyRelu, node.real("alpha", 0.01F)); });
   table["ThresholdedRelu"] =

@@ -32,12 +32,16 @@ std::set<int> axes_of(const Shape& given, int rank) {
   return axes;
 }
 
+std::set<int> every_axis(Term x) {
+  std::set<int> axes;
+  for (int axis = 0; axis < x.rank(); ++axis) axes.insert(axis);
+  return axes;
+}
+
 Converter reduction(const OnRows& reduce) {
   return formula([=](Term x, const NodeView& node) {
     std::set<int> axes = axes_of(node.ints_from("axes", 1), x.rank());
-    if (axes.empty() && !node.flag("noop_with_empty_axes")) {
-      for (int axis = 0; axis < x.rank(); ++axis) axes.insert(axis);
-    }
+    if (axes.empty() && !node.flag("noop_with_empty_axes")) axes = every_axis(x);
     return reduce_over(x, axes, node.flag("keepdims", true), reduce);
   });
 }
@@ -77,9 +81,11 @@ Term log_sum_exp(Term x) {
 }
 
 Term mean_variance_norm(Term x, const NodeView& node) {
-  const std::set<int> axes = axes_of(node.integers("axes", {0, 2, 3}), x.rank());
+  std::set<int> axes = axes_of(node.integers("axes", {0, 2, 3}), x.rank());
+  if (axes.empty()) axes = every_axis(x);
   const Term centred = x - reduce_over(x, axes, true, &Term::mean);
-  return centred / (reduce_over(centred * centred, axes, true, &Term::mean).apply(kSqrt) + 1e-9);
+  const Term deviation = reduce_over(centred * centred, axes, true, &Term::mean).apply(kSqrt);
+  return centred / (deviation + node.real("epsilon", 1e-9F));
 }
 
 /// Before opset 13 a row is all axes from the given one on.
@@ -141,14 +147,35 @@ Results cumulative_sum(Builder& b, const NodeView& node) {
   return {accumulate(b, node, 0, [&](Term x) { return x.with(b.add(graph::CumSum{}, {x})); })};
 }
 
+/// An inclusive scan of each row, in as many steps as its width has bits.
+Term scan_by_doubling(Builder& b, Term x, double unit,
+                      const std::function<Term(Term, Term)>& join) {
+  const int last = x.rank() - 1;
+  const Dim width = x.dims().back();
+  for (std::int64_t done = 1; width > done; done *= 2)
+    x = join(x, x.with(padded(b, x.slice(last, 0, width - done), last, done, 0, x.with(unit))));
+  return x;
+}
+
 Results cumulative_product(Builder& b, const NodeView& node) {
   return {accumulate(b, node, 1, [&](Term x) {
-    const int last = x.rank() - 1;
-    const Dim width = x.dims().back();
-    for (std::int64_t done = 1; width > done; done *= 2)
-      x = x * padded(b, x.slice(last, 0, width - done), last, done, 0, x.with(1));
-    return x;
+    return scan_by_doubling(b, x, 1, [](Term left, Term right) { return left * right; });
   })};
+}
+
+Results log_cumulative_sum_exp(Builder& b, const NodeView& node) {
+  const Term x(b, node.input(0));
+  const int last = x.rank() - 1;
+  const int axis = normalize_axis(node.integer("axis", 0), x.rank());
+  const auto join = [](Term left, Term right) {
+    // Equal infinities have no difference.
+    const Term gap = left.equals(right).choose(left.with(0), (left - right).apply(kAbs));
+    return left.apply(kMax, right) + (-gap).apply(kExp).apply(kLog1p);
+  };
+  const Term rows = x.swap(axis, last).cast(is_half(x.dtype()) ? DType::kF32 : x.dtype());
+  return {scan_by_doubling(b, rows, -std::numeric_limits<double>::infinity(), join)
+              .cast(x.dtype())
+              .swap(axis, last)};
 }
 
 }  // namespace
@@ -180,6 +207,7 @@ void add_axis_converters(Converters& table) {
       {"TopK", top_k},
       {"CumSum", cumulative_sum},
       {"CumProd", cumulative_product},
+      {"LogCumSumExp", log_cumulative_sum_exp},
   });
   table["LogSoftmax"] =
       formula([](Term x, const NodeView& node) { return like_softmax(x, node, log_softmax); });

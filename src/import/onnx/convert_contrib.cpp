@@ -1,6 +1,7 @@
 // ONNX Runtime's own norms, activations and quantised weights.
 
 #include "import/onnx/checked_values.h"
+#include "import/onnx/quantization.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -15,15 +16,16 @@ ValueId plus_input(Builder& b, ValueId x, const NodeView& node, int index) {
 /// Its last output is the sum that it normalises.
 Converter skip_norm(bool centred) {
   return [=](Builder& b, const NodeView& node) -> Results {
-    require(!node.has_output(1) && !node.has_output(2), "its statistics are not supported");
     const ValueId sum =
         b.apply(kAdd, {plus_input(b, node.input(0), node, centred ? 4 : 3), node.input(1)});
     const ValueId gain = node.input(2);
     const ValueId bias =
         centred && node.has_input(3) ? node.input(3) : b.expand(b.scalar(0, gain), b.dims(gain));
-    const ValueId normal =
-        b.add(graph::Norm{node.real("epsilon", 1e-12F), centred}, {sum, gain, bias});
-    return {normal, sum, sum, sum};
+    const graph::Norm op{node.real("epsilon", 1e-12F), centred};
+    const ValueId normal = b.add(op, {sum, gain, bias});
+    if (!node.has_output(1) && !node.has_output(2)) return {normal, sum, sum, sum};
+    const NormStatistics found = statistics_of({b, sum}, op, b.rank(sum) - 1);
+    return {normal, found.mean, found.inverse_deviation, sum};
   };
 }
 
@@ -96,16 +98,16 @@ Results matmul_bnb4(Builder& b, const NodeView& node) {
                    b.swap_axes(b.apply(kMul, {first_of(levels), first_of(scales)}), 0, 1))};
 }
 
-Results embed_layer_norm(Builder& b, const NodeView& node) {
+/// `as_real(x, index)` gives what rows of that input, or all of it, stand for.
+Results embed_and_norm(Builder& b, const NodeView& node, std::optional<ValueId> given_positions,
+                       const std::function<ValueId(ValueId, int)>& as_real) {
   require(b.rank(node.input(0)) == 2, "input_ids must have rank 2");
   const Dims shape = b.dims(node.input(0));
   const auto rows = [&](int table, ValueId indices) {
-    return b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {node.input(table), indices});
+    return as_real(
+        b.add(graph::Gather{graph::Gather::Form::kSlices, 0}, {node.input(table), indices}), table);
   };
-  const ValueId positions =
-      node.has_input(8)
-          ? ValueId{unsigned_indices(b, node, 8, "position_ids")}
-          : b.generate(graph::Generate::Rule::kRange, DType::kI64, {shape[1]}, {0, 1});
+  const ValueId positions = given_positions ? *given_positions : ValueId{count_up(b, shape[1])};
   ValueId sum =
       b.apply(kAdd, {rows(2, unsigned_indices(b, node, 0, "input_ids")), rows(3, positions)});
   if (node.has_input(4))
@@ -113,12 +115,55 @@ Results embed_layer_norm(Builder& b, const NodeView& node) {
   const ValueId mask =
       node.has_input(7) ? node.input(7) : b.expand(b.scalar(0, node.input(0)), shape);
   const ValueId ones = b.cast(b.apply(kEqual, {mask, b.scalar(1, mask)}), DType::kI32);
-  return {b.add(graph::Norm{node.real("epsilon", 1e-12F)}, {sum, node.input(5), node.input(6)}),
+  return {b.add(graph::Norm{node.real("epsilon", 1e-12F)},
+                {sum, as_real(node.input(5), 5), as_real(node.input(6), 6)}),
           b.reshape(b.add(graph::Reduce{Reduction::kSum}, {ones}), {shape[0]}), sum};
+}
+
+Results embed_layer_norm(Builder& b, const NodeView& node) {
+  std::optional<ValueId> positions;
+  if (node.has_input(8)) positions = unsigned_indices(b, node, 8, "position_ids");
+  return embed_and_norm(b, node, positions, [](ValueId x, int /*index*/) { return x; });
+}
+
+/// Inputs 2 to 6 are bytes. Their scales follow the mask, and their zero points follow those.
+Results quantized_embed_layer_norm(Builder& b, const NodeView& node) {
+  return embed_and_norm(b, node, {}, [&](ValueId bytes, int index) {
+    return from_bytes(b, bytes, scaling_at(b, node, index + 6, index + 11));
+  });
+}
+
+/// Of a table that had 4 bits in its file, and has a byte for each of them here.
+ValueId gather_widened(Builder& b, const NodeView& node, std::int64_t block) {
+  const Dims whole = b.dims(node.input(0));
+  const int gathered = normalize_axis(node.integer("gather_axis", 0), b.rank(node.input(0)));
+  const int blocked = normalize_axis(node.integer("quantize_axis", 1), b.rank(node.input(0)));
+  const Term indices(b, node.input(1));
+  const auto pick = [&](ValueId from, ValueId places) {
+    return Term(b, b.add(graph::Gather{graph::Gather::Form::kSlices, gathered}, {from, places}))
+        .cast(DType::kF32);
+  };
+  const Term codes = pick(node.input(0), indices);
+  const auto for_each_code = [&](int index) {
+    Dims blocks = whole;
+    blocks[blocked] = (whole[blocked] + (block - 1)) / block;
+    require(b.dims(node.input(index)) == blocks, "input {} does not suit blocks of {}", index,
+            block);
+    if (gathered == blocked) {
+      const Term size = size_as(b, whole[gathered], indices.dtype());
+      return pick(node.input(index), indices.apply(kMod, size) / static_cast<double>(block));
+    }
+    const int axis = blocked < gathered ? blocked : blocked + indices.rank() - 1;
+    return codes.with(
+        spread_blocks(b, pick(node.input(index), indices), codes.dims(), axis, block));
+  };
+  const Term steps = node.has_input(3) ? codes - for_each_code(3) : codes;
+  return (steps * for_each_code(2)).cast(b.dtype(node.input(2)));
 }
 
 Results gather_block_quantized(Builder& b, const NodeView& node) {
   const graph::QuantizedMatMul form = read_codes(node, 128);
+  if (b.dtype(node.input(0)) == DType::kI8) return {gather_widened(b, node, form.block)};
   const int rank = b.rank(node.input(0));
   require(rank >= 2 && normalize_axis(node.integer("gather_axis", 0), rank) == 0 &&
               normalize_axis(node.integer("quantize_axis", 1), rank) == rank - 1,
@@ -144,6 +189,7 @@ void add_contrib_converters(Converters& table) {
       {"com.microsoft.FastGelu", biased(kGeluTanh)},
       {"com.microsoft.QuickGelu", quick_gelu},
       {"com.microsoft.EmbedLayerNormalization", embed_layer_norm},
+      {"com.microsoft.QEmbedLayerNormalization", quantized_embed_layer_norm},
       {"com.microsoft.MatMulBnb4", matmul_bnb4},
       {"com.microsoft.MatMulNBits", matmul_n_bits},
       {"com.microsoft.GatherBlockQuantized", gather_block_quantized},

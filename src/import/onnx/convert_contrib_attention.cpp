@@ -34,8 +34,7 @@ void refuse_inputs(const NodeView& node,
 }
 
 Results contrib_rotary_embedding(Builder& b, const NodeView& node) {
-  require(node.integer("is_packed_batching", 0) == 0, "is_packed_batching is not supported");
-  require(node.real("scale", 1) == 1, "a scale other than 1 is not supported");
+  node.refuse_attributes({"is_packed_batching"});
   ValueId x = node.input(0);
   const int rank = b.rank(x);
   require(rank >= 3 && b.rank(node.input(2)) == 2, "the input or its cosines have the wrong rank");
@@ -68,10 +67,10 @@ class GroupQueryAttention {
     refuse_inputs(node, {{12, "k_scale"}, {13, "v_scale"}, {16, "query_seqlens"}});
     require(shared_ > 0 && heads_ > 0 && heads_ <= kMaxElements && heads_ % shared_ == 0,
             "{} query heads cannot share {} key heads", heads_, shared_);
-    for (const char* name : {"qk_output", "sliding_window_cache", "kv_cache_bit_width"})
-      require(node.integer(name, 0) == 0, "attribute '{}' is not supported", name);
+    node.refuse_attributes({"sliding_window_cache", "kv_cache_bit_width"});
     for (const char* name : {"k_quant_type", "v_quant_type"}) node.choice(name, {"NONE"});
-    require(node.integer("causal", 1) == 1, "it is supported only where it is causal");
+    const bool is_causal = node.flag("causal", true);
+    require(is_causal || window() < 0, "it has a window, but is not causal");
     require(b.rank(node.input(0)) == 3, "the query must have rank 3");
     batch_ = b.dims(node.input(0))[0];
     fresh_ = b.dims(node.input(0))[1];
@@ -84,14 +83,17 @@ class GroupQueryAttention {
     starts_ = total_ == fresh_ ? b.expand(integer(b, 0), {batch_})
                                : b.apply(kSub, {last, integer(b, fresh_ - 1)});
     positions_ = b.apply(kAdd, {b.reshape(starts_, {batch_, 1}), counting(b, fresh_)});
-    seen_until_ = b.apply(kMin, {positions_, b.reshape(last, {batch_, 1})});
+    const ValueId ends = b.reshape(last, {batch_, 1});
+    seen_until_ = is_causal ? b.apply(kMin, {positions_, ends}) : b.expand(ends, {batch_, fresh_});
   }
 
   Results convert() {
     auto [q, k, v] = projections();
     q = prepared(q, 14, "q_norm_epsilon");
-    const ValueId keys = present(3, prepared(k, 15, "k_norm_epsilon"));
-    const ValueId values = present(4, v);
+    // A layer with no keys of its own reads another's present.
+    const bool shares_cache = b_.dims(k)[2] == 0 && fresh_ > 0;
+    const ValueId keys = shares_cache ? shared(3) : present(3, prepared(k, 15, "k_norm_epsilon"));
+    const ValueId values = shares_cache ? shared(4) : present(4, v);
     std::vector<ValueId> operands{q, b_.swap_axes(keys, 2, 3), values};
     add_masks(operands, b_.dims(keys)[2]);
     if (node_.has_input(11) || node_.integer("smooth_softmax", 0) == 1) add_sink(operands);
@@ -101,7 +103,9 @@ class GroupQueryAttention {
                               .zeros_if_hidden = may_hide_all,
                               .soft_cap = std::max(node_.real("softcap", 0), 0.0F),
                               .group = heads_ / shared_};
-    return {join_heads(b_, b_.add(op, operands)), keys, values};
+    Results results{join_heads(b_, b_.add(op, operands)), keys, values};
+    if (node_.has_output(3)) results.push_back(scores(op, operands));
+    return results;
   }
 
  private:
@@ -133,6 +137,25 @@ class GroupQueryAttention {
     }
     return rotated(b_, x, node_.input(7), node_.input(8), positions,
                    is_on(node_, "rotary_interleaved"));
+  }
+
+  /// Before the softmax or after it, and 0 for a key that is hidden.
+  ValueId scores(const graph::Attention& op, const std::vector<ValueId>& operands) {
+    const std::int64_t stage = node_.integer("qk_output", 0);
+    require(stage == 1 || stage == 2, "it gives scores only with a qk_output of 1 or 2");
+    const graph::AttentionStages all = graph::spell_attention(b_, op, operands, 0);
+    const Term found(b_, stage == 1 ? all.masked : all.probabilities);
+    return found.with(operands[graph::Attention::kKeep])
+        .choose(found, found.with(0))
+        .slice(3, 0, total_)
+        .cast(b_.dtype(node_.input(0)));
+  }
+
+  ValueId shared(int input) {
+    const Dims shape = b_.dims(node_.input(input));
+    require(shape.size() == 4 && shape[2] >= total_,
+            "it has no new keys, so its past must hold all {} tokens", total_.example());
+    return node_.input(input);
   }
 
   /// A past that is longer than the total is a buffer of fixed length.
@@ -231,6 +254,9 @@ ValueId kept_by_padding_mask(Builder& b, ValueId given, const Dim& batch, const 
   const ValueId mask = b.cast(given, DType::kI64);
   const Dims shape = b.dims(mask);
   require(!shape.empty() && shape.size() <= 3, "the key_padding_mask must have rank 1 to 3");
+  // One value for all keys hides none of them from the others.
+  if (shape.size() == 2 && shape[1] != keys && shape[1] == 1)
+    return b.constant(Tensor::filled({DType::kBool, {}}, 1));
   if (shape.size() > 1)
     return b.reshape(b.apply(kLess, {integer(b, 0), mask}),
                      {batch, 1, shape.size() == 3 ? shape[1] : 1, keys});
@@ -238,7 +264,8 @@ ValueId kept_by_padding_mask(Builder& b, ValueId given, const Dim& batch, const 
     return b.apply(
         kLess, {counting(b, keys), b.reshape(b.slice(mask, 0, first, batch), {batch, 1, 1, 1})});
   };
-  if (shape[0] == batch) return is_before(0);
+  // The longer form goes on with offsets for a GPU's kernel.
+  if (shape[0] == batch || shape[0] == 3 * batch + 2) return is_before(0);
   require(shape[0] == 2 * batch,
           "a mask of rank 1 must have each sequence's end, and then perhaps its start");
   return b.apply(kAnd, {is_before(0), b.apply(kNot, {is_before(batch)})});
@@ -259,7 +286,7 @@ struct MaskInputs {
   std::optional<int> bias;
 };
 
-/// Gives the result, and all keys and values.
+/// Gives the result, all keys and values, and the masked scores if the node has them.
 Results attend_with_masks(Builder& b, const NodeView& node, const std::array<ValueId, 3>& fresh,
                           const std::vector<ValueId>& past, MaskInputs inputs) {
   auto [q, k, v] = fresh;
@@ -286,7 +313,14 @@ Results attend_with_masks(Builder& b, const NodeView& node, const std::array<Val
   const Dim before = is_causal ? keys - b.dims(fresh[1])[2] : 0;
   if (is_causal) op.after = 0;
   op.past = before.example();
-  return {join_heads(b, b.add(op, operands, {before})), k, v};
+  Results results{join_heads(b, b.add(op, operands, {before})), k, v};
+  if (node.has_output(3)) {
+    const Term scores(b, graph::spell_attention(b, op, operands, before).masked);
+    const double lowest =
+        b.dtype(q) == DType::kF16 ? -kLargestHalf : std::numeric_limits<float>::lowest();
+    results.push_back(scores.apply(kMax, lowest).cast(b.dtype(q)));
+  }
+  return results;
 }
 
 Results multi_head_attention(Builder& b, const NodeView& node) {
@@ -299,8 +333,7 @@ Results multi_head_attention(Builder& b, const NodeView& node) {
 /// size].
 Results attend_to_joint(Builder& b, const NodeView& node, ValueId joint, int past_input,
                         MaskInputs inputs) {
-  for (const char* name : {"do_rotary", "past_present_share_buffer"})
-    require(node.integer(name, 0) == 0, "attribute '{}' is not supported", name);
+  node.refuse_attributes({"do_rotary", "past_present_share_buffer"});
   require(b.rank(joint) == 3, "the input must have rank 3");
   const Shape widths = node.integers("qkv_hidden_sizes", Shape(3, b.dims(joint)[2].pinned() / 3));
   require(widths.size() == 3 && element_count(std::span(widths).first(1)) > 0 &&
@@ -332,11 +365,8 @@ Results attention_with_weights(Builder& b, const NodeView& node) {
 }
 
 Results quantized_attention(Builder& b, const NodeView& node) {
-  const auto operand = [&](int bytes, int zero) {
-    return ByteOperand{node.input(bytes),
-                       node.has_input(zero) ? std::optional(node.input(zero)) : std::nullopt};
-  };
-  const ValueId sums = multiply_bytes(b, operand(0, 6), operand(1, 7), DType::kF32);
+  const ValueId sums =
+      multiply_bytes(b, operand_of(node, 0, 6), operand_of(node, 1, 7), DType::kF32);
   const ValueId scales = b.cast(b.apply(kMul, {node.input(3), node.input(4)}), DType::kF32);
   const ValueId product = b.cast(b.apply(kMul, {sums, scales}), b.dtype(node.input(2)));
   return attend_to_joint(b, node, b.apply(kAdd, {product, node.input(2)}), 8, {5, {}});

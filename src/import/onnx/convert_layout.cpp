@@ -147,14 +147,33 @@ Results reverse_sequence(Builder& b, const NodeView& node) {
   return {x.pick(axis, (steps < lengths).choose(lengths - 1 - steps, steps).expand(x.dims()))};
 }
 
+/// Of each element and its updates. That of integers is rounded down.
+ValueId scatter_mean(Builder& b, const NodeView& node, const Gather& places) {
+  const Term data(b, node.input(0));
+  require(data.dtype() != DType::kBool, "booleans have no mean");
+  const DType wide = !is_float(data.dtype()) && data.dtype() != DType::kU64 ? DType::kI64
+                     : is_half(data.dtype())                                ? DType::kF32
+                                                                            : data.dtype();
+  const Term start = data.cast(wide);
+  const Term updates = data.with(node.input(2)).cast(wide);
+  const auto added = [&](Term to, Term each) {
+    return to.with(b.add(graph::Scatter{places, kAdd}, {to, node.input(1), each}));
+  };
+  const Term sums = added(start, updates);
+  const Term counts =
+      added(start.with(1).expand(start.dims()), start.with(1).expand(updates.dims()));
+  return ((is_float(wide) ? sums : sums - sums.apply(kMod, counts)) / counts).cast(data.dtype());
+}
+
 Converter scatter(Gather::Form form) {
   return [=](Builder& b, const NodeView& node) -> Results {
     static const std::map<std::string, Function> functions{
         {"none", kWhere}, {"add", kAdd}, {"mul", kMul}, {"max", kMax}, {"min", kMin}};
-    const graph::Scatter op{
-        {form, normalize_axis(node.integer("axis", 0), b.rank(node.input(0)))},
-        functions.at(node.choice("reduction", {"none", "add", "mul", "max", "min"}))};
-    return {b.add(op, node.inputs())};
+    const Gather places{form, normalize_axis(node.integer("axis", 0), b.rank(node.input(0)))};
+    const std::string reduction =
+        node.choice("reduction", {"none", "add", "mul", "max", "min", "mean"});
+    if (reduction == "mean") return {scatter_mean(b, node, places)};
+    return {b.add(graph::Scatter{places, functions.at(reduction)}, node.inputs())};
   };
 }
 

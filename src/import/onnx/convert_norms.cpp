@@ -30,31 +30,30 @@ ValueId normalized(Builder& b, const graph::Norm& op, ValueId x, int axis, Value
   return b.apply(kAdd, {b.apply(kMul, {normal, gain}), bias});
 }
 
+/// A node's optional outputs.
+NormStatistics stashed_statistics(Term x, const NodeView& node, const graph::Norm& op, int axis) {
+  require(node.integer("stash_type", 1) == 1, "statistics are supported only in float32");
+  return statistics_of(x, op, axis);
+}
+
 Results rms_norm(Builder& b, const NodeView& node) {
-  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
-  return {normalized(b, {node.real("epsilon", 1e-5F), false}, node.input(0), axis, node.input(1),
-                     b.scalar(0, node.input(1)))};
+  const Term x(b, node.input(0));
+  const int axis = normalize_axis(node.integer("axis", -1), x.rank());
+  const graph::Norm op{node.real("epsilon", 1e-5F), false};
+  const ValueId y = normalized(b, op, x, axis, node.input(1), b.scalar(0, node.input(1)));
+  if (!node.has_output(1)) return {y};
+  return {y, stashed_statistics(x, node, op, axis).inverse_deviation};
 }
 
 Results layer_norm(Builder& b, const NodeView& node) {
-  const int axis = normalize_axis(node.integer("axis", -1), b.rank(node.input(0)));
-  const float epsilon = node.real("epsilon", 1e-5F);
-  const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, node.input(0));
-  Results results{normalized(b, {epsilon}, node.input(0), axis, node.input(1), bias)};
-  if (node.output_count() == 1) return results;
-
-  require(node.integer("stash_type", 1) == 1, "statistics are supported only in float32");
-  Dims statistics = b.dims(node.input(0));
-  std::fill(statistics.begin() + axis, statistics.end(), 1);
-  const ValueId wide = b.cast(Term(b, node.input(0)).merged_from(axis), DType::kF32);
-  const ValueId mean = b.add(graph::Reduce{Reduction::kMean}, {wide});
-  const ValueId centred = b.apply(kSub, {wide, mean});
-  const ValueId variance =
-      b.add(graph::Reduce{Reduction::kMean}, {b.apply(kMul, {centred, centred})});
-  const ValueId deviation = b.apply(kSqrt, {b.apply(kAdd, {variance, b.scalar(epsilon, wide)})});
-  results.push_back(b.reshape(mean, statistics));
-  results.push_back(b.reshape(b.apply(kDiv, {b.scalar(1, wide), deviation}), statistics));
-  return results;
+  const Term x(b, node.input(0));
+  const int axis = normalize_axis(node.integer("axis", -1), x.rank());
+  const graph::Norm op{node.real("epsilon", 1e-5F)};
+  const ValueId bias = node.has_input(2) ? node.input(2) : b.scalar(0, x);
+  const ValueId y = normalized(b, op, x, axis, node.input(1), bias);
+  if (node.output_count() == 1) return {y};
+  const NormStatistics found = stashed_statistics(x, node, op, axis);
+  return {y, found.mean, found.inverse_deviation};
 }
 
 Term image_of(Builder& b, const NodeView& node) {
@@ -149,6 +148,16 @@ Results local_response_norm(Builder& b, const NodeView& node) {
 }
 
 }  // namespace
+
+NormStatistics statistics_of(Term x, const graph::Norm& op, int axis) {
+  Dims shape = x.dims();
+  std::fill(shape.begin() + axis, shape.end(), 1);
+  const Term rows = x.merged_from(axis).cast(DType::kF32);
+  const Term centred = op.centred ? rows - rows.mean() : rows;
+  const Term deviation = ((centred * centred).mean() + op.epsilon).apply(kSqrt);
+  return {op.centred ? rows.mean().reshape(shape) : rows.with(0).expand(shape),
+          (rows.with(1) / deviation).reshape(shape)};
+}
 
 void add_norm_converters(Converters& table) {
   table.insert({

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
+#include "import/onnx/checked_values.h"
 #include "import/onnx/quantization.h"
 #include "support/error.h"
 #include "support/shown.h"
@@ -45,9 +46,11 @@ Results fused_matmul(Builder& b, const NodeView& node) {
 
 Results gemm(Builder& b, const NodeView& node) {
   const auto operand = [&](int index, const char* flag) {
-    require(b.rank(node.input(index)) == 2, "input {} must be a matrix, but is {}", index,
-            shown(b.graph().type(node.input(index)).shape));
-    return b.transpose(node.input(index), node.integer(flag, 0) != 0 ? Shape{1, 0} : Shape{0, 1});
+    const ValueId x = node.input(index);
+    const int rank = b.rank(x);
+    require(rank == 2 || (index == 0 && rank > 0 && node.opset() >= 29),
+            "input {} must be a matrix, but is {}", index, shown(b.graph().type(x).shape));
+    return node.flag(flag) && rank > 1 ? b.swap_axes(x, rank - 2, rank - 1) : x;
   };
   const ValueId left = operand(0, "transA");
   const ValueId product =
@@ -61,10 +64,28 @@ Results gemm(Builder& b, const NodeView& node) {
   return {beta == 0 ? product : b.apply(kAdd, {product, scaled(b, node.input(2), beta)})};
 }
 
+/// Every row meets every group, since a copy of the weights for each row would take more memory.
+Results grouped_matmul(Builder& b, const NodeView& node) {
+  const Term x(b, node.input(0));
+  const Term weights(b, node.input(1));
+  require(x.rank() == 2 && weights.rank() == 3 && b.rank(node.input(2)) == 2 &&
+              b.dims(node.input(2))[0] == x.dims()[0],
+          "it needs rows [M, K], weights of rank 3, and indices [M, S]");
+  Term all = x.matmul(node.flag("transB") ? weights.swap(1, 2) : weights).swap(0, 1);
+  if (node.has_input(3)) all = all + node.input(3);
+  const Term groups = unsigned_indices(b, node, 2, "group_indices");
+  return {all.pick(1, groups.widened(2).expand({x.dims()[0], groups.dims()[1], all.dims()[2]}))};
+}
+
 }  // namespace
 
 void add_product_converters(Converters& table) {
-  table.insert({{"MatMul", matmul}, {"Gemm", gemm}, {"com.microsoft.FusedMatMul", fused_matmul}});
+  table.insert({
+      {"MatMul", matmul},
+      {"Gemm", gemm},
+      {"GroupedMatMul", grouped_matmul},
+      {"com.microsoft.FusedMatMul", fused_matmul},
+  });
 }
 
 }  // namespace tw::onnx

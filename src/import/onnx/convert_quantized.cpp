@@ -1,6 +1,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "import/onnx/narrow_tensor.h"
 #include "import/onnx/quantization.h"
 #include "import/onnx/term.h"
 #include "support/error.h"
@@ -78,13 +79,7 @@ ValueId spread(Builder& b, const NodeView& node, ValueId given, ValueId x) {
     column[0] = shape[axis];
     return b.reshape(given, column);
   }
-  Dims blocks = shape;
-  blocks[axis] = (shape[axis] + (block - 1)) / block;
-  require(b.dims(given) == blocks, "a scale or zero point does not suit blocks of {}", block);
-  const ValueId places =
-      b.generate(graph::Generate::Rule::kRange, DType::kI64, {shape[axis]}, {0, 1});
-  return b.add(graph::Gather{graph::Gather::Form::kSlices, axis},
-               {given, b.apply(kDiv, {places, b.scalar(static_cast<double>(block), places)})});
+  return spread_blocks(b, given, shape, axis, block);
 }
 
 std::optional<ValueId> spread_zero(Builder& b, const NodeView& node) {
@@ -94,21 +89,23 @@ std::optional<ValueId> spread_zero(Builder& b, const NodeView& node) {
 
 Results quantize_linear(Builder& b, const NodeView& node) {
   const std::int64_t asked = node.integer("output_dtype", 0);
-  const DType dtype = node.has_input(2) ? b.dtype(node.input(2))
-                      : asked != 0      ? dtype_of(asked)
-                                        : DType::kU8;
+  const std::optional<NarrowType> narrow = NarrowType::of(asked);
+  const DType dtype = narrow              ? DType::kI8
+                      : node.has_input(2) ? b.dtype(node.input(2))
+                      : asked != 0        ? dtype_of(asked)
+                                          : DType::kU8;
   require(is_byte(dtype) || dtype == DType::kI16 || dtype == DType::kU16,
-          "it gives {}, but only integers of 8 and 16 bits are supported", name_of(dtype));
+          "it gives {}, but only integers of up to 16 bits are supported", name_of(dtype));
   const std::int64_t precision = node.integer("precision", 0);
   const DType working = precision != 0 ? dtype_of(precision) : b.dtype(node.input(1));
   require(is_float(working), "its division must be in a floating-point type");
   const ValueId zero = floats_or_zero(b, spread_zero(b, node));
   const ValueId scale = b.cast(spread(b, node, node.input(1), node.input(0)), working);
-  if (!is_byte(dtype)) {
+  if (narrow || !is_byte(dtype)) {
     const Term steps =
         (Term(b, node.input(0)).cast(working) / scale).cast(DType::kF32).apply(kRound);
-    const double lowest = dtype == DType::kI16 ? -32768 : 0;
-    return {(steps + zero).clamp(lowest, lowest + 65535).cast(dtype)};
+    const NarrowType range = narrow.value_or(NarrowType{16, dtype == DType::kI16});
+    return {(steps + zero).clamp(range.lowest(), range.highest()).cast(dtype)};
   }
   return {quantized(b, b.cast(node.input(0), working), scale, zero, lowest_step(b, dtype, zero),
                     dtype)};
@@ -126,19 +123,6 @@ Results dequantize_linear(Builder& b, const NodeView& node) {
   // Not folded yet, in case a product can take the bytes.
   const ValueId wide = b.add_node(graph::Cast{DType::kF32}, {bytes})[0];
   return {b.cast(b.apply(kMul, {b.apply(kSub, {wide, floats_or_zero(b, zero)}), scale}), dtype)};
-}
-
-Results dynamic_quantize_linear(Builder& b, const NodeView& node) {
-  const ValueId range = b.add(graph::ByteRange{}, {node.input(0)});
-  const ValueId scale = b.reshape(b.slice(range, 0, 0, 1), {});
-  const ValueId lowest = b.reshape(b.slice(range, 0, 1, 1), {});
-  const ValueId zero = b.apply(kNeg, {lowest});
-  return {quantized(b, node.input(0), scale, zero, lowest, DType::kU8), scale,
-          b.cast(zero, DType::kU8)};
-}
-
-ByteOperand operand_of(const NodeView& node, int bytes, int zero) {
-  return {node.input(bytes), node.has_input(zero) ? std::optional(node.input(zero)) : std::nullopt};
 }
 
 /// A list for the left operand of a product has one value for each row.
@@ -194,9 +178,23 @@ Results q_linear_conv(Builder& b, const NodeView& node) {
   };
   if (node.has_input(8)) sums = sums + by_filter(8);
   const ValueId y = rescaled(b, sums, b.reshape(node.input(1), {}), by_filter(4));
-  const DType dtype = b.dtype(node.input(7));
-  const ValueId zero = b.reshape(b.cast(node.input(7), DType::kF32), {});
-  return {quantized(b, y, b.reshape(node.input(6), {}), zero, lowest_step(b, dtype, zero), dtype)};
+  return {to_bytes(b, y, scaling_at(b, node, 6), b.dtype(node.input(7)))};
+}
+
+/// Without a scale for its result, it gives floats.
+Results gemm_of_bytes(Builder& b, const NodeView& node) {
+  const auto matrix = [&](int index, const char* flag) {
+    require(b.rank(node.input(index)) == 2, "input {} must be a matrix", index);
+    return b.swap_axes(node.input(index), 0, node.flag(flag) ? 1 : 0);
+  };
+  const Scaling left = scaling_at(b, node, 1);
+  const ValueId sums = multiply_bytes(b, {matrix(0, "transA"), left.zero},
+                                      {matrix(3, "transB"), node.input(5)}, DType::kF32);
+  const ValueId y = rescaled(b, with_bias(b, sums, node, 6),
+                             scaled(b, left.scale, node.real("alpha", 1)), node.input(4));
+  require(b.dims(y) == b.dims(sums), "C or the scales of B are larger than the product");
+  if (!node.has_input(7)) return {y};
+  return {to_bytes(b, y, scaling_at(b, node, 7), b.dtype(node.input(8)))};
 }
 
 /// In ONNX Runtime's fused products, each scale broadcasts to the result as it did in the Mul that
@@ -214,7 +212,7 @@ ValueId with_fused_scales(Builder& b, ValueId sums, ValueId first, ValueId secon
 }
 
 Results dynamic_quantize_matmul(Builder& b, const NodeView& node) {
-  const Results left = dynamic_quantize_linear(b, node);
+  const Results left = quantized_by_range(b, node.input(0));
   const ValueId sums = multiply_bytes(b, {left[0], left[2]}, operand_of(node, 1, 3), DType::kF32);
   return {with_bias(b, with_fused_scales(b, sums, left[1], node.input(2)), node, 4)};
 }
@@ -258,6 +256,48 @@ std::optional<Quantized> behind_dequantizing(const Builder& b, ValueId x, ValueI
 }
 
 }  // namespace
+
+Scaling scaling_at(Builder& b, const NodeView& node, int scale) {
+  return scaling_at(b, node, scale, scale + 1);
+}
+
+Scaling scaling_at(Builder& b, const NodeView& node, int scale, int zero) {
+  const auto scalar = [&](int index) {
+    require(is_single(b, node.input(index)), "input {} must be one value", index);
+    return b.reshape(node.input(index), {});
+  };
+  require(b.dtype(node.input(scale)) == DType::kF32, "input {} must be a float32 scale", scale);
+  return {scalar(scale), node.has_input(zero) ? std::optional(scalar(zero)) : std::nullopt};
+}
+
+ValueId from_bytes(Builder& b, ValueId bytes, const Scaling& scaling) {
+  return b.apply(kMul, {steps_of(b, bytes, scaling.zero), scaling.scale});
+}
+
+ValueId to_bytes(Builder& b, ValueId x, const Scaling& scaling, DType dtype) {
+  const ValueId zero = floats_or_zero(b, scaling.zero);
+  return quantized(b, x, scaling.scale, zero, lowest_step(b, dtype, zero), dtype);
+}
+
+Results quantized_by_range(Builder& b, ValueId x) {
+  const ValueId range = b.add(graph::ByteRange{}, {x});
+  const ValueId scale = b.reshape(b.slice(range, 0, 0, 1), {});
+  const ValueId lowest = b.reshape(b.slice(range, 0, 1, 1), {});
+  const ValueId zero = b.apply(kNeg, {lowest});
+  return {quantized(b, x, scale, zero, lowest, DType::kU8), scale, b.cast(zero, DType::kU8)};
+}
+
+ValueId spread_blocks(Builder& b, ValueId given, const Dims& shape, int axis, std::int64_t block) {
+  Dims blocks = shape;
+  blocks[axis] = (shape[axis] + (block - 1)) / block;
+  require(b.dims(given) == blocks, "a scale or zero point does not suit blocks of {}", block);
+  return b.add(graph::Gather{graph::Gather::Form::kSlices, axis},
+               {given, count_up(b, shape[axis]) / static_cast<double>(block)});
+}
+
+ByteOperand operand_of(const NodeView& node, int bytes, int zero) {
+  return {node.input(bytes), node.optional_input(zero)};
+}
 
 ValueId multiply_bytes(Builder& b, const ByteOperand& left, const ByteOperand& right,
                        DType result) {
@@ -343,13 +383,16 @@ void add_quantized_converters(Converters& table) {
   table.insert({
       {"QuantizeLinear", quantize_linear},
       {"DequantizeLinear", dequantize_linear},
-      {"DynamicQuantizeLinear", dynamic_quantize_linear},
+      {"com.microsoft.QGemm", gemm_of_bytes},
       {"QLinearMatMul", q_linear_matmul},
       {"QLinearConv", q_linear_conv},
       {"ConvInteger", conv_integer},
       {"com.microsoft.DynamicQuantizeMatMul", dynamic_quantize_matmul},
       {"com.microsoft.MatMulIntegerToFloat", matmul_integer_to_float},
   });
+  table["DynamicQuantizeLinear"] = [](Builder& b, const NodeView& node) {
+    return quantized_by_range(b, node.input(0));
+  };
   table["MatMulInteger"] = [](Builder& b, const NodeView& node) -> Results {
     return {multiply_bytes(b, operand_of(node, 0, 2), operand_of(node, 1, 3), DType::kI32)};
   };

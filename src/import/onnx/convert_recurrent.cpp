@@ -5,6 +5,7 @@
 
 #include "graph/recurrent.h"
 #include "import/onnx/checked_values.h"
+#include "import/onnx/quantization.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -51,13 +52,54 @@ std::vector<Recurrent::Activation> read_activations(const NodeView& node,
   return all;
 }
 
+/// DynamicQuantizeLSTM has its weights as bytes, and with their last two axes swapped.
+bool has_byte_weights(const Builder& b, const NodeView& node) {
+  return !is_float(b.dtype(node.input(1)));
+}
+
+/// The scales of one direction's bytes, which are input `first`, and their zero points.
+std::pair<Term, Term> scales_and_zeros(Builder& b, const NodeView& node, int first, int direction) {
+  const Dims weights = b.dims(node.input(1));
+  const auto row = [&](int index) {
+    const Dims shape = b.dims(node.input(index));
+    require(shape == Dims{weights[0]} || shape == Dims{weights[0], weights[2]},
+            "input {} needs a value for each direction, or for each of its columns", index);
+    return Term(b, node.input(index)).at(0, direction).cast(DType::kF32);
+  };
+  return {row(first), row(first + 1)};
+}
+
+Term times_input_weights(Builder& b, const NodeView& node, Term x, int direction) {
+  const Term weights = x.with(node.input(1)).at(0, direction);
+  if (!has_byte_weights(b, node)) return x.matmul(weights.swap(0, 1));
+  const auto [scales, zeros] = scales_and_zeros(b, node, 8, direction);
+  const Results bytes = quantized_by_range(b, x);
+  return x.with(multiply_bytes(b, {bytes[0], bytes[2]}, {weights, zeros}, DType::kF32)) *
+         (scales * bytes[1]);
+}
+
+/// [hidden, gates * hidden]. The recurrence takes only floats.
+Term state_weights(Builder& b, const NodeView& node, int direction) {
+  const Term weights = Term(b, node.input(2)).at(0, direction);
+  if (!has_byte_weights(b, node)) return weights.swap(0, 1);
+  const auto [scales, zeros] = scales_and_zeros(b, node, 10, direction);
+  return (weights.cast(DType::kF32) - zeros) * scales;
+}
+
+/// That of W or R, as the float operators have it.
+Dims weights_shape(const Builder& b, const NodeView& node, int index) {
+  Dims shape = b.dims(node.input(index));
+  if (shape.size() == 3 && has_byte_weights(b, node)) std::swap(shape[1], shape[2]);
+  return shape;
+}
+
 /// Y [steps, 1, batch, hidden], and then each last state [1, batch, hidden].
 Results run_direction(Builder& b, const NodeView& node, const Recurrent& op, int direction) {
   const bool batch_first = node.flag("layout");
   const Term x = Term(b, node.input(0)).swap(0, batch_first ? 1 : 0);
   const auto operand = [&](int index) { return x.with(node.input(index)).at(0, direction); };
   const Dim steps = x.dims()[0];
-  const Dim hidden = b.dims(node.input(2))[2];
+  const Dim hidden = weights_shape(b, node, 2)[2];
   const Dims shape{x.dims()[1], hidden};
   if (steps == 0) {
     Results zeros(1 + op.states(), x.with(0).expand(shape).widened(0));
@@ -72,8 +114,8 @@ Results run_direction(Builder& b, const NodeView& node, const Recurrent& op, int
                         ? x.with(node.input(i)).at(batch_first ? 1 : 0, direction).reshape(shape)
                         : x.with(0).expand(shape));
   }
-  Results operands{x.matmul(operand(1).swap(0, 1)) + biases.at(0, 0), operand(2).swap(0, 1),
-                   biases.at(0, 1), joined(b, 1, first)};
+  Results operands{times_input_weights(b, node, x, direction) + biases.at(0, 0),
+                   state_weights(b, node, direction), biases.at(0, 1), joined(b, 1, first)};
   std::optional<Term> lengths;
   if (op.has_lengths) {
     const Term given = x.with(node.input(4)).cast(DType::kI64);
@@ -106,14 +148,14 @@ Converter recurrent(Recurrent::Cell cell, const std::vector<std::string>& usual_
                  .clip = node.real("clip", 0),
                  .linear_before_reset = node.flag("linear_before_reset"),
                  .input_forget = node.flag("input_forget")};
-    const Dims r = b.dims(node.input(2));
+    const Dims r = weights_shape(b, node, 2);
     require(b.rank(node.input(0)) == 3 && r.size() == 3 &&
                 r == Dims{directions, op.gates() * r[2], r[2]} &&
-                b.dims(node.input(1)) == Dims{directions, r[1], b.dims(node.input(0))[2]} &&
+                weights_shape(b, node, 1) == Dims{directions, r[1], b.dims(node.input(0))[2]} &&
                 r[2] == node.integer("hidden_size", r[2].pinned()),
             "its weights do not suit its input, hidden_size and direction");
-    for (int i = 3; i < node.input_count(); ++i) {
-      constexpr std::array kRanks{2, 1, 3, 3, 2};
+    constexpr std::array kRanks{2, 1, 3, 3, 2};
+    for (int i = 3; i < 3 + std::ssize(kRanks); ++i) {
       require(!node.has_input(i) || b.rank(node.input(i)) == kRanks.at(i - 3),
               "input {} must have rank {}", i, kRanks.at(i - 3));
     }
@@ -140,40 +182,59 @@ Converter recurrent(Recurrent::Cell cell, const std::vector<std::string>& usual_
 }
 
 Results linear_attention(Builder& b, const NodeView& node) {
+  node.refuse_attributes({"state_window"});
   const std::string rule = node.choice("update_rule", {"gated_delta", "linear", "gated", "delta"});
-  const std::int64_t heads = node.integer("kv_num_heads");
+  const std::int64_t heads =
+      node.integer(node.flag("v_num_heads") ? "v_num_heads" : "kv_num_heads");
   const std::int64_t query_heads = node.integer("q_num_heads");
-  require(heads > 0 && query_heads > 0 && query_heads % heads == 0,
-          "{} query heads cannot share {} key heads", query_heads, heads);
+  require(heads > 0 && query_heads > 0 && (query_heads % heads == 0 || heads % query_heads == 0),
+          "{} query heads do not suit {} heads of state", query_heads, heads);
   const DType own = b.dtype(node.input(0));
   const DType working = is_half(own) ? DType::kF32 : own;
-  // [batch, steps, heads, rows, size]. One value may serve all heads.
-  const auto operand = [&](int index, std::int64_t rows = 1) {
+  const auto width_of = [&](int index) {
+    require(b.rank(node.input(index)) == 3, "input {} must have rank 3", index);
+    return b.dims(node.input(index))[2].pinned();
+  };
+  // From `count` heads to [batch, steps, heads, rows, size]. Neighbours share where there are
+  // fewer.
+  const auto operand = [&](int index, std::int64_t count) {
+    require(count > 0 && width_of(index) % count == 0 && (count % heads == 0 || heads % count == 0),
+            "input {} does not suit {} heads", index, heads);
     const Dims s = b.dims(node.input(index));
-    require(s.size() == 3, "input {} must have rank 3", index);
-    const Dim count = s[2] == 1 ? 1 : heads;
+    const Dim size = s[2] / count;
+    const std::int64_t copies = std::max<std::int64_t>(heads / count, 1);
     return Term(b, node.input(index))
         .cast(working)
-        .reshape({s[0], s[1], count, rows, s[2] / count / rows});
+        .reshape({s[0], s[1], count, 1, size})
+        .expand({s[0], s[1], count, copies, size})
+        .reshape({s[0], s[1], heads, count * copies / heads, size});
   };
-  const Term q = operand(0, query_heads / heads);
-  const Term k = operand(1);
-  const Term v = operand(2);
+  const auto gate = [&](int index) { return operand(index, width_of(index) == 1 ? 1 : heads); };
+  const Term q = operand(0, query_heads);
+  const Term k = operand(1, width_of(1) / std::max<std::int64_t>(q.dims()[4].pinned(), 1));
+  const Term v = operand(2, heads);
+  const std::optional<Term> decay =
+      rule.starts_with("gated") ? std::optional(gate(4)) : std::nullopt;
+  const std::optional<Term> rate = rule.ends_with("delta") ? std::optional(gate(5)) : std::nullopt;
   const Dims shape{q.dims()[0], heads, k.dims()[4], v.dims()[4]};
   Term state = (node.has_input(3) ? q.with(node.input(3)).cast(working) : q.with(0)).expand(shape);
-  Results outputs;
-  for (std::int64_t step = 0, steps = graph::unrolled_steps(q.dims()[1]); step < steps; ++step) {
-    if (rule.starts_with("gated")) state = state * operand(4).at(1, step).apply(kExp).swap(2, 3);
+  // Each starts with an empty part, which is all that there is for no steps.
+  Results outputs{q.with(0).expand({shape[0], 0, heads * q.dims()[3] * shape[3]})};
+  Results states{state.widened(1).slice(1, 0, 0)};
+  const std::int64_t steps = q.dims()[1] == 0 ? 0 : graph::unrolled_steps(q.dims()[1]);
+  for (std::int64_t step = 0; step < steps; ++step) {
+    if (decay) state = state * decay->at(1, step).apply(kExp).swap(2, 3);
     Term value = v.at(1, step);
-    if (rule.ends_with("delta"))
-      value = (value - k.at(1, step).matmul(state)) * operand(5).at(1, step);
+    if (rate) value = (value - k.at(1, step).matmul(state)) * rate->at(1, step);
     state = state + k.at(1, step).swap(2, 3) * value;
     outputs.push_back(q.at(1, step).matmul(state).merged_from(1).widened(1));
+    if (node.has_output(2)) states.push_back(state.widened(1));
   }
   const double scale =
       node.real("scale", 0) != 0 ? node.real("scale", 0) : 1 / std::sqrt(shape[2].pinned());
-  return {(joined(b, 1, outputs) * scale).cast(own),
-          state.cast(node.has_input(3) ? b.dtype(node.input(3)) : own)};
+  const DType kept = node.has_input(3) ? b.dtype(node.input(3)) : own;
+  return {(joined(b, 1, outputs) * scale).cast(own), state.cast(kept),
+          joined(b, 1, states).cast(kept)};
 }
 
 }  // namespace
@@ -184,7 +245,9 @@ void add_recurrent_converters(Converters& table) {
       {"GRU", recurrent(Recurrent::Cell::kGru, {"Sigmoid", "Tanh"})},
       {"LSTM", recurrent(Recurrent::Cell::kLstm, {"Sigmoid", "Tanh", "Tanh"})},
       {"LinearAttention", linear_attention},
+      {"com.microsoft.LinearAttention", linear_attention},
   });
+  table["com.microsoft.DynamicQuantizeLSTM"] = table["LSTM"];
 }
 
 }  // namespace tw::onnx

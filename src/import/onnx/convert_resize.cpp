@@ -2,10 +2,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <limits>
 #include <numeric>
 #include <set>
 
-#include "import/onnx/converters.h"
+#include "import/onnx/term.h"
 #include "support/error.h"
 
 namespace tw::onnx {
@@ -94,6 +95,20 @@ Enum choose(const NodeView& node, std::string_view attribute,
   return static_cast<Enum>(std::ranges::find(names, node.choice(attribute, names)) - names.begin());
 }
 
+/// ONNX Runtime cuts off the fraction of a plain linear result, and rounds any other.
+ValueId to_integers(Term x, const Resample& op, DType dtype) {
+  if (op.filter == Resample::Filter::kLinear && !op.antialias) {
+    // Without this, a rounding error could take one off a region of equal pixels.
+    return (x * (1 + (x.dtype() == DType::kF32 ? 0x1p-21 : 0x1p-50))).cast(dtype);
+  }
+  return with_storage(dtype, [&]<class Stored>(Stored) -> ValueId {
+    using Limits = std::numeric_limits<std::conditional_t<std::is_integral_v<Stored>, Stored, int>>;
+    return x.apply(Function::kRound)
+        .clamp(static_cast<double>(Limits::min()), static_cast<double>(Limits::max()))
+        .cast(dtype);
+  });
+}
+
 Results resize(Builder& b, const NodeView& node) {
   Resample op{
       .axis = 0,
@@ -109,8 +124,10 @@ Results resize(Builder& b, const NodeView& node) {
       .cubic_coefficient = node.real("cubic_coeff_a", -0.75F)};
   ValueId x = node.input(0);
   const bool is_nearest = op.filter == Resample::Filter::kNearest;
-  require(is_nearest || is_float(b.dtype(x)), "mode '{}' is not supported for {}",
-          op.filter == Resample::Filter::kCubic ? "cubic" : "linear", name_of(b.dtype(x)));
+  const DType own = b.dtype(x);
+  const bool mixes_integers = !is_nearest && !is_float(own);
+  require(!mixes_integers || own != DType::kBool, "only mode 'nearest' is supported for bool");
+  if (mixes_integers) x = b.cast(x, size_of(own) <= 2 ? DType::kF32 : DType::kF64);
 
   const std::vector<Axis> axes = read_axes(b, node);
   // ONNX's text interpolates at any scale but 1. PyTorch copies each axis that keeps its size, and
@@ -140,7 +157,7 @@ Results resize(Builder& b, const NodeView& node) {
                             : Shape{kValuesForTaps, std::max(axis.from.example(), op.size)});
     x = b.add(op, {x}, {axis.to, axis.numerator, axis.denominator});
   }
-  return {x};
+  return {mixes_integers ? to_integers({b, x}, op, own) : x};
 }
 
 }  // namespace

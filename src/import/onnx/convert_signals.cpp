@@ -34,6 +34,11 @@ Converter cosine_window(double a0, double a1, double a2) {
   };
 }
 
+Results hamming_window(Builder& b, const NodeView& node) {
+  if (node.opset() < 29) return cosine_window(25.0 / 46, 21.0 / 46, 0)(b, node);
+  return cosine_window(node.real("alpha", 0.54F), node.real("beta", 0.46F), 0)(b, node);
+}
+
 /// The first bin of a real signal, and the middle one, are real. Where one is negative, PyTorch's
 /// angle is +pi, but it exports atan2 in a form that gives +pi only for an imaginary part above 0.
 /// So that part is this multiple of the real one, which is far below any rounding error.
@@ -73,7 +78,8 @@ Term transformed(Builder& b, const NodeView& node, Term x, std::int64_t length, 
   shape[axis] = bins;
   shape.back() = results;
   const Term table = table_of(b, node, x.dtype(), points * parts, bins * results, at);
-  return x.slice(axis, 0, points).merged_from(axis).matmul(table).reshape(shape);
+  const Term rows = x.slice(axis, 0, points).merged_from(axis);
+  return (axis == 0 ? rows.widened(0) : rows).matmul(table).reshape(shape);
 }
 
 Results dft(Builder& b, const NodeView& node) {
@@ -81,7 +87,7 @@ Results dft(Builder& b, const NodeView& node) {
   const int axis = normalize_axis(
       node.has_input(2) ? node.size(2).pinned() : node.integer("axis", node.opset() < 20 ? 1 : -2),
       x.rank());
-  require(x.rank() >= 3 && axis < x.rank() - 1, "it needs a batch, a signal and a last axis");
+  require(axis < x.rank() - 1, "its axis is the last, which holds the parts of a number");
   const bool one_sided = node.flag("onesided");
   const bool inverse = node.flag("inverse");
   const Dim points = x.dims()[axis];
@@ -133,7 +139,7 @@ Results mel_weights(Builder& b, const NodeView& node) {
 void add_signal_converters(Converters& table) {
   table.insert({
       {"HannWindow", cosine_window(0.5, 0.5, 0)},
-      {"HammingWindow", cosine_window(25.0 / 46, 21.0 / 46, 0)},
+      {"HammingWindow", hamming_window},
       {"BlackmanWindow", cosine_window(0.42, 0.5, 0.08)},
       {"DFT", dft},
       {"STFT", short_time_transform},

@@ -23,7 +23,7 @@ std::int64_t span_of(const Patches& window, std::size_t axis) {
   return (window.kernel[axis] - 1) * window.dilations[axis] + 1;
 }
 
-/// Without the pads that auto_pad asks for.
+/// Without the pads that auto_pad asks for. As in ONNX Runtime, that overrides a pool's own pads.
 Patches window_as_given(const NodeView& node, const Shape& kernel) {
   const std::size_t axes = kernel.size();
   Patches window{kernel, node.integers("strides", Shape(axes, 1)),
@@ -37,6 +37,8 @@ Patches window_as_given(const NodeView& node, const Shape& kernel) {
               suits(window.dilations, axes, 1) && suits(window.pads, 2 * axes, 0),
           "its strides, dilations or pads are out of range, or do not suit a kernel of {}",
           shown(kernel));
+  if (auto_pad(node) != "NOTSET" && node.origin().op_type.ends_with("Pool"))
+    window.pads.assign(2 * axes, 0);
   require(auto_pad(node) == "NOTSET" || window.pads == Shape(2 * axes, 0),
           "it has both pads and auto_pad '{}'", auto_pad(node));
   return window;
@@ -116,17 +118,25 @@ Results conv_transpose(Builder& b, const NodeView& node) {
 }
 
 Results causal_conv(Builder& b, const NodeView& node) {
+  node.refuse_attributes({"channels_last", "state_channels_last", "state_window", "state_length",
+                          "state_update_capacity", "input_channel_offset", "input_channels"});
   const Term x(b, node.input(0));
   const Shape kernel = kernel_of(node, x.dims(), b.shape(node.input(1)));
   require(kernel.size() == 1 && kernel[0] > 0, "it needs an input of rank 3");
+  const std::int64_t dilation = node.integer("dilation", 1);
+  require(dilation > 0 && dilation <= kMaxElements, "dilation is {}, which is out of range",
+          dilation);
+  const std::int64_t kept = (kernel[0] - 1) * dilation;
   const Term all = node.has_input(3) ? joined(b, 2, {node.input(3), x})
-                                     : x.with(padded(b, x, 2, kernel[0] - 1, 0, x.with(0)));
+                                     : x.with(padded(b, x, 2, kept, 0, x.with(0)));
+  if (x.dims()[2] == 0) return {x, all};
   Results operands{all, node.input(1)};
   if (node.has_input(2)) operands.push_back(node.input(2));
-  const Term y(b, b.add(graph::Conv{{kernel, {1}, {1}, {0, 0}}, x.dims()[1].pinned()}, operands));
+  const Term y(
+      b, b.add(graph::Conv{{kernel, {1}, {dilation}, {0, 0}}, x.dims()[1].pinned()}, operands));
   require(y.dims() == x.dims(), "the state or the weights do not suit the input");
   return {node.choice("activation", {"none", "silu", "swish"}) == "none" ? y : y.apply(kSilu),
-          all.slice(2, x.dims()[2], kernel[0] - 1)};
+          all.slice(2, x.dims()[2], kept)};
 }
 
 /// With ceil_mode a last window may reach past the pads, but it must start before the last one.
@@ -260,6 +270,7 @@ void add_window_converters(Converters& table) {
       {"Conv", conv},
       {"ConvTranspose", conv_transpose},
       {"CausalConvWithState", causal_conv},
+      {"com.microsoft.CausalConvWithState", causal_conv},
       {"AveragePool", average_pool},
       {"MaxPool", max_pool},
       {"MaxUnpool", max_unpool},

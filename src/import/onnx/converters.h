@@ -18,6 +18,9 @@ using Results = std::vector<ValueId>;
 using Converter = std::function<Results(Builder&, const NodeView&)>;
 using Converters = std::map<std::string, Converter>;
 
+/// `name` is as `operator_of` gives it.
+const Converter& converter_of(const std::string& name);
+
 /// That of a convolution.
 graph::Patches read_window(const NodeView& node, const Dims& input, const Shape& weights);
 
@@ -29,6 +32,8 @@ void add_attention_converters(Converters& table);
 void add_contrib_converters(Converters& table);
 void add_contrib_attention_converters(Converters& table);
 void add_quantized_converters(Converters& table);
+void add_qoperator_converters(Converters& table);
+void add_packing_converters(Converters& table);
 void add_einsum_converter(Converters& table);
 void add_activation_converters(Converters& table);
 void add_norm_converters(Converters& table);

@@ -7,6 +7,7 @@
 
 #include "import/onnx/conversion.h"
 #include "import/onnx/model_file.h"
+#include "import/onnx/narrow_values.h"
 #include "import/onnx/node_view.h"
 #include "import/onnx/schema.h"
 #include "support/error.h"
@@ -29,8 +30,14 @@ void refuse_unsupported(const std::vector<SourceNode>& nodes) {
     const std::string name = operator_of(node.proto);
     if (!has_converter(name)) unsupported.push_back({origin_of(node.proto).name, name});
   });
-  require(unsupported.empty(), "the model uses unsupported operators:{}",
-          list_by_operator(unsupported));
+  const bool is_classical = std::ranges::any_of(unsupported, [](const graph::Origin& node) {
+    return node.op_type.starts_with("ai.onnx.ml.");
+  });
+  require(unsupported.empty(), "the model uses unsupported operators:{}{}",
+          list_by_operator(unsupported),
+          is_classical ? "\n  note: tilewright runs neural networks, and leaves out all of "
+                         "ai.onnx.ml, such as trees and SVMs\n  help: ONNX Runtime runs them"
+                       : "");
 }
 
 graph::InputSpec read_input(const proto::ValueInfoProto& info) {
@@ -134,6 +141,7 @@ void Model::take_apart(const DataFolder& folder, OpenFiles* open) {
   for_each_node(nodes, [](const SourceNode& node) {
     in_context([&] { return to_string(origin_of(node.proto)); }, [&] { check_form(node); });
   });
+  hoist_narrow_constants(nodes, graph);
   contents_->nodes = in_running_order(std::move(nodes));
   const auto unused = drop_unused_weights(graph, contents_->nodes);
   require_memory_for_external_data(graph, contents_->nodes);
@@ -141,13 +149,19 @@ void Model::take_apart(const DataFolder& folder, OpenFiles* open) {
     in_context([&] { return to_string(origin_of(node.proto)); },
                [&] { embed_external_data(node.proto, folder); });
   });
+  NarrowTensors narrow;
   for (proto::TensorProto& weight : *graph.mutable_initializer()) {
     const std::string name = weight.name();
-    contents_->weights[name] =
-        in_context([&] { return fmt::format("weight '{}'", name); },
-                   [&] { return read_tensor(std::move(weight), folder, open); });
+    const auto read = [&] {
+      if (NarrowType::of(weight.data_type()))
+        narrow.insert_or_assign(name, NarrowTensor(std::move(weight), folder));
+      else
+        contents_->weights[name] = read_tensor(std::move(weight), folder, open);
+    };
+    in_context([&] { return fmt::format("weight '{}'", name); }, read);
   }
   for (const auto& info : graph.input()) {
+    if (narrow.contains(info.name())) continue;  // No array could replace it.
     // Before IR 4 every weight had to be listed as an input, and none could be replaced.
     const bool has_default =
         contents_->weights.contains(info.name()) || unused.contains(info.name());
@@ -163,6 +177,7 @@ void Model::take_apart(const DataFolder& folder, OpenFiles* open) {
     require(!graph::is_question(info.name()), "an output's name starts with a null character");
     contents_->outputs.push_back(info.name());
   }
+  add_narrow_weights(*contents_, std::move(narrow));
 }
 
 const std::vector<graph::InputSpec>& Model::inputs() const { return contents_->inputs; }

@@ -26,10 +26,18 @@ class NodeView : public Attributes {
   NodeView(const proto::NodeProto& node, std::vector<std::optional<ValueId>> operands, int opset,
            const graph::Builder& builder, FoldBudget& budget);
 
+  /// The same node with other operands, for the converter of another operator.
+  NodeView with(std::vector<std::optional<ValueId>> operands, int opset) const {
+    return {node_, std::move(operands), opset, builder_, budget_};
+  }
+
   graph::Origin origin() const;
   int input_count() const { return static_cast<int>(operands_.size()); }
   bool has_input(int index) const { return index < input_count() && operands_[index]; }
   ValueId input(int index) const;
+  std::optional<ValueId> optional_input(int index) const {
+    return index < input_count() ? operands_[index] : std::nullopt;
+  }
   std::vector<ValueId> inputs() const;
   /// An operand that decides a shape, and so must be known. Throws NeedsValue.
   Tensor constant(int index) const;

@@ -8,7 +8,7 @@
 namespace tw::onnx {
 
 inline constexpr int kOldestOpset = 7;
-inline constexpr int kNewestOpset = 28;
+inline constexpr int kNewestOpset = 29;
 
 struct SourceNode {
   proto::NodeProto proto;

@@ -49,9 +49,14 @@ struct Schema {
     bool required = false;
   };
   std::vector<Input> inputs;
-  bool repeats = false;
+  std::size_t repeats = 0;  // How many of the last inputs may come again.
   std::map<std::string, AttributeForm> attributes;
   std::int64_t most_outputs = 1;
+
+  const Input& input(std::size_t index) const {
+    const std::size_t once = inputs.size() - repeats;
+    return inputs.at(index < once || repeats == 0 ? index : once + (index - once) % repeats);
+  }
 };
 
 std::vector<std::string> words_of(std::string_view text) {
@@ -60,8 +65,12 @@ std::vector<std::string> words_of(std::string_view text) {
 }
 
 Schema parse_row(const SchemaRow& row, const Schema* earlier) {
-  Schema schema{{}, row.inputs.ends_with("..."), {}, row.most_outputs};
+  Schema schema{{}, row.inputs.ends_with("...") ? 1U : 0U, {}, row.most_outputs};
   for (const std::string& text : words_of(row.inputs)) {
+    if (text.starts_with("...")) {
+      schema.repeats = std::stoul(text.substr(3));
+      break;
+    }
     const std::string word = text.substr(0, text.find_first_of("?."));
     const std::string name = kTypeClasses.contains(word) ? word : word.substr(0, word.size() - 1);
     schema.inputs.push_back({word, &kTypeClasses.at(name), text.find('?') != std::string::npos});
@@ -135,12 +144,11 @@ void check_form(const SourceNode& node) {
   require(proto.input_size() <= kLongestList && proto.output_size() <= kLongestList,
           "it is past the limit of {} inputs or outputs", kLongestList);
   const int declared = static_cast<int>(schema.inputs.size());
-  require(schema.repeats || proto.input_size() <= declared,
+  require(schema.repeats > 0 || proto.input_size() <= declared,
           "it has {} inputs, but takes at most {} in opset {}", proto.input_size(), declared,
           node.opset);
   for (int i = 0; i < std::max(declared, proto.input_size()); ++i) {
-    require(schema.inputs[std::min(i, declared - 1)].optional ||
-                (i < proto.input_size() && !proto.input(i).empty()),
+    require(schema.input(i).optional || (i < proto.input_size() && !proto.input(i).empty()),
             "input {} is missing", i);
   }
   require(proto.output_size() >= 1 && proto.output_size() <= schema.most_outputs,
@@ -150,12 +158,9 @@ void check_form(const SourceNode& node) {
 
 void check_types(const SourceNode& node, std::span<const std::optional<DType>> inputs) {
   const Schema& schema = schema_of(node);
-  const auto form_of = [&](std::size_t i) -> const Schema::Input& {
-    return schema.inputs[std::min(i, schema.inputs.size() - 1)];
-  };
   for (std::size_t i = 0; i < inputs.size(); ++i) {
     if (!inputs[i]) continue;
-    const std::vector<DType>& allowed = *form_of(i).types;
+    const std::vector<DType>& allowed = *schema.input(i).types;
     if (std::ranges::count(allowed, *inputs[i]) == 0) {
       std::vector<std::string_view> names(allowed.size());
       std::ranges::transform(allowed, names.begin(), [](DType dtype) { return name_of(dtype); });
@@ -163,7 +168,7 @@ void check_types(const SourceNode& node, std::span<const std::optional<DType>> i
            names.size() > 1 ? "one of " : "", fmt::join(names, ", "));
     }
     std::size_t first = 0;
-    while (!inputs[first] || form_of(first).word != form_of(i).word) ++first;
+    while (!inputs[first] || schema.input(first).word != schema.input(i).word) ++first;
     require(inputs[first] == inputs[i], "inputs {} and {} are {} and {}, which do not mix", first,
             i, name_of(*inputs[first]), name_of(*inputs[i]));
   }

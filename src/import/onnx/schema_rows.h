@@ -10,8 +10,9 @@ namespace tw::onnx {
 /// opsets 8 and 11 is taken from 7.
 ///
 /// An input is a class of types from kTypeClasses. Inputs of one word have one type, so a digit
-/// sets one apart. `?` makes it optional, and `...` repeats it. The classes are those of the newest
-/// opset, since a type that came later means the same in an earlier one.
+/// sets one apart. `?` makes it optional, and `...` repeats it. A last word `...N` repeats the N
+/// before it. The classes are those of the newest opset, since a type that came later means the
+/// same in an earlier one.
 ///
 /// An attribute is NAME:TYPE, with `!` if it is required. A leading `+` keeps those of the earlier
 /// row.

@@ -17,6 +17,13 @@ inline Converter formula(std::function<Term(Term x, const NodeView& node)> spell
   };
 }
 
+/// In float32, with extents of 1 from the axis on. An RMS norm's mean is 0.
+struct NormStatistics {
+  Term mean;
+  Term inverse_deviation;
+};
+NormStatistics statistics_of(Term x, const graph::Norm& op, int axis);
+
 /// The logarithm of Softmax, along the last axis.
 Term log_softmax(Term x);
 
