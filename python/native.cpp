@@ -6,6 +6,7 @@
 #include <atomic>
 
 #include "bindings.h"
+#include "outer/executor.h"
 
 namespace tw::python {
 namespace {
@@ -168,6 +169,7 @@ void bind_session(nb::module_& module) {
       .def_prop_rw(
           "is_set", [](const StopFlag& flag) { return flag.is_set.load(); },
           [](StopFlag& flag, bool value) { flag.is_set = value; });
+  module.def("seed_new_sessions", outer::seed_new_sessions, "seed"_a);
   nb::class_<Session>(module, "Session")
       .def("__init__", load, "model"_a, "target"_a, "threads"_a, "cached_shapes"_a, "profile"_a,
            "precision"_a.none(), "tiles"_a.none(), "effort"_a.none(), "calibration"_a.none(),

@@ -17,6 +17,10 @@ struct Draws {
   std::uint64_t run = 0;
 };
 
+/// For a new session: by chance, or what `seed_new_sessions` last gave in this process.
+Draws first_draws();
+void seed_new_sessions(std::uint64_t seed);
+
 /// What a target throws for a model whose graph depends on the value of this tensor.
 struct Undecided {
   std::string tensor;

@@ -1,5 +1,8 @@
 #include <algorithm>
+#include <atomic>
+#include <random>
 
+#include "outer/executor.h"
 #include "outer/operators.h"
 #include "support/error.h"
 #include "support/interrupt.h"
@@ -7,6 +10,9 @@
 
 namespace tw::outer {
 namespace {
+
+std::atomic<std::uint64_t> process_seed = 0;
+std::atomic<bool> has_process_seed = false;  // Set after the seed, which it publishes.
 
 /// `logits` is [batch, classes].
 Tensor draw_classes(const onnx::Attributes& node, const Tensor& logits, Rng& rng) {
@@ -50,6 +56,13 @@ void draw_into(std::span<float> values, const std::string& type, const onnx::Att
 }
 
 }  // namespace
+
+Draws first_draws() { return {has_process_seed ? process_seed.load() : std::random_device()()}; }
+
+void seed_new_sessions(std::uint64_t seed) {
+  process_seed = seed;
+  has_process_seed = true;
+}
 
 Tensor draw(const std::string& type, const onnx::Attributes& node, onnx::HostOperands in,
             Rng& rng) {

@@ -1,8 +1,12 @@
 """tilewright.ort: one script runs under both imports, and must see the same."""
 
+import os
 import queue
 import random
+import subprocess
+import sys
 import threading
+from pathlib import Path
 
 import numpy as np
 import onnx
@@ -11,7 +15,7 @@ import pytest
 from onnx import helper, numpy_helper
 
 import tilewright.ort
-from models import encoder, tokens
+from models import Net, encoder, tokens
 from test_outer import endless
 from tilewright.ort.capi.onnxruntime_pybind11_state import InvalidArgument
 
@@ -303,3 +307,51 @@ def test_run_async_raises_or_calls_back():
     start(names, feed)
     names[0], feed["x"][0] = "z", 5
     assert calls.get(timeout=30) == ([[-1]], "mine", "")
+
+
+def uses_of_a_value(ort):
+    array = np.float32([[1, 2, 3]])
+    value = ort.OrtValue.ortvalue_from_numpy(array)
+    ort.OrtValue.from_dlpack(array).update_inplace(ort.OrtValue.ortvalue_from_numpy(array + 1))
+    numbered = [ort.OrtValue.ortvalue_from_shape_and_type([2], code) for code in (1, 3, 7, 9, 10)]
+    numbered.append(ort.OrtValue.ortvalue_from_numpy_with_onnx_type(np.uint16([15360]), 10))
+    return (
+        [np.asarray(value).tolist(), np.from_dlpack(value).tolist(), numbered[-1].numpy().tolist()],
+        [np.shares_memory(x, array) for x in (np.asarray(value), np.array(value))],
+        np.asarray(value, np.int64).dtype,
+        [value.data_ptr() == array.ctypes.data, value.tensor_size_in_bytes(), value.has_value()],
+        [value.is_sparse_tensor(), value.is_tensor_sequence()],
+        [(each.element_type(), each.data_type()) for each in numbered],
+    )
+
+
+def test_a_value_is_used_alike():
+    assert uses_of_a_value(tilewright.ort) == uses_of_a_value(onnxruntime)
+
+
+def test_options_within_a_model_are_refused_only_if_it_has_some():
+    model = encoder()
+    tilewright.ort.InferenceSession(model.SerializeToString(), read_config_from_model=True)
+    helper.set_model_props(model, {"ort_config": "{}"})
+    tilewright.ort.InferenceSession(model.SerializeToString(), read_config_from_model=False)
+    with pytest.raises(tilewright.Error, match="ort_config"):
+        tilewright.ort.InferenceSession(model.SerializeToString(), read_config_from_model=True)
+
+
+def test_a_seed_decides_the_draws_of_later_sessions(tmp_path):
+    """In a new process, since nothing takes a seed back."""
+    net = Net()
+    onnx.save(net.model(net.RandomNormal(shape=[4])), tmp_path / "noise.onnx")
+    code = """if True:
+        import sys, tilewright.ort as ort
+        ort.preload_dlls()
+        for seed in (7, -1, 7):
+            ort.set_seed(seed)
+            session = ort.InferenceSession(sys.argv[1])
+            print(session.run(None, {}), session.run(None, {}), sep="\\n")
+    """
+    environment = os.environ | {"PYTHONPATH": str(Path(tilewright.__file__).parents[1])}
+    command = [sys.executable, "-c", code, tmp_path / "noise.onnx"]
+    draws = subprocess.check_output(command, env=environment).splitlines()
+    assert len(set(draws)) == 4
+    assert draws[4:] == draws[:2]

@@ -8,6 +8,9 @@ An option that would change results is honoured or refused. Those that only tune
 speed or logging are accepted, and do nothing.
 """
 
+import operator
+
+from .._native import seed_new_sessions
 from ._install import install
 from ._options import (
     ExecutionMode,
@@ -33,13 +36,17 @@ __all__ = [
     "SessionOptions",
     "__version__",
     "disable_telemetry_events",
+    "enable_telemetry_events",
     "get_all_providers",
     "get_available_providers",
+    "get_build_info",
     "get_device",
     "get_version_string",
     "install",
+    "preload_dlls",
     "set_default_logger_severity",
     "set_default_logger_verbosity",
+    "set_seed",
 ]
 
 # That of the interface, since clients compare it with the release that they need.
@@ -48,6 +55,21 @@ __version__ = "1.32.0+tilewright"
 
 def get_version_string() -> str:
     return __version__
+
+
+def get_build_info() -> str:
+    return f"ORT Build Info: {__version__}"
+
+
+def set_seed(seed: int) -> None:
+    """Each later session of this process draws the same series of random values."""
+    seed_new_sessions(operator.index(seed) % 2**64)
+
+
+def preload_dlls(
+    cuda: bool = True, cudnn: bool = True, msvc: bool = True, directory: str | None = None
+) -> None:
+    """The cpu target needs no further libraries."""
 
 
 def get_available_providers() -> list[str]:
@@ -72,3 +94,6 @@ def set_default_logger_verbosity(level: int) -> None:
 
 def disable_telemetry_events() -> None:
     """There is no telemetry."""
+
+
+enable_telemetry_events = disable_telemetry_events

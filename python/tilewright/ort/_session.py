@@ -15,7 +15,7 @@ from .. import _session
 from .._native import DType, Error, TensorInfo
 from ._options import RunOptions, SessionOptions, refuse
 from ._providers import PROVIDER, ProviderOptions, Providers, cpu_options, session_arguments
-from ._values import IOBinding, OrtValue, held
+from ._values import ElementType, IOBinding, OrtValue, held
 
 _NO_VERSION = 2**63 - 1
 
@@ -51,6 +51,7 @@ class InferenceSession:
         *,
         disabled_optimizers: Sequence[str] | None = None,
         enable_fallback: bool = True,
+        read_config_from_model: bool = False,
     ) -> None:
         options = self._options = sess_options or SessionOptions()
         if options.optimized_model_filepath:
@@ -66,6 +67,8 @@ class InferenceSession:
             profile=options.enable_profiling,
             **session_arguments(self._provider_options),
         )
+        if read_config_from_model and "ort_config" in self.get_modelmeta().custom_metadata_map:
+            refuse("the options in a model's ort_config")
         native = self._inner._session
         self._inputs = {info.name: info for info in native.inputs() + native.inputs_with_defaults()}
 
@@ -102,6 +105,11 @@ class InferenceSession:
             arguments = {**self._inner._arguments, **arguments}
             self._inner = _session.InferenceSession(**arguments)
         self._provider_options = options
+
+    def create_ortvalue_from_shape_and_type(
+        self, shape: Sequence[int], element_type: ElementType, device_type: str, device_id: int = 0
+    ) -> OrtValue:
+        return OrtValue.ortvalue_from_shape_and_type(shape, element_type, device_type)
 
     def disable_fallback(self) -> None:
         """There is only one provider."""

@@ -1,6 +1,7 @@
 """OrtValue and IOBinding, for arrays in this process's memory."""
 
 import copy
+from collections.abc import Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -8,6 +9,32 @@ from numpy.typing import DTypeLike, NDArray
 
 from .._native import Error
 from ._options import refuse
+
+ElementType = DTypeLike | int
+
+# By ONNX's numbers for them.
+_DTYPES = {
+    1: "float32",
+    2: "uint8",
+    3: "int8",
+    4: "uint16",
+    5: "int16",
+    6: "int32",
+    7: "int64",
+    9: "bool",
+    10: "float16",
+    11: "float64",
+    12: "uint32",
+    13: "uint64",
+}
+
+
+def _dtype_of(element_type: ElementType) -> np.dtype[Any]:
+    if not isinstance(element_type, int):
+        return np.dtype(element_type)
+    if element_type not in _DTYPES:
+        refuse(f"a value of ONNX's element type {element_type}, which NumPy lacks")
+    return np.dtype(_DTYPES[element_type])
 
 
 def _require_cpu(device: str) -> None:
@@ -34,16 +61,46 @@ class OrtValue:
 
     @staticmethod
     def ortvalue_from_numpy(
-        array: NDArray[Any], device_type: str = "cpu", device_id: int = 0
+        array: NDArray[Any], device_type: str = "cpu", device_id: int = 0, vendor_id: int = -1
     ) -> "OrtValue":
         _require_cpu(device_type)
         return OrtValue(array)
 
     @staticmethod
     def ortvalue_from_shape_and_type(
-        shape: list[int], element_type: DTypeLike, device_type: str = "cpu", device_id: int = 0
+        shape: Sequence[int],
+        element_type: ElementType,
+        device_type: str = "cpu",
+        device_id: int = 0,
+        vendor_id: int = -1,
     ) -> "OrtValue":
-        return OrtValue.ortvalue_from_numpy(np.zeros(shape, element_type), device_type)
+        return OrtValue.ortvalue_from_numpy(np.zeros(shape, _dtype_of(element_type)), device_type)
+
+    @staticmethod
+    def ortvalue_from_numpy_with_onnx_type(
+        data: NDArray[Any], onnx_element_type: int
+    ) -> "OrtValue":
+        """The array's bits are read as that type."""
+        dtype = _dtype_of(onnx_element_type)
+        if dtype.itemsize != data.itemsize:
+            raise Error(f"{_describe(data)} cannot be read as {dtype}, which has another size")
+        return OrtValue(data.view(dtype))
+
+    @staticmethod
+    def from_dlpack(data: Any) -> "OrtValue":
+        return OrtValue(np.from_dlpack(data))
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        array = np.array(self.numpy(), dtype) if copy else np.asarray(self.numpy(), dtype)
+        if copy is False and array.dtype != self.numpy().dtype:
+            raise Error(f"{_describe(self.numpy())} cannot become {array.dtype} without a copy")
+        return array
+
+    def __dlpack__(self, **options: Any) -> Any:
+        return self.numpy().__dlpack__(**options)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return self.numpy().__dlpack_device__()
 
     def numpy(self) -> NDArray[Any]:
         if self._array is None:
@@ -57,11 +114,30 @@ class OrtValue:
         name = self.numpy().dtype.name
         return f"tensor({ {'float32': 'float', 'float64': 'double'}.get(name, name) })"
 
+    def element_type(self) -> int:
+        for number, name in _DTYPES.items():
+            if name == self.numpy().dtype.name:
+                return number
+        refuse(f"a value of {self.numpy().dtype}")
+
+    def data_ptr(self) -> int:
+        return self.numpy().ctypes.data
+
+    def tensor_size_in_bytes(self) -> int:
+        return self.numpy().nbytes
+
     def device_name(self) -> str:
         return "cpu"
 
     def is_tensor(self) -> bool:
         return self._array is not None
+
+    has_value = is_tensor
+
+    def is_sparse_tensor(self) -> bool:
+        return False
+
+    is_tensor_sequence = is_sparse_tensor
 
     def update_inplace(self, values: "NDArray[Any] | OrtValue") -> None:
         """The shapes may differ, if they have as many elements."""

@@ -1,7 +1,6 @@
 #include "driver/tiled/tiled_backend.h"
 
 #include <algorithm>
-#include <random>
 
 #include "driver/core/pasteable.h"
 #include "report/cpu_page.h"
@@ -63,7 +62,7 @@ TiledBackend::TiledBackend(const ModelFile& model, const Options& options)
   if (!outer_) return;
   require(!options.skip_padding, "padding cannot be skipped in a model that has:{}",
           list_by_operator(outer_->own_nodes()));
-  draws_.session = std::random_device()();
+  draws_ = outer::first_draws();
 }
 
 void TiledBackend::run_in_pieces_from_now_on(const outer::Undecided& reason) {
