@@ -5,6 +5,7 @@
 #include <tilewright/generator.h>
 
 #include "bindings.h"
+#include "driver/core/export_folder.h"
 #include "generate/sampling_options.h"
 #include "import/hub/checkpoint.h"
 #include "io/gguf.h"
@@ -170,6 +171,7 @@ void bind_generator(nb::module_& module) {
       .value("int8", WeightPrecision::kInt8)
       .value("int4", WeightPrecision::kInt4);
   module.def("check_decoder_config", hub::check_decoder_config, "folder"_a);
+  module.def("choose_export", driver::choose_export, "files"_a);
   module.def("is_gguf", is_gguf, "path"_a);
   module.def(
       "gguf_metadata",

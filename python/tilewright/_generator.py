@@ -32,9 +32,12 @@ def fetch_decoder(model: ModelName | ModelFiles, revision: str | None = None) ->
     """A model on the Hub is downloaded, but only if its configuration is one that can run."""
     files = find_model(model, revision)
     if os.path.isdir(files.path):
-        _native.check_decoder_config(Path(files.path))
-        files.fetch("generation_config.json", *TOKENIZER_FILES)
-        files.fetch_weights("save it with transformers, or give the path of its ONNX file")
+        export = files.export_files()
+        if not export:
+            _native.check_decoder_config(Path(files.path))
+        files.fetch("generation_config.json", *TOKENIZER_FILES, *export)
+        if not export:
+            files.fetch_weights("save it with transformers, or export it to ONNX")
     return files
 
 
@@ -78,7 +81,7 @@ class Generator:
         """Loads a model.
 
         Args:
-            model: A folder with config.json and safetensors, its Hub name, a GGUF file, its name
+            model: A folder with safetensors or an ONNX export, its Hub name, a GGUF file, its name
                 on the Hub as "OWNER/REPOSITORY/FILE.gguf", a decoder's ONNX file, or
                 "builtin:NAME".
             target: This machine's cores, its GPU, or the simulated chip.

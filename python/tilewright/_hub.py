@@ -6,7 +6,7 @@ import re
 from pathlib import Path
 from typing import Any
 
-from ._native import Error, is_gguf
+from ._native import Error, choose_export, is_gguf
 
 ModelName = str | os.PathLike[str]
 
@@ -90,6 +90,21 @@ class ModelFiles:
         )
         self.fetch(*TOKENIZER_FILES)
 
+    def names(self) -> set[str]:
+        """Those of its files, as far down as an exporter puts them."""
+        found = [*self.folder.glob("*"), *self.folder.glob("onnx/*")]
+        return {str(path.relative_to(self.folder)) for path in found}
+
+    def export_files(self) -> list[str]:
+        """Those of the ONNX decoder that it has in place of safetensors, if it has one."""
+        names = sorted(self.names())
+        # A name that is not UTF-8 is none of an exporter's.
+        export = choose_export([name for name in names if name.isprintable()])
+        if export is None:
+            return []
+        # Its external data is named after it.
+        return [name for name in names if name.startswith(export) or name == "genai_config.json"]
+
     def weights_name(self) -> str:
         """That of the safetensors file, or of the index of its shards."""
         whole, index = "model.safetensors", "model.safetensors.index.json"
@@ -154,6 +169,9 @@ class _Repository(ModelFiles):
 
     def has(self, name: str) -> bool:
         return name in self._listed or super().has(name)
+
+    def names(self) -> set[str]:
+        return self._listed | super().names()
 
     def fetch(self, *names: str) -> None:
         for name in names:

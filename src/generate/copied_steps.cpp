@@ -1,6 +1,8 @@
 #include "generate/copied_steps.h"
 
+#include "support/agreement.h"
 #include "support/error.h"
+#include "support/random.h"
 
 namespace tw::generate {
 
@@ -21,10 +23,36 @@ Tensor CopiedSteps::extend(CopiedPast& past, TokenSpan tokens, const driver::Pol
     }
   }
   const NamedTensors outputs = backend_.run(inputs, {.poll = poll});
+  CopiedPast longer{{tokens.begin(), tokens.end()}, {}};
   for (const auto& carried : signature_.cache())
-    past.tensors[carried.past] = outputs.at(carried.present).cast(inputs.at(carried.past).dtype());
-  past.tokens.assign(tokens.begin(), tokens.end());
+    longer.tensors[carried.past] =
+        outputs.at(carried.present).cast(inputs.at(carried.past).dtype());
+  past = std::move(longer);  // Only now, so that an interruption leaves the old one whole.
   return outputs.at(signature_.logits());
+}
+
+Tokens CopiedSteps::trial_text() const {
+  Rng rng(0);
+  Tokens tokens(passes::Export::kCheckedTokens);
+  for (std::int64_t& token : tokens)
+    token = rng.integer(0, std::min<std::int64_t>(signature_.vocabulary(), 1000) - 1);
+  return tokens;
+}
+
+bool CopiedSteps::continues_with_many_tokens(const driver::Poll& poll) {
+  if (!signature_.a_state()) return true;
+  if (continues_with_many_tokens_) return *continues_with_many_tokens_;
+  const Tokens text = trial_text();
+  const auto last_row = [&](CopiedPast& past) {
+    const Tensor logits = extend(past, text, poll);
+    return logits.part(logits.count() - signature_.vocabulary(), signature_.vocabulary());
+  };
+  CopiedPast none;
+  CopiedPast half;
+  extend(half, TokenSpan(text).first(text.size() / 2), poll);
+  // It is strict, since a needless no costs only time.
+  continues_with_many_tokens_ = !compare(last_row(half), last_row(none)).shortfall(0.999999);
+  return *continues_with_many_tokens_;
 }
 
 Tensor CopiedSteps::step(CopiedPast& past, TokenSpan text, std::int64_t wanted,
@@ -36,7 +64,8 @@ Tensor CopiedSteps::step(CopiedPast& past, TokenSpan text, std::int64_t wanted,
     const std::int64_t known = std::ssize(past.tokens);
     std::int64_t end = gives_last_logits_only_ ? next_wanted + 1 : length;
     if (!signature_.takes_many_tokens(known > 0)) end = known + 1;
-    if (known > 0 && !switches_.keeps_cache(known, end)) {
+    if (known > 0 && (!switches_.keeps_cache(known, end) ||
+                      (end > known + 1 && !continues_with_many_tokens(poll)))) {
       past = {};
       continue;
     }

@@ -29,7 +29,12 @@ class CopiedSteps {
   /// That past if the text starts with it, and otherwise an empty one.
   CopiedPast past_for(TokenSpan text);
 
+  /// Export::kCheckedTokens tokens, on which to compare two ways of running the model.
+  Tokens trial_text() const;
+
  private:
+  /// Some exports take several tokens for a prompt, and so start from an empty state.
+  bool continues_with_many_tokens(const driver::Poll& poll);
   /// Gives the logits of the last tokens, or of only the very last if the model keeps no more.
   Tensor extend(CopiedPast& past, TokenSpan tokens, const driver::Poll& poll);
 
@@ -37,6 +42,7 @@ class CopiedSteps {
   const ExportSignature& signature_;
   LengthSwitches& switches_;
   CopiedPast kept_;
+  std::optional<bool> continues_with_many_tokens_;
   bool gives_last_logits_only_ = false;
 };
 

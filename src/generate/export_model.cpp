@@ -5,7 +5,6 @@
 #include "passes/passes.h"
 #include "support/agreement.h"
 #include "support/error.h"
-#include "support/random.h"
 
 namespace tw::generate {
 
@@ -15,7 +14,12 @@ using passes::Unpageable;
 ExportModel::ExportModel(const std::string& path, const driver::Options& options)
     : backend_({path}, options),
       signature_(in_context([&] { return fmt::format("'{}' cannot generate", path); },
-                            [&] { return ExportSignature(backend_.source()); })),
+                            [&] {
+                              return ExportSignature(backend_.source(),
+                                                     [this](const NamedTensors& inputs) {
+                                                       return backend_.run(inputs, {});
+                                                     });
+                            })),
       switches_(backend_.source(), signature_, backend_.engine()),
       copied_(backend_, signature_, switches_) {}
 
@@ -33,6 +37,9 @@ std::unique_ptr<graph::Decoder> ExportModel::paged_decoder() {
 Export ExportModel::import_for_paging() {
   if (signature_.cache().empty())
     throw Unpageable{"it has no past, so each step runs the whole text"};
+  if (const auto state = signature_.a_state())
+    throw Unpageable{fmt::format("'{}' is a state of fixed size", *state)};
+  if (signature_.has_loops()) throw Unpageable{"it has loops, sequences or random values"};
   const ExportSignature::Sizes example{Export::kExampleBatch, 1, Export::kExamplePast};
   const std::optional<graph::Graph> imported =
       backend_.source().import_symbolic(signature_.types(example), signature_.decisions(example));
@@ -68,10 +75,7 @@ Export ExportModel::import_for_paging() {
 
 void ExportModel::compare_first_steps(PagedSteps& paged, PagePool& pool) {
   constexpr std::int64_t kCount = Export::kCheckedTokens;
-  Rng rng(0);
-  Tokens tokens(kCount);
-  for (std::int64_t& token : tokens)
-    token = rng.integer(0, std::min<std::int64_t>(vocabulary(), 1000) - 1);
+  const Tokens tokens = copied_.trial_text();
   CopiedPast past;
   const Tensor wanted = copied_.step(past, tokens, kCount, {});
   PagePool::Sequence pages(pool, {}, 0);

@@ -22,7 +22,8 @@ LengthSwitches::LengthSwitches(const driver::ModelSource& source, const ExportSi
       signature_(signature),
       engine_(engine),
       roles_{{signature.tokens()}, {}, {}},
-      can_compare_(!signature.cache().empty() && signature.takes_many_tokens(false)) {
+      can_compare_(!signature.cache().empty() && signature.takes_many_tokens(false) &&
+                   !signature.has_loops()) {
   for (const auto& [past, present] : signature.cache()) {
     roles_.data.insert(past);
     roles_.presents.insert(present);
@@ -79,7 +80,7 @@ LengthSwitches::Run LengthSwitches::find(const Sizes& sizes, const graph::Decisi
 
 LengthSwitches::Run LengthSwitches::run_at(std::int64_t past, std::int64_t fresh) {
   const Sizes sizes{1, fresh, past};
-  for (graph::Decisions made;;) {
+  for (graph::Decisions made = signature_.constants();;) {
     Run run = find(sizes, made);
     Path& path = *run.path;
     if (!path.question) return run;
@@ -115,15 +116,17 @@ std::vector<Tensor> LengthSwitches::operands(const Run& run, bool with_masks) co
   return reference::run(graph, inputs);
 }
 
-/// The two runs have the same past, and the second has more new tokens.
-bool LengthSwitches::agree(const Run& shorter, const Run& longer, bool compares_masks) const {
+/// The two runs have the same past, and the second has more new tokens. `alike` is that second one,
+/// or another of its total length, whose steps stand in for its own.
+bool LengthSwitches::agree(const Run& shorter, const Run& longer, const Run& alike,
+                           bool compares_masks) const {
   const auto is_start = [&](const Tensor& a, const Tensor& b) {
     return passes::is_start_of(a, shorter.sizes.past + shorter.sizes.fresh, b,
                                longer.sizes.past + longer.sizes.fresh);
   };
-  if (shorter.path != longer.path) {
+  if (shorter.path != alike.path) {
     const passes::CacheRecipe& a = shorter.path->recipe;
-    const passes::CacheRecipe& b = longer.path->recipe;
+    const passes::CacheRecipe& b = alike.path->recipe;
     if (a.steps != b.steps || !std::ranges::equal(a.constants, b.constants, is_start)) return false;
     compares_masks = true;
   }
@@ -138,7 +141,7 @@ bool LengthSwitches::switches_on_new_tokens(std::int64_t length) {
   std::optional<bool>& is_as_for_short_texts = whole.path->is_as_for_short_texts;
   if (!whole.values || is_as_for_short_texts == true) return false;
   if (whole.path == run_at(length, kFew).path) return false;  // Of the same total.
-  if (!is_as_for_short_texts) is_as_for_short_texts = agree(run_at(kFew, kFew), whole, true);
+  if (!is_as_for_short_texts) is_as_for_short_texts = agree(run_at(kFew, kFew), whole, whole, true);
   return !*is_as_for_short_texts;
 }
 
@@ -147,8 +150,12 @@ bool LengthSwitches::keeps_cache(std::int64_t from, std::int64_t to, bool compar
   const std::int64_t past = from - kFew;
   if (past < kFew) return false;
   try {
-    return agree(run_at(past, kFew), run_at(past, to - past), compares_masks) &&
-           !switches_on_new_tokens(to);
+    const Run shorter = run_at(past, kFew);
+    const Run longer = run_at(past, to - past);
+    // A recurrence is unrolled, so its steps differ with the number of new tokens in any case.
+    if (signature_.a_state())
+      return agree(shorter, longer, run_at(to - kFew, kFew), compares_masks);
+    return agree(shorter, longer, longer, compares_masks) && !switches_on_new_tokens(to);
   } catch (const Error&) {  // If the model cannot take that length, running it will say why.
     return false;
   }

@@ -50,7 +50,7 @@ class LengthSwitches {
   Run run_at(std::int64_t past, std::int64_t fresh);
   graph::Graph specialized(const graph::Graph& graph, const Run& run) const;
   std::vector<Tensor> operands(const Run& run, bool with_masks) const;
-  bool agree(const Run& shorter, const Run& longer, bool compares_masks) const;
+  bool agree(const Run& shorter, const Run& longer, const Run& alike, bool compares_masks) const;
   bool switches_on_new_tokens(std::int64_t length);
 
   const driver::ModelSource& source_;

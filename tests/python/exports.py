@@ -247,7 +247,9 @@ def runner(model):
     options.intra_op_num_threads, options.log_severity_level = 1, 4
     session = onnxruntime.InferenceSession(model.SerializeToString(), options)
     types = {each.name: each.type.tensor_type.elem_type for each in model.graph.input}
-    empty = np.zeros((1, SHARED, 0, SIZE), helper.tensor_dtype_to_np_dtype(types["state0"]))
+    empty = np.zeros((1, SHARED, 0, SIZE), helper.tensor_dtype_to_np_dtype(types.get("state0", 1)))
+    # Any other input is a state of fixed size, which only a run with no pasts may have.
+    shapes = {each.name: [1, *each.shape[1:]] for each in session.get_inputs()}
 
     def run(text, pasts=None):
         pasts = pasts or [empty] * 2 * LAYERS
@@ -258,6 +260,7 @@ def runner(model):
             "position_ids": np.arange(past, len(text))[None],
             "use_cache_branch": np.array([past > 0]),
         }
+        feed |= {name: np.zeros(shapes[name], np.float32) for name in types if name not in feed}
         logits, *presents = session.run(None, {name: feed[name] for name in types})[::-1]
         return logits[0], presents
 

@@ -11,11 +11,13 @@ from pathlib import Path
 from urllib.parse import urlparse
 
 import numpy as np
+import onnx
 import pytest
 
 import tilewright
 from checkpoints import write_folder
 from encoders import write_encoder
+from exports import Plain
 from ggufs import write_case
 
 
@@ -102,6 +104,19 @@ def test_only_what_is_needed_is_fetched_and_only_once(hub, tmp_path):
         assert hub.evaluate(call, offline) == tokens_of(folder)
         assert sorted(hub.fetched) == sorted(needed)
     assert hub.stderr == ""
+
+
+def test_of_a_model_with_only_exports_one_is_fetched(hub, tmp_path):
+    folder = hub.revisions["main"] = tmp_path / "model"
+    (folder / "onnx").mkdir(parents=True)
+    (folder / "config.json").write_text('{"model_type": "unheard_of"}')
+    data = {"save_as_external_data": True, "location": "model.onnx_data"}
+    onnx.save(Plain().build(), folder / "onnx/model.onnx", **data)
+    (folder / "onnx/model_q4.onnx").write_text("not this one")
+    for offline in (False, True):
+        found = hub.evaluate("tilewright.Generator('a/b').generate([[1, 2]], 4)", offline)
+        assert found == tokens_of(folder / "onnx/model.onnx")
+    assert sorted(hub.fetched) == ["config.json", "onnx/model.onnx", "onnx/model.onnx_data"]
 
 
 def test_a_revision(hub, tmp_path):
