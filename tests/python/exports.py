@@ -191,7 +191,13 @@ class Built(Decoder):
             for name, count in zip("qkv", (HEADS, SHARED, SHARED), strict=True)
         )
         q, k = (net.RotaryEmbedding(y, self.positions, *self.tables, **MICROSOFT) for y in (q, k))
-        return net.GroupQueryAttention(q, k, v, *pasts, *self.lengths, **common)
+        mixed, *presents = net.GroupQueryAttention(q, k, v, *pasts, *self.lengths, **common)
+        if self.form.get("shares_cache"):  # A second attention has no keys of its own.
+            none = net.Slice(k, [0], [0], [1])
+            mixed, _, _ = net.GroupQueryAttention(
+                mixed, none, none, *presents, *self.lengths, **common
+            )
+        return mixed, *presents
 
     def build(self):
         net, presents = self.net, []

@@ -26,6 +26,7 @@ PAGED = {
     "built": lambda: Built(positions=False, window=9, softcap=2.0),
     "built_with_open_head_size": lambda: Built(positions=False, head_size="kv_cache_dim"),
     "built_with_rotary_nodes": lambda: Built(),
+    "built_with_a_shared_cache": lambda: Built(shares_cache=True),
     "built_in_4_bits": lambda: Built(positions=False, bits=4),
 }
 COPIED = {

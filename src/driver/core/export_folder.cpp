@@ -41,9 +41,10 @@ std::optional<std::string> choose_export(const std::vector<std::string>& files) 
 }
 
 std::optional<std::filesystem::path> export_in(const std::filesystem::path& model) {
+  std::error_code ignored;
+  if (!is_directory(model, ignored)) return {};
   std::vector<std::string> files;
   for (const char* place : kExportPlaces) {
-    std::error_code ignored;  // What is no folder has no files.
     for (const auto& entry : std::filesystem::directory_iterator(model / place, ignored))
       files.push_back(place / entry.path().filename());
   }
