@@ -39,7 +39,9 @@ void ExportSignature::assign_roles() {
     require(spec.dimensions.has_value(), "input '{}' has no declared rank", name);
     const std::size_t rank = spec.dimensions->size();
     std::optional<Role> role;
-    if (is_float(spec.dtype) && rank >= 3 && !has_word(name, "mask"))
+    const bool is_by_token =
+        rank == 2 && (has_word(name, "position") || has_word(name, "token_type"));
+    if (is_float(spec.dtype) && rank >= 2 && !has_word(name, "mask") && !is_by_token)
       role = Role::kPast;
     else if (spec.dtype == DType::kBool && rank <= 1)
       role = Role::kHasPast;
@@ -53,8 +55,6 @@ void ExportSignature::assign_roles() {
       role = Role::kZeros;
     else if (!is_float(spec.dtype) && rank == 2 && tokens_.empty())
       role = Role::kTokens;
-    else if (is_float(spec.dtype) && rank == 2)
-      role = Role::kPast;
     require(role.has_value(),
             "input '{}' is none of a decoder's: tokens, a mask, positions, a past or a state",
             name);

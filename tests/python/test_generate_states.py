@@ -225,6 +225,14 @@ def test_a_state_after_interrupted_steps(tmp_path):
     assert tokens == whole_text(model, TEXT[:9], 60)
 
 
+def test_positions_for_each_axis_of_an_image(tmp_path):
+    form = Plain(positions=False)
+    positions = form.net.input("position_ids", np.zeros((3, 1, 1), np.int64), [3, "batch", "new"])
+    form.positions = form.net.Gather(positions, np.int64(2))
+    generator = tilewright.Generator(saved(tmp_path / "model.onnx", form.build()))
+    assert generator.generate([TEXT[:9]], NEW) == [whole_text(Plain().build(), TEXT[:9])]
+
+
 def test_a_state_that_nothing_carries_on_is_refused(tmp_path):
     model = STATEFUL["delta_net"]().build()
     del model.graph.output[0]

@@ -61,7 +61,7 @@ Results concat_on_bytes(Builder& b, const NodeView& node) {
 }
 
 /// `converter` takes the channels second, whatever the node's `channels_last` says.
-Converter in_either_layout(Converter converter, bool is_usually_last = false) {
+Converter in_either_layout(const Converter& converter, bool is_usually_last = false) {
   return [=](Builder& b, const NodeView& node) -> Results {
     if (!node.flag("channels_last", is_usually_last)) return converter(b, node);
     const int rank = b.rank(node.input(0));

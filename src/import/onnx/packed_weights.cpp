@@ -136,8 +136,8 @@ class PackedReader {
     const NarrowType& type = rows.codes->type();
     // Without zero points the operators take the middle code, which is a signed type's 0.
     const bool needs_zeros = rows.zeros != nullptr || !type.is_signed;
-    const std::array<std::string, 3> names{rows.name + " codes", rows.name + " scales",
-                                           needs_zeros ? rows.name + " zeros" : ""};
+    std::array<std::string, 3> names{rows.name + " codes", rows.name + " scales",
+                                     needs_zeros ? rows.name + " zeros" : ""};
     if (model_.weights.contains(names[0])) return names;
     model_.weights[names[0]] = packed_rows(
         type, rows.count, rows.width, rows.blocks() * rows.block,
