@@ -74,7 +74,9 @@ class Model:
 
     def command(self, model: Path, tokens: int, *flags: str, new_tokens: int = 8) -> common.Report:
         given = ["--tokens", json.dumps(self.prose[:tokens]), "--max-new-tokens", new_tokens]
-        return common.tilewright("generate", model, *given, "--ignore-eos", "--no-speculation", *flags)
+        return common.tilewright(
+            "generate", model, *given, "--ignore-eos", "--no-speculation", *flags
+        )
 
     def texts(self) -> list[list[int]]:
         """Two pieces each of prose and code, and the model's own answers to questions."""

@@ -17,6 +17,7 @@ TEMPLATE_FILES = {
 TOKENIZER_FILES = (
     "tokenizer.json",
     "tokenizer_config.json",
+    "chat_template.json",
     "special_tokens_map.json",
     "added_tokens.json",
     *TEMPLATE_FILES.values(),

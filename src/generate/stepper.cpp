@@ -1,5 +1,6 @@
 #include "generate/stepper.h"
 
+#include "driver/core/export_folder.h"
 #include "generate/calibration.h"
 #include "generate/chip_steps.h"
 #include "import/hub/config.h"
@@ -50,9 +51,9 @@ std::int64_t headroom_for(std::int64_t vocabulary) {
 
 }  // namespace
 
-Stepper::Stepper(const std::string& model, const driver::Options& options,
-                 std::int64_t cache_tokens)
+Stepper::Stepper(const std::string& name, const driver::Options& options, std::int64_t cache_tokens)
     : cache_tokens_(cache_tokens) {
+  const std::string model = driver::export_in(name).value_or(name);
   std::error_code ignored;
   const std::filesystem::path path = model;
   const driver::ModelFile file{model};

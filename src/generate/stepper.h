@@ -24,7 +24,7 @@ class ChipSteps;
 class Stepper {
  public:
   /// `options` have been validated. `cache_tokens` is as in GeneratorOptions.
-  Stepper(const std::string& model, const driver::Options& options, std::int64_t cache_tokens);
+  Stepper(const std::string& name, const driver::Options& options, std::int64_t cache_tokens);
   Stepper(hub::Checkpoint checkpoint, const driver::Options& options, std::int64_t cache_tokens);
   Stepper(const Stepper&) = delete;
   Stepper& operator=(const Stepper&) = delete;

@@ -23,12 +23,15 @@ Term one_expert(Builder& b, const Experts& op, const std::vector<ValueId>& in,
                 std::int64_t expert) {
   using enum Experts::Operand;
   const auto linear = [&](Experts::Operand matrix, Term x) {
-    const Term y = x.matmul(x.with(in[matrix]).at(0, expert).swap(0, 1));
+    std::vector<ValueId> own{x};
+    for (const int part : op.parts_of(matrix)) own.push_back(x.with(in[part]).at(0, expert));
+    const Term y =
+        op.bits > 0 ? x.with(b.add(op.coding(), own)) : x.matmul(b.swap_axes(own[1], 0, 1));
     return op.has_biases ? y + x.with(in[op.bias_of(matrix)]).at(0, expert) : y;
   };
   const Term x(b, in[kRows]);
   const Term up = linear(kUp, x);
-  const Dim size = b.dims(in[kDown])[2];
+  const Dim size = up.dims()[1] / 2;
   switch (op.gate) {
     using enum Experts::Gate;
     case kNone: return linear(kDown, through_activation(op, up));

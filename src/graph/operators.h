@@ -305,7 +305,8 @@ struct Route {
 
 /// (x [rows, width], shares [rows, experts], up, down[, gate][, a bias for each of those]): for
 /// each row, the experts' MLPs times their shares, summed. At most `count` shares of a row are not
-/// zero. Weights are [experts, outputs, inputs], and biases [experts, outputs].
+/// zero. Weights are [experts, outputs, inputs], and biases [experts, outputs]. With `bits`, the
+/// weights are stacks of QuantizedMatMul's codes. All their scales follow last, and then any zeros.
 ///
 ///   without a gate  down(activation(up))
 ///   with one        down(activation(sharpness * gate) / sharpness * (up + offset))
@@ -320,10 +321,23 @@ struct Experts {
   bool has_biases = false;
   float sharpness = 1;
   float offset = 0;
-  float limit =
-      0;  // If positive, the gate is cut to at most this, and `up` to within this of zero.
+  /// If positive, the gate is cut to at most this, and `up` to within this of zero.
+  float limit = 0;
+  int bits = 0;
+  std::int64_t block = 0;
+  bool has_zeros = false;
+  bool may_round = false;
 
+  QuantizedMatMul coding() const { return {bits, block, may_round}; }
+  /// The operands that make up one of the matrices.
+  std::vector<int> parts_of(Operand matrix) const {
+    std::vector<int> parts{matrix};
+    if (bits > 0) parts.push_back(has_biases ? bias_of(matrix) + matrices() : bias_of(matrix));
+    if (has_zeros) parts.push_back(parts.back() + matrices());
+    return parts;
+  }
   int matrices() const { return gate == Gate::kApart ? 3 : 2; }
+  bool has_gate_in_up() const { return gate == Gate::kFirstHalf || gate == Gate::kEven; }
   int bias_of(Operand matrix) const { return matrix + matrices(); }
 };
 
@@ -458,7 +472,7 @@ auto traits(Is<Recurrent> auto& o) {
 auto traits(Is<Route> auto& o) { return Traits("route", Role::kLayer, o.count, o.normalizes); }
 auto traits(Is<Experts> auto& o) {
   return Traits("experts", Role::kLayer, o.count, o.gate, o.activation, o.has_biases, o.sharpness,
-                o.offset, o.limit);
+                o.offset, o.limit, o.bits, o.block, o.has_zeros, o.may_round);
 }
 auto traits(Is<CausalConv> auto& o) { return Traits("causal_conv", Role::kLayer, o.state); }
 auto traits(Is<LinearAttention> auto& o) {

@@ -394,25 +394,39 @@ TensorType infer(const Route& op, Operands in) {
 
 TensorType infer(const Experts& op, Operands in) {
   using enum Experts::Operand;
-  expect_count(in, kUp + op.matrices() * (op.has_biases ? 2 : 1));
-  expect_same_dtype(in);
+  expect_count(in, kUp + op.matrices() * (op.parts_of(kUp).size() + (op.has_biases ? 1 : 0)));
   expect_float(in[kRows]);
-  require(in[kRows].rank() == 2 && in[kDown].rank() == 3,
+  require(in[kRows].rank() == 2 && in[kUp].rank() == 3,
           "needs rows and a stack of matrices, but has {} and {}", shown(in[kRows].shape),
-          shown(in[kDown].shape));
+          shown(in[kUp].shape));
   const std::int64_t width = in[kRows].shape[1];
-  const std::int64_t experts = in[kDown].shape[0];
-  const std::int64_t hidden = in[kDown].shape[2];
-  const bool is_joint = op.gate == Experts::Gate::kFirstHalf || op.gate == Experts::Gate::kEven;
+  const std::int64_t experts = in[kUp].shape[0];
+  const std::int64_t sides = op.has_gate_in_up() ? 2 : 1;
+  const std::int64_t hidden = in[kUp].shape[1] / sides;
   const auto expect = [&](int operand, const Shape& shape) {
-    require(in[operand].shape == shape, "an operand is {}, but must be {}",
-            shown(in[operand].shape), shown(shape));
+    const TensorType wanted{in[kRows].dtype, shape};
+    require(in[operand] == wanted, "an operand is {}, but must be {}", shown(in[operand]),
+            shown(wanted));
   };
   expect(kShares, {in[kRows].shape[0], experts});
-  for (int matrix = kUp; matrix < kUp + op.matrices(); ++matrix) {
-    const std::int64_t outputs = matrix == kDown ? width : is_joint ? 2 * hidden : hidden;
-    expect(matrix, {experts, outputs, matrix == kDown ? hidden : width});
-    if (op.has_biases) expect(matrix + op.matrices(), {experts, outputs});
+  for (int index = kUp; index < kUp + op.matrices(); ++index) {
+    const auto matrix = static_cast<Experts::Operand>(index);
+    const std::int64_t outputs = matrix == kDown ? width : sides * hidden;
+    const std::int64_t inputs = matrix == kDown ? hidden : width;
+    if (op.has_biases) expect(op.bias_of(matrix), {experts, outputs});
+    if (op.bits == 0) {
+      expect(matrix, {experts, outputs, inputs});
+      continue;
+    }
+    std::vector<TensorType> of_one{{in[kRows].dtype, {1, inputs}}};
+    for (const int part : op.parts_of(matrix)) {
+      const Shape& shape = in[part].shape;
+      require(shape.size() == 3 && shape[0] == experts && shape[1] == outputs,
+              "an operand is {}, but must have {} experts of {} outputs", shown(shape), experts,
+              outputs);
+      of_one.push_back({in[part].dtype, {outputs, shape[2]}});
+    }
+    infer(op.coding(), of_one);
   }
   require(op.count >= 1 && op.count <= experts && op.sharpness != 0,
           "cannot take {} of {} experts, with a sharpness of {}", op.count, experts, op.sharpness);

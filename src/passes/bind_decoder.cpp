@@ -87,6 +87,7 @@ class DecoderBinder {
 
   ValueId attend(CachedAttention op, std::vector<ValueId> in) {
     using enum CachedAttention::Operand;
+    if (op.has_sinks) return b_.add(op, in);  // For `legalize` to refuse.
     rotate_together(in[kQuery], in[kKey]);
     const graph::Origin own = b_.origin();
     b_.set_origin({"cache positions", "Concat"});  // The host does this, and not the attention.

@@ -1,27 +1,22 @@
-// A mixture of experts, one row and one expert at a time.
+// A mixture of experts, one expert at a time.
 
 #include <algorithm>
 #include <cmath>
-#include <numeric>
 
 #include "reference/operators.h"
-#include "support/parallel.h"
 
 namespace tw::reference {
 namespace {
 
 using graph::Experts;
 
+/// Its matrices are lists of values, row after row.
 class ExpertMlp {
  public:
-  ExpertMlp(const Experts& op, std::span<const Tensor> in, std::int64_t expert) : op_(op) {
-    for (const Tensor& stack : in.subspan(Experts::kUp)) {
-      const std::int64_t each = stack.count() / stack.shape()[0];
-      own_.push_back(stack.part(expert * each, each).to<double>());
-    }
-  }
+  ExpertMlp(const Experts& op, std::span<const Tensor> in, std::int64_t expert, std::int64_t rows)
+      : op_(op), in_(in), expert_(expert), rows_(rows) {}
 
-  std::vector<double> operator()(std::span<const double> x) const {
+  std::vector<double> operator()(const std::vector<double>& x) const {
     std::vector<double> up = linear(Experts::kUp, x);
     if (op_.gate == Experts::Gate::kNone) return linear(Experts::kDown, activated(up));
     std::vector<double> gate;
@@ -29,10 +24,9 @@ class ExpertMlp {
       gate = linear(Experts::kGate, x);
     } else {
       const std::vector<double> both = std::exchange(up, {});
-      for (std::size_t i = 0; i < both.size(); ++i) {
-        const bool is_gate = op_.gate == Experts::Gate::kEven ? i % 2 == 0 : i < both.size() / 2;
-        (is_gate ? gate : up).push_back(both[i]);
-      }
+      const std::size_t run = op_.gate == Experts::Gate::kEven ? 1 : both.size() / rows_ / 2;
+      for (std::size_t i = 0; i < both.size(); ++i)
+        (i / run % 2 == 0 ? gate : up).push_back(both[i]);
     }
     const double limit = op_.limit > 0 ? op_.limit : INFINITY;
     for (double& value : gate) value = op_.sharpness * std::min(value, limit);
@@ -43,12 +37,24 @@ class ExpertMlp {
   }
 
  private:
-  std::vector<double> linear(Experts::Operand matrix, std::span<const double> x) const {
-    const std::vector<double>& weights = own_[matrix - Experts::kUp];
-    std::vector<double> y = op_.has_biases ? own_[op_.bias_of(matrix) - Experts::kUp]
-                                           : std::vector<double>(weights.size() / x.size());
-    for (std::size_t i = 0; i < y.size(); ++i)
-      y[i] += std::inner_product(x.begin(), x.end(), &weights[i * x.size()], 0.0);
+  Tensor own(int operand) const {
+    const Shape& stack = in_[operand].shape();
+    const std::int64_t each = in_[operand].count() / stack[0];
+    return in_[operand].part(expert_ * each, each).reshaped({stack.begin() + 1, stack.end()});
+  }
+
+  std::vector<double> linear(Experts::Operand matrix, const std::vector<double>& x) const {
+    std::vector<Tensor> operands{Tensor::from({in_[0].dtype(), {rows_, std::ssize(x) / rows_}}, x)};
+    for (const int part : op_.parts_of(matrix)) operands.push_back(own(part));
+    const Tensor& weights = operands[1];
+    std::vector<double> y =
+        (op_.bits > 0
+             ? quantized_matmul(op_.coding(), operands)
+             : matmul(operands[0], read_strided(weights, transposed(weights.shape(), {1, 0}))))
+            .to<double>();
+    if (!op_.has_biases) return y;
+    const std::vector<double> bias = own(op_.bias_of(matrix)).to<double>();
+    for (std::size_t i = 0; i < y.size(); ++i) y[i] += bias[i % bias.size()];
     return y;
   }
 
@@ -60,7 +66,9 @@ class ExpertMlp {
   }
 
   const Experts& op_;
-  std::vector<std::vector<double>> own_;  // Of the operands from kUp on.
+  std::span<const Tensor> in_;
+  std::int64_t expert_;
+  std::int64_t rows_;
 };
 
 }  // namespace
@@ -91,13 +99,19 @@ Tensor experts(const Experts& op, std::span<const Tensor> in) {
   std::vector<double> sums(x.size());
   for (std::int64_t expert = 0; expert < count; ++expert) {
     check_interrupt();
-    const ExpertMlp mlp(op, in, expert);
-    parallel_for(rows, [&](std::int64_t row) {
-      const double share = shares[row * count + expert];
-      if (share == 0) return;
-      const std::vector<double> y = mlp(std::span(x).subspan(row * width, width));
-      for (std::int64_t i = 0; i < width; ++i) sums[row * width + i] += share * y[i];
-    });
+    std::vector<std::int64_t> users;
+    std::vector<double> own;
+    for (std::int64_t row = 0; row < rows; ++row) {
+      if (shares[row * count + expert] == 0) continue;
+      users.push_back(row);
+      own.insert(own.end(), x.begin() + row * width, x.begin() + (row + 1) * width);
+    }
+    if (users.empty()) continue;
+    const std::vector<double> y = ExpertMlp(op, in, expert, std::ssize(users))(own);
+    for (std::int64_t i = 0; i < std::ssize(y); ++i) {
+      const std::int64_t row = users[i / width];
+      sums[row * width + i % width] += shares[row * count + expert] * y[i];
+    }
   }
   return Tensor::from(in[Experts::kRows].type(), sums);
 }

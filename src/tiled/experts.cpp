@@ -16,7 +16,7 @@ class ExpertEmitter {
     using enum graph::Experts::Operand;
     const View x = emitter_.with_dense_rows(operands_[kRows]);
     const View up = multiply(kUp, x);
-    const std::int64_t size = operands_[kDown].extent(2);
+    const std::int64_t size = up.extent(1) / 2;
     const auto columns = [&](std::int64_t first, std::int64_t step) {
       return emitter_.with_dense_rows(up.through(sliced(up.shape(), 1, first, size, step)).value());
     };
@@ -43,10 +43,20 @@ class ExpertEmitter {
                      {},
                      {}};
     for (std::int64_t expert = 0; expert < stack.extent(0); ++expert) {
-      const Strided own{{stack.extent(2), stack.extent(1)},
-                        {stack.stride(2), stack.stride(1)},
-                        stack.layout.offset + expert * stack.stride(0)};
-      op.weights.push_back(emitter_.pack({{{stack.buffer, own}}, {}, formats::Role::kExpert}));
+      Weight own{{}, {}, formats::Role::kExpert};
+      for (const int part : form_.parts_of(matrix)) {
+        const View& all = operands_[part];
+        own.parts.push_back({all.buffer,
+                             {{all.extent(1), all.extent(2)},
+                              {all.stride(1), all.stride(2)},
+                              all.layout.offset + expert * all.stride(0)}});
+      }
+      if (form_.bits > 0) {
+        own.quantized = form_.coding();
+      } else {
+        own.parts[0] = own.parts[0].transposed();
+      }
+      op.weights.push_back(emitter_.pack(std::move(own)));
     }
     if (form_.has_biases) op.bias = emitter_.with_dense_rows(operands_[form_.bias_of(matrix)]);
     View out = emitter_.temporary({DType::kF32, {groups_.extent(1), stack.extent(1)}});

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from checkpoints import CONFIGS, weights_of, write_folder
+from checkpoints import ON_EVERY_TARGET, weights_of, write_folder
 from exports import VOCABULARY, Built, Plain, greedy
 from ggufs import write_mixture
 from models import Net, encoder, tokens
@@ -23,7 +23,7 @@ def flags(prompts, count):
     return [*words, "--max-new-tokens", count, *CUDA]
 
 
-@pytest.mark.parametrize("case", CONFIGS)
+@pytest.mark.parametrize("case", ON_EVERY_TARGET)
 def test_a_ragged_batch_of_each_family_passes_the_check(tw, tmp_path, case):
     folder = write_folder(tmp_path / "model", case)
     report = tw.json("generate", folder, *flags(PROMPTS[1:4], 5), "--ignore-eos", "--check")

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 
-from checkpoints import CONFIGS, RECORDED_ROWS, TEXT, recorded, write_folder
+from checkpoints import ON_EVERY_TARGET, ONLY_ON_CPU, RECORDED_ROWS, TEXT, recorded, write_folder
 from exports import SWITCH, Plain, greedy
 from models import assert_close, encoder, onnx_runtime, tokens
 
@@ -22,7 +22,13 @@ def assert_right(on_cuda, feed):
     assert_close(dict(zip(wanted, on_cuda.run(feed), strict=True)), wanted, 2e-3)
 
 
-@pytest.mark.parametrize("case", CONFIGS)
+@pytest.mark.parametrize(("case", "operator"), ONLY_ON_CPU.items())
+def test_recurrent_layers_and_sinks_are_refused_by_name(tmp_path, case, operator):
+    with pytest.raises(tilewright.Error, match=f"this target cannot run {operator}"):
+        tilewright.Generator(write_folder(tmp_path, case), target="cuda")
+
+
+@pytest.mark.parametrize("case", ON_EVERY_TARGET)
 def test_logits_equal_those_of_transformers(tmp_path, case):
     logits = tilewright.Generator(write_folder(tmp_path, case), target="cuda").logits(TEXT)
     np.testing.assert_allclose(logits[RECORDED_ROWS], recorded(case)["logits"], atol=0.02)

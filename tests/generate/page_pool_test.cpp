@@ -98,6 +98,72 @@ TEST(PagePool, EverySequenceReadsItsOwnText) {
   }
 }
 
+/// A state is the hash of its text.
+class HashStates : public tiled::StateStore {
+ public:
+  explicit HashStates(std::size_t most) : most_(most) {}
+
+  std::int64_t state_bytes() const override { return 2; }
+  tiled::StateId add_state() override {
+    require(hashes_.size() < most_, "no memory");
+    return hashes_.add(0);
+  }
+
+  /// Goes on from the sequence's state, which has to be that of the text's first tokens.
+  void run(const PagePool::Sequence& sequence, TokenSpan text) {
+    std::uint64_t hash = 0;
+    for (std::int64_t length = 1; length <= std::ssize(text); ++length) {
+      hash = Rng(hash + text[length - 1]).next();
+      const tiled::StateId state = sequence.state_at(length);
+      if (length == sequence.computed()) {
+        ASSERT_TRUE(hashes_.contains(state));
+        ASSERT_EQ(hashes_[state], hash);
+      }
+      if (length > sequence.computed() && state != tiled::kNoState) hashes_[state] = hash;
+    }
+  }
+
+ private:
+  std::size_t most_;
+  IdVector<tiled::StateId, std::uint64_t> hashes_;
+};
+
+TEST(PagePool, EverySequenceGoesOnFromItsOwnState) {
+  std::int64_t reused = 0;
+  for (int seed = 0; seed < 40; ++seed) {
+    SCOPED_TRACE(seed);
+    Rng rng(seed);
+    HashStore store(seed % 2 == 0 ? Shape{0} : Shape{70, 0});
+    HashStates states(rng.integer(2, 40));
+    PagePool pool(store, rng.integer(2, 20) * kPageTokens, 0, &states);
+    std::array<std::pair<Tokens, std::optional<PagePool::Sequence>>, 5> users;
+    for (int step = 0; step < 300; ++step) {
+      auto& [text, sequence] = users[rng.integer(0, 4)];
+      if (!sequence) {
+        text = Tokens(users[rng.integer(0, 4)].first);
+        text.resize(rng.integer(0, std::ssize(text)));
+        while (text.size() < 300) text.push_back(rng.integer(0, 1));
+        reused += sequence.emplace(pool, text, rng.integer(0, 300)).computed();
+      }
+      // A step with some guesses, which are wrong from some token on.
+      const std::int64_t first = sequence->computed();
+      const std::int64_t certain = std::min<std::int64_t>(first + rng.integer(1, 90), 296);
+      const std::int64_t end =
+          sequence->reserve_guesses(first, certain, certain + rng.integer(0, 4));
+      const std::int64_t kept =
+          std::clamp(certain + rng.integer(0, 4), first, std::max(first, end));
+      Tokens guessed(text.begin(), text.begin() + kept);
+      guessed.resize(std::max(first, end), 7);
+      ASSERT_NO_FATAL_FAILURE(states.run(*sequence, guessed));
+      ASSERT_NO_FATAL_FAILURE(store.run(*sequence, text, kept));
+      if (rng.integer(0, 4) == 0) sequence.reset();
+    }
+    for (auto& user : users) user.second.reset();
+    EXPECT_LE(pool.census().states, pool.census().snapshots);
+  }
+  EXPECT_GT(reused, 0);
+}
+
 TEST(PagePool, IdlePagesLevelOffAndTheOldestGoFirst) {
   HashStore store({0});
   PagePool pool(store, 0, 0);

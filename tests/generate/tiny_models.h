@@ -21,9 +21,12 @@ inline hub::Checkpoint tiny_model(const std::string& keys, std::uint64_t seed = 
     if (name.ends_with("embed_tokens.weight")) weight.mutable_span<float>().back() = NAN;
     return weight;
   };
-  return build_transformer(
-      read_architecture(config),
-      {[](const std::string& name) { return name.starts_with("model."); }, read});
+  return build_transformer(read_architecture(config),
+                           {[](const std::string& name) {
+                              return name.starts_with("model.") && name.ends_with(".weight") &&
+                                     name.find("language_model") == std::string::npos;
+                            },
+                            read});
 }
 
 }  // namespace tw::test

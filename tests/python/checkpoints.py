@@ -232,7 +232,13 @@ STRETCHED_CONFIGS = {
     "phi3_stretched": family("phi3", rope_scaling=LONG_ROPE, **ORIGINAL),
 }
 PROMPT_TO_GROW = 25
-CONFIGS |= NEWER_CONFIGS | STRETCHED_CONFIGS
+# Those that cuda and ipu21 refuse, each with the operator that they lack.
+ONLY_ON_CPU = {"gpt_oss": "attention_with_sinks"} | {
+    case: "causal_conv" for case in NEWER_CONFIGS if re.match("granite4_|lfm2|qwen3_5", case)
+}
+CONFIGS |= NEWER_CONFIGS
+ON_EVERY_TARGET = [case for case in CONFIGS if case not in ONLY_ON_CPU]
+CONFIGS |= STRETCHED_CONFIGS
 
 GEMMA_KEYS = {"query_pre_attn_scalar": 3, "final_logit_softcapping": 1.0}
 GPT2_KEYS = {

@@ -1,12 +1,18 @@
 """Tiny GGUF files, written with the `gguf` package and laid out as llama.cpp's converter does."""
 
+import re
+
 import gguf
 import numpy as np
 from gguf import GGMLQuantizationType as Type
 
 from checkpoints import CONFIGS, seeded, weights_of
+from gguf_parts import keys_of_parts, weights_of_parts
 
 ARCHITECTURES = {"mistral": "llama", "gemma3_text": "gemma3", "phi": "phi2"}
+ARCHITECTURES |= {"ministral": "llama", "mixtral": "llama", "granitemoehybrid": "granitehybrid"}
+ARCHITECTURES |= {"qwen3_moe": "qwen3moe", "gpt_oss": "gpt-oss", "gemma4_text": "gemma4"}
+ARCHITECTURES |= {"qwen3_5_text": "qwen35", "qwen3_5_moe_text": "qwen35moe"}
 BLOCK_TYPES = ["Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0", "IQ4_NL", "MXFP4"]
 BLOCK_TYPES += ["Q2_K", "Q3_K", "Q4_K", "Q5_K", "Q6_K", "IQ4_XS"]
 
@@ -63,14 +69,17 @@ def converted(case):
     width = config.get("hidden_size") or config["n_embd"]
     heads = config.get("num_attention_heads") or config["n_head"]
     size = config.get("head_dim", width // heads)
-    share = config.get("partial_rotary_factor", 0.5 if architecture == "phi2" else 1)
+    share = config.get(
+        "partial_rotary_factor",
+        {"phi2": 0.5, "qwen35": 0.25, "qwen35moe": 0.25}.get(architecture, 1),
+    )
     is_centred = architecture in ("gpt2", "phi2")
     rope_keys, tensors = _rope(config, size)
     pattern = config.get("sliding_window_pattern")
     if "layer_types" in config:
         pattern = [each == "sliding_attention" for each in config["layer_types"]]
     keys = rope_keys | {
-        "block_count": 2,
+        "block_count": config.get("num_hidden_layers", 2),
         "context_length": config.get("max_position_embeddings") or config["n_positions"],
         "embedding_length": width,
         "feed_forward_length": config.get("intermediate_size", 4 * width),
@@ -86,12 +95,20 @@ def converted(case):
         "tokenizer.ggml.eos_token_id": 2,
     }
     family = next(k for k, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
-    names = gguf.get_tensor_name_map(family, 2)
+    names = gguf.get_tensor_name_map(family, keys["block_count"])
+    keys |= keys_of_parts(config, weights)
+    weights, named = weights_of_parts(config, weights)
+    tensors |= named
     for name, array in weights.items():
-        if architecture == "llama" and name.split(".")[-2] in ("q_proj", "k_proj"):
+        if architecture.startswith(("llama", "smollm3", "granite")) and name.split(".")[-2] in (
+            "q_proj",
+            "k_proj",
+        ):
             array = array.reshape(-1, 2, size // 2, *array.shape[1:]).swapaxes(1, 2)
             array = array.reshape(weights[name].shape)
-        if architecture.startswith("gemma") and name.endswith("norm.weight"):
+        if re.fullmatch("gemma[23]?|qwen35.*", architecture) and re.search(
+            r"(?<!linear_attn\.)norm\.weight$", name
+        ):
             array = array + 1
         if architecture == "gpt2" and ".c_" in name:
             array = array.T

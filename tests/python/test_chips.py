@@ -9,7 +9,7 @@ import pytest
 
 import sweeps
 import tilewright
-from checkpoints import CONFIGS, RECORDED_ROWS, TEXT, recorded, write_folder
+from checkpoints import ON_EVERY_TARGET, RECORDED_ROWS, TEXT, recorded, write_folder
 from command import ROOT
 from models import Net, agrees, assert_close, encoder, onnx_runtime, tokens
 from plans import random_plan, transformer, write_plan
@@ -209,7 +209,7 @@ def test_a_sweep_over_chips(tw):
     assert two == tw.json("run", "model.onnx", *SMALL, "--chips", 2)["cycles"] > one
 
 
-@pytest.mark.parametrize("case", list(CONFIGS)[::3])
+@pytest.mark.parametrize("case", ON_EVERY_TARGET[::3])
 def test_a_decoders_logits_equal_those_of_transformers(tmp_path, case):
     folder = write_folder(tmp_path, case)
     generator = tilewright.Generator(folder, target="ipu21", precision="f32", tiles=32, chips=2)

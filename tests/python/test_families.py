@@ -11,6 +11,7 @@ import tilewright
 from checkpoints import (
     CONFIGS,
     NEWER_CONFIGS,
+    ONLY_ON_CPU,
     PROMPT_TO_GROW,
     RECORDED_ROWS,
     STRETCHED_CONFIGS,
@@ -22,7 +23,7 @@ from checkpoints import (
 
 RNG = np.random.default_rng(2)
 OTHERS = [RNG.integers(0, 41, length).tolist() for length in (150, 1, 9)]
-RECURRENT = ["granite4_hybrid", "granite4_without_attention", "lfm2", "qwen3_5", "qwen3_5_moe"]
+RECURRENT = [case for case, operator in ONLY_ON_CPU.items() if operator == "causal_conv"]
 
 
 def first_logprobs(generator, prompts):

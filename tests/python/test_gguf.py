@@ -68,7 +68,9 @@ def test_the_simulated_chip_takes_a_quantised_file(tw, tmp_path):
 
 
 CASES = "llama llama_tied_with_biases llama_linear llama_3 mistral mistral_by_layer qwen2_yarn"
-CASES += " qwen3 gemma phi phi3 phi3_long gpt2"
+CASES += " qwen3 gemma phi phi3 phi3_long gpt2 phi3_stretched"
+CASES += " smollm3 ministral olmo2 granite granitemoe granite4 granite4_hybrid mixtral qwen3_moe"
+CASES += " lfm2 lfm2_with_biases qwen3_5 qwen3_5_moe gemma4 gemma4_moe"
 
 
 @pytest.mark.parametrize("case", CASES.split())
@@ -82,6 +84,31 @@ def test_gemma_scales_its_scores_by_the_size_of_a_head(tmp_path, case):
     folder = write_folder(tmp_path / "model", case, query_pre_attn_scalar=CONFIGS[case]["head_dim"])
     found = logits_of(write_case(tmp_path / "model.gguf", case))
     np.testing.assert_allclose(found, logits_of(folder), atol=1e-4)
+
+
+def test_gpt_oss_has_its_usual_limit(tmp_path):
+    found = logits_of(write_case(tmp_path / "model.gguf", "gpt_oss"))
+    folder = write_folder(tmp_path / "model", "gpt_oss", swiglu_limit=7.0)
+    np.testing.assert_allclose(found, logits_of(folder), atol=1e-4)
+
+
+def test_experts_keep_their_blocks(tmp_path):
+    stacks = {
+        name: gguf.quantize(x, Type.Q4_0)
+        for name, x in converted("gpt_oss")[2].items()
+        if name.endswith("_exps.weight")
+    }
+    coded = write_case(
+        tmp_path / "a.gguf", "gpt_oss", tensors={k: (x, Type.Q4_0) for k, x in stacks.items()}
+    )
+    floats = write_case(
+        tmp_path / "b.gguf",
+        "gpt_oss",
+        tensors={k: gguf.dequantize(x, Type.Q4_0) for k, x in stacks.items()},
+    )
+    exact, near = (tilewright.Generator(coded, precision=p).logits(TEXT) for p in ("f32", None))
+    np.testing.assert_allclose(exact, logits_of(floats), atol=1e-4)
+    assert 0 < np.median(abs(near - exact)) < 0.02
 
 
 def test_sixteen_bits_shards_and_any_name_give_the_same_model(tmp_path):
@@ -127,7 +154,7 @@ ZEROS = np.zeros(48, np.float32)
 @pytest.mark.parametrize(
     ("keys", "tensors", "message"),
     [
-        ({"expert_count": 8}, {}, "'expert_count' is set, which is not supported"),
+        ({"expert_group_count": 8}, {}, "'expert_group_count' is set, which is not supported"),
         ({"attention.causal": False}, {}, "'attention.causal' is set"),
         ({"block_count": None}, {}, "block_count"),
         ({"attention.head_count": [4, 2]}, {}, "attention.head_count"),

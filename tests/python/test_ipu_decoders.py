@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 import tilewright
-from checkpoints import CONFIGS, RECORDED_ROWS, TEXT, recorded, write_folder
+from checkpoints import ON_EVERY_TARGET, ONLY_ON_CPU, RECORDED_ROWS, TEXT, recorded, write_folder
 from exports import VOCABULARY, Built, Plain, greedy
 from models import cosine
 from plans import random_plan
@@ -33,7 +33,13 @@ def tokens_flags(prompts):
     return [word for prompt in prompts for word in ("--tokens", ",".join(map(str, prompt)))]
 
 
-@pytest.mark.parametrize("case", CONFIGS)
+@pytest.mark.parametrize(("case", "operator"), ONLY_ON_CPU.items())
+def test_recurrent_layers_and_sinks_are_refused_by_name(tmp_path, case, operator):
+    with pytest.raises(tilewright.Error, match=f"this target cannot run {operator}"):
+        on_chip(write_folder(tmp_path, case)).logits(TEXT)
+
+
+@pytest.mark.parametrize("case", ON_EVERY_TARGET)
 def test_logits_equal_those_of_transformers(tmp_path, case):
     logits = on_chip(write_folder(tmp_path, case)).logits(TEXT)
     np.testing.assert_allclose(logits[RECORDED_ROWS], recorded(case)["logits"], atol=2e-4)

@@ -13,9 +13,9 @@ namespace {
 
 /// A chat template's end of turn may be none of the tokens that the metadata names.
 const std::set<std::string_view> kEndsOfTurn{
-    "<|eot_id|>",    "<|eom_id|>",    "<|im_end|>",       "<|end|>",
-    "<end_of_turn>", "<turn|>",       "<|tool_response>", "<|return|>",
-    "<|call|>",      "<|endoftext|>", "<|end_of_text|>",  "<｜end▁of▁sentence｜>"};
+    "<|eot_id|>",    "<|eom_id|>",      "<|im_end|>",           "<|end|>",    "<end_of_turn>",
+    "<eos>",         "<turn|>",         "<|tool_response>",     "<|return|>", "<|call|>",
+    "<|endoftext|>", "<|end_of_text|>", "<｜end▁of▁sentence｜>"};
 
 class GgufModel {
  public:

@@ -25,6 +25,7 @@ const Converters& converters() {
     add_quantized_converters(all);
     add_qoperator_converters(all);
     add_packing_converters(all);
+    add_expert_converters(all);
     add_einsum_converter(all);
     add_activation_converters(all);
     add_norm_converters(all);

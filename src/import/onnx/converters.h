@@ -34,6 +34,7 @@ void add_contrib_attention_converters(Converters& table);
 void add_quantized_converters(Converters& table);
 void add_qoperator_converters(Converters& table);
 void add_packing_converters(Converters& table);
+void add_expert_converters(Converters& table);
 void add_einsum_converter(Converters& table);
 void add_activation_converters(Converters& table);
 void add_norm_converters(Converters& table);

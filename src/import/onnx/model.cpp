@@ -222,6 +222,9 @@ NamedTensors Model::take_matrices() {
   std::unordered_set<std::string> codes;
   for_each_node(contents_->nodes, [&](const SourceNode& node) {
     if (operator_of(node.proto) == "com.microsoft.MatMulNBits") codes.insert(node.proto.input(1));
+    if (operator_of(node.proto) != "com.microsoft.QMoE") return;
+    for (int i = 2; i <= 8 && i < node.proto.input_size(); i += 3)
+      codes.insert(node.proto.input(i));
   });
   NamedTensors matrices;
   for (const auto& [name, weight] : contents_->weights) {

@@ -284,6 +284,18 @@ const std::vector<SchemaRow> kRows{
     {"com.microsoft.QuickGelu", 0, "float", "alpha:FLOAT"},
     {"com.microsoft.MatMulNBits", 0, "float uint8 float any? index? float?",
      "K:INT! N:INT! bits:INT block_size:INT! accuracy_level:INT weight_prepacked:INT"},
+    {"com.microsoft.MoE", 0, "float float float float? float float? float? float?",
+     "k:INT activation_type:STRING activation_alpha:FLOAT activation_beta:FLOAT "
+     "normalize_routing_weights:INT swiglu_fusion:INT swiglu_limit:FLOAT "
+     "swiglu_limit_after_activation:INT use_sparse_mixer:INT"},
+    {"com.microsoft.QMoE", 0,
+     "float float uint8 any? float? uint8 any2? float? uint8? any3? float? uint8? uint8? uint8? "
+     "float? float2? float2? float2? float2? any4? any4?",
+     "k:INT activation_type:STRING activation_alpha:FLOAT activation_beta:FLOAT "
+     "normalize_routing_weights:INT swiglu_fusion:INT swiglu_limit:FLOAT "
+     "swiglu_limit_after_activation:INT use_sparse_mixer:INT accuracy_level:INT block_size:INT "
+     "expert_weight_bits:INT fc1_expert_weight_bits:INT fc2_expert_weight_bits:INT "
+     "fc3_expert_weight_bits:INT quant_type:STRING weights_prepacked:INT"},
     {"com.microsoft.GatherBlockQuantized", 0, "byte index float byte?",
      "bits:INT block_size:INT gather_axis:INT quantize_axis:INT"},
     {"com.microsoft.RotaryEmbedding", 0, "float int64 float float",
