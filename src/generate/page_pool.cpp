@@ -13,7 +13,7 @@ using tiled::kPageTokens;
 
 namespace {
 
-/// Enough for a few chats, which each leave three in a turn. Small states may have more.
+/// Enough for a dozen chats, which each leave two in a turn. Small states may have more.
 constexpr std::int64_t kUsualSnapshots = 24;
 /// A chat template often ends a prompt with some tokens that the next turn leaves out.
 constexpr std::int64_t kEndOfPrompt = 16;
@@ -218,8 +218,7 @@ PagePool::Sequence::Sequence(PagePool& pool, TokenSpan text, std::int64_t prompt
                              std::int64_t stretch)
     : pool_(pool), prompt_length_(prompt_length), stretch_(stretch) {
   Match match = pool_.find(text, stretch);
-  // The last is where the same prompt goes on from, since it needs the logits of its last token.
-  branches_ = {match.common, prompt_length - kEndOfPrompt, prompt_length - 1};
+  branches_ = {match.common, prompt_length - kEndOfPrompt};
   while (!try_to_share(*match.last, match.length)) {
     release();
     match = pool_.find(text.first(round_down(match.length, kPageTokens)), stretch);

@@ -222,6 +222,7 @@ class Evaluator {
   }
 
   Tensor multiply_by_experts(const ExpertProduct& op, const Shape& shape) const {
+    require_slots(read(op.groups), std::ssize(op.weights), op.routed_rows);
     const auto groups = read(op.groups).to<std::int64_t>();
     std::vector<Tensor> rows;
     for (std::int64_t slot = 0; slot < shape[0]; ++slot) {

@@ -1,5 +1,7 @@
 #include "tiled/host_experts.h"
 
+#include "support/error.h"
+
 namespace tw::tiled {
 
 Tensor group_on_host(const Tensor& shares, std::int64_t slots) {
@@ -19,12 +21,25 @@ Tensor group_on_host(const Tensor& shares, std::int64_t slots) {
   return Tensor::from({DType::kI64, {GroupRows::kRows, slots}}, table);
 }
 
+void require_slots(const Tensor& groups, std::int64_t experts, std::int64_t rows) {
+  const std::span<const std::int64_t> table = groups.span<std::int64_t>();
+  const std::int64_t slots = groups.shape()[1];
+  for (std::int64_t slot = 0; slot < slots; ++slot) {
+    const std::int64_t expert = table[GroupRows::kExpertOfSlot * slots + slot];
+    const std::int64_t row = table[GroupRows::kRowOfSlot * slots + slot];
+    require((expert == GroupRows::kEmpty && row == GroupRows::kEmpty) ||
+                (expert >= 0 && expert < experts && row >= 0 && row < rows),
+            "slot {} has row {} of expert {}", slot, row, expert);
+  }
+}
+
 Tensor mix_on_host(const MixExperts& op, const Tensor& results, const Tensor& groups,
                    const Tensor& shares) {
   const std::int64_t rows = shares.shape()[0];
   const std::int64_t width = results.shape()[1];
   const std::int64_t slots = groups.shape()[1];
   const std::span<const std::int64_t> table = groups.span<std::int64_t>();
+  require_slots(groups, shares.shape()[1], slots / op.slots_of_row);
   std::vector<double> sums(rows * width);
   for (std::int64_t slot = 0; slot < slots; ++slot) {
     const std::int64_t row = table[GroupRows::kRowOfSlot * slots + slot] - op.first_row;

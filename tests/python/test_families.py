@@ -46,7 +46,7 @@ def test_a_batch_and_a_reused_prefix_give_the_logits_of_transformers(tmp_path, c
     generator = tilewright.Generator(write_folder(tmp_path, case), threads=3)
     wanted = log_softmax(recorded(case)["logits"][-1])
     generator.generate([[*TEXT[:70], *OTHERS[2], 1]], 1)
-    for least in (64, 79):
+    for least in (64, 64, 79):
         np.testing.assert_allclose(first_logprobs(generator, [TEXT, *OTHERS]), wanted, atol=1e-4)
         assert generator.last.usage[0].reused_tokens >= least
 
@@ -87,6 +87,7 @@ def test_a_recurrent_model_goes_on_from_where_texts_part(tmp_path, case):
     _, reply = reused(prompt)
     assert reused([*prompt, *reply, 3, 4])[0] == [154]  # A next turn.
     assert reused([*prompt[:-4], 40, 40, 40])[0] == [134]  # One that leaves out the prompt's end.
+    assert reused(prompt)[0] == [146]  # Where that one parted from it.
     assert reused(prompt)[0] == [149]
     # A second text shows where texts part, and a third finds a snapshot there.
     reused([*prompt[:100], *TEXT])

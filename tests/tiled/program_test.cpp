@@ -57,6 +57,13 @@ graph::Graph with_all_work(std::int64_t rows) {
   b.output("states",
            b.add(graph::Recurrent{.cell = graph::Recurrent::Cell::kLstm, .backwards = true},
                  {b.swap_axes(x, 0, 1), constant({4, 16}), constant({16}), constant({2, 8})}));
+  const auto tokens = b.reshape(x, {2 * rows, 16});
+  const auto shares = b.add(graph::Route{2}, {b.matmul(tokens, constant({16, 5}))});
+  const graph::Experts form{
+      .count = 2, .gate = graph::Experts::Gate::kEven, .has_biases = true, .limit = 1};
+  b.output("mixed",
+           b.apply(kTanh, {b.add(form, {tokens, shares, constant({5, 6, 16}), constant({5, 16, 3}),
+                                        constant({5, 6}), constant({5, 16})})}));
   b.output("running", b.apply(kSin, {b.add(graph::CumSum{}, {x})}));
   b.output("means", b.add(graph::Reduce{Reduction::kMean}, {b.add(graph::Concat{1}, {y, heads})}));
   return std::move(b).finish();
@@ -66,10 +73,12 @@ graph::Graph with_all_work(std::int64_t rows) {
 Tiling random_tiling(Rng& rng) {
   return [&rng](const Tile& whole) {
     if (std::holds_alternative<Interpret>(whole.work) ||
-        std::holds_alternative<Scatter>(whole.work))
+        std::holds_alternative<Scatter>(whole.work) ||
+        std::holds_alternative<GroupRows>(whole.work))
       return std::vector<Box>(1);
     Shape axes = whole.out.shape();
-    if (expression_in(whole.work) == nullptr && !std::holds_alternative<Copy>(whole.work))
+    if (expression_in(whole.work) == nullptr && !std::holds_alternative<Copy>(whole.work) &&
+        !std::holds_alternative<ExpertProduct>(whole.work))
       axes.pop_back();
     if (std::holds_alternative<Recurrence>(whole.work)) axes.resize(1);
     std::vector<Box> boxes(1);
@@ -100,7 +109,12 @@ struct Compiled {
   bool equals_reference(std::uint64_t seed) {
     std::vector inputs{Tensor(model.type(model.inputs[0]))};
     for (std::int64_t& id : inputs[0].mutable_span<std::int64_t>()) id = rng.integer(0, 7);
-    const NamedTensors found = run_on_host(program, placement, order, {}, inputs, seed);
+    NamedTensors found;
+    try {
+      found = run_on_host(program, placement, order, {}, inputs, seed);
+    } catch (const Error&) {  // A task has taken what is unwritten for indices.
+      return false;
+    }
     const std::vector<Tensor> wanted = reference::run(model, inputs);
     return std::ranges::equal(
         model.outputs, wanted, [&](const graph::Output& output, const Tensor& value) {
@@ -125,8 +139,8 @@ TEST(TileProgram, AnyTilingInAnyLegalOrderEqualsTheReference) {
     EXPECT_TRUE(compiled.equals_reference(seed)) << "seed " << seed;
     std::set<std::size_t> kinds;
     for (const Operator& op : compiled.program.operators) kinds.insert(op.whole.work.index());
-    // All but the three that need a decoder's cache, and the one that needs an encoder's pack.
-    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 4) << testing::PrintToString(kinds);
+    // All but the five that need a decoder's cache, and the one that needs an encoder's pack.
+    EXPECT_EQ(kinds.size(), std::variant_size_v<Work> - 6) << testing::PrintToString(kinds);
   }
 }
 

@@ -1,5 +1,7 @@
 #include "targets/cpu/kernels/carried.h"
 
+#include <hwy/cache_control.h>
+
 #include "support/pages.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -16,6 +18,12 @@ namespace {
 constexpr int kBandVectors = 4;
 /// A state that only decays would pass through subnormal numbers, which are slow.
 constexpr float kLeastDecay = 1e-20F;
+
+enum class StatePass : std::uint8_t {
+  kPlain,
+  kRecalls,  // It also multiplies the new state by the next key.
+  kStreams,  // Only a later step reads the new state, so it goes to memory without being fetched.
+};
 
 // NOLINTBEGIN(modernize-avoid-c-arrays): std::array drops the target attribute of its vectors.
 
@@ -42,8 +50,15 @@ class Band {
     if (head_.rate.data != nullptr) recall(from, recalled);
     for (std::int64_t row = 0; row < rows; ++row) {
       float* const to = state.after[row] != nullptr ? state.after[row] + start : own;
-      head_.rate.data != nullptr&& row + 1 < rows ? update<true>(row, from, to, recalled)
-                                                  : update<false>(row, from, to, recalled);
+      const bool is_last = row + 1 == rows;
+      const bool is_aligned = reinterpret_cast<std::uintptr_t>(to) % (kLanes * sizeof(float)) == 0;
+      if (!is_last && head_.rate.data != nullptr) {
+        update<StatePass::kRecalls>(row, from, to, recalled);
+      } else if (is_last && kVectors > 1 && to != own && is_aligned) {
+        update<StatePass::kStreams>(row, from, to, recalled);
+      } else {
+        update<StatePass::kPlain>(row, from, to, recalled);
+      }
       from = to;
     }
   }
@@ -65,9 +80,10 @@ class Band {
     }
   }
 
-  /// One pass decays the state, adds to it, and multiplies it by the query and by the next key.
-  template <bool kRecalls>
+  /// One pass decays the state, adds to it, and multiplies it by the query.
+  template <StatePass kPass>
   HWY_INLINE void update(std::int64_t row, const float* from, float* to, V* recalled) const {
+    constexpr bool kRecalls = kPass == StatePass::kRecalls;
     const float given = *head_.decay.from(row, 0).data;
     const V decay = splat(given < kLeastDecay ? 0 : given);
     V added[kVectors];
@@ -93,7 +109,12 @@ class Band {
 #pragma GCC unroll 4
       for (int i = 0; i < kVectors; ++i) {
         const V kept = hn::MulAdd(of_key, added[i], hn::Mul(decay, get(from, i)));
-        put(kept, to, i);
+        if (kPass == StatePass::kStreams) {
+          __builtin_prefetch(from + depth * width + i * kLanes, 0, 2);  // The next band.
+          hn::Stream(kept, kD, to + i * kLanes);
+        } else {
+          put(kept, to, i);
+        }
         results[i] = hn::MulAdd(of_query, kept, results[i]);
         if (kRecalls) recalled[i] = hn::MulAdd(of_next_key, kept, recalled[i]);
       }
@@ -117,6 +138,7 @@ void attend_in_bands(const LinearHead& head, const CarriedState& state) {
   for (; column + kBandVectors * kLanes <= head.value_size; column += kBandVectors * kLanes)
     Band<kBandVectors>(head, column).run(state);
   for (; column < head.value_size; column += kLanes) Band<1>(head, column).run(state);
+  hwy::FlushStream();  // So that the task's end publishes those stores too.
 }
 
 void convolve_rows(const ShortConvolution& conv, const CarriedState& state) {
