@@ -21,7 +21,7 @@ constexpr std::int64_t kDraftRows = 256;
 constexpr std::size_t kBandwidthSamples = 12;
 
 /// More rows read each weight less often, but their temporaries would be large beside small
-/// weights.
+/// weights. A mixture shares its rows out among its experts, and so always takes more.
 constexpr std::int64_t kMostRows = 256;
 constexpr std::int64_t kMostRowsOfIntegers = 128;
 
@@ -67,10 +67,11 @@ LanguageModel::LanguageModel(std::string model, const GeneratorOptions& options,
   threads_ = extras.threads;
   const ThreadLimit limit(threads_);
   stepper_ = std::make_unique<Stepper>(title_, extras, options.cache_tokens);
-  scheduler_.emplace(
-      *stepper_,
-      facts().has_integers && options.target == Target::kCpu ? kMostRowsOfIntegers : kMostRows,
-      make_speculator(options, std::move(extras)));
+  scheduler_.emplace(*stepper_,
+                     facts().has_integers && !facts().has_experts && options.target == Target::kCpu
+                         ? kMostRowsOfIntegers
+                         : kMostRows,
+                     make_speculator(options, std::move(extras)));
 }
 
 std::unique_ptr<Speculator> LanguageModel::make_speculator(const GeneratorOptions& options,

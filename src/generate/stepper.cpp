@@ -90,12 +90,10 @@ Stepper::~Stepper() = default;
 
 void Stepper::load_checkpoint(hub::Checkpoint checkpoint, driver::Options options) {
   const bool keeps_codes = checkpoint.is_quantized() && options.precision != DType::kF32;
-  facts_ = {checkpoint.vocabulary,
-            checkpoint.context,
-            checkpoint.stop_tokens,
-            checkpoint.first_token,
-            keeps_codes || options.quantizer().makes_integers(),
-            checkpoint.restarts_when_stretched};
+  facts_ = {checkpoint.vocabulary, checkpoint.context, checkpoint.stop_tokens,
+            checkpoint.first_token, keeps_codes || options.quantizer().makes_integers()};
+  facts_.restarts_when_stretched = checkpoint.restarts_when_stretched;
+  facts_.has_experts = checkpoint.has_experts;
   if (keeps_codes && options.cache_bits == 0) options.cache_bits = 16;
   if (options.target == Target::kIpu21) {
     facts_.context = std::min(checkpoint.context, checkpoint.longest_unstretched);
@@ -116,7 +114,6 @@ void Stepper::load_export(const std::string& path, const driver::Options& option
             hub::stop_tokens_in(folder),
             hub::first_token_in(folder),
             options.quantizer().makes_integers(),
-            false,
             folder};
   try {
     start_paging(export_->paged_decoder());

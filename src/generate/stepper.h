@@ -13,9 +13,10 @@ struct ModelFacts {
   std::optional<std::int64_t> first_token = {};
   /// Whether its weights are integers, from its file or by its precision.
   bool has_integers = false;
-  /// Whether a text is computed again when it grows into another stretch of graph::Decoder.
-  bool restarts_when_stretched = false;
   std::filesystem::path folder = {};  // Or GGUF file, with its tokenizer. Empty if it has none.
+  // As in hub::Checkpoint.
+  bool restarts_when_stretched = false;
+  bool has_experts = false;
 };
 
 class ChipSteps;

@@ -20,6 +20,7 @@ struct Checkpoint {
   std::int64_t longest_unstretched = kMaxElements;
   /// Whether a text is computed again when it grows into another stretch.
   bool restarts_when_stretched = false;
+  bool has_experts = false;
 
   /// Whether its file has integer weights.
   bool is_quantized() const;

@@ -84,8 +84,14 @@ Tensor mxfp4_stack(const Safetensors& files, const std::string& name) {
     const std::uint8_t* from = own_codes.span<std::uint8_t>().data();
     for (const std::uint8_t scale : own_scales.span<std::uint8_t>()) {
       *to++ = scale;
-      const auto code = [&](int i) { return from[i / 2] >> (i % 2 * 4) & 15; };
-      for (int i = 0; i < kCodeBytes; ++i) *to++ = code(i) | code(i + kCodeBytes) << 4;
+      std::array<std::uint8_t, kCodeBytes> given;  // Copies, so that the loop can be vectorised.
+      std::array<std::uint8_t, kCodeBytes> moved;
+      std::memcpy(given.data(), from, kCodeBytes);
+      for (int i = 0; i < kCodeBytes / 2; ++i) {
+        moved[2 * i] = (given[i] & 0x0F) | given[i + kCodeBytes / 2] << 4;
+        moved[2 * i + 1] = given[i] >> 4 | (given[i + kCodeBytes / 2] & 0xF0);
+      }
+      to = std::ranges::copy(moved, to).out;
       from += kCodeBytes;
     }
   };

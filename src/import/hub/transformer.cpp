@@ -92,6 +92,7 @@ Checkpoint build_transformer(Architecture architecture, const WeightReader& give
     checkpoint.longest_unstretched =
         std::min(checkpoint.longest_unstretched, rope.longest_unstretched);
   checkpoint.restarts_when_stretched = architecture.restarts_when_stretched;
+  checkpoint.has_experts = architecture.mixture.experts > 0;
   checkpoint.decoder = std::make_unique<Transformer>(std::move(architecture), std::move(tables),
                                                      std::move(inventory));
   return checkpoint;
