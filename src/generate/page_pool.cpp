@@ -143,22 +143,32 @@ void PagePool::drop_snapshot(Block& block, std::int64_t length) {
   block.snapshots.erase(length);
 }
 
+void PagePool::try_to_add_state(std::int64_t headroom) {
+  StatePool& states = states_.value();
+  if (states.has_free()) return;
+  why_full_.clear();
+  if (headroom > 0 && store_.spare_bytes() < headroom + states.state_bytes()) return;
+  try {
+    states.grow();
+  } catch (const Error& error) {
+    why_full_ = error.what();
+  }
+}
+
 State PagePool::take_state(bool is_alone) {
   StatePool& states = states_.value();
-  const auto try_to_add = [&](std::int64_t headroom) {
-    why_full_.clear();
-    if (headroom > 0 && store_.spare_bytes() < headroom + states.state_bytes()) return;
-    try {
-      states.grow();
-    } catch (const Error& error) {
-      why_full_ = error.what();
-    }
-  };
-  if (!states.has_free()) try_to_add(headroom_);
+  try_to_add_state(headroom_);
   while (!states.has_free() && !snapshots_.empty())
     drop_snapshot(*snapshots_.front().first, snapshots_.front().second);
-  if (!states.has_free() && is_alone) try_to_add(0);
-  return states.has_free() ? states.take() : nullptr;
+  if (is_alone) try_to_add_state(0);
+  return states.take();
+}
+
+State PagePool::take_state_for_guess() {
+  StatePool& states = states_.value();
+  if (states.held() < 2 * sequences_ + std::ssize(snapshots_) + most_snapshots_)
+    try_to_add_state(headroom_);
+  return states.take();
 }
 
 bool PagePool::try_to_grow(std::int64_t headroom) {
@@ -223,6 +233,12 @@ PagePool::Sequence::Sequence(PagePool& pool, TokenSpan text, std::int64_t prompt
     release();
     match = pool_.find(text.first(round_down(match.length, kPageTokens)), stretch);
   }
+  ++pool_.sequences_;
+}
+
+PagePool::Sequence::~Sequence() {
+  release();
+  --pool_.sequences_;
 }
 
 /// Only one sequence writes to a block. So it copies a last block that is in use, or that goes on
@@ -294,7 +310,8 @@ std::int64_t PagePool::Sequence::reserve_guesses(std::int64_t first, std::int64_
   states_.erase(states_.upper_bound(first), states_.end());
   const std::int64_t first_needed = std::clamp(certain, first + 1, end);
   for (std::int64_t length = first_needed; length <= end; ++length) {
-    State state = pool_.take_state(is_alone);
+    State state =
+        length == first_needed ? pool_.take_state(is_alone) : pool_.take_state_for_guess();
     if (!state && length == first_needed) return first;
     if (!state) return length - 1;
     states_[length] = std::move(state);

@@ -47,7 +47,7 @@ class PagePool {
     Sequence(PagePool& pool, TokenSpan text, std::int64_t prompt_length, std::int64_t stretch = 0);
     Sequence(const Sequence&) = delete;
     Sequence& operator=(const Sequence&) = delete;
-    ~Sequence() { release(); }
+    ~Sequence();
 
     std::int64_t computed() const { return computed_; }
     std::span<const tiled::PageId> table() const { return table_; }
@@ -152,8 +152,11 @@ class PagePool {
 
   void add_snapshot(Block& block, std::int64_t length, State state);
   void drop_snapshot(Block& block, std::int64_t length);
-  /// Null if there is no memory for it.
+  // These give null if there is no memory for it.
   State take_state(bool is_alone);
+  /// It takes no snapshot's place, and guesses get only about as many states as snapshots do.
+  State take_state_for_guess();
+  void try_to_add_state(std::int64_t headroom);
 
   tiled::PageStore& store_;
   const tiled::PageGroups groups_;
@@ -168,6 +171,7 @@ class PagePool {
   std::int64_t most_snapshots_ = 0;
   std::int64_t snapshot_interval_ = 0;  // In a prompt.
   SnapshotList snapshots_;
+  std::int64_t sequences_ = 0;
 
   Block root_;
   std::list<Block> blocks_;

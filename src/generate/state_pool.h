@@ -1,7 +1,6 @@
 #pragma once
 
 #include <memory>
-#include <string>
 #include <vector>
 
 #include "tiled/pages.h"
@@ -28,8 +27,9 @@ class StatePool {
     free_.push_back(store_.add_state());
     ++made_;
   }
-  /// One is free. Its contents are undefined.
+  /// Null unless one is free. Its contents are undefined.
   State take() {
+    if (free_.empty()) return nullptr;
     State state(new tiled::StateId(free_.back()), [this](const tiled::StateId* id) {
       free_.push_back(*id);
       delete id;

@@ -10,7 +10,7 @@ tilewright = pytest.importorskip("tilewright")
 import test_backend as node_cases  # noqa: E402
 from edge_graphs import EdgeGraph  # noqa: E402
 from edge_steps import largest  # noqa: E402
-from models import assert_close, onnx_runtime  # noqa: E402
+from models import Net, assert_close, onnx_runtime  # noqa: E402
 from test_edge_graphs import assert_same  # noqa: E402
 from test_random_graphs import RandomGraph  # noqa: E402
 from test_windows import draw_convolution  # noqa: E402
@@ -92,3 +92,11 @@ def test_convolutions(emulate, part):
         assert_close(on_cuda(model, net.inputs), onnx_runtime(model, net.inputs), 4e-3)
 
     for_each_seed(emulate, range(part, SEEDS // 25, len(PARTS)), check)
+
+
+def test_a_mixture_of_experts():
+    net = Net()
+    up, down = net.random(4, 24, 32, scale=0.2), net.random(4, 32, 24, scale=0.2)
+    result = net.MoE(net.x(7, 32), net.x(7, 4), up, "", down, k=2, domain="com.microsoft")
+    model = net.model(result)
+    assert_close(on_cuda(model, net.inputs), onnx_runtime(model, net.inputs), 2e-3)

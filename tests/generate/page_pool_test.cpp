@@ -164,6 +164,23 @@ TEST(PagePool, EverySequenceGoesOnFromItsOwnState) {
   EXPECT_GT(reused, 0);
 }
 
+TEST(PagePool, SnapshotsAndGuessesLevelOff) {
+  HashStore store({0});
+  store.memory = 80;  // A quarter of that is 10 states.
+  HashStates states(1000);
+  PagePool pool(store, 0, 0, &states);
+  for (int i = 0; i < 12; ++i) {
+    PagePool::Sequence sequence(pool, {}, 0);
+    sequence.reserve(5);
+    sequence.commit(counting_from(i, 5));
+  }
+  EXPECT_EQ(pool.cached_length(counting_from(1, 9)), 0);
+  EXPECT_EQ(pool.cached_length(counting_from(2, 9)), 5);
+  PagePool::Sequence sequence(pool, {}, 0);
+  EXPECT_EQ(sequence.reserve_guesses(0, 1, 60), 12);
+  EXPECT_EQ(pool.census().snapshots, 10);
+}
+
 TEST(PagePool, IdlePagesLevelOffAndTheOldestGoFirst) {
   HashStore store({0});
   PagePool pool(store, 0, 0);

@@ -56,6 +56,10 @@ class Decoder:
 
     def mlp(self, layer, x):
         net = self.net
+        if self.form.get("experts"):
+            scores = net.Reshape(self.linear(f"router{layer}", x, WIDTH, 4), [-1, 4])
+            up, down = (net.random(4, *shape, scale=0.2) for shape in ((24, WIDTH), (WIDTH, 24)))
+            return net.MoE(x, scores, up, "", down, k=2, activation_type="silu", **MICROSOFT)
         gate = self.linear(f"gate{layer}", x, WIDTH, 96)
         up = self.linear(f"up{layer}", x, WIDTH, 96)
         return self.linear(f"down{layer}", net.Mul(net.Mul(gate, net.Sigmoid(gate)), up), 96, WIDTH)

@@ -95,3 +95,17 @@ def test_what_cannot_run_is_named(attributes, message):
         tilewright.InferenceSession(net.model(result).SerializeToString(), target="cpu").run(
             net.inputs
         )
+
+
+def test_one_session_serves_any_length_and_any_routing():
+    net = Net()
+    ids = net.input("input_ids", np.ones((1, 1), np.int64), ["batch", "sequence"])
+    x = net.Gather(net.random(11, WIDTH), ids)
+    scores = net.Reshape(net.linear(x, WIDTH, EXPERTS), [-1, EXPERTS])
+    up, down = (net.random(*shape, scale=0.15) for shape in shapes({}))
+    result = net.MoE(x, scores, up, "", down, k=2, **MICROSOFT)
+    model = net.model(result)
+    session = tilewright.InferenceSession(model.SerializeToString(), target="cpu", threads=3)
+    for shape in ((1, 1), (3, 70), (2, 5), (1, 1), (3, 70)):
+        feed = {"input_ids": net.rng.integers(0, 11, shape)}
+        assert_close({result: session.run(feed)[0]}, onnx_runtime(model, feed), 1e-5)

@@ -27,6 +27,7 @@ PAGED = {
     "built_with_open_head_size": lambda: Built(positions=False, head_size="kv_cache_dim"),
     "built_with_rotary_nodes": lambda: Built(),
     "built_with_a_shared_cache": lambda: Built(shares_cache=True),
+    "built_with_experts": lambda: Built(positions=False, experts=True),
     "built_in_4_bits": lambda: Built(positions=False, bits=4),
 }
 COPIED = {

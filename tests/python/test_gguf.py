@@ -86,6 +86,18 @@ def test_gemma_scales_its_scores_by_the_size_of_a_head(tmp_path, case):
     np.testing.assert_allclose(found, logits_of(folder), atol=1e-4)
 
 
+def test_the_first_files_of_gemma_2_have_its_usual_window(tmp_path):
+    def last_logits(window):
+        keys = {"attention.sliding_window": window, "context_length": 8192}
+        return (
+            tilewright.Generator(write_case(tmp_path / f"{window}.gguf", "gemma2", keys))
+            .logits(TEXT * 54)[-1]
+            .tolist()
+        )
+
+    assert last_logits(None) == last_logits(4096) != last_logits(8192)
+
+
 def test_gpt_oss_has_its_usual_limit(tmp_path):
     found = logits_of(write_case(tmp_path / "model.gguf", "gpt_oss"))
     folder = write_folder(tmp_path / "model", "gpt_oss", swiglu_limit=7.0)

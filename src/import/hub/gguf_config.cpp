@@ -246,7 +246,7 @@ void GgufConfig::add_recurrence(Json& config) const {
     if (!has_rope || keys_.count("expert_shared_feed_forward_length", 0, 0) > 0)
       config["model_type"] = "granitemoehybrid";
   }
-  if (config.value("sliding_window", Json()).is_null()) {
+  if (config.contains("sliding_window") && config["sliding_window"].is_null()) {
     for (std::int64_t layer = 0; layer < layers(); ++layer)
       config["layer_types"].push_back(is_recurrent(layer) ? "linear_attention" : "full_attention");
   }

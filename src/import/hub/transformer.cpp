@@ -91,7 +91,9 @@ Checkpoint build_transformer(Architecture architecture, const WeightReader& give
   for (const Rope& rope : architecture.ropes)
     checkpoint.longest_unstretched =
         std::min(checkpoint.longest_unstretched, rope.longest_unstretched);
-  checkpoint.restarts_when_stretched = architecture.restarts_when_stretched;
+  checkpoint.restarts_when_stretched =
+      architecture.restarts_when_stretched &&
+      std::ranges::none_of(architecture.ropes, &Rope::stretches_with_each_token);
   checkpoint.has_experts = architecture.mixture.experts > 0;
   checkpoint.decoder = std::make_unique<Transformer>(std::move(architecture), std::move(tables),
                                                      std::move(inventory));

@@ -143,15 +143,14 @@ std::vector<Box> Tiling::cut_product(const tiled::Product& op, const View& out) 
 /// share any routing evenly.
 std::vector<Box> Tiling::cut_experts(const tiled::ExpertProduct& op, const View& out) const {
   const std::int64_t slots = out.extent(0);
-  const std::int64_t tasks = threads_ == 1 ? 1 : kMostTasksPerThread * threads_;
-  const bool is_one_row = op.routed_rows == 1;
-  const std::int64_t down = is_one_row ? std::min(slots, threads_)
-                            : op.routed_rows <= kFewestRows
-                                ? 1
-                                : std::clamp<std::int64_t>(slots / (4 * kFewestRows), 1, tasks);
+  constexpr std::int64_t kFewestSlots = 64;
+  const std::int64_t by_size = op.routed_rows <= kFewestRows ? 1 : ceil_div(slots, kFewestSlots);
+  const std::int64_t down = op.routed_rows == 1 ? std::min(slots, threads_)
+                            : by_size < threads_ || threads_ == 1
+                                ? std::min(by_size, threads_)
+                                : std::min(by_size / threads_, kMostTasksPerThread) * threads_;
   const std::int64_t across = threads_ / std::gcd(down, threads_);
-  return grid(cut(slots, down),
-              cut(out.extent(1), down > threads_ ? 1 : across, kernels::panel_shape().width()));
+  return grid(cut(slots, down), cut(out.extent(1), across, kernels::panel_shape().width()));
 }
 
 /// Tasks side by side each read the image, and tasks one below another each read the filters. This
