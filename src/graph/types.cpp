@@ -409,7 +409,7 @@ TensorType infer(const Experts& op, Operands in) {
             shown(wanted));
   };
   expect(kShares, {in[kRows].shape[0], experts});
-  for (int index = kUp; index < kUp + op.matrices(); ++index) {
+  for (int index = Experts::kUp; index < Experts::kUp + op.matrices(); ++index) {
     const auto matrix = static_cast<Experts::Operand>(index);
     const std::int64_t outputs = matrix == kDown ? width : sides * hidden;
     const std::int64_t inputs = matrix == kDown ? hidden : width;

@@ -98,8 +98,12 @@ def test_the_first_files_of_gemma_2_have_its_usual_window(tmp_path):
     assert last_logits(None) == last_logits(4096) != last_logits(8192)
 
 
-def test_gpt_oss_has_its_usual_limit(tmp_path):
-    found = logits_of(write_case(tmp_path / "model.gguf", "gpt_oss"))
+YARN = {"rope.scaling.type": "yarn", "rope.scaling.factor": 32.0}
+YARN |= {"rope.scaling.original_context_length": 4096}
+
+
+def test_gpt_oss_has_its_usual_limit_and_ramp(tmp_path):
+    found = logits_of(write_case(tmp_path / "model.gguf", "gpt_oss", YARN))
     folder = write_folder(tmp_path / "model", "gpt_oss", swiglu_limit=7.0)
     np.testing.assert_allclose(found, logits_of(folder), atol=1e-4)
 

@@ -218,6 +218,8 @@ void GgufConfig::add_rope_scaling(Json& config) const {
     return;
   }
   scaling["rope_type"] = type;
+  if (family_.architecture == "gpt-oss")
+    scaling["truncate"] = false;  // Its first files do not say.
   if (has_factor) scaling["factor"] = keys_.positive(factor);
   for (const auto& [own, theirs] : {std::pair{"rope.scaling.yarn_attn_factor", "attention_factor"},
                                     {"rope.scaling.yarn_beta_fast", "beta_fast"},
