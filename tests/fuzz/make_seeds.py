@@ -148,7 +148,8 @@ def write_arrays(npy, npz):
 
 
 def write_ggufs(folder):
-    for case in ("llama_3", "qwen2_yarn", "gemma3_by_layer", "phi3_long", "gpt2"):
+    plain = ("llama_3", "qwen2_yarn", "gemma3_by_layer", "phi3_long", "gpt2")
+    for case in (*plain, "granite4_hybrid", "gpt_oss", "lfm2", "qwen3_5_moe", "gemma4"):
         write_case(folder / f"{case}.gguf", case)
     for name in BLOCK_TYPES:
         width = 256 if name.endswith(("K", "XS")) else 32
