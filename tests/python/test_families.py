@@ -1,6 +1,7 @@
 """Experts, recurrent layers and stretched RoPE, in batches, from the cache and with drafts."""
 
 import json
+import os
 import struct
 
 import gguf
@@ -17,6 +18,7 @@ from checkpoints import (
     STRETCHED_CONFIGS,
     TEXT,
     recorded,
+    seeded,
     weights_of,
     write_folder,
 )
@@ -41,7 +43,7 @@ def log_softmax(logits):
     return np.array(logits) - np.log(np.exp(logits).sum())
 
 
-@pytest.mark.parametrize("case", NEWER_CONFIGS | STRETCHED_CONFIGS)
+@pytest.mark.parametrize("case", ["gemma3", *NEWER_CONFIGS, *STRETCHED_CONFIGS])
 def test_a_batch_and_a_reused_prefix_give_the_logits_of_transformers(tmp_path, case):
     generator = tilewright.Generator(write_folder(tmp_path, case), threads=3)
     wanted = log_softmax(recorded(case)["logits"][-1])
@@ -51,7 +53,7 @@ def test_a_batch_and_a_reused_prefix_give_the_logits_of_transformers(tmp_path, c
         assert generator.last.usage[0].reused_tokens >= least
 
 
-@pytest.mark.parametrize("case", NEWER_CONFIGS)
+@pytest.mark.parametrize("case", ["gemma3", *NEWER_CONFIGS])
 @pytest.mark.parametrize("precision", [None, "int4"])
 def test_threads_batches_and_drafts_change_no_bit(tmp_path, case, precision):
     folder = write_folder(tmp_path, case)
@@ -185,22 +187,41 @@ def test_gpt_oss_keeps_its_experts_in_mxfp4(tmp_path):
 
 
 def test_a_table_may_have_more_values_than_a_tensor(tmp_path):
-    """As Gemma 4's embeddings for each layer have. Here the rows that no token has are a hole."""
-    weights = weights_of("gemma4")
+    """As Gemma 4's embeddings for each layer have. Its rows that no token reads are a hole."""
+    rows, width = 2**18, 2100
+    wider = {20: width, 80: 4 * width}
+    weights = {
+        name: seeded(name, [wider.get(n, n) for n in weight.shape]).astype(np.float16)
+        for name, weight in weights_of("gemma4").items()
+    }
+    keys = {"hidden_size_per_layer_input": width}
+    small = write_folder(tmp_path / "small", "gemma4", weights=weights, **keys)
+
+    # The same model, whose tokens from 20 on are the last of a larger vocabulary.
+    places = np.r_[:20, rows - 21 : rows]
+    embedding = np.zeros((rows, 48), np.float16)
+    embedding[places] = weights["model.embed_tokens.weight"]
     name = "model.embed_tokens_per_layer.weight"
-    table = weights.pop(name).astype(np.float16)
-    rows = 2**31 // table.shape[1] + 5
-    write_folder(tmp_path, "gemma4", shards=2, weights=weights, vocab_size_per_layer_input=rows)
-    size = rows * table[0].nbytes
-    entry = {"dtype": "F16", "shape": [rows, table.shape[1]], "data_offsets": [0, size]}
+    table = weights.pop(name)
+    weights["model.embed_tokens.weight"] = embedding
+    keys |= {"vocab_size": rows, "vocab_size_per_layer_input": rows}
+    large = write_folder(tmp_path / "large", "gemma4", shards=2, weights=weights, **keys)
+    entry = {
+        "dtype": "F16",
+        "shape": [rows, 4 * width],
+        "data_offsets": [0, rows * table[0].nbytes],
+    }
     header = json.dumps({name: entry}).encode()
-    with (tmp_path / "table.safetensors").open("wb") as file:
-        file.write(struct.pack("<Q", len(header)) + header + table.tobytes())
-        file.truncate(8 + len(header) + size)
-    index = json.loads((tmp_path / "model.safetensors.index.json").read_text())
+    with (large / "table.safetensors").open("wb") as file:
+        file.write(struct.pack("<Q", len(header)) + header + table[:20].tobytes())
+        file.seek((rows - len(table)) * table[0].nbytes, os.SEEK_CUR)
+        file.write(table[20:].tobytes())
+    index = json.loads((large / "model.safetensors.index.json").read_text())
     index["weight_map"][name] = "table.safetensors"
-    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
-    assert_recorded(tmp_path, "gemma4")
+    (large / "model.safetensors.index.json").write_text(json.dumps(index))
+
+    found = tilewright.Generator(large).logits(places[TEXT[:12]])[:, places]
+    np.testing.assert_allclose(found, tilewright.Generator(small).logits(TEXT[:12]), atol=1e-5)
 
 
 @pytest.mark.parametrize(
