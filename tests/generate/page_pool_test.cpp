@@ -69,6 +69,16 @@ void compute(PagePool& pool, HashStore& store, const Tokens& text, std::int64_t 
               sequence.reserve(std::min(sequence.computed() + 50, std::ssize(text))));
 }
 
+using Users = std::array<std::pair<Tokens, std::optional<PagePool::Sequence>>, 5>;
+
+/// 300 tokens, of which the first are those of some user.
+Tokens branching_text(const Users& users, Rng& rng) {
+  Tokens text = users[rng.integer(0, 4)].first;
+  text.resize(rng.integer(0, std::ssize(text)));
+  while (text.size() < 300) text.push_back(rng.integer(0, 1));
+  return text;
+}
+
 TEST(PagePool, EverySequenceReadsItsOwnText) {
   for (int seed = 0; seed < 60; ++seed) {
     SCOPED_TRACE(seed);
@@ -77,13 +87,11 @@ TEST(PagePool, EverySequenceReadsItsOwnText) {
     HashStore store(kinds[seed % 4]);
     const std::int64_t blocks = rng.integer(2, 20);
     PagePool pool(store, blocks * kPageTokens, 0);
-    std::array<std::pair<Tokens, std::optional<PagePool::Sequence>>, 5> users;
+    Users users;
     for (int step = 0; step < 300; ++step) {
       auto& [text, sequence] = users[rng.integer(0, 4)];
       if (!sequence) {
-        text = Tokens(users[rng.integer(0, 4)].first);
-        text.resize(rng.integer(0, std::ssize(text)));
-        while (text.size() < 300) text.push_back(rng.integer(0, 1));
+        text = branching_text(users, rng);
         sequence.emplace(pool, text, rng.integer(0, 300));
       }
       const std::int64_t end =
@@ -136,13 +144,11 @@ TEST(PagePool, EverySequenceGoesOnFromItsOwnState) {
     HashStore store(seed % 2 == 0 ? Shape{0} : Shape{70, 0});
     HashStates states(rng.integer(2, 40));
     PagePool pool(store, rng.integer(2, 20) * kPageTokens, 0, &states);
-    std::array<std::pair<Tokens, std::optional<PagePool::Sequence>>, 5> users;
+    Users users;
     for (int step = 0; step < 300; ++step) {
       auto& [text, sequence] = users[rng.integer(0, 4)];
       if (!sequence) {
-        text = Tokens(users[rng.integer(0, 4)].first);
-        text.resize(rng.integer(0, std::ssize(text)));
-        while (text.size() < 300) text.push_back(rng.integer(0, 1));
+        text = branching_text(users, rng);
         reused += sequence.emplace(pool, text, rng.integer(0, 300)).computed();
       }
       // A step with some guesses, which are wrong from some token on.

@@ -14,7 +14,6 @@ from checkpoints import (
     NEWER_CONFIGS,
     ONLY_ON_CPU,
     PROMPT_TO_GROW,
-    RECORDED_ROWS,
     STRETCHED_CONFIGS,
     TEXT,
     recorded,
@@ -22,6 +21,7 @@ from checkpoints import (
     weights_of,
     write_folder,
 )
+from test_generate import assert_recorded
 
 RNG = np.random.default_rng(2)
 OTHERS = [RNG.integers(0, 41, length).tolist() for length in (150, 1, 9)]
@@ -124,11 +124,6 @@ def test_a_reply_grows_past_the_original_context_as_in_transformers(tmp_path, ca
 )
 def test_scaled_rope_has_its_whole_context(tmp_path, case, context):
     assert tilewright.Generator(write_folder(tmp_path, case)).context == context
-
-
-def assert_recorded(folder, case):
-    logits = tilewright.Generator(folder).logits(TEXT)
-    np.testing.assert_allclose(logits[RECORDED_ROWS], recorded(case)["logits"], atol=1e-4)
 
 
 @pytest.mark.parametrize(

@@ -59,9 +59,8 @@ bool rotates(const Config& config, std::int64_t layer) {
   if (!config.has("no_rope_layers"))
     return (layer + 1) % config.count("no_rope_layer_interval", kMaxElements) != 0;
   // In spite of its name, it has a 1 for each layer with RoPE.
-  const Json& listed = list_member(config.keys(), "no_rope_layers");
-  require(layer < std::ssize(listed), "'no_rope_layers' has no entry for layer {}", layer);
-  return listed[layer] != 0 && listed[layer] != false;
+  const Json& has_rope = config.for_layer("no_rope_layers", layer);
+  return has_rope != 0 && has_rope != false;
 }
 
 bool slides(const Config& config, Window rule, std::int64_t layer) {
@@ -94,8 +93,7 @@ void refuse_window_of_cache_alone(const Config& given, const Config& own, Window
 }
 
 void read_layers(const Config& config, Window rule, Architecture& a) {
-  const std::int64_t count = config.count(config.spelling({"num_hidden_layers", "n_layer"}));
-  require(count <= kMostLayers, "{} layers are past the limit of {}", count, kMostLayers);
+  const std::int64_t count = config.layer_count(config.spelling({"num_hidden_layers", "n_layer"}));
   a.layers.resize(count, {.kv_heads = config.count("num_key_value_heads", a.heads),
                           .head_size = config.count("head_dim", a.width / a.heads)});
   read_recurrence(config, a);

@@ -21,9 +21,8 @@ bool lists(const Config& config, const char* key, std::int64_t layer) {
 bool is_recurrent(const Config& config, std::int64_t layer) {
   const char* key = config.spelling({"layers_block_type", "layer_types"});
   if (config.has(key)) {
-    const Json& types = list_member(config.keys(), key);
-    require(layer < std::ssize(types), "'{}' has no entry for layer {}", key, layer);
-    return types[layer] == "linear_attention" || types[layer] == "mamba" || types[layer] == "conv";
+    const Json& type = config.for_layer(key, layer);
+    return type == "linear_attention" || type == "mamba" || type == "conv";
   }
   if (config.keys().contains("full_attn_idxs"))
     return config.has("full_attn_idxs") && !lists(config, "full_attn_idxs", layer);
@@ -114,7 +113,8 @@ void share_caches(const Config& config, Architecture& a) {
 void read_recurrence(const Config& config, Architecture& a) {
   Architecture::Recurrence& r = a.recurrence;
   for (std::int64_t layer = 0; layer < std::ssize(a.layers); ++layer) {
-    if (r.mixer != Layer().mixer && is_recurrent(config, layer)) a.layers[layer].mixer = r.mixer;
+    if (r.mixer != Architecture::Mixer::kAttention && is_recurrent(config, layer))
+      a.layers[layer].mixer = r.mixer;
   }
   if (std::ranges::count(a.layers, r.mixer, &Layer::mixer) == 0) return;
   switch (r.mixer) {

@@ -86,6 +86,18 @@ std::int64_t Config::count(const char* key, std::optional<std::int64_t> otherwis
   return otherwise && !has(key) ? *otherwise : integer_member(keys_, key, least, kMaxElements);
 }
 
+std::int64_t Config::layer_count(const char* key) const {
+  const std::int64_t layers = count(key);
+  require(layers <= kMostLayers, "{} layers are past the limit of {}", layers, kMostLayers);
+  return layers;
+}
+
+const Json& Config::for_layer(const char* key, std::int64_t layer) const {
+  const Json& listed = list_member(keys_, key);
+  require(layer < std::ssize(listed), "'{}' has no entry for layer {}", key, layer);
+  return listed[layer];
+}
+
 double Config::positive(const char* key, std::optional<double> otherwise) const {
   if (otherwise && !has(key)) return *otherwise;
   const Json& value = member(keys_, key);
@@ -135,9 +147,7 @@ const char* Config::spelling(std::initializer_list<const char*> keys) const {
 }
 
 bool is_listed_as_sliding(const Config& config, std::int64_t layer, bool may_slide) {
-  const Json& types = list_member(config.keys(), "layer_types");
-  require(layer < std::ssize(types), "'layer_types' has no entry for layer {}", layer);
-  const Json& type = types[layer];
+  const Json& type = config.for_layer("layer_types", layer);
   require(
       type == "full_attention" || type == "attention" || (type == "sliding_attention" && may_slide),
       "'layer_types' has {}, which is not supported here", type.dump());

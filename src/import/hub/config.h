@@ -29,6 +29,10 @@ class Config {
 
   std::int64_t count(const char* key, std::optional<std::int64_t> otherwise = {},
                      std::int64_t least = 1) const;
+  /// At most kMostLayers.
+  std::int64_t layer_count(const char* key) const;
+  /// A layer's entry in a list.
+  const Json& for_layer(const char* key, std::int64_t layer) const;
   double positive(const char* key, std::optional<double> otherwise = {}) const;
   bool flag(const char* key, bool otherwise = false) const;
   std::string text(const char* key) const;

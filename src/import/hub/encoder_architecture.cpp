@@ -146,8 +146,8 @@ EncoderArchitecture read_encoder_architecture(const Config& given) {
   a.heads = config.count(config.spelling({"num_attention_heads", "n_heads"}));
   require(a.width % a.heads == 0 && a.width / a.heads <= kLargestHead,
           "a width of {} does not make {} heads of up to {}", a.width, a.heads, kLargestHead);
-  const std::int64_t layers = config.count(config.spelling({"num_hidden_layers", "n_layers"}));
-  require(layers <= kMostLayers, "{} layers are past the limit of {}", layers, kMostLayers);
+  const std::int64_t layers =
+      config.layer_count(config.spelling({"num_hidden_layers", "n_layers"}));
   a.slides.resize(layers);
   if (rotates) read_windows_and_ropes(config, a);
   if (config.has("pad_token_id")) a.padding_token = config.count("pad_token_id", {}, 0);

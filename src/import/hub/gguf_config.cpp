@@ -108,8 +108,7 @@ GgufConfig::GgufConfig(const Gguf& file)
       keys_(own_keys(file.metadata(), fmt::format("{}.", family_.architecture))) {}
 
 std::int64_t GgufConfig::layers() const {
-  const std::int64_t count = keys_.count("block_count");
-  require(count <= kMostLayers, "{} layers are past the limit of {}", count, kMostLayers);
+  const std::int64_t count = keys_.layer_count("block_count");
   return std::max<std::int64_t>(count - keys_.count("nextn_predict_layers", 0, 0), 1);
 }
 
@@ -124,9 +123,7 @@ bool GgufConfig::is_recurrent(std::int64_t layer) const {
 std::int64_t GgufConfig::count_at(const char* key, std::int64_t layer,
                                   std::optional<std::int64_t> otherwise) const {
   if (!keys_.has(key) || !keys_.keys()[key].is_array()) return keys_.count(key, otherwise);
-  const Json& listed = keys_.keys()[key];
-  require(layer < std::ssize(listed), "'{}' has no entry for layer {}", key, layer);
-  return as_integer(listed[layer], key, 1, kMaxElements);
+  return as_integer(keys_.for_layer(key, layer), key, 1, kMaxElements);
 }
 
 std::vector<float> GgufConfig::factors(const std::string& name) const {
@@ -194,14 +191,13 @@ void GgufConfig::add_windows(Json& config) const {
   if (family_.architecture == "llama") config["model_type"] = "mistral";
   constexpr const char* kPattern = "attention.sliding_window_pattern";
   if (!keys_.has(kPattern)) return;
-  const Json& listed = keys_.keys()[kPattern];
-  for (std::int64_t layer = 0; layer < layers(); ++layer) {
-    require(!listed.is_array() || layer < std::ssize(listed), "'{}' has no entry for layer {}",
-            kPattern, layer);
-    const bool slides = listed.is_array() ? listed[layer] != false && listed[layer] != 0
-                                          : (layer + 1) % keys_.count(kPattern) != 0;
-    config["layer_types"].push_back(slides ? "sliding_attention" : "full_attention");
-  }
+  const auto slides = [&](std::int64_t layer) {
+    if (!keys_.keys()[kPattern].is_array()) return (layer + 1) % keys_.count(kPattern) != 0;
+    const Json& listed = keys_.for_layer(kPattern, layer);
+    return listed != false && listed != 0;
+  };
+  for (std::int64_t layer = 0; layer < layers(); ++layer)
+    config["layer_types"].push_back(slides(layer) ? "sliding_attention" : "full_attention");
 }
 
 void GgufConfig::add_rope_scaling(Json& config) const {

@@ -80,7 +80,7 @@ Term StepBuilder::logits(Term x) {
   prefix_.clear();
   enter(m_.head, "Linear");
   x = x.matmul(b_.swap_axes(matrix(tables_.head, {a_.vocabulary, a_.width}), 0, 1));
-  if (a_.has_logit_bias) x = x + term(b_.constant(vector(m_.head, ".bias", a_.vocabulary)));
+  if (a_.has_logit_bias) x = x + listed(m_.head, a_.vocabulary, ".bias");
   x = times(x, a_.logit_scale);
   return a_.logit_cap > 0 ? times(times(x, 1 / a_.logit_cap).apply(Function::kTanh), a_.logit_cap)
                           : x;
@@ -116,8 +116,8 @@ Term StepBuilder::plain_norm(Term x, float gain, std::optional<float> epsilon) {
                      {x, b_.constant(Tensor::filled(row, gain)), b_.constant(Tensor(row))}));
 }
 
-Term StepBuilder::listed(std::string_view name, std::int64_t size) {
-  return term(b_.constant(vector(name, "", size)));
+Term StepBuilder::listed(std::string_view name, std::int64_t size, const char* suffix) {
+  return term(b_.constant(vector(name, suffix, size)));
 }
 
 }  // namespace tw::hub

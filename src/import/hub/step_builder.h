@@ -51,8 +51,8 @@ class StepBuilder : LayerBuilder {
   Term norm(std::string_view module, Term x);
   /// One that has no weights.
   Term plain_norm(Term x, float gain = 1, std::optional<float> epsilon = {});
-  /// A vector, by its whole name.
-  Term listed(std::string_view name, std::int64_t size);
+  /// A vector, by its whole name or by its module and a suffix.
+  Term listed(std::string_view name, std::int64_t size, const char* suffix = "");
 
   // In step_attention.cpp. This and the recurrent mixers end before their output projection.
   Term attend(Term x, int index);

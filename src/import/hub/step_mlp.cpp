@@ -16,7 +16,7 @@ Term StepBuilder::feed_forward(Term x, Term normal, const Layer& layer) {
   const Term dense = norm(m_.dense_out_norm, mlp(normal, layer.hidden));
   if (m_.dense_gate.empty()) return dense + mixed;
   enter(m_.dense_gate, "Linear");
-  const Term gate = (normal * term(b_.constant(vector(m_.dense_gate, ".weight", a_.width)))).sum();
+  const Term gate = (normal * listed(m_.dense_gate, a_.width, ".weight")).sum();
   return dense * gate.apply(Function::kSigmoid) + mixed;
 }
 

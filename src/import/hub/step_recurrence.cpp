@@ -13,8 +13,7 @@ Term StepBuilder::convolved(Term x) {
   const Tensor taps = read_strided(vector(module, ".weight", element_count(by_channel)),
                                    transposed(by_channel, {1, 0}));
   x = term(b_.add(graph::CausalConv{states_++}, {x, b_.constant(taps)}));
-  return a_.recurrence.has_conv_bias ? x + term(b_.constant(vector(module, ".bias", by_channel[0])))
-                                     : x;
+  return a_.recurrence.has_conv_bias ? x + listed(module, by_channel[0], ".bias") : x;
 }
 
 Term StepBuilder::decays(Term steps) {
@@ -59,7 +58,7 @@ Term StepBuilder::mamba(Term x) {
   if (r.key_heads == 1) return norm(own.norm, gated);
   enter(own.norm, "Norm");
   return plain_norm(gated.reshape({rows, r.key_heads, inner / r.key_heads})).merged_from(1) *
-         term(b_.constant(vector(own.norm, ".weight", inner)));
+         listed(own.norm, inner, ".weight");
 }
 
 /// A gated delta net (Yang, Kautz and Hatamizadeh, 2024), as Qwen3.5 has it.

@@ -48,11 +48,11 @@ void mark_narrow_results(CheckedModel& model, const NarrowTensors& weights) {
       for (const std::string& output : node.output()) {
         if (!output.empty()) codes[output] = code;
       }
-    } else {
-      require(code == 0 || name == "DequantizeLinear" || name == "GatherBlockQuantized" ||
-                  name == "Cast" || name == "Shape" || name == "Size",
+    } else if (code != 0) {
+      require(name == "DequantizeLinear" || name == "GatherBlockQuantized" || name == "Cast" ||
+                  name == "Shape" || name == "Size",
               "{}: input '{}' has fewer than 8 bits, and must be dequantised or cast first",
-              to_string(origin_of(node)), code != 0 ? *read : "");
+              to_string(origin_of(node)), *read);
     }
   });
   refuse_outputs(model.outputs);

@@ -5,6 +5,7 @@
 #include <bit>
 
 #include "import/onnx/attributes.h"
+#include "support/arithmetic.h"
 #include "support/memory.h"
 #include "support/strided.h"
 
@@ -24,14 +25,14 @@ struct CodedRows {
   Shape scale_strides;  // From a row and a block to its scale and zero point.
   bool is_blocked;      // Otherwise all of a row's blocks have one scale.
 
-  std::int64_t blocks() const { return (width + block - 1) / block; }
+  std::int64_t blocks() const { return ceil_div(width, block); }
 };
 
 /// uint8 [rows, bytes], with `at(row, column)` in as many bits as `type` has.
 template <class At>
 Tensor packed_rows(const NarrowType& type, std::int64_t rows, std::int64_t columns,
                    std::int64_t padded_columns, const At& at) {
-  const std::int64_t bytes = (padded_columns * type.bits + 7) / 8;
+  const std::int64_t bytes = ceil_div(padded_columns * type.bits, 8);
   require_memory(rows * bytes, "a weight");
   Tensor result({DType::kU8, {rows, bytes}});
   const std::span<std::uint8_t> out = result.mutable_span<std::uint8_t>();

@@ -67,16 +67,14 @@ class Recurring {
 
   void multiply(kernels::Matrix left, std::size_t which, std::int64_t first,
                 std::int64_t end) const {
-    const Packed& weights = *weights_[op_.weights[which]];
-    kernels::linear({.rows = batch_.count,
-                     .inner = hidden_,
-                     .columns = end - first,
-                     .left = left,
-                     .packed = weights.wide(),
-                     .narrow = weights.narrow(),
-                     .coded = weights.coded(),
-                     .bias = frame_.first_of(op_.bias) + first,
-                     .out = sums_.from(0, first)});
+    kernels::Linear call{.rows = batch_.count,
+                         .inner = hidden_,
+                         .columns = end - first,
+                         .left = left,
+                         .bias = frame_.first_of(op_.bias) + first,
+                         .out = sums_.from(0, first)};
+    weights_[op_.weights[which]]->supply(call, 0);
+    kernels::linear(call);
   }
 
   void take(std::int64_t step, kernels::Matrix old) const {
