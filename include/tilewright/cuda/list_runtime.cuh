@@ -22,8 +22,9 @@ namespace detail {
 /// Stands for a kernel without its Task, so that its other parameters are packed as any kernel's.
 template <class Run>
 struct WithoutTask;
-template <class... Parameters>
-struct WithoutTask<void (*)(Task&, Parameters...)> {
+template <class Crew, class... Parameters>
+struct WithoutTask<void (*)(BasicTask<Crew>&, Parameters...)> {
+  using Task = BasicTask<Crew>;
   static void run(Parameters...);
 };
 template <class Kernel>
@@ -31,13 +32,14 @@ using Packable = WithoutTask<decltype(&Kernel::run)>;
 
 template <class... Kernels>
 struct ListTable {
+  using Task = std::common_type_t<typename Packable<Kernels>::Task...>;
   static constexpr std::uint32_t kArgumentBytes = KernelTable<Packable<Kernels>...>::kArgumentBytes;
 
   static __device__ __forceinline__ void run(std::uint32_t kernel, const void* args, Task& task) {
+    if (!task.await_producers()) return;
     std::uint32_t index = 0;
     static_cast<void>(((kernel == index++ && (run_one<Kernels>(args, task), true)) || ...));
   }
-  static __device__ void prefetch(std::uint32_t /*kernel*/, const void* /*args*/) {}
 
  private:
   template <class Kernel>
@@ -50,7 +52,7 @@ struct ListTable {
 
 /// Runs tasks on one resident block of `kThreads` threads for each multiprocessor, with the result
 /// of running them one by one in submission order. The host deals the tasks out in advance. Each of
-/// `Kernels` is a type with `static __device__ void run(Task&, ...)`.
+/// `Kernels` is a type with `static __device__ void run(Task&, ...)`, or all take a PipelinedTask.
 template <std::uint32_t kThreads, class... Kernels>
 class ListRuntime : public ListRuntimeBase {
  public:

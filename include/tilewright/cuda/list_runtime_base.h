@@ -20,7 +20,7 @@ struct ListOptions {
   /// For each worker, as Task::scratch.
   std::size_t shared_bytes = 0;
   std::uint32_t page_bytes = 16 << 10;
-  /// In each worker's ring, 16 at most. Zero is as many as leave the L1 cache 32 KiB.
+  /// In each worker's ring, 16 at most. Zero is as many as fit beside a useful L1 cache.
   std::uint32_t pages = 0;
   /// Whether a page may be loaded before its task's gate opens. Turn it off to see what that gains.
   bool stages_ahead = true;
@@ -48,6 +48,17 @@ struct TaskOptions {
   std::chrono::nanoseconds cost{0};
   LiveIf live = {};
 };
+
+namespace detail {
+/// What only a task with a table of kernels of its own can ask for.
+struct PackedOptions {
+  /// Their pages follow those of TaskOptions::staged.
+  std::span<const Staged> more_staged = {};
+  /// Whether its kernel may end without waiting at its gate. The caller must then see to it that
+  /// whatever follows the task also follows the task's producers in some other way.
+  bool may_skip_gate = false;
+};
+}  // namespace detail
 
 struct RunOptions {
   std::array<std::uint32_t, kParameters> parameters = {};
@@ -114,7 +125,8 @@ class ListRuntimeBase {
   bool is_hung() const;
 
   /// For a caller that lays out arguments by itself. With kNoKernel the task only joins others.
-  TaskId submit_packed(const detail::TaskRequest& request, const TaskOptions& options);
+  TaskId submit_packed(const detail::TaskRequest& request, const TaskOptions& options,
+                       const detail::PackedOptions& packed = {});
 
  private:
   std::unique_ptr<detail::ListEngine> engine_;

@@ -20,7 +20,9 @@ constexpr std::size_t kFewSources = 4;
 
 Time cost_of(const ListedTask& task) {
   if (task.cost_ns > 0) return task.cost_ns;
-  return kSmallTask + Time{task.load.rows} * task.load.row_bytes / kStagedBytesPerNs;
+  Time bytes = 0;
+  for (const StagedLoad& load : task.loads) bytes += Time{load.rows} * load.row_bytes;
+  return kSmallTask + bytes / kStagedBytesPerNs;
 }
 
 class Dealer {

@@ -136,15 +136,17 @@ void Device::require_resident(const ResidentKernel& kernel, std::size_t shared_b
 }
 
 std::size_t Device::spare_shared_bytes(const ResidentKernel& kernel, int workers) const {
-  // Shared memory is carved out of the L1 cache, and the last step leaves that next to nothing.
-  constexpr std::int64_t kLeftToCache = 32 << 10;
+  // The L1 cache has what shared memory leaves. CUDA's figure already spares it 28 KiB, but on an
+  // H100 the last step, from 196 to 228 KiB, is reported to slow a stream of weights.
+  constexpr int kMostShared = 196 << 10;
   cudaFuncAttributes compiled{};
   check(cudaFuncGetAttributes(&compiled, kernel.entry), "loading the resident kernel");
-  const std::int64_t whole = attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index_);
+  const std::int64_t whole =
+      std::min(attribute(cudaDevAttrMaxSharedMemoryPerMultiprocessor, index_), kMostShared);
   const std::int64_t sharers = (workers - 1) / multiprocessors() + 1;
   const std::int64_t taken = attribute(cudaDevAttrReservedSharedMemoryPerBlock, index_) +
                              static_cast<std::int64_t>(compiled.sharedSizeBytes);
-  return std::max<std::int64_t>((whole - kLeftToCache) / sharers - taken, 0);
+  return std::max<std::int64_t>(whole / sharers - taken, 0);
 }
 
 void Device::require_reachable(const Access& access, std::string_view task) {

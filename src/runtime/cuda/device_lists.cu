@@ -47,7 +47,10 @@ void DeviceLists::launch(KernelCall call, const RunOptions& options) {
   std::ranges::copy(options.parameters, launch.parameters);
   if (options.times_tasks && stamps_.size() == 0) stamps_ = Array<Stamps>(recording_.tasks.size());
   launch.stamps = options.times_tasks ? stamps_.data() : nullptr;
-  replay_.launch(call, options);
+  void* argument = &launch;
+  check(cudaLaunchCooperativeKernel(call.kernel.entry, launch.workers, call.kernel.threads,
+                                    &argument, call.shared_bytes, call.stream),
+        "launching the resident kernel");
   is_timed_ |= options.times_tasks;
 }
 

@@ -1,11 +1,18 @@
 #pragma once
 
 #include <tilewright/cuda/array.h>
+#include <tilewright/cuda/list_runtime_base.h>
 
 #include "runtime/cuda/list_image.h"
-#include "runtime/cuda/replay.h"
 
 namespace tw::cuda::detail {
+
+struct KernelCall {
+  ResidentKernel kernel;
+  std::size_t shared_bytes;
+  ListLaunch launch;
+  cudaStream_t stream;
+};
 
 /// A graph's lists, and the state of its gates, in device memory.
 class DeviceLists {
@@ -45,7 +52,6 @@ class DeviceLists {
   bool is_timed_ = false;
 
   std::uint32_t rounds_left_ = 0;  // Before the state has to be wiped.
-  Replay replay_;
 };
 
 }  // namespace tw::cuda::detail

@@ -11,7 +11,7 @@ std::uint32_t units_of(const ListedTask& task) {
 }
 
 std::uint32_t pages_of(const StagedLoad& load) {
-  return load.rows == 0 ? 0 : (load.row_bytes - 1) / load.slice_bytes + 1;
+  return (load.row_bytes - 1) / load.slice_bytes + 1;
 }
 
 void set_doorbells(Record& record, const std::vector<std::uint32_t>& gates,
@@ -30,7 +30,7 @@ void set_doorbells(Record& record, const std::vector<std::uint32_t>& gates,
 ListImage lay_out_lists(const Recording& recording, std::span<const ListedTask> listed,
                         std::uint32_t workers) {
   const std::vector<Tasks> lists = deal_into_lists(recording, listed, workers);
-  const Wiring wiring = wire_lists(recording, lists);
+  const Wiring wiring = wire_lists(recording, listed, lists);
   ListImage image;
   image.gates = wiring.gates;
   std::uint32_t end = 0;
@@ -47,7 +47,12 @@ ListImage lay_out_lists(const Recording& recording, std::span<const ListedTask> 
       record.kernel = recording.tasks[task].kernel;
       record.live = own.live;
       record.next = i + 1 < list.size() ? RecordPlace{end, units_of(listed[list[i + 1]])} : first;
-      record.pages = pages_of(own.load);
+      for (StagedLoad load : own.loads) {
+        load.continues_task = record.pages != 0;
+        load.live = own.live;
+        record.pages += pages_of(load);
+        image.loads.push_back(load);
+      }
       record.gate = wiring.waits[task].gate;
       record.producers = wiring.waits[task].producers;
       set_doorbells(record, wiring.doorbells[task], image.spilled_doorbells);
@@ -55,7 +60,6 @@ ListImage lay_out_lists(const Recording& recording, std::span<const ListedTask> 
       image.records.resize(std::size_t{end} * kCopyBytes);
       std::memcpy(&image.records[start], &record, sizeof record);
       std::ranges::copy(own.arguments, image.records.data() + start + sizeof record);
-      if (record.pages != 0) image.loads.emplace_back(own.load).live = own.live;
     }
     image.loads.emplace_back();
   }

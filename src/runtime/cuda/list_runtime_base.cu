@@ -31,7 +31,7 @@ class ListEngine {
   int workers() const { return workers_; }
   ListLauncher& launcher() { return launcher_; }
 
-  TaskId submit(const TaskRequest& task, const TaskOptions& options) {
+  TaskId submit(const TaskRequest& task, const TaskOptions& options, const PackedOptions& packed) {
     const auto refuse = [&](const char* why) {
       throw RuntimeError("task '" + std::string(task.name) + "' " + why);
     };
@@ -39,16 +39,27 @@ class ListEngine {
     if (task.arguments.size() > most_argument_bytes_) refuse("has too many bytes of arguments");
     if (task.kernel == kNoKernel && task.after.empty()) refuse("joins no tasks");
     if (options.live.parameter > kParameters) refuse("depends on a parameter that does not exist");
-    const auto& [view, slice_bytes] = options.staged;
-    const StagedLoad load = load_for(task.name, view, slice_bytes, shared_.page_bytes);
-    device_.require_reachable(view, task.name);
+    std::vector<StagedLoad> loads;
+    const auto stage = [&](const Staged& staged) {
+      const StagedLoad load =
+          load_for(task.name, staged.view, staged.slice_bytes, shared_.page_bytes);
+      device_.require_reachable(staged.view, task.name);
+      if (load.rows != 0) loads.push_back(load);
+    };
+    stage(options.staged);
+    std::ranges::for_each(packed.more_staged, stage);
+    if (packed.may_skip_gate && !loads.empty())
+      refuse("stages a view, so it must wait at its gate");
     for (const Access& access : task.accesses) device_.require_reachable(access, task.name);
 
     const TaskId id = draft_->recorder.add(task.name, task.kernel, {}, task.accesses, task.after);
     const auto index = static_cast<std::uint32_t>(id);
     draft_->listed.resize(draft_->recorder.next_id());  // Joins may have followed it.
-    draft_->listed[index] = {
-        {task.arguments.begin(), task.arguments.end()}, load, options.cost.count(), options.live};
+    draft_->listed[index] = {{task.arguments.begin(), task.arguments.end()},
+                             std::move(loads),
+                             options.cost.count(),
+                             options.live,
+                             packed.may_skip_gate};
     for (const Access& access : task.accesses) {
       if (access.writes) draft_->writes.push_back({index, access});
     }
@@ -171,8 +182,9 @@ int ListRuntimeBase::workers() const { return engine_->workers(); }
 bool ListRuntimeBase::is_hung() const { return engine_->launcher().hung(); }
 
 TaskId ListRuntimeBase::submit_packed(const detail::TaskRequest& request,
-                                      const TaskOptions& options) {
-  return engine_->submit(request, options);
+                                      const TaskOptions& options,
+                                      const detail::PackedOptions& packed) {
+  return engine_->submit(request, options, packed);
 }
 
 }  // namespace tw::cuda

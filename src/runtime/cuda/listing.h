@@ -10,9 +10,10 @@ namespace tw::cuda::detail {
 /// What a ListRuntime knows of a task beside its name, its kernel and its producers.
 struct ListedTask {
   std::vector<std::byte> arguments = {};
-  StagedLoad load = {};
+  std::vector<StagedLoad> loads = {};
   std::int64_t cost_ns = 0;
   LiveIf live = {};
+  bool may_skip_gate = false;
 };
 
 /// Indices of tasks, ascending.
@@ -37,6 +38,7 @@ struct Wiring {
 
 /// Tasks that wait for the same producers share a gate, so each of those rings once for them all.
 /// No gate stands for an edge that the lists and the other gates imply.
-Wiring wire_lists(const Recording& recording, const std::vector<Tasks>& lists);
+Wiring wire_lists(const Recording& recording, std::span<const ListedTask> listed,
+                  const std::vector<Tasks>& lists);
 
 }  // namespace tw::cuda::detail

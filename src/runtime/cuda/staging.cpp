@@ -15,10 +15,11 @@ class StagedBytes {
  public:
   explicit StagedBytes(std::span<const ListedTask> listed) {
     for (std::uint32_t task = 0; task < listed.size(); ++task) {
-      const StagedLoad& load = listed[task].load;
-      for (std::size_t row = 0; row < load.rows; ++row) {
-        const auto begin = reinterpret_cast<std::uintptr_t>(load.first) + row * load.pitch;
-        reaches_.push_back({begin, begin + load.row_bytes, task});
+      for (const StagedLoad& load : listed[task].loads) {
+        for (std::size_t row = 0; row < load.rows; ++row) {
+          const auto begin = reinterpret_cast<std::uintptr_t>(load.first) + row * load.pitch;
+          reaches_.push_back({begin, begin + load.row_bytes, task});
+        }
       }
     }
     std::ranges::sort(reaches_, {}, &Reach::begin);
@@ -65,9 +66,13 @@ StagedLoad load_for(std::string_view task, const Access& view, std::size_t slice
     refuse("whose start, rows and slices are not all multiples of 16 bytes");
   }
   // NOLINTNEXTLINE(performance-no-int-to-ptr): only the device follows it.
-  return {reinterpret_cast<const std::byte*>(view.address), static_cast<std::uint32_t>(view.rows),
-          static_cast<std::uint32_t>(view.row_bytes),       static_cast<std::uint32_t>(pitch),
-          static_cast<std::uint32_t>(slice_bytes),          {}};
+  return {.first = reinterpret_cast<const std::byte*>(view.address),
+          .rows = static_cast<std::uint16_t>(view.rows),  // No page has room for more.
+          .continues_task = false,
+          .row_bytes = static_cast<std::uint32_t>(view.row_bytes),
+          .pitch = static_cast<std::uint32_t>(pitch),
+          .slice_bytes = static_cast<std::uint32_t>(slice_bytes),
+          .live = {}};
 }
 
 void require_staged_unwritten(const Recording& recording, std::span<const ListedTask> listed,

@@ -31,7 +31,7 @@ class Wirer {
     wiring_.doorbells.resize(recording.tasks.size());
   }
 
-  void wire(std::uint32_t task, bool is_join) {
+  void wire(std::uint32_t task, bool is_join, bool may_skip_gate) {
     const Tasks frontier = frontiers_.of(task);
     if (is_join) return;
     const std::uint32_t worker = worker_of_[task];
@@ -46,9 +46,11 @@ class Wirer {
       if (needed.size() <= kFewProducers) std::erase_if(needed, std::not_fn(is_news));
       const SharedGate& gate = gate_for(needed);
       wiring_.waits[task] = gate.wait;
-      Knowledge more = *known;
-      learn(more, gate.shows);
-      known = std::make_shared<const Knowledge>(std::move(more));
+      if (!may_skip_gate) {  // Or else its end shows nothing of its producers.
+        Knowledge more = *known;
+        learn(more, gate.shows);
+        known = std::make_shared<const Knowledge>(std::move(more));
+      }
     }
     known_by_task_[task] = known;
   }
@@ -105,10 +107,11 @@ class Wirer {
 
 }  // namespace
 
-Wiring wire_lists(const Recording& recording, const std::vector<Tasks>& lists) {
+Wiring wire_lists(const Recording& recording, std::span<const ListedTask> listed,
+                  const std::vector<Tasks>& lists) {
   Wirer wirer(recording, lists);
   for (std::uint32_t task = 0; task < recording.tasks.size(); ++task)
-    wirer.wire(task, recording.is_join(task));
+    wirer.wire(task, recording.is_join(task), listed[task].may_skip_gate);
   return std::move(wirer).finish();
 }
 

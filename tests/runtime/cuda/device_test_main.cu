@@ -44,6 +44,8 @@ int main(int argc, char** argv) {
 
   int failures = 0;
   for (const auto& [name, body] : test::tests()) {
+    std::printf("start  %s\n", name);  // So that the log of a test that hangs names it.
+    std::fflush(stdout);
     try {
       body();
       std::printf("ok     %s\n", name);

@@ -15,8 +15,9 @@ constexpr std::size_t kMostTasks = 1024;
 using TaskSet = std::bitset<kMostTasks>;
 
 Wiring deal_and_wire(const Recording& recording, std::uint32_t workers, std::vector<Tasks>& lists) {
-  lists = deal_into_lists(recording, std::vector<ListedTask>(recording.tasks.size()), workers);
-  return wire_lists(recording, lists);
+  const std::vector<ListedTask> listed(recording.tasks.size());
+  lists = deal_into_lists(recording, listed, workers);
+  return wire_lists(recording, listed, lists);
 }
 
 /// Follows lists and gates by itself, one whole set for each task.
@@ -82,9 +83,22 @@ TEST(Wiring, DoesNotMakeAWorkerSignalItself) {
   recorder.add("left", 0, {}, {});
   recorder.add("right", 0, {}, {});
   recorder.add("both", 0, {}, {}, std::array{TaskId{0}, TaskId{1}});
-  const Wiring wiring = wire_lists(std::move(recorder).finish(), {{0, 2}, {1}});
+  const Wiring wiring =
+      wire_lists(std::move(recorder).finish(), std::vector<ListedTask>(3), {{0, 2}, {1}});
   EXPECT_EQ(wiring.waits[2].producers, 1);
   EXPECT_TRUE(wiring.doorbells[0].empty());
+}
+
+TEST(Wiring, LearnsNothingFromATaskThatMaySkipItsGate) {
+  Recorder recorder(0, 0);
+  recorder.add("producer", 0, {}, {});
+  for (const char* name : {"first consumer", "second consumer"})
+    recorder.add(name, 0, {}, {}, std::array{TaskId{0}});
+  const Recording recording = std::move(recorder).finish();
+  std::vector<ListedTask> listed(3);
+  EXPECT_EQ(wire_lists(recording, listed, {{0}, {1, 2}}).waits[2].producers, 0);
+  listed[1].may_skip_gate = true;
+  EXPECT_EQ(wire_lists(recording, listed, {{0}, {1, 2}}).waits[2].producers, 1);
 }
 
 TEST(Dealing, KeepsAChainOnOneWorkerAndBalancesByCost) {

@@ -1,5 +1,7 @@
 #pragma once
 
+#include <cuda_pipeline_primitives.h>
+
 #include <cstdint>
 
 #if defined(__CUDA_ARCH__) && __CUDA_ARCH__ < 800
@@ -72,12 +74,14 @@ __device__ T* pinned_global(T* object) {
 
 /// Starts a copy of 16 bytes from global to shared memory.
 __device__ inline void start_copy(void* to, const void* from) {
-  const auto shared = static_cast<std::uint32_t>(__cvta_generic_to_shared(to));
-  asm volatile("cp.async.cg.shared.global [%0], [%1], 16;" ::"r"(shared), "l"(from) : "memory");
+  __pipeline_memcpy_async(to, from, 16);
 }
 
 /// Waits for this thread's copies. Others see them after a barrier.
-__device__ inline void finish_copies() { asm volatile("cp.async.wait_all;" ::: "memory"); }
+__device__ inline void finish_copies() {
+  __pipeline_commit();
+  __pipeline_wait_prior(0);
+}
 
 __device__ inline void prefetch_to_l2(const void* address) {
   asm volatile("prefetch.global.L2 [%0];" ::"l"(address));

@@ -52,7 +52,8 @@ struct alignas(kCopyBytes) Record {
 /// A staged view. Each page takes the next `slice_bytes` of every row.
 struct alignas(kCopyBytes) StagedLoad {
   const std::byte* first;
-  std::uint32_t rows;  // Zero ends a worker's loads.
+  std::uint16_t rows;   // Zero ends a worker's loads.
+  bool continues_task;  // Whether the load before is the same task's.
   std::uint32_t row_bytes;
   std::uint32_t pitch;
   std::uint32_t slice_bytes;
@@ -110,9 +111,18 @@ struct SharedLayout {
   std::uint32_t pages;
 };
 
-/// The notes are an mbarrier for each page, and room for this record and the next.
+/// A worker's mbarriers and flags. crews.cuh says what they are for.
+struct alignas(kCopyBytes) WorkerNotes {
+  std::uint64_t full[kMostPages];
+  std::uint64_t empty[kMostPages];
+  std::uint64_t task_begun;
+  std::uint64_t crew_ended;
+  std::uint32_t votes[2];
+};
+
+/// The notes are followed by room for this record and the next.
 TW_HOST_DEVICE constexpr std::uint32_t notes_bytes(std::uint32_t argument_bytes) {
-  return kMostPages * sizeof(std::uint64_t) + 2 * (sizeof(Record) + argument_bytes);
+  return sizeof(WorkerNotes) + 2 * (sizeof(Record) + argument_bytes);
 }
 
 struct ListLaunch {

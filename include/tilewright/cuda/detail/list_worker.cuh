@@ -8,10 +8,11 @@ namespace tw::cuda::detail {
 
 /// One resident thread block, which runs its list once in each round.
 ///
-/// No thread is set aside, so a kernel may use __syncthreads. Between tasks the first warp rings
-/// doorbells, fetches the next record and polls, while the others start pages and prefetch.
+/// Between tasks the first warp rings doorbells, fetches the next record and polls.
 ///
-/// `Table` has kArgumentBytes, `run(kernel, arguments, task)` and `prefetch(kernel, arguments)`.
+/// `Table` has a type Task, kArgumentBytes, and `run(kernel, arguments, task)`. That is called
+/// before the task's gate opens, so that a kernel's setup stays off the critical path. It must call
+/// `task.await_producers()` before it touches what other tasks do.
 template <class Table>
 class ListWorker {
  public:
@@ -19,24 +20,24 @@ class ListWorker {
       : launch_(launch),
         list_(launch.lists[blockIdx.x]),
         counts_(launch.counts[blockIdx.x]),
-        ring_(launch) {}
+        crew_(launch) {}
 
   __device__ __forceinline__ void run() {
-    ring_.set_up();
+    crew_.set_up();
     if (threadIdx.x < kWarp) {
       fetch(list_.first, side_);
       finish_copies();
     }
     if (__syncthreads_or(is_leader() && DeviceMemory::load(launch_.failed) != 0)) return;
+    if (crew_.does_other_work()) return;
     if (is_leader()) progress().graph = launch_.graph;
 
     for (std::uint32_t round = 0; round < launch_.most_rounds; ++round) {
-      ring_.begin_round(launch_.loads + list_.first_load);
-      ring_.refill();
+      crew_.begin_round();
       if ((round > 0 && !meet()) || !run_round(round)) break;
       ++counts_.epoch;
     }
-    ring_.drain();
+    crew_.finish();
     finish_copies();
     if (!is_leader()) return;
     launch_.counts[blockIdx.x] = counts_;
@@ -44,14 +45,15 @@ class ListWorker {
   }
 
  private:
+  using Task = typename Table::Task;
+
   static constexpr std::uint32_t kRecordBytes = sizeof(Record) + Table::kArgumentBytes;
   static_assert(kRecordBytes % kCopyBytes == 0);
 
   __device__ static bool is_leader() { return threadIdx.x == 0; }
   __device__ ListProgress& progress() const { return launch_.progress[blockIdx.x]; }
   __device__ std::byte* slot(std::uint32_t side) const {
-    return dynamic_shared() + launch_.shared.notes + kMostPages * sizeof(std::uint64_t) +
-           side * kRecordBytes;
+    return dynamic_shared() + launch_.shared.notes + sizeof(WorkerNotes) + side * kRecordBytes;
   }
 
   /// In the first warp.
@@ -74,7 +76,7 @@ class ListWorker {
       ends = !await_gate(launch_, kMeetingGate, counts_.meetings * launch_.workers) ||
              DeviceMemory::load(&launch_.gates[kStopGate].rings) == counts_.epoch;
     }
-    return !__syncthreads_or(ends);
+    return !crew_.votes_to_end(ends);
   }
 
   /// False after a failure. A task that is not live still waits and rings, since its consumers may
@@ -83,24 +85,17 @@ class ListWorker {
     if (is_leader()) DeviceMemory::store(&progress().epoch, counts_.epoch);
     for (bool is_last = false; !is_last; side_ ^= 1) {
       const Record& record = *reinterpret_cast<const Record*>(slot(side_));
-      const std::byte* arguments = slot(side_) + sizeof(Record);
-      const bool is_live = launch_.is_live(record.live);
       Stamps* stamps = is_leader() && launch_.stamps ? launch_.stamps + record.task : nullptr;
       if (stamps != nullptr) stamp_receipt(*stamps, record);
       if (is_leader()) DeviceMemory::store(&progress().task, record.task);
-      if (threadIdx.x < kWarp) {
-        fetch(record.next, side_ ^ 1);
-      } else if (is_live) {
-        Table::prefetch(record.kernel, arguments);
-      }
-      if (record.producers != 0 && !pass_gate(record, stamps)) return false;
+      if (threadIdx.x < kWarp) fetch(record.next, side_ ^ 1);
 
-      if (stamps != nullptr) stamps->started = clock64();
-      Task task(launch_, ring_, {record.task, round, counts_.epoch});
-      if (is_live) {
-        ring_.begin_task(record.pages);
-        Table::run(record.kernel, arguments, task);
-        while (ring_.has_page()) ring_.take();
+      Task task(launch_, crew_, record, {round, counts_.epoch});
+      if (launch_.is_live(record.live)) {
+        Table::run(record.kernel, slot(side_) + sizeof(Record), task);
+        crew_.end_task();
+      } else {
+        task.await_producers();
       }
 
       // After the barrier the record may be overwritten.
@@ -108,28 +103,20 @@ class ListWorker {
       const std::uint32_t own = record.inline_doorbells[threadIdx.x % kInlineDoorbells];
       is_last = record.next.first == list_.first.first;
       if (threadIdx.x < kWarp) finish_copies();
-      if (__syncthreads_or(task.has_failed())) return false;
+      if (crew_.votes_to_end(task.has_failed())) return false;
       if (stamps != nullptr) stamps->finished = clock64();
       if (threadIdx.x < kWarp) {
         ring_gates(launch_, doorbells, own);
         __syncwarp();  // All ring before the leader waits.
       }
-      ring_.refill();
+      crew_.reuse_pages();
     }
     return true;
   }
 
-  /// Each producer rings once in a round, so no gate ever has to be shut again.
-  __device__ __forceinline__ bool pass_gate(const Record& record, Stamps* stamps) const {
-    const bool gives_up =
-        is_leader() && !await_gate(launch_, record.gate, record.producers * (counts_.epoch + 1));
-    if (stamps != nullptr) stamps->released = clock64();
-    return !__syncthreads_or(gives_up);
-  }
-
   __device__ static void stamp_receipt(Stamps& stamps, const Record& record) {
     stamps.received_ns = DeviceMemory::nanoseconds();
-    stamps.dispatched = stamps.received = stamps.released = clock64();
+    stamps.dispatched = stamps.received = stamps.released = stamps.started = clock64();
     stamps.worker = blockIdx.x;
     stamps.gated = record.producers != 0;
   }
@@ -137,7 +124,7 @@ class ListWorker {
   const ListLaunch& launch_;
   const List list_;
   WorkerCounts counts_;
-  PageRing ring_;
+  typename Task::Crew crew_;
   std::uint32_t side_ = 0;  // Which of the two records is the present one.
 };
 
@@ -147,8 +134,10 @@ __global__ void __launch_bounds__(kThreads, 1)
   ListWorker<Table>(launch).run();
 }
 
-template <std::uint32_t kThreads, class Table>
+/// `kCrew` threads run the tasks.
+template <std::uint32_t kCrew, class Table>
 ResidentKernel list_kernel() {
+  constexpr std::uint32_t kThreads = kCrew + Table::Task::Crew::kOtherThreads;
   static_assert(kThreads % kWarp == 0 && kThreads >= 2 * kWarp && kThreads <= 1024,
                 "a worker has 64 to 1,024 threads, in whole warps");
   return {reinterpret_cast<const void*>(&resident_lists<kThreads, Table>), kThreads, 1,

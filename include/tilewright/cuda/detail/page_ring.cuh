@@ -5,126 +5,127 @@
 #include <tilewright/cuda/detail/device_memory.cuh>
 #include <tilewright/cuda/detail/shared_memory.cuh>
 
+/// The ring of pages through which a worker's staged views pass. Each thread keeps its own copy of
+/// this state.
 namespace tw::cuda::detail {
 
-/// Streams a worker's staged views through its shared memory, as far ahead of their tasks as there
-/// are free pages. All threads call each function, and each keeps its own copy of the state.
-///
-/// The first warp never copies. It rings doorbells, and its fence would wait for the copies.
-class PageRing {
+__device__ inline WorkerNotes& notes_of(const ListLaunch& launch) {
+  return *reinterpret_cast<WorkerNotes*>(dynamic_shared() + launch.shared.notes);
+}
+
+/// A slot of the ring, on some lap.
+class RingCursor {
  public:
-  __device__ explicit PageRing(const ListLaunch& launch) : launch_(launch) {}
+  __device__ explicit RingCursor(const ListLaunch& launch) : launch_(launch) {}
+
+  __device__ std::byte* page() const {
+    return dynamic_shared() + launch_.shared.first_page + slot_ * launch_.shared.page_bytes;
+  }
+  __device__ std::uint64_t* full() const { return notes_of(launch_).full + slot_; }
+  __device__ std::uint64_t* empty() const { return notes_of(launch_).empty + slot_; }
+  /// Of the lap, and so of the phase that it completes in both mbarriers.
+  __device__ std::uint32_t parity() const { return parity_; }
+
+  __device__ __forceinline__ void advance() {
+    if (++slot_ != launch_.shared.pages) return;
+    slot_ = 0;
+    parity_ ^= 1;
+  }
+
+  /// These need no time limit, since they wait for memory and not for another worker.
+  __device__ __forceinline__ void await_page() const { await_full(parity_); }
+  __device__ __forceinline__ void await_page_of_last_lap() const { await_full(parity_ ^ 1); }
+
+ private:
+  __device__ __forceinline__ void await_full(std::uint32_t parity) const {
+    while (!phase_completes_soon(full(), parity)) {
+    }
+  }
+
+  const ListLaunch& launch_;
+  std::uint32_t slot_ = 0;
+  std::uint32_t parity_ = 0;
+};
+
+/// Goes through a worker's staged views, and copies them into the ring a page at a time.
+class PageLoader {
+ public:
+  /// The threads from `first_thread` on copy. With a copy engine, only the first of them does.
+  __device__ PageLoader(const ListLaunch& launch, std::uint32_t first_thread)
+      : launch_(launch), first_thread_(first_thread), cursor_(launch) {}
 
   /// A block barrier must follow.
   __device__ __forceinline__ void set_up() const {
-    if (threadIdx.x < launch_.shared.pages) {
-      set_up_mbarrier(mbarrier(threadIdx.x), has_copy_engine() ? 1 : blockDim.x - kWarp);
-    }
+    if (threadIdx.x < launch_.shared.pages)
+      set_up_mbarrier(notes_of(launch_).full + threadIdx.x, has_copy_engine() ? 1 : copiers());
   }
 
-  /// Only once all pages of the last round have been taken.
-  __device__ __forceinline__ void begin_round(const StagedLoad* first) {
-    next_ = first;
+  __device__ __forceinline__ void begin_round() {
+    next_ = launch_.loads + launch_.lists[blockIdx.x].first_load;
     go_to_next_load();
   }
 
-  /// The task that starts takes so many pages.
-  __device__ __forceinline__ void begin_task(std::uint32_t pages) {
-    owed_ = pages;
-    if (!launch_.stages_ahead) refill();
+  /// Whether the round has another page.
+  __device__ __forceinline__ bool finds_page() {
+    while (!launch_.is_live(load_.live)) go_to_next_load();
+    return load_.rows != 0;
   }
-  __device__ __forceinline__ bool has_page() const { return owed_ != 0; }
+  /// Whether that page is its task's first.
+  __device__ bool begins_task() const { return done_bytes_ == 0 && !load_.continues_task; }
+  /// Where it goes.
+  __device__ const RingCursor& cursor() const { return cursor_; }
 
-  /// The page is the task's until its next call, or its end.
-  __device__ __forceinline__ const std::byte* take() {
-    if (holds_page_) {
-      __syncthreads();
-      refill();
-    }
-    holds_page_ = true;
-    --owed_;
-    return await_oldest();
-  }
-
-  /// Reuses every page that has been taken, so a block barrier must come between.
-  __device__ __forceinline__ void refill() {
-    holds_page_ = false;
-    const std::uint32_t pages = launch_.shared.pages;
-    const std::uint32_t wanted = launch_.stages_ahead || owed_ > pages ? pages : owed_;
-#pragma unroll 1
-    for (; in_flight_ < wanted; ++in_flight_) {
-      while (!launch_.is_live(load_.live)) go_to_next_load();
-      if (load_.rows == 0) return;
-      const std::uint32_t slot = oldest_ + in_flight_;
-      start_page(slot < pages ? slot : slot - pages);
-      done_bytes_ += load_.slice_bytes;
-      if (done_bytes_ >= load_.row_bytes) go_to_next_load();
-    }
+  __device__ __forceinline__ void start_page() {
+    const std::uint32_t bytes = min(load_.slice_bytes, load_.row_bytes - done_bytes_);
+    if (has_copy_engine() ? threadIdx.x == first_thread_ : threadIdx.x >= first_thread_)
+      copy_rows(bytes);
+    cursor_.advance();
+    done_bytes_ += bytes;
+    if (done_bytes_ == load_.row_bytes) go_to_next_load();
   }
 
-  /// A worker must not leave while copies are on their way into its shared memory.
+  /// A worker must not leave while copies are on their way into its shared memory. A fresh mbarrier
+  /// counts the phase before its first as complete.
   __device__ __forceinline__ void drain() {
-    while (in_flight_ != 0) await_oldest();
+#pragma unroll 1
+    for (std::uint32_t i = 0; i < launch_.shared.pages; ++i, cursor_.advance())
+      cursor_.await_page_of_last_lap();
   }
 
  private:
-  __device__ std::uint64_t* mbarrier(std::uint32_t slot) const {
-    return reinterpret_cast<std::uint64_t*>(dynamic_shared() + launch_.shared.notes) + slot;
-  }
-  __device__ std::byte* page(std::uint32_t slot) const {
-    return dynamic_shared() + launch_.shared.first_page + slot * launch_.shared.page_bytes;
-  }
+  __device__ std::uint32_t copiers() const { return blockDim.x - first_thread_; }
 
-  /// Nothing looks at it until another page is free, so this seldom waits for memory.
+  /// Nothing looks at it until another slot is free, so this seldom waits for memory.
   __device__ __forceinline__ void go_to_next_load() {
     load_ = *next_++;
     done_bytes_ = 0;
   }
 
-  __device__ __forceinline__ void start_page(std::uint32_t slot) const {
-    if (threadIdx.x < kWarp || (has_copy_engine() && threadIdx.x != kWarp)) return;
-    const std::uint32_t bytes = min(load_.slice_bytes, load_.row_bytes - done_bytes_);
-    if (has_copy_engine()) arrive_expecting(mbarrier(slot), load_.rows * bytes);
+  __device__ __forceinline__ void copy_rows(std::uint32_t bytes) const {
+    if (has_copy_engine()) arrive_expecting(cursor_.full(), load_.rows * bytes);
 #pragma unroll 1
     for (std::uint32_t row = 0; row < load_.rows; ++row) {
-      std::byte* to = page(slot) + row * load_.slice_bytes;
+      std::byte* to = cursor_.page() + row * load_.slice_bytes;
       const std::byte* from = load_.first + std::size_t{row} * load_.pitch + done_bytes_;
       if (has_copy_engine()) {
-        start_bulk_copy(to, from, bytes, mbarrier(slot));
+        start_bulk_copy(to, from, bytes, cursor_.full());
         continue;
       }
-      const std::uint32_t step = (blockDim.x - kWarp) * kCopyBytes;
-#pragma unroll 1
-      for (std::uint32_t at = (threadIdx.x - kWarp) * kCopyBytes; at < bytes; at += step) {
+      const std::uint32_t step = copiers() * kCopyBytes;
+#pragma unroll 4
+      for (std::uint32_t at = (threadIdx.x - first_thread_) * kCopyBytes; at < bytes; at += step) {
         start_copy(to + at, from + at);
       }
     }
-    if (!has_copy_engine()) arrive_after_copies(mbarrier(slot));
-  }
-
-  /// It needs no limit, since it waits for memory and not for another worker.
-  __device__ __forceinline__ const std::byte* await_oldest() {
-    const std::uint32_t slot = oldest_;
-    while (!phase_is_complete(mbarrier(slot), parity_)) {
-    }
-    --in_flight_;
-    if (++oldest_ == launch_.shared.pages) {
-      oldest_ = 0;
-      parity_ ^= 1;
-    }
-    return page(slot);
+    if (!has_copy_engine()) arrive_after_copies(cursor_.full());
   }
 
   const ListLaunch& launch_;
+  std::uint32_t first_thread_;
+  RingCursor cursor_;
   const StagedLoad* next_ = nullptr;
-  StagedLoad load_{};  // That the next page to start comes from.
+  StagedLoad load_{};  // That the next page comes from.
   std::uint32_t done_bytes_ = 0;
-
-  std::uint32_t oldest_ = 0;  // The slot of the next page to take.
-  std::uint32_t parity_ = 0;  // Of the number of times that it has been taken before.
-  std::uint32_t in_flight_ = 0;
-  std::uint32_t owed_ = 0;
-  bool holds_page_ = false;
 };
 
 }  // namespace tw::cuda::detail

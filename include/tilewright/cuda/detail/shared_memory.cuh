@@ -1,19 +1,25 @@
 #pragma once
 
+#include <cuda_runtime.h>
+
 #include <cstddef>
 #include <cstdint>
+#include <cuda/ptx>
+
+#if __CUDACC_VER_MAJOR__ < 13
+#error "tilewright's ListRuntime needs CUDA 13.0 or later"
+#endif
 
 /// The instructions that fill shared memory in the background, and the mbarriers that say when they
-/// have. An mbarrier completes a phase once it has all its arrivals and all the bytes it expects.
+/// have, all from CCCL. An mbarrier completes a phase once it has all its arrivals and all the
+/// bytes that it expects.
 namespace tw::cuda::detail {
+
+namespace ptx = ::cuda::ptx;
 
 __device__ inline std::byte* dynamic_shared() {
   extern __shared__ __align__(128) std::byte tilewright_dynamic_shared[];
   return tilewright_dynamic_shared;
-}
-
-__device__ inline std::uint32_t shared_address(const void* object) {
-  return static_cast<std::uint32_t>(__cvta_generic_to_shared(object));
 }
 
 __device__ constexpr bool has_copy_engine() {
@@ -26,33 +32,34 @@ __device__ constexpr bool has_copy_engine() {
 
 /// Others may use it after a block barrier.
 __device__ inline void set_up_mbarrier(std::uint64_t* mbarrier, std::uint32_t arrivals) {
-  asm volatile("mbarrier.init.shared.b64 [%0], %1;" ::"r"(shared_address(mbarrier)), "r"(arrivals)
-               : "memory");
+  ptx::mbarrier_init(mbarrier, arrivals);
 #if __CUDA_ARCH__ >= 900
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");  // Shows it to the copy engine.
+  ptx::fence_proxy_async(ptx::space_shared);  // Shows it to the copy engine.
 #endif
 }
 
 /// Whether the phase of this parity has completed. If so, the caller sees what it stood for.
 __device__ inline bool phase_is_complete(std::uint64_t* mbarrier, std::uint32_t parity) {
-  std::uint32_t complete;
-  asm volatile(
+  return ptx::mbarrier_test_wait_parity(mbarrier, parity);
+}
+
+/// The same, but where the GPU can, it first sleeps until the phase completes, for a short while.
+__device__ inline bool phase_completes_soon(std::uint64_t* mbarrier, std::uint32_t parity) {
 #if __CUDA_ARCH__ >= 900
-      "{ .reg .pred p; mbarrier.try_wait.parity.shared::cta.b64 p, [%1], %2;"
+  constexpr std::uint32_t kNanoseconds = 1000;
+  return ptx::mbarrier_try_wait_parity(mbarrier, parity, +kNanoseconds);
 #else
-      "{ .reg .pred p; mbarrier.test_wait.parity.shared.b64 p, [%1], %2;"
+  return phase_is_complete(mbarrier, parity);
 #endif
-      " selp.u32 %0, 1, 0, p; }"
-      : "=r"(complete)
-      : "r"(shared_address(mbarrier)), "r"(parity)
-      : "memory");
-  return complete != 0;
+}
+
+__device__ inline void arrive(std::uint64_t* mbarrier) {
+  static_cast<void>(ptx::mbarrier_arrive(mbarrier));
 }
 
 /// Arrives once all that this thread has begun with `start_copy` is there.
 __device__ inline void arrive_after_copies(std::uint64_t* mbarrier) {
-  asm volatile("cp.async.mbarrier.arrive.noinc.shared.b64 [%0];" ::"r"(shared_address(mbarrier))
-               : "memory");
+  ptx::cp_async_mbarrier_arrive_noinc(mbarrier);
 }
 
 // These two need the copy engine.
@@ -61,27 +68,17 @@ __device__ inline void arrive_after_copies(std::uint64_t* mbarrier) {
 __device__ inline void arrive_expecting([[maybe_unused]] std::uint64_t* mbarrier,
                                         [[maybe_unused]] std::uint32_t bytes) {
 #if __CUDA_ARCH__ >= 900
-  // Orders what threads did to the page, before the last block barrier, with the copy engine.
-  asm volatile("fence.proxy.async.shared::cta;" ::: "memory");
-  asm volatile(
-      "mbarrier.arrive.expect_tx.shared::cta.b64 _, [%0], %1;" ::"r"(shared_address(mbarrier)),
-      "r"(bytes)
-      : "memory");
+  static_cast<void>(ptx::mbarrier_arrive_expect_tx(ptx::sem_release, ptx::scope_cta,
+                                                   ptx::space_shared, mbarrier, bytes));
 #endif
 }
 
-/// What it copies is read once, so that is the first to leave L2, and activations stay there.
+/// Into this block's own memory. The form for a cluster would link a driver call on sm_120.
 __device__ inline void start_bulk_copy([[maybe_unused]] void* to, [[maybe_unused]] const void* from,
                                        [[maybe_unused]] std::uint32_t bytes,
                                        [[maybe_unused]] std::uint64_t* mbarrier) {
 #if __CUDA_ARCH__ >= 900
-  std::uint64_t policy;
-  asm("createpolicy.fractional.L2::evict_first.b64 %0, 1.0;" : "=l"(policy));
-  asm volatile(
-      "cp.async.bulk.shared::cluster.global.mbarrier::complete_tx::bytes.L2::cache_hint "
-      "[%0], [%1], %2, [%3], %4;" ::"r"(shared_address(to)),
-      "l"(from), "r"(bytes), "r"(shared_address(mbarrier)), "l"(policy)
-      : "memory");
+  ptx::cp_async_bulk(ptx::space_shared, ptx::space_global, to, from, bytes, mbarrier);
 #endif
 }
 

@@ -20,9 +20,12 @@ __device__ const Arguments& as(const void* arguments) {
 /// A function that gets the Task is inlined, or the ring's state would have to leave its registers.
 template <Int kMostRows>
 struct Kernels {
+  using Task = gpu::Task;
   static constexpr std::uint32_t kArgumentBytes = gpu::kArgumentBytes;
 
   static __device__ __forceinline__ void run(std::uint32_t kernel, const void* op, Task& task) {
+    if (threadIdx.x >= kLanes) prefetch(kernel, op);
+    if (!task.await_producers()) return;
     switch (static_cast<Kernel>(kernel)) {
       case Kernel::kPackedProduct:
         return PackedMultiplier<kMostRows>(task, as<PackedProduct>(op)).run();

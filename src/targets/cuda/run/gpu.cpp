@@ -11,6 +11,7 @@ using cuda::check;
 
 /// Far past any task, even under a sanitizer or on a GPU that other processes share.
 constexpr std::chrono::seconds kTimeout{30};
+constexpr std::size_t kOutboxBytes = 4 << 20;
 
 std::string name_of_device() {
   cuda::require_device();
@@ -40,7 +41,10 @@ void append_launch(Swimlane& all, Swimlane launch) {
 }  // namespace
 
 Gpu::Gpu(bool profiles)
-    : name_(name_of_device()), profiles_(profiles), stream_(cuda::detail::create_stream()) {}
+    : name_(name_of_device()),
+      profiles_(profiles),
+      stream_(cuda::detail::create_stream()),
+      outbox_(cuda::detail::allocate_mapped<std::byte>(kOutboxBytes)) {}
 
 cuda::ListRuntimeBase& Gpu::runtime(const Residence& residence) {
   const cuda::ListOptions options{.shared_bytes = static_cast<std::size_t>(residence.scratch_bytes),
@@ -66,18 +70,32 @@ std::shared_ptr<const Bytes> Gpu::workspace(std::int64_t bytes) {
   return workspace_;
 }
 
+/// CUDA may read a copy's source at any time until the stream gets there. So the bytes wait in
+/// pinned memory of our own, from which the copy is also quicker.
 void Gpu::upload(void* to, std::span<const std::byte> bytes) {
-  // CUDA has copied pageable memory away by the time that this returns.
-  if (!bytes.empty())
-    check(cudaMemcpyAsync(to, bytes.data(), bytes.size(), cudaMemcpyHostToDevice, stream_.get()),
+  while (!bytes.empty()) {
+    if (outbox_used_ == kOutboxBytes) await_stream("copying to the GPU");
+    const auto part = bytes.first(std::min(bytes.size(), kOutboxBytes - outbox_used_));
+    std::byte* const waiting = &outbox_[outbox_used_];
+    std::ranges::copy(part, waiting);
+    check(cudaMemcpyAsync(to, waiting, part.size(), cudaMemcpyHostToDevice, stream_.get()),
           "copying to the GPU");
+    outbox_used_ += part.size();
+    to = static_cast<std::byte*>(to) + part.size();
+    bytes = bytes.subspan(part.size());
+  }
 }
 
 void Gpu::download(std::span<std::byte> to, const void* from) {
   if (to.empty()) return;
   check(cudaMemcpyAsync(to.data(), from, to.size(), cudaMemcpyDeviceToHost, stream_.get()),
         "copying from the GPU");
-  check(cudaStreamSynchronize(stream_.get()), "copying from the GPU");
+  await_stream("copying from the GPU");
+}
+
+void Gpu::await_stream(std::string_view doing) {
+  check(cudaStreamSynchronize(stream_.get()), doing);
+  outbox_used_ = 0;
 }
 
 void Gpu::copy(void* to, const void* from, std::size_t bytes) {
@@ -122,7 +140,7 @@ double Gpu::copy_bandwidth() {
   for (const int copies : {1, kCopies}) {  // The first only warms up.
     const auto start = std::chrono::steady_clock::now();
     for (int i = 0; i < copies; ++i) copy(to.data(), from.data(), kBytes);
-    check(cudaStreamSynchronize(stream_.get()), "measuring the bandwidth");
+    await_stream("measuring the bandwidth");
     time = std::chrono::steady_clock::now() - start;
   }
   return 2.0 * kBytes * kCopies / time.count();

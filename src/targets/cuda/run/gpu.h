@@ -30,7 +30,7 @@ class Gpu {
   /// At least so many bytes. A program keeps what it got, even if a later one needs more.
   std::shared_ptr<const Bytes> workspace(std::int64_t bytes);
 
-  // In order with the launches. Only `download` waits.
+  // In order with the launches. The bytes may change as soon as `upload` returns.
   void upload(void* to, std::span<const std::byte> bytes);
   void download(std::span<std::byte> to, const void* from);
   void copy(void* to, const void* from, std::size_t bytes);
@@ -46,9 +46,13 @@ class Gpu {
   double copy_bandwidth();
 
  private:
+  void await_stream(std::string_view doing);
+
   std::string name_;
   bool profiles_;
   cuda::detail::Stream stream_;
+  cuda::detail::Mapped<std::byte> outbox_;  // What uploads are waiting to read.
+  std::size_t outbox_used_ = 0;
   std::map<Int, cuda::ListRuntimeBase> runtimes_;  // By Residence::rows.
   std::shared_ptr<const Bytes> workspace_;
   std::vector<std::pair<cuda::ListRuntimeBase*, cuda::ListGraph>> timed_;

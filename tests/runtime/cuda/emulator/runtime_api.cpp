@@ -1,31 +1,22 @@
-// As much of CUDA's runtime as tilewright calls. Each call has ended by the time that it returns.
+// As much of CUDA's runtime as tilewright calls. Each call has ended by the time that it returns,
+// but a copy to the device reads its source as late as CUDA may.
 
 #include <cuda_runtime_api.h>
 #include <tilewright/cuda/detail/list_launch.h>
 
 #include <cstdlib>
+#include <functional>
 #include <map>
 #include <memory>
 #include <mutex>
+#include <utility>
+#include <vector>
 
 #include "guarded.h"
 
 using emulator::Guarded;
 using emulator::setting;
 using tw::cuda::detail::ListLaunch;
-
-/// A CUDA graph of one kernel.
-struct CUgraph_st {
-  cudaKernelNodeParams node{};
-  ListLaunch argument{};
-  bool is_cooperative = false;
-
-  void set(const cudaKernelNodeParams& given) {
-    node = given;
-    argument = *static_cast<ListLaunch*>(given.kernelParams[0]);
-  }
-};
-struct CUgraphExec_st : CUgraph_st {};
 
 namespace {
 
@@ -34,6 +25,7 @@ struct State {
   std::map<const void*, std::unique_ptr<Guarded>, std::greater<>> memory;  // By first byte.
   std::size_t used_bytes = 0;
   std::map<const void*, int> allowed_shared_bytes;  // By kernel.
+  std::vector<std::function<void()>> uploads;       // That have yet to happen.
 };
 
 State& state() {
@@ -78,8 +70,20 @@ class Opened {
   const Guarded* owner_;
 };
 
+/// Takes the lock, for a call that comes after the uploads on their stream.
+std::unique_lock<std::mutex> after_uploads() {
+  std::unique_lock lock(state().one_call);
+  for (const auto& upload : std::exchange(state().uploads, {})) upload();
+  return lock;
+}
+
+cudaError_t await_stream() {
+  after_uploads();
+  return cudaSuccess;
+}
+
 cudaError_t launch(const void* kernel, const emulator::Grid& grid, const ListLaunch& argument) {
-  const std::lock_guard lock(state().one_call);
+  const auto lock = after_uploads();
   if (grid.shared_bytes > static_cast<std::size_t>(allowed_shared_bytes(kernel)))
     return cudaErrorInvalidValue;
   for (const auto& [first, memory] : state().memory) memory->set_open(true);
@@ -150,7 +154,7 @@ cudaError_t cudaMalloc(void** first, size_t bytes) {
   return cudaSuccess;
 }
 cudaError_t cudaFree(void* first) {
-  const std::lock_guard lock(state().one_call);
+  const auto lock = after_uploads();
   state().used_bytes -= state().memory.at(first)->size();
   state().memory.erase(first);
   return cudaSuccess;
@@ -164,6 +168,7 @@ cudaError_t cudaHostAlloc(void** first, size_t bytes, unsigned /*flags*/) {
   return give(first, std::malloc(bytes));
 }
 cudaError_t cudaFreeHost(void* first) {
+  await_stream();
   std::free(first);
   return cudaSuccess;
 }
@@ -177,16 +182,24 @@ cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* found, const void* a
 
 cudaError_t cudaMemcpyAsync(void* to, const void* from, size_t bytes, cudaMemcpyKind kind,
                             cudaStream_t /*stream*/) {
-  const std::lock_guard lock(state().one_call);
-  const Opened target(to, bytes);
-  const Opened source(from, bytes);
-  if (kind != cudaMemcpyDefault && kind != 2 * source.is_device() + target.is_device())
-    return cudaErrorInvalidValue;
-  std::memcpy(to, from, bytes);
+  const auto copy = [=] {
+    const Opened target(to, bytes);
+    const Opened source(from, bytes);
+    std::memcpy(to, from, bytes);
+  };
+  const auto lock =
+      kind == cudaMemcpyHostToDevice ? std::unique_lock(state().one_call) : after_uploads();
+  const int direction = 2 * (owner_of(from, bytes) != nullptr) + (owner_of(to, bytes) != nullptr);
+  if (kind != cudaMemcpyDefault && kind != direction) return cudaErrorInvalidValue;
+  if (kind == cudaMemcpyHostToDevice) {
+    state().uploads.emplace_back(copy);
+  } else {
+    copy();
+  }
   return cudaSuccess;
 }
 cudaError_t cudaMemsetAsync(void* to, int value, size_t bytes, cudaStream_t /*stream*/) {
-  const std::lock_guard lock(state().one_call);
+  const auto lock = after_uploads();
   const Opened target(to, bytes);
   if (!target.is_device()) return cudaErrorInvalidValue;
   std::memset(to, value, bytes);
@@ -197,8 +210,8 @@ cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned /*flags*/) 
   return give(stream, nullptr);
 }
 cudaError_t cudaStreamDestroy(cudaStream_t /*stream*/) { return cudaSuccess; }
-cudaError_t cudaStreamQuery(cudaStream_t /*stream*/) { return cudaSuccess; }
-cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return cudaSuccess; }
+cudaError_t cudaStreamQuery(cudaStream_t /*stream*/) { return await_stream(); }
+cudaError_t cudaStreamSynchronize(cudaStream_t /*stream*/) { return await_stream(); }
 cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStatus* status) {
   return give(status, cudaStreamCaptureStatusNone);
 }
@@ -206,45 +219,6 @@ cudaError_t cudaStreamIsCapturing(cudaStream_t /*stream*/, cudaStreamCaptureStat
 cudaError_t cudaLaunchCooperativeKernel(const void* kernel, dim3 blocks, dim3 threads,
                                         void** arguments, size_t bytes, cudaStream_t /*stream*/) {
   return launch(kernel, {blocks.x, threads.x, bytes}, *static_cast<ListLaunch*>(arguments[0]));
-}
-
-cudaError_t cudaGraphCreate(cudaGraph_t* graph, unsigned /*flags*/) {
-  return give(graph, new CUgraph_st);
-}
-cudaError_t cudaGraphAddKernelNode(cudaGraphNode_t* node, cudaGraph_t graph,
-                                   const cudaGraphNode_t* /*after*/, size_t /*count*/,
-                                   const cudaKernelNodeParams* parameters) {
-  graph->set(*parameters);
-  return give(node, reinterpret_cast<cudaGraphNode_t>(graph));
-}
-cudaError_t cudaGraphKernelNodeSetAttribute(cudaGraphNode_t node, cudaKernelNodeAttrID which,
-                                            const cudaKernelNodeAttrValue* value) {
-  return give(&reinterpret_cast<cudaGraph_t>(node)->is_cooperative,
-              which == cudaKernelNodeAttributeCooperative && value->cooperative != 0);
-}
-cudaError_t cudaGraphInstantiate(cudaGraphExec_t* executable, cudaGraph_t graph,
-                                 unsigned long long /*flags*/) {
-  return give(executable, new CUgraphExec_st{*graph});
-}
-cudaError_t cudaGraphExecKernelNodeSetParams(cudaGraphExec_t executable, cudaGraphNode_t /*node*/,
-                                             const cudaKernelNodeParams* parameters) {
-  executable->set(*parameters);
-  return cudaSuccess;
-}
-cudaError_t cudaGraphLaunch(cudaGraphExec_t executable, cudaStream_t /*stream*/) {
-  if (!executable->is_cooperative)
-    emulator::fail("only a cooperative launch is sure to be resident");
-  const cudaKernelNodeParams& node = executable->node;
-  return launch(node.func, {node.gridDim.x, node.blockDim.x, node.sharedMemBytes},
-                executable->argument);
-}
-cudaError_t cudaGraphDestroy(cudaGraph_t graph) {
-  delete graph;
-  return cudaSuccess;
-}
-cudaError_t cudaGraphExecDestroy(cudaGraphExec_t executable) {
-  delete executable;
-  return cudaSuccess;
 }
 
 // NOLINTEND(readability-inconsistent-declaration-parameter-name)

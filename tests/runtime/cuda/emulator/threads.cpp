@@ -67,10 +67,13 @@ struct Block {
   std::vector<Thread> threads;
   std::vector<Warp> warps;
   Meeting meeting;
+  Meeting named_meeting;
   std::array<bool, 2> votes{};  // Of even and of odd barriers.
   std::map<const void*, Mbarrier> mbarriers;
   unsigned ended = 0;
   unsigned slowness = 1;
+
+  std::uint64_t barriers_held() const { return meeting.held + named_meeting.held; }
 };
 
 std::mt19937 draws;
@@ -99,7 +102,7 @@ void meet(Meeting& meeting, unsigned count, OnLast on_last) {
 
 /// Until all its lanes wait, or one yields. Returns whether any ran.
 bool run_warp(unsigned warp) {
-  const std::uint64_t barriers = own_block->meeting.held;
+  const std::uint64_t barriers = own_block->barriers_held();
   bool any_ran = false;
   has_yielded = false;
   for (bool ran = true; ran && !has_yielded; any_ran |= ran) {
@@ -111,7 +114,7 @@ bool run_warp(unsigned warp) {
       ran = true;
       own_thread->own = std::move(own_thread->own).resume();
       // Or the warp that comes last to a barrier would always be the first to leave it.
-      if (own_block->meeting.held != barriers) return true;
+      if (own_block->barriers_held() != barriers) return true;
     }
   }
   return any_ran;
@@ -127,7 +130,7 @@ void step(Block& block) {
   if (!ran) fail("threads wait at a barrier that others of their block or warp never reach");
   if (block.ended < block.threads.size()) return;
   for (const auto& [address, mbarrier] : block.mbarriers) {
-    if (mbarrier.arrived != 0) fail("a block ended while a page was on its way");
+    if (!mbarrier.copies.empty()) fail("a block ended while a page was on its way");
   }
 }
 
@@ -200,6 +203,10 @@ bool block_barrier(bool vote) {
   return block.votes[side];
 }
 
+void named_barrier(unsigned threads) {
+  meet(own_block->named_meeting, threads, [] {});
+}
+
 void warp_collective(void* own, void (*combine)(void* const*)) {
   Warp& warp = own_block->warps[present.thread.x / kLanes];
   if (warp.meeting.arrived != 0 && warp.combine != combine) fail("a warp's lanes have diverged");
@@ -225,7 +232,14 @@ void set_up_mbarrier(const void* mbarrier, std::uint32_t arrivals) {
   own_block->mbarriers[mbarrier] = {arrivals};
 }
 
-void arrive(const void* mbarrier, std::uint32_t bytes) {
+void arrive(const void* mbarrier) {
+  Mbarrier& state = own_block->mbarriers.at(mbarrier);
+  if (++state.arrived < state.needed) return;
+  state.arrived = 0;
+  state.parity ^= 1;
+}
+
+void arrive_with_copies(const void* mbarrier, std::uint32_t bytes) {
   Mbarrier& state = own_block->mbarriers.at(mbarrier);
   if (++state.arrived > state.needed) fail("a page is loaded again before anyone has taken it");
   state.missing_bytes += bytes;

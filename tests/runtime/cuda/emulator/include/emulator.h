@@ -12,7 +12,7 @@
 /// memory spoils its target at once, and lands only when it is waited for. A misaligned copy, a
 /// barrier that some thread misses and a copy that outlives its block each end the process.
 ///
-/// It shows nothing of speed, of the inline PTX, or of weak memory ordering.
+/// It shows nothing of speed, of the PTX instructions themselves, or of weak memory ordering.
 ///
 /// These variables of the environment are read at each call:
 ///   EMULATED_MULTIPROCESSORS   3 by default
@@ -55,14 +55,17 @@ void yield();
 std::int64_t nanoseconds();
 
 bool block_barrier(bool vote);
+/// Another barrier, for so many of the threads.
+void named_barrier(unsigned threads);
 /// Once every lane has called this, `combine` runs once on the `own` of all 32.
 void warp_collective(void* own, void (*combine)(void* const* lanes));
 
 void start_copy(void* to, const void* from, std::size_t bytes, const void* mbarrier = nullptr);
 void finish_copies();
 void set_up_mbarrier(const void* mbarrier, std::uint32_t arrivals);
+void arrive(const void* mbarrier);
 /// With the copies that this thread has begun, and expecting so many bytes of bulk copies.
-void arrive(const void* mbarrier, std::uint32_t bytes);
+void arrive_with_copies(const void* mbarrier, std::uint32_t bytes);
 bool phase_is_complete(const void* mbarrier, std::uint32_t parity);
 
 }  // namespace emulator

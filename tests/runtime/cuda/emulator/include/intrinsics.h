@@ -27,23 +27,30 @@ inline void __threadfence_system() {}
 
 inline void __syncthreads() { emulator::block_barrier(false); }
 inline bool __syncthreads_or(bool vote) { return emulator::block_barrier(vote); }
+inline void __barrier_sync_count(unsigned /*id*/, unsigned threads) {
+  emulator::named_barrier(threads);
+}
 inline void __syncwarp() {
   emulator::warp_collective(nullptr, [](void* const* /*lanes*/) {});
 }
 
 template <class T>
-T __shfl_xor_sync(unsigned /*mask*/, T value, int step) {
+T __shfl_sync(unsigned /*mask*/, T value, int source) {
   struct Lane {
     T given, got;
-    int step;
-  } own{value, value, step};
+    int source;
+  } own{value, value, source};
   emulator::warp_collective(&own, [](void* const* lanes) {
     for (int i = 0; i < 32; ++i) {
       Lane& lane = *static_cast<Lane*>(lanes[i]);
-      lane.got = static_cast<Lane*>(lanes[i ^ lane.step])->given;
+      lane.got = static_cast<Lane*>(lanes[lane.source])->given;
     }
   });
   return own.got;
+}
+template <class T>
+T __shfl_xor_sync(unsigned mask, T value, int step) {
+  return __shfl_sync(mask, value, static_cast<int>(threadIdx.x % 32) ^ step);
 }
 
 inline unsigned __reduce_max_sync(unsigned /*mask*/, unsigned value) {
