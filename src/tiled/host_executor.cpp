@@ -70,14 +70,41 @@ class Evaluator {
   Evaluator(const Program& program, const Frame& frame, HostCache* cache, Multiply multiply = {})
       : program_(program), frame_(frame), cache_(cache), multiply_(std::move(multiply)) {}
 
-  void append(const Append& op, const View& cache) const {
-    for (std::int64_t head = 0; head < cache.extent(0); ++head) {
-      for (std::int64_t row = 0; row < op.key.extent(1); ++row) {
-        const HostCache::Key at = key_in(cache, head, cache_->places[row]);
-        cache_->keys[at] = read(op.key.within({{head, 1}, {row, 1}}).transposed());
-        cache_->values[at] = read(op.value.within({{head, 1}, {row, 1}}));
-      }
+  void append(const PagedAttention::Fresh& key, const PagedAttention::Fresh& value,
+              const View& cache) const {
+    const Tensor keys = read_heads(key.x, key.steps, 0);
+    const Tensor values = read_heads(value.x, value.steps, 0);
+    const std::int64_t rows = key.x.extent(1);
+    for (std::int64_t i = 0; i < cache.extent(0) * rows; ++i) {
+      const HostCache::Key at = key_in(cache, i / rows, cache_->places[i % rows]);
+      const std::int64_t key_size = key.x.extent(2);
+      const std::int64_t value_size = value.x.extent(2);
+      cache_->keys[at] = keys.part(i * key_size, key_size).reshaped({1, key_size, 1});
+      cache_->values[at] = values.part(i * value_size, value_size).reshaped({1, 1, value_size});
     }
+  }
+
+  Tensor read_heads(const View& view, const std::vector<HeadStep>& steps,
+                    std::int64_t first_row) const {
+    const auto by_row = [&](const View& angles) {
+      Shape shape(view.rank(), 1);
+      shape[1] = view.extent(1);
+      shape.back() = angles.extent(1);
+      return read(angles.within({{first_row, shape[1]}})).reshaped(shape);
+    };
+    Tensor x = read(view);
+    for (const HeadStep& step : steps) {
+      x = match(
+          step,
+          [&](const Product::LeftNorm& norm) {
+            return reference::evaluate(norm.form, {{x, read(norm.gain), read(norm.bias)}});
+          },
+          [&](const HeadRotation& rotation) {
+            return reference::evaluate(rotation.form,
+                                       {{x, by_row(rotation.cosines), by_row(rotation.sines)}});
+          });
+    }
+    return x;
   }
 
   Tensor compute(const Tile& tile) const {
@@ -215,10 +242,25 @@ class Evaluator {
     return reference::evaluate(product, operands);
   }
 
+  Tensor left_of(const Product& op) const {
+    if (op.norm) return evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias});
+    if (op.merged_group == 0) return read(op.left);
+    const Shape shape{op.left.extent(0), op.left.extent(1), op.merged_group,
+                      op.left.extent(3) / op.merged_group - 2};
+    return read_strided(merge_parts(read(op.left), shape).reshaped(shape),
+                        transposed(shape, {1, 0, 2, 3}))
+        .reshaped({shape[1], op.inner});
+  }
+
   Tensor multiply(const Product& op, const Shape& shape) const {
-    const Tensor left =
-        op.norm ? evaluate(op.norm->form, {op.left, op.norm->gain, op.norm->bias}) : read(op.left);
-    return apply(op.epilogue, sums_of(op, left, op.right, shape.back()), shape);
+    const Tensor left = left_of(op);
+    const auto product = [&](const Product::Right& right, const Expression& epilogue) {
+      return apply(epilogue, sums_of(op, left, right, shape.back()), shape);
+    };
+    if (!op.gate) return product(op.right, op.epilogue);
+    return reference::evaluate(
+        graph::Pointwise{Function::kMul},
+        {{product(op.right, op.epilogue), product(op.gate->right, op.gate->epilogue)}});
   }
 
   Tensor multiply_by_experts(const ExpertProduct& op, const Shape& shape) const {
@@ -317,6 +359,7 @@ class Evaluator {
   }
 
   Tensor attend_to_pages(const PagedAttention& op, const Shape& shape) const {
+    if (!op.fresh.empty()) append(op.fresh[0], op.fresh[1], op.cache);
     const auto firsts = op.first_keys ? read(*op.first_keys).to<std::int64_t>()
                                       : std::vector<std::int64_t>(cache_->places.size());
     std::vector<Tensor> results;
@@ -324,14 +367,15 @@ class Evaluator {
       const std::int64_t head = i / shape[1];
       const std::int64_t row = i % shape[1];
       const Place own = cache_->places[op.first_row + row];
-      const Tensor query = read(op.query.within({{head, 1}, {row, 1}}));
+      const Tensor query =
+          read_heads(op.query.within({{head, 1}, {row, 1}}), op.query_steps, op.first_row + row);
       for (std::int64_t part = 0; part < (op.parts ? shape[2] : 1); ++part) {
         std::vector<Tensor> keys;
         std::vector<Tensor> values;
         for (Place at{own.sequence, firsts[op.first_row + row]}; at.position <= own.position;
              ++at.position) {
-          const std::int64_t run = at.position / PagedAttention::kRunOfKeys;
-          if (op.parts && run % op.parts->count != op.parts->first + part) continue;
+          if (op.parts && at.position / op.parts->run % op.parts->count != op.parts->first + part)
+            continue;
           keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
           values.push_back(cache_->values.at(key_in(op.cache, head, at)));
         }
@@ -414,7 +458,7 @@ class HostExecutor {
     const Operator& op = program_.operators[task.op];
     const Tile tile = part_of(op.whole, task.box);
     if (const auto* fresh = std::get_if<Append>(&tile.work))
-      return evaluator_.append(*fresh, tile.out);
+      return evaluator_.append({fresh->key, {}}, {fresh->value, {}}, tile.out);
     const Tensor result =
         in_context([&] { return to_string(op.origin); }, [&] { return evaluator_.compute(tile); });
     frame_.write(tile.out, program_.dtype(tile.out), result);
@@ -457,6 +501,11 @@ Tensor merge_parts(const Tensor& parts, const Shape& shape, const std::optional<
       result[query * size + i] = total(i) / (total(size) + sunk);
   }
   return Tensor::from({DType::kF32, shape}, result);
+}
+
+Tensor read_heads(const Program& program, const Frame& frame, const View& x,
+                  const std::vector<HeadStep>& steps) {
+  return Evaluator(program, frame, nullptr).read_heads(x, steps, 0);
 }
 
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,

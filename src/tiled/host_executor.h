@@ -27,6 +27,10 @@ using Multiply =
 Tensor merge_parts(const Tensor& parts, const Shape& shape,
                    const std::optional<Tensor>& sinks = {});
 
+/// An operand of PagedAttention, [heads, rows, ..., size], after its steps.
+Tensor read_heads(const Program& program, const Frame& frame, const View& x,
+                  const std::vector<HeadStep>& steps);
+
 /// A tile's result on the reference interpreter. It must not touch a cache.
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,
                         const Multiply& multiply = {});

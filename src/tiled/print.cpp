@@ -31,6 +31,15 @@ std::string text_of(const Expression& expression) {
   return fmt::format("{}", fmt::join(steps, " then "));
 }
 
+std::string text_of(const View& x, const std::vector<HeadStep>& steps) {
+  std::string text = text_of(x);
+  for (const HeadStep& step : steps) {
+    const std::string name = match(step, [](const auto& own) { return to_string(own.form); });
+    text = fmt::format("{}({})", name, text);
+  }
+  return text;
+}
+
 std::string text_of(const Tile& tile) {
   std::vector<std::string> operands;
   for (const View& view : accesses(tile).reads) operands.push_back(text_of(view));
@@ -46,10 +55,14 @@ std::string text_of(const Tile& tile) {
   };
   const auto product = [&](std::string_view name, const Product& op) {
     operands.resize(2);
+    if (op.merged_group != 0) operands[0] = fmt::format("merged({})", operands[0]);
     if (op.norm) operands[0] = fmt::format("{}({})", to_string(op.norm->form), operands[0]);
     if (const auto* columns = std::get_if<Product::Columns>(&op.right))
       operands[1] = fmt::format("w{}", index_of(columns->weight));
-    return call(name) + then(op.epilogue);
+    const std::string own = call(name) + then(op.epilogue);
+    if (!op.gate) return own;
+    return fmt::format("{} gated by w{}{}", own, index_of(op.gate->right.weight),
+                       then(op.gate->epilogue));
   };
   return match(
       tile.work, [&](const Product& op) { return product("product", op); },
@@ -91,7 +104,12 @@ std::string text_of(const Tile& tile) {
       [](const Pointwise& op) { return text_of(op.expression); },
       [&](const Attention& op) { return call(to_string(op.form)); },
       [&](const Norm& op) { return call(to_string(op.form)); },
-      [&](const PagedAttention& op) { return call(to_string(op.form)); },
+      [&](const PagedAttention& op) {
+        if (op.query_steps.empty() && op.fresh.empty()) return call(to_string(op.form));
+        operands = {text_of(op.query, op.query_steps), text_of(op.cache)};
+        for (const auto& [x, steps] : op.fresh) operands.push_back("append " + text_of(x, steps));
+        return call(to_string(op.form));
+      },
       [&](const PackedAttention& op) { return call(to_string(op.form)); },
       [&](const Reduce& op) { return call(to_string(graph::Reduce{op.reduction})); },
       [&](const Gather& op) {

@@ -32,14 +32,28 @@ void visit_operands(AnyWork& work, Visit visit) {
     visit(op.left, left);
     if (auto* right = std::get_if<View>(&op.right)) visit(*right, kColumns);
     in_expression(op.epilogue);
+    if (op.gate) in_expression(op.gate->epilogue);
     for (std::size_t i = 0; op.rounding && i < op.rounding->size(); ++i)
       visit((*op.rounding)[i], kNothing);
     if (!op.norm) return;
     visit(op.norm->gain, kNothing);
     visit(op.norm->bias, kNothing);
   };
+  const auto in_head_steps = [&](auto& steps) {
+    for (auto& step : steps) {
+      match(
+          step,
+          [&](graph::Is<Product::LeftNorm> auto& norm) {
+            for (auto* view : {&norm.gain, &norm.bias}) visit(*view, kNothing);
+          },
+          [&](graph::Is<HeadRotation> auto& rotation) {
+            for (auto* view : {&rotation.cosines, &rotation.sines}) visit(*view, kNothing);
+          });
+    }
+  };
   match(
-      work, [&](graph::Is<Product> auto& op) { in_product(op, kRows); },
+      work,
+      [&](graph::Is<Product> auto& op) { in_product(op, op.merged_group == 0 ? kRows : kNothing); },
       [&](graph::Is<Convolution> auto& op) { in_product(op.product, kWindows); },
       [&](graph::Is<Pool> auto& op) {
         visit(op.image, kWindows);
@@ -111,7 +125,12 @@ void visit_operands(AnyWork& work, Visit visit) {
       },
       [&](graph::Is<PagedAttention> auto& op) {
         visit(op.query, kFirstTwoAxes);
-        visit(op.cache, kFirstAxis);
+        in_head_steps(op.query_steps);
+        if (op.fresh.empty()) visit(op.cache, kFirstAxis);
+        for (auto& fresh : op.fresh) {
+          visit(fresh.x, kFirstAxis);
+          in_head_steps(fresh.steps);
+        }
         if (op.first_keys) visit(*op.first_keys, kNothing);
         if (op.sinks) visit(*op.sinks, kFirstAxis);
       },
@@ -178,6 +197,7 @@ Tile part_of(const Tile& whole, const Box& box) {
   const auto move_columns = [&](Product& product) {
     if (auto* columns = std::get_if<Product::Columns>(&product.right))
       columns->first += first_along(rank - 1);
+    if (product.gate) product.gate->right.first += first_along(rank - 1);
   };
   const auto move_windows = [&](Windows& windows) {
     if (box.empty()) return;
@@ -195,6 +215,7 @@ Tile part_of(const Tile& whole, const Box& box) {
       [&](Attention& op) { op.form.past += first_along(rank - 2); },
       [&](PagedAttention& op) {
         op.first_row += first_along(1);
+        if (!op.fresh.empty()) narrow(op.cache, Follows::kFirstAxis, whole, box);
         if (op.parts) op.parts->first += first_along(2);
       },
       [&](PackedAttention& op) { op.first_row += first_along(1); },
@@ -257,7 +278,16 @@ void keep_operators(Program& program, const IdVector<OperatorId, bool>& keep) {
     if (keep[id]) renumbered[id] = kept.add(std::move(program.operators[id]));
   }
   program.operators = std::move(kept);
-  std::erase_if(program.tensors, [&](const Program::Named& named) { return !keep[named.after]; });
+  IdVector<BufferId, bool> is_gone(program.buffers.size());
+  for (const BufferId id : program.buffers.ids())
+    is_gone[id] = program.buffers[id].kind == Buffer::Kind::kTemporary;
+  for (const Operator& op : program.operators) is_gone[op.whole.out.buffer] = false;
+  for (const BufferId id : program.buffers.ids()) {
+    if (is_gone[id]) program.buffers[id].count = 0;
+  }
+  std::erase_if(program.tensors, [&](const Program::Named& named) {
+    return !keep[named.after] || is_gone[named.view.buffer];
+  });
   for (Program::Named& named : program.tensors) named.after = renumbered[named.after];
 }
 

@@ -70,6 +70,11 @@ struct Product {
     graph::Norm form;
     View gain, bias;
   };
+  /// Another product of the same left operand, with an epilogue of its own.
+  struct Gate {
+    Columns right;
+    Expression epilogue;
+  };
   using Right = std::variant<View, Columns>;
 
   View left;
@@ -80,6 +85,14 @@ struct Product {
   std::optional<LeftNorm> norm = {};
   /// For a product of bytes: the scale and the lowest step, each one value.
   std::optional<std::array<View, 2>> rounding = {};
+
+  // Only cuda makes the rest.
+
+  /// The result is multiplied by the gate's.
+  std::optional<Gate> gate = {};
+  /// If it is not zero, the left operand is the parts of an attention with such a group, and is
+  /// merged as it is read. The product is then cut only between columns.
+  std::int64_t merged_group = 0;
 };
 
 /// The product's left operand is an image [pixels, channels]. It stands for the matrix of its
@@ -144,13 +157,27 @@ struct Rotation {
 struct Append {
   View key, value;
 };
+/// The cosines and sines are [rows, pairs], for all rows.
+struct HeadRotation {
+  graph::Rotary form;
+  View cosines, sines;
+};
+/// What attention does to each head of an operand as it reads it.
+using HeadStep = std::variant<Product::LeftNorm, HeadRotation>;
+
 /// Queries and the result are [heads, rows, group, size]. It declares all pages of its heads.
 struct PagedAttention {
-  /// Runs of so many positions are dealt out to the parts in turn.
   static constexpr std::int64_t kRunOfKeys = 256;
+  /// Runs of positions are dealt out to the parts in turn.
   struct Parts {
     std::int64_t count;
+    std::int64_t run = kRunOfKeys;
     std::int64_t first = 0;  // That of the result.
+  };
+  /// As an operand of Append, for all rows.
+  struct Fresh {
+    View x;
+    std::vector<HeadStep> steps;
   };
 
   graph::CachedAttention form;
@@ -161,6 +188,13 @@ struct PagedAttention {
   /// After each weighted sum of values come the weights' sum, and the score that has a weight of 1.
   std::optional<Parts> parts = {};
   std::optional<View> sinks = {};  // [heads, group]. Split keys leave them to the merge.
+
+  // Only cuda makes the rest.
+
+  std::vector<HeadStep> query_steps = {};
+  /// The keys and the values, if it appends them itself. Nothing else then touches its cache, so it
+  /// does not declare that.
+  std::vector<Fresh> fresh = {};
 };
 
 /// Makes attention's result from those of its parts.

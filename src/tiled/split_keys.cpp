@@ -4,7 +4,8 @@
 
 namespace tw::tiled {
 
-Program split_keys(Program program, const std::function<std::int64_t(std::int64_t)>& count_parts) {
+Program split_keys(Program program, const std::function<std::int64_t(std::int64_t)>& count_parts,
+                   std::int64_t run) {
   program.tasks.clear();
   const auto parts_of = [&](const Operator& op) -> std::int64_t {
     const auto* paged = std::get_if<PagedAttention>(&op.whole.work);
@@ -22,7 +23,7 @@ Program split_keys(Program program, const std::function<std::int64_t(std::int64_
       const Shape shape{out.extent(0), out.extent(1), count, out.extent(2) * (out.extent(3) + 2)};
       const View parts{program.buffers.add({.count = element_count(shape)}), dense(shape)};
       auto& paged = std::get<PagedAttention>(op.whole.work);
-      paged.parts = {count};
+      paged.parts = {count, run};
       MergeParts merge{parts, std::exchange(paged.sinks, {})};
       operators.add({{std::exchange(op.whole.work, std::move(merge)), parts}, op.origin});
     }

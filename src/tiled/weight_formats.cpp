@@ -48,6 +48,8 @@ const Product::Columns* columns_of(const Work& work) {
 
 void for_each_weight(const Work& work, const std::function<void(WeightId, std::int64_t)>& visit) {
   if (const auto* columns = columns_of(work)) visit(columns->weight, product_in(work)->inner);
+  if (const auto* product = product_in(work); product != nullptr && product->gate)
+    visit(product->gate->right.weight, product->inner);
   if (const auto* experts = std::get_if<ExpertProduct>(&work)) {
     for (const WeightId id : experts->weights) visit(id, experts->left.extent(1));
   }

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import pytest
 
-from checkpoints import ON_EVERY_TARGET, weights_of, write_folder
+from checkpoints import ON_EVERY_TARGET, seeded, weights_of, write_folder
 from exports import VOCABULARY, Built, Plain, greedy
 from ggufs import write_mixture
 from models import Net, encoder, tokens
@@ -24,7 +24,8 @@ def flags(prompts, count):
 
 
 @pytest.mark.parametrize("case", ON_EVERY_TARGET)
-def test_a_ragged_batch_of_each_family_passes_the_check(tw, tmp_path, case):
+def test_a_ragged_batch_of_each_family_passes_the_check(tw, tmp_path, emulate, case):
+    emulate(multiprocessors=[3, 20][len(case) % 2])  # Only the second splits the keys.
     folder = write_folder(tmp_path / "model", case)
     report = tw.json("generate", folder, *flags(PROMPTS[1:4], 5), "--ignore-eos", "--check")
     assert report["relative_error"] < 1e-2 and [len(row) for row in report["tokens"]] == [5] * 3
@@ -44,11 +45,62 @@ def test_a_gguf_file_of_every_type(tw, tmp_path):
 
 
 @pytest.mark.parametrize("keys", [{}, {"model_type": "mistral", "sliding_window": 700}])
-def test_a_long_context_is_split_between_tasks(tw, tmp_path, keys):
+@pytest.mark.parametrize("multiprocessors", [12, 40])
+def test_a_long_context_is_split_between_tasks(tw, tmp_path, emulate, keys, multiprocessors):
+    emulate(multiprocessors=multiprocessors)
     folder = write_folder(tmp_path / "model", max_position_embeddings=2000, **keys)
     prompts = [RNG.integers(0, 41, length).tolist() for length in (1100, 254)]
     report = tw.json("generate", folder, *flags(prompts, 6), "--ignore-eos", "--check")
     assert report["relative_error"] < 5e-3
+
+
+def qwen3_with_heads(folder, heads, kv_heads, size, query_gain=1):
+    """A layer with norms of heads, whose keys are as much smaller as its queries are larger."""
+    widths = {"q_proj": heads * size, "k_proj": kv_heads * size, "v_proj": kv_heads * size}
+    weights = weights_of("qwen3")
+    for name in weights:
+        *_, module, kind = name.split(".")
+        if module in widths:
+            weights[name] = seeded(name, (widths[module], 48)[: 1 + (kind == "weight")])
+        elif module in ("q_norm", "k_norm"):
+            weights[name] = seeded(name, (size,)) * query_gain ** (
+                1 if module == "q_norm" else -0.5
+            )
+        elif (module, kind) == ("o_proj", "weight"):
+            weights[name] = seeded(name, (48, heads * size))
+    keys = {"num_attention_heads": heads, "num_key_value_heads": kv_heads, "head_dim": size}
+    weights = {name: value.astype(np.float32) for name, value in weights.items()}
+    return write_folder(folder, "qwen3", weights=weights, **keys)
+
+
+# Groups that fill no tile of queries or several, and heads that take one span, two, or more passes.
+@pytest.mark.parametrize(
+    ("heads", "kv_heads", "size", "precision"),
+    [
+        (2, 2, 64, "f16"),
+        (7, 1, 80, "bf16"),
+        (12, 1, 128, "f16"),
+        (3, 1, 6, "f16"),
+        (2, 1, 256, "f16"),
+        (1, 1, 320, "f16"),
+    ],
+)
+@pytest.mark.parametrize("lengths", [(125,), (3, 2), (5, 126, 62)])
+def test_attention_appends_its_own_keys(
+    tw, tmp_path, emulate, heads, kv_heads, size, precision, lengths
+):
+    emulate(multiprocessors=24, seed=size)
+    folder = qwen3_with_heads(tmp_path / "model", heads, kv_heads, size)
+    prompts = [np.random.default_rng(n).integers(0, 41, n).tolist() for n in lengths]
+    arguments = [*flags(prompts, 6), "--ignore-eos", "--check", "--precision", precision]
+    report = tw.json("generate", folder, *arguments)
+    assert report["relative_error"] < (4e-2 if precision == "bf16" else 1e-2)
+
+
+def test_queries_past_float16_do_no_harm(tw, tmp_path):
+    folder = qwen3_with_heads(tmp_path / "model", 2, 1, 32, query_gain=2.0**18)
+    on_cpu = tw.json("generate", folder, *flags([[5, 6, 7]], 1)[:-2])
+    assert tw.json("generate", folder, *flags([[5, 6, 7]], 1))["tokens"] == on_cpu["tokens"]
 
 
 def test_the_token_loop_gives_the_tokens_of_single_steps_and_stops_where_they_do(tw, tmp_path):
@@ -122,6 +174,8 @@ def test_keys_past_float16_are_refused_and_bf16_takes_them(tw, tmp_path):
     weights["model.layers.0.self_attn.o_proj.weight"] /= 2**20
     arguments = ["generate", write_folder(tmp_path / "m", weights=weights), *flags([[1, 2]], 3)]
     assert "past float16's largest" in tw.refuses(*arguments)
+    long_prompt = flags([[1] * 20], 1)  # Its append is a task of its own.
+    assert "past float16's largest" in tw.refuses(*arguments[:2], *long_prompt)
     tw.call(*arguments, "--precision", "bf16", "--check")
 
 
@@ -156,7 +210,7 @@ def test_a_faulty_device_gives_an_error_and_no_result(tw, tmp_path, sabotage, fa
     x = net.x(40, 64)
     for _ in range(4):
         x = net.Tanh(net.linear(x, 64, 64))
-    sabotage(fault=fault)
+    sabotage(fault=fault, multiprocessors=7)
     assert message in tw.refuses(
         "run", *tw.save(net.model(x), net.inputs), *CUDA, "--outputs", "out"
     )

@@ -175,10 +175,47 @@ def test_a_thousand_replays_give_the_same_bits(tw, emulate):
     assert tw.json("run", *arguments, *CUDA, "--runs", 1000)["runs_agree"]
 
 
-def test_results_do_not_depend_on_the_gpu_or_on_the_order(tw, emulate):
+def test_results_do_not_depend_on_the_order_or_on_staging(tw, emulate, monkeypatch):
     results = set()
-    for seed, (capability, count) in enumerate([(90, 1), (80, 7), (90, 40)]):
-        emulate(seed=seed, capability=capability, multiprocessors=count)
+    for seed in range(3):
+        emulate(seed=seed, multiprocessors=7)
+        monkeypatch.setenv("TILEWRIGHT_STAGES_AHEAD", str(seed))
         found, _ = tw.run("builtin:minilm-l6", "--dim", "sequence=3", *CUDA)
         results.add(found["last_hidden_state"].tobytes())
     assert len(results) == 1
+
+
+@pytest.mark.parametrize(
+    ("rows", "width"), [(19, 384), (9, 1024), (3, 2304), (70, 1028), (2, 8196)]
+)
+@pytest.mark.parametrize("centred", [True, False])
+def test_a_norm_of_its_own(tw, rows, width, centred):
+    net = Net(opset=23)
+    x, gain = net.Add(net.x(rows, width), 3.0), net.random(width)
+    y = net.LayerNormalization(x, gain, gain) if centred else net.RMSNormalization(x, gain)
+    found, wanted, _ = run(tw, net, y)
+    assert error_of(found, wanted) < 1e-5
+
+
+@pytest.mark.parametrize(
+    ("rows", "inner", "columns"), [(1, 96, 1000), (3, 2100, 48), (8, 4200, 32)]
+)
+@pytest.mark.parametrize("precision", ["f16", "int4"])
+@pytest.mark.parametrize("is_joined", [False, True])
+def test_a_gate_and_its_product_are_one_task(tw, rows, inner, columns, precision, is_joined):
+    net = Net(opset=23)
+    sizes = np.resize(np.float32([1e6, 1, 1e-7]), (rows, 1))  # The norm comes after float16.
+    x = net.RMSNormalization(
+        net.input("x", net.random(rows, inner) * sizes), net.random(inner), epsilon=1e-20
+    )
+    if is_joined:
+        columns -= columns % 16
+        both = net.MatMul(x, net.random(inner, 2 * columns, scale=inner**-0.5))
+        gate, up = (net.Slice(both, *np.int64([[n], [n + columns], [1]])) for n in (0, columns))
+    else:
+        gate, up = net.linear(x, inner, columns), net.linear(x, inner, columns)
+    y = net.Mul(net.Tanh(gate), up)
+    found, wanted, report = run(tw, net, y, "--precision", precision, "--check")
+    assert report["relative_error"] < 2e-3
+    assert error_of(found, wanted) < (2e-3 if precision == "f16" else 0.3)
+    assert sum(report["products"].values()) == 1

@@ -64,6 +64,16 @@ def test_a_next_turn_reuses_the_cache_and_a_small_cache_takes_prompts_in_turn(tm
         small.generate([turn], 30, ignore_eos=True)
 
 
+def test_a_few_new_tokens_may_cross_a_page_and_a_part(tmp_path, emulate):
+    emulate(multiprocessors=48)
+    folder, text = write_folder(tmp_path), TEXT * 2
+    on_cuda, on_cpu = tilewright.Generator(folder, target="cuda"), tilewright.Generator(folder)
+    on_cuda.generate([text[:124]], 1)
+    wanted = on_cpu.generate([text[:131]], 4, ignore_eos=True)
+    assert on_cuda.generate([text[:131]], 4, ignore_eos=True) == wanted
+    assert on_cuda.last.reused_tokens == 124
+
+
 def test_a_stream_uses_the_token_loop_and_shares_it(tmp_path):
     generator = tilewright.Generator(write_folder(tmp_path, "gemma2"), target="cuda")
     prompts = [TEXT[:50], [*TEXT[:45], 3], TEXT[9:20]]
@@ -84,10 +94,9 @@ def test_a_stream_uses_the_token_loop_and_shares_it(tmp_path):
 
 
 def test_a_step_is_checked_again_once_its_keys_are_split(tmp_path, sabotage):
-    generator = tilewright.Generator(
-        write_folder(tmp_path, max_position_embeddings=600), target="cuda"
-    )
-    text = (TEXT * 7)[:252]
+    sabotage(multiprocessors=8)
+    generator = tilewright.Generator(write_folder(tmp_path), target="cuda")
+    text = (TEXT * 2)[:124]
     (reply,) = generator.generate([text], 3, ignore_eos=True)
     sabotage(fault=1)
     with pytest.raises(tilewright.Error, match="failed the check of its first run"):

@@ -87,3 +87,10 @@ def test_int8_loosens_only_what_follows_a_product(tw):
         json.loads(tw.call(*save_pair(tw, build, 1.0, 1.0), *flags).stdout)["relative_error"]
         > 0.005
     )
+
+
+def test_a_norm_that_its_product_takes_over_needs_no_memory(tw):
+    net = Net(opset=23)
+    y = net.linear(net.RMSNormalization(net.x(4, 512), net.random(512)), 512, 8)
+    report = tw.json("run", *tw.save(net.model(y), net.inputs), "--target", "cpu", "--check")
+    assert report["relative_error"] < 1e-5

@@ -39,6 +39,7 @@ struct ListTable {
     if (!task.await_producers()) return;
     std::uint32_t index = 0;
     static_cast<void>(((kernel == index++ && (run_one<Kernels>(args, task), true)) || ...));
+    task.crew().drop_pages();
   }
 
  private:

@@ -10,17 +10,12 @@ class BasicTask {
  public:
   using Crew = Threads;
 
-  struct Moment {
-    std::uint32_t round;
-    std::uint32_t epoch;
-  };
-
   __device__ BasicTask(const detail::ListLaunch& launch, Crew& crew, const detail::Record& record,
-                       Moment moment)
-      : launch_(launch), crew_(crew), record_(record), moment_(moment) {}
+                       std::uint32_t round)
+      : launch_(launch), crew_(crew), record_(record), round_(round) {}
 
   /// Rounds of this launch before the present one.
-  __device__ std::uint32_t round() const { return moment_.round; }
+  __device__ std::uint32_t round() const { return round_; }
   __device__ std::uint32_t parameter(std::uint32_t index) {
     if (index < kParameters) return launch_.parameters[index];
     raise("there is no such parameter", index);
@@ -51,7 +46,7 @@ class BasicTask {
 
   /// Makes this round the launch's last. The round's other tasks still run.
   __device__ void stop() const {
-    detail::DeviceMemory::store(&launch_.gates[detail::kStopGate].rings, moment_.epoch + 1);
+    detail::DeviceMemory::store(&launch_.gates[detail::kStopGate].rings, epoch() + 1);
   }
 
   /// Fails the launch: `wait` throws TaskError, and no consumer of the task runs. The kernel goes
@@ -74,7 +69,7 @@ class BasicTask {
     const bool is_timed = is_leader && launch_.stamps != nullptr;
     if (const std::uint32_t producers = record_.producers; producers != 0) {
       const bool gives_up =
-          is_leader && !detail::await_gate(launch_, record_.gate, producers * (moment_.epoch + 1));
+          is_leader && !detail::await_gate(launch_, record_.gate, producers * (epoch() + 1));
       if (is_timed) launch_.stamps[record_.task].released = clock64();
       if (crew_.votes_to_end(gives_up)) {
         has_failed_ = true;
@@ -88,10 +83,12 @@ class BasicTask {
   __device__ Crew& crew() const { return crew_; }
 
  private:
+  __device__ std::uint32_t epoch() const { return detail::notes_of(launch_).counts.epoch; }
+
   const detail::ListLaunch& launch_;
   Crew& crew_;
   const detail::Record& record_;
-  Moment moment_;
+  std::uint32_t round_;
   bool has_begun_ = false;
   bool has_failed_ = false;
 };

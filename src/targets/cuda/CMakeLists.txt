@@ -17,16 +17,22 @@ if(NOT CUTLASS_INCLUDE_DIR)
   return()
 endif()
 find_package(CUDAToolkit REQUIRED GLOBAL)
+if(CUDAToolkit_VERSION VERSION_LESS 13.0)
+  message(WARNING "The cuda target needs CUDA 13.0 or later, so it is left out")
+  return()
+endif()
 
-# Machine code for Ampere, Ada and Hopper, and PTX that a driver compiles for anything newer.
-set(TILEWRIGHT_GPU_CODE "arch=compute_80,code=sm_80;arch=compute_90,code=[sm_90,compute_90]"
-  CACHE STRING "Each goes to nvcc as --generate-code")
-list(TRANSFORM TILEWRIGHT_GPU_CODE PREPEND --generate-code= OUTPUT_VARIABLE codes)
+# Machine code for Ampere, Ada, Hopper and Blackwell, and PTX that a driver compiles for anything else.
+set(TILEWRIGHT_GPU_MACHINES 80 90 100 120 CACHE STRING "Compute capabilities to build the kernels for")
+list(TRANSFORM TILEWRIGHT_GPU_MACHINES REPLACE ".+" "--generate-code=arch=compute_\\0,code=sm_\\0"
+  OUTPUT_VARIABLE codes)
+list(APPEND codes --generate-code=arch=compute_90,code=compute_90)
 
 # By hand, since CMake's CUDA language would have to be on in every folder that links the result.
 set(kernels ${CMAKE_CURRENT_BINARY_DIR}/resident.o)
 add_custom_command(OUTPUT ${kernels}
-  COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O3 ${codes}
+  COMMAND ${CMAKE_CUDA_COMPILER} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O3 ${codes} --threads=0
+    -Xfatbin=-compress-all
     -Xcompiler=-fPIC,-Wall,-Wextra $<$<BOOL:${TILEWRIGHT_WERROR}>:-Werror=all-warnings>
     -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include -isystem ${CUTLASS_INCLUDE_DIR}
     -MD -MF ${kernels}.d -c ${CMAKE_CURRENT_SOURCE_DIR}/kernels/resident.cu -o ${kernels}

@@ -21,17 +21,16 @@ inline constexpr Int kWarps = 8;
 inline constexpr Int kThreads = kWarps * kLanes;
 inline constexpr Int kPageBytes = 16 << 10;  // Of the ring that stages weights.
 
-/// A decoding step and a program of many rows each have a resident kernel of their own, since a
-/// product's sums take registers and its rows take shared memory.
-struct Residence {
-  Int rows;  // The most in one task of a product.
-  Int scratch_bytes;
-};
-inline constexpr Residence kForFewRows{8, 40 << 10};
-inline constexpr Residence kForManyRows{64, 72 << 10};
+/// A product of so many rows at most is limited by reading its weights, and has a kernel for that.
+inline constexpr Int kFewRows = 8;
+/// In one task of any other product.
+inline constexpr Int kMostRows = 64;
+/// What every kernel can count on. A product of many rows makes use of more.
+inline constexpr Int kLeastScratchBytes = 48 << 10;
 
 enum class Kernel : std::uint8_t {
-  kPackedProduct,
+  kFewRowProduct,
+  kManyRowProduct,
   kPlainProduct,
   kAttention,
   kPagedAttention,
@@ -64,7 +63,8 @@ struct Operand {
 struct Expression {
   static constexpr Int kMostSteps = 6;
   struct Argument {
-    enum Kind : std::uint8_t { kAbsent, kSoFar, kNumber, kView };
+    /// kEarly is PackedProduct::early.
+    enum Kind : std::uint8_t { kAbsent, kSoFar, kNumber, kView, kEarly };
     Operand view;
     float number;
     Kind kind;
@@ -79,8 +79,8 @@ struct Expression {
 };
 
 // A packed matrix is a run of *strips* of columns, and a strip is a run of *blocks* of rows. A
-// block has its columns one after another. One of integers ends in a float16 scale and zero for
-// each.
+// block is in the order of the tensor cores' registers: see `place_in_block`. One of integers ends
+// in a float16 scale and zero for each column, with columns c and c + 8 side by side.
 
 inline constexpr Int kStripColumns = 16;
 inline constexpr Int kBlockRows = 32;
@@ -97,6 +97,24 @@ TW_HOST_DEVICE constexpr Int value_bytes(Packing packing) {
 TW_HOST_DEVICE constexpr Int block_bytes(Packing packing) {
   return value_bytes(packing) + (bits_of(packing) < 16 ? kStripColumns * 4 : 0);
 }
+
+/// Lane 4 g + t has rows 8 t to 8 t + 7 of columns g and g + 8, as two fragments of four registers.
+/// It reads them 16 bytes at a time, so fragments of 16 bits lie apart, and integers together.
+constexpr Int place_in_block(Packing packing, Int row, Int column) {
+  const Int lane = column % 8 * 4 + row / 8;
+  const Int fragment = row % 8 / 4;
+  const Int in_fragment = row % 4 / 2 * 4 + column / 8 * 2 + row % 2;
+  return 8 * (bits_of(packing) == 16 ? fragment * kLanes + lane : lane * 2 + fragment) +
+         in_fragment;
+}
+
+/// In a page of one strip, of which each warp takes equally many.
+TW_HOST_DEVICE constexpr Int blocks_in_page(Packing packing) {
+  return kPageBytes / block_bytes(packing) / kWarps * kWarps;
+}
+
+/// A weight is (level * kLevelUnit - zero) * scale. The kernel gets that unit for nothing.
+inline constexpr float kLevelUnit = 0x1p-9F;
 
 inline constexpr Int kMixedRun = 64;
 
@@ -119,38 +137,67 @@ struct ImageWindows {
   Int channels;  // Zero if there are no windows.
 };
 
+/// Which token a row of a decoder's step is.
+struct RowPlace {
+  std::byte* const* pages;  // Of its sequence.
+  Int position;
+  Int sequence;
+};
+
+/// Runs of so many keys are dealt out in turn to the parts of an attention.
+inline constexpr Int kRunOfKeys = 128;
+
+/// Makes a view [heads, rows, parts, group * (size + 2)] stand for the rows that its parts merge
+/// to. Only a row's first parts are *live*: those that its position has reached. No other is
+/// written.
+struct AttentionParts {
+  const RowPlace* places;
+  Int count;  // Zero if the view is not such.
+  Int group, size;
+};
+
 /// A product's left operand, as it is read.
 struct Left {
-  static constexpr Int kMostNormalizedRows = 8;
-
   Operand view;
   const float* gain;  // Null if it is not normalised.
-  const float* bias;
+  const float* bias;  // Null if the product is to apply 1 / rms to its results instead.
   float epsilon;
   bool centred;
   bool is_vector;  // Whether all of this can be read four floats at a time.
   ImageWindows windows;
+  AttentionParts parts;
 };
 
-/// A warp loads so many values of a row at once.
-inline constexpr Int kSegment = 4 * kLanes;
-/// A product keeps its notes in the first bytes of the scratch memory.
+/// A product's scratch memory has its notes, and then a *chunk*: some blocks of its left operand.
 inline constexpr Int kProductNoteBytes = 1024;
-/// Of a row of the left operand in shared memory. The padding spreads rows over the banks.
-TW_HOST_DEVICE constexpr Int chunk_pitch(Int blocks) {
-  return (blocks * kBlockRows + kSegment - 1) / kSegment * kSegment * 2 + 64;
-}
+/// A chunk has each block's rows together, in 16 bits. An odd pitch spreads stores over the banks.
+TW_HOST_DEVICE constexpr Int chunk_pitch(Int rows) { return (rows | 1) * 2 * kBlockRows; }
+/// Of one warp's sums for one row of one strip.
+inline constexpr Int kSumBytes = 4 * kStripColumns;
 
-/// At most one strip for each warp. The strips are the task's staged view.
+/// The strips are the task's staged views, in the order in which its kernel takes them.
 struct PackedProduct {
+  struct Matrix {
+    Decoding decoding;
+    Int blocks;  // Of each strip.
+    Packing packing;
+  };
+
   Left left;
   Operand out;
   Int rows, inner, columns;
-  Int blocks;        // Of each strip.
-  Int page_blocks;   // Likewise.
-  Int chunk_blocks;  // Of the left operand that fit in shared memory: whole pages.
-  Decoding decoding;
-  Packing packing;
+  Int strips;        // Of each matrix.
+  Int row_bits;      // The rows are at most 2 to this power.
+  Int chunk_blocks;  // That fit in shared memory.
+  Int page_blocks;   // For many rows, where a page has so many of each strip.
+
+  // Only for few rows.
+  bool has_gate;
+  bool gate_shares_chunk;  // Or else its decoding changes the left operand in another way.
+  Int gate_steps;          // So many first steps of the epilogue are the gate's.
+  Operand early;  // An operand of the epilogue that is loaded before the sums. May be null.
+
+  Matrix matrices[2];  // Its own, and the gate's.
   Expression epilogue;
 };
 
@@ -183,13 +230,6 @@ struct Attention {
 
 inline constexpr Int kPageTokens = 64;
 
-/// Which token a row of a decoder's step is.
-struct RowPlace {
-  std::byte* const* pages;  // Of its sequence.
-  Int position;
-  Int sequence;
-};
-
 /// In each page a head has its keys and then its values, token by token, in 16 bits.
 struct CacheHead {
   static constexpr Int kPadding = 32;  // Each is filled up with zeros to a multiple of this.
@@ -198,10 +238,9 @@ struct CacheHead {
   Int key_size, value_size;
   bool is_bf16;
 
-  TW_HOST_DEVICE Int key_pitch() const { return (key_size + kPadding - 1) / kPadding * kPadding; }
-  TW_HOST_DEVICE Int value_pitch() const {
-    return (value_size + kPadding - 1) / kPadding * kPadding;
-  }
+  TW_HOST_DEVICE static Int padded(Int size) { return (size + kPadding - 1) & -kPadding; }
+  TW_HOST_DEVICE Int key_pitch() const { return padded(key_size); }
+  TW_HOST_DEVICE Int value_pitch() const { return padded(value_size); }
   TW_HOST_DEVICE Int bytes() const { return 2 * kPageTokens * (key_pitch() + value_pitch()); }
   /// In bytes from the start of the position's page.
   TW_HOST_DEVICE std::int64_t key_at(Int position) const {
@@ -219,43 +258,46 @@ struct Append {
   Int rows;
 };
 
-inline constexpr Int kRunOfKeys = 256;
+// Paged attention keeps its queries in shared memory, and the keys and values that it appends.
+inline constexpr Int kLargestKey = 896;
+inline constexpr Int kLargestFreshHead = 256;
 
-/// One of the parts to which runs of keys are dealt out in turn.
-struct KeyPart {
-  Int index = 0;
-  Int count = 1;
-
-  /// How many keys of this part come before a position.
-  TW_HOST_DEVICE Int keys_before(Int position) const {
-    const Int round = count * kRunOfKeys;
-    const Int into_run = position % round - index * kRunOfKeys;
-    return position / round * kRunOfKeys + (into_run < 0            ? 0
-                                            : into_run < kRunOfKeys ? into_run
-                                                                    : kRunOfKeys);
-  }
-  TW_HOST_DEVICE Int position_of(Int key) const {
-    return (key / kRunOfKeys * count + index) * kRunOfKeys + key % kRunOfKeys;
-  }
+/// An operand of paged attention, [rows, group, size], with its tiled::HeadSteps.
+struct Heads {
+  Operand view;
+  const float* gain;  // Null if it is not normalised.
+  const float* bias;
+  float epsilon;
+  bool centred;
+  bool interleaved;
+  Int pairs;  // Zero if it is not rotated.
+  Operand cosines, sines;
 };
 
-/// As tiled::PagedAttention, for one head and one part.
+/// As tiled::PagedAttention, for one head and one part. Rows count from the step's first.
 struct PagedAttention {
-  Operand query, out;
+  Heads query;
+  Heads key, value;  // Null, unless it appends them.
+  Operand out;
   const RowPlace* places;
   const std::int64_t* first_keys;  // May be null.
   CacheHead head;
-  Int rows, group;
+  Int first_row, rows, group;
   float scale, soft_cap;
-  bool is_vector;
-  KeyPart part;
+  Int part, parts;
+  bool computes_first_keys;  // Whether a task writes them.
+  bool may_skip_gate;        // If its part is not live.
 };
 
 /// As tiled::MergeParts, for one row of one head.
 struct MergeParts {
-  Operand parts, out;
-  Int count, group, size;
+  Operand view;
+  AttentionParts parts;
+  Operand out;
 };
+
+/// A thread of a norm keeps so many times four values. One warp takes a row if that is enough.
+inline constexpr Int kFoursInRegisters = 8;
 
 struct AlongRows {
   enum Kind : std::uint8_t { kLayerNorm, kRmsNorm, kSoftmax, kSum, kMean, kMax };
@@ -265,6 +307,8 @@ struct AlongRows {
   const float* bias;
   float epsilon;
   Kind kind;
+  bool
+      is_vector_norm;  // Of one matrix, all of which can be read and written four floats at a time.
 };
 
 struct Rotation {
@@ -330,7 +374,7 @@ struct Advance {
   Int* chosen;           // The number of rounds, and then [rounds, choosing rows].
 };
 
-inline constexpr std::uint32_t kArgumentBytes = 896;
+inline constexpr std::uint32_t kArgumentBytes = 1008;
 static_assert(sizeof(PackedProduct) <= kArgumentBytes && sizeof(PlainProduct) <= kArgumentBytes);
 
 // NOLINTEND(modernize-avoid-c-arrays)

@@ -13,11 +13,6 @@ using tiled::View;
 
 constexpr std::int64_t kVectorBytes = 16;
 
-Int narrow(std::int64_t number) {
-  invariant(std::in_range<Int>(number), "{} is too large for a kernel", number);
-  return static_cast<Int>(number);
-}
-
 Index extents_of(const View& view) {
   Index extents{{1, 1, 1, 1}};
   for (int axis = 1; axis <= std::min(view.rank(), kAxes); ++axis)
@@ -38,21 +33,21 @@ bool is_vector(const Operand& view, std::int64_t width) {
 /// Assumed, for a task that does little with each of so many values.
 std::int64_t light_cost(std::int64_t values) { return 700 + values / 8; }
 
-/// Of arguments that end in this expression.
-template <class Arguments>
-std::size_t used_bytes(const Arguments& arguments, const Expression& last) {
-  return reinterpret_cast<const std::byte*>(last.steps + last.count) -
-         reinterpret_cast<const std::byte*>(&arguments);
-}
-
 }  // namespace
 
-static_assert(kPageTokens == tiled::kPageTokens && kRunOfKeys == tiled::PagedAttention::kRunOfKeys);
+static_assert(kPageTokens == tiled::kPageTokens);
+
+Int narrow(std::int64_t number) {
+  invariant(std::in_range<Int>(number), "{} is too large for a kernel", number);
+  return static_cast<Int>(number);
+}
 
 PageLayout::PageLayout(const std::vector<tiled::CacheShape>& layers, bool is_bf16)
     : groups_(layers) {
   std::vector<std::int64_t> ends(groups_.count());
   for (const auto& [heads, key_size, value_size, window] : layers) {
+    require(key_size <= kLargestKey, "cuda takes attention heads of up to {} values, and not {}",
+            kLargestKey, key_size);
     std::int64_t& end = ends[groups_.of_layer[first_heads_.size()]];
     first_heads_.push_back({end, narrow(key_size), narrow(value_size), is_bf16});
     end += heads * first_heads_.back().bytes();
@@ -91,10 +86,34 @@ CacheHead Binder::head_of(const View& cache) const {
   return at_.pages.head(plan_.program.buffers[cache.buffer].index, cache.layout.offset);
 }
 
-Expression Binder::expression(const tiled::Expression& from) const {
+/// The view is [1, rows, size], or [1, rows, group, size].
+Heads Binder::heads_of(const View& view, const std::vector<tiled::HeadStep>& steps) const {
+  Heads heads{};
+  heads.view = operand(view.rank() == 3 ? view.permuted({1, 0, 2}) : view);
+  for (const tiled::HeadStep& step : steps) {
+    match(
+        step,
+        [&](const tiled::Product::LeftNorm& norm) {
+          heads.gain = floats(norm.gain);
+          heads.bias = floats(norm.bias);
+          heads.epsilon = norm.form.epsilon;
+          heads.centred = norm.form.centred;
+        },
+        [&](const tiled::HeadRotation& rotation) {
+          heads.interleaved = rotation.form.interleaved;
+          heads.pairs = narrow(rotation.sines.extent(1));
+          heads.cosines = operand(rotation.cosines);
+          heads.sines = operand(rotation.sines);
+        });
+  }
+  return heads;
+}
+
+Expression Binder::expression(const tiled::Expression& from, const Expression& before) const {
   using Argument = Expression::Argument;
-  invariant(from.steps.size() <= Expression::kMostSteps, "an expression is too long");
-  Expression result{};
+  invariant(before.count + from.steps.size() <= Expression::kMostSteps,
+            "an expression is too long");
+  Expression result = before;
   for (const auto& [function, arguments] : from.steps) {
     Expression::Step& step = result.steps[result.count++];
     step.function = function;
@@ -134,47 +153,18 @@ Left Binder::left_of(const View& view, const Windows* windows) const {
 
 Left Binder::left_of(const tiled::Product& op, const Windows* windows) const {
   Left left = left_of(op.left, windows != nullptr && !windows->is_plain() ? windows : nullptr);
+  if (op.merged_group != 0) {
+    left.parts = {at_.places, narrow(op.left.extent(2)), narrow(op.merged_group),
+                  narrow(op.left.extent(3) / op.merged_group - 2)};
+  }
   if (!op.norm) return left;
-  invariant(op.left.extent(0) <= Left::kMostNormalizedRows, "too many rows to normalise");
+  invariant(op.left.extent(0) <= kFewRows, "too many rows to normalise");
   left.gain = floats(op.norm->gain);
   left.bias = floats(op.norm->bias);
   left.epsilon = op.norm->form.epsilon;
   left.centred = op.norm->form.centred;
   left.is_vector = left.is_vector && is_aligned(left.gain) && is_aligned(left.bias);
   return left;
-}
-
-Call Binder::packed_product(const tiled::Product& op, const Windows* windows,
-                            const View& out) const {
-  const auto [weight, first] = std::get<tiled::Product::Columns>(op.right);
-  const MatrixAt& matrix = at_.matrices[weight];
-  const Int rows = narrow(out.extent(0));
-  const Int strips = narrow(ceil_div(out.extent(1), kStripColumns));
-  const Int blocks = narrow(matrix.blocks);
-  const Int row_room = (plan_.residence.scratch_bytes - kProductNoteBytes) / rows - chunk_pitch(0);
-  const Int room = row_room / (2 * kSegment) * (kSegment / kBlockRows);  // In blocks.
-  Int page_blocks = std::min({kPageBytes / strips / block_bytes(matrix.packing), room, blocks});
-  // A chunk has to end where a mixed run does.
-  if (matrix.decoding.is_mixed && blocks > room)
-    page_blocks -= page_blocks % (kMixedRun / kBlockRows);
-  const PackedProduct arguments{left_of(op, windows),
-                                operand(out),
-                                rows,
-                                narrow(op.inner),
-                                narrow(out.extent(1)),
-                                blocks,
-                                page_blocks,
-                                blocks <= room ? blocks : room / page_blocks * page_blocks,
-                                matrix.decoding,
-                                matrix.packing,
-                                expression(op.epilogue)};
-  Call call(Kernel::kPackedProduct, arguments, product_cost(rows, op.inner, strips),
-            used_bytes(arguments, arguments.epilogue));
-  const auto bytes = static_cast<std::size_t>(matrix.strip_bytes());
-  call.staged = {reinterpret_cast<std::uintptr_t>(matrix.data) + first / kStripColumns * bytes,
-                 bytes, static_cast<std::size_t>(strips), bytes};
-  call.slice_bytes = page_blocks * block_bytes(matrix.packing);
-  return call;
 }
 
 Call Binder::plain_product(const tiled::Product& op, const Windows* windows,
@@ -236,32 +226,45 @@ Call Binder::attention(const tiled::Attention& op, const View& out) const {
           light_cost((op.key.count() + op.value.count()) * ceil_div(out.extent(-2), kQueryTile))};
 }
 
-Call Binder::paged_attention(const tiled::PagedAttention& op, const View& out) const {
+Call Binder::paged_attention(const tiled::PagedAttention& op, const View& out,
+                             bool may_skip_gate) const {
   constexpr std::int64_t kCost = 2000;  // Lengths are known only in a run.
-  PagedAttention arguments{operand(op.query),
-                           operand(out),
-                           places_of(op.cache) + op.first_row,
-                           nullptr,
-                           head_of(op.cache),
-                           narrow(out.extent(1)),
-                           narrow(op.query.extent(2)),
-                           op.form.scale,
-                           op.form.soft_cap,
-                           is_vector(operand(op.query), op.query.extent(-1)),
-                           {}};
-  if (op.first_keys)
-    arguments.first_keys = static_cast<std::int64_t*>(operand(*op.first_keys).data) + op.first_row;
-  if (op.parts) arguments.part = {narrow(op.parts->first), narrow(op.parts->count)};
+  const auto fresh = [&](std::size_t i) {
+    return op.fresh.empty() ? Heads{} : heads_of(op.fresh[i].x, op.fresh[i].steps);
+  };
+  PagedAttention arguments{
+      .query = heads_of(op.query, op.query_steps),
+      .key = fresh(0),
+      .value = fresh(1),
+      .out = operand(out),
+      .places = places_of(op.cache),
+      .first_keys =
+          op.first_keys ? static_cast<std::int64_t*>(operand(*op.first_keys).data) : nullptr,
+      .head = head_of(op.cache),
+      .first_row = narrow(op.first_row),
+      .rows = narrow(out.extent(1)),
+      .group = narrow(op.query.extent(2)),
+      .scale = op.form.scale,
+      .soft_cap = op.form.soft_cap,
+      .part = op.parts ? narrow(op.parts->first) : 0,
+      .parts = op.parts ? narrow(op.parts->count) : 1,
+      .computes_first_keys =
+          op.first_keys && plan_.program.buffers[op.first_keys->buffer].is_written(),
+      .may_skip_gate = may_skip_gate};
   return {Kernel::kPagedAttention, arguments, kCost};
 }
 
 Call Binder::along_rows(AlongRows::Kind kind, const View& x, const View& out,
                         const tiled::Norm* norm) const {
-  AlongRows arguments{operand(x), operand(out), extents_of(x), nullptr, nullptr, 0, kind};
+  AlongRows arguments{operand(x), operand(out), extents_of(x), nullptr, nullptr, 0, kind, false};
   if (norm != nullptr) {
     arguments.gain = floats(norm->gain);
     arguments.bias = floats(norm->bias);
     arguments.epsilon = norm->form.epsilon;
+    arguments.is_vector_norm = x.count() == x.extent(-1) * arguments.extents.along[kRowAxis] &&
+                               is_vector(arguments.x, x.extent(-1)) &&
+                               is_vector(arguments.out, x.extent(-1)) &&
+                               is_aligned(arguments.gain) && is_aligned(arguments.bias);
   }
   return {Kernel::kAlongRows, arguments, light_cost(x.count())};
 }
@@ -286,7 +289,7 @@ Call Binder::lookup(const tiled::Gather& op, const View& out) const {
   return {Kernel::kLookup, arguments, light_cost(out.count())};
 }
 
-Call Binder::bind(const tiled::Task& task) const {
+Call Binder::bind(const tiled::Task& task, bool may_skip_gate) const {
   const tiled::Program& program = plan_.program;
   const tiled::Tile tile = part_of(program.operators[task.op].whole, task.box);
   const View& out = tile.out;
@@ -299,11 +302,12 @@ Call Binder::bind(const tiled::Task& task) const {
       [&](const tiled::Convolution& op) { return product(op.product, &op.windows); },
       [&](const tiled::Pool& op) { return pool(op, out); },
       [&](const tiled::Attention& op) { return attention(op, out); },
-      [&](const tiled::PagedAttention& op) { return paged_attention(op, out); },
+      [&](const tiled::PagedAttention& op) { return paged_attention(op, out, may_skip_gate); },
       [&](const tiled::MergeParts& op) {
-        return Call(Kernel::kMergeParts,
-                    MergeParts{operand(op.parts), operand(out), narrow(op.parts.extent(2)),
-                               narrow(out.extent(2)), narrow(out.extent(3))},
+        const AttentionParts parts{at_.places + (task.box.size() > 1 ? task.box[1].first : 0),
+                                   narrow(op.parts.extent(2)), narrow(out.extent(2)),
+                                   narrow(out.extent(3))};
+        return Call(Kernel::kMergeParts, MergeParts{operand(op.parts), parts, operand(out)},
                     light_cost(op.parts.count()));
       },
       [&](const tiled::Append& op) {

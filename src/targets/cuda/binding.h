@@ -44,34 +44,54 @@ struct Call {
   Kernel kernel;
   std::vector<std::byte> arguments;
   std::int64_t cost_ns;  // Assumed.
-  Access staged = {.rows = 0};
-  std::size_t slice_bytes = 0;
+  /// Each page has the next slice of every row.
+  struct Staged {
+    Access view;
+    std::size_t slice_bytes;
+  };
+  std::vector<Staged> staged = {};
 };
+
+/// Throws InternalError if it does not fit.
+Int narrow(std::int64_t number);
+
+/// Of arguments that end in this expression.
+template <class Arguments>
+std::size_t used_bytes(const Arguments& arguments, const Expression& last) {
+  return reinterpret_cast<const std::byte*>(last.steps + last.count) -
+         reinterpret_cast<const std::byte*>(&arguments);
+}
 
 /// Turns tasks into their kernels' arguments.
 class Binder {
  public:
   Binder(const Plan& plan, const Locations& at) : plan_(plan), at_(at) {}
 
-  Call bind(const tiled::Task& task) const;
+  /// `may_skip_gate` is for a part of an attention.
+  Call bind(const tiled::Task& task, bool may_skip_gate) const;
 
  private:
   Operand operand(const tiled::View& view) const;
   const float* floats(const tiled::View& view) const;
   const RowPlace* places_of(const tiled::View& cache) const;
   CacheHead head_of(const tiled::View& cache) const;
-  Expression expression(const tiled::Expression& from) const;
+  Heads heads_of(const tiled::View& view, const std::vector<tiled::HeadStep>& steps) const;
+  /// Its steps follow those of `before`.
+  Expression expression(const tiled::Expression& from, const Expression& before = {}) const;
   /// With windows, the view is an image.
   Left left_of(const tiled::View& view, const Windows* windows) const;
   Left left_of(const tiled::Product& op, const Windows* windows) const;
 
   Call packed_product(const tiled::Product& op, const Windows* windows,
                       const tiled::View& out) const;
+  Call few_row_product(const tiled::Product& op, PackedProduct arguments) const;
+  Call many_row_product(const tiled::Product& op, PackedProduct arguments) const;
   Call plain_product(const tiled::Product& op, const Windows* windows,
                      const tiled::View& out) const;
   Call pool(const tiled::Pool& op, const tiled::View& out) const;
   Call attention(const tiled::Attention& op, const tiled::View& out) const;
-  Call paged_attention(const tiled::PagedAttention& op, const tiled::View& out) const;
+  Call paged_attention(const tiled::PagedAttention& op, const tiled::View& out,
+                       bool may_skip_gate) const;
   Call along_rows(AlongRows::Kind kind, const tiled::View& x, const tiled::View& out,
                   const tiled::Norm* norm = nullptr) const;
   Call lookup(const tiled::Gather& op, const tiled::View& out) const;

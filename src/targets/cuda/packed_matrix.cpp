@@ -28,13 +28,17 @@ formats::Coding::Levels levels_of(const formats::Coding& coding) {
   return coding.levels.value_or(codes);
 }
 
-/// A block's weights are (level - zero) * scale.
+std::int64_t place_of(Packing packing, std::int64_t row, std::int64_t column) {
+  return place_in_block(packing, static_cast<Int>(row), static_cast<Int>(column));
+}
+
+/// As kLevelUnit has them. The weights come out smaller by that unit.
 std::array<Half, 2> scale_and_zero(formats::GroupScale group, int offset) {
   constexpr float kFarthestZero = 30000;  // Beyond it, the levels hardly differ.
   if (std::fabs(group.min) > kFarthestZero * std::fabs(group.scale))
-    return {Half(group.min / kFarthestZero), Half(kFarthestZero)};
-  return {Half(group.scale),
-          Half(static_cast<float>(offset) + (group.min == 0 ? 0 : group.min / group.scale))};
+    return {Half(group.min / kFarthestZero), Half(kFarthestZero * kLevelUnit)};
+  return {Half(group.scale), Half(kLevelUnit * (static_cast<float>(offset) +
+                                                (group.min == 0 ? 0 : group.min / group.scale)))};
 }
 
 }  // namespace
@@ -120,12 +124,12 @@ void PackedMatrix::pack_floats(std::int64_t first, std::int64_t count, std::byte
       const float x = floats[column * inner_ + k] * inverse;
       const std::uint16_t bits = packing() == Packing::kF16 ? Half(x).bits : BFloat16(x).bits;
       std::byte* block = strip + k / kBlockRows * block_bytes(packing());
-      std::memcpy(block + (column * kBlockRows + k % kBlockRows) * sizeof bits, &bits, sizeof bits);
+      std::memcpy(block + place_of(packing(), k % kBlockRows, column) * sizeof bits, &bits,
+                  sizeof bits);
     }
   }
 }
 
-/// Four codes a, b, c, d lie as a, c, b, d, so that `weights_of` finds neighbours with one shift.
 void PackedMatrix::pack_codes(std::int64_t first, std::int64_t count, std::byte* strip) const {
   const formats::Coding& coding = coded_->format.coding;
   const int bits = bits_of(packing());
@@ -137,20 +141,23 @@ void PackedMatrix::pack_codes(std::int64_t first, std::int64_t count, std::byte*
       std::byte* const to = strip + block * block_bytes(packing());
       const std::uint8_t* codes = &rows.codes[column * rows.codes_in_row + block * kBlockRows];
       for (int k = 0; k < kBlockRows; ++k) {
-        const std::int64_t bit = (column * kBlockRows + k / 4 * 4 + k % 2 * 2 + k % 4 / 2) * bits;
+        const std::int64_t bit = place_of(packing(), k, column) * bits;
         to[bit / 8] |= static_cast<std::byte>(codes[k] << bit % 8);
       }
       const auto [scale, min] = scale_of(coded_->format, &rows.fields[column * rows.fields_in_row],
                                          block * kBlockRows / coding.group);
       const auto pair = scale_and_zero({scale * inverse, min * inverse}, coding.offset);
-      std::memcpy(to + value_bytes(packing()) + column * sizeof pair, pair.data(), sizeof pair);
+      std::memcpy(to + value_bytes(packing()) + (column % 8 * 2 + column / 8) * sizeof pair,
+                  pair.data(), sizeof pair);
     }
   }
 }
 
 std::vector<std::byte> PackedMatrix::bytes() const {
   if (packing() == Packing::kF32) {
-    const Tensor dense = values(0, columns());
+    const Tensor by_column =
+        Tensor::from({DType::kF32, {columns(), inner_}}, read_columns(0, columns()));
+    const Tensor dense = read_strided(by_column, transposed(by_column.shape(), {1, 0}));
     return {dense.span<std::byte>().begin(), dense.span<std::byte>().end()};
   }
   std::vector<std::byte> all(ceil_div(columns(), kStripColumns) * layout_.strip_bytes());
@@ -167,6 +174,7 @@ std::vector<std::byte> PackedMatrix::bytes() const {
 MatrixAt PackedMatrix::at(std::byte* address) const {
   MatrixAt found = layout_;
   found.data = address;
+  if (bits_of(packing()) < 16) found.decoding.factor /= kLevelUnit;
   if (coded_ && !coded_->balance.empty()) {
     found.decoding.balance = reinterpret_cast<const float*>(
         address + ceil_div(columns(), kStripColumns) * layout_.strip_bytes());
@@ -174,18 +182,16 @@ MatrixAt PackedMatrix::at(std::byte* address) const {
   return found;
 }
 
-Tensor PackedMatrix::values(std::int64_t first, std::int64_t count) const {
-  Tensor result({DType::kF32, {inner_, count}});
-  const std::span<float> to = result.mutable_span<float>();
-  parallel_for(ceil_div(count, kStripColumns), [&](std::int64_t strip) {
-    const std::int64_t start = strip * kStripColumns;
-    const std::int64_t width = std::min<std::int64_t>(kStripColumns, count - start);
-    const std::vector<float> floats = read_columns(first + start, width);
-    for (std::int64_t k = 0; k < inner_; ++k) {
-      for (std::int64_t i = 0; i < width; ++i) to[k * count + start + i] = floats[i * inner_ + k];
-    }
-  });
-  return result;
+Tensor values_of(const formats::Source& source, const formats::Quantizer& quantizer,
+                 std::int64_t first, std::int64_t count) {
+  Tensor columns({DType::kF32, {count, source.inputs}});
+  float* const to = columns.mutable_span<float>().data();
+  if (quantizer.format_of(source)) {
+    quantizer.coded(source).decode(first, count, to);
+  } else {
+    read_outputs(source.parts[0], first, count, to, source.inputs);
+  }
+  return read_strided(columns, transposed(columns.shape(), {1, 0}));
 }
 
 }  // namespace tw::gpu

@@ -19,6 +19,10 @@ struct MatrixAt {
   std::int64_t strip_bytes() const { return blocks * block_bytes(packing); }
 };
 
+/// [inner, count] in float32: some columns as a PackedMatrix has them, before it rounds to 16 bits.
+Tensor values_of(const formats::Source& source, const formats::Quantizer& quantizer,
+                 std::int64_t first, std::int64_t count);
+
 /// A product's constant right operand, as the kernels read it. Float16 values and scales are stored
 /// times a power of two that brings the largest near the top of their range.
 class PackedMatrix {
@@ -32,8 +36,6 @@ class PackedMatrix {
   std::vector<std::byte> bytes() const;
   /// Once those are there.
   MatrixAt at(std::byte* address) const;
-  /// [inner, count] in float32: the weights, before they are rounded to 16 bits.
-  Tensor values(std::int64_t first, std::int64_t count) const;
 
  private:
   /// Calls `visit(first column, columns)` for each strip, on all threads.

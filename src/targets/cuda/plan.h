@@ -6,15 +6,18 @@
 
 namespace tw::gpu {
 
-/// Work is cut for this many multiprocessors on any GPU. The cut decides the order of a product's
-/// sums, so results then follow from shapes alone.
-inline constexpr std::int64_t kPlannedWorkers = 128;
+/// What a plan suits. The cut decides the order of some sums, so the last bits of results follow
+/// from shapes and from this. The default is an H100.
+struct Card {
+  std::int64_t multiprocessors = 132;
+  std::int64_t shared_bytes = 228 << 10;  // Of each.
+};
 
-/// All that is decided before there is a device.
+/// All that is decided before anything is on the device.
 struct Plan {
   tiled::Program program;
   std::vector<Stage> stages;
-  Residence residence;
+  Int scratch_bytes;  // The rest of shared memory stages weights.
   /// Whether the model does so to its activations. A last digit can then move one by a whole step.
   bool rounds_to_bytes;
   tiled::Placement placement;
@@ -22,7 +25,7 @@ struct Plan {
 };
 
 /// `program` has no tasks yet.
-Plan make_plan(tiled::Program program);
+Plan make_plan(tiled::Program program, const Card& card = {});
 
 /// Whether it goes to the tensor cores.
 bool is_packed(const tiled::Product& op);

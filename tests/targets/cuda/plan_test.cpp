@@ -66,7 +66,7 @@ TEST(PackedMatrix, TakesTheBitsThatItsPackingSays) {
   Rng rng(1);
   const Tensor matrix = test::random_tensor(rng, {70, 19}, 1e-3F).cast(DType::kF16);
   const formats::Source source{{}, {}, 70, {{matrix, tiled::dense(matrix.shape())}}};
-  EXPECT_EQ(PackedMatrix(source, {DType::kF16}).values(0, 19).to<float>(), matrix.to<float>());
+  EXPECT_EQ(values_of(source, {DType::kF16}, 0, 19).to<float>(), matrix.to<float>());
   // Two strips of 16 columns, whose rows are padded to whole blocks or mixed runs.
   for (const auto& [precision, rows, bits] :
        {std::tuple{DType::kF16, 96, 16}, {DType::kI8, 128, 9}, {DType::kI4, 128, 5}})

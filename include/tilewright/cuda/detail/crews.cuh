@@ -47,7 +47,7 @@ class WholeBlock {
     oldest_.advance();
     return page;
   }
-  __device__ __forceinline__ void end_task() {
+  __device__ __forceinline__ void drop_pages() {
     while (has_page()) next_page();
   }
 
@@ -71,6 +71,36 @@ class WholeBlock {
   bool holds_page_ = false;
 };
 
+/// One warp's way through some pages of a ring that a loader fills.
+class PageReader {
+ public:
+  __device__ explicit PageReader(const ListLaunch& launch)
+      : launch_(launch), oldest_(launch, kept()) {}
+  PageReader(const PageReader&) = delete;
+  PageReader& operator=(const PageReader&) = delete;
+  __device__ ~PageReader() {
+    __syncwarp();
+    if (threadIdx.x % kWarp == 0) kept() = oldest_.place();
+    __syncwarp();
+  }
+
+  __device__ __forceinline__ const std::byte* take() const {
+    oldest_.await_page();
+    return oldest_.page();
+  }
+  __device__ __forceinline__ void release() {
+    __syncwarp();
+    if (threadIdx.x % kWarp == 0) arrive(oldest_.empty());
+    oldest_.advance();
+  }
+
+ private:
+  __device__ RingPlace& kept() const { return notes_of(launch_).oldest[threadIdx.x / kWarp]; }
+
+  const ListLaunch& launch_;
+  RingCursor oldest_;
+};
+
 /// All warps but the last, which is the loader. A slot's `full` mbarrier tells the crew that its
 /// page is there, and `empty` tells the loader that each warp is done with it. So the crew's warps
 /// never wait for one another over a page, and the loader runs on through gates and rounds.
@@ -78,7 +108,7 @@ class BesideLoader {
  public:
   static constexpr std::uint32_t kOtherThreads = kWarp;
 
-  __device__ explicit BesideLoader(const ListLaunch& launch) : launch_(launch), oldest_(launch) {}
+  __device__ explicit BesideLoader(const ListLaunch& launch) : launch_(launch) {}
 
   __device__ static void sync() { __barrier_sync_count(1, threads()); }
   /// Votes take turns with two flags, so that none spoils one that a slow thread has yet to read.
@@ -94,6 +124,7 @@ class BesideLoader {
     WorkerNotes& notes = notes_of(launch_);
     if (threadIdx.x < launch_.shared.pages)
       set_up_mbarrier(notes.empty + threadIdx.x, threads() / kWarp);
+    if (threadIdx.x < kMostWarps) notes.oldest[threadIdx.x] = {};
     if (threadIdx.x != 0) return;
     set_up_mbarrier(&notes.task_begun, 1);
     set_up_mbarrier(&notes.crew_ended, 1);
@@ -117,27 +148,18 @@ class BesideLoader {
   __device__ bool has_page() const { return owed_ != 0; }
 
   /// For a kernel that counts its own pages, and gives each back as soon as it has read it.
-  __device__ __forceinline__ const std::byte* take_page() const {
-    oldest_.await_page();
-    return oldest_.page();
-  }
-  __device__ __forceinline__ void release_page() {
-    __syncwarp();
-    if (threadIdx.x % kWarp == 0) arrive(oldest_.empty());
-    oldest_.advance();
-  }
-  /// Such a kernel takes all of them.
-  __device__ void claim_pages() { owed_ = 0; }
+  __device__ PageReader reader() const { return PageReader(launch_); }
 
   __device__ __forceinline__ const std::byte* next_page() {
-    if (holds_page_) release_page();
+    PageReader pages = reader();
+    if (holds_page_) pages.release();
     holds_page_ = true;
     --owed_;
-    return take_page();
+    return pages.take();
   }
-  __device__ __forceinline__ void end_task() {
+  __device__ __forceinline__ void drop_pages() {
     while (has_page()) next_page();
-    if (holds_page_) release_page();
+    if (holds_page_) reader().release();
     holds_page_ = false;
   }
   __device__ static void reuse_pages() {}
@@ -159,7 +181,7 @@ class BesideLoader {
         if (!launch_.stages_ahead && loader.begins_task() &&
             !awaits(&notes_of(launch_).task_begun, tasks++ % 2))
           return;
-        if (!awaits(loader.cursor().empty(), loader.cursor().parity() ^ 1)) return;
+        if (!awaits(loader.cursor().empty(), loader.cursor().place().parity ^ 1)) return;
         loader.start_page();
       } while (loader.finds_page());
     }
@@ -174,7 +196,6 @@ class BesideLoader {
   }
 
   const ListLaunch& launch_;
-  RingCursor oldest_;
   std::uint32_t owed_ = 0;
   std::uint32_t vote_ = 0;
   bool holds_page_ = false;

@@ -25,6 +25,7 @@ namespace detail {
 inline constexpr std::uint32_t kLineBytes = 128;
 inline constexpr std::uint32_t kInlineDoorbells = 10;
 inline constexpr std::uint32_t kMostPages = 16;
+inline constexpr std::uint32_t kMostWarps = 32;
 inline constexpr std::uint32_t kNoTask = kNoPosition;
 
 /// Where a record is in ListLaunch::records, and its size, in units of kCopyBytes.
@@ -111,13 +112,23 @@ struct SharedLayout {
   std::uint32_t pages;
 };
 
-/// A worker's mbarriers and flags. crews.cuh says what they are for.
+/// A slot of the ring, on a lap of this parity.
+struct alignas(8) RingPlace {
+  std::uint32_t slot;
+  std::uint32_t parity;
+};
+
+/// What a worker keeps in shared memory. crews.cuh says what the first part is for.
 struct alignas(kCopyBytes) WorkerNotes {
   std::uint64_t full[kMostPages];
   std::uint64_t empty[kMostPages];
   std::uint64_t task_begun;
   std::uint64_t crew_ended;
   std::uint32_t votes[2];
+  RingPlace oldest[kMostWarps];  // Each warp's, between tasks.
+
+  WorkerCounts counts;
+  std::uint32_t first_record;
 };
 
 /// The notes are followed by room for this record and the next.

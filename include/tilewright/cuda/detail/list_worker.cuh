@@ -8,24 +8,26 @@ namespace tw::cuda::detail {
 
 /// One resident thread block, which runs its list once in each round.
 ///
-/// Between tasks the first warp rings doorbells, fetches the next record and polls.
+/// Between tasks the first warp rings doorbells, fetches the next record and polls. What outlasts a
+/// task is in shared memory where it can be, which leaves the registers to the kernels.
 ///
 /// `Table` has a type Task, kArgumentBytes, and `run(kernel, arguments, task)`. That is called
 /// before the task's gate opens, so that a kernel's setup stays off the critical path. It must call
-/// `task.await_producers()` before it touches what other tasks do.
+/// `task.await_producers()` before it touches what other tasks do, and take all of its pages.
 template <class Table>
 class ListWorker {
  public:
-  __device__ explicit ListWorker(const ListLaunch& launch)
-      : launch_(launch),
-        list_(launch.lists[blockIdx.x]),
-        counts_(launch.counts[blockIdx.x]),
-        crew_(launch) {}
+  __device__ explicit ListWorker(const ListLaunch& launch) : launch_(launch), crew_(launch) {}
 
   __device__ __forceinline__ void run() {
     crew_.set_up();
     if (threadIdx.x < kWarp) {
-      fetch(list_.first, side_);
+      const RecordPlace first = launch_.lists[blockIdx.x].first;
+      fetch(first, side_);
+      if (is_leader()) {
+        notes().first_record = first.first;
+        notes().counts = launch_.counts[blockIdx.x];
+      }
       finish_copies();
     }
     if (__syncthreads_or(is_leader() && DeviceMemory::load(launch_.failed) != 0)) return;
@@ -35,12 +37,12 @@ class ListWorker {
     for (std::uint32_t round = 0; round < launch_.most_rounds; ++round) {
       crew_.begin_round();
       if ((round > 0 && !meet()) || !run_round(round)) break;
-      ++counts_.epoch;
+      if (is_leader()) ++notes().counts.epoch;
     }
     crew_.finish();
     finish_copies();
     if (!is_leader()) return;
-    launch_.counts[blockIdx.x] = counts_;
+    launch_.counts[blockIdx.x] = notes().counts;
     DeviceMemory::store(&progress().task, kNoTask);
   }
 
@@ -51,6 +53,7 @@ class ListWorker {
   static_assert(kRecordBytes % kCopyBytes == 0);
 
   __device__ static bool is_leader() { return threadIdx.x == 0; }
+  __device__ WorkerNotes& notes() const { return notes_of(launch_); }
   __device__ ListProgress& progress() const { return launch_.progress[blockIdx.x]; }
   __device__ std::byte* slot(std::uint32_t side) const {
     return dynamic_shared() + launch_.shared.notes + sizeof(WorkerNotes) + side * kRecordBytes;
@@ -68,13 +71,12 @@ class ListWorker {
   /// Waits until every worker has ended the last round, and shows all that they wrote in it.
   /// Returns whether another follows.
   __device__ __forceinline__ bool meet() {
-    ++counts_.meetings;
     bool ends = false;
     if (is_leader()) {
       DeviceMemory::store(&progress().task, kNoTask);
       ring_gates(launch_, 1, kMeetingGate);
-      ends = !await_gate(launch_, kMeetingGate, counts_.meetings * launch_.workers) ||
-             DeviceMemory::load(&launch_.gates[kStopGate].rings) == counts_.epoch;
+      ends = !await_gate(launch_, kMeetingGate, ++notes().counts.meetings * launch_.workers) ||
+             DeviceMemory::load(&launch_.gates[kStopGate].rings) == notes().counts.epoch;
     }
     return !crew_.votes_to_end(ends);
   }
@@ -82,29 +84,29 @@ class ListWorker {
   /// False after a failure. A task that is not live still waits and rings, since its consumers may
   /// rely on it to follow its own producers.
   __device__ __forceinline__ bool run_round(std::uint32_t round) {
-    if (is_leader()) DeviceMemory::store(&progress().epoch, counts_.epoch);
+    if (is_leader()) DeviceMemory::store(&progress().epoch, notes().counts.epoch);
     for (bool is_last = false; !is_last; side_ ^= 1) {
       const Record& record = *reinterpret_cast<const Record*>(slot(side_));
-      Stamps* stamps = is_leader() && launch_.stamps ? launch_.stamps + record.task : nullptr;
-      if (stamps != nullptr) stamp_receipt(*stamps, record);
+      if (is_leader() && launch_.stamps != nullptr)
+        stamp_receipt(launch_.stamps[record.task], record);
       if (is_leader()) DeviceMemory::store(&progress().task, record.task);
       if (threadIdx.x < kWarp) fetch(record.next, side_ ^ 1);
 
-      Task task(launch_, crew_, record, {round, counts_.epoch});
+      Task task(launch_, crew_, record, round);
       if (launch_.is_live(record.live)) {
         Table::run(record.kernel, slot(side_) + sizeof(Record), task);
-        crew_.end_task();
       } else {
         task.await_producers();
       }
 
       // After the barrier the record may be overwritten.
+      const std::uint32_t number = record.task;
       const std::uint32_t doorbells = record.doorbells;
       const std::uint32_t own = record.inline_doorbells[threadIdx.x % kInlineDoorbells];
-      is_last = record.next.first == list_.first.first;
+      is_last = record.next.first == notes().first_record;
       if (threadIdx.x < kWarp) finish_copies();
       if (crew_.votes_to_end(task.has_failed())) return false;
-      if (stamps != nullptr) stamps->finished = clock64();
+      if (is_leader() && launch_.stamps != nullptr) launch_.stamps[number].finished = clock64();
       if (threadIdx.x < kWarp) {
         ring_gates(launch_, doorbells, own);
         __syncwarp();  // All ring before the leader waits.
@@ -122,8 +124,6 @@ class ListWorker {
   }
 
   const ListLaunch& launch_;
-  const List list_;
-  WorkerCounts counts_;
   typename Task::Crew crew_;
   std::uint32_t side_ = 0;  // Which of the two records is the present one.
 };

@@ -13,38 +13,33 @@ __device__ inline WorkerNotes& notes_of(const ListLaunch& launch) {
   return *reinterpret_cast<WorkerNotes*>(dynamic_shared() + launch.shared.notes);
 }
 
-/// A slot of the ring, on some lap.
+/// Goes round the ring.
 class RingCursor {
  public:
-  __device__ explicit RingCursor(const ListLaunch& launch) : launch_(launch) {}
+  __device__ explicit RingCursor(const ListLaunch& launch, RingPlace place = {})
+      : launch_(launch), at_(place) {}
 
+  __device__ RingPlace place() const { return at_; }
   __device__ std::byte* page() const {
-    return dynamic_shared() + launch_.shared.first_page + slot_ * launch_.shared.page_bytes;
+    return dynamic_shared() + launch_.shared.first_page + at_.slot * launch_.shared.page_bytes;
   }
-  __device__ std::uint64_t* full() const { return notes_of(launch_).full + slot_; }
-  __device__ std::uint64_t* empty() const { return notes_of(launch_).empty + slot_; }
-  /// Of the lap, and so of the phase that it completes in both mbarriers.
-  __device__ std::uint32_t parity() const { return parity_; }
+  /// Each lap completes one phase of both.
+  __device__ std::uint64_t* full() const { return notes_of(launch_).full + at_.slot; }
+  __device__ std::uint64_t* empty() const { return notes_of(launch_).empty + at_.slot; }
 
   __device__ __forceinline__ void advance() {
-    if (++slot_ != launch_.shared.pages) return;
-    slot_ = 0;
-    parity_ ^= 1;
+    if (++at_.slot == launch_.shared.pages) at_ = {0, at_.parity ^ 1};
   }
 
   /// These need no time limit, since they wait for memory and not for another worker.
-  __device__ __forceinline__ void await_page() const { await_full(parity_); }
-  __device__ __forceinline__ void await_page_of_last_lap() const { await_full(parity_ ^ 1); }
-
- private:
-  __device__ __forceinline__ void await_full(std::uint32_t parity) const {
-    while (!phase_completes_soon(full(), parity)) {
-    }
+  __device__ __forceinline__ void await_page() const { await_phase(full(), at_.parity); }
+  __device__ __forceinline__ void await_page_of_last_lap() const {
+    await_phase(full(), at_.parity ^ 1);
   }
 
+ private:
   const ListLaunch& launch_;
-  std::uint32_t slot_ = 0;
-  std::uint32_t parity_ = 0;
+  RingPlace at_;
 };
 
 /// Goes through a worker's staged views, and copies them into the ring a page at a time.

@@ -53,6 +53,15 @@ __device__ inline bool phase_completes_soon(std::uint64_t* mbarrier, std::uint32
 #endif
 }
 
+__device__ inline void await_phase(std::uint64_t* mbarrier, std::uint32_t parity) {
+#if __CUDA_ARCH__ >= 900
+  while (!ptx::mbarrier_try_wait_parity(mbarrier, parity)) {
+#else
+  while (!phase_is_complete(mbarrier, parity)) {
+#endif
+  }
+}
+
 __device__ inline void arrive(std::uint64_t* mbarrier) {
   static_cast<void>(ptx::mbarrier_arrive(mbarrier));
 }

@@ -112,7 +112,8 @@ class CudaEngine : public Engine {
 
   tiled::Repertoire repertoire() const override { return tiled::Repertoire::kBasic; }
   std::unique_ptr<Recorded> compile(tiled::Program program, const Poll& poll) override {
-    gpu::Plan plan = gpu::make_plan(std::move(program));
+    const bool only_dumps = !options().dump_stage.empty() && !gpu::has_device();
+    gpu::Plan plan = gpu::make_plan(std::move(program), only_dumps ? gpu::Card() : device().card());
     inspect(plan.program, plan.placement, plan.schedule);
     if (poll) poll();
     return std::make_unique<Program>(*this, std::move(plan));

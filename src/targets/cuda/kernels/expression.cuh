@@ -4,7 +4,7 @@
 
 namespace tw::gpu {
 
-__device__ inline float sigmoid(float x) { return 1 / (1 + expf(-x)); }
+__device__ inline float sigmoid(float x) { return __fdividef(1, 1 + expf(-x)); }
 
 /// Those that `apply_step` does not inline. Booleans are held as floats.
 inline __device__ __noinline__ float rarer_function(Function function, float a, float b, float c) {
@@ -72,17 +72,19 @@ inline __device__ __noinline__ float rarer_function(Function function, float a, 
   return NAN;
 }
 
-template <Int kCount>
-__device__ __forceinline__ void apply_step(const Expression::Step& step, const Index (&at)[kCount],
-                                           float (&values)[kCount]) {
+/// Places are of the type Index or Cell.
+template <Int kCount, class Place>
+__device__ __forceinline__ void apply_step(const Expression::Step& step, const Place (&at)[kCount],
+                                           float (&values)[kCount], float early = 0) {
   using Argument = Expression::Argument;
   float x[3][kCount];
 #pragma unroll
   for (Int a = 0; a < 3; ++a) {
     const Argument& argument = step.arguments[a];
+    const float number = argument.kind == Argument::kEarly ? early : argument.number;
 #pragma unroll
     for (Int i = 0; i < kCount; ++i)
-      x[a][i] = argument.kind == Argument::kSoFar ? values[i] : argument.number;
+      x[a][i] = argument.kind == Argument::kSoFar ? values[i] : number;
     if (argument.kind != Argument::kView) continue;
 #pragma unroll
     for (Int i = 0; i < kCount; ++i) x[a][i] = element(argument.view, at[i]);
@@ -129,7 +131,8 @@ __device__ __forceinline__ void write_results(const Operand& out, const Index& e
   }
 }
 
-__device__ __forceinline__ void pointwise(const Pointwise& op) {
+inline __device__ __noinline__ void pointwise(const Pointwise& arguments) {
+  const Pointwise& op = in_shared(arguments);
   write_results<4>(op.out, op.extents, op.expression, [](const Index&) { return 0.0F; });
 }
 

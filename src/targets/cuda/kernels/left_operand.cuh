@@ -1,47 +1,47 @@
 #pragma once
 
-#include "targets/cuda/kernels/common.cuh"
+#include "targets/cuda/kernels/attention_parts.cuh"
 
-/// Reading a product's left operand: through a norm, or as the windows of an image.
+/// Reading a product's left operand: through a norm, from the parts of an attention, or as the
+/// windows of an image.
 namespace tw::gpu {
 
 struct RowStatistics {
-  float by_warp[2][Left::kMostNormalizedRows][kWarps];
-  float mean[Left::kMostNormalizedRows];
-  float inverse_deviation[Left::kMostNormalizedRows];
+  float by_warp[2][kFewRows][kWarps];
+  RowNorm rows[kFewRows];
 };
 
-/// Leaves each warp's share of each row's sum of `term(x, row)`, and ends with a block barrier.
+/// Leaves each warp's share of each row's sum of `term(x, row)`, and ends with a barrier.
 template <class Term>
 __device__ __forceinline__ void sum_rows(const Left& left, Int rows, Int width,
                                          float (*shares)[kWarps], Term term) {
-  float sums[Left::kMostNormalizedRows] = {};
+  float sums[kFewRows] = {};
   const auto* first = static_cast<const float*>(left.view.data);
 #pragma unroll 1
   for (Int k = 4 * thread_id(); k < width; k += 4 * kThreads) {
-    float4 x[Left::kMostNormalizedRows] = {};
+    float4 x[kFewRows] = {};
 #pragma unroll
-    for (Int row = 0; row < Left::kMostNormalizedRows; ++row) {
+    for (Int row = 0; row < kFewRows; ++row) {
       if (row < rows)
         x[row] = load_four(first + row * left.view.strides[kRowAxis], 1, k, width, left.is_vector);
     }
 #pragma unroll
-    for (Int row = 0; row < Left::kMostNormalizedRows; ++row) {
+    for (Int row = 0; row < kFewRows; ++row) {
       const auto one = [&](Int i, float value) { return k + i < width ? term(value, row) : 0; };
       if (row < rows)
         sums[row] += one(0, x[row].x) + one(1, x[row].y) + one(2, x[row].z) + one(3, x[row].w);
     }
   }
 #pragma unroll
-  for (Int row = 0; row < Left::kMostNormalizedRows; ++row) {
+  for (Int row = 0; row < kFewRows; ++row) {
     if (row >= rows) break;
     const float share = sum_of_lanes(sums[row]);
     if (lane_id() == 0) shares[row][warp_id()] = share;
   }
-  __syncthreads();
+  Task::sync();
 }
 
-/// In all threads. It ends with a block barrier.
+/// In all threads. It ends with a barrier.
 inline __device__ __noinline__ void take_statistics(const Left& left, Int rows, Int width,
                                                     RowStatistics& found) {
   const auto mean_of = [&](Int pass) {
@@ -55,21 +55,16 @@ inline __device__ __noinline__ void take_statistics(const Left& left, Int rows, 
     // From the first value on, so that a row of equal values has exactly that mean.
     const auto start = [&](Int row) { return element(left.view, {0, 0, row, 0}); };
     sum_rows(left, rows, width, found.by_warp[0], [&](float x, Int row) { return x - start(row); });
-    if (has_row) found.mean[thread_id()] = start(thread_id()) + mean_of(0);
-    __syncthreads();
+    if (has_row) found.rows[thread_id()].mean = start(thread_id()) + mean_of(0);
+    Task::sync();
   }
   sum_rows(left, rows, width, found.by_warp[1], [&](float x, Int row) {
-    const float off = centred ? x - found.mean[row] : x;
+    const float off = centred ? x - found.rows[row].mean : x;
     return off * off;
   });
-  if (has_row && !centred) found.mean[thread_id()] = 0;
-  if (has_row) found.inverse_deviation[thread_id()] = 1 / sqrtf(mean_of(1) + left.epsilon);
-  __syncthreads();
-}
-
-__device__ __forceinline__ float normalized(const RowStatistics& statistics, Int row, float x,
-                                            float gain, float bias) {
-  return (x - statistics.mean[row]) * statistics.inverse_deviation[row] * gain + bias;
+  if (has_row && !centred) found.rows[thread_id()].mean = 0;
+  if (has_row) found.rows[thread_id()].inverse_deviation = 1 / sqrtf(mean_of(1) + left.epsilon);
+  Task::sync();
 }
 
 inline constexpr Int kInPadding = -1;
@@ -91,7 +86,7 @@ __device__ inline Int pixel_of(const ImageWindows& windows, Int row, Int tap) {
   return pixel + rest * stride - windows.first_pixel;
 }
 
-/// Any value of any left operand. Its column is the place in the sum.
+/// Any value of a left operand that has no parts. Its column is the place in the sum.
 __device__ inline float left_value(const Left& left, const RowStatistics& statistics, Index at) {
   const Int row = at.along[kRowAxis];
   const Int k = at.along[kColumnAxis];
@@ -100,12 +95,18 @@ __device__ inline float left_value(const Left& left, const RowStatistics& statis
     return pixel == kInPadding ? 0 : element(left.view, {0, 0, pixel, k % channels});
   }
   const float x = element(left.view, at);
-  return left.gain != nullptr ? normalized(statistics, row, x, left.gain[k], left.bias[k]) : x;
+  if (left.gain == nullptr) return x;
+  return left.bias == nullptr ? x * left.gain[k]
+                              : statistics.rows[row].apply(x, left.gain[k], left.bias[k]);
 }
 
-/// Four of them from `k` on, and zeros past `inner`.
+/// Four values of any left operand, from `k` on, and zeros past `inner`.
 inline __device__ __noinline__ float4 left_values(const Left& left, const RowStatistics& statistics,
                                                   Int row, Int k, Int inner) {
+  if (left.parts.count != 0) {
+    const Int live = MergedFour::live_parts(left.parts, row);
+    return k < inner ? MergedFour(left.view, left.parts, row, live, k).value() : float4{};
+  }
   if (const Int channels = left.windows.channels; channels != 0 && left.is_vector) {
     const Int pixel = k < inner ? pixel_of(left.windows, row, k / channels) : kInPadding;
     if (pixel == kInPadding) return {};

@@ -4,7 +4,6 @@
 
 namespace tw::gpu {
 
-cuda::detail::ResidentKernel kernel_for_few_rows();
-cuda::detail::ResidentKernel kernel_for_many_rows();
+cuda::detail::ResidentKernel resident_kernel();
 
 }  // namespace tw::gpu

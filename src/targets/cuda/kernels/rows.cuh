@@ -21,6 +21,13 @@ class WarpRow {
     each([&](Int /*i*/, float x) { most = larger(x, most); });
     return across_lanes(most, [](float a, float b) { return larger(a, b); });
   }
+  __device__ __forceinline__ RowNorm norm(bool centred, float epsilon) const {
+    const auto count = static_cast<float>(width_);
+    // From the first value on, so that a row of equal values has exactly that mean.
+    const float start = x_[0];
+    const float mean = centred ? start + sum([&](float x) { return x - start; }) / count : 0;
+    return {mean, rsqrtf(sum([&](float x) { return (x - mean) * (x - mean); }) / count + epsilon)};
+  }
   template <class Visit>
   __device__ __forceinline__ void each(Visit visit) const {
 #pragma unroll 8
@@ -32,7 +39,63 @@ class WarpRow {
   Int width_;
 };
 
-inline __device__ __noinline__ void along_rows(const AlongRows& op) {
+/// A norm of rows that fit in registers, which makes one trip to memory. Each row has one warp, or
+/// the whole crew.
+template <bool kSharesRows>
+__device__ __noinline__ void normalize_in_registers(const AlongRows& arguments) {
+  constexpr Int kSharers = kSharesRows ? kThreads : kLanes;
+  const AlongRows& op = in_shared(arguments);
+  const Int width = op.extents.along[kColumnAxis];
+  const auto column = [](Int i) { return 4 * (i * kSharers + thread_id() % kSharers); };
+  const auto mean_of = [&](float own) {
+    float sum = sum_of_lanes(own);
+    if constexpr (kSharesRows) {
+      float* by_warp = Task::scratch<float>();
+      if (lane_id() == 0) by_warp[warp_id()] = sum;
+      Task::sync();
+      sum = sum_of_lanes<kWarps>(by_warp[lane_id() % kWarps]);
+      Task::sync();
+    }
+    return sum / static_cast<float>(width);
+  };
+#pragma unroll 1
+  for (Int row = thread_id() / kSharers; row < op.extents.along[kRowAxis];
+       row += kThreads / kSharers) {
+    const float* from = &element(op.x, Cell{row, 0});
+    const float start = *from;  // As in WarpRow::norm.
+    float4 x[kFoursInRegisters];
+    float4 gain[kFoursInRegisters];
+    float4 bias[kFoursInRegisters];
+#pragma unroll
+    for (Int i = 0; i < kFoursInRegisters; ++i) {
+      x[i] = load_four(from, 1, column(i), width, true);
+      gain[i] = load_four(op.gain, 1, column(i), width, true);
+      bias[i] = load_four(op.bias, 1, column(i), width, true);
+    }
+    const auto mean_over_row = [&](auto term) {
+      float sum = 0;
+#pragma unroll
+      for (Int i = 0; i < kFoursInRegisters; ++i) {
+        if (column(i) < width) sum += term(x[i].x) + term(x[i].y) + (term(x[i].z) + term(x[i].w));
+      }
+      return mean_of(sum);
+    };
+    const float mean = op.kind == AlongRows::kRmsNorm
+                           ? 0
+                           : start + mean_over_row([&](float v) { return v - start; });
+    const RowNorm norm{
+        mean, rsqrtf(mean_over_row([&](float v) { return (v - mean) * (v - mean); }) + op.epsilon)};
+#pragma unroll
+    for (Int i = 0; i < kFoursInRegisters; ++i) {
+      if (column(i) < width)
+        *reinterpret_cast<float4*>(&element(op.out, Cell{row, 0}) + column(i)) =
+            norm.apply(x[i], gain[i], bias[i]);
+    }
+  }
+}
+
+inline __device__ __noinline__ void along_any_rows(const AlongRows& arguments) {
+  const AlongRows& op = in_shared(arguments);
   Index rows = op.extents;
   const Int width = rows.along[kColumnAxis];
   const auto count = static_cast<float>(width);
@@ -47,16 +110,10 @@ inline __device__ __noinline__ void along_rows(const AlongRows& op) {
       const float total = row.sum([&](float x) { return expf(x - largest); });
       row.each([&](Int k, float x) { out[k] = expf(x - largest) / total; });
     } else if (op.kind == AlongRows::kLayerNorm || op.kind == AlongRows::kRmsNorm) {
-      // From the first value on, so that a row of equal values has exactly that mean.
-      const float start = element(op.x, at);
-      const float mean = op.kind == AlongRows::kRmsNorm
-                             ? 0
-                             : start + row.sum([&](float x) { return x - start; }) / count;
-      const float variance = row.sum([&](float x) { return (x - mean) * (x - mean); }) / count;
-      const float inverse = 1 / sqrtf(variance + op.epsilon);
+      const RowNorm norm = row.norm(op.kind == AlongRows::kLayerNorm, op.epsilon);
       const float* gain = op.gain;
       const float* bias = op.bias;
-      row.each([&](Int k, float x) { out[k] = (x - mean) * inverse * gain[k] + bias[k]; });
+      row.each([&](Int k, float x) { out[k] = norm.apply(x, gain[k], bias[k]); });
     } else {
       const float result = op.kind == AlongRows::kMax ? row.largest() : row.sum([](float x) {
         return x;
@@ -66,27 +123,48 @@ inline __device__ __noinline__ void along_rows(const AlongRows& op) {
   }
 }
 
-__device__ inline void prefetch_constants(const AlongRows& op) {
-  if (op.gain == nullptr) return;
-  prefetch_bytes(op.gain, 4 * op.extents.along[kColumnAxis]);
-  prefetch_bytes(op.bias, 4 * op.extents.along[kColumnAxis]);
+__device__ __forceinline__ void along_rows(const AlongRows& op) {
+  const Int fours = op.extents.along[kColumnAxis] / 4;
+  if (!op.is_vector_norm || fours > kFoursInRegisters * kThreads) return along_any_rows(op);
+  fours > kFoursInRegisters* kLanes ? normalize_in_registers<true>(op)
+                                    : normalize_in_registers<false>(op);
 }
 
-inline __device__ __noinline__ void rotate(const Rotation& op) {
+__device__ inline void prefetch_constants(const AlongRows& op) {
+  if (op.gain == nullptr) return;
+  prefetch_floats(op.gain, op.extents.along[kColumnAxis]);
+  prefetch_floats(op.bias, op.extents.along[kColumnAxis]);
+}
+
+/// What a rotation does to one column of a row.
+struct Turn {
+  __device__ __forceinline__ Turn(Int column, Int pairs, bool interleaved)
+      : turns(column < 2 * pairs),
+        is_first(interleaved ? column % 2 == 0 : column < pairs),
+        other(turns ? column + (is_first ? 1 : -1) * (interleaved ? 1 : pairs) : column),
+        angle(!turns        ? 0
+              : interleaved ? column / 2
+                            : min(column, other)) {}
+
+  __device__ __forceinline__ float apply(float x, float other_x, float cosine, float sine) const {
+    const float turned = x * cosine + (is_first ? -other_x : other_x) * sine;
+    return turns ? turned : x;
+  }
+
+  bool turns, is_first;
+  Int other, angle;  // Columns, of x and of the cosines.
+};
+
+inline __device__ __noinline__ void rotate(const Rotation& arguments) {
+  const Rotation& op = in_shared(arguments);
   for (Int i = thread_id(); i < count_of(op.extents); i += kThreads) {
     const Index at = index_in(op.extents, i);
-    const Int column = at.along[kColumnAxis];
-    float x = element(op.x, at);
-    if (column < 2 * op.pairs) {
-      const bool is_first = op.interleaved ? column % 2 == 0 : column < op.pairs;
-      Index other = at;
-      Index angle = at;
-      other.along[kColumnAxis] += (is_first ? 1 : -1) * (op.interleaved ? 1 : op.pairs);
-      angle.along[kColumnAxis] = op.interleaved ? column / 2 : column % op.pairs;
-      const float turned = element(op.x, other) * element(op.sines, angle);
-      x = x * element(op.cosines, angle) + (is_first ? -turned : turned);
-    }
-    element(op.out, at) = x;
+    const Turn turn(at.along[kColumnAxis], op.pairs, op.interleaved);
+    const auto in_row = [&](const Operand& view, Int column) {
+      return element(view, {at.along[0], at.along[1], at.along[kRowAxis], column});
+    };
+    element(op.out, at) = turn.apply(element(op.x, at), in_row(op.x, turn.other),
+                                     in_row(op.cosines, turn.angle), in_row(op.sines, turn.angle));
   }
 }
 

@@ -17,11 +17,4 @@ __device__ __forceinline__ void issue(float (&sums)[4], const std::uint32_t (&a)
                    sums[1], sums[2], sums[3]);
 }
 
-/// Rounds to float16's digits, and keeps float32's range.
-__device__ __forceinline__ std::uint32_t to_tf32(float x) {
-  std::uint32_t bits;
-  asm("cvt.rna.tf32.f32 %0, %1;" : "=r"(bits) : "f"(x));
-  return bits;
-}
-
 }  // namespace tw::gpu

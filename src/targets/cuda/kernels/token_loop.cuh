@@ -25,7 +25,7 @@ inline __device__ __noinline__ void find_likeliest(const FindLikeliest& op, Like
     best = likelier(best, {op.logits[token], token});
   best = likeliest_of_lanes(best);
   if (lane_id() == 0) by_warp[warp_id()] = best;
-  __syncthreads();
+  Task::sync();
   if (thread_id() != 0) return;
   for (Int warp = 1; warp < kWarps; ++warp) best = likelier(best, by_warp[warp]);
   *op.found = best;
@@ -37,7 +37,7 @@ inline __device__ __noinline__ bool advance(const Advance& op, Int round, Int ro
   for (Int i = thread_id(); i < op.input_bytes / 16; i += kThreads)
     reinterpret_cast<uint4*>(op.inputs)[i] = from[i];
   if (thread_id() == 0) op.chosen[0] = round + 1;
-  __syncthreads();  // The tokens are among the inputs.
+  Task::sync();  // The tokens are among the inputs.
 
   bool ends = false;
   for (Int row = warp_id(); row < rows; row += kWarps) {

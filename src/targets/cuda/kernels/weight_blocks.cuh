@@ -1,60 +1,101 @@
 #pragma once
 
-#include "targets/cuda/kernels/common.cuh"
+#include <type_traits>
 
-/// From a packed block to the tensor cores' registers.
+#include "targets/cuda/kernels/common.cuh"
+#include "targets/cuda/kernels/tensor_cores.cuh"
+
+/// From a packed block to the tensor cores' registers. A strip is their left operand, and eight
+/// rows are their right one, so a single row wastes little.
 namespace tw::gpu {
 
-/// Eight neighbouring values of 16 bits, in order.
-struct Pairs {
-  std::uint32_t at[4];
+/// A byte from the table for each of eight codes. `__byte_perm` reads a selector's low 16 bits.
+__device__ __forceinline__ uint2 levels_of(std::uint32_t codes, uint4 table) {
+  const auto four = [&](std::uint32_t in_half, std::uint32_t halves) {
+    return __byte_perm(__byte_perm(table.x, table.y, in_half),
+                       __byte_perm(table.z, table.w, in_half), halves);
+  };
+  const std::uint32_t in_half = codes & 0x77777777;
+  const std::uint32_t halves = 0x32103210 | (codes >> 1 & 0x44444444);
+  return {four(in_half, halves), four(in_half >> 16, halves >> 16)};
+}
+
+/// Two of the four levels as weights in float16: the first two, or the second.
+template <Int kPair>
+__device__ __forceinline__ std::uint32_t weights_of(std::uint32_t levels,
+                                                    std::uint32_t scale_and_zero) {
+  // A byte is a subnormal float16 as it stands, worth 2^-24 a step.
+  const auto tiny = bits_as<__half2>(__byte_perm(levels, 0, kPair == 0 ? 0x4140 : 0x4342));
+  const auto both = bits_as<__half2>(scale_and_zero);
+  const __half2 own =
+      __hfma2(tiny, __float2half2_rn(kLevelUnit * 0x1p24F), __hneg2(__high2half2(both)));
+  return bits_as<std::uint32_t>(__hmul2(own, __low2half2(both)));
+}
+
+/// One lane's share of a block, as `place_in_block` has it.
+template <Packing kPacking>
+class WeightBlock {
+ public:
+  __device__ __forceinline__ WeightBlock(const std::byte* block, uint4 table) {
+    if constexpr (bits_of(kPacking) == 16) {
+#pragma unroll
+      for (Int i = 0; i < 2; ++i) {
+        const uint4 words = reinterpret_cast<const uint4*>(block)[i * kLanes + lane_id()];
+        set(i, words);
+      }
+    } else {
+      uint4 levels;
+      if constexpr (kPacking == Packing::kInt8) {
+        levels = reinterpret_cast<const uint4*>(block)[lane_id()];
+      } else {
+        const uint2 codes = reinterpret_cast<const uint2*>(block)[lane_id()];
+        const uint2 first = levels_of(codes.x, table);
+        const uint2 second = levels_of(codes.y, table);
+        levels = {first.x, first.y, second.x, second.y};
+      }
+      const uint2 scales =
+          reinterpret_cast<const uint2*>(block + value_bytes(kPacking))[lane_id() / 4];
+      const auto decoded = [&](std::uint32_t first, std::uint32_t second) {
+        return uint4{weights_of<0>(first, scales.x), weights_of<1>(first, scales.y),
+                     weights_of<0>(second, scales.x), weights_of<1>(second, scales.y)};
+      };
+      set(0, decoded(levels.x, levels.y));
+      set(1, decoded(levels.z, levels.w));
+    }
+  }
+
+  /// Adds one half of the block's terms. Lane 4 g + t gives values 8 t to 8 t + 7 of row g. That is
+  /// not the order in which the tensor cores count them, but a sum does not mind.
+  template <Int kHalf>
+  __device__ __forceinline__ void multiply(float (&sums)[4], uint4 row) const {
+    issue<SixteenBitProduct<kPacking == Packing::kBF16>>(
+        sums, fragments_[kHalf], {kHalf == 0 ? row.x : row.z, kHalf == 0 ? row.y : row.w});
+  }
+
+ private:
+  __device__ __forceinline__ void set(Int i, uint4 words) {
+    fragments_[i][0] = words.x;
+    fragments_[i][1] = words.y;
+    fragments_[i][2] = words.z;
+    fragments_[i][3] = words.w;
+  }
+
+  std::uint32_t fragments_[2][4];
 };
 
-/// A byte from the table for each of the four codes in the low 16 bits.
-__device__ __forceinline__ std::uint32_t levels_of(std::uint32_t codes, uint4 table) {
-  const std::uint32_t in_half = codes & 0x7777;
-  return __byte_perm(__byte_perm(table.x, table.y, in_half), __byte_perm(table.z, table.w, in_half),
-                     0x3210 | (codes & 0x8888) >> 1);
+/// Calls `visit` with a type whose `value` is the packing.
+template <class Visit>
+__device__ __forceinline__ void with_packing(Packing packing, Visit visit) {
+  if (packing == Packing::kF16) return visit(std::integral_constant<Packing, Packing::kF16>());
+  if (packing == Packing::kInt4) return visit(std::integral_constant<Packing, Packing::kInt4>());
+  if (packing == Packing::kInt8) return visit(std::integral_constant<Packing, Packing::kInt8>());
+  visit(std::integral_constant<Packing, Packing::kBF16>());
 }
 
-/// The eight weights of a column from row `8 * part` on. Integers become float16.
-template <Packing kPacking>
-__device__ __forceinline__ Pairs weights_of(const std::byte* block, Int column, Int part,
-                                            uint4 table) {
-  const Int place = column * 4 + part;
-  if constexpr (bits_of(kPacking) == 16) {
-    const uint4 words = reinterpret_cast<const uint4*>(block)[place];
-    return {words.x, words.y, words.z, words.w};
-  } else {
-    uint2 levels;  // Four values a, b, c, d lie as a, c, b, d.
-    if constexpr (kPacking == Packing::kInt8) {
-      levels = reinterpret_cast<const uint2*>(block)[place];
-    } else {
-      const std::uint32_t codes = reinterpret_cast<const std::uint32_t*>(block)[place];
-      levels = {levels_of(codes, table), levels_of(codes >> 16, table)};
-    }
-    Pairs pairs{levels.x, levels.x >> 8, levels.y, levels.y >> 8};
-    constexpr std::uint32_t kTwice1024 = 0x64006400;  // Its last digit is worth one.
-    const __half2 scale_and_zero =
-        reinterpret_cast<const __half2*>(block + value_bytes(kPacking))[column];
-#pragma unroll
-    for (std::uint32_t& pair : pairs.at) {
-      const __half2 own =
-          __hsub2(bits_as<__half2>((pair & 0xFF00FF) | kTwice1024), bits_as<__half2>(kTwice1024));
-      pair = bits_as<std::uint32_t>(
-          __hmul2(__hsub2(own, __high2half2(scale_and_zero)), __low2half2(scale_and_zero)));
-    }
-    return pairs;
-  }
-}
-
-/// Balances and mixes a segment of a row, as its weights were. Each lane has four values, from `k`
-/// on, and the whole warp has to call it.
-__device__ __forceinline__ float4 mixed(float4 x, const Decoding& decoding, Int k, Int size) {
-  if (decoding.balance != nullptr) {
-    const float4 by = load_four(decoding.balance, 1, k, size, true);
-    x = {x.x * by.x, x.y * by.y, x.z * by.z, x.w * by.w};
-  }
+/// Balances and mixes a segment of a row, as its weights were. Each lane has four values, and the
+/// whole warp has to call it.
+__device__ __forceinline__ float4 mixed(float4 x, float4 balance) {
+  x = times(x, balance);
   x = {x.x + x.y, x.x - x.y, x.z + x.w, x.z - x.w};
   x = {x.x + x.z, x.y + x.w, x.x - x.z, x.y - x.w};
 #pragma unroll

@@ -75,14 +75,15 @@ NamedTensors Executable::run_stepwise(std::span<const Tensor> inputs, const Rows
 }
 
 bool& Executable::has_checked(std::span<const tiled::Place> places) {
-  const auto merges = [](const tiled::Operator& op) {
-    return std::holds_alternative<tiled::MergeParts>(op.whole.work);
+  const auto has_parts = [](const tiled::Operator& op) {
+    const auto* paged = std::get_if<tiled::PagedAttention>(&op.whole.work);
+    return paged != nullptr && paged->parts;
   };
   const auto is_past_first_part = [](const tiled::Place& place) {
     return place.position >= kRunOfKeys;
   };
   const bool is_split = std::ranges::any_of(places, is_past_first_part) &&
-                        std::ranges::any_of(plan_.program.operators, merges);
+                        std::ranges::any_of(plan_.program.operators, has_parts);
   return is_split ? has_checked_split_run_ : has_checked_run_;
 }
 
@@ -95,7 +96,7 @@ void Executable::check_run(std::span<const Tensor> inputs, const Rows& rows,
   const NamedTensors stepwise =
       run_stepwise(inputs, rows, [&](OperatorId op, bool on_host, Mirror& mirror) {
         if (poll) poll();
-        if (!on_host) check_operator(program, program.operators[op], mirror, weights_, rows);
+        if (!on_host) check_operator(program, op, {mirror, weights_, memory_.locations(), rows});
       });
   if (stepwise != outputs) distrust("one launch gives other bits than a launch for each operator");
   has_checked(rows.places) = true;

@@ -1,6 +1,7 @@
 #include "targets/cuda/run/first_run.h"
 
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include "reference/interpreter.h"
@@ -24,34 +25,56 @@ double largest_magnitude(const Tensor& x) {
   return largest;
 }
 
-/// To the digits of a 16-bit float, at any size.
+/// Of the multiplications in a product with weights, about so many are checked.
+constexpr std::int64_t kCheckedTerms = 1 << 22;
+
+/// To the digits of a 16-bit float, at any size, with ties to even.
 Tensor with_digits_of(const Tensor& x, Packing packing) {
   if (packing == Packing::kF32) return x;
-  const int digits = packing == Packing::kBF16 ? 8 : 11;
-  std::vector<float> values = x.to<float>();
-  for (float& value : values) {
-    int power = 0;
-    const float fraction = std::frexp(value, &power);
-    value = std::ldexp(std::nearbyint(std::ldexp(fraction, digits)), power - digits);
+  const int dropped = packing == Packing::kBF16 ? 16 : 13;
+  Tensor rounded = x.part(0, x.count()).reshaped(x.shape());
+  for (float& value : rounded.mutable_span<float>()) {
+    const auto bits = std::bit_cast<std::uint32_t>(value);
+    const std::uint32_t nudged = bits + (1U << (dropped - 1)) - 1 + (bits >> dropped & 1);
+    value = std::isnan(value) ? value : std::bit_cast<float>(nudged >> dropped << dropped);
   }
-  return Tensor::from(x.type(), values);
+  return rounded;
+}
+
+Tensor within(const Tensor& x, const tiled::Box& box) {
+  return read_strided(x, View{{}, tiled::dense(x.shape())}.within(box).layout);
+}
+
+/// Evenly spread, with the first and the last, since the last has the ragged edges.
+std::vector<tiled::Box> sample_of_tasks(const tiled::Program& program, tiled::OperatorId op,
+                                        std::int64_t terms) {
+  const auto tasks = std::ranges::equal_range(program.tasks, op, {}, &tiled::Task::op);
+  const std::int64_t last = std::ssize(tasks) - 1;
+  const std::int64_t gaps = std::max<std::int64_t>(last * kCheckedTerms / terms, 1);
+  if (gaps >= last) return {tiled::Box()};
+  std::vector<tiled::Box> boxes;
+  for (std::int64_t i = 0; i <= gaps; ++i) boxes.push_back(tasks[i * last / gaps].box);
+  return boxes;
 }
 
 class OperatorCheck {
  public:
-  OperatorCheck(const tiled::Program& program, const tiled::Operator& op, Mirror& mirror,
-                const Rows& rows)
-      : program_(program), op_(op), mirror_(mirror), rows_(rows) {}
+  OperatorCheck(const tiled::Program& program, tiled::OperatorId op, const Evidence& evidence)
+      : program_(program),
+        id_(op),
+        op_(program.operators[op]),
+        evidence_(evidence),
+        mirror_(evidence.mirror),
+        rows_(evidence.rows) {}
 
-  void run(const Weights& weights) {
+  void run() {
     const tiled::Work& work = op_.whole.work;
-    if (const auto* append = std::get_if<tiled::Append>(&work)) return check_append(*append);
-    if (const auto* paged = std::get_if<tiled::PagedAttention>(&work)) return check_paged(*paged);
     const View& out = op_.whole.out;
-    const Tensor wanted = mirror_.evaluate(
-        op_, [&](const Tensor& rows, const tiled::Product::Columns&, std::int64_t /*columns*/) {
-          return multiply(rows, weights.matrix_of(program_, op_));
-        });
+    if (const auto* append = std::get_if<tiled::Append>(&work))
+      return check_append(out, {mirror_.read(append->key), mirror_.read(append->value)});
+    if (const auto* paged = std::get_if<tiled::PagedAttention>(&work)) return check_paged(*paged);
+    if (tiled::columns_of(work) != nullptr) return check_product();
+    const Tensor wanted = mirror_.evaluate(op_);
     if (const auto* reduce = std::get_if<tiled::Reduce>(&work))
       note_sum(largest_magnitude(mirror_.read(reduce->x)), reduce->x.extent(-1));
     const auto* product = product_in(work);
@@ -77,20 +100,36 @@ class OperatorCheck {
     }
   }
 
-  /// Some columns at a time, since the interpreter holds its operands in float64.
-  Tensor multiply(const Tensor& rows, const PackedMatrix& matrix) {
-    constexpr std::int64_t kMostWeights = 1 << 22;
-    const Tensor left = with_digits_of(rows, matrix.packing());
-    const std::int64_t inner = rows.shape().back();
-    const std::int64_t width = std::max<std::int64_t>(kMostWeights / inner, kStripColumns);
-    std::vector<Tensor> parts;
-    for (std::int64_t first = 0; first < matrix.columns(); first += width) {
-      const Tensor right = matrix.values(first, std::min(width, matrix.columns() - first));
-      note_sum(largest_magnitude(left) * largest_magnitude(right), inner);
-      parts.push_back(
-          reference::evaluate(graph::MatMul{}, {{left, with_digits_of(right, matrix.packing())}}));
+  /// As one result, so that a task whose values are all tiny is held to the size of the others'.
+  void check_product() {
+    const View& out = op_.whole.out;
+    const auto by_weight = [&](const Tensor& rows, const tiled::Product::Columns& first,
+                               std::int64_t columns) { return multiply(rows, first, columns); };
+    std::vector<Tensor> found;
+    std::vector<Tensor> wanted;
+    const std::int64_t terms = out.count() * product_in(op_.whole.work)->inner;
+    const std::vector<tiled::Box> boxes =
+        sample_of_tasks(program_, id_, std::max<std::int64_t>(terms, 1));
+    for (const tiled::Box& box : boxes) {
+      const Shape shape = boxes.size() == 1 ? out.shape() : Shape{out.within(box).count()};
+      found.push_back(mirror_.read(out.within(box)).reshaped(shape));
+      wanted.push_back(mirror_.evaluate(op_, box, by_weight).reshaped(shape));
     }
-    return reference::evaluate(graph::Concat{1}, parts);
+    require_close(reference::evaluate(graph::Concat{0}, found),
+                  reference::evaluate(graph::Concat{0}, wanted));
+  }
+
+  Tensor multiply(const Tensor& rows, const tiled::Product::Columns& first, std::int64_t columns) {
+    const std::int64_t inner = rows.shape().back();
+    const Packing packing = evidence_.locations.matrices[first.weight].packing;
+    const Weights& weights = evidence_.weights;
+    const Tensor left = with_digits_of(rows, packing);
+    const Tensor right =
+        with_digits_of(values_of(source_of(program_, first.weight, inner, weights.source()),
+                                 weights.quantizer(), first.first, columns),
+                       packing);
+    note_sum(largest_magnitude(left) * largest_magnitude(right), inner);
+    return reference::evaluate(graph::MatMul{}, {{left, right}});
   }
 
   /// Calls `visit(head, rows, keys and values)` for each head, and each run of one sequence's rows.
@@ -110,9 +149,10 @@ class OperatorCheck {
     }
   }
 
-  void check_append(const tiled::Append& op) const {
-    for_each_run(op_.whole.out, [&](const CacheHead& head, const tiled::Box& box,
-                                    const std::array<Tensor, 2>& held) {
+  /// `fresh` has the keys and the values, [heads, rows, size].
+  void check_append(const View& cache, const std::array<Tensor, 2>& fresh) const {
+    for_each_run(cache, [&](const CacheHead& head, const tiled::Box& box,
+                            const std::array<Tensor, 2>& held) {
       Shape positions;
       for (const tiled::Place& place : rows_.places.subspan(box[1].first, box[1].count))
         positions.push_back(place.position);
@@ -120,7 +160,7 @@ class OperatorCheck {
       for (const int i : {0, 1}) {
         require_close(reference::evaluate(graph::Gather{graph::Gather::Form::kSlices, 0},
                                           {{held[i], indices}}),
-                      mirror_.read((i == 0 ? op.key : op.value).within(box))
+                      within(fresh[i], box)
                           .cast(head.is_bf16 ? DType::kBF16 : DType::kF16)
                           .cast(DType::kF32));
       }
@@ -128,6 +168,11 @@ class OperatorCheck {
   }
 
   void check_paged(const tiled::PagedAttention& op) const {
+    const auto fresh = [&](int i) {
+      return mirror_.read_heads(op_, op.fresh[i].x, op.fresh[i].steps);
+    };
+    if (!op.fresh.empty()) check_append(op.cache, {fresh(0), fresh(1)});
+    const Tensor queries = mirror_.read_heads(op_, op.query, op.query_steps);
     const auto firsts =
         op.first_keys ? mirror_.read(*op.first_keys).to_shape() : Shape(rows_.places.size());
     for_each_run(op.cache, [&](const CacheHead& /*head*/, const tiled::Box& box,
@@ -142,7 +187,7 @@ class OperatorCheck {
       // As one matrix of queries, so that the keys are not repeated for each row.
       const std::int64_t group = op.query.extent(2);
       const std::array operands{
-          mirror_.read(op.query.within(box)).reshaped({count * group, op.query.extent(3)}),
+          within(queries, box).reshaped({count * group, op.query.extent(3)}),
           read_strided(held[0], transposed(held[0].shape(), {1, 0})), held[1],
           read_strided(mask, broadcast_to(mask.shape(), {1, count, group, length}))
               .reshaped({count * group, length})};
@@ -154,7 +199,9 @@ class OperatorCheck {
   }
 
   const tiled::Program& program_;
+  tiled::OperatorId id_;
   const tiled::Operator& op_;
+  const Evidence& evidence_;
   Mirror& mirror_;
   const Rows& rows_;
   double noise_ = 0;  // An error this small passes in any case.
@@ -162,9 +209,8 @@ class OperatorCheck {
 
 }  // namespace
 
-void check_operator(const tiled::Program& program, const tiled::Operator& op, Mirror& mirror,
-                    const Weights& weights, const Rows& rows) {
-  OperatorCheck(program, op, mirror, rows).run(weights);
+void check_operator(const tiled::Program& program, tiled::OperatorId op, const Evidence& evidence) {
+  OperatorCheck(program, op, evidence).run();
 }
 
 void distrust(const std::string& what) {

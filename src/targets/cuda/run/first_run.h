@@ -11,11 +11,19 @@ struct Rows {
   std::span<const tiled::Place> places = {};
 };
 
+/// What a check can look at.
+struct Evidence {
+  Mirror& mirror;
+  const Weights& weights;
+  const Locations& locations;
+  const Rows& rows;
+};
+
 /// Throws Error unless what the device has just made of the operator is what the reference
 /// interpreter makes of the same operands and the same rounded weights. Errors cannot build up from
-/// one operator to the next, so the tolerance is tight, whatever the model.
-void check_operator(const tiled::Program& program, const tiled::Operator& op, Mirror& mirror,
-                    const Weights& weights, const Rows& rows);
+/// one operator to the next, so the tolerance is tight, whatever the model. Of a large product
+/// with weights it checks only some tasks, since all run the same code.
+void check_operator(const tiled::Program& program, tiled::OperatorId op, const Evidence& evidence);
 
 /// Throws Error, saying that the target is at fault.
 [[noreturn]] void distrust(const std::string& what);

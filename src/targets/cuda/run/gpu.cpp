@@ -1,6 +1,7 @@
 #include "targets/cuda/run/gpu.h"
 
 #include <algorithm>
+#include <cstdlib>
 
 #include "targets/cuda/kernels/resident.h"
 
@@ -13,13 +14,19 @@ using cuda::check;
 constexpr std::chrono::seconds kTimeout{30};
 constexpr std::size_t kOutboxBytes = 4 << 20;
 
-std::string name_of_device() {
+cudaDeviceProp properties_of_device() {
   cuda::require_device();
   int device = 0;
   cudaDeviceProp properties{};
   check(cudaGetDevice(&device), "finding the current device");
   check(cudaGetDeviceProperties(&properties, device), "reading the device's properties");
-  return properties.name;
+  return properties;
+}
+
+/// For measuring what it gains.
+bool stages_ahead() {
+  const char* setting = std::getenv("TILEWRIGHT_STAGES_AHEAD");
+  return setting == nullptr || setting != std::string_view("0");
 }
 
 void append_launch(Swimlane& all, Swimlane launch) {
@@ -40,22 +47,27 @@ void append_launch(Swimlane& all, Swimlane launch) {
 
 }  // namespace
 
-Gpu::Gpu(bool profiles)
-    : name_(name_of_device()),
-      profiles_(profiles),
-      stream_(cuda::detail::create_stream()),
-      outbox_(cuda::detail::allocate_mapped<std::byte>(kOutboxBytes)) {}
+bool has_device() {
+  int count = 0;
+  return cudaGetDeviceCount(&count) == cudaSuccess && count > 0;
+}
 
-cuda::ListRuntimeBase& Gpu::runtime(const Residence& residence) {
-  const cuda::ListOptions options{.shared_bytes = static_cast<std::size_t>(residence.scratch_bytes),
+Gpu::Gpu(bool profiles) : profiles_(profiles) {
+  const cudaDeviceProp properties = properties_of_device();
+  name_ = properties.name;
+  card_ = {properties.multiProcessorCount,
+           static_cast<std::int64_t>(properties.sharedMemPerMultiprocessor)};
+  stream_ = cuda::detail::create_stream();
+  outbox_ = cuda::detail::allocate_mapped<std::byte>(kOutboxBytes);
+}
+
+cuda::ListRuntimeBase& Gpu::runtime(Int scratch_bytes) {
+  const cuda::ListOptions options{.shared_bytes = static_cast<std::size_t>(scratch_bytes),
                                   .page_bytes = kPageBytes,
+                                  .stages_ahead = stages_ahead(),
                                   .timeout = kTimeout,
                                   .stream = stream_.get()};
-  const bool has_few = residence.rows == kForFewRows.rows;
-  return runtimes_
-      .try_emplace(residence.rows, has_few ? kernel_for_few_rows() : kernel_for_many_rows(),
-                   options)
-      .first->second;
+  return runtimes_.try_emplace(scratch_bytes, resident_kernel(), options).first->second;
 }
 
 bool Gpu::is_hung() const {
@@ -115,9 +127,9 @@ void Gpu::wipe(const Bytes& bytes) {
     check(cudaMemsetAsync(bytes.data(), 0, bytes.size(), stream_.get()), "clearing memory");
 }
 
-void Gpu::run(const Residence& residence, const cuda::ListGraph& graph, cuda::RunOptions options) {
+void Gpu::run(Int scratch_bytes, const cuda::ListGraph& graph, cuda::RunOptions options) {
   options.times_tasks = profiles_;
-  const std::pair launched{&runtime(residence), graph};
+  const std::pair launched{&runtime(scratch_bytes), graph};
   launched.first->run(graph, options);
   if (profiles_ && std::ranges::count(timed_, launched) == 0) timed_.push_back(launched);
 }

@@ -6,13 +6,15 @@
 #include <map>
 
 #include "runtime/cuda/stream_watch.h"
-#include "targets/cuda/arguments.h"
+#include "targets/cuda/plan.h"
 
 namespace tw::gpu {
 
 using Bytes = cuda::Array<std::byte>;
 
-/// The current device, as one model uses it: a stream, the resident kernels, and the memory that
+bool has_device();
+
+/// The current device, as one model uses it: a stream, the resident kernel, and the memory that
 /// its programs take turns with.
 class Gpu {
  public:
@@ -21,7 +23,8 @@ class Gpu {
 
   /// Such as "NVIDIA H200".
   const std::string& name() const { return name_; }
-  cuda::ListRuntimeBase& runtime(const Residence& residence);
+  const Card& card() const { return card_; }
+  cuda::ListRuntimeBase& runtime(Int scratch_bytes);
   /// Whether a task has never ended. Freeing memory would then never end either.
   bool is_hung() const;
 
@@ -37,7 +40,7 @@ class Gpu {
   void wipe(const Bytes& bytes);
 
   /// Launches the graph and waits. If the GPU is profiled, its tasks join the swimlane.
-  void run(const Residence& residence, const cuda::ListGraph& graph, cuda::RunOptions options);
+  void run(Int scratch_bytes, const cuda::ListGraph& graph, cuda::RunOptions options);
   /// Gives the graphs that have run since the last call, one after another, with no time for the
   /// host between. That is slow, so it is put off until a report asks, and times no run.
   std::function<Swimlane()> take_swimlane();
@@ -49,11 +52,12 @@ class Gpu {
   void await_stream(std::string_view doing);
 
   std::string name_;
+  Card card_;
   bool profiles_;
   cuda::detail::Stream stream_;
   cuda::detail::Mapped<std::byte> outbox_;  // What uploads are waiting to read.
   std::size_t outbox_used_ = 0;
-  std::map<Int, cuda::ListRuntimeBase> runtimes_;  // By Residence::rows.
+  std::map<Int, cuda::ListRuntimeBase> runtimes_;  // By their scratch bytes.
   std::shared_ptr<const Bytes> workspace_;
   std::vector<std::pair<cuda::ListRuntimeBase*, cuda::ListGraph>> timed_;
 };

@@ -5,6 +5,27 @@
 #include "support/error.h"
 
 namespace tw::gpu {
+namespace {
+
+/// A part of an attention that is not live has nothing to wait for. But its consumers may rely on
+/// it to follow its producers, unless the first part of its head and row does so too: that part is
+/// always live, and whatever follows one part follows them all.
+class FirstParts {
+ public:
+  /// Call it for the tasks in order.
+  bool stand_in_for(const tiled::Operator& op, const tiled::Task& task,
+                    const std::vector<TaskId>& producers) {
+    const auto* paged = std::get_if<tiled::PagedAttention>(&op.whole.work);
+    if (paged == nullptr || !paged->parts) return false;
+    if (task.box[2].first == 0) producers_ = producers;
+    return task.box[2].first != 0 && producers == producers_;
+  }
+
+ private:
+  std::vector<TaskId> producers_;
+};
+
+}  // namespace
 
 std::optional<DType> arithmetic_of(const tiled::Operator& op, const Locations& locations) {
   const auto* product = product_in(op.whole.work);
@@ -17,7 +38,7 @@ std::optional<DType> arithmetic_of(const tiled::Operator& op, const Locations& l
 
 Launch::Launch(const Plan& plan, const ProgramMemory& memory, const Stage& operators, Gpu& gpu,
                const TokenLoop* loop)
-    : plan_(plan), memory_(memory), gpu_(gpu), runtime_(gpu.runtime(plan.residence)) {
+    : plan_(plan), memory_(memory), gpu_(gpu), runtime_(gpu.runtime(plan.scratch_bytes)) {
   graph_ = runtime_.record([&] {
     const std::vector<TaskId> last = submit_operators(operators);
     if (loop != nullptr) submit_loop(*loop, last);
@@ -25,10 +46,13 @@ Launch::Launch(const Plan& plan, const ProgramMemory& memory, const Stage& opera
 }
 
 TaskId Launch::submit(const std::string& name, const Call& call, std::span<const TaskId> after,
-                      cuda::LiveIf live) {
+                      cuda::LiveIf live, bool may_skip_gate) {
+  std::vector<cuda::Staged> staged;
+  staged.reserve(call.staged.size());
+  for (const auto& [view, slice_bytes] : call.staged) staged.push_back({view, slice_bytes});
   return runtime_.submit_packed(
       {name, static_cast<std::uint32_t>(call.kernel), call.arguments, {}, after},
-      {{call.staged, call.slice_bytes}, std::chrono::nanoseconds(call.cost_ns), live});
+      {.cost = std::chrono::nanoseconds(call.cost_ns), .live = live}, {staged, may_skip_gate});
 }
 
 TaskId Launch::join(std::span<const TaskId> tasks) {
@@ -44,6 +68,7 @@ std::vector<TaskId> Launch::submit_operators(const Stage& operators) {
   std::vector<std::optional<TaskId>> submitted(steps.size());
   std::vector<bool> is_followed(steps.size());
   std::vector<TaskId> producers;
+  FirstParts first_parts;
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const tiled::Task* task = steps[i].task ? &program.tasks[steps[i].task.value()] : nullptr;
     if (task != nullptr && index_of(task->op) >= operators.end) break;
@@ -59,7 +84,9 @@ std::vector<TaskId> Launch::submit_operators(const Stage& operators) {
     }
     const tiled::Operator& op = program.operators[task->op];
     const std::string name = fmt::format("{} {}", kernel_name(op.whole.work), op.origin.name);
-    const TaskId id = submitted[i].emplace(submit(name, binder.bind(*task), producers));
+    const bool may_skip = first_parts.stand_in_for(op, *task, producers) && !producers.empty();
+    const TaskId id =
+        submitted[i].emplace(submit(name, binder.bind(*task, may_skip), producers, {}, may_skip));
     if (first_tasks_.empty() || first_tasks_.rbegin()->second != task->op)
       first_tasks_[id] = task->op;
   }
@@ -80,7 +107,7 @@ void Launch::submit_loop(const TokenLoop& loop, const std::vector<TaskId>& last)
 }
 
 void Launch::run(const cuda::RunOptions& options) {
-  explain_failures([&] { gpu_.run(plan_.residence, graph_, options); });
+  explain_failures([&] { gpu_.run(plan_.scratch_bytes, graph_, options); });
 }
 
 void Launch::run_unseen(const cuda::RunOptions& options) {
@@ -97,7 +124,9 @@ void Launch::explain_failures(const std::function<void()>& work) {
       fail("{}: index {} is out of range for an axis of {} entries", gather->context, error.value,
            gather->data.extent(gather->form.axis));
     }
-    if (!std::holds_alternative<tiled::Append>(op.whole.work)) throw;
+    if (!std::holds_alternative<tiled::Append>(op.whole.work) &&
+        !std::holds_alternative<tiled::PagedAttention>(op.whole.work))
+      throw;
     fail("{}, at position {}: {}\n  help: use the precision bf16", to_string(op.origin),
          error.value, error.message);
   } catch (const RuntimeError& error) {

@@ -20,7 +20,7 @@ class Launch {
   std::vector<TaskId> submit_operators(const Stage& operators);
   void submit_loop(const TokenLoop& loop, const std::vector<TaskId>& last);
   TaskId submit(const std::string& name, const Call& call, std::span<const TaskId> after,
-                cuda::LiveIf live = {});
+                cuda::LiveIf live = {}, bool may_skip_gate = false);
   TaskId join(std::span<const TaskId> tasks);
   void explain_failures(const std::function<void()>& work);
 

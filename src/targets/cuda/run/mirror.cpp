@@ -35,11 +35,21 @@ Tensor Mirror::read(const tiled::View& view) {
   return read_strided(fetch(view.buffer), view.layout);
 }
 
-Tensor Mirror::evaluate(const tiled::Operator& op, const tiled::Multiply& multiply) {
+Tensor Mirror::read_heads(const tiled::Operator& attention, const tiled::View& view,
+                          const std::vector<tiled::HeadStep>& steps) {
+  for (const tiled::View& operand : accesses(attention.whole).reads) {
+    if (program_.buffers[operand.buffer].kind != Buffer::Kind::kCache) fetch(operand.buffer);
+  }
+  return tiled::read_heads(program_, frame_, view, steps);
+}
+
+Tensor Mirror::evaluate(const tiled::Operator& op, const tiled::Box& box,
+                        const tiled::Multiply& multiply) {
   for (const tiled::View& view : accesses(op.whole).reads) fetch(view.buffer);
   const auto* gather = std::get_if<tiled::Gather>(&op.whole.work);
-  return in_context([&] { return gather != nullptr ? gather->context : to_string(op.origin); },
-                    [&] { return evaluate_on_host(program_, frame_, op.whole, multiply); });
+  return in_context(
+      [&] { return gather != nullptr ? gather->context : to_string(op.origin); },
+      [&] { return evaluate_on_host(program_, frame_, part_of(op.whole, box), multiply); });
 }
 
 void Mirror::run(const Stage& stage) {

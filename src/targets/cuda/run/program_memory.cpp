@@ -13,8 +13,8 @@ constexpr std::int64_t kAlignment = 64;
 
 std::int64_t rows_of_step(const tiled::Program& program) {
   for (const tiled::Operator& op : program.operators) {
-    if (const auto* append = std::get_if<tiled::Append>(&op.whole.work))
-      return append->key.extent(1);
+    if (const auto* paged = std::get_if<tiled::PagedAttention>(&op.whole.work))
+      return paged->query.extent(1);
   }
   return 0;
 }
@@ -62,11 +62,12 @@ void ProgramMemory::hold_constants(const Plan& plan, Weights& weights) {
       const tiled::Operator& op = program.operators[static_cast<tiled::OperatorId>(i)];
       for (const tiled::View& view : accesses(op.whole).reads) ends_[view.buffer] = i + 1;
       ends_[op.whole.out.buffer] = i + 1;
-      const auto* columns = columns_of(op.whole.work);
-      if (columns == nullptr) continue;
-      const Weights::Held& matrix = *held_.emplace_back(weights.packed(program, op));
-      locations_.matrices[columns->weight] = matrix.matrix;
-      weight_bytes_ += static_cast<std::int64_t>(matrix.bytes.size());
+      for_each_weight(op.whole.work, [&](tiled::WeightId id, std::int64_t inner) {
+        if (locations_.matrices[id].data != nullptr) return;
+        const Weights::Held& matrix = *held_.emplace_back(weights.packed(program, id, inner));
+        locations_.matrices[id] = matrix.matrix;
+        weight_bytes_ += static_cast<std::int64_t>(matrix.bytes.size());
+      });
     }
   }
   for (const tiled::BufferId id : program.buffers.ids()) {

@@ -11,7 +11,7 @@ namespace {
 using tiled::Buffer;
 
 constexpr std::int64_t kLogitsInTask = 16 * kThreads;
-constexpr std::int64_t kMostRows = 64;
+constexpr std::int64_t kMostLoopRows = 64;
 constexpr std::int64_t kCost = 1000;
 
 /// A step's first input is its tokens, and its one output is its logits.
@@ -28,7 +28,7 @@ bool TokenLoop::suits(const Plan& plan) {
   const tiled::Program& program = plan.program;
   if (program.caches.empty() || plan.stages.size() != 1) return false;
   const std::int64_t rows = program.buffers[first_of(program, Buffer::Kind::kInput)].count;
-  return rows <= kMostRows && program.outputs[0].type.shape[0] == rows;
+  return rows <= kMostLoopRows && program.outputs[0].type.shape[0] == rows;
 }
 
 TokenLoop::TokenLoop(const Plan& plan, const ProgramMemory& memory, Gpu& gpu)

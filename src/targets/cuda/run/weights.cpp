@@ -52,15 +52,15 @@ Weights::Shared Weights::on_device(const tiled::Buffer& constant) {
                      [&] { return Held{uploaded(on_host(constant).span<std::byte>())}; });
 }
 
-Weights::Shared Weights::packed(const tiled::Program& program, const tiled::Operator& product) {
-  const auto& [views, quantized, role] = program.weights[columns_of(product.whole.work)->weight];
-  std::string key =
-      fmt::format("{} {} {}", index_of(quantizer_.as_it_matters(role)),
-                  product_in(product.whole.work)->inner, quantized ? to_string(*quantized) : "");
+Weights::Shared Weights::packed(const tiled::Program& program, tiled::WeightId id,
+                                std::int64_t inner) {
+  const auto& [views, quantized, role] = program.weights[id];
+  std::string key = fmt::format("{} {} {}", index_of(quantizer_.as_it_matters(role)), inner,
+                                quantized ? to_string(*quantized) : "");
   for (const tiled::View& view : views)
     key += fmt::format(" {}{}", name_of(program.buffers[view.buffer]), tiled::text_of(view.layout));
   return find_or_add(key, !program.buffers[views[0].buffer].contents, [&] {
-    const PackedMatrix matrix = matrix_of(program, product);
+    const PackedMatrix matrix(source_of(program, id, inner, source()), quantizer_);
     Held held{uploaded(matrix.bytes())};
     held.matrix = matrix.at(held.bytes.data());
     return held;

@@ -28,13 +28,10 @@ class Weights {
 
   /// In memory. One that was in its file also stays there.
   Tensor on_host(const tiled::Buffer& constant) const;
-  PackedMatrix matrix_of(const tiled::Program& program, const tiled::Operator& product) const {
-    return {source_of(program, product.whole.work, source()), quantizer_};
-  }
 
   // What has no name is found again by its contents, for as long as some program holds it.
   Shared on_device(const tiled::Buffer& constant);
-  Shared packed(const tiled::Program& program, const tiled::Operator& product);
+  Shared packed(const tiled::Program& program, tiled::WeightId id, std::int64_t inner);
 
  private:
   Shared find_or_add(const std::string& key, bool is_named, const std::function<Held()>& make);

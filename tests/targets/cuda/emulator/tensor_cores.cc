@@ -2,6 +2,7 @@
 // index arithmetic with the kernels.
 
 #include <array>
+#include <bit>
 #include <cute/tensor.hpp>
 
 #include "support/half.h"

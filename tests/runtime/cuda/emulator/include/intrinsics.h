@@ -2,6 +2,7 @@
 
 /// What nvcc gives every kernel, for the emulator. Its build includes this first.
 
+#include <cuda_fp16.h>
 #include <cuda_runtime_api.h>
 
 #include <algorithm>
@@ -70,5 +71,14 @@ inline unsigned __byte_perm(unsigned low, unsigned high, unsigned selector) {
   for (int i = 0; i < 4; ++i) picked |= (bytes >> 8 * (selector >> 4 * i & 7) & 255) << 8 * i;
   return picked;
 }
+
+inline __half2 __hfma2(__half2 a, __half2 b, __half2 c) {
+  const auto one = [](float x, float y, float z) { return __double2half(double{x} * y + z); };
+  return {one(a.x, b.x, c.x), one(a.y, b.y, c.y)};
+}
+inline float __fdividef(float a, float b) { return a / b; }
+// The C library has other functions of these names.
+#define __expf std::exp
+#define rsqrtf(x) (1 / std::sqrt(x))
 
 inline void atomicMax(unsigned* word, unsigned value) { *word = max(*word, value); }

@@ -15,6 +15,9 @@ using emulator::set_up_mbarrier;
 inline bool phase_completes_soon(std::uint64_t* mbarrier, std::uint32_t parity) {
   return phase_is_complete(mbarrier, parity);
 }
+inline void await_phase(std::uint64_t* mbarrier, std::uint32_t parity) {
+  while (!phase_is_complete(mbarrier, parity)) continue;
+}
 inline void arrive_after_copies(std::uint64_t* mbarrier) {
   emulator::arrive_with_copies(mbarrier, 0);
 }

@@ -1,0 +1,273 @@
+#pragma once
+
+#include "targets/cuda/kernels/left_operand.cuh"
+#include "targets/cuda/kernels/weight_blocks.cuh"
+
+namespace tw::gpu {
+
+struct ProductNotes {
+  RowStatistics statistics;
+  // By row, and then by the warps that share it.
+  std::uint32_t largest[kMostRows];  // The bits of the largest magnitude in the chunk.
+  float squares[kWarps];             // Summed over all chunks so far.
+};
+static_assert(sizeof(ProductNotes) <= kProductNoteBytes);
+
+/// Some blocks of a packed product's left operand, on their way into shared memory in 16 bits. If a
+/// row is too large or too small for float16 there, they are loaded again with that row scaled by a
+/// power of two.
+///
+/// A warp takes a *segment* of a row at a time. Up to four rows have several warps each: their
+/// *ways*.
+class LeftChunk {
+ public:
+  __device__ __forceinline__ LeftChunk(const PackedProduct& op, Int matrix, Int first_block,
+                                       Int pitch)
+      : op_(op),
+        matrix_(op.matrices[matrix]),
+        first_(first_block * kBlockRows),
+        blocks_(min(op.chunk_blocks, matrix_.blocks - first_block)),
+        pitch_(pitch) {}
+
+  __device__ static ProductNotes& notes() { return *Task::scratch<ProductNotes>(); }
+  __device__ static std::byte* body() { return Task::scratch<std::byte>() + kProductNoteBytes; }
+  __device__ static Int way_bits(const PackedProduct& op) { return max(3 - op.row_bits, 0); }
+  /// For a product of few rows.
+  __device__ static Int row_of_warp(const PackedProduct& op) { return warp_id() >> way_bits(op); }
+
+  __device__ Int blocks() const { return blocks_; }
+  __device__ const PackedProduct::Matrix& matrix() const { return matrix_; }
+
+  // One of these three loads it, and `finish` follows.
+
+  /// With so many loads of each thread on their way at once.
+  template <Int kRows, Int kSegments>
+  __device__ __forceinline__ void load_dense() const {
+    store_rows<kRows, kSegments, false>([&](Int row, Int k) { return four_of(row_start(row), k); },
+                                        AsLoaded());
+  }
+  __device__ bool is_dense() const {
+    const Left& left = op_.left;
+    return is_vector() && left.gain == nullptr && left.parts.count == 0 &&
+           !matrix_.decoding.is_mixed;
+  }
+
+  /// `live_parts` is that of this warp's row, if it merges parts.
+  __device__ __forceinline__ void load_few_rows(Int live_parts) const {
+    const Left& left = op_.left;
+    if (left.parts.count != 0) return load_merged(live_parts);
+    if (is_dense()) return load_dense<1, 8>();
+    if (is_vector() && left.bias == nullptr) return load_with_gain();
+    load_any();
+  }
+
+  __device__ __forceinline__ void load_any() const { load_rarer(*this); }
+
+  /// It has a barrier. Returns whether any row is scaled.
+  __device__ __forceinline__ bool finish() const {
+    Task::sync();
+    bool is_scaled = false;
+    const Int notes_used = op_.rows << way_bits(op_);
+#pragma unroll
+    for (Int i = lane_id(); i < kMostRows; i += kLanes)
+      is_scaled |= i < notes_used && !fits(notes().largest[i]);
+    if (!__any_sync(kAllLanes, is_scaled)) return false;
+    load_scaled(*this);
+    return true;
+  }
+
+  /// What a row's sums over this chunk have to be multiplied by.
+  __device__ __forceinline__ float factor_of(Int row, bool is_scaled) const {
+    return is_scaled ? matrix_.decoding.factor * power_of_two(-power_for(op_, row))
+                     : matrix_.decoding.factor;
+  }
+
+ private:
+  static constexpr Int kSegment = 4 * kLanes;
+  static constexpr Int kBias = 127;  // Of a float's exponent.
+
+  struct AsLoaded {
+    __device__ float4 operator()(float4 x, Int /*row*/) const { return x; }
+  };
+
+  /// From 2^-12 to 2^15, or zero, or not finite.
+  __device__ static bool fits(std::uint32_t largest) {
+    const Int power = static_cast<Int>(largest >> 23) - kBias;
+    return largest == 0 || power > kBias || (power >= -12 && power < 15);
+  }
+  /// By which a row is scaled.
+  static __device__ __noinline__ Int power_for(const PackedProduct& op, Int row) {
+    std::uint32_t largest = 0;
+#pragma unroll 1
+    for (Int i = row << way_bits(op); i < (row + 1) << way_bits(op); ++i)
+      largest = max(largest, notes().largest[i]);
+    return fits(largest) ? 0 : min(10 + kBias - static_cast<Int>(largest >> 23), kBias - 1);
+  }
+
+  __device__ bool is_vector() const { return op_.left.is_vector && op_.left.windows.channels == 0; }
+  __device__ Int end() const { return min(op_.inner, first_ + blocks_ * kBlockRows); }
+  __device__ const float* row_start(Int row) const { return &element(op_.left.view, Cell{row, 0}); }
+  __device__ __forceinline__ float4 four_of(const float* row, Int k) const {
+    return load_four(row, 1, k, end(), true);
+  }
+
+  /// An RMS norm takes no pass of its own: the product divides its results by the root mean square.
+  __device__ __forceinline__ void load_with_gain() const {
+    struct Loaded {
+      float4 x, gain;
+    };
+    const float* gain = op_.left.gain;
+    float squares = 0;
+    store_rows<1, 4, true>(
+        [&](Int row, Int k) {
+          return Loaded{four_of(row_start(row), k),
+                        gain != nullptr ? four_of(gain, k) : float4{1, 1, 1, 1}};
+        },
+        [&](const Loaded& in, Int /*row*/) {
+          squares += in.x.x * in.x.x + in.x.y * in.x.y + in.x.z * in.x.z + in.x.w * in.x.w;
+          return times(in.x, in.gain);
+        });
+    if (gain == nullptr || &matrix_ != op_.matrices) return;
+    squares = sum_of_lanes(squares);
+    float& note = notes().squares[warp_id()];
+    if (lane_id() == 0) note = first_ == 0 ? squares : note + squares;
+  }
+
+  __device__ __forceinline__ void load_merged(Int live_parts) const {
+    struct Loaded {
+      MergedFour four;
+      bool is_past_end;
+    };
+    store_rows<1, 2, true>(
+        [&](Int row, Int k) {
+          return Loaded{{op_.left.view, op_.left.parts, row, k < end() ? live_parts : 0, k},
+                        k >= end()};
+        },
+        [](const Loaded& in, Int /*row*/) { return in.is_past_end ? float4{} : in.four.value(); });
+  }
+
+  __device__ __forceinline__ float4 any_four(Int row, Int k) const {
+    return left_values(op_.left, notes().statistics, row, k, end());
+  }
+
+  /// Of a chunk that was passed to a function.
+  __device__ __forceinline__ void note_addresses() const {
+    in_shared(op_);
+    in_shared(matrix_);
+  }
+
+  static __device__ __noinline__ void load_rarer(const LeftChunk chunk) {
+    chunk.note_addresses();
+    const Left& left = chunk.op_.left;
+    if (!chunk.is_vector())
+      return chunk.store_rows<1, 1, true>([&](Int row, Int k) { return chunk.any_four(row, k); },
+                                          AsLoaded());
+    struct Loaded {
+      float4 x, gain, bias;
+    };
+    const bool has_norm = left.gain != nullptr;
+    chunk.store_rows<1, 3, true>(
+        [&](Int row, Int k) {
+          const float4 x = chunk.four_of(chunk.row_start(row), k);
+          return has_norm ? Loaded{x, chunk.four_of(left.gain, k), chunk.four_of(left.bias, k)}
+                          : Loaded{x, {}, {}};
+        },
+        [&](const Loaded& in, Int row) {
+          return has_norm ? notes().statistics.rows[row].apply(in.x, in.gain, in.bias) : in.x;
+        });
+  }
+
+  static __device__ __noinline__ void load_scaled(const LeftChunk chunk) {
+    chunk.store_rows<1, 1, true, false>(
+        [&](Int row, Int k) { return chunk.any_four(row, k); },
+        [&](float4 x, Int row) { return times(x, power_of_two(power_for(chunk.op_, row))); });
+    Task::sync();
+  }
+
+  /// `load(row, k)` starts all loads of a batch before `finish(loaded, row)` waits for any.
+  /// Together they give four values, with zeros past the end.
+  template <Int kRows, Int kSegments, bool kMayMix, bool kMeasures = true, class Load, class Finish>
+  __device__ __forceinline__ void store_rows(Load load, Finish finish) const {
+    const Int bits = way_bits(op_);
+    const Int way = warp_id() & ((1 << bits) - 1);
+    const Int row_step = kWarps >> bits;
+    const Int step = kSegment << bits;
+    const Int rows = op_.rows;
+    const Int width = blocks_ * kBlockRows;
+    const bool is_bf16 = matrix_.packing == Packing::kBF16;
+    const bool mixes = kMayMix && matrix_.decoding.is_mixed;
+    const float* balance = mixes ? matrix_.decoding.balance : nullptr;
+#pragma unroll 1
+    for (Int first_row = warp_id() >> bits; first_row < rows; first_row += kRows * row_step) {
+      float largest[kRows] = {};
+#pragma unroll 1
+      for (Int start = way * kSegment; start < width; start += kSegments * step) {
+        decltype(load(0, 0)) loaded[kSegments][kRows];
+        float4 balances[kSegments];
+#pragma unroll
+        for (Int s = 0; s < kSegments; ++s) {
+          const Int k = first_ + start + s * step + 4 * lane_id();
+          balances[s] = balance != nullptr ? four_of(balance, k) : float4{1, 1, 1, 1};
+#pragma unroll
+          for (Int r = 0; r < kRows; ++r)
+            loaded[s][r] = load(min(first_row + r * row_step, rows - 1), k);
+        }
+#pragma unroll
+        for (Int s = 0; s < kSegments; ++s) {
+          if (s > 0 && start + s * step >= width) break;
+          const Int place = start + s * step + 4 * lane_id();
+          std::byte* to = body() + place / kBlockRows * pitch_ + 2 * (place % kBlockRows);
+#pragma unroll
+          for (Int r = 0; r < kRows; ++r) {
+            const Int row = first_row + r * row_step;
+            float4 x = finish(loaded[s][r], min(row, rows - 1));
+            if (mixes) x = mixed(x, balances[s]);
+            largest[r] = fmaxf(largest[r],
+                               fmaxf(fmaxf(fabsf(x.x), fabsf(x.y)), fmaxf(fabsf(x.z), fabsf(x.w))));
+            if (place < width && (r == 0 || row < rows))
+              *reinterpret_cast<uint2*>(to + row * 2 * kBlockRows) = {to_pair({x.x, x.y}, is_bf16),
+                                                                      to_pair({x.z, x.w}, is_bf16)};
+          }
+        }
+      }
+#pragma unroll
+      for (Int r = 0; r < kRows && kMeasures; ++r) {
+        const Int row = first_row + r * row_step;
+        const std::uint32_t most = __reduce_max_sync(kAllLanes, bits_as<std::uint32_t>(largest[r]));
+        if (lane_id() == 0 && row < rows) notes().largest[(row << bits) + way] = is_bf16 ? 0 : most;
+      }
+    }
+  }
+
+  const PackedProduct& op_;
+  const PackedProduct::Matrix& matrix_;
+  Int first_;
+  Int blocks_;
+  Int pitch_;
+};
+
+/// What a product reads beside its operands was last read a whole run ago, and has left L2.
+__device__ inline void prefetch_constants(const PackedProduct& op) {
+  for (const float* row : {op.left.gain, op.left.bias, op.matrices[0].decoding.balance,
+                           op.matrices[1].decoding.balance}) {
+    if (row != nullptr) prefetch_floats(row, op.inner);
+  }
+  if (op.epilogue.count == 0) return;
+  for (const Expression::Argument& argument : op.epilogue.steps[0].arguments) {
+    if (argument.view.data != nullptr && argument.view.strides[kRowAxis] == 0)
+      prefetch_floats(static_cast<const float*>(argument.view.data),
+                      op.columns * argument.view.strides[kColumnAxis]);
+  }
+}
+
+/// Half a warp writes one row of one strip: a *unit*. Finding its place takes no division.
+inline constexpr Int kUnitsAtOnce = kThreads / kStripColumns;
+__device__ __forceinline__ Cell cell_of(const PackedProduct& op, Int unit) {
+  return {unit & ((1 << op.row_bits) - 1),
+          (unit >> op.row_bits) * kStripColumns + thread_id() % kStripColumns};
+}
+__device__ __forceinline__ bool has_cell(const PackedProduct& op, Cell cell) {
+  return cell.row < op.rows && cell.column < op.columns;
+}
+
+}  // namespace tw::gpu
