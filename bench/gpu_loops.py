@@ -144,9 +144,10 @@ def show_loop(loop: HotLoop, compares: bool) -> None:
     if compares:
         share = len(loop.code) / RELEASED[loop.kind][loop.precision]
         is_clean = loop.local_accesses + loop.divisions + loop.block_barriers == 0
+        is_met = share <= 1 / 3 and (is_clean or "attention" in loop.kind)
         line += f"  {share:.2f}"
         if loop.size != "any layout":
-            line += f"; target 1/3: {verdict(share <= 1 / 3 and (is_clean or 'attention' in loop.kind))}"
+            line += f"; target 1/3: {verdict(is_met)}"
     print(line)
 
 

@@ -1,7 +1,6 @@
 """PyTorch for gpu_models.py: torch.compile in a CUDA graph, and seeded models from transformers."""
 
 import statistics
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -139,7 +138,7 @@ def export_vit(folder: Path) -> list[object]:
 def require(what: str, error: float, most: float) -> None:
     print(f"  {what}: {error:.2g}, of {most:g} allowed", flush=True)
     if not error <= most:
-        sys.exit("failed: that is too far from transformers")
+        raise RuntimeError("that is too far from transformers")
 
 
 def compare_with_transformers(ours: Callable[..., dict[str, Any]], folder: Path) -> None:

@@ -23,7 +23,6 @@ struct Settings {
 
 void chain_and_stencils(const Settings& settings);
 void paged_attention(const Settings& settings);
-void decoding_step(const Settings& settings);
 void fill_policies(const Settings& settings);
 
 /// Where a kernel under programmatic dependent launch lets the next one start. None is best for

@@ -49,7 +49,6 @@ int main(int argc, char** argv) try {
   using Suite = void (*)(const bench::Settings&);
   const std::map<std::string_view, Suite> suites{{"steps", bench::chain_and_stencils},
                                                  {"attention", bench::paged_attention},
-                                                 {"decoder", bench::decoding_step},
                                                  {"fill", bench::fill_policies}};
   std::vector<Suite> chosen;
   unsigned seed = 1;
@@ -57,12 +56,11 @@ int main(int argc, char** argv) try {
     if (suites.contains(argv[i])) {
       chosen.push_back(suites.at(argv[i]));
     } else if (argv[i] != std::string_view("--seed") || ++i == argc || !parse(argv[i], seed)) {
-      std::fprintf(stderr, "usage: %s [--seed N] [steps] [attention] [decoder] [fill]\n", argv[0]);
+      std::fprintf(stderr, "usage: %s [--seed N] [steps] [attention] [fill]\n", argv[0]);
       return 2;
     }
   }
-  if (chosen.empty())
-    chosen = {suites.at("steps"), suites.at("attention"), suites.at("decoder"), suites.at("fill")};
+  if (chosen.empty()) chosen = {suites.at("steps"), suites.at("attention"), suites.at("fill")};
 
   std::setvbuf(stdout, nullptr, _IOLBF, 0);
   const bench::Settings settings = describe_device(seed);

@@ -46,6 +46,10 @@ def emulate(monkeypatch):
 
 @pytest.fixture
 def sabotage(emulate):
-    if EMULATED.resolve() != BUILD:
-        pytest.skip("only the emulator can be made to fail")
     return emulate
+
+
+def pytest_collection_modifyitems(items):
+    """Only the emulator can be made to fail, so a GPU has nothing to skip there."""
+    if EMULATED.resolve() != BUILD:
+        items[:] = [item for item in items if "sabotage" not in item.fixturenames]

@@ -29,8 +29,6 @@ def test_a_loop_has_its_blocks_that_are_out_of_line_and_not_every_jump_back_is_o
 
 @pytest.mark.parametrize("machine", ["sm_80", "sm_90", "sm_100", "sm_120"])
 def test_page_loops_have_no_division_no_local_memory_and_no_block_barrier(machine):
-    if not BINARY.exists():
-        pytest.skip("a packed build has no command here")
     pages = [loop for loop in gpu_loops.hot_loops(BINARY, machine) if "page of" in loop.kind]
     assert len({(loop.size, loop.precision) for loop in pages}) == 16
     assert {(each.divisions, each.local_accesses, each.block_barriers) for each in pages} == {

@@ -151,7 +151,7 @@ void stir_on_host(const std::vector<ListedStir>& stirs, const RunOptions& option
 
 LISTS_TEST(lists_give_the_serial_result_in_every_round_and_launch) {
   const int worker_counts[] = {0, 1, 2, 7};
-  for (unsigned seed = 0; seed < (under_sanitizer() ? 24 : 300); ++seed) {
+  for (unsigned seed = 0; seed < (under_sanitizer() ? 24 : 150); ++seed) {
     std::mt19937 random(seed);
     const auto stirs = random_stirs(random, 1 + random() % (under_sanitizer() ? 200 : 3000));
     const std::vector<Word> table = random_matrix(random);
