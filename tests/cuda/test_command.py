@@ -161,6 +161,20 @@ def test_reports_and_traces_have_the_devices_tasks(tw, tmp_path):
         assert tw.json("swimlane", "trace.json")["tasks"] > 10
 
 
+@pytest.mark.parametrize(("length", "live"), [(5, 1), (200, 2)])
+def test_only_the_live_parts_of_an_attention_wait(tw, tmp_path, emulate, length, live):
+    emulate(multiprocessors=60)
+    folder = qwen3_with_heads(tmp_path / "model", 8, 1, 64)  # So many queries go through a join.
+    tw.call("generate", folder, *flags([[3] * length], 3), "--ignore-eos", "--trace", "trace.json")
+    parts = [
+        event["args"]
+        for event in tw.read_json("trace.json")["traceEvents"]
+        if event.get("cat") == "task" and event["name"].startswith("paged_attention")
+    ]
+    last_step = sorted(parts, key=lambda part: part["task"])[-2 * 16 :]
+    assert [bool(part["producers"]) for part in last_step] == 2 * [i < live for i in range(16)]
+
+
 def test_a_bad_index_names_its_input(tw):
     feed = tokens(2, 5)
     feed["input_ids"][1, 3] = 11

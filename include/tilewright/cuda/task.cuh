@@ -76,7 +76,11 @@ class BasicTask {
         return false;
       }
     }
-    if (is_timed) launch_.stamps[record_.task].started = clock64();
+    if (is_timed) {
+      detail::Stamps& stamps = launch_.stamps[record_.task];
+      stamps.gated = record_.producers != 0;
+      stamps.started = clock64();
+    }
     if (launch_.is_live(record_.live)) crew_.begin_task(record_.pages);
     return true;
   }

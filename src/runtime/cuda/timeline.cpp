@@ -65,7 +65,7 @@ Swimlane to_swimlane(const Recording& recording, std::span<const Stamps> stamps,
       };
       SwimlaneRecord& record = swimlane.records[lane[i]];
       record.core = task.worker;
-      record.gated = task.gated != 0;
+      record.gated = task.gated == 1;
       record.dispatched = at(task.dispatched);
       record.received = at(task.received);
       record.released = at(task.released);
@@ -77,6 +77,7 @@ Swimlane to_swimlane(const Recording& recording, std::span<const Stamps> stamps,
     SwimlaneRecord& record = swimlane.records[task];
     record.task = recording.id_of(task);
     record.name = recording.name_of(task);
+    if (stamps[task].worker != kNoWorker && stamps[task].gated == kSkippedGate) continue;
     for (const std::uint32_t producer : recording.tasks[task].producers) {
       record.producers.push_back(recording.id_of(producer));
       const SwimlaneRecord& before = swimlane.records[producer];

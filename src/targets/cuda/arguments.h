@@ -177,10 +177,25 @@ inline constexpr Int kSumBytes = 4 * kStripColumns;
 
 /// The strips are the task's staged views, in the order in which its kernel takes them.
 struct PackedProduct {
+  /// How the left operand is read. All but the last take four floats at a time.
+  enum class Reading : std::uint8_t {
+    kDense,
+    kWithGain,  // Few rows that are mixed, or have a norm with no bias.
+    kMerged,
+    kOtherVectors,
+    kAny,
+  };
+  /// What the epilogue of few rows comes to.
+  enum class Ending : std::uint8_t {
+    kAddEarly,  // Or nothing, if `early` is null.
+    kSiluGate,
+    kSteps,
+  };
   struct Matrix {
     Decoding decoding;
     Int blocks;  // Of each strip.
     Packing packing;
+    Reading reading;
   };
 
   Left left;
@@ -189,9 +204,11 @@ struct PackedProduct {
   Int strips;        // Of each matrix.
   Int row_bits;      // The rows are at most 2 to this power.
   Int chunk_blocks;  // That fit in shared memory.
-  Int page_blocks;   // For many rows, where a page has so many of each strip.
+  Int chunk_pitch;
+  Int page_blocks;  // For many rows, where a page has so many of each strip.
 
   // Only for few rows.
+  Ending ending;
   bool has_gate;
   bool gate_shares_chunk;  // Or else its decoding changes the left operand in another way.
   Int gate_steps;          // So many first steps of the epilogue are the gate's.

@@ -60,6 +60,9 @@ struct StallReport {
   std::uint32_t worker;
 };
 
+/// As Stamps::gated, for a task of a list that ended without waiting for its producers.
+inline constexpr std::uint32_t kSkippedGate = 2;
+
 /// One task's times: `received_ns` on the device's clock, the rest in its multiprocessor's cycles.
 struct Stamps {
   std::int64_t received_ns;

@@ -87,8 +87,7 @@ class ListWorker {
     if (is_leader()) DeviceMemory::store(&progress().epoch, notes().counts.epoch);
     for (bool is_last = false; !is_last; side_ ^= 1) {
       const Record& record = *reinterpret_cast<const Record*>(slot(side_));
-      if (is_leader() && launch_.stamps != nullptr)
-        stamp_receipt(launch_.stamps[record.task], record);
+      if (is_leader() && launch_.stamps != nullptr) stamp_receipt(launch_.stamps[record.task]);
       if (is_leader()) DeviceMemory::store(&progress().task, record.task);
       if (threadIdx.x < kWarp) fetch(record.next, side_ ^ 1);
 
@@ -116,11 +115,11 @@ class ListWorker {
     return true;
   }
 
-  __device__ static void stamp_receipt(Stamps& stamps, const Record& record) {
+  __device__ static void stamp_receipt(Stamps& stamps) {
     stamps.received_ns = DeviceMemory::nanoseconds();
     stamps.dispatched = stamps.received = stamps.released = stamps.started = clock64();
     stamps.worker = blockIdx.x;
-    stamps.gated = record.producers != 0;
+    stamps.gated = kSkippedGate;  // Until its kernel asks to pass it.
   }
 
   const ListLaunch& launch_;

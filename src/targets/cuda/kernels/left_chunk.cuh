@@ -19,15 +19,26 @@ static_assert(sizeof(ProductNotes) <= kProductNoteBytes);
 ///
 /// A warp takes a *segment* of a row at a time. Up to four rows have several warps each: their
 /// *ways*.
+///
+/// It copies what the usual paths need into registers, so one that is made before the gate starts
+/// its loads as soon as that opens.
 class LeftChunk {
  public:
-  __device__ __forceinline__ LeftChunk(const PackedProduct& op, Int matrix, Int first_block,
-                                       Int pitch)
-      : op_(op),
-        matrix_(op.matrices[matrix]),
+  __device__ __forceinline__ LeftChunk(const PackedProduct& op, Int matrix, Int first_block)
+      : op_(&op),
+        matrix_(matrix),
         first_(first_block * kBlockRows),
-        blocks_(min(op.chunk_blocks, matrix_.blocks - first_block)),
-        pitch_(pitch) {}
+        blocks_(min(op.chunk_blocks, op.matrices[matrix].blocks - first_block)),
+        end_(min(op.inner, first_ + blocks_ * kBlockRows)),
+        rows_(op.rows),
+        way_bits_(way_bits(op)),
+        pitch_(op.chunk_pitch),
+        reading_(op.matrices[matrix].reading),
+        packing_(op.matrices[matrix].packing),
+        factor_(op.matrices[matrix].decoding.factor),
+        data_(static_cast<const float*>(op.left.view.data)),
+        row_stride_(op.left.view.strides[kRowAxis]),
+        gain_(op.left.gain) {}
 
   __device__ static ProductNotes& notes() { return *Task::scratch<ProductNotes>(); }
   __device__ static std::byte* body() { return Task::scratch<std::byte>() + kProductNoteBytes; }
@@ -36,53 +47,47 @@ class LeftChunk {
   __device__ static Int row_of_warp(const PackedProduct& op) { return warp_id() >> way_bits(op); }
 
   __device__ Int blocks() const { return blocks_; }
-  __device__ const PackedProduct::Matrix& matrix() const { return matrix_; }
+  __device__ Int pitch() const { return pitch_; }
+  __device__ Packing packing() const { return packing_; }
+  __device__ const Decoding& decoding() const { return op_->matrices[matrix_].decoding; }
 
-  // One of these three loads it, and `finish` follows.
-
-  /// With so many loads of each thread on their way at once.
-  template <Int kRows, Int kSegments>
-  __device__ __forceinline__ void load_dense() const {
-    store_rows<kRows, kSegments, false>([&](Int row, Int k) { return four_of(row_start(row), k); },
-                                        AsLoaded());
-  }
-  __device__ bool is_dense() const {
-    const Left& left = op_.left;
-    return is_vector() && left.gain == nullptr && left.parts.count == 0 &&
-           !matrix_.decoding.is_mixed;
-  }
+  // One of these two loads it, and `finish` follows.
 
   /// `live_parts` is that of this warp's row, if it merges parts.
   __device__ __forceinline__ void load_few_rows(Int live_parts) const {
-    const Left& left = op_.left;
-    if (left.parts.count != 0) return load_merged(live_parts);
-    if (is_dense()) return load_dense<1, 8>();
-    if (is_vector() && left.bias == nullptr) return load_with_gain();
-    load_any();
+    if (reading_ == Reading::kWithGain) return load_with_gain();
+    if (reading_ == Reading::kMerged) return load_merged(live_parts);
+    load_many_rows<1, 8>();
   }
 
-  __device__ __forceinline__ void load_any() const { load_rarer(*this); }
+  /// With so many loads of each thread on their way at once.
+  template <Int kRows, Int kSegments>
+  __device__ __forceinline__ void load_many_rows() const {
+    if (reading_ != Reading::kDense) return load_rarer(*op_, matrix_, first_ / kBlockRows);
+    store_rows<kRows, kSegments, false>([&](Int row, Int k) { return four_of(row_start(row), k); },
+                                        AsLoaded());
+  }
 
   /// It has a barrier. Returns whether any row is scaled.
   __device__ __forceinline__ bool finish() const {
     Task::sync();
     bool is_scaled = false;
-    const Int notes_used = op_.rows << way_bits(op_);
+    const Int notes_used = rows_ << way_bits_;
 #pragma unroll
     for (Int i = lane_id(); i < kMostRows; i += kLanes)
       is_scaled |= i < notes_used && !fits(notes().largest[i]);
     if (!__any_sync(kAllLanes, is_scaled)) return false;
-    load_scaled(*this);
+    load_scaled(*op_, matrix_, first_ / kBlockRows);
     return true;
   }
 
   /// What a row's sums over this chunk have to be multiplied by.
   __device__ __forceinline__ float factor_of(Int row, bool is_scaled) const {
-    return is_scaled ? matrix_.decoding.factor * power_of_two(-power_for(op_, row))
-                     : matrix_.decoding.factor;
+    return is_scaled ? factor_ * power_of_two(-power_for(*op_, row)) : factor_;
   }
 
  private:
+  using Reading = PackedProduct::Reading;
   static constexpr Int kSegment = 4 * kLanes;
   static constexpr Int kBias = 127;  // Of a float's exponent.
 
@@ -104,11 +109,9 @@ class LeftChunk {
     return fits(largest) ? 0 : min(10 + kBias - static_cast<Int>(largest >> 23), kBias - 1);
   }
 
-  __device__ bool is_vector() const { return op_.left.is_vector && op_.left.windows.channels == 0; }
-  __device__ Int end() const { return min(op_.inner, first_ + blocks_ * kBlockRows); }
-  __device__ const float* row_start(Int row) const { return &element(op_.left.view, Cell{row, 0}); }
+  __device__ const float* row_start(Int row) const { return data_ + row * row_stride_; }
   __device__ __forceinline__ float4 four_of(const float* row, Int k) const {
-    return load_four(row, 1, k, end(), true);
+    return load_four(row, 1, k, end_, true);
   }
 
   /// An RMS norm takes no pass of its own: the product divides its results by the root mean square.
@@ -116,18 +119,17 @@ class LeftChunk {
     struct Loaded {
       float4 x, gain;
     };
-    const float* gain = op_.left.gain;
     float squares = 0;
     store_rows<1, 4, true>(
         [&](Int row, Int k) {
           return Loaded{four_of(row_start(row), k),
-                        gain != nullptr ? four_of(gain, k) : float4{1, 1, 1, 1}};
+                        gain_ != nullptr ? four_of(gain_, k) : float4{1, 1, 1, 1}};
         },
         [&](const Loaded& in, Int /*row*/) {
           squares += in.x.x * in.x.x + in.x.y * in.x.y + in.x.z * in.x.z + in.x.w * in.x.w;
           return times(in.x, in.gain);
         });
-    if (gain == nullptr || &matrix_ != op_.matrices) return;
+    if (gain_ == nullptr || matrix_ != 0) return;
     squares = sum_of_lanes(squares);
     float& note = notes().squares[warp_id()];
     if (lane_id() == 0) note = first_ == 0 ? squares : note + squares;
@@ -140,26 +142,21 @@ class LeftChunk {
     };
     store_rows<1, 2, true>(
         [&](Int row, Int k) {
-          return Loaded{{op_.left.view, op_.left.parts, row, k < end() ? live_parts : 0, k},
-                        k >= end()};
+          return Loaded{{op_->left.view, op_->left.parts, row, k < end_ ? live_parts : 0, k},
+                        k >= end_};
         },
         [](const Loaded& in, Int /*row*/) { return in.is_past_end ? float4{} : in.four.value(); });
   }
 
   __device__ __forceinline__ float4 any_four(Int row, Int k) const {
-    return left_values(op_.left, notes().statistics, row, k, end());
+    return left_values(op_->left, notes().statistics, row, k, end_);
   }
 
-  /// Of a chunk that was passed to a function.
-  __device__ __forceinline__ void note_addresses() const {
-    in_shared(op_);
-    in_shared(matrix_);
-  }
-
-  static __device__ __noinline__ void load_rarer(const LeftChunk chunk) {
-    chunk.note_addresses();
-    const Left& left = chunk.op_.left;
-    if (!chunk.is_vector())
+  static __device__ __noinline__ void load_rarer(const PackedProduct& op, Int matrix,
+                                                 Int first_block) {
+    const LeftChunk chunk(in_shared(op), matrix, first_block);
+    const Left& left = chunk.op_->left;
+    if (chunk.reading_ == Reading::kAny)
       return chunk.store_rows<1, 1, true>([&](Int row, Int k) { return chunk.any_four(row, k); },
                                           AsLoaded());
     struct Loaded {
@@ -177,10 +174,12 @@ class LeftChunk {
         });
   }
 
-  static __device__ __noinline__ void load_scaled(const LeftChunk chunk) {
+  static __device__ __noinline__ void load_scaled(const PackedProduct& op, Int matrix,
+                                                  Int first_block) {
+    const LeftChunk chunk(op, matrix, first_block);
     chunk.store_rows<1, 1, true, false>(
         [&](Int row, Int k) { return chunk.any_four(row, k); },
-        [&](float4 x, Int row) { return times(x, power_of_two(power_for(chunk.op_, row))); });
+        [&](float4 x, Int row) { return times(x, power_of_two(power_for(op, row))); });
     Task::sync();
   }
 
@@ -188,15 +187,15 @@ class LeftChunk {
   /// Together they give four values, with zeros past the end.
   template <Int kRows, Int kSegments, bool kMayMix, bool kMeasures = true, class Load, class Finish>
   __device__ __forceinline__ void store_rows(Load load, Finish finish) const {
-    const Int bits = way_bits(op_);
+    const Int bits = way_bits_;
     const Int way = warp_id() & ((1 << bits) - 1);
     const Int row_step = kWarps >> bits;
     const Int step = kSegment << bits;
-    const Int rows = op_.rows;
+    const Int rows = rows_;
     const Int width = blocks_ * kBlockRows;
-    const bool is_bf16 = matrix_.packing == Packing::kBF16;
-    const bool mixes = kMayMix && matrix_.decoding.is_mixed;
-    const float* balance = mixes ? matrix_.decoding.balance : nullptr;
+    const bool is_bf16 = packing_ == Packing::kBF16;
+    const bool mixes = kMayMix && decoding().is_mixed;
+    const float* balance = mixes ? decoding().balance : nullptr;
 #pragma unroll 1
     for (Int first_row = warp_id() >> bits; first_row < rows; first_row += kRows * row_step) {
       float largest[kRows] = {};
@@ -239,11 +238,16 @@ class LeftChunk {
     }
   }
 
-  const PackedProduct& op_;
-  const PackedProduct::Matrix& matrix_;
-  Int first_;
-  Int blocks_;
-  Int pitch_;
+  const PackedProduct* op_;
+  Int matrix_;
+  Int first_, blocks_, end_;
+  Int rows_, way_bits_, pitch_;
+  Reading reading_;
+  Packing packing_;
+  float factor_;
+  const float* data_;
+  Int row_stride_;
+  const float* gain_;
 };
 
 /// What a product reads beside its operands was last read a whole run ago, and has left L2.

@@ -61,18 +61,19 @@ class ManyRowMultiplier {
                                                Int way)
       : task_(task), op_(op), ways_(ways), way_(way) {}
 
-  __device__ __forceinline__ void run() const {
+  /// It starts with the first chunk.
+  __device__ __forceinline__ void run(LeftChunk chunk) const {
     float totals[kTiles][4] = {};
 #pragma unroll 1
-    for (Int first = 0; first < op_.matrices[0].blocks; first += op_.chunk_blocks) {
-      const LeftChunk chunk(op_, 0, first, kPitch);
-      chunk.is_dense() ? chunk.load_dense<kRowsAtOnce, 16 / kRowsAtOnce>() : chunk.load_any();
+    for (Int first = 0;; chunk = LeftChunk(op_, 0, first)) {
+      chunk.load_many_rows<kRowsAtOnce, 16 / kRowsAtOnce>();
       const bool is_scaled = chunk.finish();
       float sums[kTiles][4] = {};
-      with_packing(chunk.matrix().packing,
+      with_packing(chunk.packing(),
                    [&](auto packing) { multiply<decltype(packing)::value>(chunk, sums); });
       add_chunk(chunk, is_scaled, sums, totals);
       Task::sync();  // The chunk is free.
+      if ((first += op_.chunk_blocks) >= op_.matrices[0].blocks) break;
     }
 #pragma unroll
     for (Int i = 0; i < 4 * kTiles; ++i)
@@ -96,7 +97,7 @@ class ManyRowMultiplier {
   __device__ __forceinline__ void multiply(const LeftChunk& chunk, float (&sums)[kTiles][4]) const {
     const Int page_blocks = op_.page_blocks;
     const Int strip_start = (warp_id() - way_ * op_.strips) * page_blocks * block_bytes(kPacking);
-    const auto table = bits_as<uint4>(chunk.matrix().decoding.levels);
+    const auto table = bits_as<uint4>(chunk.decoding().levels);
     const std::byte* left = LeftChunk::body() + lane_id() * 16;
     PageReader pages = task_.crew().reader();
 #pragma unroll 1
@@ -147,14 +148,16 @@ __device__ __forceinline__ void many_row_product(Task& task, const PackedProduct
   prefetch_constants(op);
   const Int ways = quotient(kWarps, op.strips);
   const Int way = quotient(warp_id(), op.strips);
+  const Int rows = op.rows;
+  const LeftChunk first(op, 0, 0);
   if (!task.await_producers()) return;
 
-  if (op.rows <= 16) {
-    ManyRowMultiplier<2>(task, op, ways, way).run();
-  } else if (op.rows <= 32) {
-    ManyRowMultiplier<4>(task, op, ways, way).run();
+  if (rows <= 16) {
+    ManyRowMultiplier<2>(task, op, ways, way).run(first);
+  } else if (rows <= 32) {
+    ManyRowMultiplier<4>(task, op, ways, way).run(first);
   } else {
-    ManyRowMultiplier<8>(task, op, ways, way).run();
+    ManyRowMultiplier<8>(task, op, ways, way).run(first);
   }
   Task::sync();
   const bool has_few_results = op.strips << op.row_bits <= 2 * kUnitsAtOnce;

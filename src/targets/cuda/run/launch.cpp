@@ -1,6 +1,7 @@
 #include "targets/cuda/run/launch.h"
 
 #include <algorithm>
+#include <set>
 
 #include "support/error.h"
 
@@ -12,17 +13,32 @@ namespace {
 /// always live, and whatever follows one part follows them all.
 class FirstParts {
  public:
-  /// Call it for the tasks in order.
-  bool stand_in_for(const tiled::Operator& op, const tiled::Task& task,
-                    const std::vector<TaskId>& producers) {
-    const auto* paged = std::get_if<tiled::PagedAttention>(&op.whole.work);
+  explicit FirstParts(const Plan& plan) : plan_(plan) {}
+
+  /// Call it for the steps in order.
+  bool stand_in_for(const tiled::Schedule::Step& step) {
+    const tiled::Task& task = plan_.program.tasks[step.task.value()];
+    const auto* paged =
+        std::get_if<tiled::PagedAttention>(&plan_.program.operators[task.op].whole.work);
     if (paged == nullptr || !paged->parts) return false;
-    if (task.box[2].first == 0) producers_ = producers;
-    return task.box[2].first != 0 && producers == producers_;
+    std::set<std::size_t> own;
+    add_producers(step, own);
+    if (task.box[2].first != 0) return std::ranges::includes(producers_, own);
+    producers_ = std::move(own);
+    return false;
   }
 
  private:
-  std::vector<TaskId> producers_;
+  /// A join stands for its own producers.
+  void add_producers(const tiled::Schedule::Step& step, std::set<std::size_t>& found) const {
+    for (const std::size_t producer : step.producers) {
+      const tiled::Schedule::Step& before = plan_.schedule.steps[producer];
+      before.task ? static_cast<void>(found.insert(producer)) : add_producers(before, found);
+    }
+  }
+
+  const Plan& plan_;
+  std::set<std::size_t> producers_;  // Of the last first part.
 };
 
 }  // namespace
@@ -68,7 +84,7 @@ std::vector<TaskId> Launch::submit_operators(const Stage& operators) {
   std::vector<std::optional<TaskId>> submitted(steps.size());
   std::vector<bool> is_followed(steps.size());
   std::vector<TaskId> producers;
-  FirstParts first_parts;
+  FirstParts first_parts(plan_);
   for (std::size_t i = 0; i < steps.size(); ++i) {
     const tiled::Task* task = steps[i].task ? &program.tasks[steps[i].task.value()] : nullptr;
     if (task != nullptr && index_of(task->op) >= operators.end) break;
@@ -84,7 +100,7 @@ std::vector<TaskId> Launch::submit_operators(const Stage& operators) {
     }
     const tiled::Operator& op = program.operators[task->op];
     const std::string name = fmt::format("{} {}", kernel_name(op.whole.work), op.origin.name);
-    const bool may_skip = first_parts.stand_in_for(op, *task, producers) && !producers.empty();
+    const bool may_skip = first_parts.stand_in_for(steps[i]) && !producers.empty();
     const TaskId id =
         submitted[i].emplace(submit(name, binder.bind(*task, may_skip), producers, {}, may_skip));
     if (first_tasks_.empty() || first_tasks_.rbegin()->second != task->op)
