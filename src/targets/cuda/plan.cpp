@@ -98,7 +98,13 @@ tiled::Program with_keys_split(tiled::Program program, std::int64_t workers) {
 /// Rows of one sequence share their keys, as far as a tile of queries goes.
 std::vector<Box> cut_paged_attention(const tiled::PagedAttention& op, const View& out,
                                      std::int64_t workers) {
-  if (op.parts) return cut_axes(out, 3, out.count());
+  if (op.parts) {
+    // The first parts are live most often. Coming first, they get the workers that are idle, and
+    // so have time to load their keys.
+    std::vector<Box> boxes = cut_axes(out, 3, out.count());
+    std::ranges::stable_sort(boxes, {}, [](const Box& box) { return box[2].first; });
+    return boxes;
+  }
   const std::int64_t heads = out.extent(0);
   const std::int64_t rows =
       std::min(heads * out.extent(1) / workers, std::int64_t{kQueryTile} / out.extent(2));

@@ -129,8 +129,10 @@ class FewRowMultiplier {
       weights.template multiply<0>(sums[0], x);
       weights.template multiply<1>(sums[1], x);
     };
+    Int rest = chunk.blocks() - warp_id();  // From this warp's next block on.
 #pragma unroll 1
-    for (Int rest = chunk.blocks() - warp_id(); rest > -warp_id(); rest -= kPageBlocks) {
+    for (Int count = units_in(chunk.blocks(), kPageBlocks); count > 0;
+         --count, rest -= kPageBlocks) {
       const std::byte* block = pages.take() + warp_id() * block_bytes(kPacking);
       if constexpr (kPageBlocks == 2 * kWarps) {
         if (rest > kWarps) {

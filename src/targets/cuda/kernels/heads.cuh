@@ -1,5 +1,6 @@
 #pragma once
 
+#include "targets/cuda/kernels/rotation.cuh"
 #include "targets/cuda/kernels/rows.cuh"
 
 /// Heads on their way into paged attention and into its cache: normalised, rotated and rounded.

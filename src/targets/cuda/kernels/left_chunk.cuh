@@ -114,6 +114,13 @@ class LeftChunk {
     return load_four(row, 1, k, end_, true);
   }
 
+  /// Of a row that may be null. One condition makes a predicated load, where two make branches.
+  __device__ __forceinline__ float4 four_or_ones(const float* row, Int k) const {
+    float4 x{1, 1, 1, 1};
+    if (k < (row != nullptr ? end_ : 0)) x = *in_global(reinterpret_cast<const float4*>(row + k));
+    return x;
+  }
+
   /// An RMS norm takes no pass of its own: the product divides its results by the root mean square.
   __device__ __forceinline__ void load_with_gain() const {
     struct Loaded {
@@ -122,8 +129,7 @@ class LeftChunk {
     float squares = 0;
     store_rows<1, 4, true>(
         [&](Int row, Int k) {
-          return Loaded{four_of(row_start(row), k),
-                        gain_ != nullptr ? four_of(gain_, k) : float4{1, 1, 1, 1}};
+          return Loaded{four_of(row_start(row), k), four_or_ones(gain_, k)};
         },
         [&](const Loaded& in, Int /*row*/) {
           squares += in.x.x * in.x.x + in.x.y * in.x.y + in.x.z * in.x.z + in.x.w * in.x.w;
@@ -206,7 +212,7 @@ class LeftChunk {
 #pragma unroll
         for (Int s = 0; s < kSegments; ++s) {
           const Int k = first_ + start + s * step + 4 * lane_id();
-          balances[s] = balance != nullptr ? four_of(balance, k) : float4{1, 1, 1, 1};
+          balances[s] = four_or_ones(balance, k);
 #pragma unroll
           for (Int r = 0; r < kRows; ++r)
             loaded[s][r] = load(min(first_row + r * row_step, rows - 1), k);

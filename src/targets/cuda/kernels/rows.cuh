@@ -46,6 +46,8 @@ __device__ __noinline__ void normalize_in_registers(const AlongRows& arguments) 
   constexpr Int kSharers = kSharesRows ? kThreads : kLanes;
   const AlongRows& op = in_shared(arguments);
   const Int width = op.extents.along[kColumnAxis];
+  const float* gains = op.gain;
+  const float* biases = op.bias;
   const auto column = [](Int i) { return 4 * (i * kSharers + thread_id() % kSharers); };
   const auto mean_of = [&](float own) {
     float sum = sum_of_lanes(own);
@@ -62,6 +64,7 @@ __device__ __noinline__ void normalize_in_registers(const AlongRows& arguments) 
   for (Int row = thread_id() / kSharers; row < op.extents.along[kRowAxis];
        row += kThreads / kSharers) {
     const float* from = &element(op.x, Cell{row, 0});
+    float* to = &element(op.out, Cell{row, 0});
     const float start = *from;  // As in WarpRow::norm.
     float4 x[kFoursInRegisters];
     float4 gain[kFoursInRegisters];
@@ -69,8 +72,8 @@ __device__ __noinline__ void normalize_in_registers(const AlongRows& arguments) 
 #pragma unroll
     for (Int i = 0; i < kFoursInRegisters; ++i) {
       x[i] = load_four(from, 1, column(i), width, true);
-      gain[i] = load_four(op.gain, 1, column(i), width, true);
-      bias[i] = load_four(op.bias, 1, column(i), width, true);
+      gain[i] = load_four(gains, 1, column(i), width, true);
+      bias[i] = load_four(biases, 1, column(i), width, true);
     }
     const auto mean_over_row = [&](auto term) {
       float sum = 0;
@@ -88,8 +91,7 @@ __device__ __noinline__ void normalize_in_registers(const AlongRows& arguments) 
 #pragma unroll
     for (Int i = 0; i < kFoursInRegisters; ++i) {
       if (column(i) < width)
-        *reinterpret_cast<float4*>(&element(op.out, Cell{row, 0}) + column(i)) =
-            norm.apply(x[i], gain[i], bias[i]);
+        *reinterpret_cast<float4*>(to + column(i)) = norm.apply(x[i], gain[i], bias[i]);
     }
   }
 }
@@ -134,38 +136,6 @@ __device__ inline void prefetch_constants(const AlongRows& op) {
   if (op.gain == nullptr) return;
   prefetch_floats(op.gain, op.extents.along[kColumnAxis]);
   prefetch_floats(op.bias, op.extents.along[kColumnAxis]);
-}
-
-/// What a rotation does to one column of a row.
-struct Turn {
-  __device__ __forceinline__ Turn(Int column, Int pairs, bool interleaved)
-      : turns(column < 2 * pairs),
-        is_first(interleaved ? column % 2 == 0 : column < pairs),
-        other(turns ? column + (is_first ? 1 : -1) * (interleaved ? 1 : pairs) : column),
-        angle(!turns        ? 0
-              : interleaved ? column / 2
-                            : min(column, other)) {}
-
-  __device__ __forceinline__ float apply(float x, float other_x, float cosine, float sine) const {
-    const float turned = x * cosine + (is_first ? -other_x : other_x) * sine;
-    return turns ? turned : x;
-  }
-
-  bool turns, is_first;
-  Int other, angle;  // Columns, of x and of the cosines.
-};
-
-inline __device__ __noinline__ void rotate(const Rotation& arguments) {
-  const Rotation& op = in_shared(arguments);
-  for (Int i = thread_id(); i < count_of(op.extents); i += kThreads) {
-    const Index at = index_in(op.extents, i);
-    const Turn turn(at.along[kColumnAxis], op.pairs, op.interleaved);
-    const auto in_row = [&](const Operand& view, Int column) {
-      return element(view, {at.along[0], at.along[1], at.along[kRowAxis], column});
-    };
-    element(op.out, at) = turn.apply(element(op.x, at), in_row(op.x, turn.other),
-                                     in_row(op.cosines, turn.angle), in_row(op.sines, turn.angle));
-  }
 }
 
 }  // namespace tw::gpu

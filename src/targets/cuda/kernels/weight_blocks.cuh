@@ -9,11 +9,11 @@
 /// rows are their right one, so a single row wastes little.
 namespace tw::gpu {
 
-/// A byte from the table for each of eight codes. `__byte_perm` reads a selector's low 16 bits.
+/// A byte from the table for each of eight codes. Only a selector's low 16 bits count.
 __device__ __forceinline__ uint2 levels_of(std::uint32_t codes, uint4 table) {
   const auto four = [&](std::uint32_t in_half, std::uint32_t halves) {
-    return __byte_perm(__byte_perm(table.x, table.y, in_half),
-                       __byte_perm(table.z, table.w, in_half), halves);
+    return pick_bytes(pick_bytes(table.x, table.y, in_half), pick_bytes(table.z, table.w, in_half),
+                      halves);
   };
   const std::uint32_t in_half = codes & 0x77777777;
   const std::uint32_t halves = 0x32103210 | (codes >> 1 & 0x44444444);

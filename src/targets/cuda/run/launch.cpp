@@ -23,8 +23,9 @@ class FirstParts {
     if (paged == nullptr || !paged->parts) return false;
     std::set<std::size_t> own;
     add_producers(step, own);
-    if (task.box[2].first != 0) return std::ranges::includes(producers_, own);
-    producers_ = std::move(own);
+    std::set<std::size_t>& of_first = producers_[{task.box[0].first, task.box[1].first}];
+    if (task.box[2].first != 0) return std::ranges::includes(of_first, own);
+    of_first = std::move(own);
     return false;
   }
 
@@ -38,7 +39,8 @@ class FirstParts {
   }
 
   const Plan& plan_;
-  std::set<std::size_t> producers_;  // Of the last first part.
+  /// Of the present attention's first parts, by head and row.
+  std::map<std::pair<std::int64_t, std::int64_t>, std::set<std::size_t>> producers_;
 };
 
 }  // namespace

@@ -23,4 +23,9 @@ void issue(float (&sums)[4], const std::uint32_t (&a)[4], const std::uint32_t (&
   emulator::warp_collective(&own, multiply_fragments<Instruction>);
 }
 
+inline std::uint32_t pick_bytes(std::uint32_t low, std::uint32_t high, std::uint32_t selector) {
+  if ((selector & 0x8888) != 0) emulator::fail("a selector of bytes would spread a sign");
+  return __byte_perm(low, high, selector);
+}
+
 }  // namespace tw::gpu
