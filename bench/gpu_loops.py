@@ -19,10 +19,10 @@ from sass import Loop, count, functions_in, loops_in
 ROOT = Path(__file__).resolve().parents[1]
 # For sm_90 at 139b040, whose kernels had one loop for any number of rows, and for any head.
 RELEASED = {
-    "page of few rows": {"f16": 257, "bf16": 257, "int8": 334, "int4": 391},
-    "page of many rows": {"f16": 459, "bf16": 459, "int8": 450, "int4": 506},
-    "paged attention": {"f16": 2421, "bf16": 2421},
-    "attention": {"tf32": 4014},
+    "page of few rows": {"f16": 246, "bf16": 246, "int8": 324, "int4": 328},
+    "page of many rows": {"f16": 461, "bf16": 461, "int8": 450, "int4": 454},
+    "paged attention": {"f16": 2249, "bf16": 2249},
+    "attention": {"tf32": 3998},
 }
 EDGES_IN_A_LAYER = 5
 MBARRIER_ARRIVAL = r"(SYNCS|ATOMS)\.ARRIVE"
@@ -146,8 +146,8 @@ def show_loop(loop: HotLoop, compares: bool) -> None:
         is_clean = loop.local_accesses + loop.divisions + loop.block_barriers == 0
         is_met = share <= 1 / 3 and (is_clean or "attention" in loop.kind)
         line += f"  {share:.2f}"
-        if loop.size != "any layout":
-            line += f"; target 1/3: {verdict(is_met)}"
+        is_usual = loop.size != "any layout"
+        line += f"; target 1/3: {verdict(is_met)}" if is_usual else "; no target"
     print(line)
 
 

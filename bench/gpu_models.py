@@ -6,6 +6,7 @@ PyTorch needs only Python.
 """
 
 import argparse
+import gzip
 import importlib.util
 import json
 import os
@@ -103,7 +104,11 @@ def time_and_trace(ours: Command, model: str, folder: Path) -> None:
             report = ours.encode(model, tokens)
             show(f"{model}, {tokens} tokens", report["run_seconds"], f" on {report['device']}")
         ours.unchecked().encode(model, 128, "--trace", trace)
-    subprocess.run([ours.binary, "swimlane", trace], check=True)
+    # It is a tenth of the size, and both Perfetto and the command read it so.
+    packed = trace.with_suffix(".json.gz")
+    packed.write_bytes(gzip.compress(trace.read_bytes(), compresslevel=6))
+    trace.unlink()
+    subprocess.run([ours.binary, "swimlane", packed], check=True)
 
 
 def encoder_trials(ours: Command, peers: Any, folder: Path) -> Iterator[Trial]:

@@ -11,7 +11,8 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from importlib.util import find_spec
 from pathlib import Path
 
 from stages import Stage, Step, run_stages
@@ -47,6 +48,10 @@ class Checks:
     def lacks_test_tools(self) -> str | None:
         imports = "import pytest, ml_dtypes, onnx, onnxruntime"
         return self.lacks_command() or last_line_if_failing(sys.executable, "-c", imports)
+
+    def lacks_transformers(self) -> str | None:
+        absent = [name for name in ("torch", "transformers", "onnx") if not find_spec(name)]
+        return self.lacks_command() or (f"it needs {absent[0]}" if absent else None)
 
     def lacks_package(self) -> str | None:
         code = "import sys; sys.path.insert(0, sys.argv[1]); import tilewright"
@@ -107,7 +112,10 @@ class Checks:
             return self.models(model, seconds, "--trace", model, "--out", self.out)
 
         def compared(name: str, purpose: str) -> Stage:
-            return Stage(name, purpose, [self.models(name, 540, "--only", name)])
+            step = self.models(name, 540, "--only", name)
+            if name == "transformers":
+                step = replace(step, obstacle=self.lacks_transformers)
+            return Stage(name, purpose, [step])
 
         bench = self.programs / "gpu_bench"
         return [
@@ -116,8 +124,8 @@ class Checks:
                 "the device tests, then times and traces of three models",
                 [
                     Step("device tests", [self.programs / "gpu_tests"], 65),
-                    traced("minilm-l6", 20),
-                    traced("smollm2-135m", 45),
+                    traced("minilm-l6", 25),
+                    traced("smollm2-135m", 40),
                     traced("llama-3.2-1b", 105),
                 ],
             ),

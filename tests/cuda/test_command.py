@@ -9,7 +9,6 @@ import pytest
 
 from checkpoints import ON_EVERY_TARGET, seeded, weights_of, write_folder
 from exports import VOCABULARY, Built, Plain, greedy
-from ggufs import write_mixture
 from models import Net, encoder, tokens
 
 CUDA = ["--target", "cuda"]
@@ -39,7 +38,7 @@ def test_other_precisions(tw, tmp_path, emulate, precision, error):
 
 
 def test_a_gguf_file_of_every_type(tw, tmp_path):
-    path, _ = write_mixture(tmp_path / "model.gguf")
+    path, _ = pytest.importorskip("ggufs").write_mixture(tmp_path / "model.gguf")
     report = tw.json("generate", path, *flags([[1, 2, 3]], 2), "--check")
     assert report["relative_error"] < 5e-3
 

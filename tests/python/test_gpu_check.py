@@ -58,9 +58,9 @@ def test_the_first_stage_goes_on_after_failures_and_says_what_is_missed(check, t
     log = (out / "first.log").read_text()
     assert "FAILED a_test" in log and "error: a fault" in log
     assert re.search("llama-3.2-1b, 256 tokens +1000 us.*target 920 us: missed", log)
-    assert {path.name for path in out.glob("*.json")} == {
-        "minilm-l6.trace.json",
-        "llama-3.2-1b.trace.json",
+    assert {path.name for path in out.glob("*.json*")} == {
+        "minilm-l6.trace.json.gz",
+        "llama-3.2-1b.trace.json.gz",
     }
 
 
