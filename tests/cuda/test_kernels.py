@@ -219,3 +219,13 @@ def test_a_gate_and_its_product_are_one_task(tw, rows, inner, columns, precision
     assert report["relative_error"] < 2e-3
     assert error_of(found, wanted) < (2e-3 if precision == "f16" else 0.3)
     assert sum(report["products"].values()) == 1
+
+
+def test_the_first_run_check_rounds_before_a_norm_where_the_kernel_does(tw):
+    """An attention sink's values nearly cancel, so any other rounding would look like a fault."""
+    net = Net(opset=23)
+    x, weights = net.random(1, 256), net.random(256, 40)
+    weights -= 0.999 * x.T @ (x @ weights) / (x @ x.T)
+    y = net.MatMul(net.RMSNormalization(net.input("x", 3 * x), np.ones(256, np.float32)), weights)
+    found, wanted, _ = run(tw, net, y, "--precision", "bf16")
+    assert np.abs(found - wanted).max() < 0.2

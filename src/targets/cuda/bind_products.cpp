@@ -73,13 +73,16 @@ PackedProduct::Ending ending_of(const PackedProduct& op) {
 
 }  // namespace
 
+bool Binder::defers_norm(const Product& op) const {
+  return op.norm && !op.norm->form.centred && is_packed(op) && left_of(op, nullptr).is_vector &&
+         is_all_zeros(plan_.program.buffers[op.norm->bias.buffer]);
+}
+
 Call Binder::packed_product(const Product& op, const Windows* windows,
                             const tiled::View& out) const {
   PackedProduct arguments{};
   arguments.left = left_of(op, windows);
-  if (op.norm && !op.norm->form.centred && arguments.left.is_vector &&
-      is_all_zeros(plan_.program.buffers[op.norm->bias.buffer]))
-    arguments.left.bias = nullptr;
+  if (defers_norm(op)) arguments.left.bias = nullptr;
   arguments.out = operand(out);
   arguments.rows = narrow(out.extent(0));
   arguments.inner = narrow(op.inner);

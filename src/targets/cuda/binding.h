@@ -70,6 +70,9 @@ class Binder {
   /// `may_skip_gate` is for a part of an attention.
   Call bind(const tiled::Task& task, bool may_skip_gate) const;
 
+  /// Whether the product rounds its left operand before it divides by the root mean square.
+  bool defers_norm(const tiled::Product& op) const;
+
  private:
   Operand operand(const tiled::View& view) const;
   const float* floats(const tiled::View& view) const;

@@ -27,7 +27,7 @@ if(TARGET tilewright::cuda AND TARGET Boost::context)
   target_include_directories(emulated_gpu_tests PRIVATE .)
   target_link_libraries(emulated_gpu_tests PRIVATE tilewright::cuda)
   target_compile_options(emulated_gpu_tests PRIVATE -O1)
-  foreach(capability 80 90)
+  foreach(capability 80 86 90)
     add_test(NAME emulated_gpu_tests_${capability} COMMAND emulated_gpu_tests --sanitized)
     set_tests_properties(emulated_gpu_tests_${capability} PROPERTIES TIMEOUT 120
       ENVIRONMENT "EMULATED_CAPABILITY=${capability};EMULATED_MULTIPROCESSORS=12")

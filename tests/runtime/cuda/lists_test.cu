@@ -6,6 +6,7 @@
 
 #include "device_test.cuh"
 #include "random_program.h"
+#include "runtime/cuda/device.h"
 
 namespace tw::cuda::test {
 namespace {
@@ -205,6 +206,13 @@ DEVICE_TEST(a_task_takes_the_pages_of_several_views_in_order) {
     }));
     REQUIRE((digests.to_host() == std::vector<Word>{40'48'12'20, 40'48'12'24}));
   }
+}
+
+/// The smallest GPUs have 100 KiB, of which CUDA keeps one.
+DEVICE_TEST(a_worker_has_all_of_a_small_shared_memory_and_not_all_of_a_large_one) {
+  const std::size_t bytes = detail::Device().spare_shared_bytes(
+      detail::list_kernel<kListThreads, detail::ListTable<AddPages>>(), 1);
+  REQUIRE(bytes >= 98 << 10 && bytes < 196 << 10);
 }
 
 LISTS_TEST(a_task_ends_the_rounds_and_the_next_launch_starts_afresh) {

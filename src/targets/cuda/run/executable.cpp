@@ -93,10 +93,12 @@ void Executable::check_run(std::span<const Tensor> inputs, const Rows& rows,
                            const NamedTensors& outputs, const Poll& poll) {
   if (has_checked(rows.places)) return;
   const tiled::Program& program = plan_.program;
+  const Binder binder(plan_, memory_.locations());
   const NamedTensors stepwise =
       run_stepwise(inputs, rows, [&](OperatorId op, bool on_host, Mirror& mirror) {
         if (poll) poll();
-        if (!on_host) check_operator(program, op, {mirror, weights_, memory_.locations(), rows});
+        if (!on_host)
+          check_operator(program, op, {mirror, weights_, memory_.locations(), binder, rows});
       });
   if (stepwise != outputs) distrust("one launch gives other bits than a launch for each operator");
   has_checked(rows.places) = true;

@@ -119,11 +119,29 @@ class OperatorCheck {
                   reference::evaluate(graph::Concat{0}, wanted));
   }
 
+  /// The normalised rows, rounded where the kernel rounds them. Terms may cancel, and any other
+  /// rounding would then look like a fault.
+  Tensor as_rounded(const Tensor& rows, Packing packing) const {
+    const tiled::Product& op = *product_in(op_.whole.work);
+    if (!op.norm || !evidence_.binder.defers_norm(op)) return with_digits_of(rows, packing);
+    const auto apply = [](Function function, const std::vector<Tensor>& operands) {
+      return reference::evaluate(graph::Pointwise{function}, operands);
+    };
+    const Tensor x = mirror_.read(op.left);
+    const Tensor variance = apply(
+        Function::kAdd,
+        {reference::evaluate(graph::Reduce{Reduction::kMean}, {{apply(Function::kMul, {x, x})}}),
+         Tensor::filled({DType::kF32, {}}, op.norm->form.epsilon)});
+    const Tensor gained = apply(Function::kMul, {x, mirror_.read(op.norm->gain)});
+    return apply(Function::kDiv,
+                 {with_digits_of(gained, packing), apply(Function::kSqrt, {variance})});
+  }
+
   Tensor multiply(const Tensor& rows, const tiled::Product::Columns& first, std::int64_t columns) {
     const std::int64_t inner = rows.shape().back();
     const Packing packing = evidence_.locations.matrices[first.weight].packing;
     const Weights& weights = evidence_.weights;
-    const Tensor left = with_digits_of(rows, packing);
+    const Tensor left = as_rounded(rows, packing);
     const Tensor right =
         with_digits_of(values_of(source_of(program_, first.weight, inner, weights.source()),
                                  weights.quantizer(), first.first, columns),

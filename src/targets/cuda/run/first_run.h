@@ -16,6 +16,7 @@ struct Evidence {
   Mirror& mirror;
   const Weights& weights;
   const Locations& locations;
+  const Binder& binder;
   const Rows& rows;
 };
 
