@@ -59,7 +59,7 @@ std::string text_of(const Tile& tile) {
     if (op.norm) operands[0] = fmt::format("{}({})", to_string(op.norm->form), operands[0]);
     if (const auto* columns = std::get_if<Product::Columns>(&op.right))
       operands[1] = fmt::format("w{}", index_of(columns->weight));
-    const std::string own = call(name) + then(op.epilogue);
+    std::string own = call(name) + then(op.epilogue);
     if (!op.gate) return own;
     return fmt::format("{} gated by w{}{}", own, index_of(op.gate->right.weight),
                        then(op.gate->epilogue));

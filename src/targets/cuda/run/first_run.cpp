@@ -48,7 +48,8 @@ Tensor within(const Tensor& x, const tiled::Box& box) {
 /// Evenly spread, with the first and the last, since the last has the ragged edges.
 std::vector<tiled::Box> sample_of_tasks(const tiled::Program& program, tiled::OperatorId op,
                                         std::int64_t terms) {
-  const auto tasks = std::ranges::equal_range(program.tasks, op, {}, &tiled::Task::op);
+  const std::span tasks(std::ranges::lower_bound(program.tasks, op, {}, &tiled::Task::op),
+                        std::ranges::upper_bound(program.tasks, op, {}, &tiled::Task::op));
   const std::int64_t last = std::ssize(tasks) - 1;
   const std::int64_t gaps = std::max<std::int64_t>(last * kCheckedTerms / terms, 1);
   if (gaps >= last) return {tiled::Box()};
