@@ -324,8 +324,8 @@ struct AlongRows {
   const float* bias;
   float epsilon;
   Kind kind;
-  bool
-      is_vector_norm;  // Of one matrix, all of which can be read and written four floats at a time.
+  /// Whether it is a norm of one matrix, which can be read and written four floats at a time.
+  bool is_vector_norm;
 };
 
 struct Rotation {

@@ -71,6 +71,7 @@ class PageLoader {
   __device__ const RingCursor& cursor() const { return cursor_; }
 
   __device__ __forceinline__ void start_page() {
+    if (done_bytes_ == 0 && threadIdx.x == first_thread_) prefetch_to_l2(next_);
     const std::uint32_t bytes = min(load_.slice_bytes, load_.row_bytes - done_bytes_);
     if (has_copy_engine() ? threadIdx.x == first_thread_ : threadIdx.x >= first_thread_)
       copy_rows(bytes);
@@ -90,7 +91,7 @@ class PageLoader {
  private:
   __device__ std::uint32_t copiers() const { return blockDim.x - first_thread_; }
 
-  /// Nothing looks at it until another slot is free, so this seldom waits for memory.
+  /// It has been prefetched, and the ring's other pages are on their way meanwhile.
   __device__ __forceinline__ void go_to_next_load() {
     load_ = *next_++;
     done_bytes_ = 0;

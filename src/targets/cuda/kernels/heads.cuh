@@ -35,6 +35,17 @@ __device__ __forceinline__ void read_head(const Heads& heads, const float* x, In
     store(column, float2{value(column), value(column + 1)});
 }
 
+/// A layer's weights may have pushed even the angles out of L2.
+__device__ __forceinline__ void prefetch_constants(const Heads& heads, Int row, Int size) {
+  if (heads.gain != nullptr) {
+    prefetch_floats(heads.gain, size);
+    prefetch_floats(heads.bias, size);
+  }
+  if (heads.pairs == 0) return;
+  prefetch_floats(&element(heads.cosines, Cell{row, 0}), heads.pairs);
+  prefetch_floats(&element(heads.sines, Cell{row, 0}), heads.pairs);
+}
+
 __device__ __forceinline__ bool overflows(const CacheHead& head, float2 x) {
   const auto one = [](float value) { return fabsf(value) >= 65520 && fabsf(value) != INFINITY; };
   return !head.is_bf16 && (one(x.x) || one(x.y));

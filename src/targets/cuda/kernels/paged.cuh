@@ -264,11 +264,8 @@ __device__ __forceinline__ void paged_attention(Task& task, const PagedAttention
   // Otherwise a producer writes the cache, or says where to start in it.
   const bool starts_early = op.key.view.data != nullptr && !op.computes_first_keys;
   if (!starts_early && !task.await_producers()) return;
-  for (const Heads* heads : {&op.query, &op.key}) {
-    if (heads->gain == nullptr) continue;
-    prefetch_floats(heads->gain, op.head.key_size);
-    prefetch_floats(heads->bias, op.head.key_size);
-  }
+  prefetch_constants(op.query, op.first_row, op.head.key_size);
+  prefetch_constants(op.key, op.first_row, op.head.key_size);
 
   const bool is_narrow = max(op.head.key_size, op.head.value_size) <= kSpan;
   bool goes_on = true;
