@@ -2,15 +2,13 @@
 
 #include <limits>
 
-#include <cmath>
-#include <numeric>
-
 #include "graph/indexing.h"
 #include "reference/interpreter.h"
 #include "support/error.h"
 #include "support/overloaded.h"
 #include "support/random.h"
 #include "tiled/host_experts.h"
+#include "tiled/host_pages.h"
 #include "tiled/host_states.h"
 
 namespace tw::tiled {
@@ -28,83 +26,13 @@ Tensor extremes_of(const Tensor& x) {
   return of(graph::Concat{1}, {of(negate, {largest(of(negate, {x}))}), largest(x)});
 }
 
-Tensor attend_to_all(const graph::CachedAttention& form, const Tensor& query,
-                     const std::vector<Tensor>& keys, const std::vector<Tensor>& values) {
-  return reference::evaluate(graph::Attention{.scale = form.scale, .soft_cap = form.soft_cap},
-                             {{query, reference::evaluate(graph::Concat{2}, keys),
-                               reference::evaluate(graph::Concat{1}, values)}});
-}
-
-/// One row of the result of a PagedAttention whose keys are split.
-Tensor attend_to_part(const graph::CachedAttention& form, const Tensor& query,
-                      const std::vector<Tensor>& keys, const std::vector<Tensor>& values,
-                      std::int64_t width) {
-  const std::int64_t group = query.shape()[2];
-  const std::int64_t size = width / group - 2;
-  std::vector<double> result(width);
-  for (std::int64_t member = 0; member < group; ++member) {
-    const Tensor own = query.part(member * query.shape()[3], query.shape()[3]);
-    std::vector<double> scores;
-    double& largest = result[member * (size + 2) + size + 1] =
-        -std::numeric_limits<double>::infinity();
-    for (const Tensor& key : keys) {
-      const std::span<const float> q = own.span<float>();
-      const double score =
-          form.scale * std::inner_product(q.begin(), q.end(), key.span<float>().begin(), 0.0);
-      scores.push_back(form.soft_cap > 0 ? form.soft_cap * std::tanh(score / form.soft_cap)
-                                         : score);
-      largest = std::max(largest, scores.back());
-    }
-    for (std::size_t key = 0; key < keys.size(); ++key) {
-      for (std::int64_t i = 0; i <= size; ++i) {
-        result[member * (size + 2) + i] +=
-            std::exp(scores[key] - largest) * (i < size ? values[key].span<float>()[i] : 1);
-      }
-    }
-  }
-  return Tensor::from({DType::kF32, {width}}, result);
-}
-
 class Evaluator {
  public:
   Evaluator(const Program& program, const Frame& frame, HostCache* cache, Multiply multiply = {})
       : program_(program), frame_(frame), cache_(cache), multiply_(std::move(multiply)) {}
 
-  void append(const PagedAttention::Fresh& key, const PagedAttention::Fresh& value,
-              const View& cache) const {
-    const Tensor keys = read_heads(key.x, key.steps, 0);
-    const Tensor values = read_heads(value.x, value.steps, 0);
-    const std::int64_t rows = key.x.extent(1);
-    for (std::int64_t i = 0; i < cache.extent(0) * rows; ++i) {
-      const HostCache::Key at = key_in(cache, i / rows, cache_->places[i % rows]);
-      const std::int64_t key_size = key.x.extent(2);
-      const std::int64_t value_size = value.x.extent(2);
-      cache_->keys[at] = keys.part(i * key_size, key_size).reshaped({1, key_size, 1});
-      cache_->values[at] = values.part(i * value_size, value_size).reshaped({1, 1, value_size});
-    }
-  }
-
-  Tensor read_heads(const View& view, const std::vector<HeadStep>& steps,
-                    std::int64_t first_row) const {
-    const auto by_row = [&](const View& angles) {
-      Shape shape(view.rank(), 1);
-      shape[1] = view.extent(1);
-      shape.back() = angles.extent(1);
-      return read(angles.within({{first_row, shape[1]}})).reshaped(shape);
-    };
-    Tensor x = read(view);
-    for (const HeadStep& step : steps) {
-      x = match(
-          step,
-          [&](const Product::LeftNorm& norm) {
-            return reference::evaluate(norm.form, {{x, read(norm.gain), read(norm.bias)}});
-          },
-          [&](const HeadRotation& rotation) {
-            return reference::evaluate(rotation.form,
-                                       {{x, by_row(rotation.cosines), by_row(rotation.sines)}});
-          });
-    }
-    return x;
+  void append(const Append& op, const View& cache) const {
+    append_on_host(program_, {read(op.key), read(op.value)}, cache, *cache_);
   }
 
   Tensor compute(const Tile& tile) const {
@@ -120,10 +48,7 @@ class Evaluator {
           return apply(op.epilogue, convolve_on_host(op, read(op.x), read(op.taps), *cache_),
                        shape);
         },
-        [&](const LinearAttention& op) {
-          return attend_linearly_on_host(
-              op, [&](const View& view) { return read(view); }, *cache_);
-        },
+        [&](const LinearAttention& op) { return attend_linearly_on_host(op, reader(), *cache_); },
         [&](const Route& op) { return evaluate(op.form, {op.x}); },
         [&](const GroupRows& op) { return group_on_host(read(op.shares), shape[1]); },
         [&](const ExpertProduct& op) { return multiply_by_experts(op, shape); },
@@ -141,7 +66,9 @@ class Evaluator {
         [&](const Rotation& op) {
           return evaluate(op.form, {op.x, op.cosines, op.sines});
         },
-        [&](const PagedAttention& op) { return attend_to_pages(op, shape); },
+        [&](const PagedAttention& op) {
+          return attend_to_pages(program_, op, shape, reader(), *cache_);
+        },
         [&](const PackedAttention& op) { return attend_in_pack(op, shape); },
         [](const Append&) -> Tensor { throw InternalError("a cache is no tensor"); },
         [&](const Extremes& op) {
@@ -160,6 +87,9 @@ class Evaluator {
 
  private:
   Tensor read(const View& view) const { return frame_.read(view, program_.dtype(view)); }
+  ReadView reader() const {
+    return [this](const View& view) { return read(view); };
+  }
   std::optional<Tensor> read(const std::optional<View>& view) const {
     return view ? std::optional(read(*view)) : std::nullopt;
   }
@@ -353,47 +283,6 @@ class Evaluator {
                                {{read(out), rows, read(op.updates)}});
   }
 
-  HostCache::Key key_in(const View& cache, std::int64_t head, const Place& place) const {
-    return {program_.buffers[cache.buffer].index, cache.layout.offset + head, place.sequence,
-            place.position};
-  }
-
-  Tensor attend_to_pages(const PagedAttention& op, const Shape& shape) const {
-    if (!op.fresh.empty()) append(op.fresh[0], op.fresh[1], op.cache);
-    const auto firsts = op.first_keys ? read(*op.first_keys).to<std::int64_t>()
-                                      : std::vector<std::int64_t>(cache_->places.size());
-    std::vector<Tensor> results;
-    for (std::int64_t i = 0; i < shape[0] * shape[1]; ++i) {
-      const std::int64_t head = i / shape[1];
-      const std::int64_t row = i % shape[1];
-      const Place own = cache_->places[op.first_row + row];
-      const Tensor query =
-          read_heads(op.query.within({{head, 1}, {row, 1}}), op.query_steps, op.first_row + row);
-      for (std::int64_t part = 0; part < (op.parts ? shape[2] : 1); ++part) {
-        std::vector<Tensor> keys;
-        std::vector<Tensor> values;
-        for (Place at{own.sequence, firsts[op.first_row + row]}; at.position <= own.position;
-             ++at.position) {
-          if (op.parts && at.position / op.parts->run % op.parts->count != op.parts->first + part)
-            continue;
-          keys.push_back(cache_->keys.at(key_in(op.cache, head, at)));
-          values.push_back(cache_->values.at(key_in(op.cache, head, at)));
-        }
-        if (op.sinks) {
-          const Tensor whole =
-              attend_to_part(op.form, query, keys, values, shape[2] * (shape[3] + 2));
-          results.push_back(merge_parts(whole.reshaped({1, 1, 1, whole.count()}),
-                                        {1, 1, shape[2], shape[3]},
-                                        read(op.sinks->within({{head, 1}}))));
-          continue;
-        }
-        results.push_back(op.parts ? attend_to_part(op.form, query, keys, values, shape[3])
-                                   : attend_to_all(op.form, query, keys, values));
-      }
-    }
-    return reference::evaluate(graph::Concat{0}, results);
-  }
-
   Tensor attend_in_pack(const PackedAttention& op, const Shape& shape) const {
     std::vector<Tensor> results;
     for (std::int64_t row = 0; row < shape[1]; ++row) {
@@ -458,7 +347,7 @@ class HostExecutor {
     const Operator& op = program_.operators[task.op];
     const Tile tile = part_of(op.whole, task.box);
     if (const auto* fresh = std::get_if<Append>(&tile.work))
-      return evaluator_.append({fresh->key, {}}, {fresh->value, {}}, tile.out);
+      return evaluator_.append(*fresh, tile.out);
     const Tensor result =
         in_context([&] { return to_string(op.origin); }, [&] { return evaluator_.compute(tile); });
     frame_.write(tile.out, program_.dtype(tile.out), result);
@@ -476,37 +365,6 @@ class HostExecutor {
 };
 
 }  // namespace
-
-Tensor merge_parts(const Tensor& parts, const Shape& shape, const std::optional<Tensor>& sinks) {
-  const std::int64_t size = shape[3];
-  const std::int64_t count = parts.shape()[2];
-  const std::int64_t width = parts.shape()[3];
-  std::vector<double> result(element_count(shape));
-  for (std::int64_t query = 0; query < std::ssize(result) / size; ++query) {
-    const auto at = [&](std::int64_t part, std::int64_t i) {
-      const std::int64_t row = query / shape[2] * count + part;
-      return parts.span<float>()[row * width + query % shape[2] * (size + 2) + i];
-    };
-    float largest = at(0, size + 1);
-    for (int part = 0; part < count; ++part) largest = std::max(largest, at(part, size + 1));
-    const auto total = [&](std::int64_t i) {
-      double sum = 0;
-      for (int part = 0; part < count; ++part)
-        sum += at(part, i) * std::exp(at(part, size + 1) - largest);
-      return sum;
-    };
-    const std::int64_t head = query / (shape[1] * shape[2]) * shape[2] + query % shape[2];
-    const double sunk = sinks ? std::exp(sinks->span<float>()[head] - largest) : 0;
-    for (std::int64_t i = 0; i < size; ++i)
-      result[query * size + i] = total(i) / (total(size) + sunk);
-  }
-  return Tensor::from({DType::kF32, shape}, result);
-}
-
-Tensor read_heads(const Program& program, const Frame& frame, const View& x,
-                  const std::vector<HeadStep>& steps) {
-  return Evaluator(program, frame, nullptr).read_heads(x, steps, 0);
-}
 
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,
                         const Multiply& multiply) {

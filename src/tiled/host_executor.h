@@ -19,17 +19,11 @@ struct HostCache {
   std::vector<Place> places;  // Of the next run's rows.
 };
 
+using ReadView = std::function<Tensor(const View&)>;
+
 /// Rows times so many columns of a weight, in place of the interpreter's product.
 using Multiply =
     std::function<Tensor(const Tensor& rows, const Product::Columns& first, std::int64_t columns)>;
-
-/// The result of MergeParts, of this shape.
-Tensor merge_parts(const Tensor& parts, const Shape& shape,
-                   const std::optional<Tensor>& sinks = {});
-
-/// An operand of PagedAttention, [heads, rows, ..., size], after its steps.
-Tensor read_heads(const Program& program, const Frame& frame, const View& x,
-                  const std::vector<HeadStep>& steps);
 
 /// A tile's result on the reference interpreter. It must not touch a cache.
 Tensor evaluate_on_host(const Program& program, const Frame& frame, const Tile& tile,

@@ -33,8 +33,7 @@ Tensor convolve_on_host(const CausalConv& op, const Tensor& x, const Tensor& tap
   return Tensor::from(x.type(), sums);
 }
 
-Tensor attend_linearly_on_host(const LinearAttention& op,
-                               const std::function<Tensor(const View&)>& read, HostCache& cache) {
+Tensor attend_linearly_on_host(const LinearAttention& op, const ReadView& read, HostCache& cache) {
   const Shape& shape = op.value.shape();
   const std::int64_t depth = op.key.extent(3);
   std::vector<double> results;

@@ -7,7 +7,7 @@
 #include "reference/interpreter.h"
 #include "support/agreement.h"
 #include "support/error.h"
-#include "tiled/host_executor.h"
+#include "tiled/host_pages.h"
 
 namespace tw::gpu {
 namespace {
@@ -187,11 +187,10 @@ class OperatorCheck {
   }
 
   void check_paged(const tiled::PagedAttention& op) const {
-    const auto fresh = [&](int i) {
-      return mirror_.read_heads(op_, op.fresh[i].x, op.fresh[i].steps);
-    };
+    const auto read = [&](const View& view) { return mirror_.read(view); };
+    const auto fresh = [&](int i) { return read_heads(read, op.fresh[i].x, op.fresh[i].steps); };
     if (!op.fresh.empty()) check_append(op.cache, {fresh(0), fresh(1)});
-    const Tensor queries = mirror_.read_heads(op_, op.query, op.query_steps);
+    const Tensor queries = read_heads(read, op.query, op.query_steps);
     const auto firsts =
         op.first_keys ? mirror_.read(*op.first_keys).to_shape() : Shape(rows_.places.size());
     for_each_run(op.cache, [&](const CacheHead& /*head*/, const tiled::Box& box,

@@ -35,14 +35,6 @@ Tensor Mirror::read(const tiled::View& view) {
   return read_strided(fetch(view.buffer), view.layout);
 }
 
-Tensor Mirror::read_heads(const tiled::Operator& attention, const tiled::View& view,
-                          const std::vector<tiled::HeadStep>& steps) {
-  for (const tiled::View& operand : accesses(attention.whole).reads) {
-    if (program_.buffers[operand.buffer].kind != Buffer::Kind::kCache) fetch(operand.buffer);
-  }
-  return tiled::read_heads(program_, frame_, view, steps);
-}
-
 Tensor Mirror::evaluate(const tiled::Operator& op, const tiled::Box& box,
                         const tiled::Multiply& multiply) {
   for (const tiled::View& view : accesses(op.whole).reads) fetch(view.buffer);

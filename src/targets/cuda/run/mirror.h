@@ -12,8 +12,6 @@ class Mirror {
          const Weights& weights, std::span<const Tensor> inputs);
 
   Tensor read(const tiled::View& view);
-  Tensor read_heads(const tiled::Operator& attention, const tiled::View& view,
-                    const std::vector<tiled::HeadStep>& steps);
   /// What the reference interpreter makes of the operator's operands, as they are now.
   Tensor evaluate(const tiled::Operator& op, const tiled::Box& box = {},
                   const tiled::Multiply& multiply = {});
