@@ -56,8 +56,7 @@ class Command:
     def unchecked(self) -> "Command":
         return replace(self, checks=False)
 
-    def encode(self, model: str, tokens: int, *flags: object) -> dict[str, Any]:
-        runs = RUNS if self.checks else 3
+    def encode(self, model: str, tokens: int, *flags: object, runs: int = RUNS) -> dict[str, Any]:
         return self(
             "run", f"builtin:{model}", "--dim", f"sequence={tokens}", "--runs", runs, *flags
         )
@@ -103,7 +102,7 @@ def time_and_trace(ours: Command, model: str, folder: Path) -> None:
         for tokens in (16, 128):
             report = ours.encode(model, tokens)
             show(f"{model}, {tokens} tokens", report["run_seconds"], f" on {report['device']}")
-        ours.unchecked().encode(model, 128, "--trace", trace)
+        ours.unchecked().encode(model, 128, "--trace", trace, runs=3)
     # It is a tenth of the size, and both Perfetto and the command read it so.
     packed = trace.with_suffix(".json.gz")
     packed.write_bytes(gzip.compress(trace.read_bytes(), compresslevel=6))

@@ -11,11 +11,11 @@ import shlex
 import shutil
 import subprocess
 import sys
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
-from stages import Stage, Step, run_stages
+from stages import Obstacle, Stage, Step, run_stages
 
 ROOT = Path(__file__).resolve().parents[1]
 BUILD = ROOT / "build/gpu-check"
@@ -68,16 +68,14 @@ class Checks:
         error = last_line_if_failing("compute-sanitizer", "--error-exitcode", 1, axpy)
         return error and f"compute-sanitizer fails on gpu_axpy: {error}"
 
-    def models(self, name: str, seconds: int, *flags: object) -> Step:
+    def models(self, name: str, seconds: int, obstacle: Obstacle, *flags: object) -> Step:
         command = [sys.executable, "-B", "bench/gpu_models.py", self.target / "tilewright", *flags]
-        return Step(name, command, seconds, self.lacks_command)
+        return Step(name, command, seconds, obstacle)
 
-    def pytest(self, name: str, seconds: int, needs_package: bool) -> Step:
+    def pytest(self, name: str, seconds: int, obstacle: Obstacle) -> Step:
         command = [sys.executable, "-B", "-m", "pytest", "-q", "-p", "no:cacheprovider"]
         command += ["--maxfail=10", "--tb=short", f"tests/cuda/test_{name}.py"]
-        return Step(
-            name, command, seconds, self.lacks_package if needs_package else self.lacks_test_tools
-        )
+        return Step(name, command, seconds, obstacle)
 
     def sanitizer(self, tool: str) -> Stage:
         def step(name: str, program: Path, arguments: str) -> Step:
@@ -109,13 +107,12 @@ class Checks:
 
     def stages(self) -> list[Stage]:
         def traced(model: str, seconds: int) -> Step:
-            return self.models(model, seconds, "--trace", model, "--out", self.out)
+            return self.models(
+                model, seconds, self.lacks_command, "--trace", model, "--out", self.out
+            )
 
-        def compared(name: str, purpose: str) -> Stage:
-            step = self.models(name, 540, "--only", name)
-            if name == "transformers":
-                step = replace(step, obstacle=self.lacks_transformers)
-            return Stage(name, purpose, [step])
+        def compared(name: str, purpose: str, obstacle: Obstacle = self.lacks_command) -> Stage:
+            return Stage(name, purpose, [self.models(name, 540, obstacle, "--only", name)])
 
         bench = self.programs / "gpu_bench"
         return [
@@ -133,17 +130,17 @@ class Checks:
                 "target",
                 "the cuda target's tests",
                 [
-                    self.pytest("kernels", 200, needs_package=False),
-                    self.pytest("command", 220, needs_package=False),
-                    self.pytest("python", 120, needs_package=True),
+                    self.pytest("kernels", 200, self.lacks_test_tools),
+                    self.pytest("command", 220, self.lacks_test_tools),
+                    self.pytest("python", 120, self.lacks_package),
                 ],
             ),
             Stage(
                 "operators",
                 "every operator, against ONNX's cases and ONNX Runtime",
-                [self.pytest("operators", 540, needs_package=True)],
+                [self.pytest("operators", 540, self.lacks_package)],
             ),
-            compared("transformers", "seeded models against transformers"),
+            compared("transformers", "seeded models against transformers", self.lacks_transformers),
             compared("encoders", "encoders beside PyTorch"),
             compared("decoders", "decoders beside PyTorch"),
             compared("variants", "a batch, int4, a long context, and no staging behind the gate"),

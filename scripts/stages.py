@@ -16,14 +16,16 @@ SHOWN_LINES = 40
 SKIP = re.compile(r"^\s*(skipped:|SKIPPED).*", re.M)
 MISS = re.compile(r"\bmissed\b")
 
+# Gives the reason if a step cannot run here. It is asked only when the step's turn comes.
+Obstacle = Callable[[], str | None]
+
 
 @dataclass(frozen=True)
 class Step:
     name: str
     command: Sequence[object]
     seconds: float
-    # Gives the reason if the step cannot run here. It is asked only when the step's turn comes.
-    obstacle: Callable[[], str | None] = field(default=lambda: None)
+    obstacle: Obstacle = field(default=lambda: None)
 
 
 @dataclass(frozen=True)

@@ -71,15 +71,6 @@ double copy_bytes_per_ns(const Settings& settings) {
          });
 }
 
-PeerTimes best_of(std::initializer_list<PeerTimes> variants) {
-  PeerTimes best = *variants.begin();
-  for (const PeerTimes& times : variants) {
-    best = {std::min(best.stream, times.stream), std::min(best.graph, times.graph),
-            std::min(best.dependent_launch, times.dependent_launch)};
-  }
-  return best;
-}
-
 double time_checked(const Settings& settings, const Contest& contest,
                     const std::function<void(int)>& enqueue) {
   const double time = median_ns(settings, [&] {

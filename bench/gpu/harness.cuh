@@ -86,8 +86,6 @@ struct PeerTimes {
   double best_graph() const { return std::min(graph, dependent_launch); }
 };
 
-PeerTimes best_of(std::initializer_list<PeerTimes> variants);
-
 /// Checks, then times. Throws RuntimeError for a wrong result.
 double time_checked(const Settings& settings, const Contest& contest,
                     const std::function<void(int copy)>& enqueue);

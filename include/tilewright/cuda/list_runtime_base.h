@@ -30,12 +30,6 @@ struct ListOptions {
   cudaStream_t stream = nullptr;
 };
 
-/// Memory that no task of the graph writes, and that a task reads a page at a time.
-struct Staged {
-  Access view = {.rows = 0};
-  std::size_t slice_bytes = 0;
-};
-
 /// Each page has the next `columns` of every row.
 template <class T>
 Staged staged(View2D<T> view, std::size_t columns) {

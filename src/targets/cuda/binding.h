@@ -1,5 +1,7 @@
 #pragma once
 
+#include <tilewright/cuda/detail/list_launch.h>
+
 #include <cstring>
 
 #include "targets/cuda/packed_matrix.h"
@@ -44,12 +46,7 @@ struct Call {
   Kernel kernel;
   std::vector<std::byte> arguments;
   std::int64_t cost_ns;  // Assumed.
-  /// Each page has the next slice of every row.
-  struct Staged {
-    Access view;
-    std::size_t slice_bytes;
-  };
-  std::vector<Staged> staged = {};
+  std::vector<cuda::Staged> staged = {};
 };
 
 /// Throws InternalError if it does not fit.

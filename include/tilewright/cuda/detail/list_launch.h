@@ -17,6 +17,12 @@ struct LiveIf {
   std::uint32_t parameter = kParameters;  // None: it always is.
 };
 
+/// Memory that no task of the graph writes, and that a task reads a page at a time.
+struct Staged {
+  Access view = {.rows = 0};
+  std::size_t slice_bytes = 0;
+};
+
 namespace detail {
 
 // Device code cannot index a std::array.

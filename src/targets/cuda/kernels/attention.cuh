@@ -62,15 +62,11 @@ class DenseAttender {
     float sums[kGroups][4][4];
   };
 
-  __device__ static Int g() { return lane_id() / 4; }
-  __device__ static Int t() { return lane_id() % 4; }
   __device__ Int value_size() const { return op_.extents.along[kColumnAxis]; }
   /// What is past the end is computed from the last one again, and dropped.
   __device__ Int query_row(Int half) const {
     return origin_.along[kRowAxis] + min(g() + 8 * half, queries_ - 1);
   }
-  /// Of this lane's four scores for a query, and of its four values.
-  __device__ static Int key_in_chunk(Int i) { return i / 2 * 8 + 2 * t() + i % 2; }
 
   __device__ __forceinline__ float* row_of(const Operand& view, Int row) const {
     return &element(view, Index{origin_.along[0], origin_.along[1], row, 0});

@@ -22,11 +22,13 @@ inline constexpr unsigned kAllLanes = ~0U;
 __device__ inline Int thread_id() { return static_cast<Int>(threadIdx.x); }
 __device__ inline Int lane_id() { return static_cast<Int>(threadIdx.x % kLanes); }
 __device__ inline Int warp_id() { return static_cast<Int>(threadIdx.x / kLanes); }
+// As the tensor cores number a lane: it is 4 g + t.
+__device__ inline Int g() { return lane_id() / 4; }
+__device__ inline Int t() { return lane_id() % 4; }
 
 __device__ inline Int units_in(Int count, Int unit) { return (count + unit - 1) / unit; }
 
-/// Of numbers that are not negative, and below 2^20. It takes a fifth of an integer division's
-/// steps.
+/// Of numbers that are not negative, and below 2^20. It is shorter than an integer division.
 __device__ __forceinline__ Int quotient(Int dividend, Int divisor) {
   return static_cast<Int>(
       __fdividef(static_cast<float>(dividend) + 0.5F, static_cast<float>(divisor)));
@@ -55,9 +57,16 @@ __device__ __forceinline__ const T& in_shared(const T& arguments) {
   return arguments;
 }
 
-/// From 2^-126 to 2^127.
+inline constexpr Int kExponentBias = 127;
+/// Both it and its negative give a normal float.
+inline constexpr Int kLargestPower = 126;
+
 __device__ __forceinline__ float power_of_two(Int power) {
-  return bits_as<float>((127 + power) << 23);
+  return bits_as<float>((kExponentBias + power) << 23);
+}
+/// From the bits of a float that is not negative. Above kExponentBias, it is not finite.
+__device__ __forceinline__ Int power_in(std::uint32_t bits) {
+  return static_cast<Int>(bits >> 23) - kExponentBias;
 }
 
 /// Two values in 16 bits each, with the first in the low ones.

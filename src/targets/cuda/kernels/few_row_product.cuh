@@ -93,23 +93,21 @@ class FewRowMultiplier {
   template <Packing kPacking>
   __device__ __forceinline__ void multiply(const LeftChunk& chunk, bool is_scaled, float* to,
                                            bool is_first) const {
-    const Int g = lane_id() / 4;
-    const Int t = lane_id() % 4;
     const Int rows = rows_;
     const std::byte* left =
-        LeftChunk::body() + warp_id() * chunk.pitch() + (min(g, rows - 1) * 4 + t) * 16;
-    const float factors[2] = {chunk.factor_of(min(2 * t, rows - 1), is_scaled),
-                              chunk.factor_of(min(2 * t + 1, rows - 1), is_scaled)};
+        LeftChunk::body() + warp_id() * chunk.pitch() + (min(g(), rows - 1) * 4 + t()) * 16;
+    const float factors[2] = {chunk.factor_of(min(2 * t(), rows - 1), is_scaled),
+                              chunk.factor_of(min(2 * t() + 1, rows - 1), is_scaled)};
     const auto table = bits_as<uint4>(chunk.decoding().levels);
     PageReader pages = task_.crew().reader();
-    to += 2 * t * kRowFloats + warp_id() * kStripColumns + g;
+    to += 2 * t() * kRowFloats + warp_id() * kStripColumns + g();
 #pragma unroll 1
     for (Int strips = strips_; strips > 0; --strips, to += rows * kRowFloats) {
       float sums[2][4] = {};  // Two, so that a product need not wait for the one before.
       multiply_strip<kPacking>(pages, left, chunk, table, sums);
 #pragma unroll
       for (Int i = 0; i < 4; ++i) {
-        if (2 * t + i % 2 >= rows) continue;
+        if (2 * t() + i % 2 >= rows) continue;
         float& total = to[i % 2 * kRowFloats + i / 2 * 8];
         total = (sums[0][i] + sums[1][i]) * factors[i % 2] + (is_first ? 0 : total);
       }

@@ -57,8 +57,8 @@ __device__ __forceinline__ void raise_any_overflow(Task& task, Int position) {
     task.raise("a key or a value is past float16's largest, 65,504", position);
 }
 
-__device__ __forceinline__ std::byte* page_of(const RowPlace& place, Int position) {
-  return in_global(in_global(place.pages)[position / kPageTokens]);
+__device__ __forceinline__ std::byte* page_of(std::byte* const* pages, Int position) {
+  return in_global(in_global(pages)[position / kPageTokens]);
 }
 
 /// A thread takes four values at a time, and has several such on their way. Returns the position of
@@ -83,7 +83,7 @@ inline __device__ __noinline__ Int append(const Append& arguments) {
       x[i] = load_four(&element(is_key ? op.key : op.value, Cell{four / fours, 0}), 1, column,
                        is_key ? head.key_size : head.value_size, false);
       positions[i] = place.position;
-      to[i] = page_of(place, place.position) + 2 * column +
+      to[i] = page_of(place.pages, place.position) + 2 * column +
               (is_key ? head.key_at(place.position) : head.value_at(place.position));
     }
 #pragma unroll

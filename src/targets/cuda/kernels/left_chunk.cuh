@@ -89,7 +89,6 @@ class LeftChunk {
  private:
   using Reading = PackedProduct::Reading;
   static constexpr Int kSegment = 4 * kLanes;
-  static constexpr Int kBias = 127;  // Of a float's exponent.
 
   struct AsLoaded {
     __device__ float4 operator()(float4 x, Int /*row*/) const { return x; }
@@ -97,8 +96,8 @@ class LeftChunk {
 
   /// From 2^-12 to 2^15, or zero, or not finite.
   __device__ static bool fits(std::uint32_t largest) {
-    const Int power = static_cast<Int>(largest >> 23) - kBias;
-    return largest == 0 || power > kBias || (power >= -12 && power < 15);
+    const Int power = power_in(largest);
+    return largest == 0 || power > kExponentBias || (power >= -12 && power < 15);
   }
   /// By which a row is scaled.
   static __device__ __noinline__ Int power_for(const PackedProduct& op, Int row) {
@@ -106,7 +105,7 @@ class LeftChunk {
 #pragma unroll 1
     for (Int i = row << way_bits(op); i < (row + 1) << way_bits(op); ++i)
       largest = max(largest, notes().largest[i]);
-    return fits(largest) ? 0 : min(10 + kBias - static_cast<Int>(largest >> 23), kBias - 1);
+    return fits(largest) ? 0 : min(10 - power_in(largest), kLargestPower);
   }
 
   __device__ const float* row_start(Int row) const { return data_ + row * row_stride_; }

@@ -32,10 +32,7 @@ class PagedAttender {
       Int position = first_position();
       bool has_chunk = position < tile_.end;
       Chunk chunk;
-      load(chunk,
-           has_chunk ? cached(position)
-                     : Source{scratch_.fresh_key(0), scratch_.fresh_value(0), 0, 0},
-           slice, has_chunk);
+      load(chunk, has_chunk ? cached(position) : fresh(), slice, has_chunk);
       if (slice == 0 && !fill(task)) return false;
 
       // Of the warps, this one has had the fewest chunks.
@@ -80,11 +77,6 @@ class PagedAttender {
     float sums[kSpans][4][4];
   };
 
-  __device__ static Int g() { return lane_id() / 4; }
-  __device__ static Int t() { return lane_id() % 4; }
-  /// Of this lane's four scores, and of its four values.
-  __device__ static Int key_in_chunk(Int i) { return i / 2 * 8 + 2 * t() + i % 2; }
-
   /// A warp has the same chunk of each of its part's runs.
   __device__ __forceinline__ Int first_position() const {
     const Int round = op_.parts * kRunOfKeys;
@@ -94,7 +86,7 @@ class PagedAttender {
   }
 
   __device__ __forceinline__ Source cached(Int position) const {
-    const std::byte* page = page_of({pages_, 0, 0}, position);
+    const std::byte* page = page_of(pages_, position);
     return {page + op_.head.key_at(position), page + op_.head.value_at(position), position,
             min(position + kKeyChunk, tile_.end) - 1};
   }
@@ -105,7 +97,7 @@ class PagedAttender {
 
   __device__ __forceinline__ bool fill(Task& task) const {
     const Int last = tile_.end + tile_.fresh_rows - 1;
-    std::byte* last_page = tile_.fresh_rows != 0 ? page_of({pages_, 0, 0}, last) : nullptr;
+    std::byte* last_page = tile_.fresh_rows != 0 ? page_of(pages_, last) : nullptr;
     if (!task.await_producers()) return false;
     raise_any_overflow(task, fill_scratch(op_, tile_, last_page));
     Task::sync();

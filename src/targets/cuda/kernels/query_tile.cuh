@@ -13,8 +13,8 @@ inline constexpr Int kPagedQueries = 8;
 /// Queries of one sequence. A task's queries are numbered by row, and then within the group.
 struct QueryTile {
   Int first, count;
-  Int first_row, last_row;  // In the step.
-  Int begin, end;           // The positions that are read from the cache.
+  Int last_row;    // In the step.
+  Int begin, end;  // The positions that are read from the cache.
   /// *Fresh* keys are those of the sequence's rows in this step, up to the last of this tile. They
   /// come from shared memory, since other tasks may still be appending them. They start at `end`.
   Int fresh_rows;
@@ -27,8 +27,8 @@ __device__ __forceinline__ Int first_key_of(const PagedAttention& op, Int row) {
 __device__ __forceinline__ QueryTile tile_from(const PagedAttention& op, Int first) {
   const RowPlace* places = in_global(op.places);
   const Int own = quotient(first, op.group);
-  QueryTile tile{first, 0, op.first_row + own, 0, INT32_MAX, 0, 0};
-  const Int sequence = places[tile.first_row].sequence;
+  QueryTile tile{first, 0, 0, INT32_MAX, 0, 0};
+  const Int sequence = places[op.first_row + own].sequence;
 #pragma unroll 1
   for (Int row = own; row < op.rows && row * op.group < first + kPagedQueries &&
                       places[op.first_row + row].sequence == sequence;
@@ -87,10 +87,8 @@ static_assert(sizeof(AttentionScratch::Fixed) +
 /// A power of two brings the largest value near the top of float16's range, so that no query
 /// overflows, and its low halves keep their digits.
 __device__ __forceinline__ void split_query(const PagedAttention& op, Int i, float largest) {
-  constexpr Int kBias = 127;
-  const auto exponent =
-      static_cast<Int>(__reduce_max_sync(kAllLanes, bits_as<std::uint32_t>(largest)) >> 23);
-  const Int power = min(max(14 + kBias - exponent, 1 - kBias), kBias - 1);
+  const Int own = power_in(__reduce_max_sync(kAllLanes, bits_as<std::uint32_t>(largest)));
+  const Int power = min(max(14 - own, -kLargestPower), kLargestPower);
   const float scale = power_of_two(power);
   if (lane_id() == 0) AttentionScratch::fixed().factors[i] = op.scale * power_of_two(-power);
   auto* pairs = reinterpret_cast<uint2*>(AttentionScratch(op.head).query(i));
@@ -129,8 +127,9 @@ inline __device__ __noinline__ Int fill_scratch(const PagedAttention& arguments,
     const Int position = tile.end + fresh;
     std::byte* cached = nullptr;  // If the row's first query is in this tile.
     if (!is_query && (row - op.first_row) * op.group >= tile.first) {
-      cached = (row == tile.last_row ? last_page : page_of(in_global(op.places)[row], position)) +
-               (is_value ? head.value_at(position) : head.key_at(position));
+      cached =
+          (row == tile.last_row ? last_page : page_of(in_global(op.places)[row].pages, position)) +
+          (is_value ? head.value_at(position) : head.key_at(position));
     }
     float largest = 0;
     read_head(heads, &element(heads.view, at), row, size, CacheHead::padded(size),

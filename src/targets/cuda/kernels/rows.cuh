@@ -128,8 +128,8 @@ inline __device__ __noinline__ void along_any_rows(const AlongRows& arguments) {
 __device__ __forceinline__ void along_rows(const AlongRows& op) {
   const Int fours = op.extents.along[kColumnAxis] / 4;
   if (!op.is_vector_norm || fours > kFoursInRegisters * kThreads) return along_any_rows(op);
-  fours > kFoursInRegisters* kLanes ? normalize_in_registers<true>(op)
-                                    : normalize_in_registers<false>(op);
+  const bool shares_rows = fours > kFoursInRegisters * kLanes;
+  shares_rows ? normalize_in_registers<true>(op) : normalize_in_registers<false>(op);
 }
 
 __device__ inline void prefetch_constants(const AlongRows& op) {

@@ -11,6 +11,9 @@ inline constexpr Int kKeyChunk = 16;
 /// Values are added up so many columns at a time.
 inline constexpr Int kSpan = 64;
 
+/// Of a lane's four scores for a query, and of its four values.
+__device__ inline Int key_in_chunk(Int i) { return i / 2 * 8 + 2 * t() + i % 2; }
+
 /// exp(score - largest), and zero if every score is -inf.
 __device__ __forceinline__ float weight_of(float score, float largest) {
   return __expf(score - (largest == -INFINITY ? 0 : largest));

@@ -65,12 +65,9 @@ Launch::Launch(const Plan& plan, const ProgramMemory& memory, const Stage& opera
 
 TaskId Launch::submit(const std::string& name, const Call& call, std::span<const TaskId> after,
                       cuda::LiveIf live, bool may_skip_gate) {
-  std::vector<cuda::Staged> staged;
-  staged.reserve(call.staged.size());
-  for (const auto& [view, slice_bytes] : call.staged) staged.push_back({view, slice_bytes});
   return runtime_.submit_packed(
       {name, static_cast<std::uint32_t>(call.kernel), call.arguments, {}, after},
-      {.cost = std::chrono::nanoseconds(call.cost_ns), .live = live}, {staged, may_skip_gate});
+      {.cost = std::chrono::nanoseconds(call.cost_ns), .live = live}, {call.staged, may_skip_gate});
 }
 
 TaskId Launch::join(std::span<const TaskId> tasks) {
